@@ -1,0 +1,1 @@
+"""The crawler you can kill."""

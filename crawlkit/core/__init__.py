@@ -1,0 +1,1 @@
+"""The rules of a crawl, with no I/O and no clock."""

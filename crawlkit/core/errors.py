@@ -1,0 +1,39 @@
+"""The errors that crawlkit raises on purpose."""
+
+
+class CrawlkitError(Exception):
+    """A fault that the user can mend. Its message names the cause and the next step."""
+
+
+class UsageError(CrawlkitError):
+    """A wrong option or setting."""
+
+
+class SpiderError(CrawlkitError):
+    """The user's own code raised. `__cause__` holds what it raised."""
+
+
+class StorageError(CrawlkitError):
+    """The job or an output cannot be opened or written."""
+
+
+class FetchError(CrawlkitError):
+    """A request got no usable answer."""
+
+    def __init__(self, cause: str, *, retryable: bool = True, status: int = 0) -> None:
+        super().__init__(cause)
+        self.retryable = retryable
+        self.status = status
+
+
+class ProxyError(FetchError):
+    """The proxy is at fault, not the site."""
+
+
+class Drop(Exception):
+    """Raised by a hook or plugin step to discard a request, a response or an item."""
+
+    def __init__(self, reason: str = "dropped", detail: str = "") -> None:
+        super().__init__(f"{reason}: {detail}" if detail else reason)
+        self.reason = str(reason)
+        self.detail = detail

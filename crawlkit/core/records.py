@@ -1,0 +1,167 @@
+"""The rows of the derived tables.
+
+These are stored as arrays: add fields only at the end, with a default.
+"""
+
+import enum
+
+import msgspec
+
+from crawlkit.core.tasks import Ask, Record, Task
+
+
+class Row(msgspec.Struct, array_like=True, gc=False):
+    """A record that `apply` changes in place."""
+
+
+class Invocation(Record, frozen=True):
+    """How a spider was started, so that later commands need not be told again."""
+
+    name: str = ""
+    file: str = ""
+    class_name: str = ""
+    source: str = ""  # A hash of the file.
+    arguments: dict[str, str] = {}
+    overrides: dict[str, str] = {}  # As given to `-s`.
+    outputs: tuple[str, ...] = ()
+    plugins: tuple[str, ...] = ()  # As given to `--plugin`.
+
+
+class State(Row):
+    """The job as a whole, and its current run."""
+
+    seq: int = 0  # The last event applied.
+    at: float = 0.0
+    run: int = 0
+    incremental: bool = False
+    first_seq: int = 0  # The run's RunStarted.
+    started_at: float = 0.0
+    opened_at: float = 0.0  # When the latest process began.
+    earlier_seconds: float = 0.0
+    finished: bool = False
+    paused: str = ""
+    seeding: int = 0  # The latest SeedingStarted.
+    seeded: bool = False
+    floor: int = 0  # The latest run that began with an empty frontier.
+    revision: int = 0  # The latest ItemRetracted.
+    pending: int = 0
+    busy_hosts: int = 0
+    callbacks: dict[str, int] = {}  # Pending requests, by callback.
+    counts: dict[str, int] = {}
+    invocation: Invocation = Invocation()
+
+    @property
+    def elapsed(self) -> float:
+        return self.earlier_seconds + max(self.at - self.opened_at, 0.0)
+
+    @property
+    def clean(self) -> bool:
+        """Nothing failed, and the run crawled something or had good reason not to."""
+        counts = self.counts
+        return not counts.get("failed") and bool(counts.get("pages") or counts.get("excused"))
+
+
+class Run(Row):
+    first_seq: int
+    started_at: float
+    incremental: bool
+    finished_at: float = 0.0
+    counts: dict[str, int] = {}
+
+
+class Fate(enum.IntEnum):
+    PASSED = 0  # Only met as a redirect's target.
+    PENDING = 1
+    DONE = 2
+    MISSING = 3
+    FAILED = 4
+    DROPPED = 5
+    REFUSED = 6  # Never queued. A shorter or later route to it may still be.
+
+
+class Known(Row):
+    """What the job remembers of a fingerprint."""
+
+    fate: Fate = Fate.PASSED
+    run: int = 0  # The latest run that met it.
+    last: int = 0  # The latest event about it.
+    done: int = 0  # The latest event that holds its page.
+    first_done_run: int = 0
+    parsed_run: int = 0
+    fetched_at: int = 0
+    failed_runs: int = 0
+
+
+class Failure(Record, frozen=True):
+    task: Task
+    run: int
+    runs: int  # How many runs it has failed in.
+    at: float
+    status: int
+    cause: str
+    traceback: str
+
+
+class Condition(enum.IntEnum):
+    UP = 0
+    DOWN = 1
+    ABANDONED = 2
+
+
+class Health(Record, frozen=True):
+    condition: Condition = Condition.UP
+    since: float = 0.0  # When it went down, or when the streak began.
+    cause: str = ""
+    streak: tuple[int, ...] = ()  # The requests that have met trouble in a row.
+    paused_until: float = 0.0
+    probes: int = 0
+    probed_at: float = 0.0
+    probe_at: float = 0.0
+    robots_failures: int = 0
+    recovered_at: float = 0.0
+
+
+class Host(Row):
+    floor: int = 0  # The counts below are void unless this is the state's `floor`.
+    pending: int = 0
+    due: int = 0
+    held: int = 0
+    sent_at: float = 0.0
+    start_scheme: str = ""  # Set if a start request named this host.
+    worked: tuple[Ask, ...] = ()  # The latest GETs that worked, newest first.
+    health: Health = Health()
+
+
+class Robots(Record, frozen=True):
+    at: float
+    text: str
+
+
+class Delivered(Record, frozen=True):
+    """The latest item under a key, or the owner of a piece of content."""
+
+    run: int
+    digest: bytes
+
+
+class Landing(Record, frozen=True):
+    """The first `once` request that a temporary redirect sent to a page."""
+
+    task: Task
+    shared: bool = False
+
+
+class Seed(Row):
+    issued: int = 0
+    seeding: int = 0
+    met: int = 0  # How often that reading of `start_requests` has given it.
+
+
+class Walk(Record, frozen=True):
+    template: Ask  # Its URL has `{}` for the id.
+    start: int
+    max_misses: int
+    run: int = 0
+    hit: int = 0  # The highest id that was a page.
+    issued: int = 0  # The highest id issued in this run.
+    errors: int = 0  # Failures past the highest hit.

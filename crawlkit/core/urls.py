@@ -1,0 +1,148 @@
+"""URLs as browsers read them, and the keys by which we recognise them."""
+
+import re
+from functools import lru_cache
+from hashlib import blake2b
+from urllib.parse import quote_from_bytes
+
+import ada_url
+import msgspec
+
+MAX_URL_LENGTH = 16_384
+_MAX_HOST_LENGTH = 300
+_CACHED_URLS = 16_384
+_CACHED_LENGTH = 512
+
+_PARTS = re.compile(r"(https?)://(?:([^/@]*)@)?((\[[^\]]*\]|[^:/]*)(?::\d+)?)([^#]*)")
+_KEEPS_BASE_PATH = re.compile(r"[\0- ]*(?:https?:)?[\0- ]*(?:[?#]|$)", re.IGNORECASE)
+_NOT_ASCII = re.compile(r"[^\0-\x7f]")
+
+
+class Url(msgspec.Struct, frozen=True, gc=False):
+    """A normalised http or https URL, in parts."""
+
+    text: str
+    scheme: str
+    userinfo: str
+    hostname: str
+    host: str  # With the port, unless that is the default. Queues and outages go by this.
+    target: str  # The path and query, as sent.
+    key: bytes  # A hash of the canonical form.
+
+    @property
+    def origin(self) -> str:
+        return f"{self.scheme}://{self.host}"
+
+    @property
+    def path(self) -> str:
+        return self.target.partition("?")[0]
+
+    @property
+    def bare(self) -> str:
+        """Without credentials or fragment."""
+        return f"{self.scheme}://{self.host}{self.target}"
+
+
+def split_url(text: str) -> Url:
+    """The parts of a URL that `parse_url` has already normalised."""
+    return _split_cached(text) if len(text) <= _CACHED_LENGTH else _split(text)
+
+
+def _split(text: str) -> Url:
+    match = _PARTS.match(text)
+    if match is None:
+        raise ValueError("only http and https URLs can be fetched")
+    scheme, userinfo, host, hostname, target = match.groups("")
+    key = blake2b(f"{scheme}://{host}{canonical_target(target)}".encode(), digest_size=16).digest()
+    return Url(text, scheme, userinfo, hostname, host, target, key)
+
+
+_split_cached = lru_cache(_CACHED_URLS)(_split)
+
+
+def canonical_target(target: str) -> str:
+    """Sorts the query by name alone, because the order of one name's values can matter."""
+    path, _, query = target.partition("?")
+    if not query:
+        return path
+    return path + "?" + "&".join(sorted(query.split("&"), key=lambda pair: pair.partition("=")[0]))
+
+
+def join_url(base: str, link: str, encoding: str = "utf-8") -> str:
+    """The URL that a browser makes of a link, in any scheme. Raises ValueError if there is none."""
+    if encoding != "utf-8" and not link.isascii():
+        link = _encode_query(link, encoding)
+    return ada_url.join_url(base, link)
+
+
+def parse_url(link: str, base: str = "about:blank", encoding: str = "utf-8") -> Url | None:
+    """The URL to fetch for a link, or None if it cannot be fetched."""
+    try:
+        url = split_url(join_url(base, link, encoding))
+    except ValueError:
+        return None
+    return url if len(url.host) <= _MAX_HOST_LENGTH else None
+
+
+def _encode_query(link: str, encoding: str) -> str:
+    """Browsers send a link's query in its page's charset, and its path in UTF-8."""
+    if encoding.startswith("utf"):
+        return link
+    rest, hash_sign, fragment = link.partition("#")
+    path, question_mark, query = rest.partition("?")
+
+    def escape(match: re.Match[str]) -> str:
+        try:
+            return quote_from_bytes(match[0].encode(encoding), safe="")
+        except UnicodeError:
+            return f"%26%23{ord(match[0])}%3B"
+
+    return path + question_mark + _NOT_ASCII.sub(escape, query) + hash_sign + fragment
+
+
+_resolved: dict[tuple[str, str], Url] = {}
+
+
+class LinkResolver:
+    """Resolves one page's links. Most recur on other pages, so answers are shared between pages."""
+
+    __slots__ = ("_folder", "_root", "base", "encoding")
+
+    def __init__(self, base: str, encoding: str) -> None:
+        self.base = base
+        self.encoding = encoding
+        path = base.partition("#")[0].partition("?")[0]
+        self._folder = path[: path.rfind("/") + 1]
+        self._root = path[: path.find("/", len("https://"))]
+
+    def resolve(self, link: str) -> Url | None:
+        rooted = link.startswith(("/", "http://", "https://"))
+        key = (self._root if rooted else self._folder, link)
+        url = _resolved.get(key)
+        if url is None:
+            url = parse_url(link, self.base, self.encoding)
+            shareable = link.isascii() and not _KEEPS_BASE_PATH.match(link)
+            if url and shareable and len(link) + len(self.base) <= _CACHED_LENGTH:
+                if len(_resolved) >= _CACHED_URLS:
+                    _resolved.clear()
+                _resolved[key] = url
+        return url
+
+
+def within(hostname: str, domains: frozenset[str]) -> bool:
+    """Whether the host is one of the domains, or lies under one."""
+    name = hostname.rstrip(".")
+    while name:
+        if name in domains:
+            return True
+        name = name.partition(".")[2]
+    return False
+
+
+def referrer(source: Url, destination: Url) -> str:
+    """The Referer that browsers send by default (strict-origin-when-cross-origin)."""
+    if source.scheme == destination.scheme and source.host == destination.host:
+        return source.bare if len(source.text) <= 4096 else source.origin + "/"
+    if source.scheme == "https" and destination.scheme == "http":
+        return ""
+    return source.origin + "/"

@@ -1,0 +1,39 @@
+"""Ways to read any store's log."""
+
+from collections.abc import AsyncIterator
+from functools import partial
+
+from crawlkit.core.events import Event, ItemEmitted
+from crawlkit.core.ledger import Ledger
+from crawlkit.job.store import Kinds, Store
+
+
+async def standing_events(store: Store, after: int, kinds: Kinds) -> tuple[list[Event], int]:
+    """Like `store.events`, less the items that `replay --commit` took back."""
+    events, reached = await store.events(after, kinds)
+    return await store.read(partial(_standing, events)), reached
+
+
+def _standing(events: list[Event], ledger: Ledger) -> list[Event]:
+    revision = ledger.state.revision
+    return [
+        event
+        for event in events
+        if not (type(event) is ItemEmitted and event.seq < revision and ledger.retracted(event.seq))
+    ]
+
+
+async def read_batches(
+    store: Store, after: int, until: int, kinds: Kinds = ()
+) -> AsyncIterator[list[Event]]:
+    """The standing events in `after < seq <= until`, a few hundred at a time."""
+    while after < min(until, store.head):
+        events, after = await standing_events(store, after, kinds)
+        if batch := [event for event in events if event.seq <= until]:
+            yield batch
+
+
+async def event_at(store: Store, seq: int) -> Event | None:
+    """None if compaction has folded it away."""
+    events, _ = await store.events(seq - 1)
+    return events[0] if events and events[0].seq == seq else None

@@ -1,0 +1,111 @@
+"""The one interface through which actors and commands reach a job."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import TypeVar
+
+import trio
+
+from crawlkit.core.events import Event
+from crawlkit.core.leases import Lease, Offer
+from crawlkit.core.ledger import Ledger
+from crawlkit.core.settings import Settings
+from crawlkit.core.urls import Url
+
+T = TypeVar("T")
+Kinds = Collection[type[Event]]
+
+
+class Signal:
+    """An event that can fire again and again. Check the condition, then wait."""
+
+    def __init__(self) -> None:
+        self._waiters = trio.lowlevel.ParkingLot()
+
+    def fire(self) -> None:
+        if self._waiters:
+            self._waiters.unpark_all()
+
+    async def wait(self) -> None:
+        await self._waiters.park()
+
+
+class Store(ABC):
+    """A log of events, the tables derived from it, stored pages, and followers' cursors.
+
+    `commit` and `read` run the core's rules against the tables. A store may run a rule more than
+    once, so rules change nothing but the ledger that they are given.
+    """
+
+    # Whether bodies are stored when the spider does not say.
+    keeps_pages = True
+
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self.head = 0  # The last durable event.
+        self.grew = Signal()  # `head` rose.
+        self.changed = Signal()  # A lease or a turn may have become possible.
+
+    @abstractmethod
+    def now(self) -> float:
+        """Seconds since 1970, by the clock that the job's times are kept in."""
+
+    @abstractmethod
+    async def commit(
+        self,
+        rule: Callable[[Ledger], T],
+        pages: Mapping[bytes, bytes] | None = None,
+        leases: Sequence[Lease] = (),
+    ) -> T:
+        """Make the rule's events and the pages durable, all or none, and end the leases.
+
+        The ids of leases that have passed to another worker are in `ledger.stale`.
+        """
+
+    @abstractmethod
+    async def read(self, query: Callable[[Ledger], T]) -> T: ...
+
+    @abstractmethod
+    async def events(self, after: int, kinds: Kinds = ()) -> tuple[list[Event], int]:
+        """Some of the next durable events of those kinds, and how far the log was read."""
+
+    @abstractmethod
+    async def page(self, key: bytes) -> bytes | None:
+        """A compressed body."""
+
+    @abstractmethod
+    async def forget_pages(self, before_run: int) -> None:
+        """Delete the bodies that were stored for those earlier, not incremental, runs."""
+
+    @abstractmethod
+    async def cursors(self) -> dict[str, bytes]: ...
+
+    @abstractmethod
+    async def save_cursor(self, name: str, cursor: bytes) -> None: ...
+
+    @abstractmethod
+    async def lease(self, limit: int, settings: Settings) -> Offer:
+        """Up to `limit` requests whose hosts may be asked now. It does not wait for any."""
+
+    @abstractmethod
+    def release(self, lease: Lease, latency: float, *, troubled: bool) -> None:
+        """The exchange is over. After trouble, nothing more goes to the host until the commit."""
+
+    @abstractmethod
+    def turn(
+        self, url: Url, settings: Settings, *, nested: bool
+    ) -> AbstractAsyncContextManager[None]:
+        """Wait for the host's pace and limit, for a request that is not in the frontier.
+
+        A nested request is made while its task holds a place already, so it waits for no other.
+        """
+
+    @asynccontextmanager
+    async def duty(self, name: str) -> AsyncIterator[None]:
+        """Wait to be the only worker that does this. A job with one writer has no rival."""
+        yield
+
+    @abstractmethod
+    async def size(self) -> int:
+        """The bytes that the job takes up."""

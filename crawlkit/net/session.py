@@ -1,0 +1,55 @@
+"""A way of fetching: one request in, one response out."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import attrs
+
+from crawlkit.core.cookies import Jar
+from crawlkit.core.settings import Settings
+from crawlkit.core.tasks import Ask, RawHeaders
+from crawlkit.core.urls import Url
+
+
+@attrs.frozen
+class Call:
+    """One request, ready to send."""
+
+    ask: Ask = attrs.field(repr=False)
+    url: Url = attrs.field(repr=False)
+    # Complete with User-Agent, Referer, Cookie and Authorization. The session adds what belongs
+    # to the connection: Host, Content-Length, Accept-Encoding and the proxy's password.
+    headers: RawHeaders = attrs.field(repr=False)
+    proxy: str = attrs.field(repr=False)
+    # Whether a host may be reached at a private address. If not, raise Drop("private address").
+    may_be_private: Callable[[str], bool]
+    # The caller reads Set-Cookie itself. This is for sessions that have cookies of their own.
+    jar: Jar
+
+
+@attrs.frozen
+class Reply:
+    status: int
+    headers: RawHeaders  # Names in lower case.
+    body: bytes  # Whole, and decompressed.
+    public: bool  # It came from a public address, or through a proxy.
+    url: str = ""  # Where the session ended up, if it navigated by itself.
+
+
+class Session(ABC):
+    """Subclass this to fetch another way. Redirects, retries and the deadline are the caller's."""
+
+    # Seconds for a whole exchange, in place of the `timeout` setting.
+    timeout: float | None = None
+    # The name of the session whose cookies this one shares; "" is the default session.
+    shares_cookies_with: str | None = None
+
+    async def open(self, settings: Settings) -> None:  # noqa: B027
+        """Called before the first exchange."""
+
+    @abstractmethod
+    async def exchange(self, call: Call) -> Reply:
+        """Raises FetchError if there is no whole answer."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Called once the crawl has stopped."""

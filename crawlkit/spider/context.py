@@ -1,0 +1,172 @@
+"""A follower's place in the log: what plugin actors and outputs are given."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import Any, Literal, TypeVar, cast
+
+import attrs
+import trio
+
+from crawlkit.core.errors import CrawlkitError
+from crawlkit.core.events import Event
+from crawlkit.core.records import State
+from crawlkit.core.settings import Settings
+from crawlkit.core.values import pack, unpack
+from crawlkit.job.reading import standing_events
+from crawlkit.job.store import Signal, Store
+from crawlkit.spider.request import Request
+from crawlkit.spider.stats import Stats
+
+E = TypeVar("E", bound=Event)
+Ending = Literal["finished", "paused"]
+
+# Each save is an fsync, so a follower that has caught up lets events gather.
+_GATHER_SECONDS = 0.25
+_SAVE_SECONDS = 1.0
+# A larger state is copied only when it is saved.
+_SMALL_STATE = 4096
+
+
+@attrs.define
+class Feed:
+    """What all the followers of one run share."""
+
+    store: Store
+    settings: Settings
+    spider_name: str
+    job: State  # As it was when this process joined the run.
+    submit: Callable[[Sequence[Request]], Awaitable[None]] | None = None
+    # Set to read a fixed stretch of the log, as `export` does. No cursor is then kept.
+    until: int | None = None
+    ending: Ending | None = None
+    hurried: trio.Event = attrs.Factory(trio.Event)
+    progressed: Signal = attrs.Factory(Signal)
+    notes: list[str] = attrs.Factory(list)
+
+    def end(self, ending: Ending) -> None:
+        self.ending = ending
+        self.hurried.set()
+        self.store.grew.fire()
+
+
+class Context:
+    """Follows the log from a durable cursor.
+
+    The cursor moves only past events whose loop body has finished, and `state` is saved with it.
+    """
+
+    def __init__(self, feed: Feed, name: str, *, ends_on_pause: bool = False) -> None:
+        self._feed = feed
+        self._name = name
+        self._ends_on_pause = ends_on_pause
+        self._saved = self._safe = b""
+        self._saved_at = 0.0
+        self.state: dict[str, Any] = {}
+        self.position = feed.job.first_seq
+        self.resting = False
+
+    @property
+    def settings(self) -> Settings:
+        return self._feed.settings
+
+    @property
+    def spider_name(self) -> str:
+        return self._feed.spider_name
+
+    @property
+    def job(self) -> State:
+        """The job when this process began: its `run`, `first_seq`, `incremental` and `revision`."""
+        return self._feed.job
+
+    @property
+    def ending(self) -> Ending | None:
+        """Why the loop ended, once it has."""
+        return self._feed.ending
+
+    @property
+    def caught_up(self) -> bool:
+        return self.resting and self.position >= self._feed.store.head
+
+    async def stats(self) -> Stats:
+        return await self._feed.store.read(lambda ledger: Stats.of(ledger.state))
+
+    def note(self, text: str) -> None:
+        """Add a line to the closing summary."""
+        self._feed.notes.append(text)
+
+    async def submit(self, *requests: Request) -> None:
+        """Add requests to the frontier. They are durable when this returns."""
+        if self._feed.submit is None or self.ending == "finished":
+            raise CrawlkitError("The run is over. Call submit() inside the loop over events.")
+        await self._feed.submit(requests)
+
+    async def load(self) -> None:
+        """Go back to the saved cursor and state, or to the run's start if there are none."""
+        cursors = {} if self._feed.until is not None else await self._feed.store.cursors()
+        self._saved = self._safe = cursors.get(self._name, b"")
+        self.position, self.state = unpack(self._saved) if self._saved else (self.job.first_seq, {})
+
+    async def save(self) -> None:
+        """Make `position` and `state` durable now."""
+        self._safe = self._cursor()
+        await self.save_finished_work()
+
+    async def save_finished_work(self) -> None:
+        """Save the cursor as it was before the loop body that is running, or that raised."""
+        cursor = self._safe
+        if cursor != self._saved and self._feed.until is None:
+            await self._feed.store.save_cursor(self._name, cursor)
+        self._saved, self._saved_at = cursor, trio.current_time()
+
+    async def events(self, *kinds: type[E]) -> AsyncIterator[E]:
+        """Each event of those kinds, or of all kinds, until the run ends."""
+        async for batch in self.batches(*kinds):
+            for event in batch:
+                yield event
+                await self._passed(event.seq)
+
+    async def batches(self, *kinds: type[E]) -> AsyncIterator[list[E]]:
+        """The same, in lists of whatever has gathered."""
+        feed = self._feed
+        while await self._more():
+            events, reached = await standing_events(feed.store, self.position, kinds)
+            if feed.until is not None:
+                events = [event for event in events if event.seq <= feed.until]
+            if events:
+                yield cast(list[E], events)
+            await self._passed(reached)
+        await self.save()
+
+    def _cursor(self) -> bytes:
+        return pack([self.position, self.state], "context.state")
+
+    async def _passed(self, seq: int) -> None:
+        self.position = seq
+        if trio.current_time() - self._saved_at >= _SAVE_SECONDS:
+            await self.save()
+        elif len(self._safe) < _SMALL_STATE:
+            self._safe = self._cursor()
+
+    async def _more(self) -> bool:
+        feed, store = self._feed, self._feed.store
+        await trio.lowlevel.checkpoint()
+        if feed.until is not None:
+            return self.position < feed.until
+        while self.position >= store.head:
+            if feed.ending == "finished" or (feed.ending and self._ends_on_pause):
+                return False
+            await self._rest()
+        return True
+
+    async def _rest(self) -> None:
+        feed = self._feed
+        self.resting = True
+        feed.progressed.fire()
+        try:
+            with trio.move_on_after(_SAVE_SECONDS if self._safe != self._saved else float("inf")):
+                await feed.store.grew.wait()
+                with trio.move_on_after(_GATHER_SECONDS):
+                    await feed.hurried.wait()
+                return
+        finally:
+            self.resting = False
+        await self.save()
