@@ -1,1 +1,1 @@
-"""One file a format."""
+"""Where items go: one file a format, and the few mechanisms that the formats share."""

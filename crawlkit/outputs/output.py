@@ -1,8 +1,14 @@
 """What every output is: a follower of the log that writes items somewhere."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeVar
+
+import trio
 
 from crawlkit.spider.context import Context
+
+T = TypeVar("T")
 
 
 class Output(ABC):
@@ -14,6 +20,8 @@ class Output(ABC):
     def __init__(self, target: str, *, overwrite: bool = False) -> None:
         self.target = target
         self.overwrite = overwrite
+        # Not trio's default limiter, which slow DNS look-ups can use up.
+        self._limiter = trio.CapacityLimiter(1)
 
     @property
     def name(self) -> str:
@@ -27,5 +35,14 @@ class Output(ABC):
     async def run(self, context: Context) -> None:
         """Write the items. The loop over `context` ends when the run finishes or pauses."""
 
+    async def export(self, context: Context, until: int) -> None:
+        """Write the items from `context.position` to `until`, once. No cursor is kept."""
+        await self.open(context)
+        await self.run(context)
+
     async def close(self) -> None:  # noqa: B027
         """Called however the crawl ends."""
+
+    async def in_thread(self, step: Callable[..., T], *arguments: object) -> T:
+        """Run blocking work. It is not interrupted, so give it a time limit of its own."""
+        return await trio.to_thread.run_sync(step, *arguments, limiter=self._limiter)

@@ -11,7 +11,7 @@ from crawlkit.core.events import Event
 from crawlkit.core.records import State
 from crawlkit.core.settings import Settings
 from crawlkit.core.values import pack, unpack
-from crawlkit.job.reading import standing_events
+from crawlkit.job.reading import read_batches, standing_events
 from crawlkit.job.store import Signal, Store
 from crawlkit.spider.request import Request
 from crawlkit.spider.stats import Stats
@@ -135,6 +135,16 @@ class Context:
                 yield cast(list[E], events)
             await self._passed(reached)
         await self.save()
+
+    async def history(self, after: int, until: int, *kinds: type[E]) -> AsyncIterator[list[E]]:
+        """The events in `after < seq <= until`. Reading them does not move the cursor."""
+        async for batch in read_batches(self._feed.store, after, until, kinds):
+            yield cast(list[E], batch)
+
+    async def saved_states(self, prefix: str) -> list[dict[str, Any]]:
+        """The state of each follower whose name begins so."""
+        cursors = await self._feed.store.cursors()
+        return [unpack(saved)[1] for name, saved in cursors.items() if name.startswith(prefix)]
 
     def _cursor(self) -> bytes:
         return pack([self.position, self.state], "context.state")
