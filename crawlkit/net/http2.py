@@ -1,0 +1,123 @@
+"""HTTP/2, for the sites that want it.
+
+A connection carries one request at a time, as HTTP/1.1's do. So a cancelled or stalled exchange
+costs no other, and the pool and the address rule are the same for both.
+"""
+
+from collections import deque
+
+import h2.config
+import h2.connection
+import h2.events
+import h2.exceptions
+import h2.settings
+
+from crawlkit.core.errors import FetchError
+from crawlkit.core.tasks import RawHeaders, header
+from crawlkit.net.connect import Link, Route
+from crawlkit.net.connection import Connection
+from crawlkit.net.wire import MAX_HEAD_SIZE, request_head
+
+_WINDOW = 4 * 2**20  # The default, 64 KiB for each round trip, would throttle large bodies.
+_HTTP1_ONLY = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"upgrade", b"te")
+
+
+class Http2Connection(Connection):
+    def __init__(self, route: Route, link: Link) -> None:
+        super().__init__(route, link)
+        config = h2.config.H2Configuration(validate_inbound_headers=False)
+        self._h2 = h2.connection.H2Connection(config)
+        self._h2.initiate_connection()
+        codes = h2.settings.SettingCodes
+        self._h2.update_settings(
+            {
+                codes.ENABLE_PUSH: 0,
+                codes.INITIAL_WINDOW_SIZE: _WINDOW,
+                codes.MAX_HEADER_LIST_SIZE: MAX_HEAD_SIZE,
+            }
+        )
+        self._h2.increment_flow_control_window(_WINDOW)
+        self._id = 0
+        self._head: RawHeaders = []
+        self._pieces: deque[bytes] = deque()
+        self._ended = False
+        self._spent = False
+
+    async def ask(
+        self, method: str, target: bytes, headers: RawHeaders, body: bytes
+    ) -> tuple[int, RawHeaders]:
+        request_head(method, target, headers)  # Refuses what HTTP/1.1 would.
+        headers = [(name.lower(), value) for name, value in headers]
+        fields = [
+            (b":method", method.encode()),
+            (b":authority", header(headers, b"host") or b""),
+            (b":scheme", b"https"),
+            (b":path", target),
+            *(field for field in headers if field[0] not in _HTTP1_ONLY),
+        ]
+        self.answered, self._ended, self._head = False, False, []
+        self._pieces.clear()
+        try:
+            self._id = self._h2.get_next_available_stream_id()
+            self._h2.send_headers(self._id, fields, end_stream=not body)
+            await self._send_body(memoryview(body))
+        except h2.exceptions.H2Error as error:
+            raise _failure(error) from None
+        while not self._head:
+            await self._advance()
+        status = header(self._head, b":status") or b""
+        if not status.isdigit() or len(status) != 3:
+            raise FetchError("the answer has no usable HTTP status")
+        return int(status), [field for field in self._head if not field[0].startswith(b":")]
+
+    async def read(self) -> bytes:
+        while not self._pieces and not self._ended:
+            await self._advance()
+        return self._pieces.popleft() if self._pieces else b""
+
+    def is_reusable(self) -> bool:
+        return self._ended and not self._spent
+
+    async def _send_body(self, body: memoryview) -> None:
+        while body and not self._head:
+            room = self._h2.local_flow_control_window(self._id)
+            if (size := min(room, self._h2.max_outbound_frame_size)) > 0:
+                self._h2.send_data(self._id, bytes(body[:size]), end_stream=size >= len(body))
+                body = body[size:]
+            else:
+                await self._advance()
+        self._spent |= bool(body)
+
+    async def _advance(self) -> None:
+        await self.stream.send(self._h2.data_to_send())
+        data = await self.stream.receive()
+        if not data:
+            when = "before the end of the body" if self._head else "without an answer"
+            raise FetchError(f"the connection closed {when}")
+        try:
+            for event in self._h2.receive_data(data):
+                self._note(event)
+        except h2.exceptions.H2Error as error:
+            raise _failure(error) from None
+
+    def _note(self, event: h2.events.Event) -> None:
+        if isinstance(event, h2.events.ConnectionTerminated):
+            self._spent = True
+        elif getattr(event, "stream_id", None) != self._id:
+            return
+        elif isinstance(event, h2.events.ResponseReceived):
+            self.answered = True
+            self._head = [(bytes(name), bytes(value)) for name, value in event.headers]
+        elif isinstance(event, h2.events.DataReceived):
+            self._h2.acknowledge_received_data(event.flow_controlled_length, self._id)
+            if event.data:
+                self._pieces.append(event.data)
+        elif isinstance(event, h2.events.StreamEnded):
+            self._ended = True
+        elif isinstance(event, h2.events.StreamReset) and not self._ended:
+            raise FetchError("the server reset the HTTP/2 stream")
+
+
+def _failure(error: Exception) -> FetchError:
+    # h2's message can quote a header, and so a cookie.
+    return FetchError(f"HTTP/2 failed: {type(error).__name__}")
