@@ -24,7 +24,7 @@ _NUMBER = re.compile(r" *[-+]?(\d[\d,]*+\.?\d*+|\.\d++)([eE][-+]?\d++|%)? *", re
 
 
 class CsvOutput(AppendingOutput):
-    """Its layout: the `fields`, how many are in the `header`, and the size when that was written."""
+    """Its layout: the `fields`, how many the `header` has, and the `size` when it was written."""
 
     @property
     def style(self) -> str:

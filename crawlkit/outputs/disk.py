@@ -9,6 +9,7 @@ import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from hashlib import blake2b
 from pathlib import Path
 from typing import BinaryIO
 
@@ -25,7 +26,7 @@ class Place:
         self.target = target
         self.path = Path(os.path.realpath(os.path.expanduser(target)))
         # Workers on two machines may use one path for two files.
-        self.name = f"{socket.gethostname()}:{self.path}"
+        self.name = f"{socket.gethostname()}:{_spelt(self.path)}"
         stem = f".{self.path.name[:48]}.{zlib.crc32(os.fsencode(self.path.name)):08x}"
         self._draft = self.path.parent / f"{stem}.part"
         self._lock_path = self.path.parent / f"{stem}.lock"
@@ -57,7 +58,8 @@ class Place:
                 raise StorageError(
                     f"{self.target} is not a regular file. To feed a pipe or a device, use -o -."
                 )
-            os.close(os.open(self.path, os.O_RDWR))
+            _require_access(self.path)
+        _require_access(self.path.parent)
 
     def lock(self, owner: str) -> str | None:
         """Become the file's only writer, or return the `owner` that the present one gave."""
@@ -142,6 +144,20 @@ class Place:
 
     def sync_name(self) -> None:
         _sync_folder(self.path.parent)
+
+
+def _spelt(path: Path) -> str:
+    """The path as well-formed text that is short enough for a key in the job."""
+    spelling = os.fsencode(path)
+    if len(spelling) > 200:
+        return blake2b(spelling, digest_size=16).hexdigest()
+    return spelling.decode(errors="replace")
+
+
+def _require_access(path: Path) -> None:
+    # Not tried by opening it: closing any handle drops the process's SQLite locks on a file.
+    if not os.access(path, os.R_OK | os.W_OK):
+        raise PermissionError(errno.EACCES, f"no permission to write to {path}")
 
 
 def _checksum(file: BinaryIO, length: int) -> int:

@@ -21,7 +21,7 @@ class Output(ABC):
         self.target = target
         self.overwrite = overwrite
         # Not trio's default limiter, which slow DNS look-ups can use up.
-        self._limiter = trio.CapacityLimiter(1)
+        self.limiter = trio.CapacityLimiter(1)
 
     @property
     def name(self) -> str:
@@ -45,4 +45,4 @@ class Output(ABC):
 
     async def in_thread(self, step: Callable[..., T], *arguments: object) -> T:
         """Run blocking work. It is not interrupted, so give it a time limit of its own."""
-        return await trio.to_thread.run_sync(step, *arguments, limiter=self._limiter)
+        return await trio.to_thread.run_sync(step, *arguments, limiter=self.limiter)

@@ -45,7 +45,8 @@ def require(module: str, *, extra: str, purpose: str) -> None:
     """Say how to install an extra, if the module that it brings is absent."""
     if find_spec(module) is None:
         raise CrawlkitError(
-            f"{purpose} needs {module}, which is not installed. Run: {_install_command(extra)}"
+            f"{purpose} needs the extra crawlkit[{extra}], which is not installed."
+            f" Install it with: {_install_command(extra)}"
         )
 
 
@@ -64,7 +65,7 @@ def _install_command(extra: str) -> str:
         if find_spec("pip")
         else ["uv", "pip", "install", "--python", sys.executable]
     )
-    return f"{shlex.join([*installer, *wanted])} (that is the extra crawlkit[{extra}])"
+    return shlex.join([*installer, *wanted])
 
 
 def _kind_of(target: str) -> str:

@@ -42,7 +42,7 @@ class StdoutOutput(Output):
             try:
                 # A reader that has stopped reading must not keep Ctrl-C from working.
                 await trio.to_thread.run_sync(
-                    _print, data, limiter=self._limiter, abandon_on_cancel=True
+                    _print, data, limiter=self.limiter, abandon_on_cancel=True
                 )
             except BrokenPipeError:
                 raise PipeClosed(
@@ -64,7 +64,7 @@ def _print(data: bytes) -> None:
         raise BrokenPipeError
     if stream.isatty():
         data = _UNSAFE.sub(lambda code: f"\\u{ord(code[0]):04x}", data.decode()).encode()
-    if stream is not sys.__stdout__:  # A notebook, or `redirect_stdout`.
+    if sys.stdout is not sys.__stdout__:  # A notebook, or `redirect_stdout`.
         stream.write(data.decode())
         stream.flush()
         return
