@@ -26,7 +26,7 @@ _URL_PASSWORD = re.compile(
     r"(://[^\s/:?#\[]{0,256}:)(?:[^\s/?#]{1,4096}|(?!\d{0,5}[/?#,])(?:(?!://)[^\s@]){1,256})@"
 )
 _URL_TOKEN = re.compile(r"(://)[\w.~%-]{20,4096}+@")
-_SCHEME_TOKEN = re.compile(r"\b(Bearer|Basic) (?![a-z]{1,14}\b(?![\w=+/-]))[\w.~+/=-]++")
+_SCHEME_TOKEN = re.compile(r"\b(Bearer|Basic) (?![A-Z]?[a-z]{1,14}[.,:;)]?(?:\s|$))[\w.~+/=-]++")
 _NAME = re.compile(
     r"(?<![\w-])([\w-]{1,80}+)(?:\]|%5[Dd])?"
     r"(?:(?P<equals>=|%3[Dd])|(?P<quote>\\?[\"'])? ?[:=] ?(?!//))"

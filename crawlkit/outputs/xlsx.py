@@ -107,7 +107,7 @@ class _Book:
         self._sheet.set_column(0, max(len(self._header) - 1, 0), 20)
         self._row = 0
         for column, name in enumerate(self._header):
-            self._put_text(column, name, self._bold)
+            self._sheet.write_string(self._row, column, name, self._bold)
 
     def _put(self, column: int, value: object) -> None:
         if isinstance(value, bool):
@@ -119,14 +119,7 @@ class _Book:
             self._sheet.write_datetime(self._row, column, value, style)
         else:
             for offset, piece in enumerate(_pieces(to_text(value))):
-                self._put_text(column + offset, piece)
-
-    def _put_text(self, column: int, text: str, style: object = None) -> None:
-        if text.startswith("<r>") and text.endswith("</r>"):
-            # XlsxWriter would take this for markup of its own, and write it unescaped.
-            self._sheet.write_rich_string(self._row, column, "<", "r", text[2:])
-        else:
-            self._sheet.write_string(self._row, column, text, style)
+                self._sheet.write_string(self._row, column + offset, piece)
 
 
 def _is_exact_number(value: object) -> bool:
@@ -140,9 +133,9 @@ def _is_exact_number(value: object) -> bool:
 
 
 def _is_exact_date(value: object) -> bool:
-    if isinstance(value, datetime.datetime):
-        return value.tzinfo is None and _is_exact_date(value.date())
-    return isinstance(value, datetime.date) and value.toordinal() >= _FIRST_DAY
+    if not isinstance(value, datetime.date) or getattr(value, "tzinfo", None):
+        return False
+    return value.toordinal() >= _FIRST_DAY
 
 
 def _pieces(text: str) -> list[str]:
