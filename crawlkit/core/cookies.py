@@ -1,6 +1,6 @@
 """One session's cookies for one site, kept as browsers keep them (RFC 6265bis).
 
-Pages commit in any order, so every cookie carries the time at which it was set, and the latest wins.
+Pages commit in any order, so every cookie carries the time when it was set, and the latest wins.
 A deleted cookie stays a while as an expired one, so that a late commit cannot bring it back.
 """
 

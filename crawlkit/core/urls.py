@@ -14,7 +14,8 @@ _CACHED_URLS = 16_384
 _CACHED_LENGTH = 512
 
 _PARTS = re.compile(r"(https?)://(?:([^/@]*)@)?((\[[^\]]*\]|[^:/]*)(?::\d+)?)([^#]*)")
-_KEEPS_BASE_PATH = re.compile(r"[\0- ]*(?:https?:)?[\0- ]*(?:[?#]|$)", re.IGNORECASE)
+# Browsers skip tabs and line breaks anywhere in a link, even within its scheme.
+_KEEPS_BASE_PATH = re.compile(r"[\0- ]*+(?:[htps\t\n\r]+:)?[\0- ]*+(?:[?#]|$)", re.IGNORECASE)
 _NOT_ASCII = re.compile(r"[^\0-\x7f]")
 
 

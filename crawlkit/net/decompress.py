@@ -1,6 +1,6 @@
 """Undoing Content-Encoding in small steps, so that a bomb is stopped before it fills memory.
 
-Labels are often wrong, so a label says only that the body may be compressed. Its first bytes say how.
+Labels are often wrong, so one says only that the body may be compressed. Its first bytes say how.
 """
 
 import re
@@ -21,6 +21,7 @@ MAX_ZSTD_WINDOW = 8 * 2**20  # RFC 9659.
 _STEP = 256 * 1024
 _ZSTD_BITE = 128  # zstandard cannot cap its output, but four bytes make at most 128 KiB.
 _SAMPLE = 512
+_MEMBERS = 10_000
 _PADDING = b" \t\r\n\0"
 _LABELS = frozenset((b"gzip", b"deflate", b"br", b"zstd"))
 _BINARY = re.compile(rb"[\0-\x08\x0b\x0e-\x1a\x1c-\x1f]")
@@ -160,6 +161,7 @@ class _Layer:
         self._size = 0
         self._codec: _Codec | None = None
         self._held = b""
+        self._members = 1
         self._in_junk = False
 
     def decode(self, pieces: Iterable[bytes], last: bool) -> Iterator[bytes]:
@@ -185,6 +187,9 @@ class _Layer:
                     self._after_the_end(self._codec, data)
                     return
                 self._codec = type(self._codec)()
+                self._members += 1
+                if self._members > max(_MEMBERS, self._size // 64):  # They cost time, even empty.
+                    raise _corrupt()
             for piece in self._codec.feed(data):
                 self._size += len(piece)
                 if self._size > self._limit:

@@ -62,7 +62,7 @@ class HttpSession(Session):
                 try:
                     sized = has_body(call.ask.method, status)
                     body = await self._read(stream, headers, sized, write if status < 300 else None)
-                except FetchError:
+                except (FetchError, httpx.TransportError):
                     # Browsers follow a redirect without reading its body.
                     if status not in _REDIRECTS or not header(headers, b"location"):
                         raise

@@ -50,6 +50,8 @@ class Pool:
             if fresh and (may_be_private or connection.public) and connection.stream.is_quiet():
                 return connection
             connection.stream.close()
+            if not fresh:  # The rest are older still, but may suit a less choosy request.
+                break
         return None
 
     def give(self, connection: Connection, now: float) -> None:

@@ -1,4 +1,4 @@
-"""An httpx transport that takes a quarter of the stock one's time, and loads what browsers load.
+"""An httpx transport that is lean, and loads what browsers load.
 
 Request extensions: "target" (bytes, sent as they are), "proxy" (a URL) and "may_be_private".
 Response extension: "public". Failures are FetchError or Drop, and deadlines are the caller's.
@@ -17,10 +17,9 @@ from crawlkit.net.connection import Connection, Http1Connection
 from crawlkit.net.pool import IDLE_SECONDS, Pool, idle_allowance
 from crawlkit.net.proxies import parse_proxy
 from crawlkit.net.streams import describe
-from crawlkit.net.tunnels import proxy_fault, proxy_headers, refused_password
+from crawlkit.net.tunnels import proxy_fault, proxy_headers, refused_password, wants_password
 
 _SAFE_TO_RESEND = frozenset(("GET", "HEAD", "OPTIONS"))
-# Other requests take only a connection so fresh that no server is about to time it out.
 _BARELY_IDLE_SECONDS = 0.5
 
 
@@ -35,8 +34,9 @@ class Transport(httpx.AsyncBaseTransport):
         route = _route(request)
         may_be_private = request.extensions.get("may_be_private", True)
         resendable = request.method in _SAFE_TO_RESEND
-        body = await request.aread()
-        idle_after = trio.current_time() - (IDLE_SECONDS if resendable else _BARELY_IDLE_SECONDS)
+        content = request.stream
+        body = b"".join(content) if isinstance(content, httpx.ByteStream) else await request.aread()
+        idle_after = trio.current_time() - _trusted_for(route, resendable)
         if connection := self._pool.take(route, idle_after, may_be_private):
             try:
                 return await self._exchange(connection, request, body)
@@ -71,8 +71,8 @@ class Transport(httpx.AsyncBaseTransport):
             headers += proxy_headers(forwarder)
         try:
             status, headers = await connection.ask(request.method, target, headers, body)
-            if forwarder and status == 407:
-                raise refused_password(forwarder, status)
+            if forwarder and wants_password(status, headers):
+                raise refused_password(forwarder, 407)
         except BaseException as error:
             connection.stream.close()
             if isinstance(error, OSError):
@@ -84,6 +84,14 @@ class Transport(httpx.AsyncBaseTransport):
             stream=_Body(connection, self._pool),
             extensions={"public": connection.public},
         )
+
+
+def _trusted_for(route: Route, resendable: bool) -> float:
+    """How long a connection may have been idle, given that its other end may be closing it."""
+    if resendable:
+        return IDLE_SECONDS
+    # Some proxies close after every answer without saying so. Servers wait a second or more.
+    return -1.0 if route.forwarder else _BARELY_IDLE_SECONDS
 
 
 def _route(request: httpx.Request) -> Route:
@@ -104,7 +112,7 @@ class _Body(httpx.AsyncByteStream):
         self._connection: Connection | None = connection
         self._pool = pool
 
-    def __aiter__(self) -> Self:  # type: ignore[override]
+    def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> bytes:

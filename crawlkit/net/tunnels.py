@@ -7,7 +7,7 @@ import ipaddress
 from base64 import b64encode
 
 from crawlkit.core.errors import FetchError, ProxyError
-from crawlkit.core.tasks import RawHeaders
+from crawlkit.core.tasks import RawHeaders, header
 from crawlkit.net.proxies import Proxy
 from crawlkit.net.streams import Stream
 from crawlkit.net.wire import ResponseParser, request_head
@@ -30,6 +30,13 @@ def refused_password(proxy: Proxy, status: int = 0) -> ProxyError:
     if proxy.user or proxy.password:
         return proxy_fault(proxy, "it refused the user name or password", status)
     return proxy_fault(proxy, "it wants a password: write it as USER:PASSWORD@HOST:PORT", status)
+
+
+def wants_password(status: int, headers: RawHeaders) -> bool:
+    """Whether the answer to a forwarded request is the proxy's own refusal."""
+    # tinyproxy meets a wrong password with 401, as if the site had.
+    server = header(headers, b"server") or b""
+    return status == 407 or (status == 401 and server.startswith(b"tinyproxy"))
 
 
 def proxy_headers(proxy: Proxy) -> RawHeaders:

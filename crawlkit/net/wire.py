@@ -131,7 +131,7 @@ class ResponseParser:
         options = []
         for name, value in self.headers:
             if name in _FRAMING:
-                words = [word.strip() for word in value.lower().split(b",")]
+                words = list(map(bytes.strip, value.lower().split(b",")))
                 if name == b"content-length":
                     lengths.update(words)
                 elif name == b"transfer-encoding":

@@ -1,0 +1,212 @@
+"""What a session does on any transport, so ours is held to what httpx's own does."""
+
+import gzip
+import hashlib
+import itertools
+import random
+import ssl
+
+import httpx
+import pytest
+import trio
+
+from crawlkit.core.errors import FetchError
+from crawlkit.net.http import HttpSession
+from crawlkit.net.transport import Transport
+from tests.net.origin import answer, call, opened
+from tests.support.servers import free_port
+
+LIMIT = 2**20
+
+
+def stock(settings):
+    return httpx.AsyncHTTPTransport(verify=ssl.create_default_context(cafile=settings.ca_file))
+
+
+@pytest.fixture(params=[Transport, stock], ids=["ours", "stock"])
+async def session(request, ca_file):
+    async with opened(HttpSession(request.param), ca_file=ca_file, max_body_size=LIMIT) as session:
+        yield session
+
+
+@pytest.fixture(params=["origin", "secure_origin"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+async def test_the_request_and_the_reply_pass_unchanged(session, either):
+    either.respond = lambda hit: answer(b"hi", b"Set-Cookie: a=\xff", b"SET-COOKIE: b=2")
+    target = "/a%2fb//[c]%?z=1&a={|}&%zz"
+    reply = await session.exchange(call(either.url + target + "#top", headers=[(b"X", b"\xe9")]))
+    assert (reply.status, reply.body) == (200, b"hi")
+    assert reply.headers[1:] == [(b"set-cookie", b"a=\xff"), (b"set-cookie", b"b=2")]
+    assert either.hits[0].target == target
+    assert either.hits[0].headers == {
+        "host": f"127.0.0.1:{either.port}",
+        "x": "\xe9",
+        "accept": "*/*",
+        "accept-encoding": "gzip, deflate, br, zstd",
+    }
+
+
+@pytest.mark.parametrize("size", [0, 1, LIMIT])
+async def test_a_body_goes_there_and_back(session, either, size):
+    body = random.Random(size).randbytes(size)
+    either.respond = lambda hit: answer(hit.body)
+    assert (await session.exchange(call(either.url, "POST", body))).body == body
+    assert either.hits[0].headers["content-length"] == str(size)
+
+
+async def test_pasted_connection_headers_cannot_misframe_or_leak(session, origin):
+    pasted = [
+        (b"content-length", b"99"),
+        (b"Transfer-Encoding", b"chunked"),
+        (b"Proxy-Authorization", b"Basic s3cret"),
+        (b"Host", b"virtual.test"),
+        (b"Accept", b"text/html"),
+        (b"Range", b"bytes=5-"),
+    ]
+    await session.exchange(call(origin.url, "POST", b"abc", pasted))
+    assert origin.hits[0].headers == {
+        "host": "virtual.test",
+        "accept": "text/html",
+        "range": "bytes=5-",
+        "accept-encoding": "identity",
+        "content-length": "3",
+    }
+
+
+@pytest.mark.parametrize("field", [(b"A", b"b\r\nC: d"), (b"A", b"\0"), (b"A b", b"c"), (b"", b"")])
+async def test_a_header_cannot_smuggle_another(session, origin, field):
+    with pytest.raises(FetchError):
+        await session.exchange(call(origin.url, headers=[field]))
+    assert not origin.hits
+
+
+@pytest.mark.parametrize(("method", "status"), [("HEAD", 200), ("GET", 204), ("GET", 304)])
+async def test_bodiless_answers_keep_the_connection(session, either, method, status):
+    head = b"HTTP/1.1 %d X\r\nContent-Length: 99999999\r\nContent-Encoding: gzip\r\n\r\n" % status
+    either.respond = lambda hit: head
+    for _ in range(2):
+        assert (await session.exchange(call(either.url, method))).body == b""
+    assert len(either.connections) == 1
+
+
+@pytest.mark.parametrize(
+    "first", [answer(b"", b"Connection: close"), answer(b"").replace(b"1.1", b"1.0")]
+)
+async def test_a_connection_that_will_close_is_not_reused(session, origin, first):
+    origin.respond = lambda hit: first
+    for _ in range(2):
+        await session.exchange(call(origin.url))
+    assert len(origin.connections) == 2
+
+
+async def test_a_connection_closed_while_idle_is_replaced(session, either):
+    await session.exchange(call(either.url))
+    either.hang_up()
+    assert (await session.exchange(call(either.url, "POST", b"once"))).body == b"ok"
+    assert [hit.body for hit in either.hits] == [b"", b"once"]
+
+
+async def test_a_body_may_end_with_the_connection(session, either):
+    either.respond = lambda hit: [b"HTTP/1.1 200 OK\r\n\r\n", b"who", b"le"]
+    assert (await session.exchange(call(either.url))).body == b"whole"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"",
+        b"HTTP/1.1 200 OK\r\nServer: x",
+        answer(b"whole")[:-1],
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nwhole\r\n",
+        answer(gzip.compress(b"whole" * 99)[:-9], b"Content-Encoding: gzip"),
+    ],
+)
+async def test_a_cut_off_answer_is_retryable(session, either, data):
+    either.respond = lambda hit: [data]
+    with pytest.raises(FetchError) as caught:
+        await session.exchange(call(either.url))
+    assert caught.value.retryable
+
+
+async def test_a_redirect_needs_no_whole_body(session, origin):
+    origin.respond = lambda hit: [answer(b"moved", b"Location: /x", status=302)[:-2]]
+    assert (await session.exchange(call(origin.url))).status == 302
+
+
+@pytest.mark.parametrize(
+    "respond",
+    [
+        lambda hit: b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (LIMIT + 1),
+        lambda hit: itertools.chain([b"HTTP/1.1 200 OK\r\n\r\n"], itertools.repeat(bytes(9999))),
+        lambda hit: answer(gzip.compress(bytes(LIMIT + 1)), b"Content-Encoding: gzip"),
+    ],
+    ids=["declared", "endless", "compressed"],
+)
+async def test_the_size_limit_is_named(session, origin, respond):
+    origin.respond = respond
+    with pytest.raises(FetchError, match="max_body_size") as caught:
+        await session.exchange(call(origin.url))
+    assert not caught.value.retryable
+
+
+async def test_streaming_has_no_limit_and_small_pieces(session, origin):
+    body = b"0123456789" * LIMIT
+    origin.respond = lambda hit: answer(gzip.compress(body, 1), b"Content-Encoding: gzip")
+    digest = hashlib.sha256()
+
+    async def write(piece):
+        assert len(piece) <= LIMIT
+        digest.update(piece)
+
+    assert (await session.stream(call(origin.url), write)).body == b""
+    assert digest.digest() == hashlib.sha256(body).digest()
+
+
+async def test_streaming_does_not_write_an_error_page(session, origin):
+    origin.respond = lambda hit: answer(b"sorry", status=503)
+    reply = await session.stream(call(origin.url), pytest.fail)
+    assert (reply.status, reply.body) == (503, b"sorry")
+
+
+async def test_a_full_disk_is_not_blamed_on_the_network(session, origin):
+    async def write(piece):
+        raise OSError("disk full")
+
+    with pytest.raises(OSError, match="disk full"):
+        await session.stream(call(origin.url), write)
+
+
+async def test_a_cancelled_exchange_leaves_nothing_for_the_next(session, either):
+    either.respond = lambda hit: answer(b"ab")[:-1] if hit.target == "/stall" else answer()
+    with trio.CancelScope() as scope:
+
+        async def cancel(piece):
+            scope.cancel()
+
+        await session.stream(call(either.url + "/stall"), cancel)
+    assert scope.cancelled_caught
+    assert (await session.exchange(call(either.url))).body == b"ok"
+    assert len(either.connections) == 2
+
+
+async def test_concurrent_exchanges_get_their_own_answers(session, either):
+    either.respond = lambda hit: answer(hit.target.encode())
+
+    async def work(worker):
+        for turn in range(10):
+            reply = await session.exchange(call(f"{either.url}/{worker}/{turn}"))
+            assert reply.body == f"/{worker}/{turn}".encode()
+
+    async with trio.open_nursery() as nursery:
+        for worker in range(8):
+            nursery.start_soon(work, worker)
+    assert len(either.connections) <= 8
+
+
+async def test_a_closed_port_is_retryable(session):
+    with pytest.raises(FetchError) as caught:
+        await session.exchange(call(f"http://127.0.0.1:{free_port()}/"))
+    assert caught.value.retryable
