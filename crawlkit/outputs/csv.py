@@ -80,7 +80,9 @@ class CsvOutput(AppendingOutput):
             new.write(self._header(fields, mark.style))
             for record in records:
                 commas = sum(part.count(b",") for part in record.split(b'"')[::2])
-                row = record[:-2] + b"," * (len(fields) - 1 - commas)
+                # A lone empty cell is written in quotes, so that its row is no blank line.
+                cells = b"" if record == b'""\r\n' else record[:-2]
+                row = cells + b"," * (len(fields) - 1 - commas)
                 new.write((row or b'""') + b"\r\n")
             layout = {**mark.layout, "header": len(fields), "size": new.tell()}
         return self.measured(replace(mark, layout=layout))

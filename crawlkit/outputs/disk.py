@@ -9,7 +9,6 @@ import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from hashlib import blake2b
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,7 +25,7 @@ class Place:
         self.target = target
         self.path = Path(os.path.realpath(os.path.expanduser(target)))
         # Workers on two machines may use one path for two files.
-        self.name = f"{socket.gethostname()}:{_spelt(self.path)}"
+        self.name = f"{socket.gethostname()}:{self.path}"
         stem = f".{self.path.name[:48]}.{zlib.crc32(os.fsencode(self.path.name)):08x}"
         self._draft = self.path.parent / f"{stem}.part"
         self._lock_path = self.path.parent / f"{stem}.lock"
@@ -144,14 +143,6 @@ class Place:
 
     def sync_name(self) -> None:
         _sync_folder(self.path.parent)
-
-
-def _spelt(path: Path) -> str:
-    """The path as well-formed text that is short enough for a key in the job."""
-    spelling = os.fsencode(path)
-    if len(spelling) > 200:
-        return blake2b(spelling, digest_size=16).hexdigest()
-    return spelling.decode(errors="replace")
 
 
 def _require_access(path: Path) -> None:

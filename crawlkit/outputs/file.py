@@ -160,7 +160,7 @@ class FileOutput(Output):
             return
         stamp = await self.on_disk(self._mend, mark)
         path = os.fsencode(self.place.path)
-        await self.record(replace(mark, path=path, stamp=stamp, appending=False))
+        await self.record(replace(mark, path=path, claimed=job.seq, stamp=stamp, appending=False))
         if not self.outdated and (mark.revision, mark.style) != (job.revision, self.style):
             await self.rewrite(max(through, mark.through))
 
@@ -177,7 +177,8 @@ class FileOutput(Output):
         mark = await self.on_disk(recognise, self.place, own, self.ending)
         if mark or self.place.stamp()[:1] in ((), (0,)):
             return mark
-        others = inheritable(self.place, await self.context.saved_states("output:"))
+        since = max((mark.claimed for mark in own), default=0)
+        others = inheritable(self.place, await self.context.saved_states("output:"), since)
         mark = await self.on_disk(recognise, self.place, others, self.ending)
         if mark or (self.overwrite and not hasattr(self, "mark")):
             return mark
@@ -224,6 +225,7 @@ class FileOutput(Output):
         blank = partial(
             Mark,
             path=os.fsencode(self.place.path),
+            claimed=self.context.job.seq,
             start=start,
             through=through,
             revision=self.context.job.revision,

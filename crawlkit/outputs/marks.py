@@ -17,6 +17,7 @@ class Mark(msgspec.Struct, frozen=True, kw_only=True):
     """The file holds the standing items in `start < seq <= through`."""
 
     path: bytes
+    claimed: int  # The log's head when its latest writer began.
     start: int
     through: int
     revision: int
@@ -39,17 +40,24 @@ def state_of(mark: Mark | None, intent: Mark | None = None) -> dict[str, Any]:
     return {key: msgspec.structs.asdict(mark) for key, mark in marks.items() if mark}
 
 
-def inheritable(place: Place, states: Iterable[dict[str, Any]]) -> list[Mark]:
-    """The marks, newest first, that this file may have had under another path or host name."""
+def inheritable(place: Place, states: Iterable[dict[str, Any]], after: int) -> list[Mark]:
+    """The marks that this file may have got since then, under another path or host name."""
     name = os.fsencode(place.path.name)
     marks = [
-        # With no items, there is nothing to tell a torn tail from someone else's file.
-        mark if mark.items else msgspec.structs.replace(mark, appending=False)
+        mark
         for state in states
         for mark in marks_in(state)
-        if os.path.basename(mark.path) == name or not os.path.exists(mark.path)
+        if mark.claimed > after
+        and (os.path.basename(mark.path) == name or not os.path.exists(mark.path))
     ]
-    return sorted(marks, key=lambda mark: mark.through, reverse=True)
+    marks.sort(key=lambda mark: mark.claimed, reverse=True)
+    # Only the latest writer can have left a torn tail, and only its items show the file is ours.
+    return [
+        mark
+        if mark.items and mark.claimed == marks[0].claimed
+        else msgspec.structs.replace(mark, appending=False)
+        for mark in marks
+    ]
 
 
 def recognise(place: Place, marks: Iterable[Mark], ending: bytes) -> Mark | None:

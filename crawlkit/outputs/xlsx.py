@@ -125,7 +125,7 @@ class _Book:
 def _is_exact_number(value: object) -> bool:
     """Excel keeps 15 digits, so a longer id must be text."""
     if isinstance(value, int):
-        return abs(value) < 10**_EXACT_DIGITS
+        return len(str(abs(value))) <= _EXACT_DIGITS
     if isinstance(value, Decimal):
         digits = len(value.as_tuple().digits)
         return value.is_finite() and digits <= _EXACT_DIGITS and abs(value.adjusted()) < 300
