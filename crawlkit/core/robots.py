@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 MAX_ROBOTS_SIZE = 500 * 1024
 MAX_DELAY = 3600.0
-_CACHED_CHARACTERS = 2 * 2**20  # Parsed, they take some twenty times as many bytes.
-_ENTRY_COST = 64
+CACHE_BYTES = 32 * 2**20
 
 _LINE_BREAK = re.compile(r"[\r\n]+")
 _RECORD = re.compile(r"\s*([a-z]+(?:[-_ ](?:agent|delay|rate))?)(?:\s*:|\s|$)(.*)", re.IGNORECASE)
@@ -119,7 +118,7 @@ def _compile(allows: bool, pattern: str) -> Iterator[_Rule]:
 class Rules:
     """What one robots.txt says to one crawler."""
 
-    __slots__ = ("_by_prefix", "_prefix_lengths", "delay", "sitemaps")
+    __slots__ = ("_by_prefix", "_prefix_lengths", "count", "delay", "sitemaps")
 
     def __init__(self, records: Iterable[tuple[str, str]], sitemaps: tuple[str, ...]) -> None:
         self.sitemaps = sitemaps
@@ -131,6 +130,7 @@ class Rules:
             elif value:
                 for rule in _compile(field == "allow", value):
                     self._by_prefix.setdefault(rule.pieces[0], []).append(rule)
+        self.count = sum(map(len, self._by_prefix.values()))
         self._prefix_lengths = sorted({len(prefix) for prefix in self._by_prefix})
 
     def forbids(self, target: str) -> str:
@@ -185,6 +185,11 @@ def _parse(text: str, token: str) -> Rules:
     return Rules(groups.get(token, groups.get("*", [])), tuple(dict.fromkeys(sitemaps)))
 
 
+def _footprint(text: str, rules: Rules) -> int:
+    """Roughly the bytes that a cached file takes."""
+    return 2 * len(text) + 400 * (rules.count + 2)
+
+
 class _Cache:
     """Bounded by the size of the files, since they range from nothing to half a megabyte."""
 
@@ -198,11 +203,11 @@ class _Cache:
         if rules is not None:
             self._rules.move_to_end(key)
             return rules
-        self._size += len(text) + _ENTRY_COST
-        while self._size > _CACHED_CHARACTERS and self._rules:
-            (evicted, _), _ = self._rules.popitem(last=False)
-            self._size -= len(evicted) + _ENTRY_COST
         rules = self._rules[key] = _parse(text, product_token(user_agent))
+        self._size += _footprint(text, rules)
+        while self._size > CACHE_BYTES:
+            (old_text, _), old_rules = self._rules.popitem(last=False)
+            self._size -= _footprint(old_text, old_rules)
         return rules
 
 

@@ -22,11 +22,21 @@ _WINDOW = 4 * 2**20  # The default, 64 KiB for each round trip, would throttle l
 _HTTP1_ONLY = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"upgrade", b"te")
 
 
+class _Graceful(h2.connection.H2ConnectionStateMachine):
+    """h2 refuses every frame after a GOAWAY, but servers send that ahead of their last answer."""
+
+    def process_input(self, input_: h2.connection.ConnectionInputs) -> list[h2.events.Event]:
+        if input_ is h2.connection.ConnectionInputs.RECV_GOAWAY:
+            return []
+        return super().process_input(input_)
+
+
 class Http2Connection(Connection):
     def __init__(self, route: Route, link: Link) -> None:
         super().__init__(route, link)
         config = h2.config.H2Configuration(validate_inbound_headers=False)
         self._h2 = h2.connection.H2Connection(config)
+        self._h2.state_machine = _Graceful()
         self._h2.initiate_connection()
         codes = h2.settings.SettingCodes
         self._h2.update_settings(
@@ -103,6 +113,8 @@ class Http2Connection(Connection):
     def _note(self, event: h2.events.Event) -> None:
         if isinstance(event, h2.events.ConnectionTerminated):
             self._spent = True
+            if (event.last_stream_id or 0) < self._id:
+                raise FetchError("the server closed the HTTP/2 connection without an answer")
         elif getattr(event, "stream_id", None) != self._id:
             return
         elif isinstance(event, h2.events.ResponseReceived):

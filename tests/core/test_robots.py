@@ -4,6 +4,7 @@ import re
 import pytest
 
 from crawlkit.core.robots import (
+    CACHE_BYTES,
     MAX_DELAY,
     MAX_ROBOTS_SIZE,
     decode_robots,
@@ -158,6 +159,6 @@ def test_any_bytes_make_rules():
 def test_the_cache_is_bounded_by_size():
     first = for_everyone("Disallow: /first")
     assert for_everyone("Disallow: /first") is first
-    for n in range(10):
+    for n in range(CACHE_BYTES // MAX_ROBOTS_SIZE):
         for_everyone(f"#{n}".ljust(MAX_ROBOTS_SIZE))
     assert for_everyone("Disallow: /first") is not first

@@ -3,6 +3,7 @@
 import gzip
 import random
 import socket
+from collections import Counter
 from contextlib import ExitStack
 
 import pytest
@@ -181,7 +182,7 @@ async def test_http2_is_opt_in_and_outlives_a_goaway(h2_url, ca_file, session):
         with pytest.raises(Drop):
             await modern.exchange(call(h2_url, private=False))
     assert {(protocol, cookie) for protocol, _, cookie in seen} == {(b"HTTP/2.0", b"a=b")}
-    assert len({connection for _, connection, _ in seen}) == 3
+    assert list(Counter(connection for _, connection, _ in seen).values()) == [5, 5, 2]
 
 
 async def test_http2_bodies(h2_url, ca_file, origin):
