@@ -7,8 +7,8 @@ from typing import Any
 
 import attrs
 
-from crawlkit.core.records import Health, Invocation, Walk
-from crawlkit.core.tasks import Ask, StoredPage, Task
+from crawlkit.core.records import Health, Invocation, Landing, Walk
+from crawlkit.core.tasks import StoredPage, Task
 from crawlkit.core.values import unpack
 
 
@@ -83,6 +83,8 @@ class RequestIssued(RequestEvent):
 class RequestReopened(RequestEvent):
     """A failed request entered the frontier again."""
 
+    failure: int  # The sequence number of its RequestFailed.
+
 
 @attrs.frozen
 class Attempted(RequestEvent):
@@ -146,7 +148,7 @@ class LinkDropped(Event):
     """A request was refused before it entered the frontier. Recorded once a run for each."""
 
     url: str
-    fingerprint: bytes  # Empty if the link is no URL.
+    fingerprint: bytes
     parent: int
     reason: str
     detail: str = ""
@@ -154,10 +156,18 @@ class LinkDropped(Event):
 
 
 @attrs.frozen
+class LandingNoted(Event):
+    page: bytes  # A fingerprint.
+    landing: Landing
+
+
+@attrs.frozen
 class PageFetched(Event):
     """An answer to `self.fetch`."""
 
-    ask: Ask
+    fingerprint: bytes
+    method: str
+    url: str
     page: StoredPage
     requests: int
 

@@ -85,10 +85,12 @@ class Known(Row):
     fate: Fate = Fate.PASSED
     run: int = 0  # The latest run that met it.
     last: int = 0  # The latest event about it.
-    done: int = 0  # The latest event that holds its page.
+    done: int = 0  # The latest event in which its page reached a callback.
+    fetched: int = 0  # The latest in which `self.fetch` got it.
     first_done_run: int = 0
     parsed_run: int = 0
     fetched_at: int = 0
+    failed_run: int = 0  # The latest run that it failed in.
     failed_runs: int = 0
 
 
@@ -102,21 +104,14 @@ class Failure(Record, frozen=True):
     traceback: str
 
 
-class Condition(enum.IntEnum):
-    UP = 0
-    DOWN = 1
-    ABANDONED = 2
-
-
 class Health(Record, frozen=True):
-    condition: Condition = Condition.UP
+    down: bool = False
     since: float = 0.0  # When it went down, or when the streak began.
     cause: str = ""
     streak: tuple[int, ...] = ()  # The requests that have met trouble in a row.
     paused_until: float = 0.0
-    probes: int = 0
+    probes: int = 0  # Those that have failed since this process began.
     probed_at: float = 0.0
-    probe_at: float = 0.0
     robots_failures: int = 0
     recovered_at: float = 0.0
 
@@ -145,23 +140,29 @@ class Delivered(Record, frozen=True):
 
 
 class Landing(Record, frozen=True):
-    """The first `once` request that a temporary redirect sent to a page."""
+    """The first `once` request or walked id that a redirect sent to a page."""
 
     task: Task
     shared: bool = False
 
 
 class Seed(Row):
-    issued: int = 0
+    """Counts of one `dont_filter` start request, which no fingerprint keeps from repeating."""
+
+    run: int = 0
+    issued: int = 0  # In that run, or carried into it.
+    unsettled: int = 0
     seeding: int = 0
     met: int = 0  # How often that reading of `start_requests` has given it.
 
 
 class Walk(Record, frozen=True):
-    template: Ask  # Its URL has `{}` for the id.
+    template: Task  # Its URL has `{}` for the id.
     start: int
     max_misses: int
     run: int = 0
     hit: int = 0  # The highest id that was a page.
+    runner_up: int = 0  # The next highest, in case that one proves to be a miss.
     issued: int = 0  # The highest id issued in this run.
+    reach: int = 0  # The highest id issued in earlier runs.
     errors: int = 0  # Failures past the highest hit.

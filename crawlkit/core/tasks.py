@@ -103,6 +103,14 @@ class Task(Record, frozen=True):
         return host + NEW + _TWO_NUMBERS.pack(MAX_PRIORITY - self.ask.priority, turn)
 
 
+def landing(task: Task) -> bytes:
+    """The fingerprint of the other page that redirects led a GET to, or nothing."""
+    if task.hop is None or task.ask.method != "GET":
+        return b""
+    key = fingerprint(task.hop)
+    return b"" if key == task.fingerprint else key
+
+
 class StoredPage(Record, frozen=True):
     """A response. Its body is kept apart, under `body`, which is empty if it was not kept."""
 

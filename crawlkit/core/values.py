@@ -96,8 +96,8 @@ def _storable_container(value: Any, path: tuple[object, ...], *, sort: bool) -> 
     if not is_record(value):
         hint = " Call .get() on it." if "Selector" in type(value).__name__ else ""
         raise TypeError(
-            f"{_spell(path)} is a {type(value).__name__}, which cannot be stored. Use text, numbers,"
-            f" booleans, None, lists, dicts, bytes, date, datetime or Decimal.{hint}"
+            f"{_spell(path)} is a {type(value).__name__}, which cannot be stored. Use text,"
+            f" numbers, booleans, None, lists, dicts, bytes, date, datetime or Decimal.{hint}"
         )
     fields = fields_of(value)
     stored = {}

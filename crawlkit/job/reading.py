@@ -1,6 +1,6 @@
 """Ways to read any store's log."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from functools import partial
 
 from crawlkit.core.events import Event, ItemEmitted
@@ -25,15 +25,9 @@ def _standing(events: list[Event], ledger: Ledger) -> list[Event]:
 
 async def read_batches(
     store: Store, after: int, until: int, kinds: Kinds = ()
-) -> AsyncIterator[list[Event]]:
+) -> AsyncGenerator[list[Event]]:
     """The standing events in `after < seq <= until`, a few hundred at a time."""
     while after < min(until, store.head):
         events, after = await standing_events(store, after, kinds)
         if batch := [event for event in events if event.seq <= until]:
             yield batch
-
-
-async def event_at(store: Store, seq: int) -> Event | None:
-    """None if compaction has folded it away."""
-    events, _ = await store.events(seq - 1)
-    return events[0] if events and events[0].seq == seq else None

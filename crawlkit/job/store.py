@@ -1,5 +1,6 @@
 """The one interface through which actors and commands reach a job."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -22,8 +23,10 @@ class Signal:
 
     def __init__(self) -> None:
         self._waiters = trio.lowlevel.ParkingLot()
+        self.fired = 0  # For those whose check can itself wait.
 
     def fire(self) -> None:
+        self.fired += 1
         if self._waiters:
             self._waiters.unpark_all()
 
@@ -51,6 +54,14 @@ class Store(ABC):
     def now(self) -> float:
         """Seconds since 1970, by the clock that the job's times are kept in."""
 
+    async def wait_for_change(self, until: float) -> None:
+        if until == math.inf:
+            await self.changed.wait()
+            return
+        # The margin keeps rounding from waking us a moment before `now()` reaches the time.
+        with trio.move_on_after(max(until - self.now(), 0.0) + 1e-5):
+            await self.changed.wait()
+
     @abstractmethod
     async def commit(
         self,
@@ -69,6 +80,11 @@ class Store(ABC):
     @abstractmethod
     async def events(self, after: int, kinds: Kinds = ()) -> tuple[list[Event], int]:
         """Some of the next durable events of those kinds, and how far the log was read."""
+
+    async def event(self, seq: int) -> Event | None:
+        """None if compaction has folded it away."""
+        events, _ = await self.events(seq - 1)
+        return events[0] if events and events[0].seq == seq else None
 
     @abstractmethod
     async def page(self, key: bytes) -> bytes | None:
@@ -109,3 +125,9 @@ class Store(ABC):
     @abstractmethod
     async def size(self) -> int:
         """The bytes that the job takes up."""
+
+    async def refresh(self) -> None:  # noqa: B027
+        """Bring `head` up to date with what other processes have written."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Release the job. It must be safe to call while cancelled."""

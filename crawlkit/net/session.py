@@ -43,6 +43,8 @@ class Session(ABC):
     timeout: float | None = None
     # The name of the session whose cookies this one shares; "" is the default session.
     shares_cookies_with: str | None = None
+    # If not, robots.txt is fetched for it by plain HTTP.
+    fetches_robots = True
 
     async def open(self, settings: Settings) -> None:  # noqa: B027
         """Called before the first exchange."""

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeVar, cast
 
 import attrs
 import trio
+from structlog.typing import FilteringBoundLogger
 
 from crawlkit.core.errors import CrawlkitError
 from crawlkit.core.events import Event
@@ -12,7 +13,8 @@ from crawlkit.core.records import State
 from crawlkit.core.settings import Settings
 from crawlkit.core.values import pack, unpack
 from crawlkit.job.reading import read_batches, standing_events
-from crawlkit.job.store import Signal, Store
+from crawlkit.job.store import Kinds, Store
+from crawlkit.spider.logs import make_log
 from crawlkit.spider.request import Request
 from crawlkit.spider.stats import Stats
 
@@ -22,6 +24,7 @@ Ending = Literal["finished", "paused"]
 # Each save is an fsync, so a follower that has caught up lets events gather.
 _GATHER_SECONDS = 0.25
 _SAVE_SECONDS = 1.0
+_READS_PER_BATCH, _ENOUGH_EVENTS = 16, 1000
 # A larger state is copied only when it is saved.
 _SMALL_STATE = 4096
 
@@ -39,8 +42,8 @@ class Feed:
     until: int | None = None
     ending: Ending | None = None
     hurried: trio.Event = attrs.Factory(trio.Event)
-    progressed: Signal = attrs.Factory(Signal)
     notes: list[str] = attrs.Factory(list)
+    log: FilteringBoundLogger = attrs.Factory(make_log)
 
     def end(self, ending: Ending) -> None:
         self.ending = ending
@@ -56,7 +59,7 @@ class Context:
 
     def __init__(self, feed: Feed, name: str, *, ends_on_pause: bool = False) -> None:
         self._feed = feed
-        self._name = name
+        self.name = name
         self._ends_on_pause = ends_on_pause
         self._saved = self._safe = b""
         self._saved_at = 0.0
@@ -67,6 +70,10 @@ class Context:
     @property
     def settings(self) -> Settings:
         return self._feed.settings
+
+    @property
+    def log(self) -> FilteringBoundLogger:
+        return self._feed.log
 
     @property
     def spider_name(self) -> str:
@@ -102,7 +109,7 @@ class Context:
     async def load(self) -> None:
         """Go back to the saved cursor and state, or to the run's start if there are none."""
         cursors = {} if self._feed.until is not None else await self._feed.store.cursors()
-        self._saved = self._safe = cursors.get(self._name, b"")
+        self._saved = self._safe = cursors.get(self.name, b"")
         self.position, self.state = unpack(self._saved) if self._saved else (self.job.first_seq, {})
 
     async def save(self) -> None:
@@ -114,7 +121,7 @@ class Context:
         """Save the cursor as it was before the loop body that is running, or that raised."""
         cursor = self._safe
         if cursor != self._saved and self._feed.until is None:
-            await self._feed.store.save_cursor(self._name, cursor)
+            await self._feed.store.save_cursor(self.name, cursor)
         self._saved, self._saved_at = cursor, trio.current_time()
 
     async def events(self, *kinds: type[E]) -> AsyncIterator[E]:
@@ -128,7 +135,7 @@ class Context:
         """The same, in lists of whatever has gathered."""
         feed = self._feed
         while await self._more():
-            events, reached = await standing_events(feed.store, self.position, kinds)
+            events, reached = await self._gather(kinds)
             if feed.until is not None:
                 events = [event for event in events if event.seq <= feed.until]
             if events:
@@ -145,6 +152,17 @@ class Context:
         """The state of each follower whose name begins so."""
         cursors = await self._feed.store.cursors()
         return [unpack(saved)[1] for name, saved in cursors.items() if name.startswith(prefix)]
+
+    async def _gather(self, kinds: Kinds) -> tuple[list[Event], int]:
+        """A follower that is behind gets larger batches, since each may cost it an fsync."""
+        store, events, reached = self._feed.store, [], self.position
+        for _ in range(_READS_PER_BATCH):
+            more, reached = await standing_events(store, reached, kinds)
+            events += more
+            if reached >= store.head or len(events) >= _ENOUGH_EVENTS:
+                break
+            await trio.lowlevel.checkpoint()
+        return events, reached
 
     def _cursor(self) -> bytes:
         return pack([self.position, self.state], "context.state")
@@ -170,7 +188,7 @@ class Context:
     async def _rest(self) -> None:
         feed = self._feed
         self.resting = True
-        feed.progressed.fire()
+        feed.store.changed.fire()
         try:
             with trio.move_on_after(_SAVE_SECONDS if self._safe != self._saved else float("inf")):
                 await feed.store.grew.wait()

@@ -1,0 +1,5 @@
+import sys
+
+from crawlkit.cli.main import main
+
+sys.exit(main())

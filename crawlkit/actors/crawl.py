@@ -1,0 +1,112 @@
+"""What the actors of one crawl share."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextvars import ContextVar
+
+import attrs
+import trio
+from structlog.typing import FilteringBoundLogger
+
+from crawlkit.actors.client import Client
+from crawlkit.actors.messages import Entry, put
+from crawlkit.actors.steps import Steps
+from crawlkit.core.codec import Codec
+from crawlkit.core.errors import CrawlkitError, FetchError, SpiderError
+from crawlkit.core.outcomes import Broken, Outcome
+from crawlkit.core.pages import page_key
+from crawlkit.core.records import State
+from crawlkit.core.runs import Pause
+from crawlkit.core.settings import Settings
+from crawlkit.core.tasks import StoredPage, Task
+from crawlkit.job.store import Store
+from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.plugin import Plugin
+from crawlkit.spider.response import Response
+from crawlkit.spider.tracebacks import describe, user_traceback
+
+_KEPT_ERRORS = 100
+
+
+@attrs.frozen
+class Working:
+    """The request that the current trio task is working on, which `self.fetch` descends from."""
+
+    task: Task
+    public: bool
+    holds_place: bool
+
+
+working: ContextVar[Working | None] = ContextVar("working", default=None)
+
+
+@attrs.define
+class Traffic:
+    """Leases are credits: each gives one outcome, and comes back when that is committed."""
+
+    out: int = 0
+    fetching: int = 0
+    pages: int = 0  # Page leases that are out.
+    probing: int = 0  # Those of them that went to a host that is down.
+    ended: int = 0  # Pages that have ended in this process, for `max_pages`.
+    stalled: bool = False
+
+
+class Crawl:
+    def __init__(
+        self,
+        spider: SpiderDefinition,
+        settings: Settings,
+        plugins: Sequence[Plugin],
+        store: Store,
+        job: State,
+        client: Client,
+        log: FilteringBoundLogger,
+    ) -> None:
+        self.spider = spider
+        self.settings = settings
+        self.plugins = plugins
+        self.store = store
+        self.job = job  # As it was when this process joined the run.
+        self.client = client
+        self.log = log
+        self.steps = Steps(spider, plugins)
+        self.traffic = Traffic()
+        self.codec = Codec()
+        self.pause: Pause | None = None
+        self.hurrying = False  # Somebody is waiting for the crawl to stop.
+        self.error: CrawlkitError | None = None
+        # What callbacks raised, by task, until `on_error` has been told.
+        self.raised: OrderedDict[int, BaseException] = OrderedDict()
+        self.to_journal, self.journal_inbox = trio.open_memory_channel[Outcome | Entry](
+            2 * settings.credits
+        )
+        self._keeps_pages = (
+            store.keeps_pages if settings.keep_pages is None else settings.keep_pages
+        )
+
+    def stop(self, pause: Pause, error: CrawlkitError | None = None) -> None:
+        """Send nothing new, and let what is in flight finish."""
+        self.pause = self.pause or pause
+        self.error = self.error or error
+        self.hurrying |= pause not in (Pause.MAX_PAGES, Pause.OUTAGE)
+        self.store.changed.fire()
+
+    async def write(self, entry: Entry) -> None:
+        await put(self.to_journal, entry)
+        await entry.committed.wait()
+
+    def to_store(self, response: Response) -> tuple[StoredPage, tuple[bytes, bytes] | None]:
+        body = response.body
+        key = page_key(body, self.job) if self._keeps_pages else b""
+        page = StoredPage(response.url, response.status, response.raw_headers, key, len(body))
+        return page, (key, self.codec.compress(body)) if key else None
+
+    def broken(self, task: Task, error: Exception, page: StoredPage | None = None) -> Broken:
+        """The outcome of a request for which the user's code raised."""
+        raised = error.__cause__ if isinstance(error, SpiderError) and error.__cause__ else error
+        self.raised[task.id] = raised
+        if len(self.raised) > _KEPT_ERRORS:
+            self.raised.popitem(last=False)
+        bare = isinstance(raised, CrawlkitError) and not isinstance(raised, FetchError)
+        return Broken(describe(error), "" if bare else user_traceback(raised), page)

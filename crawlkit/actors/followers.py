@@ -1,0 +1,147 @@
+"""Outputs and plugin actors: each follows the log from its own cursor, under supervision."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import nullcontext
+
+import attrs
+import trio
+
+from crawlkit.actors.crawl import Crawl
+from crawlkit.core import health
+from crawlkit.core.errors import CrawlkitError, FetchError
+from crawlkit.core.events import RequestFailed
+from crawlkit.core.runs import Pause
+from crawlkit.outputs.output import Output
+from crawlkit.spider.context import Context, Feed
+from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.plugin import Plugin, defines
+from crawlkit.spider.tracebacks import blame, describe, user_traceback
+
+# An actor that raises this often without getting any further pauses the run.
+MAX_ACTOR_FAILURES = 5
+# How long actors get to catch up once somebody has asked the crawl to stop.
+_GRACE_SECONDS = 5
+
+
+@attrs.define
+class Follower:
+    label: str
+    context: Context
+    run: Callable[[Context], Awaitable[None]]
+    is_actor: bool
+    shared: bool = True  # In a cluster, one worker at a time runs it.
+    done: bool = False
+
+    @property
+    def settled(self) -> bool:
+        return self.done or (self.is_actor and self.context.caught_up)
+
+
+def output_context(feed: Feed, output: Output) -> Context:
+    return Context(feed, f"output:{output.name}", ends_on_pause=True)
+
+
+class Followers:
+    def __init__(
+        self, crawl: Crawl, feed: Feed, outputs: Sequence[Output], *, actors: bool
+    ) -> None:
+        self._crawl = crawl
+        self._feed = feed
+        self._all = list(self._actors()) if actors else []
+        for output in outputs:
+            label, context = f"The output {output.target}", output_context(feed, output)
+            self._all.append(Follower(label, context, output.run, False, output.shared))
+        self._scope = trio.CancelScope()
+
+    def _actors(self) -> Iterator[Follower]:
+        namesakes: Counter[str] = Counter()
+        for plugin in self._crawl.plugins:
+            if defines(plugin, Plugin, "run"):
+                namesakes[plugin.name] += 1
+                name = f"{plugin.name}#{namesakes[plugin.name]}".removesuffix("#1")
+                context = Context(self._feed, f"plugin:{name}")
+                yield Follower(f"The plugin {name}", context, plugin.run, is_actor=True)
+        if defines(self._crawl.spider, SpiderDefinition, "on_error"):
+            context = Context(self._feed, "on_error")
+            yield Follower("on_error", context, self._tell_of_errors, is_actor=True)
+
+    async def run(self) -> None:
+        with self._scope:
+            async with trio.open_nursery() as nursery:
+                for follower in self._all:
+                    nursery.start_soon(self._supervise, follower)
+
+    def actors_caught_up(self) -> bool:
+        actors = [follower for follower in self._all if follower.is_actor]
+        if actors:
+            self._feed.hurried.set()
+        return all(actor.settled for actor in actors)
+
+    async def finish(self) -> bool:
+        """End their loops, and wait for them. Returns whether all came to the end of the run."""
+        crawl, finished = self._crawl, self._crawl.pause is None
+        self._feed.end("finished" if finished else "paused")
+
+        def at_its_end(follower: Follower) -> bool:
+            return follower.done if finished else follower.settled
+
+        await self._until(lambda follower: at_its_end(follower) or crawl.hurrying)
+        with trio.move_on_after(_GRACE_SECONDS):
+            await self._until(at_its_end)
+        await self._until(lambda follower: follower.done or follower.is_actor)
+        self._scope.cancel()
+        return finished and not crawl.error and all(follower.done for follower in self._all)
+
+    async def _until(self, condition: Callable[[Follower], bool]) -> None:
+        while not all(map(condition, self._all)):
+            await self._crawl.store.changed.wait()
+
+    async def _supervise(self, follower: Follower) -> None:
+        crawl, context = self._crawl, follower.context
+        try:
+            async with crawl.store.duty(context.name) if follower.shared else nullcontext():
+                if follower.is_actor:
+                    await self._keep_running(follower)
+                else:
+                    await context.load()
+                    await follower.run(context)
+        except CrawlkitError as error:
+            crawl.stop(Pause.ERROR, error)
+        except Exception as error:
+            crawl.stop(Pause.ERROR, blame(follower.label, error))
+        follower.done = True
+        crawl.store.changed.fire()
+
+    async def _keep_running(self, follower: Follower) -> None:
+        crawl, context = self._crawl, follower.context
+        failures, stuck_at = 0, -1
+        while True:
+            await context.load()
+            try:
+                await follower.run(context)
+                await context.save()
+                return
+            except Exception as error:
+                failures = failures + 1 if context.position <= stuck_at else 1
+                stuck_at = max(stuck_at, context.position)
+                if failures >= MAX_ACTOR_FAILURES:
+                    raise blame(f"{follower.label}, for the {failures}th time,", error) from error
+                shown = {"traceback": user_traceback(error)} if failures == 1 else {}
+                crawl.log.warning(f"{follower.label} restarts", cause=describe(error), **shown)
+            finally:
+                with trio.CancelScope(shield=True):
+                    await context.save_finished_work()
+            await trio.sleep(health.backoff(crawl.settings, failures, health.MAX_PROBE_DELAY))
+
+    async def _tell_of_errors(self, context: Context) -> None:
+        crawl = self._crawl
+        context.position = max(context.position, context.job.first_seq)
+        async for event in context.events(RequestFailed):
+            raised = crawl.raised.pop(event.task.id, None)
+            if not isinstance(raised, Exception):
+                raised = FetchError(event.cause, retryable=False, status=event.status)
+            try:
+                await crawl.spider.on_error(crawl.steps.request(event.task.ask), raised)
+            except Exception as error:
+                crawl.log.warning("on_error raised", url=event.url, traceback=user_traceback(error))

@@ -1,0 +1,106 @@
+"""The seeder: reads `start_requests` as the frontier has room, and requeues carried failures."""
+
+from collections.abc import Callable
+from contextlib import aclosing
+from functools import partial
+from typing import Any
+
+import trio
+
+from crawlkit.actors.crawl import Crawl
+from crawlkit.actors.messages import Entry, Harvest, Submission, gathered, put
+from crawlkit.actors.parser import at_the_yield
+from crawlkit.core.events import SeedingFinished, SeedingStarted
+from crawlkit.core.ledger import Ledger
+from crawlkit.core.records import Failure, State
+from crawlkit.core.runs import Pause, is_carried, reopen_failures
+from crawlkit.job.store import Store
+from crawlkit.spider.idwalk import IdWalk
+from crawlkit.spider.request import Request, check_owner
+from crawlkit.spider.tracebacks import blame
+
+# Reading ahead by host lets a list that is sorted by host keep many hosts busy.
+_AHEAD_PER_HOST = 10_000
+_AHEAD = 1_000_000
+_BATCH = 1000
+_TURN_SECONDS = 0.02
+
+Seed = Request | IdWalk
+ToDedup = trio.MemorySendChannel[Harvest | Submission]
+
+
+async def reopen(store: Store, wanted: Callable[[Failure], bool]) -> None:
+    start = b""
+    while start := await store.commit(partial(reopen_failures, start=start, wanted=wanted)):
+        pass
+
+
+async def seeder(crawl: Crawl, dedup: ToDedup) -> None:
+    async with crawl.store.duty("start_requests"):
+        if await crawl.store.read(lambda ledger: ledger.state.seeded):
+            return
+        await crawl.write(Entry(lambda ledger: ledger.emit(SeedingStarted(*ledger.stamp()))))
+        send, receive = trio.open_memory_channel[Seed](_BATCH)
+        faults: list[Exception] = []
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_read, crawl, send, faults)
+            await _submit(crawl, receive, dedup)
+        if faults:
+            crawl.stop(Pause.ERROR, blame("start_requests", faults[0]))
+        else:
+            await crawl.write(Entry(lambda ledger: ledger.emit(SeedingFinished(*ledger.stamp()))))
+
+
+async def carry_failures(crawl: Crawl) -> None:
+    """Before any start request, so that a link to one of them finds it pending."""
+    if crawl.job.incremental and not crawl.job.seeded:
+        await reopen(crawl.store, partial(is_carried, run=crawl.job.run))
+
+
+async def _read(crawl: Crawl, send: trio.MemorySendChannel[Seed], faults: list[Exception]) -> None:
+    generator: Any = crawl.spider.start_requests()
+    turn_ends = 0.0
+    with send:
+        try:
+            async with aclosing(generator):
+                async for seed in generator:
+                    try:
+                        _check(seed, crawl.spider)
+                    except TypeError as error:
+                        raise error.with_traceback(at_the_yield(generator)) from None
+                    await put(send, seed)
+                    # A generator that blocks, or never awaits, must not hold up the crawl.
+                    if trio.current_time() >= turn_ends:
+                        await trio.lowlevel.checkpoint()
+                        turn_ends = trio.current_time() + _TURN_SECONDS
+        except Exception as error:
+            faults.append(error)
+
+
+def _check(seed: object, spider: object) -> None:
+    if isinstance(seed, Request):
+        check_owner(seed, spider)
+    elif not isinstance(seed, IdWalk):
+        raise TypeError(f"start_requests yields Request(url), not a {type(seed).__name__}.")
+
+
+async def _submit(crawl: Crawl, seeds: trio.MemoryReceiveChannel[Seed], dedup: ToDedup) -> None:
+    def has_room(ledger: Ledger) -> bool:
+        return ledger.state.pending < _read_ahead(ledger.state, stalled=crawl.traffic.stalled)
+
+    while True:
+        try:
+            batch = await gathered(seeds)
+        except trio.EndOfChannel:
+            return
+        requests = [seed for seed in batch if isinstance(seed, Request)]
+        walks = [seed.plan for seed in batch if isinstance(seed, IdWalk)]
+        submission = Submission(requests, walks, start=True)
+        await dedup.send(submission)
+        await submission.committed.wait()
+        while not await crawl.store.read(has_room):
+            await crawl.store.changed.wait()
+
+
+def _read_ahead(state: State, *, stalled: bool) -> int:
+    return _AHEAD if stalled else min(_AHEAD, _AHEAD_PER_HOST * max(state.busy_hosts, 1))

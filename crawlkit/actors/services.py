@@ -1,0 +1,48 @@
+"""What a running crawl offers its spider: `fetch`, `seen`, `too_old` and `pause`."""
+
+from contextlib import suppress
+
+import trio
+
+from crawlkit.actors.crawl import Crawl, working
+from crawlkit.actors.errands import Errand
+from crawlkit.core import scope
+from crawlkit.core.errors import FetchError
+from crawlkit.core.runs import Pause
+from crawlkit.core.urls import split_url
+from crawlkit.spider.request import Published, Request, published_text
+from crawlkit.spider.response import Response
+
+
+class Services:
+    def __init__(self, crawl: Crawl) -> None:
+        self._crawl = crawl
+        self._trio = trio.lowlevel.current_trio_token()
+        self.log = crawl.log
+
+    async def fetch(self, request: Request) -> Response:
+        if not request._fingerprint:
+            raise FetchError(f"{request.url!r} is not an http or https URL", retryable=False)
+        if parent := working.get():
+            return await Errand(self._crawl, parent.public, parent.holds_place).fetch(request)
+        self._crawl.client.trust([split_url(request.url)])
+        return await Errand(self._crawl, public=False, holds_place=False).fetch(request)
+
+    async def seen(self, request: Request) -> bool:
+        crawl, parent = self._crawl, working.get()
+        if not crawl.job.incremental:
+            return False
+        as_of = parent.task.as_of if parent else crawl.job.run
+        known = await crawl.store.read(lambda ledger: ledger.known(request.fingerprint))
+        return 0 < known.first_done_run < as_of
+
+    def too_old(self, published: Published) -> bool:
+        crawl = self._crawl
+        return scope.too_old(published_text(published), crawl.settings, crawl.store.now())
+
+    def pause(self) -> None:
+        if trio.lowlevel.in_trio_run() and trio.lowlevel.current_trio_token() is self._trio:
+            self._crawl.stop(Pause.ASKED)
+            return
+        with suppress(trio.RunFinishedError):
+            self._trio.run_sync_soon(self._crawl.stop, Pause.ASKED)

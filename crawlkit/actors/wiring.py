@@ -1,0 +1,92 @@
+"""Joins the actors, and takes them through one process's share of a run.
+
+            leases             pages              harvests          outcomes
+scheduler ─────────▶ fetchers ───────▶ parsers ───────────▶ dedup ───────────▶ journal ──▶ LOG
+    ▲                                          seeder ──────▶┘                             │
+    └─────────────────────── frontier (a table derived from the log) ◀─────────────────────┤
+                                        outputs, plugin actors ◀──── each its own cursor ──┘
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+
+import trio
+
+from crawlkit.actors.crawl import Crawl
+from crawlkit.actors.dedup import Dedup
+from crawlkit.actors.fetcher import fetcher
+from crawlkit.actors.followers import Followers
+from crawlkit.actors.journal import journal
+from crawlkit.actors.messages import Entry, Fetched, Harvest, Submission
+from crawlkit.actors.parser import parser
+from crawlkit.actors.scheduler import Scheduler
+from crawlkit.actors.seeder import ToDedup, carry_failures, seeder
+from crawlkit.core.leases import Lease
+from crawlkit.core.runs import Pause, close_run
+from crawlkit.spider.context import Feed
+from crawlkit.spider.request import Request, check_owner
+from crawlkit.spider.tracebacks import blame
+
+
+async def run_actors(crawl: Crawl, feed: Feed, followers: Followers, *, resuming: bool) -> None:
+    # Each lease gives one message at each stage, so `credits` is all the room that a channel needs.
+    credits = crawl.settings.credits
+    to_fetchers, leases = trio.open_memory_channel[Lease](credits)
+    to_parsers, pages = trio.open_memory_channel[Fetched](credits)
+    to_dedup, harvests = trio.open_memory_channel[Harvest | Submission](credits)
+    dedup, scheduler = Dedup(crawl), Scheduler(crawl, to_fetchers)
+    feed.submit = partial(_submit, crawl, to_dedup)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(crawl.settings.concurrent_requests):
+            nursery.start_soon(fetcher, crawl, leases, to_parsers)
+            nursery.start_soon(parser, crawl, pages, to_dedup)
+        nursery.start_soon(dedup.run, harvests)
+        nursery.start_soon(journal, crawl, dedup.remember)
+
+        await _until_hurried(crawl, partial(_hook, crawl, "on_start", resuming))
+        await carry_failures(crawl)
+        nursery.start_soon(followers.run)
+        async with trio.open_nursery() as seeding:
+            if not crawl.pause:
+                seeding.start_soon(seeder, crawl, to_dedup)
+            await scheduler.run(followers.actors_caught_up)
+            seeding.cancel_scope.cancel()
+
+        if await followers.finish():
+            crawl.pause = None
+        pause = crawl.pause
+        await _hook(crawl, "on_close")
+        await crawl.write(Entry(partial(close_run, pause=pause)))
+        nursery.cancel_scope.cancel()
+
+
+async def _submit(crawl: Crawl, dedup: ToDedup, requests: Sequence[Request]) -> None:
+    for request in requests:
+        if not isinstance(request, Request):
+            raise TypeError(f"submit() takes requests, not a {type(request).__name__}.")
+        check_owner(request, crawl.spider)
+    submission = Submission(requests, (), start=False)
+    await dedup.send(submission)
+    await submission.committed.wait()
+
+
+async def _hook(crawl: Crawl, name: str, *arguments: object) -> None:
+    try:
+        await getattr(crawl.spider, name)(*arguments)
+    except Exception as error:
+        crawl.stop(Pause.ERROR, blame(name, error))
+
+
+async def _until_hurried(crawl: Crawl, work: Callable[[], Awaitable[None]]) -> None:
+    """A login that is waiting for a host must not keep Ctrl-C waiting too."""
+
+    async def watch(scope: trio.CancelScope) -> None:
+        while crawl.pause is not Pause.SIGNAL:
+            await crawl.store.changed.wait()
+        scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(watch, nursery.cancel_scope)
+        await work()
+        nursery.cancel_scope.cancel()

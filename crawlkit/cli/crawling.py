@@ -1,0 +1,107 @@
+"""What `run` and `retry` share: the log, signals, the closing summary and the exit code."""
+
+import json
+import logging
+import shlex
+import signal
+from argparse import Namespace
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TextIO
+
+import trio
+
+from crawlkit.core.errors import StorageError
+from crawlkit.core.hiding import hider
+from crawlkit.core.masking import MASK, printable
+from crawlkit.core.runs import Pause
+from crawlkit.launch.launcher import launch
+from crawlkit.launch.plan import Plan, arguments_of
+from crawlkit.launch.report import Report
+from crawlkit.launch.signals import Signals
+from crawlkit.launch.spider import Spider
+from crawlkit.spider.logs import make_log, say
+
+
+def crawl(spider: Spider, options: Namespace, **planned: Any) -> int:
+    signals, hide = Signals(owns_process=True), hider(arguments_of(spider))
+    level = logging.DEBUG if options.verbose else logging.WARNING if options.quiet else logging.INFO
+    with _log_file(options.log_file) as file:
+        log = make_log(level=level, file=file, hide=hide)
+        plan = Plan(
+            spider=spider,
+            log=log,
+            outputs=options.outputs,
+            overwritten=options.overwritten,
+            companions=[signals.watch],
+            **planned,
+        )
+        report = trio.run(launch, plan)
+        figures = {**report.stats.to_dict(), "completed": report.completed}
+        log.info("finished" if report.completed else "paused", file_only=True, **figures)
+
+    code = _exit_code(report, signals.received)
+    if code or not options.quiet:
+        lines = [*report.summary(), *_next_steps(report, options)]
+        say("\n".join(printable(hide(line)) for line in lines))
+    if options.json:
+        print(json.dumps(figures))
+    if report.error:
+        raise report.error
+    return code
+
+
+def _log_file(path: str | None) -> AbstractContextManager[TextIO | None]:
+    if path is None:
+        return nullcontext()
+    try:
+        return open(path, "a", encoding="utf-8")
+    except OSError as error:
+        raise StorageError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
+
+
+def _exit_code(report: Report, received: int | None) -> int:
+    if report.error:
+        return 1
+    if report.completed:
+        return 0 if report.stats.clean else 3
+    if received or report.pause is Pause.SIGNAL:
+        return 128 + (received or signal.SIGINT)
+    return 4 if report.pause is Pause.OUTAGE else 0
+
+
+def _next_steps(report: Report, options: Namespace) -> list[str]:
+    words = [options.spider] if options.spider else []
+    words += ["--job", options.job] if options.job else []
+    job = shlex.join(words) + "".join(f" -a {name}={MASK}" for name, _ in options.arguments)
+
+    def command(name: str, rest: str = "") -> str:
+        return " ".join(filter(None, ["crawlkit", name, job, rest]))
+
+    if not report.completed:
+        when = " once the site is back" if report.pause is Pause.OUTAGE else ""
+        again = (
+            "the same command"
+            if options.command != "run" or not options.fresh
+            else "it without --fresh"
+        )
+        return [f"To continue{when}, run {again}: {command(options.command, _kept(options))}"]
+    if report.stats.failed_requests_count:
+        return [f"To list the failures: {command('failed')}", f"To retry them: {command('retry')}"]
+    if not report.stats.clean:
+        return [f"To see why: {command('why', 'URL')}"]
+    if report.stats.items_scraped and not report.outputs:
+        return [f"To save the items: {command('export', '-o items.jsonl')}"]
+    what = "what is new" if report.state.incremental else "again"
+    return [
+        f"To crawl {what}: {command('run', _kept(options) if options.command == 'run' else '')}"
+    ]
+
+
+def _kept(options: Namespace) -> str:
+    """The options worth typing again."""
+    words = [word for out in (*options.outputs, *options.overwritten) for word in ("-o", out)]
+    words += [word for plugin in options.plugins for word in ("--plugin", plugin)]
+    for name, value in options.settings:
+        words += ["-s", f"{name}={MASK if name in ('headers', 'proxies') else value}"]
+    words += ["--incremental"] if getattr(options, "incremental", False) else []
+    return shlex.join(words)

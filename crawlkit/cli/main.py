@@ -1,0 +1,38 @@
+"""The `crawlkit` command: picks the command's module, and turns errors into messages."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from crawlkit.cli.options import build_parser
+from crawlkit.core.errors import CrawlkitError, SpiderError, UsageError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = build_parser().parse_args(arguments)
+    try:
+        code: int = import_module(f"crawlkit.cli.{options.command}").main(options)
+        sys.stdout.flush()
+    except CrawlkitError as error:
+        show_error(error, dict(getattr(options, "arguments", ())))
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Python would complain again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return code
+
+
+def show_error(error: CrawlkitError, spider_arguments: dict[str, str]) -> None:
+    from crawlkit.core.hiding import hider
+    from crawlkit.core.masking import printable
+    from crawlkit.spider.logs import say
+    from crawlkit.spider.tracebacks import user_traceback
+
+    text = f"error: {error}"
+    if isinstance(error, SpiderError) and error.__cause__:
+        text = f"{user_traceback(error.__cause__)}\n{text}"
+    say(printable(hider(spider_arguments)(text), multiline=True))

@@ -1,0 +1,17 @@
+"""`crawlkit run`."""
+
+from argparse import Namespace
+
+from crawlkit.cli.crawling import crawl
+from crawlkit.cli.loading import make_spider
+from crawlkit.core.runs import Intent
+
+
+def main(options: Namespace) -> int:
+    overrides = dict(options.settings)
+    if options.incremental:
+        overrides["incremental"] = "True"
+    arguments = dict(options.arguments)
+    spider = make_spider(options.spider, arguments, overrides, options.plugins, options.job)
+    intent = Intent.FRESH if options.fresh else Intent.CONTINUE
+    return crawl(spider, options, intent=intent, overrides=overrides, plugin_names=options.plugins)

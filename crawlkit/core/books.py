@@ -1,0 +1,89 @@
+"""Typed access to the tables, with the busiest rows kept decoded."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+from crawlkit.core import tables
+from crawlkit.core.records import Fate, Host, Known, Robots, State
+from crawlkit.core.tables import Rows, Table, all_rows, number_key
+
+T = TypeVar("T")
+_STATE_KEY = b"state"
+
+
+class Books:
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        self.state = self.get(tables.STATE, _STATE_KEY) or State()
+        # Hosts whose queue or health has changed, each with the lowest slot that it gained.
+        self.touched: dict[str, bytes | None] = {}
+        self._hosts: dict[str, Host] = {}
+        self._changed_hosts: set[str] = set()
+        self._robots: dict[str, Robots | None] = {}
+
+    def flush(self) -> None:
+        """Write the decoded rows back, so that the tables are whole."""
+        self.put(tables.STATE, _STATE_KEY, self.state)
+        for name in self._changed_hosts:
+            self.put(tables.HOSTS, name.encode(), self._hosts[name])
+        self._changed_hosts.clear()
+        self._hosts.clear()
+        self._robots.clear()
+
+    def get(self, table: Table[T], key: bytes) -> T | None:
+        row = self.rows.get(table.name, key)
+        return None if row is None else table.decode(row)
+
+    def put(self, table: Table[T], key: bytes, value: T) -> None:
+        self.rows.put(table.name, key, table.encode(value))
+
+    def scan(
+        self, table: Table[T], prefix: bytes = b"", start: bytes = b"", limit: int = 1
+    ) -> list[tuple[bytes, T]]:
+        rows = self.rows.scan(table.name, prefix, max(start, prefix), limit)
+        return [(key, table.decode(row)) for key, row in rows]
+
+    def each(self, table: Table[T], prefix: bytes = b"") -> Iterator[tuple[bytes, T]]:
+        """Call `flush` first to walk through HOSTS."""
+        for key, row in all_rows(self.rows, table.name, prefix):
+            yield key, table.decode(row)
+
+    def count(self, name: str, by: int = 1) -> None:
+        counts = self.state.counts
+        counts[name] = counts.get(name, 0) + by
+
+    def known(self, fingerprint: bytes) -> Known:
+        row = self.rows.get("seen", fingerprint)
+        return Known() if row is None else tables.SEEN.decode(row)
+
+    def taken(self, known: Known) -> bool:
+        """Whether this run has the request already, so that another is a duplicate."""
+        if known.fate is Fate.PENDING:
+            return known.run >= self.state.floor
+        return known.run == self.state.run and known.fate not in (Fate.PASSED, Fate.REFUSED)
+
+    def host(self, name: str) -> Host:
+        host = self._hosts.get(name)
+        if host is None:
+            host = self._hosts[name] = self.get(tables.HOSTS, name.encode()) or Host()
+            if host.floor != self.state.floor:
+                host.floor, host.start_scheme = self.state.floor, ""
+                host.pending = host.due = host.held = 0
+        return host
+
+    def host_to_change(self, name: str) -> Host:
+        self._changed_hosts.add(name)
+        self.touched.setdefault(name, None)
+        return self.host(name)
+
+    def robots(self, origin: str) -> Robots | None:
+        if origin not in self._robots:
+            self._robots[origin] = self.get(tables.ROBOTS, origin.encode())
+        return self._robots[origin]
+
+    def set_robots(self, origin: str, robots: Robots) -> None:
+        self._robots[origin] = robots
+        self.put(tables.ROBOTS, origin.encode(), robots)
+
+    def retracted(self, seq: int) -> bool:
+        return bool(self.get(tables.RETRACTED, number_key(seq)))

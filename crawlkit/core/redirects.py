@@ -1,0 +1,48 @@
+"""The request that a browser sends after a redirect."""
+
+from urllib.parse import quote_from_bytes
+
+from msgspec.structs import replace
+
+from crawlkit.core.tasks import Ask
+from crawlkit.core.urls import Url, parse_url, referrer, split_url
+
+MAX_HOPS = 20
+REDIRECTS = frozenset({301, 302, 303, 307, 308})
+PERMANENT = frozenset({301, 308})
+
+_ASCII = bytes(range(0x20, 0x7F))
+_BODY_HEADERS = frozenset(
+    {"content-type", "content-length", "content-encoding", "content-language", "content-location"}
+)
+# Any other header may be a secret, so it stays with the origin that it was given for.
+_TRAVELLING_HEADERS = _BODY_HEADERS | {"accept", "accept-language", "range", "user-agent"}
+
+
+def location_text(location: bytes) -> str:
+    """Browsers escape the raw bytes, whatever their encoding."""
+    return quote_from_bytes(location, safe=_ASCII)
+
+
+def same_party(source: Url, target: Url) -> bool:
+    """The same origin, or its upgrade to https."""
+    return source.host == target.host and target.scheme in (source.scheme, "https")
+
+
+def next_hop(ask: Ask, status: int, location: bytes) -> Ask | None:
+    """None if the location cannot be fetched."""
+    source = split_url(ask.url)
+    target = parse_url(location_text(location), source.bare)
+    if target is None:
+        return None
+    url, headers = target.text, ask.headers
+    if not same_party(source, target):
+        headers = tuple(pair for pair in headers if pair[0].lower() in _TRAVELLING_HEADERS)
+    elif source.userinfo and not target.userinfo:
+        url = url.replace("://", f"://{source.userinfo}@", 1)
+    referer = referrer(split_url(ask.referer), target) if ask.referer else ""
+    hop = replace(ask, url=url, headers=headers, referer=referer)
+    if (status == 303 and ask.method != "HEAD") or (status < 303 and ask.method == "POST"):
+        headers = tuple(pair for pair in headers if pair[0].lower() not in _BODY_HEADERS)
+        return replace(hop, method="GET", body=b"", headers=headers)
+    return hop

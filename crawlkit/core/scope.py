@@ -1,0 +1,70 @@
+"""Why a request may be dropped, and the checks that need no table."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from crawlkit.core.dates import latest_reading
+from crawlkit.core.settings import Settings
+from crawlkit.core.tasks import Ask
+from crawlkit.core.urls import MAX_URL_LENGTH, Url, within
+
+UNFETCHABLE = "not a web link"
+OFFSITE = "offsite"
+TOO_LONG = "URL too long"
+TRAP = "repeating path"
+TOO_DEEP = "too deep"
+TOO_OLD = "too old"
+SEEN = "done in an earlier run"
+AWAITS_RETRY = "waits for retry"
+ROBOTS = "robots.txt"
+DUPLICATE = "duplicate page"
+WALK_MISS = "id redirects to a known page"
+
+# These follow from the URL alone, so no other route to it will fare better.
+FINAL_REASONS = frozenset({UNFETCHABLE, OFFSITE, TOO_LONG, TRAP})
+
+MAX_SEGMENTS = 64
+MAX_REPEATS = 5
+# Map tiles and sharded folders repeat short and numeric segments with good reason.
+MAX_SHORT_REPEATS = 12
+
+
+class Refusal(NamedTuple):
+    reason: str
+    detail: str = ""
+
+
+def screen_url(url: Url, settings: Settings, *, start: bool = False) -> Refusal | None:
+    if settings.allowed_domains and not within(url.hostname, settings.allowed_domains):
+        return Refusal(OFFSITE, f"{url.hostname} is not in allowed_domains")
+    if len(url.target) > MAX_URL_LENGTH:
+        return Refusal(TOO_LONG, f"the limit is {MAX_URL_LENGTH} characters")
+    if not start and url.target.count("/") > MAX_REPEATS:
+        return _trap(url.path.split("/")[1:])
+    return None
+
+
+def screen(ask: Ask, url: Url, depth: int, settings: Settings, now: float) -> Refusal | None:
+    if refusal := screen_url(url, settings, start=depth == 0):
+        return refusal
+    if settings.max_depth is not None and depth > settings.max_depth:
+        return Refusal(TOO_DEEP, f"max_depth is {settings.max_depth}")
+    if too_old(ask.published, settings, now):
+        return Refusal(TOO_OLD, f"published {ask.published}, which is before max_age")
+    return None
+
+
+def too_old(published: str, settings: Settings, now: float) -> bool:
+    if not published or settings.max_age is None:
+        return False
+    latest = latest_reading(published, now)
+    return latest is not None and latest < now - settings.max_age
+
+
+def _trap(segments: list[str]) -> Refusal | None:
+    if len(segments) > MAX_SEGMENTS:
+        return Refusal(TRAP, f"the path has more than {MAX_SEGMENTS} segments")
+    for segment, times in Counter(segments).items():
+        if times > (MAX_SHORT_REPEATS if len(segment) <= 2 or segment.isdigit() else MAX_REPEATS):
+            return Refusal(TRAP, f"the segment {segment!r} occurs {times} times")
+    return None

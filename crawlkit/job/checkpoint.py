@@ -1,0 +1,133 @@
+"""The derived tables on disk. One write transaction stays open from checkpoint to checkpoint."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import lmdb
+
+from crawlkit.core.apply import apply
+from crawlkit.core.codec import FORMAT, Codec
+from crawlkit.core.ledger import Ledger
+from crawlkit.core.tables import TABLE_NAMES, Pair
+from crawlkit.job.environment import Environment, Transaction, delete_range, scan
+from crawlkit.job.log import Log
+
+# A restart replays at most this many events, and the open transaction holds their pages in memory.
+CHECKPOINT_EVENTS = 10_000
+
+_PREFIXES = {name: bytes([n]) for n, name in enumerate(TABLE_NAMES, 1)}
+_SOURCE_KEY = b"\0source"
+_SPARE_MAP = 16 * 2**20
+
+
+class LmdbRows:
+    def __init__(self, txn: Transaction) -> None:
+        self.txn = txn
+
+    def get(self, table: str, key: bytes) -> bytes | None:
+        return self.txn.get(_PREFIXES[table] + key)
+
+    def put(self, table: str, key: bytes, value: bytes) -> None:
+        self.txn.put(_PREFIXES[table] + key, value)
+
+    def delete(self, table: str, key: bytes) -> bool:
+        return self.txn.delete(_PREFIXES[table] + key)
+
+    def clear(self, table: str) -> None:
+        prefix = _PREFIXES[table]
+        delete_range(self.txn, prefix, bytes([prefix[0] + 1]))
+
+    def scan(self, table: str, prefix: bytes, start: bytes, limit: int) -> list[Pair]:
+        return scan(self.txn, _PREFIXES[table] + prefix, _PREFIXES[table] + start, limit)
+
+
+def derives_from(txn: Transaction, log: Log) -> bool:
+    return txn.get(_SOURCE_KEY) == _source(log)
+
+
+def _source(log: Log) -> bytes:
+    return f"{FORMAT} {TABLE_NAMES} ".encode() + log.id
+
+
+def delete_tables(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    path.with_name(path.name + "-lock").unlink(missing_ok=True)
+
+
+class Checkpoint:
+    """Opening it is recovery: the log is replayed from where the tables were last saved."""
+
+    def __init__(self, path: Path, log: Log) -> None:
+        self._log = log
+        self._codec = Codec()
+        try:
+            self._open(path)
+        except (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError, _Unusable):
+            delete_tables(path)
+            self._open(path)
+
+    def _open(self, path: Path) -> None:
+        self._environment = Environment.share(path)
+        try:
+            # Pages past the end of a file that was cut short would kill us with SIGBUS.
+            if self._environment.used() > path.stat().st_size:
+                raise _Unusable
+            self._environment.lmdb.reader_check()
+            self._begin()
+            txn = self._rows.txn
+            ours = derives_from(txn, self._log) and self.saved <= self._log.head()
+            if not ours and txn.cursor().first():
+                raise _Unusable
+            self.recover()
+        except BaseException:
+            self.close()
+            raise
+
+    def _begin(self) -> None:
+        self._rows = LmdbRows(self._environment.begin(write=True))
+        self.ledger = Ledger(self._rows)
+        self.saved = self.ledger.state.seq
+
+    def recover(self, *, grow: bool = False) -> None:
+        """Forget whatever the log does not hold. This replaces `ledger`."""
+        while True:
+            self._rows.txn.abort()
+            if grow:
+                self._environment.grow()
+            self._begin()
+            try:
+                for event in self._log.replay(self._codec, self.saved):
+                    apply(self.ledger, event)
+                    if event.seq - self.saved >= 2 * CHECKPOINT_EVENTS:
+                        self._commit()
+                        self.ledger.touched.clear()
+            except lmdb.MapFullError:
+                grow = True
+            else:
+                return
+
+    def save(self) -> None:
+        """Only when the log holds every event that has been applied."""
+        try:
+            self._commit()
+        except lmdb.MapFullError:
+            self.recover(grow=True)
+
+    def _commit(self) -> None:
+        self.ledger.flush()
+        self._rows.txn.put(_SOURCE_KEY, _source(self._log))
+        self._rows.txn.commit()
+        self.saved = self.ledger.state.seq
+        # Growing now is free. Growing when the map is full costs a replay.
+        if self._environment.room() < max(_SPARE_MAP, self._environment.used() // 4):
+            self._environment.grow()
+        self._rows.txn = self._environment.begin(write=True)
+
+    def close(self) -> None:
+        with suppress(AttributeError, lmdb.Error):
+            self._rows.txn.abort()
+        self._environment.release()
+
+
+class _Unusable(Exception):
+    """The tables are cut short, come from another log, or are ahead of this one."""

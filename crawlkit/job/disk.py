@@ -1,0 +1,208 @@
+"""A job in a folder, opened by its one writer or by any number of readers."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import lmdb
+import trio
+
+from crawlkit.core.apply import apply
+from crawlkit.core.errors import CrawlkitError, StorageError
+from crawlkit.core.ledger import Ledger
+from crawlkit.core.overlay import Overlay
+from crawlkit.core.pages import LASTING, run_prefix
+from crawlkit.job.checkpoint import CHECKPOINT_EVENTS, Checkpoint, LmdbRows, derives_from
+from crawlkit.job.environment import Environment, storage_error
+from crawlkit.job.folder import Folder
+from crawlkit.job.local import LocalStore, Records
+from crawlkit.job.log import Log
+from crawlkit.job.store import T
+
+_CHECKPOINT_SECONDS = 5.0
+
+
+class DiskStore(LocalStore):
+    def __init__(self, path: Path) -> None:
+        super().__init__(str(path))
+        self.folder = Folder(path.absolute())
+        self._resources = ExitStack()
+        try:
+            with self._plain_errors():
+                self._open()
+        except BaseException:
+            self._resources.close()
+            raise
+
+    def _open(self) -> None:
+        self.log = Log(self.folder.log)
+        self._resources.callback(self.log.close)
+        self.head = self.log.head()
+
+    @contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (lmdb.Error, OSError) as error:
+            raise storage_error(Path(self.location), error) from None
+
+    def records(self, after: int, limit: int = 64) -> Records:
+        return self.log.records(after, limit)
+
+    async def page(self, key: bytes) -> bytes | None:
+        return self.log.page(key)
+
+    async def cursors(self) -> dict[str, bytes]:
+        return self.log.cursors()
+
+    async def size(self) -> int:
+        return self.folder.size()
+
+    async def close(self) -> None:
+        self.close_now()
+
+    def close_now(self) -> None:
+        self._resources.close()
+
+
+class DiskWriter(DiskStore):
+    def _open(self) -> None:
+        self.folder.create()
+        self._resources.callback(os.close, self.folder.lock())
+        super()._open()
+        self.log.environment.lmdb.reader_check()
+        if not self.log.id:
+            self.log.initialise()
+            self.folder.sync()
+        self._tables = Checkpoint(self.folder.tables, self.log)
+        self._resources.callback(self._tables.close)
+        self.ledger = self._tables.ledger
+        self.ledger.touched.clear()
+        self._saved_at = 0.0
+        self._fault: StorageError | None = None
+        # DNS look-ups can take all of trio's own threads.
+        self._threads = trio.CapacityLimiter(1)
+
+    def _decide(self, rule: Callable[[Ledger], T]) -> T:
+        if self._fault:
+            raise self._fault
+        while True:
+            try:
+                return super()._decide(rule)
+            except lmdb.MapFullError:
+                self._write_tables(lambda: self._tables.recover(grow=True))
+            except lmdb.Error as error:
+                self._fault = storage_error(Path(self.location), error)
+                raise self._fault from None
+            except BaseException:
+                self._write_tables(self._tables.recover)
+                raise
+
+    async def _append(self, records: Records, pages: Mapping[bytes, bytes], head: int) -> None:
+        try:
+            await self._write(self.log.append, records, pages)
+        except StorageError as error:
+            # The tables are now ahead of the log, so they must never be saved.
+            self._fault = error
+            raise
+        self.head = head
+        now = self.now()
+        self._saved_at = self._saved_at or now
+        if (
+            head - self._tables.saved >= CHECKPOINT_EVENTS
+            or now - self._saved_at >= _CHECKPOINT_SECONDS
+        ):
+            self._write_tables(self._tables.save)
+            self._saved_at = now
+
+    def _write_tables(self, write: Callable[[], None]) -> None:
+        try:
+            write()
+        except lmdb.Error as error:
+            self._fault = storage_error(Path(self.location), error)
+            raise self._fault from None
+        self.ledger = self._tables.ledger
+
+    def read_now(self, query: Callable[[Ledger], T]) -> T:
+        if self._fault:
+            raise self._fault
+        return query(self.ledger)
+
+    async def _write(self, write: Callable[..., None], *arguments: Any) -> None:
+        with self._plain_errors():
+            await trio.to_thread.run_sync(write, *arguments, limiter=self._threads)
+
+    async def forget_pages(self, before_run: int) -> None:
+        await self._write(self.log.delete_pages, run_prefix(LASTING + 1), run_prefix(before_run))
+
+    async def save_cursor(self, name: str, cursor: bytes) -> None:
+        await self._write(self.log.save_cursor, name, cursor)
+
+    def close_now(self) -> None:
+        # A checkpoint only shortens the next start, so a full disk is no fault here.
+        if not self._fault and self._tables.saved < self.ledger.state.seq == self.head:
+            with suppress(lmdb.Error):
+                self._tables.save()
+        self._fault = StorageError(f"The job {self.location} has been closed.")
+        super().close_now()
+
+
+class DiskReader(DiskStore):
+    """Sees the writer's last checkpoint, with the rest of the log applied in memory.
+
+    It holds no transaction between queries, because that would make the writer's file grow.
+    """
+
+    def _open(self) -> None:
+        if not self.folder.log.exists():
+            raise CrawlkitError(f"There is no job at {self.location}. Start one with crawlkit run.")
+        super()._open()
+        self._tables: Environment | None = None
+        self._checkpoint = -1
+        self._rows: LmdbRows | None = None
+        if self.folder.tables.exists():
+            with suppress(lmdb.InvalidError):
+                self._tables = Environment.share(self.folder.tables)
+                self._resources.callback(self._tables.release)
+        self.read_now(lambda _: None)
+
+    def read_now(self, query: Callable[[Ledger], T]) -> T:
+        with ExitStack() as stack:
+            txn = stack.enter_context(self._tables.reading()) if self._tables else None
+            if txn and not derives_from(txn, self.log):
+                txn = None
+            if (txn.id() if txn else 0) != self._checkpoint:
+                self._checkpoint = txn.id() if txn else 0
+                self._rows = LmdbRows(txn) if txn else None
+                self.ledger = Ledger(Overlay(self._rows))
+                self._catch_up()
+            elif txn and self._rows:
+                self._rows.txn = txn
+            if self.ledger.state.seq < self.head:
+                self._catch_up()
+            return query(self.ledger)
+
+    def _catch_up(self) -> None:
+        for event in self.log.replay(self.codec, self.ledger.state.seq):
+            apply(self.ledger, event)
+        self.head = max(self.head, self.ledger.state.seq)
+
+    async def refresh(self) -> None:
+        self.head = self.log.head()
+
+    def _decide(self, rule: Callable[[Ledger], T]) -> T:
+        raise self._read_only()
+
+    async def _append(self, records: Records, pages: Mapping[bytes, bytes], head: int) -> None:
+        raise self._read_only()
+
+    async def forget_pages(self, before_run: int) -> None:
+        raise self._read_only()
+
+    async def save_cursor(self, name: str, cursor: bytes) -> None:
+        raise self._read_only()
+
+    def _read_only(self) -> StorageError:
+        return StorageError(f"The job {self.location} was opened only for reading.")

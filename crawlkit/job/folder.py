@@ -1,0 +1,78 @@
+"""A job's folder: its files, its privacy and its one writer."""
+
+import fcntl
+import os
+from pathlib import Path
+
+import attrs
+
+from crawlkit.core.errors import CrawlkitError, StorageError
+
+JOBS_FOLDER = Path(".crawlkit")
+
+
+class JobBusy(CrawlkitError):
+    pass
+
+
+@attrs.frozen
+class Folder:
+    path: Path
+
+    @property
+    def log(self) -> Path:
+        return self.path / "log.mdb"
+
+    @property
+    def tables(self) -> Path:
+        return self.path / "tables.mdb"
+
+    def create(self) -> None:
+        if self.log.exists():
+            return
+        if self.path.exists() and not self._is_ours():
+            raise StorageError(
+                f"{self.path} holds other files, so it cannot be a job. Name a new folder."
+            )
+        self.path.mkdir(parents=True, exist_ok=True)
+        # It will hold cookies.
+        self.path.chmod(0o700)
+        (self.path / "lock").touch(0o600)
+        (self.path / ".gitignore").write_text("*\n")
+
+    def _is_ours(self) -> bool:
+        if not self.path.is_dir():
+            return False
+        names = {entry.name for entry in self.path.iterdir()} - {"lost+found", ".DS_Store"}
+        ours = {"lock", ".gitignore", "log.mdb-lock", "tables.mdb", "tables.mdb-lock"}
+        return names <= ours and (not names or "lock" in names)
+
+    def lock(self) -> int:
+        """A descriptor to close. The system releases the lock however the process ends."""
+        descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            os.pwrite(descriptor, b"%-12d" % os.getpid(), 0)
+        except OSError as error:
+            owner = os.pread(descriptor, 12, 0).decode(errors="replace").strip()
+            os.close(descriptor)
+            if not isinstance(error, BlockingIOError):
+                raise
+            raise JobBusy(
+                f"The job {self.path} is in use by process {owner or 'unknown'}."
+                " Wait for it, stop it, or give this crawl a job of its own with --job."
+            ) from None
+        return descriptor
+
+    def sync(self) -> None:
+        """Make the names of the folder and its files survive a power cut."""
+        for folder in (self.path, self.path.parent, self.path.parent.parent):
+            if os.access(folder, os.R_OK):
+                descriptor = os.open(folder, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)
+
+    def size(self) -> int:
+        return sum(file.stat().st_blocks * 512 for file in self.path.iterdir() if file.is_file())

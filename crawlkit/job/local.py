@@ -1,0 +1,117 @@
+"""A job with one writer: what the LMDB and in-memory stores have in common."""
+
+import time
+from abc import abstractmethod
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+
+import trio
+
+from crawlkit.core.codec import Codec
+from crawlkit.core.events import Event
+from crawlkit.core.leases import Lease, Offer
+from crawlkit.core.ledger import Ledger
+from crawlkit.core.schedule import Schedule
+from crawlkit.core.settings import Settings
+from crawlkit.core.urls import Url
+from crawlkit.job.store import Kinds, Store, T
+
+Records = Sequence[tuple[int, bytes]]
+
+
+class LocalStore(Store):
+    """The tables run ahead of the log while a commit is being written, and are saved only when it
+    has caught up. So a page's links can be fetched without waiting for an fsync, and a crash
+    forgets them together with their page.
+    """
+
+    ledger: Ledger
+
+    def __init__(self, location: str) -> None:
+        super().__init__(location)
+        self.codec = Codec()
+        self._schedule = Schedule()
+        self._committing = trio.StrictFIFOLock()
+        self._epoch: float | None = None
+
+    @abstractmethod
+    def records(self, after: int, limit: int = 64) -> Records:
+        """The next few records that hold events past `after`, each with its last event's number."""
+
+    @abstractmethod
+    async def _append(self, records: Records, pages: Mapping[bytes, bytes], head: int) -> None: ...
+
+    def _decide(self, rule: Callable[[Ledger], T]) -> T:
+        self.ledger.begin(self.now())
+        return rule(self.ledger)
+
+    def now(self) -> float:
+        # Trio's clock never jumps, and tests can replace it.
+        if self._epoch is None:
+            self._epoch = max(time.time(), self.ledger.state.at + 1e-6) - trio.current_time()
+        return self._epoch + trio.current_time()
+
+    async def commit(
+        self,
+        rule: Callable[[Ledger], T],
+        pages: Mapping[bytes, bytes] | None = None,
+        leases: Sequence[Lease] = (),
+    ) -> T:
+        async with self._committing:
+            result = self._decide(rule)
+            events = self.ledger.emitted
+            self._schedule.touch(self.ledger, self.now())
+            self.changed.fire()
+            if events:
+                with trio.CancelScope(shield=True):
+                    await self._append(
+                        list(self.codec.records(events)), pages or {}, events[-1].seq
+                    )
+                self.grew.fire()
+            now = self.now()
+            for lease in leases:
+                self._schedule.committed(lease, now)
+            self.changed.fire()
+            return result
+
+    async def read(self, query: Callable[[Ledger], T]) -> T:
+        return self.read_now(query)
+
+    def read_now(self, query: Callable[[Ledger], T]) -> T:
+        return query(self.ledger)
+
+    async def events(self, after: int, kinds: Kinds = ()) -> tuple[list[Event], int]:
+        records = [(last, record) for last, record in self.records(after) if last <= self.head]
+        events = [e for _, record in records for e in self.codec.events(record, after, kinds)]
+        return events, records[-1][0] if records else max(after, self.head)
+
+    async def event(self, seq: int) -> Event | None:
+        for _, record in self.records(seq - 1, limit=1):
+            return self.codec.event(record, seq)
+        return None
+
+    async def lease(self, limit: int, settings: Settings) -> Offer:
+        now = self.now()
+        return self.read_now(lambda ledger: self._schedule.lease(ledger, limit, settings, now))
+
+    def release(self, lease: Lease, latency: float, *, troubled: bool) -> None:
+        self._schedule.release(lease, latency, self.now(), troubled=troubled)
+        self.changed.fire()
+
+    @asynccontextmanager
+    async def turn(self, url: Url, settings: Settings, *, nested: bool) -> AsyncIterator[None]:
+        schedule = self._schedule
+        schedule.want_turn(url.host, 1, self.now())
+        try:
+            while at := self.read_now(
+                lambda ledger: schedule.take_turn(ledger, url, settings, self.now(), nested=nested)
+            ):
+                await self.wait_for_change(at)
+        finally:
+            schedule.want_turn(url.host, -1, self.now())
+            self.changed.fire()
+        try:
+            yield
+        finally:
+            schedule.end_turn(url.host, self.now())
+            self.changed.fire()

@@ -1,0 +1,90 @@
+"""Opens the store that a `--job` value names."""
+
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import attrs
+import trio
+
+from crawlkit.core.errors import UsageError
+from crawlkit.core.settings import Settings
+from crawlkit.job.disk import DiskReader, DiskWriter
+from crawlkit.job.folder import JobBusy
+from crawlkit.job.store import Store
+
+ENTRY_POINTS = "crawlkit.stores"
+_URL = re.compile(r"([a-z][a-z0-9+]*)://", re.IGNORECASE)
+# A process that has just been killed may hold its lock for a moment longer.
+_LOCK_TRIES, _LOCK_PAUSE = 15, 0.1
+
+
+@attrs.frozen
+class Address:
+    """Where a job is, and what a store that holds many jobs needs in order to find it."""
+
+    location: str = attrs.field(repr=False)
+    name: str = ""  # The spider's name, if it is known.
+    arguments: str = ""  # A hash of its arguments.
+    settings: Settings = attrs.Factory(Settings)
+
+
+# What a store registers, under its URL scheme. The arguments are the address, whether it is for
+# writing, and a nursery that lasts until the store has been closed.
+Opener = Callable[[Address, bool, trio.Nursery], Awaitable[Store]]
+
+
+def absolute(address: Address) -> Address:
+    """The same job, from any working folder."""
+    if _URL.match(address.location):
+        return address
+    return attrs.evolve(address, location=str(Path(address.location).expanduser().absolute()))
+
+
+@asynccontextmanager
+async def open_store(address: Address, *, write: bool) -> AsyncIterator[Store]:
+    try:
+        async with trio.open_nursery() as nursery:
+            store = await _opener(address.location)(address, write, nursery)
+            try:
+                yield store
+            finally:
+                await store.close()
+                nursery.cancel_scope.cancel()
+    except BaseExceptionGroup as group:
+        error = first_leaf(group)
+    else:
+        return
+    raise error
+
+
+def first_leaf(error: BaseException) -> BaseException:
+    """What really went wrong, out of the groups that nurseries wrap it in."""
+    while isinstance(error, BaseExceptionGroup):
+        error = (error.split(trio.Cancelled)[1] or error).exceptions[0]
+    return error
+
+
+def _opener(location: str) -> Opener:
+    match = _URL.match(location)
+    if match is None:
+        return _open_folder
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group=ENTRY_POINTS, name=match[1].lower()):
+        opener: Opener = entry.load()
+        return opener
+    raise UsageError(f"A job cannot be kept at {match[0]}. Give --job a folder or a redis:// URL.")
+
+
+async def _open_folder(address: Address, write: bool, nursery: trio.Nursery) -> Store:
+    path = Path(address.location).expanduser()
+    if not write:
+        return DiskReader(path)
+    for _ in range(_LOCK_TRIES):
+        try:
+            return DiskWriter(path)
+        except JobBusy:
+            await trio.sleep(_LOCK_PAUSE)
+    return DiskWriter(path)

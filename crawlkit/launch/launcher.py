@@ -1,0 +1,208 @@
+"""Opens a job, begins or resumes its run, and sets the actors going."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from crawlkit.actors.client import Client
+from crawlkit.actors.crawl import Crawl
+from crawlkit.actors.followers import Followers, output_context
+from crawlkit.actors.seeder import reopen
+from crawlkit.actors.services import Services
+from crawlkit.actors.wiring import run_actors
+from crawlkit.core.errors import CrawlkitError
+from crawlkit.core.records import Invocation, State
+from crawlkit.core.runs import Intent, open_run, starts_anew
+from crawlkit.core.settings import Settings
+from crawlkit.core.tasks import NO_CALLBACK
+from crawlkit.core.urls import parse_url
+from crawlkit.job.disk import DiskStore
+from crawlkit.job.opening import Address, first_leaf, open_store
+from crawlkit.job.store import Store
+from crawlkit.launch.plan import Plan, address_of, check_spider, invocation_of, unanchored
+from crawlkit.launch.report import Report
+from crawlkit.outputs.output import Output
+from crawlkit.outputs.registry import output_for
+from crawlkit.spider.context import Feed
+from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.plugin import Plugin
+from crawlkit.spider.sessions import SessionManager
+from crawlkit.spider.settings import near_misses, settings_of
+from crawlkit.spider.stats import Stats
+from crawlkit.spider.tracebacks import blame
+
+_CLOSING_SECONDS = 30
+
+
+async def launch(plan: Plan, store: Store | None = None) -> Report:
+    """Crawl in the spider's own job, or in a store that the caller has opened."""
+    spider = plan.spider
+    if spider._running:
+        raise CrawlkitError("This spider is running already. Make another instance.")
+    check_spider(spider)
+    settings = settings_of(spider)
+    for name, nearest in near_misses(spider):
+        plan.log.warning(f"{name} is not a setting, so it has no effect. Did you mean {nearest}?")
+    address = address_of(spider, settings)
+    try:
+        async with AsyncExitStack() as stack:
+            store = store or await stack.enter_async_context(open_store(address, write=True))
+            return await _crawl_in(store, address, plan, stack)
+    except BaseExceptionGroup as group:
+        error = first_leaf(group)
+    raise error
+
+
+def anchor_of(store: Store) -> Path | None:
+    return store.folder.path if isinstance(store, DiskStore) else None
+
+
+async def _snapshot(store: Store) -> State:
+    return await store.read(lambda ledger: copy.deepcopy(ledger.state))
+
+
+async def _crawl_in(store: Store, address: Address, plan: Plan, stack: AsyncExitStack) -> Report:
+    spider, settings, before = plan.spider, address.settings, await _snapshot(store)
+    anew, anchor = starts_anew(before, plan.intent), anchor_of(store)
+    given = [*plan.outputs, *plan.overwritten]
+    if not given and not anew:
+        given = [unanchored(target, anchor) for target in before.invocation.outputs]
+    invocation = invocation_of(plan, anchor, given)
+    _check_job(before, invocation, plan, anew=anew)
+
+    # All that can be refused comes before the run is touched.
+    sessions = _sessions(plan)
+    feed = Feed(store, settings, address.name, before, log=plan.log)
+    targets = [*given, *settings.outputs] if plan.side_effects else []
+    outputs = _distinct([output_for(t, overwrite=t in plan.overwritten) for t in targets])
+    for output in (*outputs, *plan.attached):
+        stack.push_async_callback(_close, output)
+        context = output_context(feed, output)
+        await context.load()
+        await output.open(context)
+    for plugin in spider.plugins:
+        await _open_plugin(plugin, plan, stack)
+
+    resuming = await _begin(store, plan, invocation, settings)
+    feed.job = await _snapshot(store)
+    _announce(plan, before, feed.job, resuming=resuming)
+    client = Client(store, settings, sessions.sessions, plan.network)
+    stack.push_async_callback(_close, client)
+    if isinstance(spider.start_urls, Sequence):
+        client.trust(url for text in spider.start_urls if (url := parse_url(str(text))))
+    crawl = Crawl(spider, settings, spider.plugins, store, feed.job, client, plan.log)
+    followers = Followers(crawl, feed, [*outputs, *plan.attached], actors=plan.side_effects)
+    spider._running = Services(crawl)
+    stack.callback(setattr, spider, "_running", None)
+    async with trio.open_nursery() as nursery:
+        for companion in plan.companions:
+            nursery.start_soon(companion, crawl)
+        await run_actors(crawl, feed, followers, resuming=resuming)
+        nursery.cancel_scope.cancel()
+
+    state = await _snapshot(store)
+    return Report(
+        address=address,
+        state=state,
+        stats=Stats.of(state),
+        pause=None if state.finished else crawl.pause,
+        error=crawl.error,
+        outputs=[output.target for output in outputs],
+        notes=feed.notes,
+        size=await store.size(),
+    )
+
+
+async def _begin(store: Store, plan: Plan, invocation: Invocation, settings: Settings) -> bool:
+    resuming = await store.commit(
+        partial(
+            open_run, invocation=invocation, intent=plan.intent, incremental=settings.incremental
+        )
+    )
+    if plan.intent is Intent.RETRY:
+        await reopen(store, plan.retried)
+    run = await store.read(lambda ledger: ledger.state.run)
+    if run > 2 and not settings.incremental:
+        await store.forget_pages(before_run=run - 1)
+    return resuming
+
+
+def _check_job(before: State, invocation: Invocation, plan: Plan, *, anew: bool) -> None:
+    last = before.invocation
+    if not before.run or (plan.intent is Intent.FRESH and not plan.spider.settings.incremental):
+        return
+    if not anew and (last.name, last.arguments) != (invocation.name, invocation.arguments):
+        other = f"the spider {last.name}" if last.name != invocation.name else "other arguments"
+        raise CrawlkitError(
+            f"This job holds a run that was begun with {other}."
+            " Continue it as it was begun, name another job with --job, or abandon it with --fresh."
+        )
+    for name, pending in before.callbacks.items():
+        if name != NO_CALLBACK and not callable(getattr(plan.spider, name, None)):
+            way_out = "" if before.incremental else ", or abandon the run with --fresh"
+            raise CrawlkitError(
+                f"{pending:,} pending requests have the callback {name}(), which the spider no"
+                f" longer has. Put it back (`{name} = its_new_name` will do){way_out}."
+            )
+
+
+def _announce(plan: Plan, before: State, job: State, *, resuming: bool) -> None:
+    name, stats = job.invocation.name, Stats.of(job)
+    if not resuming:
+        carried = f", with {job.pending:,} requests carried over" if job.pending else ""
+        plan.log.info(f"Starting run {job.run} of {name}{carried}")
+        return
+    plan.log.info(
+        f"Resuming run {job.run} of {name}: {stats.pages_count:,} pages done,"
+        f" {stats.items_scraped:,} items, {stats.pending:,} requests pending"
+    )
+    if before.invocation.source != job.invocation.source and plan.intent is Intent.CONTINUE:
+        plan.log.warning(
+            "The spider's file has changed since the run paused. Pages that are done keep their"
+            " items; use --fresh to start the run again."
+        )
+
+
+def _sessions(plan: Plan) -> SessionManager:
+    manager = SessionManager()
+    owners: list[Plugin | SpiderDefinition] = [*plan.spider.plugins, plan.spider]
+    for owner in owners:
+        try:
+            owner.configure_sessions(manager)
+        except CrawlkitError:
+            raise
+        except Exception as error:
+            raise blame(f"{type(owner).__name__}.configure_sessions", error) from error
+    return manager
+
+
+def _distinct(outputs: Sequence[Output]) -> list[Output]:
+    by_name: dict[str, Output] = {}
+    for output in outputs:
+        by_name.setdefault(output.name, output).overwrite |= output.overwrite
+    return list(by_name.values())
+
+
+async def _open_plugin(plugin: Plugin, plan: Plan, stack: AsyncExitStack) -> None:
+    async def close() -> None:
+        try:
+            await _close(plugin)
+        except Exception as error:
+            raise blame(f"{plugin.name}.close", error) from error
+
+    try:
+        await plugin.open(plan.spider)
+    except CrawlkitError:
+        raise
+    except Exception as error:
+        raise blame(f"{plugin.name}.open", error) from error
+    stack.push_async_callback(close)
+
+
+async def _close(resource: Output | Plugin | Client) -> None:
+    with trio.move_on_after(_CLOSING_SECONDS, shield=True):
+        await resource.close()

@@ -1,0 +1,152 @@
+"""What a spider's author defines, and what the running crawl offers in return."""
+
+import os
+from collections.abc import AsyncIterator, Coroutine, Generator, Iterable, Sequence
+from typing import Any, Protocol, Self
+
+import structlog
+
+from crawlkit.core.errors import CrawlkitError
+from crawlkit.core.settings import Settings
+from crawlkit.spider.plugin import Plugin
+from crawlkit.spider.request import Published, Request
+from crawlkit.spider.response import Response
+from crawlkit.spider.sessions import SessionManager
+from crawlkit.spider.settings import SETTING_NAMES, settings_of
+
+
+class Running(Protocol):
+    """The crawl, as its spider sees it."""
+
+    @property
+    def log(self) -> structlog.typing.FilteringBoundLogger: ...
+
+    async def fetch(self, request: Request) -> Response: ...
+
+    async def seen(self, request: Request) -> bool: ...
+
+    def too_old(self, published: Published) -> bool: ...
+
+    def pause(self) -> None: ...
+
+
+class SpiderDefinition:
+    """Settings are class attributes. Keyword arguments become attributes of the instance."""
+
+    name: str = ""
+    start_urls: Iterable[str] = ()
+    plugins: Sequence[Plugin] = ()
+    crawldir: str | os.PathLike[str] | None = None
+
+    _arguments: dict[str, Any]
+    _running: Running | None = None
+
+    def __new__(cls, *positional: Any, **arguments: Any) -> Self:
+        # Noted here because they name the job, and a subclass's __init__ may not pass them on.
+        spider = super().__new__(cls)
+        if cls.__init__ is not SpiderDefinition.__init__:
+            arguments.update((str(n), value) for n, value in enumerate(positional))
+        spider._arguments = {k: value for k, value in arguments.items() if k != "crawldir"}
+        return spider
+
+    def __init__(self, crawldir: str | os.PathLike[str] | None = None, **arguments: Any) -> None:
+        if crawldir is not None:
+            self.crawldir = crawldir
+        for name, value in arguments.items():
+            if callable(getattr(type(self), name, None)) or name in ("logger", "settings"):
+                raise CrawlkitError(f"The argument {name!r} would hide the spider's own {name}.")
+            setattr(self, name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in SETTING_NAMES:
+            return getattr(Settings(), name)
+        return object.__getattribute__(self, name)
+
+    async def start_requests(self) -> AsyncIterator[Any]:
+        """Read lazily, and again after a restart only if it had not finished."""
+        for url in self.start_urls:
+            yield url if isinstance(url, Request) else Request(url)
+
+    async def parse(self, response: Response) -> AsyncIterator[Any]:
+        """The default callback. It yields items and requests."""
+        raise NotImplementedError(f"{type(self).__name__} needs `async def parse(self, response)`")
+        yield
+
+    def configure_sessions(self, manager: SessionManager) -> None:
+        """Name sessions of other kinds with `manager.add`."""
+
+    async def on_start(self, resuming: bool = False) -> None:
+        """Finishes before any other request of each process, so it is the place to log in."""
+
+    async def on_close(self) -> None:
+        """Called when the run has finished or paused."""
+
+    async def on_error(self, request: Request, error: Exception) -> None:
+        """Called once a request's failure has been committed."""
+
+    async def on_scraped_item(self, item: dict[str, Any]) -> Any:
+        """Return the item, changed or not, or None to drop it."""
+        return item
+
+    async def is_blocked(self, response: Response) -> bool:
+        """Whether this is a ban or a challenge in place of the page. Those are retried."""
+        return False
+
+    async def retry_blocked_request(self, request: Request, response: Response) -> Request:
+        """The request to send in place of one that was blocked, or met a 403 or a 429."""
+        return request
+
+    async def fetch(self, request: Request | str) -> Response:
+        """Fetch now. It is paced and retried, but not deduplicated. Raises FetchError."""
+        return await self._crawl("fetch").fetch(_as_request(request))
+
+    def seen(self, request: Request | str) -> "Answer":
+        """Whether an earlier run of this incremental job did it. Use it with `await`."""
+        return Answer(self._crawl("seen").seen(_as_request(request)))
+
+    def too_old(self, request_or_date: Request | Published) -> bool:
+        """Whether it was published before `max_age`. A date that cannot be read was not."""
+        date = request_or_date
+        return self._crawl("too_old").too_old(date.published if isinstance(date, Request) else date)
+
+    def pause(self) -> None:
+        """Let the requests in flight finish, then stop. It may be called from any thread."""
+        self._crawl("pause").pause()
+
+    @property
+    def settings(self) -> Settings:
+        return settings_of(self)
+
+    @property
+    def logger(self) -> structlog.typing.FilteringBoundLogger:
+        return self._crawl("logger").log
+
+    def _crawl(self, wanted: str) -> Running:
+        if self._running is None:
+            raise CrawlkitError(f"self.{wanted} works only while the spider is running.")
+        return self._running
+
+
+class Answer:
+    """A bare coroutine is always true, so a forgotten `await` would end every crawl early."""
+
+    def __init__(self, question: Coroutine[Any, Any, bool]) -> None:
+        self._question = question
+
+    def __await__(self) -> Generator[Any, None, bool]:
+        return self._question.__await__()
+
+    def __bool__(self) -> bool:
+        self._question.close()
+        raise TypeError("seen() needs await: write `await self.seen(...)`.")
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self)
+
+
+def _as_request(request: Request | str) -> Request:
+    return request if isinstance(request, Request) else Request(request)
+
+
+def name_of(spider: SpiderDefinition) -> str:
+    return str(spider.name or type(spider).__name__.lower())

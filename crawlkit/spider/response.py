@@ -1,0 +1,178 @@
+"""A response, as a callback receives it."""
+
+import json
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+from parsel import Selector, SelectorList
+from w3lib.encoding import html_to_unicode
+
+from crawlkit.core.masking import mask
+from crawlkit.core.tasks import Ask, RawHeaders, fingerprint, header
+from crawlkit.core.urls import LinkResolver, join_url, parse_url, referrer, split_url
+from crawlkit.core.values import pack, unpack, well_formed
+from crawlkit.spider.document import parse_document
+from crawlkit.spider.headers import HeaderMap, checked_headers
+from crawlkit.spider.request import Request, not_a_link, request_of
+
+Link = str | Selector | SelectorList[Selector] | None
+
+
+class Response:
+    """`url` is where the redirects ended. `request` is what was asked for, before them."""
+
+    def __init__(
+        self,
+        request: Request,
+        url: str,
+        status: int,
+        raw_headers: RawHeaders,
+        body: bytes,
+        encoding: str | None = None,
+    ) -> None:
+        self.request = request
+        self.status = status
+        self.raw_headers = raw_headers
+        self.body = body
+        self._url = split_url(url)
+        self._forced_encoding = encoding
+
+    @property
+    def url(self) -> str:
+        return self._url.bare
+
+    @cached_property
+    def headers(self) -> HeaderMap:
+        return HeaderMap.of(self.raw_headers)
+
+    @cached_property
+    def meta(self) -> dict[str, Any]:
+        """A copy of the request's. Changes to it pass on to the links that are followed."""
+        packed = self.request._ask.meta
+        return unpack(packed) if packed else {}
+
+    @property
+    def text(self) -> str:
+        return self._decoded[1]
+
+    @property
+    def encoding(self) -> str:
+        return self._decoded[0]
+
+    @cached_property
+    def _content_type(self) -> str:
+        return (header(self.raw_headers, b"content-type") or b"").decode("latin-1")
+
+    @cached_property
+    def _decoded(self) -> tuple[str, str]:
+        forced = self._forced_encoding
+        label = f"text/html; charset={forced}" if forced else self._content_type
+        return html_to_unicode(label, self.body, url=self.url)
+
+    def json(self, **options: Any) -> Any:
+        return json.loads(self.text, **options)
+
+    @cached_property
+    def selector(self) -> Selector:
+        return parse_document(self.text, self._content_type)
+
+    def css(self, query: str) -> SelectorList[Selector]:
+        return self.selector.css(query)
+
+    def xpath(self, query: str, **options: Any) -> SelectorList[Selector]:
+        return self.selector.xpath(query, **options)
+
+    @cached_property
+    def _links(self) -> LinkResolver:
+        base = self._url
+        is_page = "html" in self._content_type or self.text.lstrip().startswith("<")
+        for element in self.selector.root.iter("base") if is_page else ():
+            if (href := element.get("href")) is not None:
+                base = parse_url(href, base.text, self.encoding) or base
+                break
+        return LinkResolver(base.text, self.encoding)
+
+    def urljoin(self, link: str | None) -> str:
+        """The absolute URL. A link that makes none comes back as it was, and None as ""."""
+        try:
+            return "" if link is None else join_url(self._links.base, link, self.encoding)
+        except ValueError:
+            return link or ""
+
+    @cached_property
+    def _inherited(self) -> Ask:
+        ask = self.request._ask
+        referer = referrer(self._url, self._url)
+        return Ask(
+            "",
+            callback=ask.callback,
+            meta=ask.meta,
+            priority=ask.priority,
+            sid=ask.sid,
+            referer=referer,
+        )
+
+    def follow(self, link: Link, **changes: Any) -> Request:
+        """A request for a link, or for the `href` of a selected element.
+
+        It inherits the callback, meta, priority and sid, and takes any of `Request`'s arguments.
+        A `meta` that is given is added to the inherited one.
+        """
+        href = link if type(link) is str else _href(link)
+        url = None if href is None else self._links.resolve(href)
+        ask, here = self._inherited, self._url
+        if url is None:
+            ask, key = replace(ask, url=well_formed(str(href))), b""
+        else:
+            if url.host == here.host and url.scheme == here.scheme:
+                ask = replace(ask, url=url.text)
+            else:
+                ask = replace(ask, url=url.text, referer=referrer(here, url))
+            key = fingerprint(ask, url) if ask.sid else url.key
+        if "meta" in changes:
+            changes["meta"] = {**self.meta, **(changes["meta"] or {})}
+        elif "meta" in self.__dict__:
+            ask = replace(ask, meta=pack(self.meta, "meta") if self.meta else b"")
+        request = request_of(ask, key, self.request._owner)
+        if not changes:
+            return request
+        if changes.get("data") is not None or changes.get("json") is not None:
+            changes.setdefault("method", "POST")
+        if changes.get("callback", True) is None:
+            del changes["callback"]
+        return request.replace(**changes)
+
+    def follow_all(self, links: Iterable[Link], **changes: Any) -> list[Request]:
+        if isinstance(links, str):
+            raise TypeError("follow_all takes a list of links. For one link, use follow.")
+        return [self.follow(link, **changes) for link in links]
+
+    def replace(
+        self,
+        *,
+        status: int | None = None,
+        headers: dict[str, str] | None = None,
+        body: bytes | str | None = None,
+    ) -> "Response":
+        """A changed copy, for a plugin's `on_response`."""
+        raw = self.raw_headers
+        if headers is not None:
+            raw = [(name.lower().encode(), v.encode()) for name, v in checked_headers(headers)]
+        encoding = "utf-8" if isinstance(body, str) else self._forced_encoding
+        body = body.encode() if isinstance(body, str) else self.body if body is None else body
+        return Response(self.request, self._url.text, status or self.status, raw, body, encoding)
+
+    def __repr__(self) -> str:
+        return f"<Response {self.status} {mask(self.url)}>"
+
+
+def _href(link: object) -> str | None:
+    if isinstance(link, SelectorList):
+        link = link[0] if link else None
+    if isinstance(link, Selector):
+        link = link.root if isinstance(link.root, str) else link.attrib.get("href")
+    if link is not None and not isinstance(link, str):
+        raise TypeError(not_a_link(link))
+    return link

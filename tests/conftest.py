@@ -1,0 +1,31 @@
+import os
+from contextlib import closing
+
+import pytest
+
+from tests.support.project import Project
+from tests.support.site import Site
+
+
+@pytest.fixture(autouse=True)
+def no_proxies_from_the_environment(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def site():
+    with closing(Site()) as site:
+        yield site
+
+
+@pytest.fixture
+def other_site():
+    with closing(Site("127.0.0.2")) as site:
+        yield site
+
+
+@pytest.fixture
+def project(tmp_path):
+    with closing(Project(tmp_path)) as project:
+        yield project
