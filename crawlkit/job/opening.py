@@ -35,9 +35,13 @@ class Address:
 Opener = Callable[[Address, bool, trio.Nursery], Awaitable[Store]]
 
 
+def is_remote(location: str) -> bool:
+    return bool(_URL.match(location))
+
+
 def absolute(address: Address) -> Address:
     """The same job, from any working folder."""
-    if _URL.match(address.location):
+    if is_remote(address.location):
         return address
     return attrs.evolve(address, location=str(Path(address.location).expanduser().absolute()))
 
