@@ -26,7 +26,8 @@ T = TypeVar("T")
 # Each call reads all the file's items again, so a format can first learn its columns.
 Source = Callable[[], Iterator[list[Item]]]
 
-_LOCK_POLL_SECONDS = 0.2
+_LOCK_POLL_SECONDS = 0.1
+_LEAVING_SECONDS = 1.0
 
 
 class FileOutput(Output):
@@ -64,8 +65,8 @@ class FileOutput(Output):
     async def open(self, context: Context) -> None:
         self.context = context
         await self.on_disk(self.place.prepare)
-        # If another worker of this run is writing the file, it has looked already.
-        if await self._try_lock():
+        # A file that is being written cannot be judged. `run` finds out whose the lock is.
+        if await self.on_disk(self.place.lock, "") is None:
             try:
                 await context.load()
                 await self._recognise()
@@ -253,18 +254,13 @@ class FileOutput(Output):
                 " them, and run again: a new one is begun."
             )
 
-    async def _try_lock(self) -> bool:
-        """False if another worker of this run has the file."""
-        run = digest([self.context.spider_name, self.context.job.started_at]).hex()
-        holder = await self.on_disk(self.place.lock, run)
-        if holder and holder != run:
-            raise self._busy()
-        return holder is None
-
     async def _wait_for_lock(self) -> None:
-        deadline = trio.current_time() + self.context.settings.outage_wait
-        while not await self._try_lock():
-            if trio.current_time() > deadline:
+        """Wait for another worker of this run, but for anyone else only while they leave."""
+        context, began = self.context, trio.current_time()
+        run = digest([context.spider_name, context.job.started_at]).hex()
+        while (holder := await self.on_disk(self.place.lock, run)) is not None:
+            patience = context.settings.outage_wait if holder in (run, "") else _LEAVING_SECONDS
+            if trio.current_time() - began > patience:
                 raise self._busy()
             await trio.sleep(_LOCK_POLL_SECONDS)
 

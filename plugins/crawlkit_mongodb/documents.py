@@ -12,7 +12,8 @@ from crawlkit.extend import free_name
 def document_of(identity: str, item: dict[Any, Any]) -> dict[str, Any]:
     fields: dict[str, Any] = _stored(item)
     if "_id" in fields:
-        fields[free_name("_id", {name.lower() for name in fields})] = fields.pop("_id")
+        spare = free_name("_id", {name.lower() for name in fields})
+        fields[spare] = fields.pop("_id")
     return {"_id": identity, **fields}
 
 

@@ -124,9 +124,17 @@ async def test_too_many_fields_are_refused(job, path):
 async def test_parquet_keeps_each_type_that_a_whole_column_shares(job):
     moment = datetime(2026, 1, 2, 3, 4, 5, 6)
     first = {
-        "int": 1, "number": 1, "flag": True, "raw": b"\xff", "day": moment.date(),
-        "local": moment, "instant": moment.replace(tzinfo=UTC), "price": Decimal("1.1"),
-        "tags": ["a", None], "grid": [[1], []], "none": None,
+        "int": 1,
+        "number": 1,
+        "flag": True,
+        "raw": b"\xff",
+        "day": moment.date(),
+        "local": moment,
+        "instant": moment.replace(tzinfo=UTC),
+        "price": Decimal("1.1"),
+        "tags": ["a", None],
+        "grid": [[1], []],
+        "none": None,
     }
     second = {"int": 2**62, "number": 1.5, "price": 3, "tags": [], "late": Decimal("0.125")}
     rows = await exported(job, "out.parquet", [first, second])

@@ -65,8 +65,11 @@ async def test_values_and_names_stay_data(job, url, shop):
     assert list(shop.find({}, {"_id": False})) == [
         {
             **same,
-            "_id_2": 5, "7": [datetime(2026, 1, 2)], "price": Decimal128("1.10"),
-            "big": Decimal128(str(2**64)), "huge": str(7**60),
+            "_id_2": 5,
+            "7": [datetime(2026, 1, 2)],
+            "price": Decimal128("1.10"),
+            "big": Decimal128(str(2**64)),
+            "huge": str(7**60),
         },
         {"a.b": 1},
     ]

@@ -76,7 +76,7 @@ class LoggedJob:
         async def deliver(items):
             await self.emit(items)
             while not context.caught_up:
-                await feed.progressed.wait()
+                await self.store.changed.wait()
 
         try:
             await context.load()
