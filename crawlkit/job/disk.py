@@ -19,7 +19,8 @@ from crawlkit.job.environment import Environment, storage_error
 from crawlkit.job.folder import Folder
 from crawlkit.job.local import LocalStore, Records
 from crawlkit.job.log import Log
-from crawlkit.job.store import T
+from crawlkit.job.reading import recent_rate
+from crawlkit.job.store import T, Worker
 
 _CHECKPOINT_SECONDS = 5.0
 
@@ -59,6 +60,10 @@ class DiskStore(LocalStore):
 
     async def size(self) -> int:
         return self.folder.size()
+
+    async def workers(self) -> list[Worker]:
+        holder = self.folder.holder()
+        return [Worker(f"process {holder}", await recent_rate(self))] if holder else []
 
     async def close(self) -> None:
         self.close_now()

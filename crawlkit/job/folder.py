@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 from pathlib import Path
 
 import attrs
@@ -9,10 +10,32 @@ import attrs
 from crawlkit.core.errors import CrawlkitError, StorageError
 
 JOBS_FOLDER = Path(".crawlkit")
+_GLANCES = 1000
 
 
 class JobBusy(CrawlkitError):
     pass
+
+
+def _is_taken(descriptor: int) -> bool:
+    """Whether a writer has the lock. Asking takes it, shared, for an instant."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return False
+
+
+def _take(descriptor: int) -> None:
+    """Give way to a writer, but not to a reader that is only asking."""
+    for glances_left in reversed(range(_GLANCES)):
+        try:
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if not glances_left or _is_taken(descriptor):
+                raise
+            time.sleep(0.001)
 
 
 @attrs.frozen
@@ -51,7 +74,7 @@ class Folder:
         """A descriptor to close. The system releases the lock however the process ends."""
         descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            _take(descriptor)
             os.pwrite(descriptor, b"%-12d" % os.getpid(), 0)
         except OSError as error:
             owner = os.pread(descriptor, 12, 0).decode(errors="replace").strip()
@@ -63,6 +86,16 @@ class Folder:
                 " Wait for it, stop it, or give this crawl a job of its own with --job."
             ) from None
         return descriptor
+
+    def holder(self) -> str | None:
+        """The id of the process that has the lock. One that is left in the file proves nothing."""
+        try:
+            with (self.path / "lock").open("rb") as file:
+                if _is_taken(file.fileno()):
+                    return file.read(12).decode(errors="replace").strip() or "unknown"
+        except OSError:
+            pass
+        return None
 
     def sync(self) -> None:
         """Make the names of the folder and its files survive a power cut."""

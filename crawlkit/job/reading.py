@@ -3,9 +3,11 @@
 from collections.abc import AsyncGenerator
 from functools import partial
 
-from crawlkit.core.events import Event, ItemEmitted
+from crawlkit.core.events import Event, ItemEmitted, PageDone
 from crawlkit.core.ledger import Ledger
 from crawlkit.job.store import Kinds, Store
+
+_RATE_SECONDS, _RATE_EVENTS = 30.0, 5000
 
 
 async def standing_events(store: Store, after: int, kinds: Kinds) -> tuple[list[Event], int]:
@@ -31,3 +33,13 @@ async def read_batches(
         events, after = await standing_events(store, after, kinds)
         if batch := [event for event in events if event.seq <= until]:
             yield batch
+
+
+async def recent_rate(store: Store) -> float:
+    """Pages a second, over the last half minute or the last few thousand events."""
+    now, opened_at = store.now(), await store.read(lambda ledger: ledger.state.opened_at)
+    after = max(store.head - _RATE_EVENTS, 0)
+    batches = read_batches(store, after, store.head, [PageDone])
+    times = [event.at async for batch in batches for event in batch]
+    since = max(now - _RATE_SECONDS, opened_at, times[0] if after and times else 0.0)
+    return sum(at > since for at in times) / max(now - since, 0.1)

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequen
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TypeVar
 
+import attrs
 import trio
 
 from crawlkit.core.events import Event
@@ -32,6 +33,14 @@ class Signal:
 
     async def wait(self) -> None:
         await self._waiters.park()
+
+
+@attrs.frozen
+class Worker:
+    """A process that is running the job."""
+
+    id: str
+    rate: float  # Pages a second, lately.
 
 
 class Store(ABC):
@@ -125,6 +134,10 @@ class Store(ABC):
     @abstractmethod
     async def size(self) -> int:
         """The bytes that the job takes up."""
+
+    async def workers(self) -> list[Worker]:
+        """Who is running the job now."""
+        return []
 
     async def refresh(self) -> None:  # noqa: B027
         """Bring `head` up to date with what other processes have written."""
