@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from crawlkit.core import cookies, events, tables
 from crawlkit.core.books import Books
-from crawlkit.core.records import Delivered, Failure, Fate, Robots, Run, Seed
+from crawlkit.core.records import Delivered, Failure, Fate, Health, Robots, Run, Seed
 from crawlkit.core.scope import DUPLICATE, SEEN, TOO_OLD
 from crawlkit.core.tables import number_key
 from crawlkit.core.tasks import Task, fingerprint, landing
@@ -358,7 +358,20 @@ def _robots_read(books: Books, event: events.RobotsRead) -> None:
 
 @_handles
 def _host_changed(books: Books, event: events.HostChanged) -> None:
-    books.host_to_change(event.host).health = event.health
+    host = books.host_to_change(event.host)
+    for key in _trouble_keys(event.host, host.health):
+        books.rows.delete(tables.TROUBLED.name, key)
+    host.health = event.health
+    for key in _trouble_keys(event.host, host.health):
+        books.put(tables.TROUBLED, key, event.host)
+
+
+def _trouble_keys(name: str, health: Health) -> list[bytes]:
+    ailing = health.down or health.streak or health.robots_failures
+    keys = [tables.AILING + name.encode()] if ailing else []
+    if health.paused_until:
+        keys.append(tables.PAUSED + number_key(int(health.paused_until)) + name.encode())
+    return keys
 
 
 @_handles

@@ -25,6 +25,7 @@ class Invocation(Record, frozen=True):
     overrides: dict[str, str] = {}  # As given to `-s`.
     outputs: tuple[str, ...] = ()
     plugins: tuple[str, ...] = ()  # As given to `--plugin`.
+    csv_raw: bool = False  # So that `export` need not load the spider.
 
 
 class State(Row):

@@ -43,6 +43,7 @@ FRONTIER = Table("frontier", Task)  # By slot.
 SEEN = Table("seen", records.Known)  # By fingerprint.
 FAILED = Table("failed", records.Failure)  # By fingerprint, and id if `dont_filter`.
 HOSTS = Table("hosts", records.Host)  # By host.
+TROUBLED = Table("troubled", str)  # Hosts' names, so that `status` need not scan HOSTS.
 ROBOTS = Table("robots", records.Robots)  # By origin.
 COOKIES = Table("cookies", bytes)  # By session and site.
 ITEMS = Table("items", records.Delivered)  # By key, or by digest where there is none.
@@ -51,6 +52,9 @@ RETRACTED = Table("retracted", bool)  # By the sequence number of the ItemEmitte
 LANDINGS = Table("landings", records.Landing)  # By the fingerprint of the page.
 SEEDS = Table("seeds", records.Seed)  # By fingerprint.
 WALKS = Table("walks", records.Walk)  # By a hash of the walk.
+
+# TROUBLED lists the hosts that are ailing, by name, and those that asked for a pause, by its end.
+AILING, PAUSED = b"a", b"p"
 
 TABLE_NAMES = tuple(table.name for table in list(globals().values()) if isinstance(table, Table))
 

@@ -97,6 +97,7 @@ def invocation_of(plan: Plan, anchor: Path | None, outputs: Sequence[str]) -> In
         overrides=dict(plan.overrides),
         outputs=tuple(anchored(target, anchor) for target in outputs) if anchor else (),
         plugins=tuple(plan.plugin_names),
+        csv_raw=bool(getattr(spider, "csv_raw", False)),
     )
 
 
