@@ -10,6 +10,7 @@ import trio
 
 from crawlkit.core.errors import UsageError
 from crawlkit.core.settings import Settings
+from crawlkit.core.values import digest
 from crawlkit.job.disk import DiskReader, DiskWriter
 from crawlkit.job.folder import JobBusy
 from crawlkit.job.store import Store
@@ -33,6 +34,10 @@ class Address:
 # What a store registers, under its URL scheme. The arguments are the address, whether it is for
 # writing, and a nursery that lasts until the store has been closed.
 Opener = Callable[[Address, bool, trio.Nursery], Awaitable[Store]]
+
+
+def arguments_tag(arguments: dict[str, str]) -> str:
+    return digest(arguments).hex()[:12] if arguments else ""
 
 
 def is_remote(location: str) -> bool:

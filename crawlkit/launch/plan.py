@@ -15,9 +15,8 @@ from crawlkit.core.errors import CrawlkitError, UsageError
 from crawlkit.core.records import Failure, Invocation
 from crawlkit.core.runs import Intent
 from crawlkit.core.settings import Settings
-from crawlkit.core.values import digest
 from crawlkit.job.folder import JOBS_FOLDER
-from crawlkit.job.opening import Address
+from crawlkit.job.opening import Address, arguments_tag
 from crawlkit.net.session import Session
 from crawlkit.outputs.output import Output
 from crawlkit.spider.definition import SpiderDefinition, name_of
@@ -71,7 +70,7 @@ def _stable_text(value: object) -> str:
 
 def address_of(spider: SpiderDefinition, settings: Settings) -> Address:
     name, arguments = name_of(spider), arguments_of(spider)
-    tag = digest(arguments).hex()[:12] if arguments else ""
+    tag = arguments_tag(arguments)
     folder = re.sub(r"[^\w.-]+", "_", name).lstrip(".")[:60] or "_"
     default = JOBS_FOLDER / (f"{folder}-{tag}" if tag else folder)
     return Address(os.fspath(spider.crawldir or default), name, tag, settings)
