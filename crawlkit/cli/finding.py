@@ -1,32 +1,85 @@
 """Finds the job that a command is about, and the spider that the job remembers."""
 
+import os
+import sys
 from argparse import Namespace
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import attrs
+import trio
 
 from crawlkit.core.errors import CrawlkitError, UsageError
 from crawlkit.core.records import Invocation
 from crawlkit.job.folder import JOBS_FOLDER, Folder
-from crawlkit.job.opening import Address, is_remote
+from crawlkit.job.opening import Address, arguments_tag, is_remote, open_store
 
 
 def find_job(options: Namespace) -> Address:
+    if options.spider and Folder(Path(options.spider)).log.exists():
+        raise UsageError(f"{options.spider} is a job. Write --job {options.spider}.")
     if options.job and not (options.spider and is_remote(options.job)):
         return Address(options.job)
     if not options.spider:
-        return Address(str(_only(_jobs("*"), "this folder")))
+        return Address(str(_only(_jobs(f"*{_suffix(options)}"), _owner("this folder", options))))
+    try:
+        return _job_of_spider(options)
+    except _Unloadable as fault:
+        # A broken spider is just when its job needs looking at.
+        if options.job:
+            return Address(options.job)
+        if jobs := _jobs_run_from(options):
+            return Address(str(_only(jobs, options.spider)))
+        raise fault.error from fault.error.__cause__
+
+
+@attrs.define(auto_exc=True)
+class _Unloadable(Exception):
+    error: CrawlkitError
+
+
+def _job_of_spider(options: Namespace) -> Address:
     # Only now is the crawler imported, since that takes longer than most commands do.
     from crawlkit.cli.loading import make_spider
     from crawlkit.launch.plan import address_of
 
-    spider = make_spider(options.spider, dict(options.arguments), {}, job=options.job)
-    address = address_of(spider, spider.settings)
+    try:
+        # What the file prints is no part of a command's data.
+        with redirect_stdout(sys.stderr):
+            spider = make_spider(options.spider, dict(options.arguments), {}, job=options.job)
+        address = address_of(spider, spider.settings)
+    except CrawlkitError as error:
+        raise _Unloadable(error) from None
     path = Path(address.location)
-    if options.arguments or spider.crawldir or Folder(path).log.exists():
+    if spider.crawldir or Folder(path).log.exists():
         return address
-    with_arguments = _jobs(f"{path.name}-{'[0-9a-f]' * 12}")
-    return attrs.evolve(address, location=str(_only(with_arguments, options.spider)))
+    with_arguments = [] if options.arguments else _jobs(f"{path.name}-{'[0-9a-f]' * 12}")
+    job = _only(with_arguments, _owner(options.spider, options))
+    return attrs.evolve(address, location=str(job))
+
+
+def _jobs_run_from(options: Namespace) -> list[Path]:
+    file, colon, wanted = options.spider.rpartition(":")
+    if not colon or Path(options.spider).exists():
+        file, wanted = options.spider, ""
+
+    async def was_run_from_it(job: Path) -> bool:
+        async with open_store(Address(str(job)), write=False) as store:
+            last = await store.read(lambda ledger: ledger.state.invocation)
+        source = os.path.normpath(job.absolute() / last.file)
+        same = os.path.realpath(source) == os.path.realpath(file)
+        return same and wanted in ("", last.class_name, last.name)
+
+    return [job for job in _jobs(f"*{_suffix(options)}") if trio.run(was_run_from_it, job)]
+
+
+def _suffix(options: Namespace) -> str:
+    """How the name of a job with these arguments ends."""
+    return f"-{arguments_tag(dict(options.arguments))}" if options.arguments else ""
+
+
+def _owner(owner: str, options: Namespace) -> str:
+    return f"{owner} with those arguments" if options.arguments else owner
 
 
 def _jobs(pattern: str) -> list[Path]:

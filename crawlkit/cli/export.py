@@ -1,0 +1,57 @@
+"""`crawlkit export`."""
+
+from argparse import Namespace
+from types import SimpleNamespace
+
+from crawlkit.cli.viewing import View, view
+from crawlkit.core.errors import CrawlkitError, UsageError
+from crawlkit.core.events import ItemEmitted
+from crawlkit.job.reading import read_batches
+from crawlkit.outputs.export import export
+from crawlkit.outputs.owned import output_to_replace
+from crawlkit.spider.settings import settings_of, value_from_text
+from crawlkit.views.runs import Span, span_of
+from crawlkit.views.screen import several
+
+
+def main(options: Namespace) -> int:
+    if not options.outputs:
+        raise UsageError("Say where the items go: -o items.csv, or -o - for standard output.")
+    view(options, _export)
+    return 0
+
+
+async def _export(view: View) -> None:
+    store, job, options = view.store, view.job, view.options
+    given = {name: value_from_text(name, text) for name, text in options.settings}
+    settings = settings_of(SimpleNamespace(**{"csv_raw": job.invocation.csv_raw, **given}))
+    first = last = await span_of(store, job, options.run)
+    if options.run is None and job.incremental:
+        # Each run before the last plain one delivered everything, so its items would be doubled.
+        first = await span_of(store, job, max(job.floor, 1))
+    outputs = [await output_to_replace(store, target) for target in options.outputs]
+    count = 0
+    async for batch in read_batches(store, first.after, last.until, [ItemEmitted]):
+        count += len(batch)
+    runs = f"run {last.number}" if first == last else f"runs {first.number} to {last.number}"
+    if not count and _has_lost_items(view, last):
+        raise CrawlkitError(
+            f"The items of {runs} are no longer in the job: `compact --drop-items` or"
+            " `replay --commit` took them. Nothing was written. Name a later run."
+        )
+    for output in {output.name: output for output in outputs}.values():
+        notes = await export(
+            store, output, settings, job.invocation.name, after=first.after, until=last.until
+        )
+        if output.name != "-":
+            view.tell(f"Wrote {several(count, 'item')} of {runs} to {output.target}.")
+        for note in notes:
+            view.tell(note)
+    if last.number == job.run and not job.finished:
+        view.tell(f"Run {job.run} is not finished, so these are its items so far.")
+    if not count and options.run is None and first.number > 1:
+        view.tell(f"For the run before, add --run {first.number - 1}.")
+
+
+def _has_lost_items(view: View, span: Span) -> bool:
+    return span.number < view.job.run and bool(span.run.counts.get("items"))

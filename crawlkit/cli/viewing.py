@@ -1,0 +1,65 @@
+"""What the reading commands share: the job opened beside any crawl, and their hints."""
+
+import io
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import attrs
+import trio
+
+from crawlkit.cli.finding import find_job
+from crawlkit.core.errors import CrawlkitError
+from crawlkit.core.masking import MASK
+from crawlkit.core.records import State
+from crawlkit.job.opening import Address, open_store
+from crawlkit.job.store import Store
+from crawlkit.views.runs import state_of
+from crawlkit.views.screen import Screen
+
+T = TypeVar("T")
+
+
+@attrs.frozen
+class View:
+    options: Namespace
+    address: Address
+    store: Store
+    job: State
+    screen: Screen
+
+    def tell(self, message: str) -> None:
+        """On stderr, after the data that came before it."""
+        sys.stdout.flush()
+        with suppress(OSError):
+            print(self.screen.text(message), file=sys.stderr)
+
+    def command(self, name: str, *rest: str) -> str:
+        """Another command for the same job."""
+        options = self.options
+        words = [options.spider] if options.spider else []
+        words += ["--job", options.job] if options.job else []
+        arguments = [f"-a {argument}={MASK}" for argument, _ in options.arguments]
+        return " ".join([shlex.join(["crawlkit", name, *words]), *arguments, *rest])
+
+
+def view(options: Namespace, show: Callable[[View], Awaitable[T]]) -> T:
+    address = find_job(options)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Scraped text may be in any script, and the terminal's charset may not hold it.
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+    async def main() -> T:
+        async with open_store(address, write=False) as store:
+            job = await state_of(store)
+            screen = Screen(job.invocation.arguments)
+            try:
+                return await show(View(options, address, store, job, screen))
+            except CrawlkitError as error:
+                error.args = (screen.hide(str(error)),)
+                raise
+
+    return trio.run(main)

@@ -1,0 +1,179 @@
+"""Events as `log` shows them.
+
+A field is shown only if its type is known here, so that a new kind of event cannot leak raw data.
+"""
+
+import difflib
+from collections.abc import AsyncIterator, Callable, Sequence
+
+import attrs
+import msgspec
+import trio
+
+from crawlkit.core import events
+from crawlkit.core.codec import KINDS
+from crawlkit.core.errors import UsageError
+from crawlkit.core.events import Event
+from crawlkit.core.masking import MASK
+from crawlkit.core.records import Health, Invocation, Landing, Walk
+from crawlkit.core.tasks import StoredPage, Task, header
+from crawlkit.core.values import unpack
+from crawlkit.job.store import Kinds, Store
+from crawlkit.views.screen import Screen, iso_time, local_time, one_line
+
+Fields = dict[str, object]
+
+_POLL_SECONDS = 0.2
+_SECRET_SETTINGS = ("headers", "proxies")
+# What a line of text leaves to `--json`, what it shows with no name, and how much of each value.
+_QUIET = frozenset(
+    {"seq", "kind", "at", "time", "sent", "headers", "meta", "traceback", "type", "referer"}
+)
+_BARE = ("status", "method", "url")
+_VALUE_LENGTH = 300
+
+
+def kinds_named(names: Sequence[str]) -> list[type[Event]]:
+    """Any letter case will do, and so will a name's end alone, such as `failed`."""
+    concrete = {name: kind for name, kind in KINDS.items() if not _is_base(kind)}
+    found: list[type[Event]] = []
+    for name in (part for text in names for part in text.split(",") if part.strip()):
+        word = "".join(filter(str.isalpha, name.lower()))
+        exact = [kind for key, kind in KINDS.items() if key.lower() == word]
+        matching = exact or [k for key, k in concrete.items() if word and word in key.lower()]
+        if not matching:
+            nearest = difflib.get_close_matches(name, concrete, 1)
+            hint = f" Did you mean {nearest[0]}?" if nearest else ""
+            raise UsageError(
+                f"There is no kind of event {name!r}.{hint} The kinds are: {', '.join(concrete)}."
+            )
+        found += matching
+    return found
+
+
+def _is_base(kind: type[Event]) -> bool:
+    return any(other is not kind and issubclass(other, kind) for other in KINDS.values())
+
+
+async def stream(
+    store: Store, after: int, until: int | None, kinds: Kinds, idle: Callable[[], None]
+) -> AsyncIterator[list[Event]]:
+    """With no `until`, it calls `idle` at the log's end, and waits for more."""
+    while until is None or after < min(until, store.head):
+        if after >= store.head:
+            idle()
+            await trio.sleep(_POLL_SECONDS)
+            await store.refresh()
+            continue
+        batch, after = await store.events(after, kinds)
+        yield [event for event in batch if until is None or event.seq <= until]
+        await trio.lowlevel.checkpoint()
+
+
+def urls_in(event: Event) -> list[str]:
+    if isinstance(event, events.RequestEvent):
+        urls = [event.task.ask.url, event.url]
+        if isinstance(event, events.RequestRedirected):
+            urls.append(event.then.current.url)
+        elif isinstance(event, events.RequestDropped) and "://" in event.detail:
+            urls.append(event.detail)
+        return urls
+    return [text for name in ("url", "origin", "host") if (text := getattr(event, name, ""))]
+
+
+def event_fields(event: Event, screen: Screen) -> Fields:
+    fields: Fields = {"seq": event.seq, "kind": type(event).__name__, "time": iso_time(event.at)}
+    for field in attrs.fields(type(event)):
+        if field.repr:
+            fields.update(_shown(field.name, getattr(event, field.name), screen))
+    if isinstance(event, events.ItemEvent):
+        fields["item"] = screen.value(event.item)
+    elif isinstance(event, events.RequestRedirected):
+        fields["to"] = event.then.current.url
+    elif isinstance(event, events.RobotsRead):
+        fields["text"] = f"<{len(event.text):,} characters>"
+    return fields
+
+
+def _shown(name: str, value: object, screen: Screen) -> Fields:
+    match value:
+        case str() | int() | float():
+            return {name: value}
+        case dict() if all(isinstance(k, str) and isinstance(n, int) for k, n in value.items()):
+            return {name: value}
+        case Task() if name == "task":
+            return _task_fields(value, screen)
+        case StoredPage():
+            kind = (header(value.headers, b"content-type") or b"").decode("latin-1")
+            return {"status": value.status, "size": value.size, "type": kind}
+        case Invocation():
+            return _invocation_fields(value)
+        case Health():
+            return msgspec.structs.asdict(value)
+        case Walk():
+            return {"url": value.template.ask.url, "hit": value.hit, "issued": value.issued}
+        case Landing():
+            return {"url": value.task.current.url, "request": value.task.id, "shared": value.shared}
+    return {}
+
+
+def _task_fields(task: Task, screen: Screen) -> Fields:
+    ask = task.current
+    optional = {
+        "asked": task.hop and task.ask.url,
+        "sid": ask.sid,
+        "referer": ask.referer,
+        "priority": ask.priority,
+        "once": ask.once,
+        "dont_filter": ask.dont_filter,
+        "published": ask.published,
+        "proxy": ask.proxy and MASK,
+        # Any header may be a site's own kind of password.
+        "headers": {name: MASK for name, _ in ask.headers},
+        "body": ask.body and MASK,
+        "meta": ask.meta and screen.value(unpack(ask.meta)),
+    }
+    return {
+        "method": ask.method,
+        "url": ask.url,
+        "request": task.id,
+        "parent": task.parent,
+        "depth": task.depth,
+        "callback": ask.callback,
+        **{name: value for name, value in optional.items() if value},
+    }
+
+
+def _invocation_fields(invocation: Invocation) -> Fields:
+    return {
+        "name": invocation.name,
+        "arguments": dict.fromkeys(invocation.arguments, MASK),
+        "settings": {
+            name: MASK if name in _SECRET_SETTINGS or name in invocation.arguments else text
+            for name, text in invocation.overrides.items()
+        },
+        "plugins": invocation.plugins,
+    }
+
+
+def event_line(event: Event, screen: Screen) -> str:
+    fields = event_fields(event, screen)
+    if not isinstance(event, events.RequestIssued | events.LinkDropped):
+        for name in ("parent", "depth", "callback"):
+            fields.pop(name, None)
+    bare = [str(value) for name in _BARE if (value := fields.pop(name, 0)) and value != "GET"]
+    named = [
+        f"{name}={_spelt(value, screen)}"
+        for name, value in fields.items()
+        if value and name not in _QUIET
+    ]
+    head = f"{event.seq:>7}  {local_time(event.at)}  {type(event).__name__:17}"
+    return " ".join([head, *map(screen.text, bare), *named]).rstrip()
+
+
+def _spelt(value: object, screen: Screen) -> str:
+    if isinstance(value, int | float):
+        return str(value)
+    if isinstance(value, str) and " " not in value:
+        return screen.text(value, _VALUE_LENGTH)
+    return screen.text(one_line(screen.hidden(value)), _VALUE_LENGTH)
