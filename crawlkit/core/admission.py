@@ -102,7 +102,7 @@ def deliver(ledger: Ledger, item: Item, request: int) -> bool:
     if latest and item.key and latest.run == state.run:
         ledger.emit(ItemDropped(*ledger.stamp(), request, SAME_KEY))
     elif latest and earlier and latest.digest == item.digest:
-        ledger.emit(ItemDropped(*ledger.stamp(), request, UNCHANGED, item.key))
+        ledger.emit(ItemDropped(*ledger.stamp(), request, UNCHANGED, item.key, item.digest))
     elif item.content and _content_is_taken(ledger, item):
         ledger.emit(ItemDropped(*ledger.stamp(), request, SAME_CONTENT))
     else:

@@ -3,9 +3,11 @@
 Nothing here decides anything: the tables follow from the events alone.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any, TypeVar, get_type_hints
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from crawlkit.core import cookies, events, tables
@@ -182,7 +184,7 @@ def _done(books: Books, event: events.PageDone) -> None:
         books.put(tables.SEEN, elsewhere, target)
     ask = task.current
     if ask.method == "GET" and 200 <= event.page.status < 300:
-        host = books.host(task.url.host)
+        host = books.host_to_change(task.url.host)
         others = [other for other in host.worked if other.url != ask.url]
         host.worked = (replace(ask, meta=b""), *others[:1])
 
@@ -332,13 +334,11 @@ def _item_dropped(books: Books, event: events.ItemDropped) -> None:
 def _item_retracted(books: Books, event: events.ItemRetracted) -> None:
     books.put(tables.RETRACTED, number_key(event.emitted), True)
     books.state.revision = event.seq
-    latest = books.get(tables.ITEMS, event.key or event.digest)
-    if latest and latest.digest == event.digest:
-        books.rows.delete(tables.ITEMS.name, event.key or event.digest)
-    if event.content:
-        books.rows.delete(tables.CONTENT.name, event.content)
+    # Whoever retracts knows which item now has its key and content, and says so in a RowsSet.
     if event.emitted > books.state.first_seq:
         books.count("items", -1)
+        if event.update:
+            books.count("updates", -1)
 
 
 # Hosts and walks
@@ -379,3 +379,28 @@ def _walk_moved(books: Books, event: events.WalkMoved) -> None:
     books.put(tables.WALKS, event.key, event.walk)
     if event.missed:
         books.count("excused")
+
+
+# Upkeep
+
+
+@_handles
+def _replayed(books: Books, event: events.Replayed) -> None:
+    books.state.skip_to(event.at)
+
+
+@_handles
+def _compacted(books: Books, event: events.Compacted) -> None:
+    books.flush()
+    for name in tables.TABLE_NAMES:
+        books.rows.clear(name)
+    books.state = copy.deepcopy(event.state)
+
+
+@_handles
+def _rows_set(books: Books, event: events.RowsSet) -> None:
+    for key, value in msgpack.decode(event.rows):
+        if value is None:
+            books.rows.delete(event.table, key)
+        else:
+            books.rows.put(event.table, key, value)

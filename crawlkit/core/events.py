@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from crawlkit.core.records import Health, Invocation, Landing, Walk
+from crawlkit.core.records import Health, Invocation, Landing, State, Walk
 from crawlkit.core.tasks import StoredPage, Task
 from crawlkit.core.values import unpack
 
@@ -202,6 +202,7 @@ class ItemRetracted(ItemEvent):
     """`replay --commit` took back the ItemEmitted at `emitted`."""
 
     emitted: int
+    update: bool = False  # That was an update.
 
 
 @attrs.frozen
@@ -209,6 +210,7 @@ class ItemDropped(Event):
     request: int
     reason: str
     key: bytes = b""
+    digest: bytes = b""  # With `key`, the earlier item that this one repeats.
 
 
 @attrs.frozen
@@ -234,3 +236,25 @@ class WalkMoved(Event):
     key: bytes
     walk: Walk
     missed: bool = False
+
+
+@attrs.frozen
+class Replayed(Event):
+    """`replay --commit` began to mend the job."""
+
+
+@attrs.frozen
+class Compacted(Event):
+    """The tables start again from here. Whatever is left before it is only history."""
+
+    state: State = attrs.field(repr=False)
+    forgotten: int  # How many URLs.
+    items_after: int  # `--drop-items` may have taken any item up to this event.
+
+
+@attrs.frozen
+class RowsSet(Event):
+    """Rows that stand for folded or mended events. It takes a sequence number for each row."""
+
+    table: str
+    rows: bytes = attrs.field(repr=False)  # A packed list of keys and values; None deletes.

@@ -55,6 +55,10 @@ class State(Row):
     def elapsed(self) -> float:
         return self.earlier_seconds + max(self.at - self.opened_at, 0.0)
 
+    def skip_to(self, now: float) -> None:
+        """The time since the last event was not spent crawling."""
+        self.earlier_seconds, self.opened_at, self.at = self.elapsed, now, now
+
     @property
     def clean(self) -> bool:
         """Nothing failed, and the run crawled something or had good reason not to."""
