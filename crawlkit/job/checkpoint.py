@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import lmdb
+import msgspec
 
 from crawlkit.core.apply import apply
 from crawlkit.core.codec import FORMAT, Codec
@@ -15,8 +16,10 @@ from crawlkit.job.log import Log
 # A restart replays at most this many events, and the open transaction holds their pages in memory.
 CHECKPOINT_EVENTS = 10_000
 
-_PREFIXES = {name: bytes([n]) for n, name in enumerate(TABLE_NAMES, 1)}
-_SOURCE_KEY = b"\0source"
+PREFIXES = {name: bytes([n]) for n, name in enumerate(TABLE_NAMES, 1)}
+SOURCE_KEY = b"\0source"
+# What reading a damaged table raises.
+DAMAGE = (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError, msgspec.DecodeError)
 _SPARE_MAP = 16 * 2**20
 
 
@@ -25,28 +28,28 @@ class LmdbRows:
         self.txn = txn
 
     def get(self, table: str, key: bytes) -> bytes | None:
-        return self.txn.get(_PREFIXES[table] + key)
+        return self.txn.get(PREFIXES[table] + key)
 
     def put(self, table: str, key: bytes, value: bytes) -> None:
-        self.txn.put(_PREFIXES[table] + key, value)
+        self.txn.put(PREFIXES[table] + key, value)
 
     def delete(self, table: str, key: bytes) -> bool:
-        return self.txn.delete(_PREFIXES[table] + key)
+        return self.txn.delete(PREFIXES[table] + key)
 
     def clear(self, table: str) -> None:
-        prefix = _PREFIXES[table]
+        prefix = PREFIXES[table]
         delete_range(self.txn, prefix, bytes([prefix[0] + 1]))
 
     def scan(self, table: str, prefix: bytes, start: bytes, limit: int) -> list[Pair]:
-        return scan(self.txn, _PREFIXES[table] + prefix, _PREFIXES[table] + start, limit)
+        return scan(self.txn, PREFIXES[table] + prefix, PREFIXES[table] + start, limit)
 
 
 def derives_from(txn: Transaction, log: Log) -> bool:
-    return txn.get(_SOURCE_KEY) == _source(log)
+    return txn.get(SOURCE_KEY) == source_label(log.id)
 
 
-def _source(log: Log) -> bytes:
-    return f"{FORMAT} {TABLE_NAMES} ".encode() + log.id
+def source_label(log_id: bytes) -> bytes:
+    return f"{FORMAT} {TABLE_NAMES} ".encode() + log_id
 
 
 def delete_tables(path: Path) -> None:
@@ -62,7 +65,7 @@ class Checkpoint:
         self._codec = Codec()
         try:
             self._open(path)
-        except (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError, _Unusable):
+        except (*DAMAGE, _Unusable):
             delete_tables(path)
             self._open(path)
 
@@ -115,7 +118,7 @@ class Checkpoint:
 
     def _commit(self) -> None:
         self.ledger.flush()
-        self._rows.txn.put(_SOURCE_KEY, _source(self._log))
+        self._rows.txn.put(SOURCE_KEY, source_label(self._log.id))
         self._rows.txn.commit()
         self.saved = self.ledger.state.seq
         # Growing now is free. Growing when the map is full costs a replay.

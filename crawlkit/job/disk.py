@@ -1,8 +1,9 @@
 """A job in a folder, opened by its one writer or by any number of readers."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+import shutil
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,14 @@ from crawlkit.core.errors import CrawlkitError, StorageError
 from crawlkit.core.ledger import Ledger
 from crawlkit.core.overlay import Overlay
 from crawlkit.core.pages import LASTING, run_prefix
-from crawlkit.job.checkpoint import CHECKPOINT_EVENTS, Checkpoint, LmdbRows, derives_from
+from crawlkit.job.checkpoint import CHECKPOINT_EVENTS, DAMAGE, Checkpoint, LmdbRows, derives_from
+from crawlkit.job.drafting import DiskDraft
 from crawlkit.job.environment import Environment, storage_error
 from crawlkit.job.folder import Folder
 from crawlkit.job.local import LocalStore, Records
 from crawlkit.job.log import Log
 from crawlkit.job.reading import recent_rate
-from crawlkit.job.store import T, Worker
+from crawlkit.job.store import Draft, T, Worker
 
 _CHECKPOINT_SECONDS = 5.0
 
@@ -30,6 +32,7 @@ class DiskStore(LocalStore):
         super().__init__(str(path))
         self.folder = Folder(path.absolute())
         self._resources = ExitStack()
+        self._files = self._resources.enter_context(ExitStack())
         try:
             with self._plain_errors():
                 self._open()
@@ -39,7 +42,7 @@ class DiskStore(LocalStore):
 
     def _open(self) -> None:
         self.log = Log(self.folder.log)
-        self._resources.callback(self.log.close)
+        self._files.callback(self.log.close)
         self.head = self.log.head()
 
     @contextmanager
@@ -61,6 +64,16 @@ class DiskStore(LocalStore):
     async def size(self) -> int:
         return self.folder.size()
 
+    async def count_pages(self) -> int:
+        return self.log.count_pages()
+
+    async def free_space(self) -> int:
+        return shutil.disk_usage(self.folder.path).free
+
+    @property
+    def workplace(self) -> Path:
+        return self.folder.path
+
     async def workers(self) -> list[Worker]:
         holder = self.folder.holder()
         return [Worker(f"process {holder}", await recent_rate(self))] if holder else []
@@ -76,13 +89,19 @@ class DiskWriter(DiskStore):
     def _open(self) -> None:
         self.folder.create()
         self._resources.callback(os.close, self.folder.lock())
+        # The files must be closed before the lock is given up.
+        self._resources.callback(self._files.close)
+        self.folder.delete_drafts()
+        self._open_files()
+
+    def _open_files(self) -> None:
         super()._open()
         self.log.environment.lmdb.reader_check()
         if not self.log.id:
             self.log.initialise()
             self.folder.sync()
         self._tables = Checkpoint(self.folder.tables, self.log)
-        self._resources.callback(self._tables.close)
+        self._files.callback(self._tables.close)
         self.ledger = self._tables.ledger
         self.ledger.touched.clear()
         self._saved_at = 0.0
@@ -145,6 +164,19 @@ class DiskWriter(DiskStore):
     async def save_cursor(self, name: str, cursor: bytes) -> None:
         await self._write(self.log.save_cursor, name, cursor)
 
+    @asynccontextmanager
+    async def draft(self, *, with_log: bool) -> AsyncIterator[Draft]:
+        draft = DiskDraft(self.folder, self.log, self._swap, with_log=with_log)
+        with self._plain_errors(), closing(draft):
+            draft.begin()
+            yield draft
+
+    def _swap(self, paths: Sequence[Path]) -> None:
+        self._fault = StorageError(f"The job {self.location} must be opened again.")
+        self._files.close()
+        self.folder.swap(paths)
+        self._open_files()
+
     def close_now(self) -> None:
         # A checkpoint only shortens the next start, so a full disk is no fault here.
         if not self._fault and self._tables.saved < self.ledger.state.seq == self.head:
@@ -163,15 +195,29 @@ class DiskReader(DiskStore):
     def _open(self) -> None:
         if not self.folder.log.exists():
             raise CrawlkitError(f"There is no job at {self.location}. Start one with crawlkit run.")
-        super()._open()
         self._tables: Environment | None = None
         self._checkpoint = -1
         self._rows: LmdbRows | None = None
-        if self.folder.tables.exists():
+        with self.folder.held():
+            super()._open()
+            self._open_tables()
+            self._generation = self.folder.generation()
+        try:
+            self.read_now(lambda _: None)
+        except DAMAGE as error:
+            raise StorageError(
+                f"The tables of {self.location} are damaged ({error})."
+                " Make them anew from the log with: crawlkit replay --rebuild"
+            ) from None
+
+    def _open_tables(self) -> None:
+        path = self.folder.tables
+        if path.exists():
             with suppress(lmdb.InvalidError):
-                self._tables = Environment.share(self.folder.tables)
-                self._resources.callback(self._tables.release)
-        self.read_now(lambda _: None)
+                tables = Environment.share(path)
+                self._files.callback(tables.release)
+                # Pages past the end of a file that was cut short would kill us with SIGBUS.
+                self._tables = tables if tables.used() <= path.stat().st_size else None
 
     def read_now(self, query: Callable[[Ledger], T]) -> T:
         with ExitStack() as stack:
@@ -195,6 +241,10 @@ class DiskReader(DiskStore):
         self.head = max(self.head, self.ledger.state.seq)
 
     async def refresh(self) -> None:
+        if self.folder.generation() != self._generation:
+            self._files.close()
+            with self._plain_errors():
+                self._open()
         self.head = self.log.head()
 
     def _decide(self, rule: Callable[[Ledger], T]) -> T:

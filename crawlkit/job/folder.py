@@ -3,6 +3,8 @@
 import fcntl
 import os
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import attrs
@@ -15,6 +17,10 @@ _GLANCES = 1000
 
 class JobBusy(CrawlkitError):
     pass
+
+
+def draft_of(path: Path) -> Path:
+    return path.with_name(path.name + ".new")
 
 
 def _is_taken(descriptor: int) -> bool:
@@ -96,6 +102,37 @@ class Folder:
         except OSError:
             pass
         return None
+
+    @contextmanager
+    def held(self, how: int = fcntl.LOCK_SH) -> Iterator[None]:
+        """No file is swapped while a reader that is opening the files holds the folder."""
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, how)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def swap(self, paths: Sequence[Path]) -> None:
+        """Put drafts in these files' places. Readers of the old files go on reading those."""
+        with self.held(fcntl.LOCK_EX):
+            for path in paths:
+                # First, since LMDB would trust what the old file's readers keep in its lock file.
+                path.with_name(path.name + "-lock").unlink(missing_ok=True)
+                os.replace(draft_of(path), path)
+        self.sync()
+
+    def delete_drafts(self) -> None:
+        for draft in self.path.glob("*.new"):
+            draft.unlink(missing_ok=True)
+
+    def generation(self) -> list[int]:
+        """This changes with each swap, even one that was stopped half way."""
+        found = []
+        for name in ("log.mdb", "log.mdb-lock", "tables.mdb", "tables.mdb-lock"):
+            with suppress(FileNotFoundError):
+                found.append((self.path / name).stat().st_ino)
+        return found
 
     def sync(self) -> None:
         """Make the names of the folder and its files survive a power cut."""

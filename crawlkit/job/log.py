@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from hashlib import blake2b
+from itertools import takewhile
 from pathlib import Path
 
 from crawlkit.core.codec import FORMAT, Codec, check_format
@@ -69,6 +70,8 @@ class Log:
         return found
 
     def replay(self, codec: Codec, after: int) -> Iterator[Event]:
+        """The events that tables as of `after` lack. None before the last compaction matters."""
+        after = max(after, int(self._get(META + b"base") or 0))
         while records := self.records(after):
             for _, record in records:
                 yield from codec.events(record, after)
@@ -84,10 +87,18 @@ class Log:
         while self.environment.write(sweep):
             pass
 
-    def cursors(self) -> dict[str, bytes]:
+    def count_pages(self) -> int:
         with self.environment.reading() as txn:
-            rows = scan(txn, CURSORS, CURSORS, -1)
-        named = (value.partition(b"\0") for _, value in rows)
+            cursor = txn.cursor()
+            keys = cursor.iternext(values=False) if cursor.set_range(PAGES) else ()
+            return sum(1 for _ in takewhile(lambda key: key.startswith(PAGES), keys))
+
+    def cursor_rows(self) -> list[tuple[bytes, bytes]]:
+        with self.environment.reading() as txn:
+            return scan(txn, CURSORS, CURSORS, -1)
+
+    def cursors(self) -> dict[str, bytes]:
+        named = (value.partition(b"\0") for _, value in self.cursor_rows())
         return {name.decode(errors="surrogateescape"): cursor for name, _, cursor in named}
 
     def save_cursor(self, name: str, cursor: bytes) -> None:

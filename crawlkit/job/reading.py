@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator
 from functools import partial
 
-from crawlkit.core.events import Event, ItemEmitted, PageDone
+from crawlkit.core.events import Event, ItemEmitted, PageDone, RowsSet
 from crawlkit.core.ledger import Ledger
 from crawlkit.job.store import Kinds, Store
 
@@ -11,7 +11,7 @@ _RATE_SECONDS, _RATE_EVENTS = 30.0, 5000
 
 
 async def standing_events(store: Store, after: int, kinds: Kinds) -> tuple[list[Event], int]:
-    """Like `store.events`, less the items that `replay --commit` took back."""
+    """Like `store.events`, less tables' rows and the items that `replay --commit` took back."""
     events, reached = await store.events(after, kinds)
     return await store.read(partial(_standing, events)), reached
 
@@ -21,7 +21,10 @@ def _standing(events: list[Event], ledger: Ledger) -> list[Event]:
     return [
         event
         for event in events
-        if not (type(event) is ItemEmitted and event.seq < revision and ledger.retracted(event.seq))
+        if type(event) is not RowsSet
+        and not (
+            type(event) is ItemEmitted and event.seq < revision and ledger.retracted(event.seq)
+        )
     ]
 
 

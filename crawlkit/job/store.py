@@ -4,15 +4,18 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
 from typing import TypeVar
 
 import attrs
 import trio
 
+from crawlkit.core.errors import CrawlkitError
 from crawlkit.core.events import Event
 from crawlkit.core.leases import Lease, Offer
 from crawlkit.core.ledger import Ledger
 from crawlkit.core.settings import Settings
+from crawlkit.core.tables import Pair
 from crawlkit.core.urls import Url
 
 T = TypeVar("T")
@@ -41,6 +44,29 @@ class Worker:
 
     id: str
     rate: float  # Pages a second, lately.
+
+
+class Draft(ABC):
+    """What `compact` or `replay --rebuild` would put in a job's place. Nobody sees it until then.
+
+    It starts empty, but for the job's cursors, which stay as they are.
+    """
+
+    @abstractmethod
+    async def add_events(self, events: Sequence[Event]) -> None:
+        """Never none, and in order. Their sequence numbers have gaps."""
+
+    @abstractmethod
+    async def keep_pages(self, keys: Sequence[bytes]) -> int:
+        """These bodies stay, and all others go. Returns how many of them the job has."""
+
+    @abstractmethod
+    async def add_rows(self, table: str, rows: Sequence[Pair]) -> None:
+        """Never none, and each table's in order. Together they are the tables as of the head."""
+
+    @abstractmethod
+    async def publish(self) -> None:
+        """Replace the job in one durable step, and bring the store's `head` up to date."""
 
 
 class Store(ABC):
@@ -134,6 +160,26 @@ class Store(ABC):
     @abstractmethod
     async def size(self) -> int:
         """The bytes that the job takes up."""
+
+    def draft(self, *, with_log: bool) -> AbstractAsyncContextManager[Draft]:
+        """Without the log, only the tables are replaced, and pages are untouched.
+
+        Raise CrawlkitError, here or on publishing, if another process writes the job meanwhile.
+        """
+        raise CrawlkitError("This kind of job cannot be compacted or rebuilt.")
+
+    async def count_pages(self) -> int | None:
+        """How many bodies are stored, if that is known."""
+        return None
+
+    async def free_space(self) -> int | None:
+        """The bytes that a draft may take up, if that is known."""
+        return None
+
+    @property
+    def workplace(self) -> Path | None:
+        """A private folder for large working files, if the job has one."""
+        return None
 
     async def workers(self) -> list[Worker]:
         """Who is running the job now."""
