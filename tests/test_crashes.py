@@ -16,7 +16,8 @@ from tests.support.power_cuts import Image, Recorder
 from tests.support.reading import rows_in
 from tests.support.site import html
 
-OUTPUTS = ["out.jsonl", "out.json", "out.csv", "out.sqlite"]
+# A folder each, so that no output gains from another's syncs.
+OUTPUTS = [f"{kind}/out.{kind}" for kind in ("jsonl", "json", "csv", "sqlite")]
 
 
 class Shop(Spider):
@@ -69,7 +70,7 @@ class Trial:
 
     def outputs(self):
         # A power cut can bring back a lock's file, which the next run removes.
-        paths = [p for p in (self.root / "items").iterdir() if p.suffix != ".lock"]
+        paths = [p for p in (self.root / "items").glob("*/*") if p.suffix != ".lock"]
         return {p.name: rows_in(p) if p.suffix == ".sqlite" else p.read_bytes() for p in paths}
 
     def untried(self, images):

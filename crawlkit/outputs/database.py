@@ -5,8 +5,6 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from typing import Any, TypeVar, cast
 
-import structlog
-
 from crawlkit.core.events import ItemEmitted, ItemRetracted
 from crawlkit.core.masking import mask
 from crawlkit.outputs.output import Output
@@ -16,8 +14,6 @@ from crawlkit.spider.context import Context
 T = TypeVar("T")
 
 _EXAMPLES = 3
-
-log = structlog.get_logger()
 
 
 class DatabaseOutput(Output):
@@ -116,7 +112,9 @@ class DatabaseOutput(Output):
         await context.save()
 
     def _refused(self, seq: int, cause: str) -> None:
-        log.warning(mask(f"{self.target} cannot hold the item of event {seq}: {cause}"))
+        self.context.log.warning(
+            mask(f"{self.target} cannot hold the item of event {seq}: {cause}")
+        )
         tally = self._tally()
         if seq > tally["last"]:
             examples = [*tally["examples"], f"event {seq} ({cause[:200]})"][:_EXAMPLES]

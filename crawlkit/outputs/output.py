@@ -29,7 +29,7 @@ class Output(ABC):
         return self.target
 
     async def open(self, context: Context) -> None:  # noqa: B027
-        """Claim the target before anything is fetched, or raise CrawlkitError."""
+        """Raise CrawlkitError if the target cannot be ours. No new run has been begun yet."""
 
     @abstractmethod
     async def run(self, context: Context) -> None:

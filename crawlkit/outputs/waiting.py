@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-import structlog
 import trio
 
 from crawlkit.core.errors import StorageError
@@ -14,8 +13,6 @@ from crawlkit.spider.context import Context
 T = TypeVar("T")
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.1, 2.0
-
-log = structlog.get_logger()
 
 
 class Unreachable(StorageError):
@@ -41,7 +38,7 @@ async def patiently(context: Context, target: str, attempt: Callable[[], Awaitab
                 " and run the command again. No item is lost."
             )
         if delay == _FIRST_DELAY:
-            log.warning(f"{fault} Waiting for up to {wait:g} s.")
+            context.log.warning(f"{fault} Waiting for up to {wait:g} s.")
         elif context.ending == "paused":
             raise _LeftBehind(f"{fault} It gets its items when the run is resumed.")
         await trio.sleep_until(min(trio.current_time() + delay, deadline))

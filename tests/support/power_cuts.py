@@ -71,7 +71,8 @@ class Image:
         old, new = self._synced(path, file), self.contents[file]
         if old == new or path.endswith((".mdb", ".sqlite")):
             return old
-        middle = (len(os.path.commonprefix([old, new])) + len(new)) // 2
+        same = next((n for n in range(len(old)) if old[n : n + 1] != new[n : n + 1]), len(old))
+        middle = (same + len(new)) // 2
         return new[:middle] + old[middle:].ljust(len(new) - middle, b"\0")
 
 

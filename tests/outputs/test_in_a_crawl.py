@@ -1,0 +1,50 @@
+"""Outputs as the command line drives them."""
+
+import shutil
+import subprocess
+import sys
+
+from tests.support.reading import rows_in
+from tests.support.servers import free_port
+
+FILES = ["out.json", "out.csv", "out.sqlite", "out.parquet", "out.xlsx"]
+
+
+def test_every_format_through_a_kill_and_a_move_of_the_project(project, site, tmp_path_factory):
+    titles, site.delay = site.grow(200), 0.02
+    project.spider(f"{site.url}/0")
+    project.stop_after(site, 120, *(word for name in FILES for word in ("-o", name)))
+    project.path = shutil.move(project.path, tmp_path_factory.mktemp("elsewhere") / "project")
+    project.crawlkit("run", "spider.py")
+    for name in ["items.jsonl", *FILES]:
+        assert sorted(row["title"] for row in rows_in(project.path / name, "demo")) == titles
+
+
+def test_a_target_given_twice_is_written_once(project, site):
+    titles = site.grow(5)
+    project.spider(f"{site.url}/0", outputs=["items.jsonl"])
+    project.run("-o", "./items.jsonl")
+    assert project.titles() == titles
+
+
+def test_a_reader_that_leaves_early_gets_no_traceback(project, site):
+    site.grow(300)
+    site.delay = 0.02
+    project.spider(f"{site.url}/0")
+    command = [sys.executable, "-m", "crawlkit", "run", "spider.py", "-o", "-"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=project.path, text=True, **pipes) as process:
+        assert process.stdout.readline() == '{"title":"0"}\n'
+        process.stdout.close()
+        said = process.stderr.read()
+    assert process.returncode == 1 and "has closed it" in said and "Error" not in said
+
+
+def test_a_database_that_stays_down_leaves_the_run_to_be_resumed(project, site):
+    titles = site.grow(5)
+    project.spider(f"{site.url}/0", outage_wait=1)
+    done = project.run("-o", f"redis://:s3cret@127.0.0.1:{free_port()}/0", exit=1)
+    assert not done.stats["completed"] and "Waiting for up to 1 s" in done.stderr
+    assert "s3cret" not in done.stderr and "Traceback" not in done.stderr
+    assert project.run().stats["completed"]
+    assert project.titles() == titles and len(site.visits) == 5
