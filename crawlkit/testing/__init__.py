@@ -1,1 +1,6 @@
-"""What users test their spiders and plugins with."""
+"""Test spiders and plugins against pages in memory, through kills. See docs/testing.md."""
+
+from crawlkit.testing.simulation import Result, Simulation
+from crawlkit.testing.web import Page, redirect
+
+__all__ = ["Page", "Result", "Simulation", "redirect"]

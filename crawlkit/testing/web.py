@@ -1,0 +1,74 @@
+"""A web that answers from a dict."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import attrs
+import msgspec
+import trio
+
+from crawlkit.core.errors import UsageError
+from crawlkit.core.tasks import fingerprint
+from crawlkit.core.urls import parse_url
+from crawlkit.net.session import Call, Reply, Session
+from crawlkit.spider.request import Request, request_of
+
+Body = str | bytes | dict[str, Any] | list[Any]
+
+
+@attrs.frozen
+class Page:
+    """Text is served as HTML, and a dict or list as JSON, unless `headers` say otherwise."""
+
+    body: Body = ""
+    status: int = 200
+    headers: Mapping[str, str] = attrs.Factory(dict)
+
+
+Answer = Page | Body
+Pages = Mapping[str, Answer | Callable[[Request], Answer | Awaitable[Answer]]]
+
+
+def redirect(location: str, status: int = 302) -> Page:
+    return Page(status=status, headers={"Location": location})
+
+
+class Web(Session):
+    """A URL that is not among the pages answers 404. `asked` hears of all but robots.txt."""
+
+    def __init__(self, pages: Pages, asked: Callable[[Request], None]) -> None:
+        self._pages = {_key(url): page for url, page in pages.items()}
+        self._asked = asked
+
+    async def exchange(self, call: Call) -> Reply:
+        await trio.lowlevel.checkpoint()
+        headers = {name.decode(): value.decode(errors="replace") for name, value in call.headers}
+        request = request_of(call.ask, fingerprint(call.ask)).replace(headers=headers)
+        if call.url.target != "/robots.txt":
+            self._asked(request)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        answer: Any = self._pages.get(call.url.key, Page(status=404))
+        if callable(answer):
+            answer = answer(request)
+        if inspect.isawaitable(answer):
+            answer = await answer
+        return _reply(answer if isinstance(answer, Page) else Page(answer))
+
+
+def _key(text: str) -> bytes:
+    url = parse_url(text)
+    if url is None:
+        raise UsageError(f"Name each page by its whole URL, like https://a.example/, not {text!r}.")
+    return url.key
+
+
+def _reply(page: Page) -> Reply:
+    if isinstance(page.body, str):
+        body, kind = page.body.encode(), b"text/html; charset=utf-8"
+    elif isinstance(page.body, bytes):
+        body, kind = page.body, b"text/html"
+    else:
+        body, kind = msgspec.json.encode(page.body), b"application/json"
+    given = {name.lower().encode(): value.encode() for name, value in page.headers.items()}
+    return Reply(page.status, list({b"content-type": kind, **given}.items()), body, public=True)
