@@ -151,7 +151,7 @@ def _compact(parser: ArgumentParser) -> None:
     parser.add_argument("--older-than", metavar="AGE", help="forget URLs last fetched before (90d)")
     parser.add_argument("--keep-last", type=int, metavar="N", help="keep the N most recent URLs")
     parser.add_argument("--drop-pages", action="store_true", help="delete every stored page")
-    parser.add_argument("--drop-items", action="store_true", help="delete earlier runs' items")
+    parser.add_argument("--drop-items", action="store_true", help="delete finished runs' items")
     parser.add_argument("--dry-run", action="store_true", help="only say what would go")
     parser.add_argument("--json", action="store_true", help="print the counts as one JSON object")
 

@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 import attrs
@@ -15,7 +16,8 @@ from crawlkit.cli.finding import find_job
 from crawlkit.core.errors import CrawlkitError
 from crawlkit.core.masking import MASK
 from crawlkit.core.records import State
-from crawlkit.job.opening import Address, open_store
+from crawlkit.job.folder import Folder
+from crawlkit.job.opening import Address, is_remote, open_store
 from crawlkit.job.store import Store
 from crawlkit.views.runs import state_of
 from crawlkit.views.screen import Screen
@@ -46,14 +48,17 @@ class View:
         return " ".join([shlex.join(["crawlkit", name, *words]), *arguments, *rest])
 
 
-def view(options: Namespace, show: Callable[[View], Awaitable[T]]) -> T:
+def view(options: Namespace, show: Callable[[View], Awaitable[T]], *, write: bool = False) -> T:
+    """With `write`, the job is locked as by a crawl."""
     address = find_job(options)
+    if write and not is_remote(address.location):
+        Folder(Path(address.location).expanduser()).require()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Scraped text may be in any script, and the terminal's charset may not hold it.
         sys.stdout.reconfigure(errors="backslashreplace")
 
     async def main() -> T:
-        async with open_store(address, write=False) as store:
+        async with open_store(address, write=write) as store:
             job = await state_of(store)
             screen = Screen(job.invocation.arguments)
             try:

@@ -23,7 +23,8 @@ _handlers: dict[type, Callable[[Books, Any], None]] = {}
 
 def apply(books: Books, event: events.Event) -> None:
     _handlers[type(event)](books, event)
-    books.state.seq, books.state.at = event.seq, event.at
+    state = books.state
+    state.seq, state.at = event.seq, state.at if state.idle else event.at
 
 
 def _handles(handler: Handler) -> Handler:
@@ -56,7 +57,7 @@ def _run_started(books: Books, event: events.RunStarted) -> None:
 def _spider_started(books: Books, event: events.SpiderStarted) -> None:
     state = books.state
     state.earlier_seconds, state.opened_at = state.elapsed, event.at
-    state.invocation, state.paused = event.invocation, ""
+    state.invocation, state.paused, state.idle = event.invocation, "", False
 
 
 @_handles
@@ -386,7 +387,7 @@ def _walk_moved(books: Books, event: events.WalkMoved) -> None:
 
 @_handles
 def _replayed(books: Books, event: events.Replayed) -> None:
-    books.state.skip_to(event.at)
+    books.state.idle = True
 
 
 @_handles
@@ -395,6 +396,7 @@ def _compacted(books: Books, event: events.Compacted) -> None:
     for name in tables.TABLE_NAMES:
         books.rows.clear(name)
     books.state = copy.deepcopy(event.state)
+    books.state.idle = True
 
 
 @_handles

@@ -8,13 +8,13 @@ from crawlkit.core.records import Fate, Host, Known, Robots, State
 from crawlkit.core.tables import Rows, Table, all_rows, number_key
 
 T = TypeVar("T")
-_STATE_KEY = b"state"
+STATE_KEY = b"state"
 
 
 class Books:
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
-        self.state = self.get(tables.STATE, _STATE_KEY) or State()
+        self.state = self.get(tables.STATE, STATE_KEY) or State()
         # Hosts whose queue or health has changed, each with the lowest slot that it gained.
         self.touched: dict[str, bytes | None] = {}
         self._hosts: dict[str, Host] = {}
@@ -23,7 +23,7 @@ class Books:
 
     def flush(self) -> None:
         """Write the decoded rows back, so that the tables are whole."""
-        self.put(tables.STATE, _STATE_KEY, self.state)
+        self.put(tables.STATE, STATE_KEY, self.state)
         for name in self._changed_hosts:
             self.put(tables.HOSTS, name.encode(), self._hosts[name])
         self._changed_hosts.clear()

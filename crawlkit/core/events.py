@@ -248,7 +248,6 @@ class Compacted(Event):
     """The tables start again from here. Whatever is left before it is only history."""
 
     state: State = attrs.field(repr=False)
-    forgotten: int  # How many URLs.
     items_after: int  # `--drop-items` may have taken any item up to this event.
 
 

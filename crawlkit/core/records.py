@@ -50,14 +50,11 @@ class State(Row):
     callbacks: dict[str, int] = {}  # Pending requests, by callback.
     counts: dict[str, int] = {}
     invocation: Invocation = Invocation()
+    idle: bool = False  # The latest events are upkeep, which does not move `at`.
 
     @property
     def elapsed(self) -> float:
         return self.earlier_seconds + max(self.at - self.opened_at, 0.0)
-
-    def skip_to(self, now: float) -> None:
-        """The time since the last event was not spent crawling."""
-        self.earlier_seconds, self.opened_at, self.at = self.elapsed, now, now
 
     @property
     def clean(self) -> bool:

@@ -11,7 +11,7 @@ import lmdb
 import trio
 
 from crawlkit.core.apply import apply
-from crawlkit.core.errors import CrawlkitError, StorageError
+from crawlkit.core.errors import StorageError
 from crawlkit.core.ledger import Ledger
 from crawlkit.core.overlay import Overlay
 from crawlkit.core.pages import LASTING, run_prefix
@@ -193,8 +193,7 @@ class DiskReader(DiskStore):
     """
 
     def _open(self) -> None:
-        if not self.folder.log.exists():
-            raise CrawlkitError(f"There is no job at {self.location}. Start one with crawlkit run.")
+        self.folder.require()
         self._tables: Environment | None = None
         self._checkpoint = -1
         self._rows: LmdbRows | None = None

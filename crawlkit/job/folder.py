@@ -56,6 +56,10 @@ class Folder:
     def tables(self) -> Path:
         return self.path / "tables.mdb"
 
+    def require(self) -> None:
+        if not self.log.exists():
+            raise CrawlkitError(f"There is no job at {self.path}. Start one with crawlkit run.")
+
     def create(self) -> None:
         if self.log.exists():
             return
