@@ -17,7 +17,7 @@ def prepare_item(item: Mapping[str, Any], data: bytes | None, settings: Settings
     data = data or pack(item, "item")
     for setting in ("item_key", "required_fields"):
         for name in getattr(settings, setting):
-            if _is_empty(item.get(name)):
+            if is_empty(item.get(name)):
                 state = "empty" if name in item else "absent"
                 raise IncompleteItem(f"an item's {name!r} is {state}, and {setting} names it")
     stable = {name: value for name, value in item.items() if name not in settings.volatile_fields}
@@ -27,7 +27,7 @@ def prepare_item(item: Mapping[str, Any], data: bytes | None, settings: Settings
     return Item(data, key, digest(stable), content)
 
 
-def _is_empty(value: object) -> bool:
+def is_empty(value: object) -> bool:
     if isinstance(value, str):
         return not value.strip()
     return value is None or (isinstance(value, bytes | list | tuple | dict) and not value)
