@@ -119,10 +119,15 @@ class Followers:
         while True:
             await context.load()
             try:
-                await follower.run(context)
+                # A new actor's place is kept from the start, so that it outlasts a --fresh.
                 await context.save()
+                await follower.run(context)
+                await context.leave()
                 return
             except Exception as error:
+                if isinstance(error, CrawlkitError) and not isinstance(error, FetchError):
+                    # It names something that the user must mend, which no restart will.
+                    raise CrawlkitError(f"{follower.label} stopped. {error}") from None
                 failures = failures + 1 if context.position <= stuck_at else 1
                 stuck_at = max(stuck_at, context.position)
                 if failures >= MAX_ACTOR_FAILURES:

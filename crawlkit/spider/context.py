@@ -1,6 +1,7 @@
 """A follower's place in the log: what plugin actors and outputs are given."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any, Literal, TypeVar, cast
 
 import attrs
@@ -8,14 +9,14 @@ import trio
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.core.errors import CrawlkitError
-from crawlkit.core.events import Event
+from crawlkit.core.events import Event, ItemEvent, RequestEvent
 from crawlkit.core.records import State
 from crawlkit.core.settings import Settings
 from crawlkit.core.values import pack, unpack
 from crawlkit.job.reading import read_batches, standing_events
 from crawlkit.job.store import Kinds, Store
 from crawlkit.spider.logs import make_log
-from crawlkit.spider.request import Request
+from crawlkit.spider.request import Request, request_of
 from crawlkit.spider.stats import Stats
 
 E = TypeVar("E", bound=Event)
@@ -27,6 +28,8 @@ _SAVE_SECONDS = 1.0
 _READS_PER_BATCH, _ENOUGH_EVENTS = 16, 1000
 # A larger state is copied only when it is saved.
 _SMALL_STATE = 4096
+# Saved among the state while a repeatable batch is out: the last event in it.
+_BATCH_END = "\0batch end"
 
 
 @attrs.define
@@ -63,6 +66,8 @@ class Context:
         self._ends_on_pause = ends_on_pause
         self._saved = self._safe = b""
         self._saved_at = 0.0
+        self._unsaved = self._in_body = False
+        self._batch_end = 0
         self.state: dict[str, Any] = {}
         self.position = feed.job.first_seq
         self.resting = False
@@ -106,16 +111,28 @@ class Context:
             raise CrawlkitError("The run is over. Call submit() inside the loop over events.")
         await self._feed.submit(requests)
 
+    async def request_for(self, event: ItemEvent) -> Request | None:
+        """The request whose page gave the item, unless compaction has folded it away."""
+        issued = await self._feed.store.event(event.request)
+        if not isinstance(issued, RequestEvent):
+            return None
+        return request_of(issued.task.ask, issued.task.fingerprint)
+
     async def load(self) -> None:
         """Go back to the saved cursor and state, or to the run's start if there are none."""
         cursors = {} if self._feed.until is not None else await self._feed.store.cursors()
         self._saved = self._safe = cursors.get(self.name, b"")
         self.position, self.state = unpack(self._saved) if self._saved else (self.job.first_seq, {})
+        self._batch_end, self._in_body = self.state.pop(_BATCH_END, 0), False
 
     async def save(self) -> None:
         """Make `position` and `state` durable now."""
-        self._safe = self._cursor()
+        self._safe, self._unsaved = self._cursor(), False
         await self.save_finished_work()
+
+    async def leave(self) -> None:
+        """Save all that the follower did, unless it left its loop in the middle of a body."""
+        await (self.save_finished_work() if self._in_body else self.save())
 
     async def save_finished_work(self) -> None:
         """Save the cursor as it was before the loop body that is running, or that raised."""
@@ -131,16 +148,28 @@ class Context:
                 yield event
                 await self._passed(event.seq)
 
-    async def batches(self, *kinds: type[E]) -> AsyncIterator[list[E]]:
-        """The same, in lists of whatever has gathered."""
-        feed = self._feed
+    async def batches(
+        self, *kinds: type[E], limit: int | None = None, repeatable: bool = False
+    ) -> AsyncIterator[list[E]]:
+        """The same, in lists of whatever has gathered, up to `limit`.
+
+        A `repeatable` list is recorded before it is given, so one that comes again is the same.
+        """
+        _check_wanted(kinds, limit)
         while await self._more():
-            events, reached = await self._gather(kinds)
-            if feed.until is not None:
-                events = [event for event in events if event.seq <= feed.until]
-            if events:
-                yield cast(list[E], events)
-            await self._passed(reached)
+            batches, reached = await self._cut(kinds, limit)
+            for batch in batches:
+                last = batch[-1].seq
+                if repeatable:
+                    self._batch_end = last
+                    await self.save()
+                self._in_body = True
+                yield cast(list[E], batch)
+                self._in_body = False
+                await self._passed(reached if batch is batches[-1] else last)
+            if not batches:
+                await self._passed(reached)
+        self._in_body = False
         await self.save()
 
     async def history(self, after: int, until: int, *kinds: type[E]) -> AsyncIterator[list[E]]:
@@ -152,6 +181,18 @@ class Context:
         """The state of each follower whose name begins so."""
         cursors = await self._feed.store.cursors()
         return [unpack(saved)[1] for name, saved in cursors.items() if name.startswith(prefix)]
+
+    async def _cut(self, kinds: Kinds, limit: int | None) -> tuple[list[list[Event]], int]:
+        """The next batches, and how far the log was read for them."""
+        if (reached := self._batch_end) > self.position:
+            parts = self.history(self.position, reached, *kinds)
+            events, limit = [event async for part in parts for event in part], None
+        else:
+            events, reached = await self._gather(kinds)
+        if (until := self._feed.until) is not None:
+            events = [event for event in events if event.seq <= until]
+        size = limit or len(events) or 1
+        return [events[at : at + size] for at in range(0, len(events), size)], reached
 
     async def _gather(self, kinds: Kinds) -> tuple[list[Event], int]:
         """A follower that is behind gets larger batches, since each may cost it an fsync."""
@@ -165,10 +206,17 @@ class Context:
         return events, reached
 
     def _cursor(self) -> bytes:
-        return pack([self.position, self.state], "context.state")
+        state = self.state
+        if self._batch_end > self.position:
+            state = {**state, _BATCH_END: self._batch_end}
+        try:
+            return pack([self.position, state])
+        except (TypeError, ValueError):
+            pack(state, "context.state")  # Raises the same, naming the part as the user would.
+            raise
 
     async def _passed(self, seq: int) -> None:
-        self.position = seq
+        self.position, self._unsaved = seq, True
         if trio.current_time() - self._saved_at >= _SAVE_SECONDS:
             await self.save()
         elif len(self._safe) < _SMALL_STATE:
@@ -190,11 +238,24 @@ class Context:
         self.resting = True
         feed.store.changed.fire()
         try:
-            with trio.move_on_after(_SAVE_SECONDS if self._safe != self._saved else float("inf")):
+            with trio.move_on_after(_SAVE_SECONDS if self._unsaved else float("inf")):
                 await feed.store.grew.wait()
                 with trio.move_on_after(_GATHER_SECONDS):
                     await feed.hurried.wait()
                 return
+        except trio.Cancelled:
+            # A clean pause repeats nothing, however large the state.
+            with suppress(TypeError, ValueError):
+                self._safe = self._cursor()
+            raise
         finally:
             self.resting = False
         await self.save()
+
+
+def _check_wanted(kinds: Sequence[object], limit: int | None) -> None:
+    for kind in kinds:
+        if not (isinstance(kind, type) and issubclass(kind, Event)):
+            raise CrawlkitError(f"Name events by their classes, like ItemEmitted, not {kind!r}.")
+    if limit is not None and not (isinstance(limit, int) and limit > 0):
+        raise CrawlkitError(f"A batch's limit must be a whole number from 1 up, not {limit!r}.")

@@ -1,20 +1,33 @@
 """The one way to extend a crawl."""
 
+from contextvars import ContextVar
+from functools import cached_property
 from typing import Any
 
+from crawlkit.core.errors import CrawlkitError
 from crawlkit.spider.context import Context
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 from crawlkit.spider.sessions import SessionManager
 
+# The page whose items the current task is passing through `on_item`.
+item_source: ContextVar[Response] = ContextVar("item_source")
+
 
 class Plugin:
     """Define any of these. A step returns what it was given, changed or not, or raises `Drop`."""
 
-    @property
+    @cached_property
     def name(self) -> str:
-        """Its actor's cursor and state are kept under this."""
+        """Its actor's cursor and state are kept under this. A subclass may set it."""
         return type(self).__name__
+
+    def current_response(self) -> Response:
+        """In `on_item`: the page that the item came from."""
+        response = item_source.get(None)
+        if response is None:
+            raise CrawlkitError("current_response() works only inside on_item.")
+        return response
 
     def configure_sessions(self, manager: SessionManager) -> None:
         """Add the kinds of session that this plugin's requests use."""
