@@ -22,23 +22,6 @@ def find_job(options: Namespace) -> Address:
         return Address(options.job)
     if not options.spider:
         return Address(str(_only(_jobs(f"*{_suffix(options)}"), _owner("this folder", options))))
-    try:
-        return _job_of_spider(options)
-    except _Unloadable as fault:
-        # A broken spider is just when its job needs looking at.
-        if options.job:
-            return Address(options.job)
-        if jobs := _jobs_run_from(options):
-            return Address(str(_only(jobs, options.spider)))
-        raise fault.error from fault.error.__cause__
-
-
-@attrs.define(auto_exc=True)
-class _Unloadable(Exception):
-    error: CrawlkitError
-
-
-def _job_of_spider(options: Namespace) -> Address:
     # Only now is the crawler imported, since that takes longer than most commands do.
     from crawlkit.cli.loading import make_spider
     from crawlkit.launch.plan import address_of
@@ -48,8 +31,13 @@ def _job_of_spider(options: Namespace) -> Address:
         with redirect_stdout(sys.stderr):
             spider = make_spider(options.spider, dict(options.arguments), {}, job=options.job)
         address = address_of(spider, spider.settings)
-    except CrawlkitError as error:
-        raise _Unloadable(error) from None
+    except CrawlkitError:
+        # A broken spider is just when its job needs looking at.
+        if options.job:
+            return Address(options.job)
+        if jobs := _jobs_run_from(options):
+            return Address(str(_only(jobs, options.spider)))
+        raise
     path = Path(address.location)
     if spider.crawldir or Folder(path).log.exists():
         return address

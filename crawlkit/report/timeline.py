@@ -1,0 +1,118 @@
+"""A run's pages, restarts and outages, on a clock that stops while no process runs."""
+
+from collections import Counter
+
+import attrs
+
+from crawlkit.core import events
+from crawlkit.core.events import Event
+
+OUTCOMES: dict[type[Event], str] = {
+    events.PageDone: "done",
+    events.PageMissing: "missing",
+    events.RequestRetried: "retried",
+    events.RequestFailed: "failed",
+}
+MOST_MARKS = 200
+
+_MOST_BARS = 96
+# Each is a multiple of the one before, so that bars can be merged. Later ones double.
+_BAR_SECONDS = (0.01, 0.05, 0.1, 0.5, 1, 5, 10, 30, 60, 300, 600, 1800, 3600, 10_800, 21_600)
+
+
+@attrs.frozen
+class Restart:
+    offset: float
+    at: float
+    idle: float
+    after: str  # Why the process before it had ended, if it said.
+
+
+@attrs.define
+class Outage:
+    host: str
+    cause: str
+    at: float
+    offset: float
+    end: float | None = None
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.bar_seconds: float = _BAR_SECONDS[0]
+        self.bars: list[Counter[str]] = []
+        self.restarts: list[Restart] = []
+        self.outages: list[Outage] = []
+        self.unlisted = 0  # Marks past `MOST_MARKS` of either kind.
+        self.last_at = 0.0
+        self._begun = False
+        self._ending = ""
+        self._open: dict[str, Outage] = {}
+        self._pauses: dict[str, Outage] = {}
+
+    def add(self, event: Event) -> None:
+        gap = max(event.at - self.last_at, 0.0) if self.last_at else 0.0
+        self.last_at = max(event.at, self.last_at)
+        if isinstance(event, events.SpiderStarted):
+            self._started(event, gap)
+            return
+        self.seconds += gap
+        if outcome := outcome_of(event):
+            self._bar()[outcome] += 1
+        elif isinstance(event, events.HostChanged):
+            self._host_changed(event)
+        elif isinstance(event, events.RunPaused):
+            self._ending = event.reason
+        elif isinstance(event, events.RunFinished):
+            self._ending = "finished"
+
+    def finish(self) -> None:
+        """Stretch the bars over a quiet end."""
+        self._bar()
+
+    def _started(self, event: Event, idle: float) -> None:
+        if len(self.restarts) == MOST_MARKS:
+            self.unlisted += 1
+        elif self._begun:
+            self.restarts.append(Restart(self.seconds, event.at, idle, self._ending))
+        self._begun, self._ending = True, ""
+
+    def _host_changed(self, event: events.HostChanged) -> None:
+        health, host = event.health, event.host
+        if health.down and host not in self._open:
+            self._list(Outage(host, f"down: {health.cause}", event.at, self.seconds), self._open)
+        elif not health.down and host in self._open:
+            self._open.pop(host).end = self.seconds
+        if health.paused_until > event.at and not health.down:
+            end = self.seconds + health.paused_until - event.at
+            pause = self._pauses.get(host)
+            if pause and (pause.end or 0.0) >= self.seconds:
+                pause.end = end
+            else:
+                pause = Outage(host, "paused by its Retry-After", event.at, self.seconds, end)
+                self._list(pause, self._pauses)
+
+    def _list(self, outage: Outage, latest: dict[str, Outage]) -> None:
+        if len(self.outages) == MOST_MARKS:
+            self.unlisted += 1
+            return
+        self.outages.append(outage)
+        latest[outage.host] = outage
+
+    def _bar(self) -> Counter[str]:
+        while (index := int(self.seconds / self.bar_seconds)) >= _MOST_BARS:
+            wider = next((s for s in _BAR_SECONDS if s > self.bar_seconds), 2 * self.bar_seconds)
+            bars, step = self.bars, round(wider / self.bar_seconds)
+            self.bars = [sum(bars[n : n + step], Counter()) for n in range(0, len(bars), step)]
+            self.bar_seconds = wider
+        while len(self.bars) <= index:
+            self.bars.append(Counter())
+        return self.bars[index]
+
+
+def outcome_of(event: Event) -> str | None:
+    """A request that was only put back in its queue has had no attempt."""
+    if type(event) is events.RequestRetried and not event.sent:
+        return None
+    return OUTCOMES.get(type(event))
