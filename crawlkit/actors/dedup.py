@@ -44,7 +44,7 @@ class Dedup:
         outcome, result = harvest.outcome, harvest.outcome.result
         if not harvest.requests or not isinstance(result, Parsed):
             return outcome
-        links = self._screen(harvest.requests, outcome.lease.task.depth + 1)
+        links = self._screen(harvest.requests, outcome.lease.task.child_depth)
         duplicates = len(harvest.requests) - len(links)
         return attrs.evolve(
             outcome, result=attrs.evolve(result, links=links, duplicates=duplicates)

@@ -1,6 +1,6 @@
 """The seeder: reads `start_requests` as the frontier has room, and requeues carried failures."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ import trio
 from crawlkit.actors.crawl import Crawl
 from crawlkit.actors.messages import Entry, Harvest, Submission, gathered, put
 from crawlkit.actors.parser import at_the_yield
+from crawlkit.core.errors import StorageError
 from crawlkit.core.events import SeedingFinished, SeedingStarted
 from crawlkit.core.ledger import Ledger
 from crawlkit.core.records import Failure, State
@@ -26,6 +27,7 @@ _BATCH = 1000
 _TURN_SECONDS = 0.02
 
 Seed = Request | IdWalk
+Source = Callable[[], AsyncIterator[Any]]
 ToDedup = trio.MemorySendChannel[Harvest | Submission]
 
 
@@ -35,7 +37,7 @@ async def reopen(store: Store, wanted: Callable[[Failure], bool]) -> None:
         pass
 
 
-async def seeder(crawl: Crawl, dedup: ToDedup) -> None:
+async def seeder(crawl: Crawl, sources: Sequence[Source], dedup: ToDedup) -> None:
     async with crawl.store.duty("start_requests"):
         if await crawl.store.read(lambda ledger: ledger.state.seeded):
             return
@@ -43,9 +45,11 @@ async def seeder(crawl: Crawl, dedup: ToDedup) -> None:
         send, receive = trio.open_memory_channel[Seed](_BATCH)
         faults: list[Exception] = []
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(_read, crawl, send, faults)
+            nursery.start_soon(_read, crawl, sources, send, faults)
             await _submit(crawl, receive, dedup)
-        if faults:
+        if faults and isinstance(faults[0], StorageError):
+            crawl.stop(Pause.ERROR, faults[0])
+        elif faults:
             crawl.stop(Pause.ERROR, blame("start_requests", faults[0]))
         else:
             await crawl.write(Entry(lambda ledger: ledger.emit(SeedingFinished(*ledger.stamp()))))
@@ -57,24 +61,33 @@ async def carry_failures(crawl: Crawl) -> None:
         await reopen(crawl.store, partial(is_carried, run=crawl.job.run))
 
 
-async def _read(crawl: Crawl, send: trio.MemorySendChannel[Seed], faults: list[Exception]) -> None:
-    generator: Any = crawl.spider.start_requests()
-    turn_ends = 0.0
+async def _read(
+    crawl: Crawl,
+    sources: Sequence[Source],
+    send: trio.MemorySendChannel[Seed],
+    faults: list[Exception],
+) -> None:
     with send:
         try:
-            async with aclosing(generator):
-                async for seed in generator:
-                    try:
-                        _check(seed, crawl.spider)
-                    except TypeError as error:
-                        raise error.with_traceback(at_the_yield(generator)) from None
-                    await put(send, seed)
-                    # A generator that blocks, or never awaits, must not hold up the crawl.
-                    if trio.current_time() >= turn_ends:
-                        await trio.lowlevel.checkpoint()
-                        turn_ends = trio.current_time() + _TURN_SECONDS
+            for source in sources:
+                await _read_one(crawl, source(), send)
         except Exception as error:
             faults.append(error)
+
+
+async def _read_one(crawl: Crawl, generator: Any, send: trio.MemorySendChannel[Seed]) -> None:
+    turn_ends = 0.0
+    async with aclosing(generator):
+        async for seed in generator:
+            try:
+                _check(seed, crawl.spider)
+            except TypeError as error:
+                raise error.with_traceback(at_the_yield(generator)) from None
+            await put(send, seed)
+            # A generator that blocks, or never awaits, must not hold up the crawl.
+            if trio.current_time() >= turn_ends:
+                await trio.lowlevel.checkpoint()
+                turn_ends = trio.current_time() + _TURN_SECONDS
 
 
 def _check(seed: object, spider: object) -> None:

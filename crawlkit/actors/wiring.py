@@ -20,7 +20,7 @@ from crawlkit.actors.journal import journal
 from crawlkit.actors.messages import Entry, Fetched, Harvest, Submission
 from crawlkit.actors.parser import parser
 from crawlkit.actors.scheduler import Scheduler
-from crawlkit.actors.seeder import ToDedup, carry_failures, seeder
+from crawlkit.actors.seeder import Source, ToDedup, carry_failures, seeder
 from crawlkit.core.leases import Lease
 from crawlkit.core.runs import Pause, close_run
 from crawlkit.spider.context import Feed
@@ -28,7 +28,9 @@ from crawlkit.spider.request import Request, check_owner
 from crawlkit.spider.tracebacks import blame
 
 
-async def run_actors(crawl: Crawl, feed: Feed, followers: Followers, *, resuming: bool) -> None:
+async def run_actors(
+    crawl: Crawl, feed: Feed, followers: Followers, starts: Sequence[Source], *, resuming: bool
+) -> None:
     # Each lease gives one message at each stage, so `credits` is all the room that a channel needs.
     credits = crawl.settings.credits
     to_fetchers, leases = trio.open_memory_channel[Lease](credits)
@@ -49,7 +51,7 @@ async def run_actors(crawl: Crawl, feed: Feed, followers: Followers, *, resuming
         nursery.start_soon(followers.run)
         async with trio.open_nursery() as seeding:
             if not crawl.pause:
-                seeding.start_soon(seeder, crawl, to_dedup)
+                seeding.start_soon(seeder, crawl, starts, to_dedup)
             await scheduler.run(followers.actors_caught_up)
             seeding.cancel_scope.cancel()
 

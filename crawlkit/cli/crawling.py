@@ -6,6 +6,7 @@ import shlex
 import signal
 from argparse import Namespace
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, TextIO
 
 import trio
@@ -16,6 +17,7 @@ from crawlkit.core.masking import MASK, printable
 from crawlkit.core.runs import Pause
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.plan import Plan, arguments_of
+from crawlkit.launch.progress import show_progress
 from crawlkit.launch.report import Report
 from crawlkit.launch.signals import Signals
 from crawlkit.launch.spider import Spider
@@ -32,7 +34,10 @@ def crawl(spider: Spider, options: Namespace, **planned: Any) -> int:
             log=log,
             outputs=options.outputs,
             overwritten=options.overwritten,
-            companions=[signals.watch],
+            companions=[
+                signals.watch,
+                partial(show_progress, outputs=[*options.outputs, *options.overwritten]),
+            ],
             **planned,
         )
         report = trio.run(launch, plan)
@@ -104,4 +109,5 @@ def _kept(options: Namespace) -> str:
     for name, value in options.settings:
         words += ["-s", f"{name}={MASK if name in ('headers', 'proxies') else value}"]
     words += ["--incremental"] if getattr(options, "incremental", False) else []
+    words += ["--urls", options.urls] if getattr(options, "urls", None) else []
     return shlex.join(words)

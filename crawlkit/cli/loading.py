@@ -70,7 +70,10 @@ def spider_class(where: str) -> type[Spider]:
 
 def _has_a_start(kind: type[Spider]) -> bool:
     """One that has none is a base for the others."""
-    return bool(kind.start_urls) or kind.start_requests is not SpiderDefinition.start_requests
+    return (
+        bool(kind.start_urls or kind.sitemap_urls)
+        or kind.start_requests is not SpiderDefinition.start_requests
+    )
 
 
 def _load_file(path: Path) -> ModuleType:

@@ -14,4 +14,11 @@ def main(options: Namespace) -> int:
     arguments = dict(options.arguments)
     spider = make_spider(options.spider, arguments, overrides, options.plugins, options.job)
     intent = Intent.FRESH if options.fresh else Intent.CONTINUE
-    return crawl(spider, options, intent=intent, overrides=overrides, plugin_names=options.plugins)
+    return crawl(
+        spider,
+        options,
+        intent=intent,
+        overrides=overrides,
+        plugin_names=options.plugins,
+        urls=options.urls or "",
+    )

@@ -33,7 +33,7 @@ def child_of(parent: Task, settings: Settings, *, public: bool) -> Task:
         b"",
         parent.as_of,
         parent=parent.id,
-        depth=parent.depth + 1,
+        depth=parent.child_depth,
         public=parent.public or public,
         lifo=settings.order == "lifo",
     )

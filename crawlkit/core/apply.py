@@ -83,7 +83,7 @@ def _run_reopened(books: Books, event: events.RunReopened) -> None:
 
 @_handles
 def _seeding_started(books: Books, event: events.SeedingStarted) -> None:
-    books.state.seeding = event.seq
+    books.state.seeding, books.state.seeded = event.seq, False
 
 
 @_handles

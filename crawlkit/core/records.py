@@ -26,6 +26,8 @@ class Invocation(Record, frozen=True):
     outputs: tuple[str, ...] = ()
     plugins: tuple[str, ...] = ()  # As given to `--plugin`.
     csv_raw: bool = False  # So that `export` need not load the spider.
+    urls: str = ""  # The list that the run was given with `--urls`, or "-" for a pipe.
+    urls_hash: str = ""
 
 
 class State(Row):

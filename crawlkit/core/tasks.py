@@ -14,6 +14,7 @@ Headers = tuple[tuple[str, str], ...]
 RawHeaders = list[tuple[bytes, bytes]]
 
 NO_CALLBACK = "-"
+SITEMAP_CALLBACK = "parse_sitemap"
 MAX_PRIORITY = 2**63 - 1
 
 # A host's queue has three lanes: requests with a due time (retries and redirects), new requests,
@@ -90,6 +91,11 @@ class Task(Record, frozen=True):
     @property
     def url(self) -> Url:
         return split_url((self.hop or self.ask).url)
+
+    @property
+    def child_depth(self) -> int:
+        """A sitemap is no step: the pages that it lists are as near as it is."""
+        return self.depth + (self.ask.callback != SITEMAP_CALLBACK)
 
     @property
     def slot(self) -> bytes:

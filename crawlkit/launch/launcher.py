@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import trio
+from msgspec.structs import replace
 
 from crawlkit.actors.client import Client
 from crawlkit.actors.crawl import Crawl
@@ -15,16 +16,19 @@ from crawlkit.actors.seeder import reopen
 from crawlkit.actors.services import Services
 from crawlkit.actors.wiring import run_actors
 from crawlkit.core.errors import CrawlkitError
+from crawlkit.core.events import SeedingStarted
 from crawlkit.core.records import Invocation, State
 from crawlkit.core.runs import Intent, open_run, starts_anew
 from crawlkit.core.settings import Settings
 from crawlkit.core.tasks import NO_CALLBACK
 from crawlkit.core.urls import parse_url
 from crawlkit.job.disk import DiskStore
-from crawlkit.job.opening import Address, first_leaf, open_store
+from crawlkit.job.folder import Folder
+from crawlkit.job.opening import Address, first_leaf, is_remote, open_store
 from crawlkit.job.store import Store
 from crawlkit.launch.plan import Plan, address_of, check_spider, invocation_of, unanchored
 from crawlkit.launch.report import Report
+from crawlkit.launch.starts import starts_of
 from crawlkit.outputs.output import Output
 from crawlkit.outputs.registry import output_for
 from crawlkit.spider.context import Feed
@@ -48,6 +52,8 @@ async def launch(plan: Plan, store: Store | None = None) -> Report:
     for name, nearest in near_misses(spider):
         plan.log.warning(f"{name} is not a setting, so it has no effect. Did you mean {nearest}?")
     address = address_of(spider, settings)
+    if not (store or is_remote(address.location) or Folder(Path(address.location)).log.exists()):
+        starts_of(plan, State(), None, anew=True)  # A refusal should leave no empty job behind.
     try:
         async with AsyncExitStack() as stack:
             store = store or await stack.enter_async_context(open_store(address, write=True))
@@ -71,7 +77,10 @@ async def _crawl_in(store: Store, address: Address, plan: Plan, stack: AsyncExit
     given = [*plan.outputs, *plan.overwritten]
     if not given and not anew:
         given = [unanchored(target, anchor) for target in before.invocation.outputs]
-    invocation = invocation_of(plan, anchor, given)
+    starts = starts_of(plan, before, anchor, anew=anew)
+    invocation = replace(
+        invocation_of(plan, anchor, given), urls=starts.urls, urls_hash=starts.urls_hash
+    )
     _check_job(before, invocation, plan, anew=anew)
 
     # All that can be refused comes before the run is touched.
@@ -87,6 +96,8 @@ async def _crawl_in(store: Store, address: Address, plan: Plan, stack: AsyncExit
     for plugin in spider.plugins:
         await _open_plugin(plugin, plan, stack)
 
+    if starts.read_again:
+        await store.commit(lambda ledger: ledger.emit(SeedingStarted(*ledger.stamp())))
     resuming = await _begin(store, plan, invocation, settings)
     feed.job = await _snapshot(store)
     _announce(plan, before, feed.job, resuming=resuming)
@@ -101,7 +112,7 @@ async def _crawl_in(store: Store, address: Address, plan: Plan, stack: AsyncExit
     async with trio.open_nursery() as nursery:
         for companion in plan.companions:
             nursery.start_soon(companion, crawl)
-        await run_actors(crawl, feed, followers, resuming=resuming)
+        await run_actors(crawl, feed, followers, starts.sources, resuming=resuming)
         nursery.cancel_scope.cancel()
 
     state = await _snapshot(store)

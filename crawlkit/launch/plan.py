@@ -11,6 +11,7 @@ import attrs
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.actors.crawl import Crawl
+from crawlkit.actors.seeder import Source
 from crawlkit.core.errors import CrawlkitError, UsageError
 from crawlkit.core.records import Failure, Invocation
 from crawlkit.core.runs import Intent
@@ -28,6 +29,7 @@ _ASYNC_HOOKS = (
     "on_close",
     "on_error",
     "on_scraped_item",
+    "on_sitemap_entry",
     "is_blocked",
     "retry_blocked_request",
 )
@@ -43,6 +45,8 @@ class Plan:
     retried: Callable[[Failure], bool] = lambda failure: True
     outputs: Sequence[str] = ()  # As given to -o.
     overwritten: Sequence[str] = ()  # As given to -O.
+    urls: str = ""  # As given to --urls.
+    starts: Source | None = None  # Stands in for the spider's start requests and sitemaps.
     # Outputs that no later process is to remember.
     attached: Sequence[Output] = ()
     # For the job to remember: the text that was given to -s and --plugin.
@@ -118,7 +122,6 @@ def _is_path(target: str) -> bool:
 
 def check_spider(spider: SpiderDefinition) -> None:
     try:
-        _check_start(spider)
         for name in ("start_requests", "parse"):
             check_generator(name, getattr(spider, name))
     except TypeError as error:
@@ -133,19 +136,26 @@ def check_spider(spider: SpiderDefinition) -> None:
         _check_async(plugin, _ASYNC_STEPS)
 
 
-def _check_start(spider: SpiderDefinition) -> None:
+def check_start(spider: SpiderDefinition, *, from_a_list: bool = False) -> None:
     urls, kind = spider.start_urls, type(spider).__name__
-    if isinstance(urls, str):
-        raise TypeError(
-            f'start_urls must be a list. In {kind}, write start_urls = ["https://..."].'
-        )
-    if defines(spider, SpiderDefinition, "start_requests"):
-        return
-    if not urls:
-        raise TypeError(f"{kind} has nowhere to start. Give it start_urls, or start_requests().")
-    requests = isinstance(urls, Sequence) and isinstance(urls[0], Request)
-    if not (requests or defines(spider, SpiderDefinition, "parse")):
-        raise TypeError(f"{kind} needs `async def parse(self, response)` for its start URLs.")
+    for name in () if from_a_list else ("start_urls", "sitemap_urls"):
+        if isinstance(getattr(spider, name), str):
+            raise CrawlkitError(
+                f'{name} must be a list. In {kind}, write {name} = ["https://..."].'
+            )
+    if not from_a_list:
+        if defines(spider, SpiderDefinition, "start_requests"):
+            return
+        if not (urls or spider.sitemap_urls):
+            raise CrawlkitError(
+                f"{kind} has nowhere to start."
+                " Give it start_urls, sitemap_urls or start_requests(), or run it with --urls."
+            )
+        requests = urls and isinstance(urls, Sequence) and isinstance(urls[0], Request)
+        if requests or (not urls and defines(spider, SpiderDefinition, "on_sitemap_entry")):
+            return
+    if not defines(spider, SpiderDefinition, "parse"):
+        raise CrawlkitError(f"{kind} needs `async def parse(self, response)` for its start URLs.")
 
 
 def _check_async(owner: object, names: Sequence[str]) -> None:

@@ -12,6 +12,7 @@ from crawlkit.core.masking import printable
 from crawlkit.core.runs import Intent
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.plan import Plan, arguments_of
+from crawlkit.launch.progress import show_progress
 from crawlkit.launch.result import CrawlResult, result_of
 from crawlkit.launch.signals import Signals
 from crawlkit.launch.streaming import stream_items
@@ -24,7 +25,9 @@ class Spider(SpiderDefinition):
         """Resume the job's unfinished run, or begin the next. `fresh` always begins the next."""
         if trio.lowlevel.in_trio_run():
             raise CrawlkitError("Inside trio, use `await spider.run()` in place of start().")
-        plan = attrs.evolve(_plan(self, fresh), companions=[Signals(owns_process=False).watch])
+        plan = attrs.evolve(
+            _plan(self, fresh), companions=[Signals(owns_process=False).watch, show_progress]
+        )
         return trio.run(_run, plan)
 
     async def run(self, *, fresh: bool = False) -> CrawlResult:

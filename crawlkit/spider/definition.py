@@ -13,6 +13,7 @@ from crawlkit.spider.request import Published, Request
 from crawlkit.spider.response import Response
 from crawlkit.spider.sessions import SessionManager
 from crawlkit.spider.settings import SETTING_NAMES, settings_of
+from crawlkit.spider.sitemaps import sitemap_requests
 
 
 class Running(Protocol):
@@ -35,6 +36,7 @@ class SpiderDefinition:
 
     name: str = ""
     start_urls: Iterable[str] = ()
+    sitemap_urls: Iterable[str | Request] = ()
     plugins: Sequence[Plugin] = ()
     crawldir: str | os.PathLike[str] | None = None
 
@@ -71,6 +73,16 @@ class SpiderDefinition:
         """The default callback. It yields items and requests."""
         raise NotImplementedError(f"{type(self).__name__} needs `async def parse(self, response)`")
         yield
+
+    async def parse_sitemap(self, response: Response) -> AsyncIterator[Request]:
+        """The callback of `sitemap_urls`, and of the sitemaps that those lead to."""
+        for request, is_sitemap in sitemap_requests(response, self.settings.max_body_size):
+            if wanted := request if is_sitemap else await self.on_sitemap_entry(request):
+                yield wanted
+
+    async def on_sitemap_entry(self, request: Request) -> Request | None:
+        """Return the request for a page that a sitemap lists, changed or not, or None to skip."""
+        return request
 
     def configure_sessions(self, manager: SessionManager) -> None:
         """Name sessions of other kinds with `manager.add`."""

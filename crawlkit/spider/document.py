@@ -1,56 +1,128 @@
 """A page's tree, and parsel's selectors over it."""
 
 import re
+from collections.abc import Mapping
+from html import escape
 from typing import Any
 
-from lxml import etree
+from lxml import etree, html
 from parsel import Selector
 
+from crawlkit.core.errors import CrawlkitError
+from crawlkit.spider.feeds import hit_a_limit, parse_xml
+
+MAX_NESTING = 200_000
+
 _XML_TYPE = re.compile(r"(?!.*xhtml)[^;]*[/+]xml\b", re.IGNORECASE)
-_XML_ROOT = re.compile(
-    r"\s*(?:<\?[^>]*>\s*|<!--.{0,2000}?-->\s*){0,9}<(?:rss|feed|urlset|sitemapindex|rdf:RDF)[\s>]",
-    re.DOTALL,
+_ROOT = re.compile(
+    r"(?>\s+|<\?[^>]*>|<!--.*?-->)*+<(?:!doctype\s+)?([\w:.-]+)", re.DOTALL | re.IGNORECASE
 )
-_HTML_ROOT = re.compile(r"<(?:!doctype\s+)?html[\s>]", re.IGNORECASE)
+_FEED_ROOTS = frozenset({"rss", "feed", "urlset", "sitemapindex", "rdf:rdf"})
+_BODY_TAG = re.compile("<body", re.IGNORECASE)
+_HEAD_TAGS = frozenset({"base", "link", "meta", "noscript", "script", "style", "template", "title"})
+_RAW_TEXT_TAGS = frozenset({"iframe", "noembed", "noframes", "plaintext", "script", "style", "xmp"})
+# lxml.html's own look-up runs Python code for every element that a query returns.
+_CLASSES = etree.ElementDefaultClassLookup(element=html.HtmlElement, comment=html.HtmlComment)
 
 
 def parse_document(text: str, content_type: str) -> Selector:
-    opening = text[:4096]
-    if _XML_ROOT.match(opening) or (
-        _XML_TYPE.match(content_type) and not _HTML_ROOT.search(opening)
-    ):
-        selector = Selector(text=text, type="xml")
-        _simplify_names(selector)
-        return selector
-    selector = Selector(text=text, type="html")
-    _gather_strays(selector.root)
-    return selector
+    if _is_xml(text, content_type):
+        return parse_xml(text)
+    root = _parse_html(text)
+    _gather_strays(root)
+    if not _BODY_TAG.search(text):
+        _end_head(root)
+    return Selector(root=root, type="html")
+
+
+def _is_xml(text: str, content_type: str) -> bool:
+    root = match[1].lower() if (match := _ROOT.match(text, 0, 16_384)) else ""
+    if root == "html":
+        return False
+    declared = text.startswith("<?xml") and "html" not in content_type.lower()
+    return declared or root in _FEED_ROOTS or bool(_XML_TYPE.match(content_type))
+
+
+def _parser(target: object = None) -> Any:
+    options: dict[str, Any] = {"encoding": "utf-8", "huge_tree": True, "target": target}
+    parser = etree.HTMLParser(collect_ids=False, **options)
+    parser.set_element_class_lookup(_CLASSES)
+    return parser
+
+
+def _parse_html(text: str) -> Any:
+    source, parser = text.replace("\0", "").encode() or b" ", _parser()
+    root = etree.fromstring(source, parser)
+    if hit_a_limit(parser):
+        shallower: Any = etree.fromstring(source, _parser(_Unnester()))
+        root = etree.fromstring(shallower.encode(), parser)
+    return etree.fromstring(b"<html></html>", parser) if root is None else root
+
+
+class _Unnester:
+    """Writes a page again, closing the tags that have piled up because nothing else closes them.
+
+    libxml2 drops all that follows depth 2,048. Chromium stops nesting at 512, and loses nothing.
+    """
+
+    _DEEPEST, _BACK_TO = 2000, 512
+
+    def __init__(self) -> None:
+        self._written: list[str] = []
+        self._open: list[tuple[int, str]] = []  # Each with its depth in the page as it came.
+        self._depth = 0
+
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        self._depth += 1
+        if self._depth > MAX_NESTING:
+            raise CrawlkitError(f"The page is nested more than {MAX_NESTING:,} deep.")
+        if len(self._open) >= self._DEEPEST:
+            while len(self._open) > self._BACK_TO:
+                self._close_one()
+        pairs = "".join(f' {name}="{escape(value or "")}"' for name, value in attributes.items())
+        self._written.append(f"<{tag}{pairs}>")
+        self._open.append((self._depth, tag))
+
+    def end(self, tag: str) -> None:
+        if self._open and self._open[-1][0] == self._depth:
+            self._close_one()
+        self._depth -= 1
+
+    def _close_one(self) -> None:
+        self._written.append(f"</{self._open.pop()[1]}>")
+
+    def data(self, text: str) -> None:
+        is_raw = self._open and self._open[-1][1] in _RAW_TEXT_TAGS
+        self._written.append(text if is_raw else escape(text))
+
+    def close(self) -> str:
+        return "".join(self._written)
+
+
+def _body_of(root: Any) -> Any:
+    body = root.find("body")
+    return etree.SubElement(root, "body") if body is None else body
 
 
 def _gather_strays(root: Any) -> None:
     """Browsers put what follows `</body>` or `</html>` into the body. libxml2 leaves it outside."""
-    body = root.find("body")
-    if body is None:
-        if root.getnext() is None:
+    body, extras = root.find("body"), list(root.itersiblings("html"))
+    if not extras and (body is None or (body.getnext() is None and not (body.tail or "").strip())):
+        return
+    body = _body_of(root)
+    # Text can only be moved with an element, so each stray's wrapper goes along and is then undone.
+    after_body = etree.Element("html")
+    after_body.text, body.tail = body.tail, None
+    after_body.extend(list(body.itersiblings()))
+    body.extend([after_body, *extras])
+    etree.strip_tags(body, "html", "head", "body")
+
+
+def _end_head(root: Any) -> None:
+    """With no `<body>`, libxml2 takes the elements that HTML 4 lacked for part of the head."""
+    for element in root.iterfind("head/*"):
+        if element.tag not in _HEAD_TAGS:
+            body, moved = _body_of(root), [element, *element.itersiblings()]
+            moved[-1].tail, body.text = (moved[-1].tail or "") + (body.text or ""), None
+            body[:0] = moved
             return
-        body = etree.SubElement(root, "body")
-    strays = list(body.itersiblings())
-    for extra in root.itersiblings("html"):
-        strays += [*extra]
-    for stray in strays:
-        body.append(stray)
-    if strays:
-        for inner in list(body.iterchildren("body")):
-            inner.drop_tag()
-
-
-def _simplify_names(selector: Selector) -> None:
-    """Lets `//item` match in a default namespace, and `//dc:date` by the document's own prefix."""
-    for element in selector.root.iter(etree.Element):
-        if element.prefix:
-            selector.namespaces.setdefault(element.prefix, element.nsmap[element.prefix])
-        elif element.tag.startswith("{"):
-            element.tag = element.tag.partition("}")[2]
-    for prefix, uri in selector.root.nsmap.items():
-        if prefix:
-            selector.namespaces.setdefault(prefix, uri)

@@ -1,7 +1,7 @@
 """A response, as a callback receives it."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -9,15 +9,16 @@ from msgspec.structs import replace
 from parsel import Selector, SelectorList
 from w3lib.encoding import html_to_unicode
 
+from crawlkit.core.errors import CrawlkitError
 from crawlkit.core.masking import mask
 from crawlkit.core.tasks import Ask, RawHeaders, fingerprint, header
 from crawlkit.core.urls import LinkResolver, join_url, parse_url, referrer, split_url
 from crawlkit.core.values import pack, unpack, well_formed
 from crawlkit.spider.document import parse_document
+from crawlkit.spider.forms import fill_form
 from crawlkit.spider.headers import HeaderMap, checked_headers
-from crawlkit.spider.request import Request, not_a_link, request_of
-
-Link = str | Selector | SelectorList[Selector] | None
+from crawlkit.spider.links import Link, LinkFilter, Patterns, href_of, hrefs_in
+from crawlkit.spider.request import Request, request_of
 
 
 class Response:
@@ -69,6 +70,8 @@ class Response:
     def _decoded(self) -> tuple[str, str]:
         forced = self._forced_encoding
         label = f"text/html; charset={forced}" if forced else self._content_type
+        if "json" in label:
+            label += "; charset=utf-8"  # Unless one is named. A <meta> in a string means nothing.
         return html_to_unicode(label, self.body, url=self.url)
 
     def json(self, **options: Any) -> Any:
@@ -120,7 +123,7 @@ class Response:
         It inherits the callback, meta, priority and sid, and takes any of `Request`'s arguments.
         A `meta` that is given is added to the inherited one.
         """
-        href = link if type(link) is str else _href(link)
+        href = link if type(link) is str else href_of(link)
         url = None if href is None else self._links.resolve(href)
         ask, here = self._inherited, self._url
         if url is None:
@@ -144,10 +147,66 @@ class Response:
             del changes["callback"]
         return request.replace(**changes)
 
-    def follow_all(self, links: Iterable[Link], **changes: Any) -> list[Request]:
+    def follow_all(
+        self,
+        links: Iterable[Link] | None = None,
+        *,
+        css: str | None = None,
+        xpath: str | None = None,
+        allow: Patterns = None,
+        deny: Patterns = None,
+        binary: bool | None = None,
+        **changes: Any,
+    ) -> list[Request]:
+        """Requests for the page's links: all of them, those in `css` or `xpath`, or those given.
+
+        `allow` and `deny` are regular expressions, searched for in the whole URL. Links to binary
+        files are skipped, unless they are given as `links` or `binary` is true.
+        """
         if isinstance(links, str):
-            raise TypeError("follow_all takes a list of links. For one link, use follow.")
-        return [self.follow(link, **changes) for link in links]
+            raise TypeError("follow_all takes a list of links, or css=. For one link, use follow.")
+        if [links, css, xpath].count(None) < 2:
+            raise TypeError("follow_all takes one of links, css and xpath.")
+        chosen = LinkFilter(allow, deny, binary=links is not None if binary is None else binary)
+        resolve = self._links.resolve
+        if links is not None:
+            # One that cannot be fetched stays, to be counted as `follow` would have it.
+            return [
+                self.follow(href, **changes)
+                for href in map(href_of, links)
+                if href is None or (url := resolve(href)) is None or chosen.passes(url)
+            ]
+        selected = self.css(css) if css else self.xpath(xpath) if xpath else [self.selector]
+        distinct: dict[bytes, str] = {}
+        for href in hrefs_in(selected):
+            if (url := resolve(href)) and url.key not in distinct and chosen.passes(url):
+                distinct[url.key] = href
+        return [self.follow(href, **changes) for href in distinct.values()]
+
+    def submit(
+        self,
+        css: str = "form",
+        data: Mapping[str, Any] | None = None,
+        *,
+        click: str | bool = True,
+        **changes: Any,
+    ) -> Request:
+        """The request that a browser would send for a form, with `data` typed into it.
+
+        `click` selects the submit button. True is the first, and False none. Others are follow's.
+        """
+        if not isinstance(css, str):
+            raise TypeError('submit takes a selector first, as in submit("form", {"q": "tea"}).')
+        form = fill_form(self.text, css, dict(data or {}), click, self.encoding)
+        action = self.urljoin(form.action) if form.action else self.url
+        if parse_url(action) is None:
+            raise CrawlkitError(f"The form's action is {action[:80]!r}, which cannot be fetched.")
+        if form.method == "GET":
+            path = action.partition("#")[0].partition("?")[0]
+            return self.follow(f"{path}?{form.body.decode()}", **changes)
+        headers = {"Content-Type": form.content_type, "Origin": self._url.origin}
+        headers.update(changes.pop("headers", None) or {})
+        return self.follow(action, data=form.body, headers=headers, **changes)
 
     def replace(
         self,
@@ -166,13 +225,3 @@ class Response:
 
     def __repr__(self) -> str:
         return f"<Response {self.status} {mask(self.url)}>"
-
-
-def _href(link: object) -> str | None:
-    if isinstance(link, SelectorList):
-        link = link[0] if link else None
-    if isinstance(link, Selector):
-        link = link.root if isinstance(link.root, str) else link.attrib.get("href")
-    if link is not None and not isinstance(link, str):
-        raise TypeError(not_a_link(link))
-    return link

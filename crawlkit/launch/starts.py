@@ -1,0 +1,62 @@
+"""Where a process's start requests come from: the spider, or a list that its run was given."""
+
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import attrs
+
+from crawlkit.actors.seeder import Source
+from crawlkit.core.errors import CrawlkitError
+from crawlkit.core.records import State
+from crawlkit.core.tasks import SITEMAP_CALLBACK
+from crawlkit.launch.plan import Plan, anchored, check_start, unanchored
+from crawlkit.launch.seeds import STDIN, SeedList, lost_list
+from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.request import Request
+
+
+@attrs.frozen
+class Starts:
+    sources: Sequence[Source]
+    # For the job to remember: the list's path, or "-" if it cannot be read again, and its hash.
+    urls: str = ""
+    urls_hash: str = ""
+    read_again: bool = False  # Though the run has read its start requests to their end.
+
+
+def starts_of(plan: Plan, before: State, anchor: Path | None, *, anew: bool) -> Starts:
+    last = before.invocation
+    if plan.starts:
+        return Starts([plan.starts])
+    if not plan.urls and (anew or not last.urls):
+        check_start(plan.spider)
+        # Sitemaps come first, since `start_requests` may never end.
+        return Starts([partial(_sitemaps, plan.spider), plan.spider.start_requests])
+    if not plan.urls:
+        seeds = SeedList(unanchored(last.urls, anchor), must_have_urls=True)
+        source: Source = lost_list if last.urls == STDIN else seeds.requests
+        return Starts([source], last.urls, last.urls_hash)
+    if not anew and not last.urls:
+        raise CrawlkitError(
+            "This job holds a run that was begun without --urls."
+            " Continue it as it was begun, or abandon it with --fresh."
+        )
+    check_start(plan.spider, from_a_list=True)
+    seeds = SeedList(plan.urls, must_have_urls=not (anew or before.seeded))
+    content = seeds.content_hash()
+    if not anew and content and last.urls_hash not in ("", content):
+        plan.log.warning(
+            f"{plan.urls} is not the list that the run had. Its new URLs are added, and those that"
+            " are queued stay; use --fresh to start the run again."
+        )
+    # What the run has already is dropped as a duplicate, so a list that may differ is read whole.
+    may_differ = not content or content != last.urls_hash
+    urls = anchored(plan.urls, anchor) if content else STDIN
+    return Starts([seeds.requests], urls, content, not anew and before.seeded and may_differ)
+
+
+async def _sitemaps(spider: SpiderDefinition) -> AsyncIterator[Request]:
+    for url in spider.sitemap_urls:
+        request = url if isinstance(url, Request) else Request(url)
+        yield request.replace(callback=SITEMAP_CALLBACK)
