@@ -1,0 +1,103 @@
+"""`crawlkit new`."""
+
+import keyword
+import os
+import re
+import shlex
+import sys
+import unicodedata
+from argparse import Namespace
+from pathlib import Path
+
+from crawlkit.cli.typed_urls import typed_url
+from crawlkit.core.errors import CrawlkitError, UsageError
+from crawlkit.core.masking import printable
+
+_PLACEHOLDER = "https://example.com/"
+_SPIDER = """from crawlkit import Response, Spider
+
+
+class {kind}(Spider):
+    name = {name}
+    start_urls = [{url}]
+    allowed_domains = {{{domain}}}
+
+    # Go gently. robots.txt is obeyed too, and a site that objects is waited for.
+    concurrent_requests_per_domain = 2
+    download_delay = 0.25
+
+    async def parse(self, response: Response):
+        # Try out selectors with: crawlkit shell URL
+        yield {{"url": response.url, "title": response.css("title::text").get("").strip()}}
+
+        # Choose among the links with css="a.next", allow=r"/product/" or deny=r"\\?sort=".
+        for link in response.follow_all():
+            yield link
+"""
+
+
+def main(options: Namespace) -> int:
+    name, typed = options.name, options.url
+    if "://" in name and typed and "://" not in typed:
+        name, typed = typed, name
+    elif "://" in name:
+        if typed:
+            raise UsageError("Give a name and then a URL: crawlkit new shop https://shop.example/")
+        typed = name
+        name = re.sub(r"\W+", "_", typed_url(typed).hostname.removeprefix("www.")).strip("_")
+    url, path = typed_url(typed or _PLACEHOLDER), _path_for(name)
+    source = _SPIDER.format(
+        kind=_class_name(path.stem),
+        name=_literal(path.stem),
+        url=_literal(url.text),
+        domain=_literal(_domain(url.hostname)),
+    )
+    _write(path, source)
+    file, output = (_word(file) for file in (path, path.with_suffix(".jsonl")))
+    first = "Try it" if typed else f"Put your site in place of {_PLACEHOLDER} there, then try it"
+    advice = f"Wrote {path}. {first} on a few pages:"
+    command = f"  crawlkit run {file} -o {output} -s max_pages=20"
+    print(printable(advice), printable(command), sep="\n", file=sys.stderr)
+    return 0
+
+
+def _path_for(name: str) -> Path:
+    folder, stem = os.path.split(re.sub(r"(?i)\.py$", "", name.strip()))
+    if not re.search(r"[^\W_]", stem) or not stem.isprintable():
+        raise UsageError(f"{name!r} cannot name a spider. Use letters or digits, such as shop.")
+    if stem == "crawlkit":
+        raise UsageError("A file called crawlkit.py would hide crawlkit. Choose another name.")
+    return Path(folder, f"{stem}.py")
+
+
+def _class_name(stem: str) -> str:
+    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", stem))
+    name = "".join(word[0].upper() + word[1:] for word in words)
+    if keyword.iskeyword(name) or name in ("Spider", "Response") or not name.isidentifier():
+        name = f"My{name}"
+    return name if name.isidentifier() else "MySpider"
+
+
+def _domain(hostname: str) -> str:
+    """Sites redirect between www and the bare domain, so both must be allowed."""
+    bare = hostname.removeprefix("www.")
+    return bare if "." in bare.rstrip(".") else hostname
+
+
+def _literal(text: str) -> str:
+    return repr(text) if '"' in text or "'" in text else f'"{repr(text)[1:-1]}"'
+
+
+def _word(path: Path) -> str:
+    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
+
+
+def _write(path: Path, source: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if os.path.lexists(path):
+            raise CrawlkitError(f"{path} exists already. Choose another name, or move it away.")
+        with path.open("x", encoding="utf-8") as file:
+            file.write(source)
+    except OSError as error:
+        raise CrawlkitError(f"Cannot write {path}: {error.strerror}. Name another file.") from None

@@ -1,0 +1,59 @@
+"""A Python prompt over some names, which runs piped input as if it had been typed."""
+
+import ast
+import code
+import sys
+from contextlib import suppress
+from types import TracebackType
+from typing import Any
+
+from crawlkit.core.errors import CrawlkitError
+from crawlkit.core.masking import mask, printable
+from crawlkit.spider.logs import say
+from crawlkit.spider.tracebacks import user_traceback
+
+_INPUT = "<input>"
+
+
+def converse(names: dict[str, Any], banner: str) -> int:
+    """Returns the exit code."""
+    if sys.stdin is None or not sys.stdin.isatty():
+        return _run_piped(names, sys.stdin.buffer.read() if sys.stdin else b"")
+    with suppress(ImportError):
+        import readline
+        import rlcompleter
+
+        readline.set_completer(rlcompleter.Completer(names).complete)
+        is_libedit = "libedit" in (readline.__doc__ or "")
+        readline.parse_and_bind("bind ^I rl_complete" if is_libedit else "tab: complete")
+    _Console(names).interact(banner, exitmsg="")
+    return 0
+
+
+class _Console(code.InteractiveConsole):
+    def showtraceback(self) -> None:
+        if error := sys.exception():
+            _show(error, error.__traceback__)
+
+
+def _run_piped(names: dict[str, Any], source: bytes) -> int:
+    """It stops at the first error. Unlike typed input, a block needs no blank line after it."""
+    try:
+        for statement in ast.parse(source, _INPUT).body:
+            exec(compile(ast.Interactive([statement]), _INPUT, "single"), names)
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        _show(error, error.__traceback__)
+        return 1
+    return 0
+
+
+def _show(error: BaseException, frames: TracebackType | None) -> None:
+    if isinstance(error, CrawlkitError):
+        text = f"error: {error}"
+    else:
+        # The first frame is the prompt's own.
+        text = user_traceback(error.with_traceback(frames.tb_next if frames else None))
+    sys.stdout.flush()
+    say(printable(mask(text), multiline=True))

@@ -1,0 +1,151 @@
+"""`crawlkit shell`."""
+
+import logging
+from argparse import Namespace
+from collections.abc import AsyncIterator
+from typing import Any
+
+import trio
+
+from crawlkit.cli.finding import find_job, recall
+from crawlkit.cli.loading import make_spider
+from crawlkit.cli.prompt import converse
+from crawlkit.cli.typed_urls import typed_url
+from crawlkit.core import events
+from crawlkit.core.codec import Codec
+from crawlkit.core.errors import CrawlkitError, FetchError
+from crawlkit.core.hiding import hider
+from crawlkit.core.masking import printable
+from crawlkit.core.records import Invocation
+from crawlkit.core.runs import Intent
+from crawlkit.core.tables import SEEN
+from crawlkit.core.urls import Url
+from crawlkit.job.memory import MemoryJob, MemoryStore
+from crawlkit.job.opening import Address, open_store
+from crawlkit.launch.launcher import launch
+from crawlkit.launch.plan import Plan, arguments_of
+from crawlkit.launch.spider import Spider
+from crawlkit.spider.logs import make_log, say
+from crawlkit.spider.request import Request, request_of
+from crawlkit.spider.response import Response
+from crawlkit.spider.settings import value_from_text
+
+_BANNER = """  response      the page: try response.css("title::text").get()
+  fetch(url)    loads another, or a request such as response.submit("form", {...})
+Ctrl-D leaves."""
+_ERROR_STATUSES = range(400, 1000)
+
+
+def main(options: Namespace) -> int:
+    url = typed_url(options.url)
+    if options.stored or options.job:
+        address = find_job(options)
+        shell = _Shell(_spider_of_job(options, address))
+        shell.show(trio.run(_stored_page, address, url, shell.spider), " from the job")
+    else:
+        shell = _Shell(_spider(options))
+        shell.fetch(url.text)
+    return converse(shell.names, _BANNER)
+
+
+def _spider(options: Namespace) -> Spider:
+    if options.spider:
+        return make_spider(options.spider, dict(options.arguments), dict(options.settings))
+    spider = Spider()
+    for name, text in options.settings:
+        setattr(spider, name, value_from_text(name, text))
+    return spider
+
+
+def _spider_of_job(options: Namespace, address: Address) -> Spider:
+    async def last_invocation() -> Invocation:
+        async with open_store(address, write=False) as store:
+            return await store.read(lambda ledger: ledger.state.invocation)
+
+    last = trio.run(last_invocation)
+    if not (options.spider or last.file):
+        return _spider(options)
+    recalled = recall(options, address, last)
+    return make_spider(recalled.where, recalled.arguments, recalled.overrides, recalled.plugins)
+
+
+async def _stored_page(address: Address, url: Url, spider: Spider) -> Response:
+    async with open_store(address, write=False) as store:
+        # The plain GET comes first, then the same URL's POSTs and other sessions.
+        for _, known in await store.read(lambda ledger: ledger.scan(SEEN, url.key, limit=20)):
+            for seq in sorted(filter(None, (known.done, known.fetched)), reverse=True):
+                event = await store.event(seq)
+                page = getattr(event, "page", None)
+                if page and page.body and (body := await store.page(page.body)):
+                    request = Request(url.text)
+                    if isinstance(event, events.RequestEvent):
+                        request = request_of(event.task.ask, event.task.fingerprint, spider)
+                    body, encoding = Codec().decompress(body), spider.settings.encoding
+                    return Response(request, page.url, page.status, page.headers, body, encoding)
+    raise CrawlkitError(
+        f"The job has no stored copy of {url.bare}. crawlkit why says what became of it,"
+        " and without --stored and --job it is fetched."
+    )
+
+
+class _Shell:
+    """Each fetch is a crawl of one request, in a job that is kept in memory for its cookies."""
+
+    def __init__(self, spider: Spider) -> None:
+        self.spider = spider
+        self.names: dict[str, Any] = {"fetch": self.fetch, "spider": spider, "Request": Request}
+        self._job = MemoryJob()
+        self._hide = hider(arguments_of(spider))
+        settings = spider.settings
+        # An error page or a challenge is just what one comes here to look at.
+        vars(spider).update(
+            handle_statuses={*settings.handle_statuses, *_ERROR_STATUSES},
+            is_blocked=_never_blocked,
+            on_close=_nothing,
+            retries=min(settings.retries, 1),
+            keep_pages=False,
+            incremental=False,
+        )
+
+    def fetch(self, request: Request | str) -> None:
+        """Load a URL, a link of the present page or a request into `response`."""
+        if isinstance(request, str):
+            page = self.names.get("response")
+            request = page.follow(request) if page else Request(request)
+        self.show(trio.run(self._fetch, request))
+
+    def show(self, response: Response, source: str = "") -> None:
+        self.names.update(response=response, request=response.request)
+        kind = response.headers.get("content-type", "no type")
+        line = f"{response.status} {response.url} ({kind}, {len(response.body):,} bytes){source}"
+        say(printable(self._hide(line)))
+
+    async def _fetch(self, request: Request) -> Response:
+        answers: list[Response | FetchError] = []
+
+        async def only_fetch() -> AsyncIterator[Request]:
+            try:
+                answers.append(await self.spider.fetch(request))
+            except FetchError as error:
+                answers.append(error)
+            return
+            yield
+
+        log = make_log(level=logging.WARNING, hide=self._hide)
+        plan = Plan(
+            spider=self.spider, log=log, intent=Intent.FRESH, starts=only_fetch, side_effects=False
+        )
+        report = await launch(plan, MemoryStore(self._job))
+        if report.error or not answers:
+            raise report.error or CrawlkitError("The spider paused before the page was fetched.")
+        if isinstance(answers[0], FetchError):
+            raise CrawlkitError(f"{answers[0]}. Check the URL, or change a setting with -s.")
+        return answers[0]
+
+
+async def _never_blocked(response: Response) -> bool:
+    return False
+
+
+async def _nothing() -> None:
+    pass
