@@ -14,11 +14,13 @@ if TYPE_CHECKING:
         Event,
         ItemEmitted,
         ItemRetracted,
+        LinkDropped,
         PageDone,
         PageMissing,
         RequestDropped,
         RequestFailed,
         RequestIssued,
+        RunStarted,
     )
     from crawlkit.launch.result import CrawlResult
     from crawlkit.launch.spider import Spider
@@ -40,6 +42,7 @@ __all__ = [
     "IdWalk",
     "ItemEmitted",
     "ItemRetracted",
+    "LinkDropped",
     "PageDone",
     "PageMissing",
     "Plugin",
@@ -48,6 +51,7 @@ __all__ = [
     "RequestFailed",
     "RequestIssued",
     "Response",
+    "RunStarted",
     "SessionManager",
     "Spider",
     "Stats",

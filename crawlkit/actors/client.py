@@ -19,7 +19,7 @@ from crawlkit.core.urls import Url, split_url, within
 from crawlkit.job.store import Store
 from crawlkit.net.http import HttpSession
 from crawlkit.net.proxies import ProxyPool
-from crawlkit.net.session import Call, Reply, Session
+from crawlkit.net.session import Admit, Call, Reply, Session, admit_all
 
 _ACCEPT = b"text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"
 _SPARE_JARS = 2000
@@ -46,6 +46,7 @@ class Client:
         self._settings = settings
         self._sessions = sessions
         self._network = network
+        self.admit: Admit = admit_all
         self._plain = HttpSession()
         self._opened: list[Session] = []
         self._opening = trio.Lock()
@@ -65,7 +66,13 @@ class Client:
                 self._trusted[url.host] = url.scheme
 
     async def send(
-        self, ask: Ask, *, public: bool, extra: RawHeaders | None = None, robots: bool = False
+        self,
+        ask: Ask,
+        *,
+        public: bool,
+        extra: RawHeaders | None = None,
+        robots: bool = False,
+        probe: bool = False,
     ) -> Exchange:
         """Raises FetchError, or Drop for a private address."""
         url, settings = split_url(ask.url), self._settings
@@ -90,7 +97,17 @@ class Client:
         headers = self._headers(ask, url, jar, start_scheme, now) + (extra or [])
         pooled = "" if ask.proxy else self._proxies.pick(url, now)
         may_be_private = settings.allowed_domains.__contains__ if public else _any_host
-        call = Call(ask, url, headers, ask.proxy or pooled, may_be_private, jar)
+        call = Call(
+            ask,
+            url,
+            headers,
+            ask.proxy or pooled,
+            may_be_private,
+            jar,
+            probe,
+            self._proxy_for,
+            self.admit,
+        )
 
         reply = await self._exchange(session, call, pooled)
         if set_cookies := [value for name, value in reply.headers if name == b"set-cookie"]:
@@ -127,6 +144,9 @@ class Client:
     def worked(self, exchange: Exchange) -> None:
         if exchange.proxy:
             self._proxies.worked(exchange.proxy, split_url(exchange.ask.url).host)
+
+    def _proxy_for(self, url: Url) -> str:
+        return self._proxies.pick(url, self._store.now())
 
     def _has_spare(self, ask: Ask) -> bool:
         return not ask.proxy and self._proxies.has_spare(split_url(ask.url), self._store.now())

@@ -7,7 +7,7 @@ import trio
 from msgspec.structs import replace
 
 from crawlkit.actors.client import Exchange
-from crawlkit.actors.crawl import Crawl
+from crawlkit.actors.crawl import Crawl, working
 from crawlkit.actors.messages import Entry
 from crawlkit.core import health, scope
 from crawlkit.core.errors import Drop, FetchError
@@ -78,7 +78,9 @@ class Errand:
     cookies: list[tuple[str, bytes]] = attrs.Factory(list)
     requests: int = 0
 
-    async def follow(self, ask: Ask, *, robots: bool = False, gated: bool = False) -> Exchange:
+    async def follow(
+        self, ask: Ask, *, robots: bool = False, gated: bool = False, probe: bool = False
+    ) -> Exchange:
         crawl, public = self.crawl, self.public
         for _ in range(MAX_HOPS + 1):
             if gated:
@@ -89,7 +91,7 @@ class Errand:
                 sent = await crawl.steps.on_request(ask)
             async with self._turn(sent):
                 self.requests += not robots
-                exchange = await crawl.client.send(sent, public=public, robots=robots)
+                exchange = await crawl.client.send(sent, public=public, robots=robots, probe=probe)
             self.cookies += exchange.cookies
             status = exchange.reply.status
             location = header(exchange.reply.headers, b"location") if status in REDIRECTS else None
@@ -100,6 +102,15 @@ class Errand:
                 return exchange
             ask, public = hop, public or exchange.reply.public
         raise EndlessRedirects(f"more than {MAX_HOPS} redirects", retryable=False)
+
+    @classmethod
+    async def admit(cls, crawl: Crawl, ask: Ask, public: bool) -> None:
+        """Let a session go on to a page by itself, as a browser does when a script tells it to."""
+        parent = working.get()
+        errand = cls(crawl, public or bool(parent and parent.public), holds_place=True)
+        await errand._pass_gate(ask)
+        async with errand._turn(ask):
+            pass
 
     def _turn(self, ask: Ask) -> AbstractAsyncContextManager[None]:
         if self.has_turn:

@@ -62,7 +62,7 @@ async def _attempt(crawl: Crawl, lease: Lease, sent: float) -> Fetched | Outcome
 
 async def _probe(errand: Errand, lease: Lease) -> Result:
     crawl, ask = errand.crawl, lease.task.ask
-    exchange = await errand.follow(ask)
+    exchange = await errand.follow(ask, probe=True)
     response = response_to(crawl, crawl.steps.request(ask), exchange)
     return await trouble_in(crawl, exchange, response) or outcomes.Answered()
 

@@ -144,7 +144,7 @@ async def _parsed(crawl: Crawl, fetched: Fetched, page: StoredPage, found: _Yiel
         item, data = (unpack(yielded), yielded) if isinstance(yielded, bytes) else (yielded, None)
         if crawl.steps.for_items:
             try:
-                item, data = await crawl.steps.on_item(item), None
+                item, data = await crawl.steps.on_item(item, fetched.response), None
             except Drop as drop:
                 dropped.append(drop.reason)
                 continue

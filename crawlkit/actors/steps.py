@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 from crawlkit.core.errors import Drop, SpiderError
 from crawlkit.core.scope import UNFETCHABLE
-from crawlkit.core.tasks import Ask, fingerprint
+from crawlkit.core.tasks import NO_CALLBACK, Ask, fingerprint
 from crawlkit.core.values import fields_of, is_record
 from crawlkit.spider.definition import SpiderDefinition
-from crawlkit.spider.plugin import Plugin, defines
+from crawlkit.spider.plugin import Plugin, defines, item_source
 from crawlkit.spider.request import Request, request_of
 from crawlkit.spider.response import Response
 from crawlkit.spider.tracebacks import blame
@@ -43,13 +43,18 @@ class Steps:
     async def on_response(self, response: Response) -> Response:
         return await _through(self.for_responses, response, lambda r: isinstance(r, Response))
 
-    async def on_item(self, item: dict[str, Any]) -> dict[str, Any]:
-        for step in self.for_items:
-            item = fields_of(await _through([step], item, is_record))
+    async def on_item(self, item: dict[str, Any], source: Response) -> dict[str, Any]:
+        token = item_source.set(source)
+        try:
+            for step in self.for_items:
+                item = fields_of(await _through([step], item, is_record))
+        finally:
+            item_source.reset(token)
         return item
 
     async def is_blocked(self, response: Response) -> bool:
-        if not self.tests_blocking:
+        # The spider's test is of its own pages, and would take a saved file for a blank one.
+        if not self.tests_blocking or response.request._ask.callback == NO_CALLBACK:
             return False
         return bool(await _through([("is_blocked", self._spider.is_blocked)], response, None))
 

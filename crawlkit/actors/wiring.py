@@ -14,6 +14,7 @@ import trio
 
 from crawlkit.actors.crawl import Crawl
 from crawlkit.actors.dedup import Dedup
+from crawlkit.actors.errands import Errand
 from crawlkit.actors.fetcher import fetcher
 from crawlkit.actors.followers import Followers
 from crawlkit.actors.journal import journal
@@ -37,6 +38,7 @@ async def run_actors(
     to_parsers, pages = trio.open_memory_channel[Fetched](credits)
     to_dedup, harvests = trio.open_memory_channel[Harvest | Submission](credits)
     dedup, scheduler = Dedup(crawl), Scheduler(crawl, to_fetchers)
+    crawl.client.admit = partial(Errand.admit, crawl)
     feed.submit = partial(_submit, crawl, to_dedup)
 
     async with trio.open_nursery() as nursery:

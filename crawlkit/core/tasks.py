@@ -111,7 +111,8 @@ class Task(Record, frozen=True):
 
 def landing(task: Task) -> bytes:
     """The fingerprint of the other page that redirects led a GET to, or nothing."""
-    if task.hop is None or task.ask.method != "GET":
+    # With no callback nothing is parsed, so the other page is still to be done.
+    if task.hop is None or task.ask.method != "GET" or task.ask.callback == NO_CALLBACK:
         return b""
     key = fingerprint(task.hop)
     return b"" if key == task.fingerprint else key

@@ -53,15 +53,13 @@ class Connector:
         # A context takes 30 ms to make, so it waits for its first use, unless it may be refused.
         self._context = _tls_context(settings.ca_file) if settings.ca_file else None
 
-    async def connect(self, route: Route, may_be_private: bool) -> Link:
-        """Raises FetchError, or Drop if the host is private and may not be."""
+    async def connect(self, route: Route, may_be_private: bool, *, handshake: bool = True) -> Link:
+        """Raises FetchError, or Drop if the host is private and may not be.
+
+        Without `handshake`, TLS is left to the caller.
+        """
         hostname, proxy = route.hostname, route.proxy
-        addresses = known_addresses(hostname) if proxy else await self._resolver.resolve(hostname)
-        if addresses and not may_be_private:
-            first, addresses = addresses[0], tuple(filter(is_public, addresses))
-            if not addresses:
-                where = hostname if hostname == first else f"{hostname} ({first})"
-                raise Drop("private address", f"{where} is not named in `allowed_domains`")
+        addresses = await self.addresses(hostname, may_be_private, proxied=bool(proxy))
         stream: Stream | None = None
         try:
             if proxy:
@@ -71,7 +69,7 @@ class Connector:
                 stream, address = await _race(addresses, route.port)
                 public = is_public(address)
             protocol = None
-            if route.tls:
+            if route.tls and handshake:
                 stream, protocol = await self._secure(stream, hostname, self._protocols)
             return Link(stream, public, protocol == "h2")
         except BaseException as error:
@@ -80,6 +78,18 @@ class Connector:
             if isinstance(error, OSError):
                 raise FetchError(describe(error)) from None
             raise
+
+    async def addresses(
+        self, hostname: str, may_be_private: bool, *, proxied: bool
+    ) -> tuple[str, ...]:
+        """Where the host may be reached. A proxied name has no address here. Raises as above."""
+        addresses = known_addresses(hostname) if proxied else await self._resolver.resolve(hostname)
+        if addresses and not may_be_private:
+            first, addresses = addresses[0], tuple(filter(is_public, addresses))
+            if not addresses:
+                where = hostname if hostname == first else f"{hostname} ({first})"
+                raise Drop("private address", f"{where} is not named in `allowed_domains`")
+        return addresses
 
     async def _through(self, proxy: Proxy, route: Route) -> Stream:
         stream = await self._reach(proxy)

@@ -1,7 +1,8 @@
 """A way of fetching: one request in, one response out."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 import attrs
 
@@ -9,6 +10,13 @@ from crawlkit.core.cookies import Jar
 from crawlkit.core.settings import Settings
 from crawlkit.core.tasks import Ask, RawHeaders
 from crawlkit.core.urls import Url
+from crawlkit.core.values import unpack
+
+Admit = Callable[[Ask, bool], Awaitable[None]]
+
+
+async def admit_all(ask: Ask, public: bool) -> None:
+    pass
 
 
 @attrs.frozen
@@ -25,6 +33,17 @@ class Call:
     may_be_private: Callable[[str], bool]
     # The caller reads Set-Cookie itself. This is for sessions that have cookies of their own.
     jar: Jar
+    # It repeats a GET that once worked, with no meta, only to see whether the host is up.
+    probe: bool = False
+    # For sessions that reach other URLs by themselves: the proxy that the settings give one.
+    proxy_for: Callable[[Url], str] = lambda url: ""
+    # Await this before going on to another page, saying whether the last was public. It raises
+    # Drop if scope or robots.txt forbid the page, and waits for its host's turn.
+    admit: Admit = admit_all
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return dict(unpack(self.ask.meta)) if self.ask.meta else {}
 
 
 @attrs.frozen

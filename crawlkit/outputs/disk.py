@@ -51,7 +51,7 @@ class Place:
         missing = [folder for folder in self.path.parents if not folder.exists()]
         for folder in reversed(missing):
             folder.mkdir(exist_ok=True)
-            _sync_folder(folder.parent)
+            sync_folder(folder.parent)
         with suppress(FileNotFoundError):
             if not stat.S_ISREG(self.path.stat().st_mode):
                 raise StorageError(
@@ -142,7 +142,7 @@ class Place:
         return self.stamp()
 
     def sync_name(self) -> None:
-        _sync_folder(self.path.parent)
+        sync_folder(self.path.parent)
 
 
 def _require_access(path: Path) -> None:
@@ -159,7 +159,7 @@ def _checksum(file: BinaryIO, length: int) -> int:
     return checksum
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     fd = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(fd)
