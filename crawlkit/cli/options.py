@@ -18,6 +18,21 @@ _EXIT_CODES = """exit codes:
   2 usage                           130, 143 paused by a signal"""
 
 
+class _CommandParser(ArgumentParser):
+    """Lets options stand between positionals, as in `shell shop.py -s timeout=5 URL`."""
+
+    _intermixing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self._intermixing:  # Some versions of argparse call back here.
+            return super().parse_known_args(args, namespace)
+        self._intermixing = True
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._intermixing = False
+
+
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="crawlkit",
@@ -26,7 +41,9 @@ def build_parser() -> ArgumentParser:
         formatter_class=RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"crawlkit {VERSION}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(
+        dest="command", required=True, metavar="COMMAND", parser_class=_CommandParser
+    )
     for name, summary, example, define in _COMMANDS:
         command = commands.add_parser(
             name,
