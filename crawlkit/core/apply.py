@@ -210,7 +210,7 @@ def _failed(books: Books, event: events.RequestFailed) -> None:
     _attempted(books, event)
     runs = _remember(books, event, Fate.FAILED)
     failure = Failure(task, run, runs, event.at, event.status, event.cause, event.traceback)
-    books.put(tables.FAILED, _failure_key(task), failure)
+    books.put(tables.FAILED, failure_key(task), failure)
     books.count("failed")
 
 
@@ -240,7 +240,7 @@ def _landed(books: Books, event: events.LandingNoted) -> None:
     books.put(tables.LANDINGS, event.page, event.landing)
 
 
-def _failure_key(task: Task) -> bytes:
+def failure_key(task: Task) -> bytes:
     return task.fingerprint + number_key(task.id) if task.ask.dont_filter else task.fingerprint
 
 
@@ -249,8 +249,8 @@ def _remember(books: Books, event: events.RequestEvent, fate: Fate, parsed: bool
     task, run = event.task, books.state.run
     known = books.known(task.fingerprint)
     known.fate, known.run, known.last = fate, run, event.seq
-    if known.failed_runs and (failure := books.get(tables.FAILED, _failure_key(task))):
-        books.rows.delete(tables.FAILED.name, _failure_key(task))
+    if known.failed_runs and (failure := books.get(tables.FAILED, failure_key(task))):
+        books.rows.delete(tables.FAILED.name, failure_key(task))
         books.count("failed", -(failure.run == run))
     if fate is not Fate.PENDING:
         known.fetched_at = int(event.at)

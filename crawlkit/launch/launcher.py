@@ -48,7 +48,7 @@ async def launch(plan: Plan, store: Store | None = None) -> Report:
     if spider._running:
         raise CrawlkitError("This spider is running already. Make another instance.")
     check_spider(spider)
-    settings = settings_of(spider)
+    settings = plan.settings or settings_of(spider)
     for name, nearest in near_misses(spider):
         plan.log.warning(f"{name} is not a setting, so it has no effect. Did you mean {nearest}?")
     address = address_of(spider, settings)
@@ -88,11 +88,7 @@ async def _crawl_in(store: Store, address: Address, plan: Plan, stack: AsyncExit
     feed = Feed(store, settings, address.name, before, log=plan.log)
     targets = [*given, *settings.outputs] if plan.side_effects else []
     outputs = _distinct([output_for(t, overwrite=t in plan.overwritten) for t in targets])
-    for output in (*outputs, *plan.attached):
-        stack.push_async_callback(_close, output)
-        context = output_context(feed, output)
-        await context.load()
-        await output.open(context)
+    await open_outputs([*outputs, *plan.attached], feed, stack)
     for plugin in spider.plugins:
         await _open_plugin(plugin, plan, stack)
 
@@ -196,6 +192,14 @@ def _distinct(outputs: Sequence[Output]) -> list[Output]:
     for output in outputs:
         by_name.setdefault(output.name, output).overwrite |= output.overwrite
     return list(by_name.values())
+
+
+async def open_outputs(outputs: Sequence[Output], feed: Feed, stack: AsyncExitStack) -> None:
+    for output in outputs:
+        stack.push_async_callback(_close, output)
+        context = output_context(feed, output)
+        await context.load()
+        await output.open(context)
 
 
 async def _open_plugin(plugin: Plugin, plan: Plan, stack: AsyncExitStack) -> None:

@@ -54,6 +54,7 @@ class Plan:
     plugin_names: Sequence[str] = ()
     # False turns off plugin actors, `on_error` and every output but the attached ones.
     side_effects: bool = True
+    settings: Settings | None = None  # Stands in for the spider's own.
     network: Session | None = None  # Stands in for every session.
     # Tasks that run beside the actors until those stop, such as a progress display.
     companions: Sequence[Callable[[Crawl], Awaitable[None]]] = ()

@@ -1,0 +1,148 @@
+"""What would make the replayed items the job's own, page by page.
+
+An item stays as long as one page that gave it still does, or was not replayed. A new item must
+then pass the tests for repeats, against those that stay.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from crawlkit.core import tables
+from crawlkit.core.outcomes import Item
+from crawlkit.core.records import Delivered
+from crawlkit.core.tables import Rows
+from crawlkit.replay.archive import Archive, Copy, Standing
+from crawlkit.replay.findings import Findings
+from crawlkit.replay.shelves import Shelf, key_of
+
+
+class Holders:
+    """The latest item under each identity, and the owner of each text, as the job keeps them."""
+
+    def __init__(self, rows: Rows, name: str, *, incremental: bool) -> None:
+        self._incremental = incremental
+        self._items = Shelf(rows, f"{name} items", Delivered)
+        self._content = Shelf(rows, f"{name} content", Delivered)
+
+    def latest(self, item: Item | Standing) -> Delivered | None:
+        return self._items.get(item.key or item.digest)
+
+    def hold(self, item: Item | Standing, run: int) -> None:
+        self._items[item.key or item.digest] = Delivered(run, item.digest)
+        if item.content:
+            self._content[item.content] = Delivered(run, item.key)
+
+    def admit(self, item: Item, run: int, *, had_repeats: bool) -> bool:
+        """As a crawl decides, though here later runs may have come first.
+
+        One run keeps equal items that have no key, but only if they were new in that run.
+        """
+        latest = self.latest(item)
+        if latest and item.key and (latest.run >= run or latest.digest == item.digest):
+            return False
+        if latest and not item.key and self._incremental and (latest.run != run or had_repeats):
+            return False
+        owner = self._content.get(item.content) if item.content else None
+        if owner and (not item.key or owner.digest != item.key):
+            return False
+        self.hold(item, run)
+        return True
+
+    def rows_for(
+        self, items: Sequence[Item | Standing]
+    ) -> dict[str, dict[bytes, Delivered | None]]:
+        return {
+            tables.ITEMS.name: {item.key or item.digest: self.latest(item) for item in items},
+            tables.CONTENT.name: {
+                item.content: self._content.get(item.content) for item in items if item.content
+            },
+        }
+
+
+@attrs.frozen
+class Change:
+    copy: Copy
+    removed: Sequence[Standing]
+    added: Sequence[tuple[Item, bool]]  # Each with whether it updates an earlier run's item.
+    # The rows by which later pages and runs will know repeats, once this is done.
+    rows: dict[str, dict[bytes, Delivered | None]]
+
+
+class Comparison:
+    def __init__(self, rows: Rows, archive: Archive, findings: Findings, *, incremental: bool):
+        self._archive, self._findings, self._incremental = archive, findings, incremental
+        self._holders = Holders(rows, "job", incremental=incremental)
+        self._compared = Shelf(rows, "compared", int)
+        self._confirmed = Shelf(rows, "confirmed", bool)  # Items that stay, by seq.
+        self._doubted = Shelf(rows, "doubted", bool)  # Items that some copy gives no more.
+        self._lost = Shelf(rows, "lost", int)  # The same items, by copy and seq.
+        self._fresh = Shelf(rows, "fresh", Item)  # By copy and turn.
+        self._runs = Shelf(rows, "true runs", int)
+        self.same = 0
+
+    def keep(self, copy: Copy) -> None:
+        """Its items stay as they are."""
+        for item in (*self._own(copy), *self._archive.repeated_items(copy)):
+            self._confirmed[item.seq] = True
+
+    def compare(self, copy: Copy) -> None:
+        own, repeated = defaultdict(list), defaultdict(list)
+        for item in reversed(self._own(copy)):
+            own[_likeness(item)].append(item)
+        for item in self._archive.repeated_items(copy):
+            repeated[_likeness(item)].append(item)
+        given_again = set()
+        for turn, new in enumerate(self._findings.items.values(copy.seq)):
+            likeness = _likeness(new)
+            if own.get(likeness):
+                self._confirmed[own[likeness].pop().seq] = True
+                self.same += 1
+            elif likeness in repeated:
+                given_again.add(likeness)
+            else:
+                self._fresh[key_of(copy.seq, turn)] = new
+        for likeness in given_again:
+            for item in repeated.pop(likeness):
+                self.same += item.seq not in self._confirmed
+                self._confirmed[item.seq] = True
+        for items in (*own.values(), *repeated.values()):
+            for item in items:
+                self._doubted[item.seq] = True
+                self._lost[key_of(copy.seq, item.seq)] = item.seq
+        self._compared[copy.seq] = copy.seq
+
+    def _own(self, copy: Copy) -> list[Standing]:
+        items = self._archive.own_items(copy)
+        for item in items:
+            # An earlier `--commit` wrote it, later than the run that its page belongs to.
+            if item.seq > copy.seq:
+                self._runs[item.seq] = copy.run
+        return items
+
+    def changes(self) -> Iterator[Change]:
+        """Once every copy has been kept or compared: one for each that was compared."""
+        archive, holders = self._archive, self._holders
+        if self._fresh.first() or self._lost.first():
+            for item in archive.items.values():
+                if item.seq not in self._doubted or item.seq in self._confirmed:
+                    holders.hold(item, self._runs.get(item.seq) or item.run)
+        for seq in self._compared.values():
+            copy = archive.copies[seq]
+            removed = [archive.items[lost] for lost in self._lost.values(seq) if self._goes(lost)]
+            for item in removed:
+                self._doubted.discard(item.seq)
+            added, had_repeats = [], archive.repeated_any(copy)
+            for new in self._fresh.values(seq):
+                update = self._incremental and bool(new.key and holders.latest(new))
+                if holders.admit(new, copy.run, had_repeats=had_repeats):
+                    added.append((new, update))
+            yield Change(copy, removed, added, holders.rows_for([*removed, *(i for i, _ in added)]))
+
+    def _goes(self, seq: int) -> bool:
+        return seq in self._doubted and seq not in self._confirmed
+
+
+def _likeness(item: Item | Standing) -> tuple[bytes, bytes, bytes]:
+    return item.key, item.digest, item.content

@@ -1,0 +1,43 @@
+"""Brings the job's own outputs up to date with its log, with no crawl."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+
+from crawlkit.actors.followers import output_context
+from crawlkit.core.records import State
+from crawlkit.core.settings import Settings
+from crawlkit.job.store import Store
+from crawlkit.launch.launcher import anchor_of, open_outputs
+from crawlkit.launch.plan import unanchored
+from crawlkit.outputs.registry import output_for
+from crawlkit.spider.context import Feed
+from crawlkit.views.runs import state_of
+
+CatchUp = Callable[[], Awaitable[tuple[list[str], list[str]]]]
+
+
+@asynccontextmanager
+async def own_outputs(store: Store, job: State, settings: Settings) -> AsyncIterator[CatchUp]:
+    """One that cannot be written is refused on entry, before the job has been changed.
+
+    The function that it gives does the writing, and returns the targets and their notes.
+    """
+    feed = Feed(store, settings, job.invocation.name, job)
+    targets = [unanchored(target, anchor_of(store)) for target in job.invocation.outputs]
+    named = (output_for(target, overwrite=False) for target in (*targets, *settings.outputs))
+    # What went to standard output cannot be taken back.
+    outputs = list({output.name: output for output in named if output.name != "-"}.values())
+
+    async def catch_up() -> tuple[list[str], list[str]]:
+        feed.job = await state_of(store)
+        feed.end("finished" if feed.job.finished else "paused")
+        for output in outputs:
+            context = output_context(feed, output)
+            async with store.duty(context.name) if output.shared else nullcontext():
+                await context.load()
+                await output.run(context)
+        return [output.target for output in outputs], feed.notes
+
+    async with AsyncExitStack() as stack:
+        await open_outputs(outputs, feed, stack)
+        yield catch_up
