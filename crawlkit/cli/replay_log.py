@@ -7,7 +7,8 @@ import attrs
 from crawlkit.cli.stages import progress_bar
 from crawlkit.cli.viewing import View, view
 from crawlkit.core import tables
-from crawlkit.core.errors import UsageError
+from crawlkit.core.errors import StorageError, UsageError
+from crawlkit.job.disk import DiskReader
 from crawlkit.job.rebuilding import Rebuilt, rebuild, verify
 from crawlkit.job.scanning import row_batches
 from crawlkit.job.scratch import open_scratch
@@ -25,6 +26,11 @@ def replay_log(options: Namespace) -> int:
 
 
 async def _verify(view: View) -> int:
+    if isinstance(view.store, DiskReader) and view.store.skips_damaged_tables:
+        raise StorageError(
+            f"{view.store.folder.tables} is cut short or overwritten."
+            f" To make it anew from the log: {view.command('replay', '--rebuild')}"
+        )
     with progress_bar() as progress:
         verdict = await verify(view.store, progress)
     counted = f"{several(verdict.rows, 'row')} from {several(verdict.events, 'event')}"

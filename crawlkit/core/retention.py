@@ -89,7 +89,7 @@ class Retention:
         state = self.state
         if not is_known(known):
             return False
-        if known.fetched_at > self.policy.horizon(self.now) - 1 and self.policy.older_than != 0:
+        if known.fetched_at > self.policy.horizon(self.now):
             return True
         if self.last_kept is not None and recency(known) >= self.last_kept:
             return True

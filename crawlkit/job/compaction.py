@@ -31,6 +31,7 @@ from crawlkit.core.retention import (
 from crawlkit.core.tables import Pair, number_key
 from crawlkit.core.tasks import landing
 from crawlkit.core.values import unpack
+from crawlkit.job.rebuilding import verify
 from crawlkit.job.scanning import Progress, all_events, row_batches, table_batches
 from crawlkit.job.scratch import Scratch, open_scratch
 from crawlkit.job.store import Draft, Store
@@ -62,6 +63,11 @@ class Compaction:
 
 async def compact(store: Store, policy: Policy, progress: Progress, *, dry_run: bool) -> Compaction:
     """In a dry run the size afterwards is an estimate."""
+    if not dry_run and (await verify(store, progress)).faults:
+        raise CrawlkitError(
+            "The job's tables differ from its log, and compacting would make that final."
+            " Nothing was changed. Mend them first with: crawlkit replay --rebuild"
+        )
     size, pages = await store.size(), await store.count_pages()
     with open_scratch(store.workplace) as scratch:
         rules = await _retention(store, policy, scratch)
@@ -145,7 +151,7 @@ class _Fold:
         """Mark the requests whose events stay, and those that lead to them from a start."""
         store, rules, scratch = self._store, self._rules, self._scratch
         kinds = (*_MARKED, events.RequestIssued)
-        async for batch in all_events(store, 0, rules.state.seq, kinds, self._progress("Reading")):
+        async for batch in all_events(store, 0, rules.state.seq, kinds, self._progress("Choosing")):
             for event in batch:
                 if type(event) is events.RequestIssued:
                     scratch.put(_PARENTS, number_key(event.seq), number_key(event.task.parent))

@@ -52,6 +52,12 @@ class DiskStore(LocalStore):
         except (lmdb.Error, OSError) as error:
             raise storage_error(Path(self.location), error) from None
 
+    def _damaged(self, error: Exception) -> StorageError:
+        return StorageError(
+            f"The tables of {self.location} are damaged ({error})."
+            " Make them anew from the log with: crawlkit replay --rebuild"
+        )
+
     def records(self, after: int, limit: int = 64) -> Records:
         return self.log.records(after, limit)
 
@@ -152,7 +158,10 @@ class DiskWriter(DiskStore):
     def read_now(self, query: Callable[[Ledger], T]) -> T:
         if self._fault:
             raise self._fault
-        return query(self.ledger)
+        try:
+            return query(self.ledger)
+        except DAMAGE as error:
+            raise self._damaged(error) from None
 
     async def _write(self, write: Callable[..., None], *arguments: Any) -> None:
         with self._plain_errors():
@@ -201,13 +210,7 @@ class DiskReader(DiskStore):
             super()._open()
             self._open_tables()
             self._generation = self.folder.generation()
-        try:
-            self.read_now(lambda _: None)
-        except DAMAGE as error:
-            raise StorageError(
-                f"The tables of {self.location} are damaged ({error})."
-                " Make them anew from the log with: crawlkit replay --rebuild"
-            ) from None
+        self.read_now(lambda _: None)
 
     def _open_tables(self) -> None:
         path = self.folder.tables
@@ -217,8 +220,15 @@ class DiskReader(DiskStore):
                 self._files.callback(tables.release)
                 # Pages past the end of a file that was cut short would kill us with SIGBUS.
                 self._tables = tables if tables.used() <= path.stat().st_size else None
+        self.skips_damaged_tables = path.exists() and self._tables is None
 
     def read_now(self, query: Callable[[Ledger], T]) -> T:
+        try:
+            return self._read(query)
+        except DAMAGE as error:
+            raise self._damaged(error) from None
+
+    def _read(self, query: Callable[[Ledger], T]) -> T:
         with ExitStack() as stack:
             txn = stack.enter_context(self._tables.reading()) if self._tables else None
             if txn and not derives_from(txn, self.log):

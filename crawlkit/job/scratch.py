@@ -35,7 +35,7 @@ class BulkFile:
     def _begin(self, coming: int) -> None:
         info = self._lmdb.info()
         # Growing ahead of need means that no transaction ever has to be done again.
-        needed = info["last_pgno"] * self._lmdb.stat()["psize"] + 16 * _UNCOMMITTED + 2 * coming
+        needed = info["last_pgno"] * self._lmdb.stat()["psize"] + 5 * _UNCOMMITTED + 2 * coming
         if info["map_size"] < needed:
             self._lmdb.set_mapsize((needed + needed // 4) >> 20 << 20)
         self.txn: Transaction = self._lmdb.begin(write=True)

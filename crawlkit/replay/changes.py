@@ -69,6 +69,11 @@ class Change:
     # The rows by which later pages and runs will know repeats, once this is done.
     rows: dict[str, dict[bytes, Delivered | None]]
 
+    @property
+    def size(self) -> int:
+        added = sum(len(item.data) for item, _ in self.added)
+        return added + sum(len(item.data) for item in self.removed)
+
 
 class Comparison:
     def __init__(self, rows: Rows, archive: Archive, findings: Findings, *, incremental: bool):

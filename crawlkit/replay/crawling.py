@@ -21,7 +21,7 @@ from crawlkit.launch.plan import Plan
 from crawlkit.launch.starts import starts_of
 from crawlkit.replay.archive import Archive, Copy
 from crawlkit.replay.findings import Findings
-from crawlkit.replay.network import AsAsked, StoredPages
+from crawlkit.replay.network import NOT_STORED, AsAsked, StoredPages
 from crawlkit.replay.shelves import Shelf, key_of
 from crawlkit.replay.stage import Stage
 from crawlkit.spider.definition import SpiderDefinition
@@ -66,13 +66,16 @@ async def rehearse(
     total = sum(1 for _ in archive.copies.values()) or 1
     raised: list[BaseException] = []
 
+    def is_the_spiders(error: BaseException) -> bool:
+        return NOT_STORED not in str(error)
+
     async def watch(crawl: Crawl) -> None:
         # What was blocked was never stored, and there is no other answer to wait for.
         crawl.steps.tests_blocking = False
         while rehearsal.stops_at_error and not raised:
             await stage.changed.wait()
-            if failure := findings.first_to_raise:
-                raised.append(crawl.raised[failure.task.id])
+            if error := next((e for e in crawl.raised.values() if is_the_spiders(e)), None):
+                raised.append(error)
                 crawl.stop(Pause.ASKED)
         while True:
             advance(stage.ledger.state.counts.get("pages", 0) / total)

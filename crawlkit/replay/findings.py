@@ -45,7 +45,6 @@ class Findings:
         self.walkers = Shelf(rows, "walkers", bool)  # The copies that began an IdWalk.
         self.not_stored = Examples()
         self.raised = Examples()
-        self.first_to_raise: events.RequestFailed | None = None
         # For one page alone: each request that it yields, and why that was dropped, if it was.
         self.links: list[tuple[str, str, str]] | None = [] if lists_links else None
         self.dropped_items: list[str] = []
@@ -93,8 +92,6 @@ class Findings:
                 self.not_stored.add(task.ask.url, event.cause.rpartition(f"{NOT_STORED}: ")[2])
                 return
             self.raised.add(task.ask.url, event.cause)
-            if event.traceback:
-                self.first_to_raise = self.first_to_raise or event
             result = Result.RAISED
         if copy:
             self.results[copy] = max(result, self.results.get(copy) or result)

@@ -71,8 +71,8 @@ def mend(ledger: Ledger, mends: Sequence[Mend], settings: Settings, head: int) -
 
 def _mend_items(ledger: Ledger, change: Change) -> None:
     for old in change.removed:
-        same = (old.data, old.request, old.key, old.digest, old.content)
-        ledger.emit(events.ItemRetracted(*ledger.stamp(), *same, old.seq, old.update))
+        same = (*ledger.stamp(), old.data, old.request, old.key, old.digest, old.content)
+        ledger.emit(events.ItemRetracted(*same, old.seq, old.update))
     request = change.copy.task.id
     for (data, key, digest, content), update in change.added:
         ledger.emit(

@@ -138,7 +138,7 @@ class Replay:
             if one.events:
                 batch.append(one)
                 count += one.events
-                size += sum(len(item.data) for item in (*change.removed, *dict(change.added)))
+                size += change.size
             if count >= _BATCH_EVENTS or size >= _BATCH_BYTES:
                 yield batch
                 batch, count, size = [], 0, 0

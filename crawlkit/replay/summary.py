@@ -1,7 +1,7 @@
 """A replay's outcome as lines for a person, and as fields for a program."""
 
-import os
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from crawlkit.replay.differences import ABSENT, Tally
@@ -73,7 +73,8 @@ def _change(name: str, before: object, after: object, screen: Screen) -> str:
         "(absent)" if value is ABSENT else one_line(_masked(name, value, screen))
         for value in (before, after)
     ]
-    start = len(os.path.commonprefix(texts)) - _CONTEXT
+    shared = takewhile(lambda pair: pair[0] == pair[1], zip(*texts, strict=False))
+    start = sum(1 for _ in shared) - _CONTEXT
     if start > 0 and max(map(len, texts)) > _VALUE_LENGTH:
         texts = [f"…{text[start:]}" for text in texts]
     return " → ".join(shortened(text, _VALUE_LENGTH) for text in texts)
