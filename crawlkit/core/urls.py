@@ -85,9 +85,16 @@ def parse_url(link: str, base: str = "about:blank", encoding: str = "utf-8") -> 
     return url if len(url.host) <= _MAX_HOST_LENGTH else None
 
 
+def sending_codec(encoding: str) -> str:
+    """What browsers encode a page's queries and forms in. They read more than they will write."""
+    if encoding.startswith(("utf", "replacement", "x-")):
+        return "utf-8"
+    return "cp950" if encoding == "big5hkscs" else encoding
+
+
 def _encode_query(link: str, encoding: str) -> str:
     """Browsers send a link's query in its page's charset, and its path in UTF-8."""
-    if encoding.startswith("utf"):
+    if (encoding := sending_codec(encoding)) == "utf-8":
         return link
     rest, hash_sign, fragment = link.partition("#")
     path, question_mark, query = rest.partition("?")
