@@ -45,8 +45,20 @@ class Pace:
         if page:
             self.started = now
 
+    def hand_out(self, lease: Lease, settings: Settings, now: float) -> None:
+        self.leased.add(lease.slot)
+        if lease.sends:
+            self.begin(settings, now, page=lease.purpose is not Purpose.ROBOTS)
+        if lease.purpose in (Purpose.ROBOTS, Purpose.PROBE):
+            self.holding.add(lease.slot)
+        elif lease.task.due is None:
+            self.cursor = lease.slot + b"\0"
+
     def end(self, latency: float | None, *, troubled: bool) -> None:
         self.fetching -= 1
+        self.time(latency, troubled=troubled)
+
+    def time(self, latency: float | None, *, troubled: bool) -> None:
         if latency is not None:
             usual = latency if self.latency is None else self.latency
             # Errors come back quickly, and must not speed us up.
@@ -72,6 +84,19 @@ def wait_for_pace(host: Host, pace: Pace, rules: Rules | None, now: float) -> Wa
         imposed = max(imposed, max(pace.started, host.sent_at) + rules.delay)
     until = max(imposed, pace.next_at)
     return Wait(until, imposed > pace.next_at) if until > now else None
+
+
+def take_turn(
+    books: Books, url: Url, pace: Pace, settings: Settings, now: float, *, nested: bool
+) -> float | None:
+    """None if it was taken. Otherwise, when to try again if nothing changes sooner."""
+    if not nested and pace.is_full(settings):
+        return float("inf")
+    rules = fresh_rules(books, url, settings, now) if settings.robots_txt_obey else None
+    if wait := wait_for_pace(books.host(url.host), pace, rules, now):
+        return wait.until
+    pace.begin(settings, now, page=url.target != "/robots.txt")
+    return None
 
 
 def next_step(

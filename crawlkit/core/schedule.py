@@ -6,7 +6,7 @@ from itertools import count
 from crawlkit.core import tables
 from crawlkit.core.books import Books
 from crawlkit.core.leases import Lease, Offer, Purpose
-from crawlkit.core.pacing import Pace, Wait, fresh_rules, next_step, wait_for_pace
+from crawlkit.core.pacing import Pace, Wait, next_step, take_turn
 from crawlkit.core.settings import Settings
 from crawlkit.core.urls import Url
 
@@ -76,15 +76,7 @@ class Schedule:
     def take_turn(
         self, books: Books, url: Url, settings: Settings, now: float, *, nested: bool
     ) -> float | None:
-        """None if it was taken. Otherwise, when to try again if nothing changes sooner."""
-        pace = self._pace(url.host)
-        if not nested and pace.is_full(settings):
-            return float("inf")
-        rules = fresh_rules(books, url, settings, now) if settings.robots_txt_obey else None
-        if wait := wait_for_pace(books.host(url.host), pace, rules, now):
-            return wait.until
-        pace.begin(settings, now, page=url.target != "/robots.txt")
-        return None
+        return take_turn(books, url, self._pace(url.host), settings, now, nested=nested)
 
     def end_turn(self, name: str, now: float) -> None:
         self._paces[name].end(None, troubled=False)
@@ -101,21 +93,12 @@ class Schedule:
         if isinstance(step, Wait):
             self._queue(name, step.until)
         elif step:
-            self._hand_out(step, pace, settings, now)
+            pace.hand_out(step, settings, now)
             self._queue(name, now)
             return step
         elif not (host.pending or pace.leased or pace.fetching or pace.turns_wanted):
             self._forget(name, pace, settings, now)
         return None
-
-    def _hand_out(self, lease: Lease, pace: Pace, settings: Settings, now: float) -> None:
-        pace.leased.add(lease.slot)
-        if lease.sends:
-            pace.begin(settings, now, page=lease.purpose is not Purpose.ROBOTS)
-        if lease.purpose in (Purpose.ROBOTS, Purpose.PROBE):
-            pace.holding.add(lease.slot)
-        elif lease.task.due is None:
-            pace.cursor = lease.slot + b"\0"
 
     def _forget(self, name: str, pace: Pace, settings: Settings, now: float) -> None:
         # A host may get another link soon, and must then still keep its distance.
