@@ -87,7 +87,7 @@ class Crawl:
 
     def stop(self, pause: Pause, error: CrawlkitError | None = None) -> None:
         """Send nothing new, and let what is in flight finish."""
-        self.pause = self.pause or pause
+        self.pause = pause if self.pause in (None, Pause.REPLACED) else self.pause
         self.error = self.error or error
         self.hurrying |= pause not in (Pause.MAX_PAGES, Pause.OUTAGE)
         self.store.changed.fire()

@@ -55,6 +55,8 @@ class Dedup:
         return Entry(partial(self._admit, submission, links), committed=submission.committed)
 
     def _admit(self, submission: Submission, links: Sequence[Link], ledger: Ledger) -> None:
+        if not submission.stands(ledger):
+            return
         settings, start = self._crawl.settings, submission.start
         # What an actor submits was scraped, as a rule. It may reach a private address only if the
         # spider started at that host.

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import nullcontext
+from functools import partial
 
 import attrs
 import trio
@@ -32,10 +32,11 @@ class Follower:
     is_actor: bool
     shared: bool = True  # In a cluster, one worker at a time runs it.
     done: bool = False
+    elsewhere: bool = False  # Another worker may be running it.
 
     @property
     def settled(self) -> bool:
-        return self.done or (self.is_actor and self.context.caught_up)
+        return self.done or (self.is_actor and (self.elsewhere or self.context.caught_up))
 
 
 def output_context(feed: Feed, output: Output) -> Context:
@@ -84,14 +85,16 @@ class Followers:
         self._feed.end("finished" if finished else "paused")
 
         def at_its_end(follower: Follower) -> bool:
-            return follower.done if finished else follower.settled
+            # An output that another worker has is waited for, since that worker may yet die.
+            excused = follower.elsewhere and (follower.is_actor or not finished)
+            return excused or (follower.done if finished else follower.settled)
 
         await self._until(lambda follower: at_its_end(follower) or crawl.hurrying)
         with trio.move_on_after(_GRACE_SECONDS):
             await self._until(at_its_end)
-        await self._until(lambda follower: follower.done or follower.is_actor)
+        await self._until(lambda follower: follower.done or follower.is_actor or follower.elsewhere)
         self._scope.cancel()
-        return finished and not crawl.error and all(follower.done for follower in self._all)
+        return finished and not crawl.error and all(map(at_its_end, self._all))
 
     async def _until(self, condition: Callable[[Follower], bool]) -> None:
         while not all(map(condition, self._all)):
@@ -99,19 +102,40 @@ class Followers:
 
     async def _supervise(self, follower: Follower) -> None:
         crawl, context = self._crawl, follower.context
+        follow = partial(self._follow, follower)
         try:
-            async with crawl.store.duty(context.name) if follower.shared else nullcontext():
-                if follower.is_actor:
-                    await self._keep_running(follower)
-                else:
-                    await context.load()
-                    await follower.run(context)
+            if follower.shared:
+                follower.elsewhere = True
+                await crawl.store.duty(context.name, follow, may_submit=follower.is_actor)
+            else:
+                await follow()
         except CrawlkitError as error:
             crawl.stop(Pause.ERROR, error)
         except Exception as error:
             crawl.stop(Pause.ERROR, blame(follower.label, error))
         follower.done = True
         crawl.store.changed.fire()
+
+    async def _follow(self, follower: Follower) -> None:
+        store, context = self._crawl.store, follower.context
+        follower.elsewhere = False
+        try:
+            if not follower.is_actor:
+                await context.load()
+                if store.shared and not follower.shared:
+                    # The cursor of that name may be another worker's, and each gets the whole run.
+                    context.position = context.job.first_seq
+                await follower.run(context)
+            elif not (store.shared and await self._is_too_late()):
+                await self._keep_running(follower)
+        finally:
+            follower.elsewhere = follower.shared
+            store.changed.fire()
+
+    async def _is_too_late(self) -> bool:
+        """The worker that had the actor has seen it to the end, or this one is leaving."""
+        finished = await self._crawl.store.read(lambda ledger: ledger.state.finished)
+        return finished or self._feed.ending is not None
 
     async def _keep_running(self, follower: Follower) -> None:
         crawl, context = self._crawl, follower.context

@@ -10,6 +10,7 @@ from crawlkit.core.events import Event
 from crawlkit.core.leases import Purpose
 from crawlkit.core.ledger import Ledger
 from crawlkit.core.outcomes import Broken, Missing, Outcome, Parsed
+from crawlkit.core.runs import Pause
 from crawlkit.core.settings import Settings
 from crawlkit.core.settle import settle
 
@@ -20,8 +21,10 @@ async def journal(crawl: Crawl, remember: Callable[[Iterable[bytes]], None]) -> 
         batch = await gathered(crawl.journal_inbox)
         pages = dict(message.body for message in batch if message.body)
         leases = [message.lease for message in batch if isinstance(message, Outcome)]
-        rule = partial(_settle_all, batch, crawl.settings)
-        events, settled = await crawl.store.commit(rule, pages, leases)
+        rule = partial(_settle_all, batch, crawl.settings, crawl.job.run)
+        events, settled, run = await crawl.store.commit(rule, pages, leases)
+        if run != crawl.job.run:
+            crawl.stop(Pause.REPLACED)
         remember(settled)
         reporter.report(events)
         for message in batch:
@@ -33,14 +36,14 @@ async def journal(crawl: Crawl, remember: Callable[[Iterable[bytes]], None]) -> 
 
 
 def _settle_all(
-    batch: Sequence[Outcome | Entry], settings: Settings, ledger: Ledger
-) -> tuple[list[Event], list[bytes]]:
+    batch: Sequence[Outcome | Entry], settings: Settings, run: int, ledger: Ledger
+) -> tuple[list[Event], list[bytes], int]:
     for message in batch:
-        if isinstance(message, Outcome):
-            settle(ledger, message, settings)
-        else:
+        if isinstance(message, Entry):
             message.rule(ledger)
-    return ledger.emitted, ledger.settled
+        elif ledger.state.run == run:
+            settle(ledger, message, settings)
+    return ledger.emitted, ledger.settled, ledger.state.run
 
 
 def _return_credit(crawl: Crawl, outcome: Outcome) -> None:

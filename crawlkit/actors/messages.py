@@ -42,6 +42,8 @@ class Submission:
     requests: Sequence[Request]
     walks: Sequence[WalkPlan]
     start: bool
+    # False once another worker has taken over from whoever submitted them.
+    stands: Callable[[Ledger], bool] = lambda ledger: not ledger.state.finished
     committed: trio.Event = attrs.Factory(trio.Event)
 
 

@@ -7,7 +7,12 @@ import trio
 
 from crawlkit.actors.crawl import Crawl
 from crawlkit.core.leases import Lease, Offer, Purpose
+from crawlkit.core.ledger import Ledger
 from crawlkit.core.runs import Pause, is_drained
+
+
+def _progress(ledger: Ledger) -> tuple[int, bool]:
+    return ledger.state.run, is_drained(ledger.state)
 
 
 class Scheduler:
@@ -23,9 +28,13 @@ class Scheduler:
             fired = store.changed.fired
             wake_at = math.inf
             if not traffic.out:
-                drained = await store.read(lambda ledger: is_drained(ledger.state))
-                # An actor that is behind may yet submit requests.
-                if crawl.pause or (drained and followers_caught_up()):
+                run, drained = await store.read(_progress)
+                if run != crawl.job.run:
+                    crawl.stop(Pause.REPLACED)
+                # An actor that is behind, here or on another worker, may yet submit requests.
+                if crawl.pause or (
+                    drained and followers_caught_up() and await store.agree_to_end()
+                ):
                     return
                 if not drained and self._pages_left() <= 0:
                     crawl.stop(Pause.MAX_PAGES)

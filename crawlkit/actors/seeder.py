@@ -11,10 +11,10 @@ from crawlkit.actors.crawl import Crawl
 from crawlkit.actors.messages import Entry, Harvest, Submission, gathered, put
 from crawlkit.actors.parser import at_the_yield
 from crawlkit.core.errors import StorageError
-from crawlkit.core.events import SeedingFinished, SeedingStarted
+from crawlkit.core.events import SeedingFinished
 from crawlkit.core.ledger import Ledger
 from crawlkit.core.records import Failure, State
-from crawlkit.core.runs import Pause, is_carried, reopen_failures
+from crawlkit.core.runs import Pause, begin_seeding, is_carried, reopen_failures
 from crawlkit.job.store import Store
 from crawlkit.spider.idwalk import IdWalk
 from crawlkit.spider.request import Request, check_owner
@@ -28,6 +28,7 @@ _TURN_SECONDS = 0.02
 
 Seed = Request | IdWalk
 Source = Callable[[], AsyncIterator[Any]]
+Stands = Callable[[Ledger], bool]
 ToDedup = trio.MemorySendChannel[Harvest | Submission]
 
 
@@ -38,21 +39,40 @@ async def reopen(store: Store, wanted: Callable[[Failure], bool]) -> None:
 
 
 async def seeder(crawl: Crawl, sources: Sequence[Source], dedup: ToDedup) -> None:
-    async with crawl.store.duty("start_requests"):
-        if await crawl.store.read(lambda ledger: ledger.state.seeded):
-            return
-        await crawl.write(Entry(lambda ledger: ledger.emit(SeedingStarted(*ledger.stamp()))))
-        send, receive = trio.open_memory_channel[Seed](_BATCH)
-        faults: list[Exception] = []
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(_read, crawl, sources, send, faults)
-            await _submit(crawl, receive, dedup)
-        if faults and isinstance(faults[0], StorageError):
-            crawl.stop(Pause.ERROR, faults[0])
-        elif faults:
-            crawl.stop(Pause.ERROR, blame("start_requests", faults[0]))
-        else:
-            await crawl.write(Entry(lambda ledger: ledger.emit(SeedingFinished(*ledger.stamp()))))
+    async def seed() -> None:
+        while reading := await crawl.store.commit(partial(begin_seeding, run=crawl.job.run)):
+            stands = partial(_is_latest, crawl.job.run, reading)
+            faults = await _read_through(crawl, sources, dedup, stands)
+            if faults:
+                known = faults[0] if isinstance(faults[0], StorageError) else None
+                crawl.stop(Pause.ERROR, known or blame("start_requests", faults[0]))
+                return
+            await crawl.write(Entry(partial(_finish, stands)))
+
+    if not crawl.job.seeded:
+        await crawl.store.duty("start_requests", seed)
+
+
+def _is_latest(run: int, reading: int, ledger: Ledger) -> bool:
+    """A worker that takes over begins a new reading, which fences off the one before."""
+    return (ledger.state.run, ledger.state.seeding) == (run, reading)
+
+
+def _finish(stands: Stands, ledger: Ledger) -> None:
+    if stands(ledger):
+        ledger.emit(SeedingFinished(*ledger.stamp()))
+
+
+async def _read_through(
+    crawl: Crawl, sources: Sequence[Source], dedup: ToDedup, stands: Stands
+) -> list[Exception]:
+    send, receive = trio.open_memory_channel[Seed](_BATCH)
+    faults: list[Exception] = []
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(_read, crawl, sources, send, faults)
+        await _submit(crawl, receive, dedup, stands)
+        nursery.cancel_scope.cancel()
+    return faults
 
 
 async def carry_failures(crawl: Crawl) -> None:
@@ -97,18 +117,20 @@ def _check(seed: object, spider: object) -> None:
         raise TypeError(f"start_requests yields Request(url), not a {type(seed).__name__}.")
 
 
-async def _submit(crawl: Crawl, seeds: trio.MemoryReceiveChannel[Seed], dedup: ToDedup) -> None:
+async def _submit(
+    crawl: Crawl, seeds: trio.MemoryReceiveChannel[Seed], dedup: ToDedup, stands: Stands
+) -> None:
     def has_room(ledger: Ledger) -> bool:
         return ledger.state.pending < _read_ahead(ledger.state, stalled=crawl.traffic.stalled)
 
-    while True:
+    while await crawl.store.read(stands):
         try:
             batch = await gathered(seeds)
         except trio.EndOfChannel:
             return
         requests = [seed for seed in batch if isinstance(seed, Request)]
         walks = [seed.plan for seed in batch if isinstance(seed, IdWalk)]
-        submission = Submission(requests, walks, start=True)
+        submission = Submission(requests, walks, start=True, stands=stands)
         await dedup.send(submission)
         await submission.committed.wait()
         while not await crawl.store.read(has_room):

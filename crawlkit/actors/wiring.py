@@ -61,8 +61,15 @@ async def run_actors(
             crawl.pause = None
         pause = crawl.pause
         await _hook(crawl, "on_close")
-        await crawl.write(Entry(partial(close_run, pause=pause)))
+        await crawl.write(Entry(partial(close_run, run=crawl.job.run, pause=pause)))
         nursery.cancel_scope.cancel()
+
+
+async def fill_outputs(followers: Followers) -> None:
+    """All that is left to do for a worker that finds the run finished."""
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(followers.run)
+        await followers.finish()
 
 
 async def _submit(crawl: Crawl, dedup: ToDedup, requests: Sequence[Request]) -> None:

@@ -97,9 +97,8 @@ def _next_steps(report: Report, options: Namespace) -> list[str]:
     if report.stats.items_scraped and not report.outputs:
         return [f"To save the items: {command('export', '-o items.jsonl')}"]
     what = "what is new" if report.state.incremental else "again"
-    return [
-        f"To crawl {what}: {command('run', _kept(options) if options.command == 'run' else '')}"
-    ]
+    kept = _kept(options) if options.command == "run" else ""
+    return [f"To crawl {what}: {command('run', kept)}{' --fresh' if report.shared else ''}"]
 
 
 def _kept(options: Namespace) -> str:

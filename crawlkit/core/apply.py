@@ -56,13 +56,15 @@ def _run_started(books: Books, event: events.RunStarted) -> None:
 @_handles
 def _spider_started(books: Books, event: events.SpiderStarted) -> None:
     state = books.state
-    state.earlier_seconds, state.opened_at = state.elapsed, event.at
+    if event.alone:
+        state.earlier_seconds, state.opened_at = state.elapsed, event.at
     state.invocation, state.paused, state.idle = event.invocation, "", False
 
 
 @_handles
 def _run_paused(books: Books, event: events.RunPaused) -> None:
-    books.state.paused = event.reason
+    if event.alone:
+        books.state.paused = event.reason
 
 
 @_handles

@@ -29,11 +29,13 @@ class SpiderStarted(Event):
     """A process began work on the current run."""
 
     invocation: Invocation
+    alone: bool = True  # No other worker was crawling.
 
 
 @attrs.frozen
 class RunPaused(Event):
     reason: str
+    alone: bool = True  # Otherwise only this worker has left, and the run goes on.
 
 
 @attrs.frozen

@@ -13,10 +13,11 @@ class Ledger(Books):
         super().__init__(rows)
         self.begin(now)
 
-    def begin(self, now: float, stale: Collection[int] = ()) -> None:
-        """Make ready for a rule. `stale` are the tasks that another worker has taken over."""
+    def begin(self, now: float, stale: Collection[int] = (), *, company: bool = False) -> None:
+        """Make ready for a rule."""
         self.now = now
-        self.stale = stale
+        self.stale = stale  # The tasks that another worker has taken over.
+        self.company = company  # Another worker is crawling.
         self.emitted: list[Event] = []
         # Fingerprints that will be duplicates for the rest of the run, once this is committed.
         self.settled: list[bytes] = []

@@ -14,6 +14,7 @@ from crawlkit.core.events import (
     RunPaused,
     RunReopened,
     RunStarted,
+    SeedingStarted,
     SpiderStarted,
 )
 from crawlkit.core.ledger import Ledger
@@ -28,12 +29,14 @@ class Pause(enum.StrEnum):
     SIGNAL = "signal"
     ASKED = "pause()"
     ERROR = "error"
+    REPLACED = "--fresh"  # Another worker has begun the next run.
 
 
 class Intent(enum.Enum):
     CONTINUE = enum.auto()  # Resume an unfinished run, or start the next.
     FRESH = enum.auto()
     RETRY = enum.auto()
+    JOIN = enum.auto()  # As CONTINUE, but a finished run stays finished, since others share it.
 
 
 def starts_anew(state: State, intent: Intent) -> bool:
@@ -41,7 +44,8 @@ def starts_anew(state: State, intent: Intent) -> bool:
         return False
     # A ban of many nights must not keep a nightly job from looking at its start pages.
     left_by_outage = state.incremental and state.paused == Pause.OUTAGE
-    return intent is Intent.FRESH or not state.run or state.finished or left_by_outage
+    is_over = state.finished and intent is Intent.CONTINUE
+    return intent is Intent.FRESH or not state.run or is_over or left_by_outage
 
 
 def open_run(ledger: Ledger, invocation: Invocation, intent: Intent, *, incremental: bool) -> bool:
@@ -52,7 +56,9 @@ def open_run(ledger: Ledger, invocation: Invocation, intent: Intent, *, incremen
         ledger.emit(RunStarted(*ledger.stamp(), state.run + 1, incremental))
     elif not state.run:
         raise CrawlkitError("This job has not run yet, so there is nothing to retry.")
-    ledger.emit(SpiderStarted(*ledger.stamp(), invocation))
+    elif state.finished and intent is Intent.JOIN:
+        return True
+    ledger.emit(SpiderStarted(*ledger.stamp(), invocation, alone=anew or not ledger.company))
     if state.finished:
         ledger.emit(RunReopened(*ledger.stamp()))
     return not anew
@@ -67,6 +73,8 @@ def reopen_failures(ledger: Ledger, start: bytes, wanted: Callable[[Failure], bo
     failures = ledger.scan(tables.FAILED, start=start, limit=_REOPEN_STEP)
     for _, failure in failures:
         if wanted(failure):
+            if ledger.state.finished:  # By a worker that came between two of these steps.
+                ledger.emit(RunReopened(*ledger.stamp()))
             old = failure.task
             task = replace(old, due=None, held="", hop=None, hops=0, temporary=False)
             task = replace(task, attempts=0, tries=0, asked_again=0, reprieved=False)
@@ -80,10 +88,19 @@ def is_drained(state: State) -> bool:
     return state.seeded and not state.pending
 
 
-def close_run(ledger: Ledger, pause: Pause | None) -> None:
-    if ledger.state.finished:
+def begin_seeding(ledger: Ledger, run: int) -> int:
+    """The number of this reading of the start requests, or 0 if the run needs none."""
+    if ledger.state.seeded or ledger.state.run != run:
+        return 0
+    ledger.emit(SeedingStarted(*ledger.stamp()))
+    return ledger.state.seeding
+
+
+def close_run(ledger: Ledger, run: int, pause: Pause | None) -> None:
+    state = ledger.state
+    if state.finished or state.run != run:
         return
     if pause:
-        ledger.emit(RunPaused(*ledger.stamp(), pause.value))
-    else:
-        ledger.emit(RunFinished(*ledger.stamp(), dict(ledger.state.counts)))
+        ledger.emit(RunPaused(*ledger.stamp(), pause.value, alone=not ledger.company))
+    elif is_drained(state):
+        ledger.emit(RunFinished(*ledger.stamp(), dict(state.counts)))

@@ -29,6 +29,8 @@ class Address:
     name: str = ""  # The spider's name, if it is known.
     arguments: str = ""  # A hash of its arguments.
     settings: Settings = attrs.Factory(Settings)
+    # Given by a crawl, which waits for a store that is away. Other commands give up soon.
+    warn: Callable[[str], object] | None = attrs.field(default=None, eq=False, repr=False)
 
 
 # What a store registers, under its URL scheme. The arguments are the address, whether it is for

@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TypeVar
 
@@ -78,6 +78,8 @@ class Store(ABC):
 
     # Whether bodies are stored when the spider does not say.
     keeps_pages = True
+    # Whether several processes may write it at once.
+    shared = False
 
     def __init__(self, location: str) -> None:
         self.location = location
@@ -152,10 +154,20 @@ class Store(ABC):
         A nested request is made while its task holds a place already, so it waits for no other.
         """
 
-    @asynccontextmanager
-    async def duty(self, name: str) -> AsyncIterator[None]:
-        """Wait to be the only worker that does this. A job with one writer has no rival."""
-        yield
+    async def duty(
+        self, name: str, work: Callable[[], Awaitable[None]], *, may_submit: bool = False
+    ) -> None:
+        """Do the work once no other worker is doing it. A job with one writer has no rival.
+
+        If the duty passes to another, the work is cancelled, the cursor of that name can no longer
+        be saved, and the wait begins again. The run does not end while work that `may_submit`
+        requests is behind, and no other worker repeats such work while this one has the job open.
+        """
+        await work()
+
+    async def agree_to_end(self) -> bool:
+        """This worker's duties have nothing to submit as of `head`. Is that so for all workers?"""
+        return True
 
     @abstractmethod
     async def size(self) -> int:

@@ -3,9 +3,9 @@
 import copy
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from functools import partial
 from pathlib import Path
 
+import attrs
 import trio
 from msgspec.structs import replace
 
@@ -14,11 +14,12 @@ from crawlkit.actors.crawl import Crawl
 from crawlkit.actors.followers import Followers, output_context
 from crawlkit.actors.seeder import reopen
 from crawlkit.actors.services import Services
-from crawlkit.actors.wiring import run_actors
+from crawlkit.actors.wiring import fill_outputs, run_actors
 from crawlkit.core.errors import CrawlkitError
 from crawlkit.core.events import SeedingStarted
+from crawlkit.core.ledger import Ledger
 from crawlkit.core.records import Invocation, State
-from crawlkit.core.runs import Intent, open_run, starts_anew
+from crawlkit.core.runs import Intent, Pause, open_run, starts_anew
 from crawlkit.core.settings import Settings
 from crawlkit.core.tasks import NO_CALLBACK
 from crawlkit.core.urls import parse_url
@@ -55,9 +56,17 @@ async def launch(plan: Plan, store: Store | None = None) -> Report:
     if not (store or is_remote(address.location) or Folder(Path(address.location)).log.exists()):
         starts_of(plan, State(), None, anew=True)  # A refusal should leave no empty job behind.
     try:
-        async with AsyncExitStack() as stack:
-            store = store or await stack.enter_async_context(open_store(address, write=True))
-            return await _crawl_in(store, address, plan, stack)
+        async with AsyncExitStack() as job:
+            opening = open_store(attrs.evolve(address, warn=plan.log.warning), write=True)
+            store = store or await job.enter_async_context(opening)
+            if store.shared and plan.intent is Intent.CONTINUE:
+                plan = attrs.evolve(plan, intent=Intent.JOIN)
+            while True:
+                async with AsyncExitStack() as stack:
+                    if report := await _crawl_in(store, address, plan, stack):
+                        return report
+                plan.log.info("Another worker has moved the job on, so this one joins it again")
+                plan = attrs.evolve(plan, intent=Intent.JOIN)
     except BaseExceptionGroup as group:
         error = first_leaf(group)
     raise error
@@ -71,7 +80,10 @@ async def _snapshot(store: Store) -> State:
     return await store.read(lambda ledger: copy.deepcopy(ledger.state))
 
 
-async def _crawl_in(store: Store, address: Address, plan: Plan, stack: AsyncExitStack) -> Report:
+async def _crawl_in(
+    store: Store, address: Address, plan: Plan, stack: AsyncExitStack
+) -> Report | None:
+    """None if there is more to do, because another worker has begun or reopened a run."""
     spider, settings, before = plan.spider, address.settings, await _snapshot(store)
     anew, anchor = starts_anew(before, plan.intent), anchor_of(store)
     given = [*plan.outputs, *plan.overwritten]
@@ -92,9 +104,9 @@ async def _crawl_in(store: Store, address: Address, plan: Plan, stack: AsyncExit
     for plugin in spider.plugins:
         await _open_plugin(plugin, plan, stack)
 
-    if starts.read_again:
+    if starts.read_again and (plan.intent is Intent.RETRY or not before.finished):
         await store.commit(lambda ledger: ledger.emit(SeedingStarted(*ledger.stamp())))
-    resuming = await _begin(store, plan, invocation, settings)
+    resuming = await _begin(store, plan, invocation, settings, before.run)
     feed.job = await _snapshot(store)
     _announce(plan, before, feed.job, resuming=resuming)
     client = Client(store, settings, sessions.sessions, plan.network)
@@ -102,16 +114,22 @@ async def _crawl_in(store: Store, address: Address, plan: Plan, stack: AsyncExit
     if isinstance(spider.start_urls, Sequence):
         client.trust(url for text in spider.start_urls if (url := parse_url(str(text))))
     crawl = Crawl(spider, settings, spider.plugins, store, feed.job, client, plan.log)
-    followers = Followers(crawl, feed, [*outputs, *plan.attached], actors=plan.side_effects)
+    acting = plan.side_effects and not feed.job.finished
+    followers = Followers(crawl, feed, [*outputs, *plan.attached], actors=acting)
     spider._running = Services(crawl)
     stack.callback(setattr, spider, "_running", None)
     async with trio.open_nursery() as nursery:
         for companion in plan.companions:
             nursery.start_soon(companion, crawl)
-        await run_actors(crawl, feed, followers, starts.sources, resuming=resuming)
+        if feed.job.finished:
+            await fill_outputs(followers)
+        else:
+            await run_actors(crawl, feed, followers, starts.sources, resuming=resuming)
         nursery.cancel_scope.cancel()
 
     state = await _snapshot(store)
+    if crawl.pause in (None, Pause.REPLACED) and not (state.finished and state.run == feed.job.run):
+        return None
     return Report(
         address=address,
         state=state,
@@ -121,15 +139,21 @@ async def _crawl_in(store: Store, address: Address, plan: Plan, stack: AsyncExit
         outputs=[output.target for output in outputs],
         notes=feed.notes,
         size=await store.size(),
+        shared=store.shared,
     )
 
 
-async def _begin(store: Store, plan: Plan, invocation: Invocation, settings: Settings) -> bool:
-    resuming = await store.commit(
-        partial(
-            open_run, invocation=invocation, intent=plan.intent, incremental=settings.incremental
-        )
-    )
+async def _begin(
+    store: Store, plan: Plan, invocation: Invocation, settings: Settings, last_run: int
+) -> bool:
+    def begin(ledger: Ledger) -> bool:
+        if ledger.state.run == last_run:
+            return open_run(ledger, invocation, plan.intent, incremental=settings.incremental)
+        # A worker that started with this one has begun the run already.
+        _check_job(ledger.state, invocation, attrs.evolve(plan, intent=Intent.JOIN), anew=False)
+        return open_run(ledger, invocation, Intent.JOIN, incremental=settings.incremental)
+
+    resuming = await store.commit(begin)
     if plan.intent is Intent.RETRY:
         await reopen(store, plan.retried)
     run = await store.read(lambda ledger: ledger.state.run)
@@ -163,11 +187,16 @@ def _announce(plan: Plan, before: State, job: State, *, resuming: bool) -> None:
         carried = f", with {job.pending:,} requests carried over" if job.pending else ""
         plan.log.info(f"Starting run {job.run} of {name}{carried}")
         return
+    if job.finished:
+        plan.log.info(f"Run {job.run} of {name} has finished already. --fresh begins the next")
+        return
+    verb = "Resuming" if job.opened_at > max(before.opened_at, job.started_at) else "Joining"
     plan.log.info(
-        f"Resuming run {job.run} of {name}: {stats.pages_count:,} pages done,"
+        f"{verb} run {job.run} of {name}: {stats.pages_count:,} pages done,"
         f" {stats.items_scraped:,} items, {stats.pending:,} requests pending"
     )
-    if before.invocation.source != job.invocation.source and plan.intent is Intent.CONTINUE:
+    continues = plan.intent in (Intent.CONTINUE, Intent.JOIN)
+    if before.invocation.source != job.invocation.source and before.run == job.run and continues:
         plan.log.warning(
             "The spider's file has changed since the run paused. Pages that are done keep their"
             " items; use --fresh to start the run again."

@@ -22,6 +22,7 @@ class Report:
     outputs: Sequence[str]
     notes: Sequence[str]
     size: int
+    shared: bool = False  # A finished run then stays finished until --fresh.
 
     @property
     def completed(self) -> bool:
@@ -65,6 +66,7 @@ _PAUSES = {
     Pause.SIGNAL: "a signal",
     Pause.ASKED: "pause()",
     Pause.ERROR: "an error",
+    Pause.REPLACED: "--fresh",
     None: "",
 }
 

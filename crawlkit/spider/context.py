@@ -1,5 +1,6 @@
 """A follower's place in the log: what plugin actors and outputs are given."""
 
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, Literal, TypeVar, cast
@@ -44,12 +45,16 @@ class Feed:
     # Set to read a fixed stretch of the log, as `export` does. No cursor is then kept.
     until: int | None = None
     ending: Ending | None = None
+    # Where a worker that pauses stops reading, since others may keep the log growing.
+    last: float = math.inf
     hurried: trio.Event = attrs.Factory(trio.Event)
     notes: list[str] = attrs.Factory(list)
     log: FilteringBoundLogger = attrs.Factory(make_log)
 
     def end(self, ending: Ending) -> None:
         self.ending = ending
+        if ending == "paused" and self.store.shared:
+            self.last = self.store.head
         self.hurried.set()
         self.store.grew.fire()
 
@@ -96,7 +101,7 @@ class Context:
 
     @property
     def caught_up(self) -> bool:
-        return self.resting and self.position >= self._feed.store.head
+        return self.resting and self.position >= min(self._feed.store.head, self._feed.last)
 
     async def stats(self) -> Stats:
         return await self._feed.store.read(lambda ledger: Stats.of(ledger.state))
@@ -227,7 +232,7 @@ class Context:
         await trio.lowlevel.checkpoint()
         if feed.until is not None:
             return self.position < feed.until
-        while self.position >= store.head:
+        while self.position >= min(store.head, feed.last):
             if feed.ending == "finished" or (feed.ending and self._ends_on_pause):
                 return False
             await self._rest()
