@@ -34,10 +34,11 @@ async def _export(view: View) -> None:
     async for batch in read_batches(store, first.after, last.until, [ItemEmitted]):
         count += len(batch)
     runs = f"run {last.number}" if first == last else f"runs {first.number} to {last.number}"
-    if not count and _has_lost_items(view, last):
+    delivered = await _delivered(view, first, last)
+    if delivered and not count:
         raise CrawlkitError(
             f"The items of {runs} are no longer in the job: `compact --drop-items` or"
-            " `replay --commit` took them. Nothing was written. Name a later run."
+            " `replay --commit` took them. Nothing was written."
         )
     for output in {output.name: output for output in outputs}.values():
         notes = await export(
@@ -47,11 +48,17 @@ async def _export(view: View) -> None:
             view.tell(f"Wrote {several(count, 'item')} of {runs} to {output.target}.")
         for note in notes:
             view.tell(note)
+    if count < delivered and not job.revision:
+        view.tell(f"`compact --drop-items` has taken {delivered - count:,} others from the job.")
     if last.number == job.run and not job.finished:
         view.tell(f"Run {job.run} is not finished, so these are its items so far.")
     if not count and options.run is None and first.number > 1:
         view.tell(f"For the run before, add --run {first.number - 1}.")
 
 
-def _has_lost_items(view: View, span: Span) -> bool:
-    return span.number < view.job.run and bool(span.run.counts.get("items"))
+async def _delivered(view: View, first: Span, last: Span) -> int:
+    """How many items those runs had at the time."""
+    total = 0
+    for number in range(first.number, last.number + 1):
+        total += (await span_of(view.store, view.job, number)).run.counts.get("items", 0)
+    return total

@@ -18,6 +18,6 @@ async def _show(view: View) -> None:
         return
     view.screen.print(status.lines())
     if status.phase in ("paused", "interrupted"):
-        view.tell("To continue, run the command that began it.")
+        view.tell("To continue, run the spider again, without --fresh.")
     if status.job.counts.get("failed") or status.earlier_failures:
         view.tell(f"To list the failures: {view.command('failed')}")

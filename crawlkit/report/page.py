@@ -216,13 +216,13 @@ class Page:
         most = max(sum(counts[outcome] for outcome in outcomes) for counts in hosts.values()) or 1
         columns = {"Host": "name", "Share": "wide"}
         columns |= {name.capitalize(): "number" for name in ("requests", *outcomes, "size")}
-        rows = (
-            (
+        rows: Iterator[list[Child]] = (
+            [
                 "All other hosts" if name == OTHERS else self._text(name),
                 bar([(outcome, counts[outcome] / most) for outcome in outcomes]),
                 *(f"{counts[column]:,}" for column in ("requests", *outcomes)),
                 spell_bytes(counts["bytes"]),
-            )
+            ]
             for name, counts in hosts.items()
         )
         return table(columns, rows)

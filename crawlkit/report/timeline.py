@@ -47,11 +47,16 @@ class Timeline:
         self.unlisted = 0  # Marks past `MOST_MARKS` of either kind.
         self.last_at = 0.0
         self._begun = False
+        self._upkeep = False  # The events are those of `compact` or `replay`, and no crawling.
         self._ending = ""
         self._open: dict[str, Outage] = {}
         self._pauses: dict[str, Outage] = {}
 
     def add(self, event: Event) -> None:
+        if isinstance(event, events.Compacted | events.Replayed | events.SpiderStarted):
+            self._upkeep = not isinstance(event, events.SpiderStarted)
+        if self._upkeep:
+            return
         gap = max(event.at - self.last_at, 0.0) if self.last_at else 0.0
         self.last_at = max(event.at, self.last_at)
         if isinstance(event, events.SpiderStarted):

@@ -7,7 +7,6 @@ import difflib
 from collections.abc import AsyncIterator, Callable, Sequence
 
 import attrs
-import msgspec
 import trio
 
 from crawlkit.core import events
@@ -109,7 +108,9 @@ def _shown(name: str, value: object, screen: Screen) -> Fields:
         case Invocation():
             return _invocation_fields(value)
         case Health():
-            return msgspec.structs.asdict(value)
+            until = iso_time(value.paused_until) if value.paused_until else None
+            troubles = {"streak": len(value.streak), "probes": value.probes, "paused_until": until}
+            return {"down": value.down, "cause": value.cause, **troubles}
         case Walk():
             return {"url": value.template.ask.url, "hit": value.hit, "issued": value.issued}
         case Landing():

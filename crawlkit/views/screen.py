@@ -5,12 +5,14 @@ import math
 import time
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from crawlkit.core.hiding import hider
 from crawlkit.core.masking import MASK, is_secret_name, printable
 from crawlkit.outputs.cells import to_text
 
 _LONGEST_LINE = 4000
+_CACHED, _CACHED_LENGTH = 4096, 300
 
 
 class Screen:
@@ -18,14 +20,20 @@ class Screen:
         self._hiders = [hider(arguments)]
         self._known = [arguments]
         self._values = set(filter(None, arguments.values()))
+        # A URL, a time or a callback's name recurs in event after event.
+        self._hide_short = lru_cache(_CACHED)(self._hide)
 
     def learn(self, arguments: Mapping[str, str]) -> None:
         """Hide an earlier invocation's arguments too, until those of another are learnt."""
         if arguments not in self._known:
             self._known[1:], self._hiders[1:] = [arguments], [hider(arguments)]
             self._values.update(filter(None, arguments.values()))
+            self._hide_short.cache_clear()
 
     def hide(self, text: str) -> str:
+        return self._hide_short(text) if len(text) <= _CACHED_LENGTH else self._hide(text)
+
+    def _hide(self, text: str) -> str:
         for hide in self._hiders:
             text = hide(text)
         return text
@@ -66,11 +74,13 @@ class Screen:
 
     def hidden(self, value: object) -> object:
         """A field of our own, with its texts masked. Its names say nothing of secrecy."""
-        if isinstance(value, Mapping):
+        if isinstance(value, str):
+            return self.hide(value)
+        if isinstance(value, dict):
             return {self.hide(name): self.hidden(part) for name, part in value.items()}
         if isinstance(value, list | tuple):
             return [self.hidden(part) for part in value]
-        return self.hide(value) if isinstance(value, str) else value
+        return value
 
 
 def shortened(text: str, limit: int) -> str:
@@ -81,10 +91,12 @@ def one_line(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+@lru_cache(1)
 def local_time(at: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
 
 
+@lru_cache(1)
 def iso_time(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
 
