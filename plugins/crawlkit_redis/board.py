@@ -1,0 +1,253 @@
+"""Which host goes next, and who holds which request: the schedule that all workers share.
+
+It has no I/O. What a host may be asked is the core's `next_step`, as in a single process.
+"""
+
+import math
+from collections.abc import Iterator
+
+import attrs
+from msgspec.structs import replace
+
+from crawlkit.extend import (
+    FRONTIER,
+    Lease,
+    Ledger,
+    Offer,
+    Pace,
+    Purpose,
+    Settings,
+    Url,
+    Wait,
+    next_step,
+    take_turn,
+)
+from crawlkit_redis.shared import CLAIMS, MEMBERS, QUEUE, TEMPOS, Claim, Tempo
+
+# The queue's lanes. Hosts in the second are down, or have told us to wait.
+_READY, _WAITING = b"r", b"w"
+_NEVER = 2**64 - 1
+# How many hosts one lease may look at, so that a huge frontier never holds up other workers.
+_LOOKS = 200
+# A worker that has its share of a host's places leaves a free one to the others for this long.
+_COURTESY_SECONDS = 0.05
+
+
+@attrs.define
+class _Host:
+    tempo: Tempo
+    pace: Pace
+    claims: dict[bytes, Claim] = attrs.Factory(dict)
+
+    def set_claim(self, key: bytes, claim: Claim | None) -> None:
+        pace = self.pace
+        if old := self.claims.pop(key, None):
+            pace.fetching -= old.fetching
+            pace.turns_wanted -= old.wanted
+            pace.leased.discard(key)
+            pace.holding.discard(key)
+        if claim:
+            self.claims[key] = claim
+            pace.fetching += claim.fetching
+            pace.turns_wanted += claim.wanted
+            if not claim.is_turn:
+                pace.leased.add(key)
+            if claim.holding:
+                pace.holding.add(key)
+
+
+class Board:
+    def __init__(self, ledger: Ledger, me: str, settings: Settings, tokens: Iterator[int]) -> None:
+        self._ledger, self._me, self._settings, self._tokens = ledger, me, settings, tokens
+        self._hosts: dict[str, _Host] = {}
+        self._stirred: set[str] = set()
+
+    def lease(self, limit: int) -> tuple[Offer, list[int]]:
+        """Each lease comes with the token that proves it is still ours."""
+        self._queue_stirred()
+        granted: list[tuple[Lease, int]] = []
+        deferred: dict[str, float] = {}
+        looks = 0
+        while len(granted) < limit and looks < _LOOKS:
+            first = self._first(limit - len(granted) + len(deferred))
+            due = [name for at, name in first if at <= self._ledger.now and name not in deferred]
+            if not due:
+                break
+            for name in due:
+                looks += 1
+                if (until := self._courtesy(name)) > self._ledger.now:
+                    deferred[name] = until
+                elif len(granted) < limit and (step := self._step(name)):
+                    granted.append(step)
+        times = [deferred.get(name, at) for at, name in self._first(len(deferred) + 1)]
+        offer = Offer(
+            [lease for lease, _ in granted], min(times, default=math.inf), self._stalled()
+        )
+        return offer, [token for _, token in granted]
+
+    def holds(self, lease: Lease, token: int) -> bool:
+        return self._own(lease.host, _key_of(lease), token) is not None
+
+    def release(self, lease: Lease, token: int, latency: float, *, troubled: bool) -> None:
+        if claim := self._own(lease.host, _key_of(lease), token):
+            timed = latency if lease.purpose is Purpose.PAGE else None
+            self._host(lease.host).pace.time(timed, troubled=troubled)
+            claim = replace(claim, fetching=False, holding=claim.holding or troubled)
+            self._set_claim(lease.host, _key_of(lease), claim)
+
+    def end(self, lease: Lease, token: int) -> None:
+        if self.holds(lease, token):
+            self._set_claim(lease.host, _key_of(lease), None)
+            # Its outcome may have been refused, and the request must then be leased again.
+            if self._ledger.rows.get(FRONTIER.name, lease.slot) is not None:
+                pace = self._host(lease.host).pace
+                pace.cursor = min(pace.cursor, lease.slot)
+
+    def take_turn(self, url: Url, token: int, *, nested: bool) -> float | None:
+        """None if it was taken. Until then, no lease takes the host's place."""
+        ledger, pace = self._ledger, self._host(url.host).pace
+        at = take_turn(ledger, url, pace, self._settings, ledger.now, nested=nested)
+        pace.fetching -= at is None  # Its claim counts it.
+        claim = Claim(self._me, token, fetching=at is None, is_turn=True, wanted=at is not None)
+        self._set_claim(url.host, self._turn_key(url.host, token), claim)
+        return at
+
+    def end_turn(self, name: str, token: int) -> None:
+        self._set_claim(name, self._turn_key(name, token), None)
+
+    def reclaim(self, worker: str) -> None:
+        for key, claim in list(self._ledger.each(CLAIMS)):
+            if claim.worker == worker:
+                name = key.partition(b"\0")[0].decode()
+                self._set_claim(name, key, None)
+                self._host(name).pace.cursor = b""
+
+    def flush(self) -> None:
+        self._queue_stirred()
+        ledger = self._ledger
+        for name, host in self._hosts.items():
+            pace, place = host.pace, host.tempo.place
+            # A host may get another link soon, and must then still keep its distance.
+            timed = pace.next_at > ledger.now or self._settings.autothrottle_enabled
+            if place or host.claims or timed:
+                latency = pace.latency if self._settings.autothrottle_enabled else None
+                tempo = Tempo(pace.cursor, pace.started, pace.next_at, latency, place)
+                ledger.put(TEMPOS, name.encode(), tempo)
+            else:
+                ledger.rows.delete(TEMPOS.name, name.encode())
+
+    def _step(self, name: str) -> tuple[Lease, int] | None:
+        ledger, host = self._ledger, self._host(name)
+        step = next_step(ledger, name, host.pace, self._settings, ledger.now)
+        stored = ledger.host(name)
+        still_down = host.tempo.place[:1] == _WAITING and stored.health.down and stored.pending
+        lane = _WAITING if still_down or (isinstance(step, Wait) and step.imposed) else _READY
+        if not isinstance(step, Lease):
+            self._queue(name, lane, step.until if step else math.inf)
+            return None
+        host.pace.hand_out(step, self._settings, ledger.now)
+        progress = step.purpose is Purpose.PAGE and not step.probing
+        holding = step.slot in host.pace.holding
+        claim = Claim(self._me, next(self._tokens), step.sends, holding, progress)
+        host.claims[_key_of(step)] = claim
+        ledger.put(CLAIMS, _key_of(step), claim)
+        self._queue(name, lane, self._soonest(name))
+        return step, claim.token
+
+    def _soonest(self, name: str) -> float:
+        """When the host is next worth a look. Every worker with room would take that look."""
+        host, stored = self._host(name), self._ledger.host(name)
+        pace = host.pace
+        idle = pace.is_full(self._settings) or pace.turns_wanted or not stored.pending
+        # Any lease's end stirs its host, so nothing is missed while every request is out.
+        if idle or 0 < len(pace.leased) >= stored.pending:
+            return math.inf
+        return max(self._ledger.now, pace.next_at)
+
+    def _queue_stirred(self) -> None:
+        """Look again at the hosts that events or claims have changed."""
+        ledger = self._ledger
+        for name, slot in ledger.touched.items():
+            pace = self._host(name).pace
+            pace.cursor = min(pace.cursor, slot) if slot else pace.cursor
+            self._stirred.add(name)
+        ledger.touched.clear()
+        for name in self._stirred:
+            place, at = self._host(name).tempo.place, self._soonest(name)
+            if not ledger.host(name).pending:
+                self._queue(name, _READY, math.inf)
+            elif at < _time_of(place):
+                self._queue(name, place[:1] or _READY, at)
+        self._stirred.clear()
+
+    def _queue(self, name: str, lane: bytes, at: float) -> None:
+        tempo = self._host(name).tempo
+        if tempo.place:
+            self._ledger.rows.delete(QUEUE.name, tempo.place)
+        tempo.place = b""
+        if at < math.inf or lane == _WAITING:
+            # Rounded down so that now is due, and up so that a wait is over when it is due.
+            micros = (
+                _NEVER if at == math.inf else int(at * 1e6) + (1 if at > self._ledger.now else -1)
+            )
+            tempo.place = lane + micros.to_bytes(8) + name.encode()
+            self._ledger.put(QUEUE, tempo.place, name)
+
+    def _first(self, count: int) -> list[tuple[float, str]]:
+        lanes = (self._ledger.scan(QUEUE, lane, limit=count) for lane in (_READY, _WAITING))
+        return sorted((_time_of(place), name) for rows in lanes for place, name in rows)[:count]
+
+    def _stalled(self) -> bool:
+        ledger = self._ledger
+        if not ledger.scan(QUEUE, _WAITING) or ledger.scan(QUEUE, _READY):
+            return False
+        return not any(claim.progress for _, claim in ledger.each(CLAIMS))
+
+    def _courtesy(self, name: str) -> float:
+        """Without this, whoever came first would keep all of a host's places for good."""
+        host, limit = self._host(name), self._settings.concurrent_requests_per_domain
+        if not limit:
+            return 0.0
+        mine = sum(claim.fetching and claim.worker == self._me for claim in host.claims.values())
+        crew = sum(member.crawling for _, member in self._ledger.each(MEMBERS)) if mine else 0
+        return _time_of(host.tempo.place) + _COURTESY_SECONDS if mine * crew >= limit else 0.0
+
+    def _host(self, name: str) -> _Host:
+        host = self._hosts.get(name)
+        if host is None:
+            tempo = self._ledger.get(TEMPOS, name.encode()) or Tempo()
+            pace = Pace(
+                cursor=tempo.cursor,
+                started=tempo.started,
+                next_at=tempo.next_at,
+                latency=tempo.latency,
+            )
+            host = self._hosts[name] = _Host(tempo, pace)
+            for key, claim in self._ledger.each(CLAIMS, name.encode() + b"\0"):
+                host.set_claim(key, claim)
+        return host
+
+    def _own(self, name: str, key: bytes, token: int) -> Claim | None:
+        claim = self._host(name).claims.get(key)
+        return claim if claim and (claim.worker, claim.token) == (self._me, token) else None
+
+    def _set_claim(self, name: str, key: bytes, claim: Claim | None) -> None:
+        self._host(name).set_claim(key, claim)
+        if claim:
+            self._ledger.put(CLAIMS, key, claim)
+        else:
+            self._ledger.rows.delete(CLAIMS.name, key)
+        self._stirred.add(name)
+
+    def _turn_key(self, name: str, token: int) -> bytes:
+        return f"{name}\0t{self._me}:{token}".encode()
+
+
+def _key_of(lease: Lease) -> bytes:
+    """A probe has no slot."""
+    return lease.slot or lease.host.encode() + b"\0"
+
+
+def _time_of(place: bytes) -> float:
+    micros = int.from_bytes(place[1:9]) if place else _NEVER
+    return math.inf if micros == _NEVER else micros / 1e6

@@ -1,0 +1,161 @@
+"""Who is at work, which duties each has, and what becomes of those who fall silent."""
+
+import time
+from collections.abc import Awaitable, Callable, Collection
+from functools import partial
+from typing import TypeVar
+
+import attrs
+import trio
+
+from crawlkit.extend import Ledger
+from crawlkit_redis import keys
+from crawlkit_redis.committer import Committer, Step, Transaction
+from crawlkit_redis.draft import discard_draft
+from crawlkit_redis.pulse import Heart, read_pulses
+from crawlkit_redis.replica import Replica
+from crawlkit_redis.shared import DUTIES, MEMBERS, Duty, members_in, name_key
+
+T = TypeVar("T")
+
+
+@attrs.define
+class _Post:
+    """A duty that this worker has or wants."""
+
+    token: int
+    may_submit: bool
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    begun: bool = False
+
+
+class Crew:
+    def __init__(self, replica: Replica, committer: Committer, heart: Heart) -> None:
+        self._replica, self._committer, self._heart = replica, committer, heart
+        self._me = replica.me
+        self._posts: dict[str, _Post] = {}
+
+    async def watch(self) -> None:
+        while True:
+            await trio.sleep(self._heart.interval)
+            self._heart.loop_ran_at = time.monotonic()
+            await self.dismiss_the_dead()
+
+    async def dismiss_the_dead(self) -> None:
+        replica = self._replica
+        await replica.refresh()
+        # In this order, since a worker's first pulse comes before its first commit.
+        members, now = await replica.read(members_in), replica.clock.now()
+        pulses = await read_pulses(replica)
+        alive = {name for name, pulse in pulses.items() if pulse.expires > now}
+        dead = {*members, *pulses} - alive - {self._me}
+        # After an outage, everybody needs a moment to be heard again.
+        if dead and trio.current_time() - replica.link.steady_since > 2 * self._heart.interval:
+            await self._committer.do(partial(_dismiss, dead))
+
+    async def leave(self) -> None:
+        def leave(transaction: Transaction) -> None:
+            _dismiss([self._me], transaction)
+            transaction.leaves_feed = bool(members_in(transaction.ledger))
+
+        await self._committer.do(leave, last=True)
+        # No commit of ours is in doubt now. A dismissed worker may only be frozen, so its stay.
+        await self._replica.call(b"HDEL", keys.META, f"applied:{self._me}")
+        await self._replica.call(b"HDEL", keys.TURNS, f"ms:{self._me}", f"attempt:{self._me}")
+
+    async def perform(
+        self, name: str, work: Callable[[], Awaitable[None]], *, may_submit: bool
+    ) -> None:
+        while True:
+            post = self._posts[name] = _Post(next(self._committer.tokens), may_submit)
+            try:
+                while not await self._committer.do(partial(self._take, name, post)):
+                    await self._until(partial(self._is_free, name))
+                post.begun = True
+                with post.scope:
+                    await work()
+                if not post.scope.cancel_called:
+                    return
+            finally:
+                # An actor that has returned is not to be run again, so it is kept until we leave.
+                if not may_submit:
+                    self._committer.post(Step(partial(self._give_up, name, post)))
+
+    async def guard(self) -> None:
+        """Stop the work of each duty that has passed to another worker."""
+
+        def lost(ledger: Ledger) -> list[_Post]:
+            posts = self._posts.items()
+            running = [(name, p) for name, p in posts if p.begun and not p.scope.cancel_called]
+            return [post for name, post in running if not self.holds(name, ledger)]
+
+        while True:
+            for post in await self._until(lost):
+                post.scope.cancel()
+
+    def holds(self, name: str, ledger: Ledger) -> bool:
+        """True also for work that nobody takes turns at."""
+        post = self._posts.get(name)
+        return post is None or self._is_ours(ledger.get(DUTIES, name_key(name)), post)
+
+    def abandon(self, name: str) -> None:
+        self._posts[name].scope.cancel()
+
+    async def agree(self, head: int) -> bool:
+        wanted = {name_key(name): post for name, post in self._posts.items() if post.may_submit}
+        # A duty that becomes ours between now and the vote has yet to do its work.
+        resting = [key for key, post in wanted.items() if post.begun]
+
+        def vote(transaction: Transaction) -> bool:
+            ledger = transaction.ledger
+            if ledger.state.seq != head:
+                return False
+            duties = {key: duty for key, duty in ledger.each(DUTIES) if duty.may_submit}
+            for key in resting:
+                if (duty := duties.get(key)) and self._is_ours(duty, wanted[key]):
+                    duty.rested = head
+                    ledger.put(DUTIES, key, duty)
+            rested = all(duty.rested == head for duty in duties.values())
+            return ledger.state.finished or (rested and wanted.keys() <= duties.keys())
+
+        return await self._committer.do(vote)
+
+    async def _until(self, query: Callable[[Ledger], T]) -> T:
+        moved = self._replica.moved
+        while True:
+            fired = moved.fired
+            if found := await self._replica.read(query):
+                return found
+            if moved.fired == fired:
+                await moved.wait()
+
+    def _is_free(self, name: str, ledger: Ledger) -> bool:
+        duty = ledger.get(DUTIES, name_key(name))
+        return duty is None or duty.worker == self._me
+
+    def _take(self, name: str, post: _Post, transaction: Transaction) -> bool:
+        ledger = transaction.ledger
+        if free := self._is_free(name, ledger):
+            ledger.put(DUTIES, name_key(name), Duty(self._me, post.token, post.may_submit))
+        return free
+
+    def _give_up(self, name: str, post: _Post, transaction: Transaction) -> None:
+        if self._is_ours(transaction.ledger.get(DUTIES, name_key(name)), post):
+            transaction.ledger.rows.delete(DUTIES.name, name_key(name))
+
+    def _is_ours(self, duty: Duty | None, post: _Post) -> bool:
+        return duty is not None and (duty.worker, duty.token) == (self._me, post.token)
+
+
+def _dismiss(workers: Collection[str], transaction: Transaction) -> None:
+    """Free their leases and duties. What they then try to commit under those is refused."""
+    ledger = transaction.ledger
+    for worker in workers:
+        if (member := ledger.get(MEMBERS, worker.encode())) and member.drafting:
+            discard_draft(transaction)
+        ledger.rows.delete(MEMBERS.name, worker.encode())
+        transaction.writes.append((b"HDEL", keys.PULSES, [worker]))
+        transaction.board.reclaim(worker)
+    for key, duty in list(ledger.each(DUTIES)):
+        if duty.worker in workers:
+            ledger.rows.delete(DUTIES.name, key)

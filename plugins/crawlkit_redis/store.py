@@ -1,0 +1,185 @@
+"""A job in Redis, opened by one of its workers."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
+
+import trio
+
+from crawlkit import PageDone
+from crawlkit.extend import (
+    FORMAT,
+    Draft,
+    Lease,
+    Ledger,
+    Offer,
+    RunFinished,
+    RunPaused,
+    Settings,
+    SpiderStarted,
+    StorageError,
+    Url,
+)
+from crawlkit_redis import keys
+from crawlkit_redis.committer import Committer, Step, Transaction
+from crawlkit_redis.crew import Crew
+from crawlkit_redis.draft import RedisDraft
+from crawlkit_redis.link import Link
+from crawlkit_redis.pulse import Heart
+from crawlkit_redis.reader import RedisReader
+from crawlkit_redis.shared import CURSORS, MEMBERS, Member, members_in, name_key
+
+T = TypeVar("T")
+
+# If Redis does not answer by then, the other workers take us for dead, which is as good.
+_LEAVING_SECONDS = 3
+
+
+class RedisStore(RedisReader):
+    def __init__(self, link: Link, job: str, me: str, settings: Settings) -> None:
+        super().__init__(link, job, me)
+        self._committer = Committer(self.replica, settings, self._enrol)
+        self._heart = Heart(self.replica, settings.lease_time)
+        self._crew = Crew(self.replica, self._committer, self._heart)
+        self._tokens: dict[Lease, int] = {}
+        self._enrolled = self._crawling = False
+        self._fault: Exception | None = None
+        # Shielded, since a crawl that is being cancelled still has cursors to save.
+        self._tasks = trio.CancelScope(shield=True)
+
+    async def start(self, nursery: trio.Nursery) -> None:
+        await self._heart.beat(self.replica.link)
+        await nursery.start(self._work)
+        await self._crew.dismiss_the_dead()
+
+    async def _work(self, task_status: trio.TaskStatus[None]) -> None:
+        crew = self._crew
+        tasks = (self._committer.run, self.replica.follow_feed, self._heart.run)
+        with self._tasks:
+            async with trio.open_nursery() as nursery:
+                for task in (*tasks, crew.watch, crew.guard):
+                    nursery.start_soon(self._until_fault, task)
+                task_status.started()
+
+    async def _until_fault(self, task: Callable[[], Awaitable[None]]) -> None:
+        """A fault is raised to those who use the store, and none of them is left waiting."""
+        try:
+            await task()
+        except Exception as error:
+            self._stop(error)
+
+    def _stop(self, fault: Exception) -> None:
+        self._fault = self._fault or fault
+        self._tasks.cancel()
+        self._committer.fail(self._fault)
+        self.replica.link.close(self._fault)
+        for signal in (self.changed, self.grew, self.replica.moved):
+            signal.fire()
+
+    async def close(self) -> None:
+        if self._enrolled:
+            with trio.move_on_after(_LEAVING_SECONDS, shield=True), suppress(StorageError):
+                await self._crew.leave()
+        self._stop(StorageError(f"The job {self.location} has been closed."))
+
+    def _enrol(self, transaction: Transaction) -> None:
+        """At our first commit, and again if the others have taken us for dead."""
+        self._enrolled, me = True, self.replica.me.encode()
+        if transaction.ledger.get(MEMBERS, me) is None:
+            transaction.ledger.put(MEMBERS, me, Member(self._crawling))
+            transaction.writes.append((b"HSETNX", keys.META, [b"format", FORMAT]))
+
+    async def read(self, query: Callable[[Ledger], T]) -> T:
+        if self._fault:
+            raise self._fault
+        return await super().read(query)
+
+    async def commit(
+        self,
+        rule: Callable[[Ledger], T],
+        pages: Mapping[bytes, bytes] | None = None,
+        leases: Sequence[Lease] = (),
+    ) -> T:
+        held = [(lease, self._tokens.pop(lease, 0)) for lease in leases]
+        me = self.replica.me
+
+        def commit(transaction: Transaction) -> tuple[T, bool, int]:
+            ledger, board = transaction.ledger, transaction.board
+            stale = {lease.task.id for lease, token in held if not board.holds(lease, token)}
+            others = (member for name, member in members_in(ledger).items() if name != me)
+            ledger.begin(ledger.now, stale, company=any(other.crawling for other in others))
+            result, crawling = rule(ledger), self._crawling
+            for lease, token in held:
+                board.end(lease, token)
+            for event in ledger.emitted:
+                if isinstance(event, SpiderStarted | RunPaused | RunFinished):
+                    crawling = isinstance(event, SpiderStarted)
+                    ledger.put(MEMBERS, me.encode(), Member(crawling))
+            transaction.events += ledger.emitted
+            transaction.writes += keys.storing(pages.items()) if pages and ledger.emitted else []
+            return result, crawling, sum(type(event) is PageDone for event in ledger.emitted)
+
+        result, self._crawling, done = await self._committer.do(commit, strict=True)
+        self._heart.pages += done
+        return result
+
+    async def forget_pages(self, before_run: int) -> None:
+        if old := [self.replica.key(keys.pages_part(run)) for run in range(1, before_run)]:
+            await self.replica.link.call(b"UNLINK", *old)
+
+    async def save_cursor(self, name: str, cursor: bytes) -> None:
+        def save(transaction: Transaction) -> bool:
+            if ours := self._crew.holds(name, transaction.ledger):
+                transaction.ledger.put(CURSORS, name_key(name), cursor)
+            return ours
+
+        if not await self._committer.do(save, strict=True):
+            self._crew.abandon(name)
+            await trio.lowlevel.checkpoint()
+
+    async def lease(self, limit: int, settings: Settings) -> Offer:
+        self._committer.settings = settings
+        offer, tokens = await self._committer.do(lambda t: t.board.lease(limit), last=True)
+        self._tokens.update(zip(offer.leases, tokens, strict=True))
+        return offer
+
+    def release(self, lease: Lease, latency: float, *, troubled: bool) -> None:
+        token = self._tokens[lease]
+        self._committer.post(
+            Step(lambda t: t.board.release(lease, token, latency, troubled=troubled))
+        )
+        self.changed.fire()
+
+    @asynccontextmanager
+    async def turn(self, url: Url, settings: Settings, *, nested: bool) -> AsyncIterator[None]:
+        committer, token = self._committer, next(self._committer.tokens)
+        committer.settings = settings
+        try:
+            while True:
+                fired = self.changed.fired
+                at = await committer.do(lambda t: t.board.take_turn(url, token, nested=nested))
+                if at is None:
+                    break
+                if self.changed.fired == fired:
+                    await self.wait_for_change(at)
+            yield
+        finally:
+            committer.post(Step(lambda t: t.board.end_turn(url.host, token)))
+
+    async def duty(
+        self, name: str, work: Callable[[], Awaitable[None]], *, may_submit: bool = False
+    ) -> None:
+        await self._crew.perform(name, work, may_submit=may_submit)
+
+    async def agree_to_end(self) -> bool:
+        return await self._crew.agree(self.head)
+
+    @asynccontextmanager
+    async def draft(self, *, with_log: bool) -> AsyncIterator[Draft]:
+        draft = RedisDraft(self.replica, self._committer, with_log=with_log)
+        await draft.begin()
+        try:
+            yield draft
+        finally:
+            with trio.move_on_after(_LEAVING_SECONDS, shield=True):
+                await draft.end()
