@@ -9,7 +9,7 @@ from lxml import etree, html
 from parsel import Selector
 
 from crawlkit.core.errors import CrawlkitError
-from crawlkit.spider.feeds import hit_a_limit, parse_xml
+from crawlkit.spider.feeds import hit_a_limit, parse_xml, without_controls
 
 MAX_NESTING = 200_000
 
@@ -112,7 +112,7 @@ def _gather_strays(root: Any) -> None:
     body = _body_of(root)
     # Text can only be moved with an element, so each stray's wrapper goes along and is then undone.
     after_body = etree.Element("html")
-    after_body.text, body.tail = body.tail, None
+    after_body.text, body.tail = without_controls(body.tail or ""), None
     after_body.extend(list(body.itersiblings()))
     body.extend([after_body, *extras])
     etree.strip_tags(body, "html", "head", "body")
@@ -123,6 +123,7 @@ def _end_head(root: Any) -> None:
     for element in root.iterfind("head/*"):
         if element.tag not in _HEAD_TAGS:
             body, moved = _body_of(root), [element, *element.itersiblings()]
-            moved[-1].tail, body.text = (moved[-1].tail or "") + (body.text or ""), None
+            between = without_controls((moved[-1].tail or "") + (body.text or ""))
+            moved[-1].tail, body.text = between, None
             body[:0] = moved
             return

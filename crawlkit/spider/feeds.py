@@ -45,7 +45,12 @@ def mend_xml(text: str) -> str:
     preamble, declaration, _ = text[:4096].partition("<?xml ")
     if declaration and "<![CDATA[" not in preamble:
         text = text[len(preamble) :]  # Such as a PHP warning.
-    return _TO_MEND.sub(_mended, _FORBIDDEN.sub("", text.lstrip()))
+    return _TO_MEND.sub(_mended, without_controls(text.lstrip()))
+
+
+def without_controls(text: str) -> str:
+    """XML has no way to hold them, and lxml refuses to be given them."""
+    return _FORBIDDEN.sub("", text)
 
 
 def _mended(match: re.Match[str]) -> str:

@@ -13,6 +13,7 @@ from parsel import Selector
 from w3lib.encoding import resolve_encoding
 
 from crawlkit.core.errors import CrawlkitError
+from crawlkit.core.urls import sending_codec
 from crawlkit.spider.document import parse_document
 
 _URLENCODED, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
@@ -27,7 +28,7 @@ _IN_DISABLED_FIELDSET = "ancestor-or-self::*[parent::fieldset[@disabled]]"
 _LINE_BREAK = re.compile(r"\r\n?|\n")
 _SPACES = re.compile(r"[ \t\n\f\r]+")
 # Python's names for the encodings whose names in the Encoding Standard differ by more than case.
-_WEB_NAMES = {"cp932": "Shift_JIS", "cp949": "EUC-KR", "big5hkscs": "Big5", "gb18030": "gb18030"}
+_WEB_NAMES = {"cp932": "Shift_JIS", "cp949": "EUC-KR", "cp950": "Big5", "gb18030": "gb18030"}
 
 
 @attrs.frozen
@@ -224,8 +225,7 @@ def _given(name: str, given: object, ticked: str | None) -> list[Entry]:
 
 def _encoding_of(form: Any, page_encoding: str) -> str:
     labels = form.get("accept-charset", "").replace(",", " ").split()
-    encoding = next(filter(None, map(resolve_encoding, labels)), page_encoding)
-    return "utf-8" if encoding.startswith("utf") else encoding
+    return sending_codec(next(filter(None, map(resolve_encoding, labels)), page_encoding))
 
 
 def _web_name(encoding: str) -> str:

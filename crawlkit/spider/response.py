@@ -92,7 +92,8 @@ class Response:
         base = self._url
         is_page = "html" in self._content_type or self.text.lstrip().startswith("<")
         for element in self.selector.root.iter("base") if is_page else ():
-            if (href := element.get("href")) is not None:
+            href = element.get("href")
+            if href is not None and next(element.iterancestors("template"), None) is None:
                 base = parse_url(href, base.text, self.encoding) or base
                 break
         return LinkResolver(base.text, self.encoding)
