@@ -172,7 +172,9 @@ class Jar:
                     self._set(replace(old, value=b"", expires=0.0, set_at=now))
         for position, (name, value) in enumerate(pairs.items()):
             created = _in_turn(now, position)
-            self._set(Cookie(name, value, url.hostname, set_at=now, created=created, pasted=True))
+            cookie = Cookie(name, value, url.hostname, set_at=now, created=created, pasted=True)
+            # The header does not say which were Secure, so none may later go out in the clear.
+            self._set(replace(cookie, secure=url.scheme == "https"))
 
     def cookies(self, now: float) -> list[Cookie]:
         """Every cookie that has not expired."""

@@ -113,7 +113,10 @@ def _settle_page(
     duplicates = result.duplicates
     if result.links or result.walks:
         pattern = admission.child_of(task, settings, public=result.public)
-        duplicates += admission.admit(ledger, result.links, pattern)
+        # The seen-set learns of the page that a redirect led to only with PageDone.
+        here = b"" if result.again else landing(task)
+        links = [link for link in result.links if link.fingerprint != here or link.ask.dont_filter]
+        duplicates += len(result.links) - len(links) + admission.admit(ledger, links, pattern)
         for plan in result.walks:
             walks.begin(ledger, plan, pattern, settings)
 

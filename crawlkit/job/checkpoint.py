@@ -72,9 +72,6 @@ class Checkpoint:
     def _open(self, path: Path) -> None:
         self._environment = Environment.share(path)
         try:
-            # Pages past the end of a file that was cut short would kill us with SIGBUS.
-            if self._environment.used() > path.stat().st_size:
-                raise _Unusable
             self._environment.lmdb.reader_check()
             self._begin()
             txn = self._rows.txn
@@ -133,4 +130,4 @@ class Checkpoint:
 
 
 class _Unusable(Exception):
-    """The tables are cut short, come from another log, or are ahead of this one."""
+    """The tables come from another log, or are ahead of this one."""

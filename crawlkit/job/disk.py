@@ -215,11 +215,12 @@ class DiskReader(DiskStore):
     def _open_tables(self) -> None:
         path = self.folder.tables
         if path.exists():
-            with suppress(lmdb.InvalidError):
+            with suppress(*DAMAGE):
                 tables = Environment.share(path)
                 self._files.callback(tables.release)
-                # Pages past the end of a file that was cut short would kill us with SIGBUS.
-                self._tables = tables if tables.used() <= path.stat().st_size else None
+                with tables.reading() as txn:
+                    Ledger(LmdbRows(txn))
+                self._tables = tables
         self.skips_damaged_tables = path.exists() and self._tables is None
 
     def read_now(self, query: Callable[[Ledger], T]) -> T:

@@ -7,7 +7,7 @@ the crawl that is writing the file.
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
@@ -57,6 +57,17 @@ class Environment:
         self._writing = threading.Lock()
         self._users = 0
         self._identity = _identity(path)
+        self._pad()
+
+    def _pad(self) -> None:
+        """A page past the file's end is a SIGBUS, while a page of zeros is a plain error.
+
+        Shortness alone proves no damage: LMDB does not write last pages that it has freed again.
+        """
+        size = self.path.stat().st_size
+        if size < self.used() and hasattr(os, "posix_fallocate"):
+            with suppress(OSError), self.path.open("r+b") as file:
+                os.posix_fallocate(file.fileno(), size, self.used() - size)
 
     @classmethod
     def share(cls, path: Path) -> "Environment":
@@ -103,7 +114,7 @@ class Environment:
             self.lmdb.set_mapsize(size + min(size, _LARGEST_STEP))
 
     def used(self) -> int:
-        return self.lmdb.info()["last_pgno"] * self.lmdb.stat()["psize"]
+        return (self.lmdb.info()["last_pgno"] + 1) * self.lmdb.stat()["psize"]
 
     def room(self) -> int:
         return self.lmdb.info()["map_size"] - self.used()

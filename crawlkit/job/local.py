@@ -48,8 +48,11 @@ class LocalStore(Store):
     def now(self) -> float:
         # Trio's clock never jumps, and tests can replace it.
         if self._epoch is None:
-            self._epoch = max(time.time(), self.ledger.state.at + 1e-6) - trio.current_time()
+            self._epoch = self._calendar_time() - trio.current_time()
         return self._epoch + trio.current_time()
+
+    def _calendar_time(self) -> float:
+        return time.time()
 
     async def commit(
         self,

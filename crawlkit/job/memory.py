@@ -32,6 +32,10 @@ class MemoryStore(LocalStore):
                 apply(self.ledger, event)
             self.head = last
 
+    def _calendar_time(self) -> float:
+        # Under a mock clock, the last process may have ended in the future.
+        return max(super()._calendar_time(), self.ledger.state.at + 1e-6)
+
     def records(self, after: int, limit: int = 64) -> Records:
         first = bisect_right(self.job.records, after, key=lambda record: record[0])
         return self.job.records[first : first + limit]

@@ -18,6 +18,7 @@ from crawlkit.actors.wiring import fill_outputs, run_actors
 from crawlkit.core.errors import CrawlkitError
 from crawlkit.core.events import SeedingStarted
 from crawlkit.core.ledger import Ledger
+from crawlkit.core.masking import is_secret_name
 from crawlkit.core.records import Invocation, State
 from crawlkit.core.runs import Intent, Pause, open_run, starts_anew
 from crawlkit.core.settings import Settings
@@ -166,7 +167,7 @@ def _check_job(before: State, invocation: Invocation, plan: Plan, *, anew: bool)
     last = before.invocation
     if not before.run or (plan.intent is Intent.FRESH and not plan.spider.settings.incremental):
         return
-    if not anew and (last.name, last.arguments) != (invocation.name, invocation.arguments):
+    if not anew and _identity(last) != _identity(invocation):
         other = f"the spider {last.name}" if last.name != invocation.name else "other arguments"
         raise CrawlkitError(
             f"This job holds a run that was begun with {other}."
@@ -179,6 +180,12 @@ def _check_job(before: State, invocation: Invocation, plan: Plan, *, anew: bool)
                 f"{pending:,} pending requests have the callback {name}(), which the spider no"
                 f" longer has. Put it back (`{name} = its_new_name` will do){way_out}."
             )
+
+
+def _identity(invocation: Invocation) -> tuple[str, dict[str, str]]:
+    """A token may be renewed in mid-run, when --job names the job."""
+    arguments = invocation.arguments.items()
+    return invocation.name, {name: text for name, text in arguments if not is_secret_name(name)}
 
 
 def _announce(plan: Plan, before: State, job: State, *, resuming: bool) -> None:

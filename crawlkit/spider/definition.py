@@ -48,7 +48,8 @@ class SpiderDefinition:
         spider = super().__new__(cls)
         if cls.__init__ is not SpiderDefinition.__init__:
             arguments.update((str(n), value) for n, value in enumerate(positional))
-        spider._arguments = {k: value for k, value in arguments.items() if k != "crawldir"}
+        names = arguments.keys() - SETTING_NAMES - {"crawldir", "plugins"}
+        spider._arguments = {name: arguments[name] for name in names}
         return spider
 
     def __init__(self, crawldir: str | os.PathLike[str] | None = None, **arguments: Any) -> None:

@@ -26,6 +26,8 @@ Published = str | datetime.date | float | None
 
 _METHOD = re.compile(r"[A-Z-]+")
 _SESSION_NAME_LENGTH = 100
+_JSON = ("Content-Type", "application/json")
+_FORM = ("Content-Type", "application/x-www-form-urlencoded")
 
 
 class Request:
@@ -306,13 +308,15 @@ def _with_body(ask: Ask, data: Any, json: Any) -> Ask:
     if data is not None and json is not None:
         raise ValueError("A request takes data or json, not both.")
     if json is not None:
-        body, kind = msgspec.json.encode(unpack(pack(json, "json"))), "application/json"
+        body, kind = msgspec.json.encode(unpack(pack(json, "json"))), _JSON
     elif data is None or isinstance(data, str | bytes):
         return replace(ask, body=data.encode() if isinstance(data, str) else data or b"")
     else:
-        body, kind = encode_fields(data).encode(), "application/x-www-form-urlencoded"
-    labelled = any(name.lower() == "content-type" for name, _ in ask.headers)
-    headers = ask.headers if labelled else (*ask.headers, ("Content-Type", kind))
+        body, kind = encode_fields(data).encode(), _FORM
+    # The label that an earlier body was given here goes with that body.
+    headers = tuple(pair for pair in ask.headers if not ask.body or pair not in (_JSON, _FORM))
+    if not any(name.lower() == "content-type" for name, _ in headers):
+        headers += (kind,)
     return replace(ask, body=body, headers=headers)
 
 

@@ -1,0 +1,101 @@
+import datetime
+from types import SimpleNamespace
+
+import pytest
+
+from crawlkit import Spider
+from crawlkit.core.errors import UsageError
+from crawlkit.spider.settings import near_misses, settings_of, value_from_text
+
+
+def read(name, value):
+    return getattr(settings_of(SimpleNamespace(**{name: value})), name)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("max_age", "7d", 604_800),
+        ("max_age", "1h 30m", 5400),
+        ("max_age", "2 Weeks", 1_209_600),
+        ("timeout", "250ms", 0.25),
+        ("outage_wait", datetime.timedelta(minutes=1), 60),
+        ("download_delay", (1, "3s"), (1, 3)),
+        ("allowed_domains", "Shop.Example", {"shop.example"}),
+        (
+            "allowed_domains",
+            ["https://a.test/", "*.b.test:81", "::1"],
+            {"a.test", "b.test", "[::1]"},
+        ),
+        ("allowed_domains", ["bücher.example"], {"xn--bcher-kva.example"}),
+        ("item_key", "id", ("id",)),
+        ("handle_statuses", range(500, 502), {500, 501}),
+        (
+            "proxies",
+            {"a.test": None, "*": "p.test:3128"},
+            {"a.test": (), "": ("http://p.test:3128",)},
+        ),
+    ],
+)
+def test_values_as_people_write_them(name, value, expected):
+    assert read(name, value) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("concurrent_requests", 0),
+        ("concurrent_requests", "8"),
+        ("retries", True),
+        ("timeout", 0),
+        ("max_age", "3 months"),
+        ("max_age", float("nan")),
+        ("download_delay", (3, 1)),
+        ("robots_txt_obey", "no"),
+        ("order", "random"),
+        ("allowed_domains", ["a.test/shop"]),
+        ("encoding", "klingon"),
+        ("user_agent", "a\nb"),
+        ("ca_file", "absent.pem"),
+    ],
+)
+def test_a_wrong_value_is_refused_by_name(name, value):
+    with pytest.raises(UsageError, match=name):
+        read(name, value)
+
+
+def test_a_refusal_shows_no_password():
+    with pytest.raises(UsageError) as refusal:
+        read("proxies", "ftp://me:s3cret@p.test")
+    assert "s3cret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("robots_txt_obey", "false", False),
+        ("incremental", "1", True),
+        ("max_pages", "None", None),
+        ("download_delay", "1,3", (1, 3)),
+        ("allowed_domains", "a.test, b.test", {"a.test", "b.test"}),
+        ("handle_statuses", "404,500", {404, 500}),
+        ("user_agent", "123", "123"),
+        ("user_agent", "Bot (x, y)", "Bot (x, y)"),
+        ("headers", '{"A": "b"}', {"A": "b"}),
+    ],
+)
+def test_text_from_the_command_line(name, text, expected):
+    assert read(name, value_from_text(name, text)) == expected
+
+
+def test_near_misses_on_the_class_are_found():
+    class Shouting(Spider):
+        DOWNLOAD_DELAY = 1
+        allowed_domain = "a.test"
+        category = "books"
+
+    assert dict(near_misses(Shouting())) == {
+        "DOWNLOAD_DELAY": "download_delay",
+        "allowed_domain": "allowed_domains",
+    }
+    assert Shouting().retries == 3
