@@ -1,7 +1,8 @@
 """Brings the job's own outputs up to date with its log, with no crawl."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 from crawlkit.actors.followers import output_context
 from crawlkit.core.records import State
@@ -9,8 +10,9 @@ from crawlkit.core.settings import Settings
 from crawlkit.job.store import Store
 from crawlkit.launch.launcher import anchor_of, open_outputs
 from crawlkit.launch.plan import unanchored
+from crawlkit.outputs.output import Output
 from crawlkit.outputs.registry import output_for
-from crawlkit.spider.context import Feed
+from crawlkit.spider.context import Context, Feed
 from crawlkit.views.runs import state_of
 
 CatchUp = Callable[[], Awaitable[tuple[list[str], list[str]]]]
@@ -33,11 +35,15 @@ async def own_outputs(store: Store, job: State, settings: Settings) -> AsyncIter
         feed.end("finished" if feed.job.finished else "paused")
         for output in outputs:
             context = output_context(feed, output)
-            async with store.duty(context.name) if output.shared else nullcontext():
-                await context.load()
-                await output.run(context)
+            write = partial(_write, output, context)
+            await (store.duty(context.name, write) if output.shared else write())
         return [output.target for output in outputs], feed.notes
 
     async with AsyncExitStack() as stack:
         await open_outputs(outputs, feed, stack)
         yield catch_up
+
+
+async def _write(output: Output, context: Context) -> None:
+    await context.load()
+    await output.run(context)
