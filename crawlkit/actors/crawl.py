@@ -81,9 +81,8 @@ class Crawl:
         self.to_journal, self.journal_inbox = trio.open_memory_channel[Outcome | Entry](
             2 * settings.credits
         )
-        self._keeps_pages = (
-            store.keeps_pages if settings.keep_pages is None else settings.keep_pages
-        )
+        usual = store.keeps_pages and not job.run_filter
+        self._keeps_pages = usual if settings.keep_pages is None else settings.keep_pages
 
     def stop(self, pause: Pause, error: CrawlkitError | None = None) -> None:
         """Send nothing new, and let what is in flight finish."""

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, get_type_hints
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from crawlkit.core import cookies, events, tables
+from crawlkit.core import bloom, cookies, events, tables
 from crawlkit.core.books import Books
 from crawlkit.core.records import Delivered, Failure, Fate, Health, Robots, Run, Seed
 from crawlkit.core.scope import DUPLICATE, SEEN, TOO_OLD
@@ -46,6 +46,10 @@ def _run_started(books: Books, event: events.RunStarted) -> None:
     state.started_at = state.opened_at = event.at
     state.earlier_seconds, state.counts = 0.0, {}
     state.finished = state.seeded = False
+    books.rows.clear(tables.RUN_FILTER.name)
+    state.run_filter = copy.copy(event.bloom)
+    if event.incremental:
+        state.lasting_filter = state.lasting_filter or copy.copy(event.bloom)
     if not event.incremental:
         for table in (tables.FRONTIER, tables.FAILED, tables.LANDINGS, tables.SEEDS, tables.WALKS):
             books.rows.clear(table.name)
@@ -185,11 +189,30 @@ def _done(books: Books, event: events.PageDone) -> None:
         target.first_done_run = target.first_done_run or run
         target.parsed_run = target.parsed_run if task.ask.dont_filter else run
         books.put(tables.SEEN, elsewhere, target)
+    elif books.state.run_filter and not event.page.body:
+        _move_to_filters(books, task)
     ask = task.current
     if ask.method == "GET" and 200 <= event.page.status < 300:
         host = books.host_to_change(task.url.host)
         others = [other for other in host.worked if other.url != ask.url]
         host.worked = (replace(ask, meta=b""), *others[:1])
+
+
+def _move_to_filters(books: Books, task: Task) -> None:
+    """Give up a done page's row, if the filters can say all that the rules will ask of it."""
+    state, known = books.state, books.known(task.fingerprint)
+    filters = {tables.RUN_FILTER.name: state.run_filter}
+    if state.incremental:
+        filters[tables.LASTING_FILTER.name] = state.lasting_filter
+    # An incremental job fetches its other pages again, so they are not done for good.
+    for_good = not state.incremental or (task.ask.once and known.first_done_run == state.run)
+    plain = not (task.ask.dont_filter or task.walk or known.fetched)
+    # A full filter takes no more, so its error rate holds however far the crawl goes.
+    roomy = {table: shape for table, shape in filters.items() if shape and shape.room}
+    if for_good and plain and roomy == filters:
+        books.rows.delete(tables.SEEN.name, task.fingerprint)
+        for table, shape in roomy.items():
+            bloom.add(books.rows, table, shape, task.fingerprint)
 
 
 @_handles

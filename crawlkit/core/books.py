@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypeVar
 
-from crawlkit.core import tables
+from crawlkit.core import bloom, tables
 from crawlkit.core.records import Fate, Host, Known, Robots, State
 from crawlkit.core.tables import Rows, Table, all_rows, number_key
 
@@ -54,7 +54,20 @@ class Books:
 
     def known(self, fingerprint: bytes) -> Known:
         row = self.rows.get("seen", fingerprint)
-        return Known() if row is None else tables.SEEN.decode(row)
+        return self._filtered(fingerprint) if row is None else tables.SEEN.decode(row)
+
+    def _filtered(self, fingerprint: bytes) -> Known:
+        """What the Bloom filters say of a fingerprint that has no row."""
+        state, rows = self.state, self.rows
+        recent, lasting = state.run_filter, state.lasting_filter if state.incremental else None
+        if lasting and not bloom.has(rows, tables.LASTING_FILTER.name, lasting, fingerprint):
+            return Known()
+        now = recent and bloom.has(rows, tables.RUN_FILTER.name, recent, fingerprint)
+        if not (now or lasting):
+            return Known()
+        # Of the earlier runs, the latest is the safe guess: `seen()` then stops no crawl too soon.
+        run = state.run if now else state.run - 1
+        return Known(Fate.DONE, run, first_done_run=run, parsed_run=run)
 
     def taken(self, known: Known) -> bool:
         """Whether this run has the request already, so that another is a duplicate."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from crawlkit.core.records import Health, Invocation, Landing, State, Walk
+from crawlkit.core.records import Bloom, Health, Invocation, Landing, State, Walk
 from crawlkit.core.tasks import StoredPage, Task
 from crawlkit.core.values import unpack
 
@@ -22,6 +22,7 @@ class Event:
 class RunStarted(Event):
     run: int
     incremental: bool
+    bloom: Bloom | None = None  # With `seen_filter = "bloom"`.
 
 
 @attrs.frozen

@@ -30,6 +30,12 @@ class Invocation(Record, frozen=True):
     urls_hash: str = ""
 
 
+class Bloom(Row):
+    blocks: int
+    hashes: int
+    room: int  # How many more fingerprints it takes before it would pass its error rate.
+
+
 class State(Row):
     """The job as a whole, and its current run."""
 
@@ -53,6 +59,8 @@ class State(Row):
     counts: dict[str, int] = {}
     invocation: Invocation = Invocation()
     idle: bool = False  # The latest events are upkeep, which does not move `at`.
+    run_filter: Bloom | None = None
+    lasting_filter: Bloom | None = None
 
     @property
     def elapsed(self) -> float:

@@ -18,7 +18,7 @@ from crawlkit.core.events import (
     SpiderStarted,
 )
 from crawlkit.core.ledger import Ledger
-from crawlkit.core.records import Failure, Invocation, State
+from crawlkit.core.records import Bloom, Failure, Invocation, State
 
 _REOPEN_STEP = 2000
 
@@ -48,12 +48,19 @@ def starts_anew(state: State, intent: Intent) -> bool:
     return intent is Intent.FRESH or not state.run or is_over or left_by_outage
 
 
-def open_run(ledger: Ledger, invocation: Invocation, intent: Intent, *, incremental: bool) -> bool:
+def open_run(
+    ledger: Ledger,
+    invocation: Invocation,
+    intent: Intent,
+    *,
+    incremental: bool,
+    bloom: Bloom | None = None,
+) -> bool:
     """Returns whether it resumes."""
     state = ledger.state
     anew = starts_anew(state, intent)
     if anew:
-        ledger.emit(RunStarted(*ledger.stamp(), state.run + 1, incremental))
+        ledger.emit(RunStarted(*ledger.stamp(), state.run + 1, incremental, bloom))
     elif not state.run:
         raise CrawlkitError("This job has not run yet, so there is nothing to retry.")
     elif state.finished and intent is Intent.JOIN:

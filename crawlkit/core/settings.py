@@ -44,6 +44,9 @@ class Settings:
     outputs: tuple[str, ...] = attrs.field(default=(), repr=False)
     csv_raw: bool = False
     lease_time: float = 30.0
+    seen_filter: Literal["exact", "bloom"] = "exact"
+    bloom_capacity: int = 10_000_000
+    bloom_error_rate: float = 1e-6
 
     @property
     def credits(self) -> int:

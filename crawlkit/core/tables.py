@@ -52,6 +52,9 @@ RETRACTED = Table("retracted", bool)  # By the sequence number of the ItemEmitte
 LANDINGS = Table("landings", records.Landing)  # By the fingerprint of the page.
 SEEDS = Table("seeds", records.Seed)  # By fingerprint.
 WALKS = Table("walks", records.Walk)  # By a hash of the walk.
+# Blocks of raw bits, by number: the pages done in this run, and the `once` pages done in any.
+RUN_FILTER = Table("run filter", bytes)
+LASTING_FILTER = Table("lasting filter", bytes)
 
 # TROUBLED lists the hosts that are ailing, by name, and those that asked for a pause, by its end.
 AILING, PAUSED = b"a", b"p"

@@ -15,6 +15,7 @@ from crawlkit.actors.followers import Followers, output_context
 from crawlkit.actors.seeder import reopen
 from crawlkit.actors.services import Services
 from crawlkit.actors.wiring import fill_outputs, run_actors
+from crawlkit.core.bloom import sized_for
 from crawlkit.core.errors import CrawlkitError
 from crawlkit.core.events import SeedingStarted
 from crawlkit.core.ledger import Ledger
@@ -147,12 +148,17 @@ async def _crawl_in(
 async def _begin(
     store: Store, plan: Plan, invocation: Invocation, settings: Settings, last_run: int
 ) -> bool:
+    bloom = None
+    if settings.seen_filter == "bloom":
+        bloom = sized_for(settings.bloom_capacity, settings.bloom_error_rate)
+
     def begin(ledger: Ledger) -> bool:
-        if ledger.state.run == last_run:
-            return open_run(ledger, invocation, plan.intent, incremental=settings.incremental)
-        # A worker that started with this one has begun the run already.
-        _check_job(ledger.state, invocation, attrs.evolve(plan, intent=Intent.JOIN), anew=False)
-        return open_run(ledger, invocation, Intent.JOIN, incremental=settings.incremental)
+        intent = plan.intent
+        if ledger.state.run != last_run:
+            # A worker that started with this one has begun the run already.
+            intent = Intent.JOIN
+            _check_job(ledger.state, invocation, attrs.evolve(plan, intent=intent), anew=False)
+        return open_run(ledger, invocation, intent, incremental=settings.incremental, bloom=bloom)
 
     resuming = await store.commit(begin)
     if plan.intent is Intent.RETRY:

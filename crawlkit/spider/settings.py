@@ -78,6 +78,12 @@ def _whole(least: int, most: int = 2**62) -> Reader[int]:
     return read
 
 
+def _error_rate(value: object) -> float:
+    if not isinstance(value, float) or not 1e-9 <= value <= 0.1:
+        raise ValueError("a number from 1e-9 to 0.1")
+    return value
+
+
 def _flag(value: object) -> bool:
     if value not in (True, False):
         raise ValueError("True or False")
@@ -194,6 +200,9 @@ _READERS: dict[str, Reader[Any]] = {
     "outputs": _several(_text),
     "csv_raw": _flag,
     "lease_time": _some_time,
+    "seen_filter": _one_of("exact", "bloom"),
+    "bloom_capacity": _whole(1, 10**12),
+    "bloom_error_rate": _error_rate,
 }
 _LISTS = frozenset(
     name
@@ -212,7 +221,13 @@ def _checked(name: str, value: object) -> Any:
 
 def settings_of(spider: object) -> Settings:
     given = SETTING_NAMES.intersection(dir(spider))
-    return Settings(**{name: _checked(name, getattr(spider, name)) for name in given})
+    settings = Settings(**{name: _checked(name, getattr(spider, name)) for name in given})
+    if settings.seen_filter == "bloom" and settings.keep_pages:
+        raise UsageError(
+            'With seen_filter = "bloom" a job cannot tell which stored page is whose.'
+            " Turn keep_pages off, or use the exact filter."
+        )
+    return settings
 
 
 def value_from_text(name: str, text: str) -> Any:
