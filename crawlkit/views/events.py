@@ -5,6 +5,7 @@ A field is shown only if its type is known here, so that a new kind of event can
 
 import difflib
 from collections.abc import AsyncIterator, Callable, Sequence
+from urllib.parse import unquote
 
 import attrs
 import trio
@@ -69,7 +70,35 @@ async def stream(
         await trio.lowlevel.checkpoint()
 
 
-def urls_in(event: Event) -> list[str]:
+class UrlFilter:
+    """Give it the events in order. An item has no URL, so it goes by its request's."""
+
+    def __init__(self, store: Store, text: str) -> None:
+        self._store = store
+        self._text = unquote(text.partition("#")[0] or text)
+        self._open: set[int] = set()
+        self._replayed = False  # Items now come long after their requests have ended.
+
+    async def passes(self, event: Event) -> bool:
+        if isinstance(event, events.Replayed | events.SpiderStarted):
+            self._replayed = isinstance(event, events.Replayed)
+        if isinstance(event, events.ItemEvent | events.ItemDropped):
+            if not self._replayed:
+                return event.request in self._open
+            issued = await self._store.event(event.request) if event.request else None
+            return issued is not None and self._matches(issued)
+        if not self._matches(event):
+            return False
+        if isinstance(event, events.RequestEvent):
+            ends = isinstance(event, events.Attempted) and not isinstance(event, events.Requeued)
+            (self._open.discard if ends else self._open.add)(event.task.id)
+        return True
+
+    def _matches(self, event: Event) -> bool:
+        return any(self._text in unquote(url) for url in _urls_in(event))
+
+
+def _urls_in(event: Event) -> list[str]:
     if isinstance(event, events.RequestEvent):
         urls = [event.task.ask.url, event.url]
         if isinstance(event, events.RequestRedirected):

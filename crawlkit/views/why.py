@@ -169,7 +169,9 @@ class Teller:
             + ("  (taken back by replay --commit)" if retracted else "")
             for event, retracted in zip(found.items, taken_back, strict=True)
         ]
-        if (unshown := done.items - len(items)) > 0:
+        if any(taken_back):
+            items.append("crawlkit log --url URL shows any that took their place.")
+        if (unshown := done.items - len(found.items)) > 0:
             items.append(f"… and {unshown:,} more" if items else _compacted("items"))
         for reason, count in found.dropped_items.most_common(_FIRST_SHOWN):
             items.append(f"{count:,} dropped: {_ITEM_DROPS.get(reason, reason)}")

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.project import until
+from tests.support.project import TITLES_AND_LINKS, until
 from tests.support.site import html, status
 
 LOGIN = """
@@ -130,6 +130,18 @@ def test_log_filters(cli, project, site):
     assert len(cli("log").out.splitlines()) == len(kinds())
     assert "Did you mean PageDone?" in cli("log", "--kind", "PagesDone", exit=2).err
     assert "runs 1 to 2" in cli("log", "--run", "3", exit=2).err
+
+
+def test_items_that_a_replay_mended_are_traced(cli, project, site):
+    site.grow(3)
+    project.spider(site.url + "/0")
+    cli.crawl()
+    project.spider(site.url + "/0", methods=TITLES_AND_LINKS.replace('"title"', '"name"'))
+    project.crawlkit("replay", "--commit")
+    emitted = cli("log", "--json", "--url", "/2", "--kind", "ItemEmitted").objects
+    assert [event["item"] for event in emitted] == [{"title": "2"}, {"name": "2"}]
+    assert "taken back by replay" in cli("why", site.url + "/2").out
+    assert sorted(item["name"] for item in cli("export", "-o", "-").objects) == ["0", "1", "2"]
 
 
 def test_log_follows_the_next_run(cli, project, site):
