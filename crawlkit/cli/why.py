@@ -1,13 +1,20 @@
 """`crawlkit why`."""
 
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 
 from crawlkit.cli.viewing import View, view
 from crawlkit.core.errors import UsageError
-from crawlkit.views.lookup import MOST_VARIANTS, Met, look_up, nearby
+from crawlkit.core.ledger import Ledger
+from crawlkit.views.lookup import MOST_VARIANTS, Met, look_up, nearby, readings
 from crawlkit.views.screen import several
 from crawlkit.views.why import Teller
+
+_IN_A_FILTER = (
+    "  Done, says the Bloom filter, which keeps no more about it and is now and then wrong.",
+    "  `crawlkit log --url URL` shows whether it was fetched.",
+)
 
 
 def main(options: Namespace) -> int:
@@ -21,6 +28,9 @@ def main(options: Namespace) -> int:
 async def _show(view: View) -> None:
     typed = view.options.url.strip()
     found = await look_up(view.store, typed, view.screen)
+    if not found and await view.store.read(partial(_is_in_a_filter, typed)):
+        view.screen.print([typed, *_IN_A_FILTER])
+        return
     if not found:
         near = await nearby(view.store, typed)
         if near.refused_redirect is None:
@@ -36,6 +46,10 @@ async def _show(view: View) -> None:
         view.screen.print([*parting, *await teller.story(met)])
     if len(found) > MOST_VARIANTS:
         view.tell(f"There are more requests for it. To see all: {view.command('log', '--url URL')}")
+
+
+def _is_in_a_filter(typed: str, ledger: Ledger) -> bool:
+    return any(ledger.known(url.key).run for url in readings(typed))
 
 
 def _never_linked(view: View, typed: str, near: list[str]) -> list[str]:
