@@ -47,8 +47,15 @@ async def test_a_csv_gives_each_rows_url(tmp_path, separator):
 
 @pytest.mark.parametrize(
     "line",
-    [b"url", b"a.test/1", b"ftp://a.test", b"http://", b"http://a.test/\xe9", b"http://a http://b"]
-    + [b"http://a.test/" + b"x" * 200_000],
+    [
+        b"url",
+        b"a.test/1",
+        b"ftp://a.test",
+        b"http://",
+        b"http://a.test/\xe9",
+        b"http://a http://b",
+        b"http://a.test/" + b"x" * 200_000,
+    ],
     ids=range(7),
 )
 async def test_a_bad_line_is_named_and_the_rest_are_read(tmp_path, line):

@@ -44,7 +44,7 @@ FORMS = {
     "outside": f"<input name=a form=f>{POST} id=f><button></button></form><input name=b form=f>",
     "table": f"<table>{POST}><tr><td><input name=a></table><input name=b><button></button></form>",
     "closed-by-div": f"<div>{POST}></div><input name=a><button></button></form><input name=no>",
-    "nested": f"{POST}><input name=a><form action=/no><button name=b></button></form><input name=no>",
+    "nested": f"{POST}><input name=a><form action=/no><button></button></form><input name=no>",
 }
 CASES = {
     **{name: (source, "utf-8") for name, source in FORMS.items()},

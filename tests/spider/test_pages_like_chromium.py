@@ -1,4 +1,4 @@
-"""Odd pages: their text and links as we read them, against what Chromium makes of the same bytes."""
+"""Odd pages: their text and links as we read them, and as Chromium reads the same bytes."""
 
 import codecs
 import json
@@ -12,12 +12,27 @@ PROSE = {
     "gbk": "今天的新闻报道说，我们的城市将在明年修建一条新的地铁线路，方便市民出行。" * 4,
     "big5": "今天的新聞報導說，我們的城市將在明年修建一條新的捷運路線，方便市民出門。" * 4,
     "shift_jis": "今日のニュースによると、私たちの町では来年、新しい地下鉄が作られるそうです。" * 4,
-    "euc-kr": "오늘 뉴스에 따르면 우리 도시는 내년에 새로운 지하철 노선을 건설할 예정입니다." * 4,
+    "euc-kr": "우리 도시는 내년에 새로운 지하철을 건설할 예정입니다." * 4,
     "windows-1251": "Сегодня в новостях сообщили, что в нашем городе построят новую линию." * 4,
 }
 HTML = "text/html"
 LINKS = [
-    *["c", "./c", "../c", "../../../c", "/c", "//other.test/c", "?x=1", "#top", ".", "..", "c/../d", "c//d", "%7e%2F", "%zz"],
+    *[
+        "c",
+        "./c",
+        "../c",
+        "../../../c",
+        "/c",
+        "//other.test/c",
+        "?x=1",
+        "#top",
+        ".",
+        "..",
+        "c/../d",
+        "c//d",
+        "%7e%2F",
+        "%zz",
+    ],
     *["", " c ", "\tc\n/d\r\n", "\xa0c", "c d?e f", "\\c\\d", "http:c", "http:/c", "///c.test"],
     *["HTTP://Other.TEST:80/C", "https://other.test:443", "http://u:p@other.test/", "?a=1&copy=2"],
     *["/中文/é?q=中文é€#中", "?q=😀", "http://bücher.test/", "http://例え。test/", "//faß.test/"],

@@ -42,7 +42,8 @@ SPELLINGS = {
     "bare ampersand": urlset("/1?a=1&b=2", "/é"),
     "no namespace": CLEAN.replace(NAMESPACE, ""),
     "cdata, padding, a relative link": (
-        f"<urlset><url><loc>\n <![CDATA[{FIRST}]]>\n</loc></url><url/><url><loc>/é</loc></url></urlset>"
+        f"<urlset><url><loc>\n <![CDATA[{FIRST}]]>\n</loc></url>"
+        "<url/><url><loc>/é</loc></url></urlset>"
     ),
     "prefixes and extensions": f"""<s:urlset xmlns:s="urn:s" xmlns:i="urn:i" xmlns:x="urn:x">
         <s:url><x:link rel="alternate" href="/de"/><i:image><i:loc>/a.png</i:loc></i:image>
