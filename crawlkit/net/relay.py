@@ -47,6 +47,8 @@ class Relay:
         self.pages = {call.url.host}
         self.frames: set[str] = set()
         self.faults: dict[str, FetchError | Drop] = {}  # The latest, by host.
+        # Hosts that have closed a tunnel, or a plain connection in the middle of an answer.
+        self.hung_up: set[str] = set()
         self._connector = connector
         self._settings = settings
         self._call = call
@@ -91,12 +93,13 @@ class Relay:
         try:
             if method == "CONNECT":
                 await client.send_all(b"HTTP/1.1 200 OK\r\n\r\n")
-                await self._splice(client, link.stream)
+                await self._splice(client, link.stream, url, None)
             else:
                 await link.stream.send(_request_head(method, url, headers, route))
                 await _send_body(client, link.stream, headers, body)
-                await client.send_all(await _read_answer(link.stream, method, route))
-                await self._splice(client, link.stream, both_ways=False)
+                answer = ResponseParser(method)
+                await client.send_all(await _read_answer(link.stream, answer, route))
+                await self._splice(client, link.stream, url, answer)
         finally:
             link.stream.close()
 
@@ -115,22 +118,31 @@ class Relay:
         return not tainted and self._call.may_be_private(url.hostname)
 
     async def _splice(
-        self, client: trio.SocketStream, server: Stream, *, both_ways: bool = True
+        self, client: trio.SocketStream, server: Stream, url: Url, answer: ResponseParser | None
     ) -> None:
+        """Pass on the rest of the answer, or with none a tunnel's bytes in both directions."""
+
         async def upload() -> None:
             with suppress(trio.BrokenResourceError, OSError):
                 async for data in client:
-                    if both_ways:
-                        await server.send(data)
+                    if answer is None:
+                        await server.send(bytes(data))
             nursery.cancel_scope.cancel()
 
         room = self._settings.max_body_size + _FRAMING_ALLOWANCE
         async with trio.open_nursery() as nursery:
             nursery.start_soon(upload)
-            with suppress(trio.BrokenResourceError, OSError):
-                while room >= 0 and (data := await server.receive()):
+            with suppress(trio.BrokenResourceError, OSError, FetchError):
+                while room >= 0 and not (answer and answer.done):
+                    data = await server.receive()
+                    if answer:
+                        answer.feed(data)
+                    if not data:
+                        break
                     room -= len(data)
                     await client.send_all(data)
+            if not (answer and answer.done):
+                self.hung_up.add(url.host)
             nursery.cancel_scope.cancel()
         if room < 0:
             raise too_large(self._settings.max_body_size)
@@ -175,9 +187,9 @@ async def _send_body(
         await server.send(data)
 
 
-async def _read_answer(server: Stream, method: str, route: Route) -> bytes:
+async def _read_answer(server: Stream, parser: ResponseParser, route: Route) -> bytes:
     """Its beginning, marked so that the browser sends no second request on this connection."""
-    parser, data = ResponseParser(method), b""
+    data = b""
     while not parser.status:
         more = await server.receive()
         parser.feed(more)

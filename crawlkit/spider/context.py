@@ -127,7 +127,8 @@ class Context:
         """Go back to the saved cursor and state, or to the run's start if there are none."""
         cursors = {} if self._feed.until is not None else await self._feed.store.cursors()
         self._saved = self._safe = cursors.get(self.name, b"")
-        self.position, self.state = unpack(self._saved) if self._saved else (self.job.first_seq, {})
+        place: Any = unpack(self._saved) if self._saved else (self.job.first_seq, {})
+        self.position, self.state = place
         self._batch_end, self._in_body = self.state.pop(_BATCH_END, 0), False
 
     async def save(self) -> None:

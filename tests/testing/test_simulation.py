@@ -6,8 +6,6 @@ import trio
 from crawlkit import CrawlkitError, FetchError, Spider
 from crawlkit.testing import Page, Simulation, redirect
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
-
 HOME = "https://shop.example/"
 PAGES = {
     HOME: "<h1>home</h1>" + "".join(f"<a href=/{n}></a>" for n in range(6)),
@@ -29,7 +27,9 @@ def titles(result):
     return sorted(item["title"] for item in result.items)
 
 
-async def test_pages_go_in_and_items_requests_and_stats_come_out(tmp_path, monkeypatch):
+async def test_pages_go_in_and_items_requests_and_stats_come_out(
+    tmp_path, monkeypatch, autojump_clock
+):
     monkeypatch.chdir(tmp_path)
     result = await Simulation(Shop, PAGES, outputs=["items.jsonl"]).run()
     assert titles(result) == TITLES
@@ -40,7 +40,7 @@ async def test_pages_go_in_and_items_requests_and_stats_come_out(tmp_path, monke
 
 
 @pytest.mark.parametrize("kind", ["requests", "items", "commits"])
-async def test_a_killed_crawl_resumes(kind):
+async def test_a_killed_crawl_resumes(kind, autojump_clock):
     crawl = Simulation(Shop, PAGES, concurrent_requests=1)
     killed = await crawl.run(**{f"kill_after_{kind}": 3})
     assert killed.killed and not killed.completed
@@ -48,7 +48,7 @@ async def test_a_killed_crawl_resumes(kind):
     assert titles(await crawl.run()) == TITLES
 
 
-async def test_pages_can_redirect_fail_be_slow_and_set_cookies():
+async def test_pages_can_redirect_fail_be_slow_and_set_cookies(autojump_clock):
     tries = itertools.count()
 
     async def flaky(request):
@@ -70,7 +70,7 @@ async def test_pages_can_redirect_fail_be_slow_and_set_cookies():
     assert result.failures == {HOME + "1": "HTTP 400"}
 
 
-async def test_a_second_run_sees_the_pages_as_they_are_now():
+async def test_a_second_run_sees_the_pages_as_they_are_now(autojump_clock):
     crawl = Simulation(Shop, PAGES, incremental=True)
     await crawl.run()
     crawl.pages[HOME + "3"] = "<h1>new</h1>"
@@ -78,13 +78,13 @@ async def test_a_second_run_sees_the_pages_as_they_are_now():
     assert (titles(second), len(second.requests)) == (["new"], 7)
 
 
-async def test_the_check_passes_a_sound_spider():
+async def test_the_check_passes_a_sound_spider(autojump_clock):
     crawl = Simulation(Shop, PAGES)
     assert titles(await crawl.check_kills()) == TITLES
     assert len([result async for result in crawl.every_kill()]) > len(PAGES)
 
 
-async def test_the_check_finds_state_that_a_kill_loses():
+async def test_the_check_finds_state_that_a_kill_loses(autojump_clock):
     class Forgetful(Shop):
         shop = None
 
@@ -97,7 +97,7 @@ async def test_the_check_finds_state_that_a_kill_loses():
         await Simulation(Forgetful, PAGES, concurrent_requests=1).check_kills()
 
 
-async def test_mistakes_are_named():
+async def test_mistakes_are_named(autojump_clock):
     with pytest.raises(CrawlkitError, match="the spider's class"):
         Simulation(Shop(), PAGES)
     with pytest.raises(CrawlkitError, match="whole URL"):
