@@ -88,7 +88,8 @@ def _variant(task: Task) -> bytes:
 
 
 class Archive:
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, *, incremental: bool) -> None:
+        self._incremental = incremental
         self.copies = Shelf(rows, "copies", Copy)  # The latest of each page, by seq.
         self.routes = Shelf(rows, "routes", Route)
         self.items = Shelf(rows, "items", Standing)
@@ -99,6 +100,7 @@ class Archive:
         self._fetches = Shelf(rows, "fetches", _Fetch)  # By fingerprint and seq.
         self._last_fetch = Shelf(rows, "last fetch", StoredPage)
         self._latest_item = Shelf(rows, "latest item", int)  # By identity.
+        self.twins = Shelf(rows, "twins", int)  # Items with no key, by digest and seq.
         self._own = Shelf(rows, "own", int)  # Items, by request and seq.
         self._repeated = Shelf(rows, "repeated", int)  # Likewise, those that were unchanged.
 
@@ -132,6 +134,8 @@ class Archive:
         self.items[seq] = Standing(seq, run, event.data, event.request, *hashes, event.update)
         self._latest_item[event.key or event.digest] = seq
         self._own[key_of(event.request, seq)] = seq
+        if not event.key and self._incremental:
+            self.twins[key_of(event.digest, seq)] = seq
 
     def _note_repeat(self, event: events.ItemDropped, run: int) -> None:
         seq = self._latest_item.get(event.key or event.digest) if event.digest else None

@@ -6,6 +6,7 @@ then pass the tests for repeats, against those that stay.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import attrs
 
@@ -84,6 +85,7 @@ class Comparison:
         self._doubted = Shelf(rows, "doubted", bool)  # Items that some copy gives no more.
         self._lost = Shelf(rows, "lost", int)  # The same items, by copy and seq.
         self._fresh = Shelf(rows, "fresh", Item)  # By copy and turn.
+        self._unrepeated = Shelf(rows, "unrepeated", tuple[bytes, int, int])
         self._runs = Shelf(rows, "true runs", int)
         self.same = 0
 
@@ -112,11 +114,33 @@ class Comparison:
             for item in repeated.pop(likeness):
                 self.same += item.seq not in self._confirmed
                 self._confirmed[item.seq] = True
-        for items in (*own.values(), *repeated.values()):
-            for item in items:
-                self._doubted[item.seq] = True
-                self._lost[key_of(copy.seq, item.seq)] = item.seq
+        for item in chain(*own.values()):
+            self._lose(copy.seq, item.seq)
+        for item in chain(*repeated.values()):
+            if item.key:
+                self._lose(copy.seq, item.seq)
+            else:
+                self._unrepeated[key_of(item.digest, copy.seq)] = item.digest, copy.seq, item.seq
         self._compared[copy.seq] = copy.seq
+
+    def _lose(self, copy: int, item: int) -> None:
+        self._doubted[item] = True
+        self._lost[key_of(copy, item)] = item
+
+    def _share_out_twins(self) -> None:
+        """A repeat with no key stood for every equal item, as a broken selector makes them.
+
+        The copies that give it no more lose one each, and the last of them loses the rest.
+        """
+        twins = self._archive.twins
+        for digest, copy, latest in self._unrepeated.values():
+            is_last = not self._unrepeated.first(digest, key_of(digest, copy + 1))
+            while latest not in self._confirmed and (twin := twins.first(digest)):
+                twins.discard(twin[0])
+                if twin[1] not in self._confirmed and twin[1] not in self._doubted:
+                    self._lose(copy, twin[1])
+                    if not is_last:
+                        break
 
     def _own(self, copy: Copy) -> list[Standing]:
         items = self._archive.own_items(copy)
@@ -129,6 +153,7 @@ class Comparison:
     def changes(self) -> Iterator[Change]:
         """Once every copy has been kept or compared: one for each that was compared."""
         archive, holders = self._archive, self._holders
+        self._share_out_twins()
         if self._fresh.first() or self._lost.first():
             for item in archive.items.values():
                 if item.seq not in self._doubted or item.seq in self._confirmed:

@@ -50,7 +50,7 @@ class Replay:
     def __init__(self, store: Store, rows: Rows, rehearsal: Rehearsal, progress: Progress) -> None:
         self._store, self._rows, self._progress = store, rows, progress
         self._rehearsal, self._job = rehearsal, rehearsal.job
-        self._archive = Archive(rows)
+        self._archive = Archive(rows, incremental=self._job.incremental)
         self._is_latest = True
         self._incremental = self._job.incremental
         self.settings: Settings = rehearsal.spider.settings

@@ -1,0 +1,3 @@
+from tests.commands.conftest import cli
+
+__all__ = ["cli"]
