@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
 import trio
+from structlog.typing import FilteringBoundLogger
 from w3lib.encoding import read_bom
 
 from crawlkit.core.errors import StorageError, UsageError
@@ -31,8 +32,11 @@ _CSV_CELL = re.compile(r'"(?:[^"]|"")*"|(?:[^,;\t]|;(?=\w+=))+')
 
 
 class SeedList:
-    def __init__(self, path: str, *, must_have_urls: bool = False) -> None:
+    def __init__(
+        self, path: str, log: FilteringBoundLogger, *, must_have_urls: bool = False
+    ) -> None:
         self.path = path
+        self._log = log
         self._name = "standard input" if path == STDIN else path
         self._must_have_urls = must_have_urls
 
@@ -66,6 +70,8 @@ class SeedList:
                 f"This run has not read its whole list of URLs, and {self._name} now has none."
                 " Give it the list again, or abandon the run with --fresh."
             )
+        if not found:
+            self._log.warning(f"There are no URLs in {self._name}.")
 
     def _request(self, text: str, number: int) -> Request:
         sound = _URL.match(text) and len(text) <= MAX_URL_LENGTH and not _GARBLED.search(text)

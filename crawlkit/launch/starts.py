@@ -34,7 +34,7 @@ def starts_of(plan: Plan, before: State, anchor: Path | None, *, anew: bool) -> 
         # Sitemaps come first, since `start_requests` may never end.
         return Starts([partial(_sitemaps, plan.spider), plan.spider.start_requests])
     if not plan.urls:
-        seeds = SeedList(unanchored(last.urls, anchor), must_have_urls=True)
+        seeds = SeedList(unanchored(last.urls, anchor), plan.log, must_have_urls=True)
         source: Source = lost_list if last.urls == STDIN else seeds.requests
         return Starts([source], last.urls, last.urls_hash)
     if not anew and not last.urls:
@@ -43,7 +43,7 @@ def starts_of(plan: Plan, before: State, anchor: Path | None, *, anew: bool) -> 
             " Continue it as it was begun, or abandon it with --fresh."
         )
     check_start(plan.spider, from_a_list=True)
-    seeds = SeedList(plan.urls, must_have_urls=not (anew or before.seeded))
+    seeds = SeedList(plan.urls, plan.log, must_have_urls=not (anew or before.seeded))
     content = seeds.content_hash()
     if not anew and content and last.urls_hash not in ("", content):
         plan.log.warning(

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from crawlkit.launch.seeds import SeedList
+from crawlkit.spider.logs import make_log
 from tests.support.project import until
 from tests.support.site import html, status
 
@@ -17,7 +18,7 @@ async def parse(self, response):
 
 async def read(path, content):
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return [request.url async for request in SeedList(str(path)).requests()]
+    return [request.url async for request in SeedList(str(path), make_log()).requests()]
 
 
 @pytest.mark.parametrize(
@@ -37,6 +38,11 @@ async def read(path, content):
 )
 async def test_a_list_as_people_save_it(tmp_path, content):
     assert await read(tmp_path / "urls.txt", content) == [ONE, TWO]
+
+
+async def test_an_empty_list_is_warned_of(tmp_path, capsys):
+    assert await read(tmp_path / "urls.txt", "# nothing today\n") == []
+    assert "There are no URLs in" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("separator", ",;")
