@@ -12,10 +12,14 @@ from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
 
-from tools.benchmarks.crawlers import PEERS, peer_version
-from tools.benchmarks.harness import KEPT, BenchError, Options
+from tools.benchmarks import chart
+from tools.benchmarks.crawlers import PEERS
+from tools.benchmarks.harness import KEPT, ROOT, BenchError, Options
+from tools.benchmarks.scale import CASES
 
-SECTIONS = ["speed"]
+SECTIONS = ["speed", "manual", "kills", "hosts", "fsync", "scale", "startup", "outputs"]
+MANUAL = Path("/usr/share/doc/postgresql-doc-15/html")
+CHART = ROOT / "docs" / "performance.svg"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -26,6 +30,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--repeats", type=int, default=3, help="runs to take the median of (default: 3)")
     add("--peer", action="append", choices=PEERS, help="only this peer; may be repeated")
     add("--no-peers", action="store_true", help="measure crawlkit alone")
+    add("--case", action="append", choices=CASES, help="scale: only this case; may be repeated")
+    add("--output", action="append", help="outputs: a file name or database URL; may be repeated")
+    add("--manual", type=Path, default=MANUAL, metavar="FOLDER", help="manual, kills: the pages")
     add("--results", type=Path, default=KEPT, metavar="FOLDER", help="in place of .bench")
     arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
@@ -37,12 +44,18 @@ def parse_arguments() -> argparse.Namespace:
 
 def run_section(name: str, arguments: argparse.Namespace) -> None:
     peers = () if arguments.no_peers else tuple(arguments.peer or PEERS)
-    for peer in peers:
-        peer_version(peer)
     began, load = time.monotonic(), os.getloadavg()[0]
     # Not in /tmp, which may be memory, where an fsync is free.
     with tempfile.TemporaryDirectory(prefix=f"{name}-", dir=arguments.results) as folder:
-        options = Options(Path(folder).resolve(), arguments.size, arguments.repeats, peers)
+        options = Options(
+            folder=Path(folder).resolve(),
+            size=arguments.size,
+            repeats=arguments.repeats,
+            peers=peers,
+            manual=arguments.manual.resolve(),
+            cases=arguments.case or (),
+            outputs=arguments.output or (),
+        )
         table = import_module(f"tools.benchmarks.{name}").run(options)
     seconds = time.monotonic() - began
     print(f"\n{name}: {table.markdown()}\n\nTook {seconds:.0f} s, from a load of {load:.1f}.\n")
@@ -55,6 +68,8 @@ def run_section(name: str, arguments: argparse.Namespace) -> None:
         "python": platform.python_version(),
     }
     (arguments.results / f"{name}.json").write_text(json.dumps(record, indent=1))
+    if name == "speed" and options.size == 1 and set(peers) == set(PEERS):
+        CHART.write_text(chart.draw(table), encoding="utf-8")
 
 
 def main() -> int:

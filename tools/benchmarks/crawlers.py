@@ -32,6 +32,7 @@ COMMANDS: dict[str, Command] = {
     "scrapling": [PEER_PYTHON, SPIDERS / "with_scrapling.py"],
     "crawlee": [PEER_PYTHON, SPIDERS / "with_crawlee.py"],
     "lxml": [sys.executable, SPIDERS / "with_lxml.py"],
+    "sockets": [sys.executable, SPIDERS / "with_sockets.py"],
 }
 
 
@@ -65,7 +66,7 @@ def peer_version(name: str) -> str:
 def label(name: str) -> str:
     if name in PEERS:
         return f"{name.capitalize()} {peer_version(name)}"
-    return "lxml alone" if name == "lxml" else name
+    return name if name == "crawlkit" else f"{name} alone"
 
 
 def read_items(folder: Path) -> list[dict[str, str]]:
@@ -82,11 +83,12 @@ class Contest:
         self._agreed: Counter[str] | None = None
 
     def crawl(self, name: str, env: Mapping[str, str] | None = None) -> Usage:
+        shown = label(name)  # First, since it installs a peer.
         with scratch(self.options.folder / name) as folder:
             self.workload.save(folder)
             usage = measure(COMMANDS[name], folder, env)
             self._check(name, read_items(folder))
-        print(f"  {label(name)}: {usage.cpu:.2f} s CPU, {usage.wall:.2f} s", file=sys.stderr)
+        print(f"  {shown}: {usage.cpu:.2f} s CPU, {usage.wall:.2f} s", file=sys.stderr)
         return usage
 
     def compare(self, names: Iterable[str]) -> list[Row]:

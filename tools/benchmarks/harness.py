@@ -25,10 +25,12 @@ class BenchError(Exception):
 @dataclass(frozen=True)
 class Options:
     folder: Path
-    size: float = 1.0
-    repeats: int = 3
-    peers: tuple[str, ...] = ()
-    targets: tuple[str, ...] = ()
+    size: float
+    repeats: int
+    peers: Sequence[str]
+    manual: Path
+    cases: Sequence[str]
+    outputs: Sequence[str]
 
     def scaled(self, full: int, least: int = 1) -> int:
         return max(least, round(full * self.size))
@@ -111,9 +113,9 @@ class Process:
                 raise self._failure(f"was stopped after {PATIENCE} s")
             time.sleep(pause)
 
-    def finish(self) -> Usage:
+    def finish(self, also_fine: int = 0) -> Usage:
         self.wait_until(self.has_ended)
-        if self._child.returncode or self.usage is None:
+        if self._child.returncode not in (0, also_fine) or self.usage is None:
             raise self._failure(f"exited with code {self._child.returncode}")
         return self.usage
 
@@ -134,6 +136,12 @@ class Process:
 def measure(command: Command, folder: Path, env: Mapping[str, str] | None = None) -> Usage:
     with Process(command, folder, env) as process:
         return process.finish()
+
+
+def anonymous_mib(pid: int) -> float:
+    """Unlike RSS, this leaves out mapped files, which the kernel can drop at any time."""
+    _, found, rest = Path(f"/proc/{pid}/status").read_text().partition("RssAnon:")
+    return int(rest.split()[0]) / 1024 if found else 0.0  # Absent once the process has exited.
 
 
 @contextmanager

@@ -15,6 +15,6 @@ class Bench(Spider):
 
     async def parse(self, response):
         fields = {name: response.css(query).get() for name, query in WORK["fields"].items()}
-        yield {"url": response.url, **fields}
+        yield {"url": response.url.partition("#")[0], **fields}
         for link in response.css("a::attr(href)").getall():
             yield response.follow(link)
