@@ -1,6 +1,7 @@
 """Measures crawlkit. Each section prints a table and keeps it in .bench/SECTION.json."""
 
 import argparse
+import compileall
 import json
 import os
 import platform
@@ -14,11 +15,21 @@ from pathlib import Path
 
 from tools.benchmarks import chart
 from tools.benchmarks.crawlers import PEERS
-from tools.benchmarks.harness import KEPT, ROOT, BenchError, Options
+from tools.benchmarks.harness import KEPT, ROOT, BenchError, Options, Process, Table
 from tools.benchmarks.scale import CASES
 
-SECTIONS = ["speed", "manual", "kills", "hosts", "fsync", "scale", "startup", "outputs"]
-MANUAL = Path("/usr/share/doc/postgresql-doc-15/html")
+SECTIONS = [
+    "speed",
+    "manual",
+    "kills",
+    "hosts",
+    "fsync",
+    "scale",
+    "startup",
+    "outputs",
+    "history",
+    "cluster",
+]
 CHART = ROOT / "docs" / "performance.svg"
 
 
@@ -32,7 +43,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--no-peers", action="store_true", help="measure crawlkit alone")
     add("--case", action="append", choices=CASES, help="scale: only this case; may be repeated")
     add("--output", action="append", help="outputs: a file name or database URL; may be repeated")
-    add("--manual", type=Path, default=MANUAL, metavar="FOLDER", help="manual, kills: the pages")
+    add("--manual", type=Path, default=Options.manual, metavar="FOLDER", help="other real pages")
     add("--results", type=Path, default=KEPT, metavar="FOLDER", help="in place of .bench")
     arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
@@ -40,6 +51,16 @@ def parse_arguments() -> argparse.Namespace:
     if not 0 < arguments.size <= 10 or arguments.repeats < 1:
         parser.error("--size must be above 0 and at most 10, and --repeats at least 1.")
     return arguments
+
+
+def measure_section(name: str, options: Options) -> Table:
+    module = f"tools.benchmarks.{name}"
+    if name != "cluster":
+        return import_module(module).run(options)
+    # It has one size, and prints several tables of its own.
+    with Process([sys.executable, "-m", module], options.folder, {"PYTHONPATH": str(ROOT)}) as own:
+        own.finish()
+        return Table("A job in Redis", [], own.output().splitlines())
 
 
 def run_section(name: str, arguments: argparse.Namespace) -> None:
@@ -56,7 +77,7 @@ def run_section(name: str, arguments: argparse.Namespace) -> None:
             cases=arguments.case or (),
             outputs=arguments.output or (),
         )
-        table = import_module(f"tools.benchmarks.{name}").run(options)
+        table = measure_section(name, options)
     seconds = time.monotonic() - began
     print(f"\n{name}: {table.markdown()}\n\nTook {seconds:.0f} s, from a load of {load:.1f}.\n")
     record = asdict(table) | {
@@ -76,6 +97,7 @@ def main() -> int:
     arguments = parse_arguments()
     arguments.results.mkdir(parents=True, exist_ok=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that servers are stopped.
+    compileall.compile_dir(ROOT / "crawlkit", quiet=2)  # As pip does for the peers.
     failed = False
     for name in arguments.sections or SECTIONS:
         try:

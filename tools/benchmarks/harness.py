@@ -25,12 +25,12 @@ class BenchError(Exception):
 @dataclass(frozen=True)
 class Options:
     folder: Path
-    size: float
-    repeats: int
-    peers: Sequence[str]
-    manual: Path
-    cases: Sequence[str]
-    outputs: Sequence[str]
+    size: float = 1.0
+    repeats: int = 3
+    peers: Sequence[str] = ()
+    manual: Path = Path("/usr/share/doc/postgresql-doc-15/html")
+    cases: Sequence[str] = ()
+    outputs: Sequence[str] = ()
 
     def scaled(self, full: int, least: int = 1) -> int:
         return max(least, round(full * self.size))
@@ -43,6 +43,8 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
     def markdown(self) -> str:
+        if not self.rows:
+            return "\n".join([self.title, *self.notes])
         columns = list(dict.fromkeys(name for row in self.rows for name in row))
         cells = [columns, *([_shown(row.get(name)) for name in columns] for row in self.rows)]
         widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
