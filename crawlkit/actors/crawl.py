@@ -97,9 +97,10 @@ class Crawl:
 
     def to_store(self, response: Response) -> tuple[StoredPage, tuple[bytes, bytes] | None]:
         body = response.body
-        key = page_key(body, self.job) if self._keeps_pages else b""
+        compressed = self.codec.compress(body) if self._keeps_pages else b""
+        key = page_key(compressed, self.job) if compressed else b""
         page = StoredPage(response.url, response.status, response.raw_headers, key, len(body))
-        return page, (key, self.codec.compress(body)) if key else None
+        return page, (key, compressed) if key else None
 
     def broken(self, task: Task, error: Exception, page: StoredPage | None = None) -> Broken:
         """The outcome of a request for which the user's code raised."""

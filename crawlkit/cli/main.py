@@ -1,9 +1,11 @@
 """The `crawlkit` command: picks the command's module, and turns errors into messages."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 from crawlkit.cli.options import build_parser
 from crawlkit.core.errors import CrawlkitError, SpiderError, UsageError
@@ -12,7 +14,7 @@ from crawlkit.core.errors import CrawlkitError, SpiderError, UsageError
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
     try:
-        code: int = import_module(f"crawlkit.cli.{options.command}").main(options)
+        code: int = _load(options.command).main(options)
         sys.stdout.flush()
     except CrawlkitError as error:
         show_error(error, dict(getattr(options, "arguments", ())))
@@ -24,6 +26,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     return code
+
+
+def _load(command: str) -> ModuleType:
+    """What is imported lives as long as the process, so the collector need never look at it."""
+    gc.disable()
+    try:
+        return import_module(f"crawlkit.cli.{command}")
+    finally:
+        gc.freeze()
+        # A batch of pages makes thousands of short-lived requests, and next to no cycles.
+        gc.set_threshold(10_000)
+        gc.enable()
 
 
 def show_error(error: CrawlkitError, spider_arguments: dict[str, str]) -> None:

@@ -8,9 +8,11 @@ from crawlkit.core.records import State
 LASTING = 0
 
 
-def page_key(body: bytes, state: State) -> bytes:
+def page_key(compressed: bytes, state: State) -> bytes:
     """A content hash. The run comes first, so that an old run's pages go in one sweep."""
-    return run_prefix(LASTING if state.incremental else state.run) + sha256(body).digest()[:20]
+    return (
+        run_prefix(LASTING if state.incremental else state.run) + sha256(compressed).digest()[:20]
+    )
 
 
 def run_prefix(run: int) -> bytes:

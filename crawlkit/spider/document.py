@@ -10,6 +10,7 @@ from parsel import Selector
 
 from crawlkit.core.errors import CrawlkitError
 from crawlkit.spider.feeds import hit_a_limit, parse_xml, without_controls
+from crawlkit.spider.selectors import HtmlSelector
 
 MAX_NESTING = 200_000
 
@@ -32,7 +33,7 @@ def parse_document(text: str, content_type: str) -> Selector:
     _gather_strays(root)
     if not _BODY_TAG.search(text):
         _end_head(root)
-    return Selector(root=root, type="html")
+    return HtmlSelector(root=root, type="html")
 
 
 def _is_xml(text: str, content_type: str) -> bool:
