@@ -12,7 +12,7 @@ from crawlkit.actors.client import Client
 from crawlkit.actors.messages import Entry, put
 from crawlkit.actors.steps import Steps
 from crawlkit.core.codec import Codec
-from crawlkit.core.errors import CrawlkitError, FetchError, SpiderError
+from crawlkit.core.errors import CrawlkitError, FetchError, HostDown, SpiderError, StorageError
 from crawlkit.core.outcomes import Broken, Outcome
 from crawlkit.core.pages import page_key
 from crawlkit.core.records import State
@@ -23,7 +23,7 @@ from crawlkit.job.store import Store
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.response import Response
-from crawlkit.spider.tracebacks import describe, user_traceback
+from crawlkit.spider.tracebacks import blame, describe, user_traceback
 
 _KEPT_ERRORS = 100
 
@@ -90,6 +90,13 @@ class Crawl:
         self.error = self.error or error
         self.hurrying |= pause not in (Pause.MAX_PAGES, Pause.OUTAGE)
         self.store.changed.fire()
+
+    def hook_raised(self, hook: str, error: Exception) -> None:
+        if isinstance(error, HostDown):
+            self.log.warning(f"{hook} met an outage", cause=str(error))
+            self.stop(Pause.OUTAGE)
+        else:
+            self.stop(Pause.ERROR, error if isinstance(error, StorageError) else blame(hook, error))
 
     async def write(self, entry: Entry) -> None:
         await put(self.to_journal, entry)

@@ -10,7 +10,7 @@ from crawlkit.actors.client import Exchange
 from crawlkit.actors.crawl import Crawl, working
 from crawlkit.actors.messages import Entry
 from crawlkit.core import health, scope
-from crawlkit.core.errors import Drop, FetchError
+from crawlkit.core.errors import Drop, FetchError, FetchFailed, HostDown
 from crawlkit.core.events import PageFetched, RobotsRead
 from crawlkit.core.ledger import Ledger
 from crawlkit.core.outcomes import RobotsText, RobotsUnavailable, Trouble
@@ -24,10 +24,6 @@ from crawlkit.core.tasks import Ask, fingerprint, header
 from crawlkit.core.urls import split_url
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
-
-
-class FetchFailed(FetchError):
-    """`self.fetch` ran out of retries, which may mean that the host is down."""
 
 
 class EndlessRedirects(FetchError):
@@ -158,11 +154,18 @@ class Errand:
         if rule := rules.forbids(url.target):
             raise Drop(scope.ROBOTS, f"{rule} (robots_txt_obey = False turns this off)")
 
-    async def fetch(self, request: Request) -> Response:
-        """`self.fetch`. Any answer but an error or a ban comes back, a 404 too."""
+    async def fetch(self, request: Request, *, patient: bool = False) -> Response:
+        """`self.fetch`. Any answer but an error or a ban comes back, a 404 too.
+
+        A page can be requeued for an outage. A hook cannot, so its fetch is `patient`.
+        """
         crawl, ask, failures = self.crawl, request._ask, 0
+        settings, name = crawl.settings, split_url(ask.url).host
+        give_up_at = crawl.store.now() + settings.outage_wait
         while True:
-            status = 0
+            status, host = 0, await crawl.store.read(lambda ledger: ledger.host(name))
+            if host.health.paused_until > give_up_at:
+                raise HostDown(f"{name} has asked us to wait for longer than outage_wait")
             try:
                 exchange = await self.follow(ask, gated=True)
             except Drop as drop:
@@ -180,12 +183,17 @@ class Errand:
                     raise FetchError(f"{ask.url} was dropped: {drop}", retryable=False) from None
             failures += not trouble.blameless
             if trouble.retry_after:
-                await self._pause_host(split_url(ask.url).host, trouble.retry_after)
-            too_long = trouble.retry_after > crawl.settings.outage_wait
-            if not trouble.retryable or failures > crawl.settings.retries or too_long:
-                raise FetchFailed(f"{trouble.cause} for {ask.url}", status=status)
+                await self._pause_host(name, trouble.retry_after)
+            cause, spent = f"{trouble.cause} for {ask.url}", failures > settings.retries
+            if not trouble.retryable or (spent and not (patient and host.worked)):
+                raise FetchFailed(cause, status=status)
+            if spent and crawl.store.now() >= give_up_at:
+                raise HostDown(cause, status=status)
+            if failures == settings.retries + 1:
+                crawl.log.warning("host is down, so self.fetch waits", host=name, cause=cause)
             ask = trouble.ask or ask
-            await trio.sleep(0 if trouble.blameless else health.backoff(crawl.settings, failures))
+            delay = health.backoff(settings, failures, health.MAX_PROBE_DELAY)
+            await trio.sleep(0 if trouble.blameless else delay)
 
     async def _pause_host(self, name: str, seconds: float) -> None:
         def pause(ledger: Ledger) -> None:

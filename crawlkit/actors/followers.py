@@ -92,9 +92,12 @@ class Followers:
         await self._until(lambda follower: at_its_end(follower) or crawl.hurrying)
         with trio.move_on_after(_GRACE_SECONDS):
             await self._until(at_its_end)
+        in_time = all(map(at_its_end, self._all))
+        if not in_time:
+            self._feed.end("paused")  # So that an output stops waiting for its database.
         await self._until(lambda follower: follower.done or follower.is_actor or follower.elsewhere)
         self._scope.cancel()
-        return finished and not crawl.error and all(map(at_its_end, self._all))
+        return finished and in_time and not crawl.error
 
     async def _until(self, condition: Callable[[Follower], bool]) -> None:
         while not all(map(condition, self._all)):

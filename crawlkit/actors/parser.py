@@ -8,9 +8,8 @@ import attrs
 import trio
 
 from crawlkit.actors.crawl import Crawl, Working, working
-from crawlkit.actors.errands import FetchFailed
 from crawlkit.actors.messages import Fetched, Harvest, put
-from crawlkit.core.errors import CrawlkitError, Drop
+from crawlkit.core.errors import CrawlkitError, Drop, FetchFailed
 from crawlkit.core.items import IncompleteItem, prepare_item
 from crawlkit.core.outcomes import Broken, Item, Outcome, Parsed, Refused, Result, Trouble, WalkPlan
 from crawlkit.core.scope import Refusal

@@ -10,15 +10,13 @@ import trio
 from crawlkit.actors.crawl import Crawl
 from crawlkit.actors.messages import Entry, Harvest, Submission, gathered, put
 from crawlkit.actors.parser import at_the_yield
-from crawlkit.core.errors import StorageError
 from crawlkit.core.events import SeedingFinished
 from crawlkit.core.ledger import Ledger
 from crawlkit.core.records import Failure, State
-from crawlkit.core.runs import Pause, begin_seeding, is_carried, reopen_failures
+from crawlkit.core.runs import begin_seeding, is_carried, reopen_failures
 from crawlkit.job.store import Store
 from crawlkit.spider.idwalk import IdWalk
 from crawlkit.spider.request import Request, check_owner
-from crawlkit.spider.tracebacks import blame
 
 # Reading ahead by host lets a list that is sorted by host keep many hosts busy.
 _AHEAD_PER_HOST = 10_000
@@ -44,8 +42,7 @@ async def seeder(crawl: Crawl, sources: Sequence[Source], dedup: ToDedup) -> Non
             stands = partial(_is_latest, crawl.job.run, reading)
             faults = await _read_through(crawl, sources, dedup, stands)
             if faults:
-                known = faults[0] if isinstance(faults[0], StorageError) else None
-                crawl.stop(Pause.ERROR, known or blame("start_requests", faults[0]))
+                crawl.hook_raised("start_requests", faults[0])
                 return
             await crawl.write(Entry(partial(_finish, stands)))
 

@@ -26,7 +26,8 @@ class Services:
         if parent := working.get():
             return await Errand(self._crawl, parent.public, parent.holds_place).fetch(request)
         self._crawl.client.trust([split_url(request.url)])
-        return await Errand(self._crawl, public=False, holds_place=False).fetch(request)
+        errand = Errand(self._crawl, public=False, holds_place=False)
+        return await errand.fetch(request, patient=True)
 
     async def seen(self, request: Request) -> bool:
         crawl, parent = self._crawl, working.get()

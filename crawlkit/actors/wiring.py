@@ -26,7 +26,6 @@ from crawlkit.core.leases import Lease
 from crawlkit.core.runs import Pause, close_run
 from crawlkit.spider.context import Feed
 from crawlkit.spider.request import Request, check_owner
-from crawlkit.spider.tracebacks import blame
 
 
 async def run_actors(
@@ -86,7 +85,7 @@ async def _hook(crawl: Crawl, name: str, *arguments: object) -> None:
     try:
         await getattr(crawl.spider, name)(*arguments)
     except Exception as error:
-        crawl.stop(Pause.ERROR, blame(name, error))
+        crawl.hook_raised(name, error)
 
 
 async def _until_hurried(crawl: Crawl, work: Callable[[], Awaitable[None]]) -> None:

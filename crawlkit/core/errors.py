@@ -30,6 +30,14 @@ class ProxyError(FetchError):
     """The proxy is at fault, not the site."""
 
 
+class FetchFailed(FetchError):
+    """`self.fetch` ran out of retries, which may mean that the host is down."""
+
+
+class HostDown(FetchFailed):
+    """A hook's `self.fetch` has waited for all of `outage_wait`."""
+
+
 class Drop(Exception):
     """Raised by a hook or plugin step to discard a request, a response or an item."""
 

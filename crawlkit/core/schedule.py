@@ -102,7 +102,9 @@ class Schedule:
 
     def _forget(self, name: str, pace: Pace, settings: Settings, now: float) -> None:
         # A host may get another link soon, and must then still keep its distance.
-        if pace.next_at <= now and not settings.autothrottle_enabled:
+        if pace.next_at > now:
+            self._queue(name, pace.next_at)
+        elif not settings.autothrottle_enabled:
             del self._paces[name]
 
     def _meet_a_host(self, books: Books, now: float) -> None:

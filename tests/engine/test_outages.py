@@ -228,3 +228,17 @@ async def test_an_answer_that_never_ends_times_out(world, web):
     web.latency = lambda sent: 0 if "robots" in sent.url else 1e5
     await world.run(timeout=5, retries=0)
     assert "timeout" in world.events(RequestFailed)[0].cause and trio.current_time() < 6
+
+
+@pytest.mark.parametrize("outage", [REFUSED, status(429, {"Retry-After": 2000})])
+async def test_a_login_waits_out_an_outage_or_pauses_the_run(world, web, outage):
+    class LoggingIn(Titles):
+        async def on_start(self, resuming):
+            await self.fetch(f"{A}/login")
+
+    expected = web.tree(9)
+    await world.run(LoggingIn, max_pages=2)
+    web.between(0, 900, outage)
+    report = await world.run(LoggingIn)
+    assert (report.pause, report.error) == (Pause.OUTAGE, None)
+    assert (await world.run(LoggingIn, outage_wait="1h")).completed and world.titles() == expected

@@ -18,7 +18,7 @@ QUERIES = {
     "number": lambda page: page.xpath("count(//p)").xpath("a").getall(),
     "truth": lambda page: page.xpath("boolean(//p)").get(),
     "string": lambda page: page.xpath("string(//p)").get(),
-    "comment": lambda page: page.xpath("//comment()").xpath("..").attrib,
+    "comment": lambda page: page.xpath("//comment()").getall(),
     "variable": lambda page: page.xpath("//b[@id=$id]", id="x").get(),
     "extension": lambda page: page.xpath(r"//*[re:test(@id, '\w') or has-class('b')]").getall(),
     "class test": lambda page: page.xpath("//*[has-class('b')]/text()").getall(),
