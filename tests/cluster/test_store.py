@@ -1,0 +1,215 @@
+"""Two stores on one job, step by step."""
+
+import time
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+import trustme
+
+from crawlkit import CrawlkitError
+from crawlkit.core import events
+from crawlkit.core.settings import Settings
+from crawlkit.job.opening import Address, open_store
+from tests.cluster.servers import Redis
+from tests.job.test_contract import SLOW, TWO_AT_ONCE, begin, end, issuing, logged, names, take
+
+
+@asynccontextmanager
+async def worker(url, name="shop", warnings=None, **settings):
+    warn = (warnings if warnings is not None else []).append
+    async with open_store(Address(url, name, "", Settings(**settings), warn), write=True) as store:
+        await store.commit(begin)
+        yield store
+
+
+async def eventually(attempt):
+    with trio.fail_after(60):
+        while not (result := await attempt()):
+            await trio.sleep(0.02)
+    return result
+
+
+async def refusal(url, **options):
+    with pytest.raises(CrawlkitError) as caught:
+        async with worker(url, **options):
+            pass
+    return str(caught.value)
+
+
+async def test_workers_that_commit_at_once_admit_each_request_once(redis):
+    async def issue(store):
+        for n in range(40):
+            await store.commit(issuing(f"a/{n}", f"b/{n % 7}"))
+
+    async with worker(redis.url) as a, worker(redis.url) as b, worker(redis.url) as c:
+        async with trio.open_nursery() as nursery:
+            for store in (a, b, c):
+                nursery.start_soon(issue, store)
+        await a.refresh()
+        assert [event.seq for event in await logged(a)] == list(range(1, a.head + 1))
+        assert len(await logged(a, events.RequestIssued)) == 47
+
+
+async def test_a_hosts_limit_and_pace_hold_across_workers(redis):
+    async with worker(redis.url) as a, worker(redis.url) as b:
+        await a.commit(issuing("a/1", "a/2", "a/3"))
+        (first,) = await take(a, 1, TWO_AT_ONCE)
+        assert names(await eventually(lambda: take(b, 5, TWO_AT_ONCE))) == ["a/2"]
+        assert not await take(a, 5, TWO_AT_ONCE)
+        await end(a, first)
+        await b.commit(issuing("b/1", "b/2"))
+        await a.refresh()
+        assert sorted(names(await take(a, 5, SLOW))) == ["a/3", "b/1"]
+        assert not await take(b, 5, SLOW)
+
+
+async def test_a_commit_whose_reply_is_lost_is_made_once(relay):
+    async with worker(relay.url) as store:
+        relay.replies_to_lose = 1
+        assert await store.commit(issuing("a/1", dont_filter=True)) == 0
+        assert relay.replies_to_lose == 0
+        assert len(await logged(store, events.RequestIssued)) == 1
+        assert names(await take(store)) == ["a/1"]
+
+
+async def test_a_silent_workers_lease_passes_on_and_its_late_commit_is_refused(redis, relay):
+    async with worker(relay.url, lease_time=1) as a, worker(redis.url, lease_time=1) as b:
+        await a.commit(issuing("a/1"))
+        (old,) = await take(a)
+        relay.silent = True
+        (new,) = await eventually(lambda: take(b))
+        relay.silent = False
+        relay.cut()
+        await end(a, old)
+        assert not await logged(a, events.PageMissing)
+        await end(b, new)
+        assert len(await logged(b, events.PageMissing)) == 1
+
+
+async def test_a_worker_whose_loop_is_blocked_stays_alive(redis):
+    async with worker(redis.url, lease_time=0.5) as store:
+        first = redis.ask("--no-raw", "hvals", "crawlkit:{shop}:pulses")
+        give_up = time.monotonic() + 60
+        while redis.ask("--no-raw", "hvals", "crawlkit:{shop}:pulses") == first:
+            assert time.monotonic() < give_up
+        assert len(await eventually(store.workers)) == 1
+
+
+async def test_a_duty_passes_on_and_the_old_holder_cannot_save_its_cursor(redis, relay):
+    begun, stopped = [], trio.Event()
+
+    async def first():
+        begun.append("a")
+        relay.silent = True
+        try:
+            await trio.sleep_forever()
+        finally:
+            with trio.CancelScope(shield=True):
+                await a.save_cursor("actor", b"late")
+            stopped.set()
+
+    async def second():
+        begun.append("b")
+        await b.save_cursor("actor", b"new")
+        relay.silent = False
+        relay.cut()
+        await stopped.wait()
+
+    async with worker(relay.url, lease_time=1) as a, worker(redis.url, lease_time=1) as b:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(lambda: a.duty("actor", first, may_submit=True))
+            while not begun:
+                await trio.sleep(0.01)
+            await b.duty("actor", second, may_submit=True)
+            nursery.cancel_scope.cancel()
+        assert (begun, await b.cursors()) == (["a", "b"], {"actor": b"new"})
+
+
+async def test_the_end_waits_for_the_word_of_whoever_has_an_actor(redis):
+    async with worker(redis.url) as a, worker(redis.url) as b:
+        await a.duty("actor", trio.lowlevel.checkpoint, may_submit=True)
+        await b.refresh()
+        assert not await b.agree_to_end()
+        assert await a.agree_to_end()
+        await b.refresh()
+        assert await b.agree_to_end()
+        await b.commit(issuing("a/1"))
+        assert not await b.agree_to_end()
+
+
+async def test_a_reader_that_is_left_behind_by_the_feed_still_reads_the_truth(redis):
+    async with open_store(Address(redis.url, "shop"), write=True) as store:
+        await store.commit(begin)
+        async with open_store(Address(redis.url), write=False) as reader:
+            assert await reader.read(lambda ledger: ledger.state.pending) == 0
+            for n in range(3):
+                await store.commit(issuing(f"a/{n}"))
+            redis.ask("xtrim", "crawlkit:{shop}:feed", "maxlen", "1")
+            await reader.refresh()
+            assert (await reader.read(lambda ledger: ledger.state.pending), reader.head) == (3, 5)
+
+
+async def test_reads_of_known_rows_cost_no_round_trip(redis, relay):
+    async with worker(relay.url) as store:
+        await store.read(lambda ledger: ledger.host("a").pending)
+        await store.commit(issuing("a/1"))
+        relay.silent = True
+        assert await store.read(lambda ledger: ledger.host("a").pending) == 1
+        relay.silent = False
+        relay.cut()
+
+
+async def test_a_server_that_forgets_commits_stops_its_workers(tmp_path):
+    with Redis(tmp_path) as server:
+        warnings = []
+        async with worker(server.url, warnings=warnings) as store:
+            assert "--appendonly yes" in warnings[0]
+            server.restart()
+            with pytest.raises(CrawlkitError, match="has lost commits"):
+                await store.commit(issuing("a/1"))
+
+
+async def test_a_full_server_takes_no_part_of_a_commit(redis):
+    async with worker(redis.url) as store:
+        redis.ask("config", "set", "maxmemory", "1")
+        with pytest.raises(CrawlkitError, match="maxmemory"):
+            await store.commit(issuing("a/1"))
+    redis.ask("config", "set", "maxmemory", "0")
+    async with worker(redis.url) as store:
+        assert await store.commit(issuing("a/1")) == 0
+
+
+async def test_servers_and_jobs_that_are_unfit_are_refused(redis):
+    async with worker(redis.url):
+        pass
+    assert all(key.startswith("crawlkit:{shop}:") for key in redis.ask("keys", "*").splitlines())
+    assert "unfinished run of the spider shop" in await refusal(redis.url, name="news")
+    async with worker(redis.url + "?job=news", name="news"):
+        pass
+    with pytest.raises(CrawlkitError, match=r"several jobs .* news, shop"):
+        async with open_store(Address(redis.url), write=False):
+            pass
+    redis.ask("hset", "crawlkit:{shop}:meta", "format", "99")
+    assert "Upgrade crawlkit" in await refusal(redis.url)
+    redis.ask("config", "set", "maxmemory-policy", "allkeys-lru")
+    assert "noeviction" in await refusal(redis.url)
+    redis.kill()
+    assert "is not available" in await refusal(redis.url, outage_wait=0.1)
+
+
+async def test_a_password_over_tls(tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(ca := tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        pem := tmp_path / "server.pem"
+    )
+    options = ["--tls-cert-file", pem, "--tls-key-file", pem, "--tls-auth-clients", "no"]
+    with Redis(tmp_path, *options, "--requirepass", "s3@cret", port_option="--tls-port") as server:
+        place = f"127.0.0.1:{server.port}/2?ssl_ca_certs={ca}"
+        async with worker(f"rediss://:s3%40cret@{place}") as store:
+            assert await store.commit(issuing("a/1", "a/1")) == 1
+            assert "cret" not in store.location
+        message = await refusal(f"rediss://:wr0ng@{place}")
+        assert "refused the login" in message
+        assert "wr0ng" not in message
