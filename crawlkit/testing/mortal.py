@@ -37,4 +37,5 @@ class MortalStore(MemoryStore):
 
     async def save_cursor(self, name: str, cursor: bytes) -> None:
         self.count("steps")
+        await trio.lowlevel.checkpoint_if_cancelled()  # The dead must not go on as if it was saved.
         await super().save_cursor(name, cursor)

@@ -1,0 +1,213 @@
+import os
+import time
+import tracemalloc
+from pathlib import Path
+
+import pytest
+import trio
+from crawlkit_files import Files, path_for
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from crawlkit import CrawlkitError, Spider
+from crawlkit.testing import Simulation, redirect
+from tests.net.origin import Origin, answer
+from tests.support.project import until
+from tests.support.site import Answer, html, moved, status
+
+HEAD = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n"
+
+
+class Gallery(Spider):
+    retry_delay = 0.01
+
+    async def parse(self, response):
+        yield {"file_urls": response.css("a::attr(href)").getall()}
+
+    async def is_blocked(self, response):
+        return not response.css("h1")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "files"
+
+
+@pytest.fixture
+def crawl(tmp_path, folder):
+    async def run(url, files=None, **options):
+        spider = Gallery(tmp_path / "job")
+        vars(spider).update(start_urls=[url], plugins=[files or Files(folder)], **options)
+        return await spider.run()
+
+    return run
+
+
+def saved(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+async def test_each_item_names_its_files_and_none_is_fetched_twice(site, crawl, folder):
+    links = "a.pdf", "/x/a.pdf", "/x/a.pdf#2", "/latest", "mailto:x", "/gone.pdf"
+    site.pages = {
+        "/docs/": html("docs", *links, headers={"Set-Cookie": "login=1"}),
+        "/docs/a.pdf": Answer(b"one", headers={"ETag": '"1"'}),
+        "/x/a.pdf": Answer(b"two"),
+        "/latest": moved("/x/a.pdf"),
+    }
+    result = await crawl(site.url + "/docs/", incremental=True, concurrent_requests=1)
+    on_disk, listed = saved(folder), result.items[0]["files"]
+    assert [on_disk.get(f["path"]) for f in listed] == [b"one", b"two", b"two", b"two", None, None]
+    assert listed[0]["url"] == site.url + "/docs/a.pdf" and len(on_disk) == 3
+    sent = next(visit.headers for visit in site.visits if visit.path == "/docs/a.pdf")
+    assert (sent["referer"], sent["cookie"]) == (site.url + "/docs/", "login=1")
+
+    site.log.clear()
+    site.pages["/docs/"] = html("docs", *links[:4])
+    (folder / listed[0]["path"]).unlink()
+    await crawl(site.url + "/docs/", incremental=True)
+    assert site.tally == {"/docs/": 1, "/docs/a.pdf": 1} and saved(folder) == on_disk
+
+
+async def test_a_file_that_a_redirect_has_passed_is_still_asked_for(folder, autojump_clock):
+    async def later(request):
+        await trio.sleep(10)
+        return "<h1></h1><a href=/v2></a>"
+
+    home = "https://a.example/"
+    pages = {
+        home: "<h1></h1><a href=/latest></a>",
+        home + "later": later,
+        home + "latest": redirect("/v2"),
+        home + "v2": "",
+    }
+    starts = [home, home + "later"]
+    result = await Simulation(Gallery, pages, plugins=[Files(folder)], start_urls=starts).run()
+    assert result.urls.count(home + "v2") == 2
+
+
+async def test_nothing_but_a_whole_file_is_saved(site, crawl, folder):
+    site.pages = {
+        "/cut.zip": Answer("ha", headers={"Content-Length": 9, "Connection": "close"}),
+        "/part.zip": Answer("part", status=206),
+        "/secret.pdf": moved("/login"),
+        "/big.zip": Answer("x" * 1001),
+        "/error.zip": status(400),
+    }
+    site.pages |= {"/": html("", *site.pages, "/page.html"), "/login": html("log in")}
+    site.pages["/page.html"] = html("wanted")
+    result = await crawl(site.url, Files(folder, max_size=1000), retries=0)
+    assert list(saved(folder)) == [path_for(site.url + "/page.html")]
+    assert result.stats.failed_requests_count == 5
+
+
+async def test_a_download_may_outlast_the_timeout_but_not_stall(crawl, folder):
+    def drip(pause, pieces):
+        yield HEAD % (2048 * pieces)
+        for _ in range(pieces):
+            time.sleep(pause)
+            yield b"x" * 2048
+
+    page = answer(b"<h1></h1><a href=/long></a><a href=/stalls></a>")
+    with Origin() as origin:
+        paces = {"/long": (0.05, 50), "/stalls": (30, 1)}
+        origin.respond = lambda hit: drip(*paces[hit.target]) if hit.target in paces else page
+        result = await crawl(origin.url, timeout=2, retries=0)
+    assert list(map(len, saved(folder).values())) == [2048 * 50]
+    assert result.stats.failed_requests_count == 1
+
+
+async def test_a_large_file_takes_little_memory_and_a_probe_does_not_fetch_it(crawl, folder):
+    piece, pieces, sent = b"x" * 2**20, 100, []
+
+    def huge():
+        sent.append(0)
+        yield HEAD % (pieces * len(piece))
+        for _ in range(pieces):
+            sent[-1] += 1
+            yield piece
+
+    others = {"/": answer(b"<h1></h1><a href=/huge></a><a href=/bad></a>")}
+    others["/bad"] = answer(status=500)
+    with Origin() as origin:
+        origin.respond = lambda hit: others.get(hit.target) or huge()
+        tracemalloc.start()
+        await crawl(origin.url, concurrent_requests=1, retries=0, robots_txt_obey=False)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert (folder / path_for(origin.url + "/huge")).stat().st_size == pieces * len(piece)
+    assert peak < 40 * 2**20
+    assert sent[0] == pieces and len(sent) > 1 and max(sent[1:]) < pieces / 2
+
+
+def test_a_kill_leaves_no_part_under_a_files_name_and_refetches_no_whole_one(project):
+    def held():
+        yield HEAD % 2**22 + b"x" * 2**21
+        until(lambda: resumed)
+        yield b"x" * 2**21
+
+    resumed = []
+    methods = """
+        plugins = [Files("out")]
+
+        async def parse(self, response):
+            yield {"file_urls": ["/small", "/held"]}
+    """
+    with Origin() as origin:
+        origin.respond = lambda hit: held() if hit.target == "/held" else answer()
+        preamble = "from crawlkit_files import Files"
+        project.spider(origin.url, methods=methods, preamble=preamble, concurrent_requests=1)
+        out = project.path / "out"
+        process = project.spawn("run", "spider.py", "-o", "items.jsonl")
+        until(lambda: any(part.stat().st_size for part in out.glob(".partial/held*")))
+        process.kill()
+        process.wait()
+        assert [path.name[:5] for path in out.glob("127*/*")] == ["small"]
+        resumed.append(True)
+        project.run()
+    paths = [entry["path"] for entry in project.items()[0]["files"]]
+    assert saved(out) == dict(zip(paths, [b"ok", b"x" * 2**22], strict=True))
+    assert [hit.target for hit in origin.hits].count("/small") == 1
+
+
+async def test_a_file_outside_allowed_domains_is_warned_of(site, other_site, crawl, capsys):
+    site.pages["/"] = html("", other_site.url + "/a.png")
+    await crawl(site.url, allowed_domains={"127.0.0.1"})
+    assert "Files(file_urls) skips a file on 127.0.0.2" in capsys.readouterr().err
+    assert not other_site.log
+
+
+async def test_a_folder_that_cannot_be_written_loses_nothing(site, crawl, folder):
+    site.pages = {"/": html("", "/a"), "/a": Answer("a")}
+    folder.write_text("in the way")
+    with pytest.raises(CrawlkitError, match="Files cannot write to"):
+        await crawl(site.url)
+    folder.unlink()
+    await crawl(site.url)
+    assert list(saved(folder).values()) == [b"a"]
+
+
+async def test_odd_fields_are_named_and_a_simulation_writes_nothing(folder, autojump_clock):
+    items = [{"image": "a.png"}, {"image": None}, {}, {"image": 5}, {"image": "b", "files": 1}]
+    result = await Simulation.of_items(items, plugins=[Files(folder, field="image")]).run()
+    assert [len(item.get("files", [])) for item in result.items] == [1, 0, 0]
+    number, clash = result.failures.values()
+    assert "must hold a URL" in number and "into=" in clash
+    assert "https://items.example/a.png" in result.urls and not folder.exists()
+
+
+PIECES = ["..", "/", "\\", "%2e", "%2F", "%00", "%5c", ".", "a", "A", "é" * 150, "?", " ", "-", "~"]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(
+    st.sampled_from(["..", "a.example", "[::1]:81", ".partial"]), st.lists(st.sampled_from(PIECES))
+)
+def test_no_url_names_a_path_outside_the_folder_or_anothers(host, pieces):
+    url = f"http://{host}/" + "".join(pieces)
+    path = path_for(url)
+    parts = Path(path).parts
+    assert len(parts) == 2 and os.path.normpath(path) == path
+    assert all(p[0] not in ".-/" and len(p.encode()) < 200 and p.isprintable() for p in parts)
+    others = {path_for(url + "a"), path_for(url + "A"), path_for("https" + url[4:]), path}
+    assert len({other.lower() for other in others}) == 4
