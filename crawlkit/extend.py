@@ -8,7 +8,7 @@ from crawlkit.core.leases import Lease, Offer, Purpose
 from crawlkit.core.ledger import Ledger
 from crawlkit.core.masking import mask
 from crawlkit.core.overlay import Overlay
-from crawlkit.core.pacing import Pace, Wait, next_step, take_turn
+from crawlkit.core.pacing import Pace, Wait, fresh_rules, next_step, take_turn
 from crawlkit.core.settings import Settings
 from crawlkit.core.tables import FRONTIER, TABLE_NAMES, Pair, Table
 from crawlkit.core.tasks import NO_CALLBACK, Ask, RawHeaders, header
@@ -79,6 +79,7 @@ __all__ = [
     "Worker",
     "check_format",
     "free_name",
+    "fresh_rules",
     "header",
     "is_public",
     "mask",
