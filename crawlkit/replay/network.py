@@ -61,8 +61,8 @@ class StoredPages(Session):
         if given := self.served.get(task.id):
             return await self._reply(archive.copies[given].page)
         route = archive.routes.get(task.fingerprint)
-        if not self.follows_links and route:
-            raise Drop(UNWANTED)
+        if not self.follows_links:
+            raise Drop(UNWANTED) if route else Drop(NOT_STORED, NEVER_FETCHED)
         if route and route.target and not task.hops and route.reason in ("", scope.DUPLICATE):
             return self._redirect(route)
         if copy := archive.take_copy(task):

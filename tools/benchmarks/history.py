@@ -88,7 +88,7 @@ async def write_job(folder: Path, pages: int) -> None:
         bodies: dict[bytes, bytes] = {}  # Filled by the rule, before the commit reads it.
         while await store.commit(partial(_crawl_some, pages, store, bodies), bodies):
             bodies.clear()
-        await store.commit(partial(close_run, pause=None))
+        await store.commit(partial(close_run, run=1, pause=None))
     finally:
         await store.close()
 
