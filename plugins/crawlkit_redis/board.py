@@ -4,7 +4,8 @@ It has no I/O. What a host may be asked is the core's `next_step`, as in a singl
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import takewhile
 
 import attrs
 from msgspec.structs import replace
@@ -19,7 +20,9 @@ from crawlkit.extend import (
     Settings,
     Url,
     Wait,
+    fresh_rules,
     next_step,
+    parse_url,
     take_turn,
 )
 from crawlkit_redis.shared import CLAIMS, MEMBERS, QUEUE, TEMPOS, Claim, Tempo
@@ -64,26 +67,65 @@ class Board:
 
     def lease(self, limit: int) -> tuple[Offer, list[int]]:
         """Each lease comes with the token that proves it is still ours."""
-        self._queue_stirred()
-        granted: list[tuple[Lease, int]] = []
-        deferred: dict[str, float] = {}
-        looks = 0
-        while len(granted) < limit and looks < _LOOKS:
-            first = self._first(limit - len(granted) + len(deferred))
-            due = [name for at, name in first if at <= self._ledger.now and name not in deferred]
-            if not due:
-                break
-            for name in due:
-                looks += 1
-                if (until := self._courtesy(name)) > self._ledger.now:
-                    deferred[name] = until
-                elif len(granted) < limit and (step := self._step(name)):
-                    granted.append(step)
+        granted, deferred = self._grant(limit, lambda name: True)
         times = [deferred.get(name, at) for at, name in self._first(len(deferred) + 1)]
         offer = Offer(
             [lease for lease, _ in granted], min(times, default=math.inf), self._stalled()
         )
         return offer, [token for _, token in granted]
+
+    def lease_spares(self, limit: int) -> list[tuple[Lease, int]]:
+        """Leases that may be sent later. There are none while any worker might go short."""
+        settings = self._settings
+        paced = settings.download_delay[1] or settings.autothrottle_enabled
+        if paced or self._ledger.state.pending <= 3 * self._crew() * settings.concurrent_requests:
+            return []
+        return self._grant(limit, self._can_wait)[0]
+
+    def may_send(self, lease: Lease, token: int) -> bool:
+        others_hold = self._host(lease.host).pace.holding - {lease.slot}
+        ours = self.holds(lease, token) and self._is_pending(lease)
+        return ours and not others_hold and self._is_calm(lease.host)
+
+    def _is_pending(self, lease: Lease) -> bool:
+        return self._ledger.rows.get(FRONTIER.name, lease.slot) is not None
+
+    def _grant(
+        self, limit: int, may_go: Callable[[str], bool]
+    ) -> tuple[list[tuple[Lease, int]], dict[str, float]]:
+        """Also gives the hosts that were left to other workers, and until when."""
+        self._queue_stirred()
+        granted: list[tuple[Lease, int]] = []
+        deferred: dict[str, float] = {}
+        looks, now = 0, self._ledger.now
+        while len(granted) < limit and looks < _LOOKS:
+            first = self._first(limit - len(granted) + len(deferred))
+            due = [name for at, name in first if at <= now and name not in deferred]
+            # To pass over a host would be to starve it.
+            allowed = list(takewhile(may_go, due))
+            looks += len(allowed) if allowed and allowed == due else _LOOKS
+            for name in allowed:
+                if (until := self._courtesy(name)) > now:
+                    deferred[name] = until
+                elif len(granted) < limit and (step := self._step(name)):
+                    granted.append(step)
+        return granted, deferred
+
+    def _can_wait(self, name: str) -> bool:
+        """Whether it makes no odds to the host just when it is asked."""
+        ledger, settings = self._ledger, self._settings
+        urls = (parse_url(f"{scheme}://{name}/") for scheme in ("http", "https"))
+        rules = (fresh_rules(ledger, url, settings, ledger.now) for url in urls if url)
+        delayed = settings.robots_txt_obey and any(rule and rule.delay for rule in rules)
+        return not delayed and self._is_calm(name)
+
+    def _is_calm(self, name: str) -> bool:
+        host = self._ledger.host(name)
+        ailing = host.health.down or host.health.streak or host.health.robots_failures or host.held
+        return not ailing and host.health.paused_until <= self._ledger.now
+
+    def _crew(self) -> int:
+        return sum(member.crawling for _, member in self._ledger.each(MEMBERS))
 
     def holds(self, lease: Lease, token: int) -> bool:
         return self._own(lease.host, _key_of(lease), token) is not None
@@ -99,7 +141,7 @@ class Board:
         if self.holds(lease, token):
             self._set_claim(lease.host, _key_of(lease), None)
             # Its outcome may have been refused, and the request must then be leased again.
-            if self._ledger.rows.get(FRONTIER.name, lease.slot) is not None:
+            if self._is_pending(lease):
                 pace = self._host(lease.host).pace
                 pace.cursor = min(pace.cursor, lease.slot)
 
@@ -209,7 +251,7 @@ class Board:
         if not limit:
             return 0.0
         mine = sum(claim.fetching and claim.worker == self._me for claim in host.claims.values())
-        crew = sum(member.crawling for _, member in self._ledger.each(MEMBERS)) if mine else 0
+        crew = self._crew() if mine else 0
         return _time_of(host.tempo.place) + _COURTESY_SECONDS if mine * crew >= limit else 0.0
 
     def _host(self, name: str) -> _Host:

@@ -40,7 +40,8 @@ class Step(Generic[T]):
     run: Callable[[Transaction], T]
     # Even if it changes nothing, it must have seen every commit. Others may rest on the cache.
     strict: bool = False
-    last: bool = False  # It runs after the other steps of its commit.
+    stage: int = 0  # The steps of one commit run in the order of their stages.
+    then: Callable[[T], None] | None = None  # Given the result, if there is one.
     done: trio.Event = attrs.Factory(trio.Event)
     result: Any = None
     error: Exception | None = None
@@ -58,17 +59,19 @@ class Committer:
         self._arrived = trio.Event()
         self._fault: Exception | None = None
 
-    def post(self, step: Step[Any]) -> None:
+    def post(self, step: Step[Any], *, urgent: bool = True) -> None:
+        """A step that is not urgent waits for the commit of one that is."""
         self._steps.append(step)
-        self._arrived.set()
+        if urgent:
+            self._arrived.set()
         if self._fault:
             self.fail(self._fault)
 
     async def do(
-        self, run: Callable[[Transaction], T], *, strict: bool = False, last: bool = False
+        self, run: Callable[[Transaction], T], *, strict: bool = False, stage: int = 0
     ) -> T:
         """If the caller is cancelled, the step is still taken."""
-        self.post(step := Step(run, strict, last))
+        self.post(step := Step(run, strict, stage))
         await step.done.wait()
         if step.error:
             raise step.error
@@ -97,7 +100,7 @@ class Committer:
             async with replica.lock:
                 if not has_asked:
                     replica.trim()
-                began, steps = time.monotonic(), sorted(self._steps, key=lambda step: step.last)
+                began, steps = time.monotonic(), sorted(self._steps, key=lambda step: step.stage)
                 commit, missed = replica.attempt(partial(self._decide, steps))
                 changes = commit is not None and bool(commit.writes)
                 # A turn that was asked for must be used, since that is what passes it on.
@@ -120,6 +123,8 @@ class Committer:
     def _finish(self, steps: list[Step[Any]]) -> None:
         for step in steps:
             step.done.set()
+            if step.then and not step.error:
+                step.then(step.result)
         self._steps = [step for step in self._steps if not step.done.is_set()]
 
     def _decide(self, steps: list[Step[Any]]) -> Commit:

@@ -18,6 +18,8 @@ from crawlkit_redis.shared import DUTIES, MEMBERS, Duty, members_in, name_key
 
 T = TypeVar("T")
 
+_LAST = 99
+
 
 @attrs.define
 class _Post:
@@ -58,7 +60,7 @@ class Crew:
             _dismiss([self._me], transaction)
             transaction.leaves_feed = bool(members_in(transaction.ledger))
 
-        await self._committer.do(leave, last=True)
+        await self._committer.do(leave, stage=_LAST)
         # No commit of ours is in doubt now. A dismissed worker may only be frozen, so its stay.
         await self._replica.call(b"HDEL", keys.META, f"applied:{self._me}")
         await self._replica.call(b"HDEL", keys.TURNS, f"ms:{self._me}", f"attempt:{self._me}")

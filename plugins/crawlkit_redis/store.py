@@ -24,6 +24,7 @@ from crawlkit_redis import keys
 from crawlkit_redis.committer import Committer, Step, Transaction
 from crawlkit_redis.crew import Crew
 from crawlkit_redis.draft import RedisDraft
+from crawlkit_redis.leases import Leases
 from crawlkit_redis.link import Link
 from crawlkit_redis.pulse import Heart
 from crawlkit_redis.reader import RedisReader
@@ -41,7 +42,7 @@ class RedisStore(RedisReader):
         self._committer = Committer(self.replica, settings, self._enrol)
         self._heart = Heart(self.replica, settings.lease_time)
         self._crew = Crew(self.replica, self._committer, self._heart)
-        self._tokens: dict[Lease, int] = {}
+        self._leases = Leases(self.replica, self._committer, self.changed.fire)
         self._enrolled = self._crawling = False
         self._fault: Exception | None = None
         # Shielded, since a crawl that is being cancelled still has cursors to save.
@@ -57,7 +58,7 @@ class RedisStore(RedisReader):
         tasks = (self._committer.run, self.replica.follow_feed, self._heart.run)
         with self._tasks:
             async with trio.open_nursery() as nursery:
-                for task in (*tasks, crew.watch, crew.guard):
+                for task in (*tasks, crew.watch, crew.guard, self._leases.clear_the_shelf):
                     nursery.start_soon(self._until_fault, task)
                 task_status.started()
 
@@ -100,7 +101,7 @@ class RedisStore(RedisReader):
         pages: Mapping[bytes, bytes] | None = None,
         leases: Sequence[Lease] = (),
     ) -> T:
-        held = [(lease, self._tokens.pop(lease, 0)) for lease in leases]
+        held = self._leases.tokens_of(leases)
         me = self.replica.me
 
         def commit(transaction: Transaction) -> tuple[T, bool, int]:
@@ -120,6 +121,7 @@ class RedisStore(RedisReader):
             return result, crawling, sum(type(event) is PageDone for event in ledger.emitted)
 
         result, self._crawling, done = await self._committer.do(commit, strict=True)
+        self._leases.forget(leases)
         self._heart.pages += done
         return result
 
@@ -139,15 +141,10 @@ class RedisStore(RedisReader):
 
     async def lease(self, limit: int, settings: Settings) -> Offer:
         self._committer.settings = settings
-        offer, tokens = await self._committer.do(lambda t: t.board.lease(limit), last=True)
-        self._tokens.update(zip(offer.leases, tokens, strict=True))
-        return offer
+        return await self._leases.take(limit)
 
     def release(self, lease: Lease, latency: float, *, troubled: bool) -> None:
-        token = self._tokens[lease]
-        self._committer.post(
-            Step(lambda t: t.board.release(lease, token, latency, troubled=troubled))
-        )
+        self._leases.release(lease, latency, troubled=troubled)
         self.changed.fire()
 
     @asynccontextmanager

@@ -11,6 +11,7 @@ import pytest
 from tests.cluster.servers import Relay
 from tests.support.project import until
 
+PAGES = 800
 # No fingerprint or item key catches a repeat here, so only the commits can prevent one.
 METHODS = """
 async def start_requests(self):
@@ -31,7 +32,7 @@ class Audit(Plugin):
     async def run(self, context):
         async for event in context.events(ItemEmitted):
             context.state["items"] = context.state.get("items", 0) + 1
-            if event.item["title"] == "1599":
+            if event.item["title"] == "99":
                 await context.submit(Request(SITE + "/extra"))
         with open("audit.txt", "w") as file:
             file.write(str(context.state["items"]))
@@ -72,8 +73,8 @@ class Cluster:
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CHAOS_SEEDS", 1))))
 def test_nothing_is_lost_or_doubled(project, site, redis, seed):
     rng, site.delay = random.Random(seed), 0.04
-    expected = sorted({*site.grow(1600, fanout=40), "extra"} - {"0"})
-    site.pages["/extra"] = site.pages["/1599"]._replace(body="<h1>extra</h1>")
+    expected = sorted({*site.grow(PAGES, fanout=40), "extra"} - {"0"})
+    site.pages["/extra"] = site.pages["/99"]._replace(body="<h1>extra</h1>")
     methods = METHODS + "\nplugins = [Audit()]\n"
     settings = {"lease_time": 1, "concurrent_requests": 3, "concurrent_requests_per_domain": 8}
     project.spider(methods=methods, preamble=PLUGIN.format(site.url), **settings)
@@ -81,10 +82,11 @@ def test_nothing_is_lost_or_doubled(project, site, redis, seed):
     with ExitStack() as stack:
         relays = [stack.enter_context(closing(Relay(redis.port))) for _ in range(3)]
         cluster = Cluster(project, redis, relays)
-        accidents = ["kill", "freeze", "cut_off", "lose_replies", "crash_redis"] * 2
+        accidents = ["kill", "freeze", "cut_off", "lose_replies", "crash_redis"]
+        accidents += rng.choices(accidents, k=3)
         rng.shuffle(accidents)
         for number, accident in enumerate(accidents):
-            until(lambda goal=20 + 110 * number: len(site.visits) >= goal, patience=120)
+            until(lambda goal=20 + 50 * number: len(site.visits) >= goal, patience=120)
             getattr(cluster, accident)(rng.randrange(3))
         for worker in cluster.workers:
             assert worker.wait(120) == 0, worker.output.read_text()

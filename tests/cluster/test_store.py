@@ -3,6 +3,7 @@
 import time
 from contextlib import asynccontextmanager
 
+import attrs
 import pytest
 import trio
 import trustme
@@ -12,7 +13,17 @@ from crawlkit.core import events
 from crawlkit.core.settings import Settings
 from crawlkit.job.opening import Address, open_store
 from tests.cluster.servers import Redis
-from tests.job.test_contract import SLOW, TWO_AT_ONCE, begin, end, issuing, logged, names, take
+from tests.job.test_contract import (
+    FREE,
+    SLOW,
+    TWO_AT_ONCE,
+    begin,
+    end,
+    issuing,
+    logged,
+    names,
+    take,
+)
 
 
 @asynccontextmanager
@@ -62,6 +73,21 @@ async def test_a_hosts_limit_and_pace_hold_across_workers(redis):
         await a.refresh()
         assert sorted(names(await take(a, 5, SLOW))) == ["a/3", "b/1"]
         assert not await take(b, 5, SLOW)
+
+
+async def test_spare_leases_need_no_round_trip_and_are_not_sent_after_trouble(redis, relay):
+    settings = attrs.evolve(FREE, concurrent_requests=2)
+    async with worker(relay.url) as store:
+        await store.commit(issuing(*(f"a/{n}" for n in range(20))))
+        first, _ = await take(store, 2, settings)
+        relay.silent = True
+        assert names(await take(store, 1, settings)) == ["a/2"]
+        relay.silent = False
+        relay.cut()
+        store.release(first, 0.01, troubled=True)
+        assert not await take(store, 1, settings)
+        await end(store, first, release=False)
+        assert names(await take(store, 1, settings)) == ["a/3"]
 
 
 async def test_a_commit_whose_reply_is_lost_is_made_once(relay):

@@ -82,7 +82,11 @@ class Site:
 
 @contextmanager
 def fresh_redis() -> Iterator[Redis]:
-    with tempfile.TemporaryDirectory() as folder, Redis(folder, *DURABLE) as redis:
+    # Not in /tmp, which may be memory, where an fsync is free.
+    with (
+        tempfile.TemporaryDirectory(prefix=".redis-", dir=Path.cwd()) as folder,
+        Redis(folder, *DURABLE) as redis,
+    ):
         yield redis
 
 
