@@ -37,7 +37,8 @@ def _take(descriptor: int) -> None:
     """Give way to a writer, but not to a reader that is only asking."""
     for glances_left in reversed(range(_GLANCES)):
         try:
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
         except BlockingIOError:
             if not glances_left or _is_taken(descriptor):
                 raise
