@@ -85,9 +85,8 @@ class Followers:
         self._feed.end("finished" if finished else "paused")
 
         def at_its_end(follower: Follower) -> bool:
-            # An output that another worker has is waited for, since that worker may yet die.
-            excused = follower.elsewhere and (follower.is_actor or not finished)
-            return excused or (follower.done if finished else follower.settled)
+            # One that another worker has is waited for, since that worker may yet die.
+            return follower.done if finished else follower.settled or follower.elsewhere
 
         await self._until(lambda follower: at_its_end(follower) or crawl.hurrying)
         with trio.move_on_after(_GRACE_SECONDS):
@@ -129,16 +128,15 @@ class Followers:
                     # The cursor of that name may be another worker's, and each gets the whole run.
                     context.position = context.job.first_seq
                 await follower.run(context)
-            elif not (store.shared and await self._is_too_late()):
+            elif store.shared and self._feed.ending == "paused":
+                follower.elsewhere = True
+                store.changed.fire()
+                await trio.sleep_forever()  # We are leaving, so it is for the next worker.
+            elif not await store.read(lambda ledger: ledger.state.finished):
                 await self._keep_running(follower)
         finally:
             follower.elsewhere = follower.shared
             store.changed.fire()
-
-    async def _is_too_late(self) -> bool:
-        """The worker that had the actor has seen it to the end, or this one is leaving."""
-        finished = await self._crawl.store.read(lambda ledger: ledger.state.finished)
-        return finished or self._feed.ending is not None
 
     async def _keep_running(self, follower: Follower) -> None:
         crawl, context = self._crawl, follower.context

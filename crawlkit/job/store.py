@@ -161,7 +161,7 @@ class Store(ABC):
 
         If the duty passes to another, the work is cancelled, the cursor of that name can no longer
         be saved, and the wait begins again. The run does not end while work that `may_submit`
-        requests is behind, and no other worker repeats such work while this one has the job open.
+        requests is behind, and once one worker has done such work, the others return without it.
         """
         await work()
 

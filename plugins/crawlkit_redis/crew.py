@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable, Collection
 from functools import partial
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import attrs
 import trio
@@ -27,6 +27,7 @@ class _Post:
 
     token: int
     may_submit: bool
+    run: int
     scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
     begun: bool = False
 
@@ -55,11 +56,14 @@ class Crew:
         if dead and trio.current_time() - replica.link.steady_since > 2 * self._heart.interval:
             await self._committer.do(partial(_dismiss, dead))
 
-    async def leave(self) -> None:
+    async def leave(self, *, enrolled: bool) -> None:
         def leave(transaction: Transaction) -> None:
             _dismiss([self._me], transaction)
             transaction.leaves_feed = bool(members_in(transaction.ledger))
 
+        if not enrolled:
+            await self._replica.call(b"HDEL", keys.PULSES, self._me)
+            return
         await self._committer.do(leave, stage=_LAST)
         # No commit of ours is in doubt now. A dismissed worker may only be frozen, so its stay.
         await self._replica.call(b"HDEL", keys.META, f"applied:{self._me}")
@@ -68,20 +72,28 @@ class Crew:
     async def perform(
         self, name: str, work: Callable[[], Awaitable[None]], *, may_submit: bool
     ) -> None:
+        run = await self._replica.read(lambda ledger: ledger.state.run)
         while True:
-            post = self._posts[name] = _Post(next(self._committer.tokens), may_submit)
+            post = self._posts[name] = _Post(next(self._committer.tokens), may_submit, run)
             try:
-                while not await self._committer.do(partial(self._take, name, post)):
-                    await self._until(partial(self._is_free, name))
-                post.begun = True
-                with post.scope:
-                    await work()
-                if not post.scope.cancel_called:
+                while not (verdict := await self._committer.do(partial(self._take, name, post))):
+                    await self._until(partial(self._verdict, name, post))
+                if verdict == "done" or await self._work(name, post, work):
+                    del self._posts[name]
                     return
             finally:
-                # An actor that has returned is not to be run again, so it is kept until we leave.
+                # An actor is kept until we leave, which keeps others from running it again.
                 if not may_submit:
                     self._committer.post(Step(partial(self._give_up, name, post)))
+
+    async def _work(self, name: str, post: _Post, work: Callable[[], Awaitable[None]]) -> bool:
+        """False if the duty was lost on the way."""
+        post.begun = True
+        with post.scope:
+            await work()
+            if post.may_submit:
+                await self._committer.do(partial(self._mark_done, name, post))
+        return not post.scope.cancel_called
 
     async def guard(self) -> None:
         """Stop the work of each duty that has passed to another worker."""
@@ -117,7 +129,7 @@ class Crew:
                 if (duty := duties.get(key)) and self._is_ours(duty, wanted[key]):
                     duty.rested = head
                     ledger.put(DUTIES, key, duty)
-            rested = all(duty.rested == head for duty in duties.values())
+            rested = all(d.rested == head or d.done_in == ledger.state.run for d in duties.values())
             return ledger.state.finished or (rested and wanted.keys() <= duties.keys())
 
         return await self._committer.do(vote)
@@ -131,15 +143,22 @@ class Crew:
             if moved.fired == fired:
                 await moved.wait()
 
-    def _is_free(self, name: str, ledger: Ledger) -> bool:
+    def _verdict(self, name: str, post: _Post, ledger: Ledger) -> Literal["free", "done", None]:
         duty = ledger.get(DUTIES, name_key(name))
-        return duty is None or duty.worker == self._me
+        if duty is None or duty.worker == self._me:
+            return "free"
+        return "done" if 0 < post.run == duty.done_in else None
 
-    def _take(self, name: str, post: _Post, transaction: Transaction) -> bool:
+    def _take(self, name: str, post: _Post, transaction: Transaction) -> str | None:
         ledger = transaction.ledger
-        if free := self._is_free(name, ledger):
+        if (verdict := self._verdict(name, post, ledger)) == "free":
             ledger.put(DUTIES, name_key(name), Duty(self._me, post.token, post.may_submit))
-        return free
+        return verdict
+
+    def _mark_done(self, name: str, post: _Post, transaction: Transaction) -> None:
+        if self.holds(name, transaction.ledger):
+            done = Duty(self._me, post.token, may_submit=True, done_in=post.run)
+            transaction.ledger.put(DUTIES, name_key(name), done)
 
     def _give_up(self, name: str, post: _Post, transaction: Transaction) -> None:
         if self._is_ours(transaction.ledger.get(DUTIES, name_key(name)), post):

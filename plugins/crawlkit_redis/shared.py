@@ -22,6 +22,7 @@ class Duty(Row):
     token: int
     may_submit: bool
     rested: int = 0  # The event up to which it has nothing more to submit.
+    done_in: int = 0  # The run in which its work returned.
 
 
 class Claim(Row):

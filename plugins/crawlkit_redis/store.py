@@ -78,9 +78,8 @@ class RedisStore(RedisReader):
             signal.fire()
 
     async def close(self) -> None:
-        if self._enrolled:
-            with trio.move_on_after(_LEAVING_SECONDS, shield=True), suppress(StorageError):
-                await self._crew.leave()
+        with trio.move_on_after(_LEAVING_SECONDS, shield=True), suppress(StorageError):
+            await self._crew.leave(enrolled=self._enrolled)
         self._stop(StorageError(f"The job {self.location} has been closed."))
 
     def _enrol(self, transaction: Transaction) -> None:

@@ -153,8 +153,15 @@ async def test_a_duty_passes_on_and_the_old_holder_cannot_save_its_cursor(redis,
 
 
 async def test_the_end_waits_for_the_word_of_whoever_has_an_actor(redis):
-    async with worker(redis.url) as a, worker(redis.url) as b:
-        await a.duty("actor", trio.lowlevel.checkpoint, may_submit=True)
+    async with worker(redis.url) as a, worker(redis.url) as b, trio.open_nursery() as nursery:
+        begun = trio.Event()
+
+        async def actor():
+            begun.set()
+            await trio.sleep_forever()
+
+        nursery.start_soon(lambda: a.duty("actor", actor, may_submit=True))
+        await begun.wait()
         await b.refresh()
         assert not await b.agree_to_end()
         assert await a.agree_to_end()
@@ -162,6 +169,7 @@ async def test_the_end_waits_for_the_word_of_whoever_has_an_actor(redis):
         assert await b.agree_to_end()
         await b.commit(issuing("a/1"))
         assert not await b.agree_to_end()
+        nursery.cancel_scope.cancel()
 
 
 async def test_a_reader_that_is_left_behind_by_the_feed_still_reads_the_truth(redis):

@@ -215,6 +215,42 @@ async def test_the_run_waits_for_an_actor_that_runs_on_one_worker_only(redis, si
     assert (seen, len(ended)) == ([0, 1, 2, 3], 1)
 
 
+async def test_an_actor_whose_worker_is_lost_at_the_very_end_is_finished_by_another(
+    redis, relay, site
+):
+    site.grow(5)
+    begun, totals = [], []
+
+    class Total(Plugin):
+        async def run(self, context):
+            begun.append(self)
+            async for _ in context.events(ItemEmitted):
+                context.state["items"] = context.state.get("items", 0) + 1
+            if self is begun[0]:
+                relay.silent = True
+                await trio.sleep_forever()
+            totals.append(context.state["items"])
+
+    joined = []
+
+    class Second(Titles):
+        async def on_start(self, resuming):
+            joined.append(self)
+
+    class First(Titles):
+        async def start_requests(self):
+            await _wait_for(joined)(self, False)
+            yield Request(f"{site.url}/0")
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(spider(relay.url, kind=First, plugins=[Total()], lease_time=1).run)
+        await _wait_for(begun)(None, False)
+        await spider(redis.url, f"{site.url}/0", kind=Second, plugins=[Total()], lease_time=1).run()
+        relay.silent = False
+        relay.cut()
+    assert totals == [5]
+
+
 def _wait_for(seen):
     async def on_start(self, resuming):
         while not seen:
