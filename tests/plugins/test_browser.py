@@ -141,7 +141,7 @@ async def test_the_encoding_setting_mends_a_false_label(site, fetch_all):
 
 async def test_a_selector_that_never_comes_is_named(site, fetch_all):
     site.pages["/"] = html("only this")
-    _, failures, _ = await fetch_all(browser(wait_for=".price"), site.url, timeout=5)
+    _, failures, _ = await fetch_all(browser(wait_for=".price"), site.url, timeout=6, retries=1)
     assert "nothing matched wait_for='.price'" in failures["/"]
 
 

@@ -1,8 +1,10 @@
 import gzip
 import subprocess
 import sys
+from functools import partial
 
 import pytest
+import trio
 from crawlkit_impersonate import ImpersonatingSession
 
 from crawlkit import CrawlkitError, Request, SessionManager
@@ -121,3 +123,18 @@ def test_an_absent_extra_gives_its_install_command(module, code):
     done = subprocess.run([sys.executable, "-c", hidden], capture_output=True, text=True)
     last_line = done.stderr.splitlines()[-1]
     assert "pip install" in last_line and module[:4] in last_line
+
+
+async def test_the_handshake_is_chromes(fetch_all, nursery):
+    hellos = []
+
+    async def listen(stream):
+        hellos.append(await stream.receive_some())
+
+    (listener,) = await nursery.start(partial(trio.serve_tcp, listen, 0, host="127.0.0.1"))
+    url = f"https://127.0.0.1:{listener.socket.getsockname()[1]}"
+    settings = {"concurrent_requests": 1, "robots_txt_obey": False}
+    await fetch_all(ImpersonatingSession(), url, Request(url), **settings)
+    # Chrome's list of ciphers begins with a GREASE value (RFC 8701), and OpenSSL's does not.
+    first_ciphers = [hello[46 + hello[43] :][:2] for hello in hellos]
+    assert [all(byte & 15 == 10 for byte in cipher) for cipher in first_ciphers] == [True, False]
