@@ -31,7 +31,7 @@ SETTLING_PAGES = 150
 
 
 class Backlog:
-    """One job, run several times, and the most memory that any of its processes had."""
+    """One job, run several times, and the most memory that it has had since `peak` was set."""
 
     def __init__(self, farm: Farm, folder: Path) -> None:
         self._farm = farm
@@ -77,6 +77,7 @@ def _measure(name: str, options: Options) -> Row:
             )
         )
         filling, full_size = time.monotonic() - began, job.bytes_on_disk()
+        peak_filling, job.peak = job.peak, 0.0
         third, sample = job.crawl(lambda _: False, "-s", f"max_pages={pages}")
         per_pending = full_size / books
         row: Row = {
@@ -84,7 +85,8 @@ def _measure(name: str, options: Options) -> Row:
             "pending": job.pending(),
             "hosts crawled": sample.hosts,
             "fill s": filling,
-            "peak MiB": job.peak,
+            "MiB, filling": peak_filling,
+            "MiB, full": job.peak,
             "restart s, filling": after_filling.first_request_at - second.began,
             "restart s, full": sample.first_request_at - third.began,
             "CPU ms a page": 1000 * third.finish().cpu / sample.pages,
