@@ -50,6 +50,7 @@ class Traffic:
     probing: int = 0  # Those of them that went to a host that is down.
     ended: int = 0  # Pages that have ended in this process, for `max_pages`.
     stalled: bool = False
+    results: int = 0  # Requests and items that callbacks have yielded, and are not yet committed.
 
 
 class Crawl:

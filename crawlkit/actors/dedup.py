@@ -46,6 +46,7 @@ class Dedup:
             return outcome
         links = self._screen(harvest.requests, outcome.lease.task.child_depth)
         duplicates = len(harvest.requests) - len(links)
+        self._crawl.traffic.results -= duplicates
         return attrs.evolve(
             outcome, result=attrs.evolve(result, links=links, duplicates=duplicates)
         )

@@ -23,21 +23,26 @@ async def fetcher(
     crawl: Crawl, leases: trio.MemoryReceiveChannel[Lease], pages: trio.MemorySendChannel[Fetched]
 ) -> None:
     async for lease in leases:
-        if lease.sends:
-            working.set(Working(lease.task, lease.task.public, holds_place=True))
-            sent = crawl.store.now()
-            message = await _attempt(crawl, lease, sent)
-            troubled = isinstance(message, Outcome) and isinstance(message.result, Trouble)
-            crawl.store.release(lease, crawl.store.now() - sent, troubled=troubled)
-        elif lease.purpose is Purpose.FORBIDDEN:
-            message = Outcome(lease, Refused(Refusal(scope.ROBOTS, lease.detail)))
-        else:
-            message = Outcome(lease, Broken(f"its host has been down for days ({lease.detail})"))
-        crawl.traffic.fetching -= 1
-        if isinstance(message, Fetched):
-            await put(pages, message)
-        else:
-            await put(crawl.to_journal, message)
+        await _serve(crawl, lease, pages)
+
+
+async def _serve(crawl: Crawl, lease: Lease, pages: trio.MemorySendChannel[Fetched]) -> None:
+    """A function of its own, so that an idle fetcher keeps no page, and no tree, alive."""
+    if lease.sends:
+        working.set(Working(lease.task, lease.task.public, holds_place=True))
+        sent = crawl.store.now()
+        message = await _attempt(crawl, lease, sent)
+        troubled = isinstance(message, Outcome) and isinstance(message.result, Trouble)
+        crawl.store.release(lease, crawl.store.now() - sent, troubled=troubled)
+    elif lease.purpose is Purpose.FORBIDDEN:
+        message = Outcome(lease, Refused(Refusal(scope.ROBOTS, lease.detail)))
+    else:
+        message = Outcome(lease, Broken(f"its host has been down for days ({lease.detail})"))
+    crawl.traffic.fetching -= 1
+    if isinstance(message, Fetched):
+        await put(pages, message)
+    else:
+        await put(crawl.to_journal, message)
 
 
 async def _attempt(crawl: Crawl, lease: Lease, sent: float) -> Fetched | Outcome:

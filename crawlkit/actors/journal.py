@@ -49,7 +49,9 @@ def _settle_all(
 def _return_credit(crawl: Crawl, outcome: Outcome) -> None:
     traffic = crawl.traffic
     traffic.out -= 1
+    if isinstance(result := outcome.result, Parsed):
+        traffic.results -= len(result.links) + len(result.items)
     if outcome.lease.purpose is Purpose.PAGE:
         traffic.pages -= 1
         traffic.probing -= outcome.lease.probing
-        traffic.ended += isinstance(outcome.result, Parsed | Missing | Broken)
+        traffic.ended += isinstance(result, (Parsed, Missing, Broken))

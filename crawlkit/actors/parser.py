@@ -22,6 +22,8 @@ from crawlkit.spider.response import Response
 CALLBACK_SECONDS = 600
 MAX_OUTPUTS = 500_000
 MAX_ITEM_BYTES = 512 * 2**20
+# Credits count pages, and a page can give thousands of results. This bounds a commit's memory.
+_UNCOMMITTED_RESULTS = 10_000
 
 
 @attrs.define
@@ -45,6 +47,8 @@ async def parser(
 
 
 async def _parse(crawl: Crawl, fetched: Fetched) -> Harvest:
+    while crawl.traffic.results > _UNCOMMITTED_RESULTS:
+        await crawl.store.changed.wait()
     task, found = fetched.lease.task, _Yield()
     working.set(Working(task, task.public or fetched.public, holds_place=False))
     page, body = crawl.to_store(fetched.response)
@@ -65,7 +69,10 @@ async def _parse(crawl: Crawl, fetched: Fetched) -> Harvest:
         result = crawl.broken(task, error, page)
     result = result or Broken(f"the callback ran past {CALLBACK_SECONDS // 60} minutes", page=page)
     outcome = Outcome(fetched.lease, result, fetched.sent, page.status, fetched.cookies, body)
-    return Harvest(outcome, found.requests if isinstance(result, Parsed) else ())
+    if not isinstance(result, Parsed):
+        return Harvest(outcome, ())
+    crawl.traffic.results += len(found.requests) + len(result.items)
+    return Harvest(outcome, found.requests)
 
 
 def _call(crawl: Crawl, task: Task, response: Response) -> AsyncGenerator[Any, None]:

@@ -109,6 +109,11 @@ class Task(Record, frozen=True):
         return host + NEW + _TWO_NUMBERS.pack(MAX_PRIORITY - self.ask.priority, turn)
 
 
+def priority_of(slot: bytes) -> int:
+    """For a slot in the lane of new requests."""
+    return MAX_PRIORITY - int.from_bytes(slot[-16:-8], "big")
+
+
 def landing(task: Task) -> bytes:
     """The fingerprint of the other page that redirects led a GET to, or nothing."""
     # With no callback nothing is parsed, so the other page is still to be done.

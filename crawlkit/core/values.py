@@ -67,7 +67,9 @@ def digest(value: object) -> bytes:
 
 def _storable(value: Any, path: tuple[object, ...], *, sort: bool) -> object:
     if type(value) is str:
-        return well_formed(value)
+        return value if value.isascii() else well_formed(value)
+    if type(value) is dict:
+        return _storable_container(value, path, sort=sort)
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, enum.Enum):
@@ -91,18 +93,18 @@ def _storable(value: Any, path: tuple[object, ...], *, sort: bool) -> object:
 def _storable_container(value: Any, path: tuple[object, ...], *, sort: bool) -> object:
     if len(path) > MAX_DEPTH:
         raise ValueError(f"{path[0]} is nested more than {MAX_DEPTH} deep, or contains itself")
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_storable(part, (*path, n), sort=sort) for n, part in enumerate(value)]
-    if not is_record(value):
+    if type(value) is not dict and not is_record(value):
         hint = " Call .get() on it." if "Selector" in type(value).__name__ else ""
         raise TypeError(
             f"{_spell(path)} is a {type(value).__name__}, which cannot be stored. Use text,"
             f" numbers, booleans, None, lists, dicts, bytes, date, datetime or Decimal.{hint}"
         )
-    fields = fields_of(value)
-    stored = {}
+    fields = value if type(value) is dict else fields_of(value)
+    stored: dict[object, object] = {}
     for key in sorted(fields, key=str) if sort else fields:
-        if not isinstance(key, str | int):
+        if not isinstance(key, (str, int)):
             raise TypeError(f"{_spell(path)} has the key {key!r}. Keys must be text or integers.")
         stored[_storable(key, path, sort=sort)] = _storable(fields[key], (*path, key), sort=sort)
     return stored

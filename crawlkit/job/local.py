@@ -63,7 +63,7 @@ class LocalStore(Store):
         async with self._committing:
             result = self._decide(rule)
             events = self.ledger.emitted
-            self._schedule.touch(self.ledger, self.now())
+            self._schedule.touch(self.ledger)
             self.changed.fire()
             if events:
                 with trio.CancelScope(shield=True):
@@ -71,9 +71,8 @@ class LocalStore(Store):
                         list(self.codec.records(events)), pages or {}, events[-1].seq
                     )
                 self.grew.fire()
-            now = self.now()
             for lease in leases:
-                self._schedule.committed(lease, now)
+                self._schedule.committed(lease)
             self.changed.fire()
             return result
 
@@ -98,23 +97,23 @@ class LocalStore(Store):
         return self.read_now(lambda ledger: self._schedule.lease(ledger, limit, settings, now))
 
     def release(self, lease: Lease, latency: float, *, troubled: bool) -> None:
-        self._schedule.release(lease, latency, self.now(), troubled=troubled)
+        self._schedule.release(lease, latency, troubled=troubled)
         self.changed.fire()
 
     @asynccontextmanager
     async def turn(self, url: Url, settings: Settings, *, nested: bool) -> AsyncIterator[None]:
         schedule = self._schedule
-        schedule.want_turn(url.host, 1, self.now())
+        schedule.want_turn(url.host, 1)
         try:
             while at := self.read_now(
                 lambda ledger: schedule.take_turn(ledger, url, settings, self.now(), nested=nested)
             ):
                 await self.wait_for_change(at)
         finally:
-            schedule.want_turn(url.host, -1, self.now())
+            schedule.want_turn(url.host, -1)
             self.changed.fire()
         try:
             yield
         finally:
-            schedule.end_turn(url.host, self.now())
+            schedule.end_turn(url.host)
             self.changed.fire()

@@ -26,10 +26,11 @@ _RAW_TEXT_TAGS = frozenset({"iframe", "noembed", "noframes", "plaintext", "scrip
 _CLASSES = etree.ElementDefaultClassLookup(element=html.HtmlElement, comment=html.HtmlComment)
 
 
-def parse_document(text: str, content_type: str) -> Selector:
+def parse_document(text: str, content_type: str, utf8: bytes | None = None) -> Selector:
+    """`utf8` is the same text, if it is at hand as bytes."""
     if _is_xml(text, content_type):
         return parse_xml(text)
-    root = _parse_html(text)
+    root = _parse_html(utf8 or text.encode())
     _gather_strays(root)
     if not _BODY_TAG.search(text):
         _end_head(root)
@@ -51,8 +52,8 @@ def _parser(target: object = None) -> Any:
     return parser
 
 
-def _parse_html(text: str) -> Any:
-    source, parser = text.replace("\0", "").encode() or b" ", _parser()
+def _parse_html(utf8: bytes) -> Any:
+    source, parser = utf8.replace(b"\0", b"") or b" ", _parser()
     root = etree.fromstring(source, parser)
     if hit_a_limit(parser):
         shallower: Any = etree.fromstring(source, _parser(_Unnester()))
@@ -107,7 +108,7 @@ def _body_of(root: Any) -> Any:
 
 def _gather_strays(root: Any) -> None:
     """Browsers put what follows `</body>` or `</html>` into the body. libxml2 leaves it outside."""
-    body, extras = root.find("body"), list(root.itersiblings("html"))
+    body, extras = next(root.iterchildren("body"), None), list(root.itersiblings("html"))
     if not extras and (body is None or (body.getnext() is None and not (body.tail or "").strip())):
         return
     body = _body_of(root)

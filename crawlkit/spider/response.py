@@ -1,24 +1,25 @@
 """A response, as a callback receives it."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-from msgspec.structs import replace
 from parsel import Selector, SelectorList
 from w3lib.encoding import html_to_unicode
 
 from crawlkit.core.errors import CrawlkitError
 from crawlkit.core.masking import mask
-from crawlkit.core.tasks import Ask, RawHeaders, fingerprint, header
-from crawlkit.core.urls import LinkResolver, join_url, parse_url, referrer, split_url
-from crawlkit.core.values import pack, unpack, well_formed
+from crawlkit.core.tasks import RawHeaders, header
+from crawlkit.core.urls import LinkResolver, join_url, parse_url, split_url
+from crawlkit.core.values import unpack
 from crawlkit.spider.document import parse_document
 from crawlkit.spider.forms import fill_form
 from crawlkit.spider.headers import HeaderMap, checked_headers
+from crawlkit.spider.linker import Linker
 from crawlkit.spider.links import Link, LinkFilter, Patterns, href_of, hrefs_in
-from crawlkit.spider.request import Request, request_of
+from crawlkit.spider.request import Request
 
 
 class Response:
@@ -39,6 +40,8 @@ class Response:
         self.body = body
         self._url = split_url(url)
         self._forced_encoding = encoding
+        self._meta: dict[str, Any] | None = None
+        self._linker: Linker | None = None
 
     @property
     def url(self) -> str:
@@ -48,11 +51,13 @@ class Response:
     def headers(self) -> HeaderMap:
         return HeaderMap.of(self.raw_headers)
 
-    @cached_property
+    @property
     def meta(self) -> dict[str, Any]:
         """A copy of the request's. Changes to it pass on to the links that are followed."""
-        packed = self.request._ask.meta
-        return unpack(packed) if packed else {}
+        if self._meta is None:
+            packed = self.request._ask.meta
+            self._meta = unpack(packed) if packed else {}
+        return self._meta
 
     @property
     def text(self) -> str:
@@ -79,7 +84,10 @@ class Response:
 
     @cached_property
     def selector(self) -> Selector:
-        return parse_document(self.text, self._content_type)
+        encoding, text = self._decoded
+        verbatim = encoding == "utf-8" and "\ufffd" not in text
+        utf8 = self.body.removeprefix(BOM_UTF8) if verbatim else None
+        return parse_document(text, self._content_type, utf8)
 
     def css(self, query: str) -> SelectorList[Selector]:
         return self.selector.css(query)
@@ -105,48 +113,19 @@ class Response:
         except ValueError:
             return link or ""
 
-    @cached_property
-    def _inherited(self) -> Ask:
-        ask = self.request._ask
-        referer = referrer(self._url, self._url)
-        return Ask(
-            "",
-            callback=ask.callback,
-            meta=ask.meta,
-            priority=ask.priority,
-            sid=ask.sid,
-            referer=referer,
-        )
-
     def follow(self, link: Link, **changes: Any) -> Request:
         """A request for a link, or for the `href` of a selected element.
 
         It inherits the callback, meta, priority and sid, and takes any of `Request`'s arguments.
         A `meta` that is given is added to the inherited one.
         """
+        linker = self._linker
+        if linker is None:
+            linker = self._linker = Linker(self.request, self._url, self._links)
         href = link if type(link) is str else href_of(link)
-        url = None if href is None else self._links.resolve(href)
-        ask, here = self._inherited, self._url
-        if url is None:
-            ask, key = replace(ask, url=well_formed(str(href))), b""
-        else:
-            if url.host == here.host and url.scheme == here.scheme:
-                ask = replace(ask, url=url.text)
-            else:
-                ask = replace(ask, url=url.text, referer=referrer(here, url))
-            key = fingerprint(ask, url) if ask.sid else url.key
-        if "meta" in changes:
-            changes["meta"] = {**self.meta, **(changes["meta"] or {})}
-        elif "meta" in self.__dict__:
-            ask = replace(ask, meta=pack(self.meta, "meta") if self.meta else b"")
-        request = request_of(ask, key, self.request._owner)
-        if not changes:
-            return request
-        if changes.get("data") is not None or changes.get("json") is not None:
-            changes.setdefault("method", "POST")
-        if changes.get("callback", True) is None:
-            del changes["callback"]
-        return request.replace(**changes)
+        if self._meta is not None or "meta" in changes:
+            changes["meta"] = {**self.meta, **(changes.get("meta") or {})}
+        return linker.request(href, changes)
 
     def follow_all(
         self,

@@ -3,6 +3,7 @@
 import pytest
 
 from crawlkit import Request
+from crawlkit.actors import parser
 from crawlkit.core.runs import Pause
 from tests.support.simulation import A, B, Titles
 from tests.support.site import Answer, html, moved, status
@@ -156,3 +157,30 @@ async def test_endless_start_requests_are_read_lazily(world, web):
     web.intercept = lambda sent: html("page")
     await world.run(Endless, max_pages=10)
     assert len(world.titles()) == 10 and made < 15_000
+
+
+async def test_priority_holds_across_hosts_and_restarts(world, web):
+    ranked = {f"http://h{n % 3}.test/{n}": n * 7 % 12 - 4 for n in range(12)}
+
+    class Ranked(Titles):
+        async def parse(self, response):
+            for url, priority in ranked.items():
+                yield response.follow(url, priority=priority)
+
+    web.intercept = lambda sent: html("page")
+    await world.run(Ranked, concurrent_requests=1, max_pages=5)
+    await world.run(Ranked, concurrent_requests=1)
+    assert [ranked[sent.url] for sent in web.visits[1:]] == sorted(ranked.values(), reverse=True)
+
+
+async def test_pages_with_many_results_are_committed_a_few_at_a_time(world, web, monkeypatch):
+    class Prolific(Titles):
+        async def parse(self, response):
+            for n in range(60):
+                yield {"title": n}
+
+    monkeypatch.setattr(parser, "_UNCOMMITTED_RESULTS", 100)
+    web.tree(20)
+    await world.run(Prolific, start_urls=list(web.pages), concurrent_requests_per_domain=0)
+    commits = [len(world.store.codec.events(record)) for _, record in world.job.records]
+    assert len(world.items()) == 1200 and max(commits) <= 2 * 61
