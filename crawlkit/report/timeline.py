@@ -59,7 +59,7 @@ class Timeline:
             return
         gap = max(event.at - self.last_at, 0.0) if self.last_at else 0.0
         self.last_at = max(event.at, self.last_at)
-        if isinstance(event, events.SpiderStarted):
+        if isinstance(event, events.SpiderStarted) and event.alone:
             self._started(event, gap)
             return
         self.seconds += gap
@@ -67,7 +67,7 @@ class Timeline:
             self._bar()[outcome] += 1
         elif isinstance(event, events.HostChanged):
             self._host_changed(event)
-        elif isinstance(event, events.RunPaused):
+        elif isinstance(event, events.RunPaused) and event.alone:
             self._ending = event.reason
         elif isinstance(event, events.RunFinished):
             self._ending = "finished"
