@@ -99,3 +99,23 @@ def test_the_password_is_never_printed(project, site, tmp_path):
         done = project.run("--job", server.url.replace("//", "//:hunter22@"))
     assert "--fresh" in done.stderr
     assert "hunter22" not in done.stderr + done.stdout
+
+
+def test_after_redis_goes_back_to_a_snapshot_the_same_command_ends_the_run(project, site, tmp_path):
+    expected = site.grow(60)
+    project.spider(f"{site.url}/0", concurrent_requests=1, lease_time=1)
+    with Redis(tmp_path) as server:
+        project.run("--job", server.url, "-s", "max_pages=10")
+        _, opened = gate(site, "/12")
+        worker = project.spawn("run", "spider.py", "--job", server.url, "-o", "items.jsonl")
+        until(lambda: (project.path / "items.jsonl").read_text().count("\n") == 12)
+        server.ask("save")
+        _, never = gate(site, "/40")
+        opened.set()
+        until(lambda: (project.path / "items.jsonl").read_text().count("\n") == 40)
+        server.restart()
+        assert worker.wait(60) == 1
+        never.set()
+        assert "has lost commits" in worker.output.read_text()
+        project.run("--job", server.url)
+    assert project.titles() == expected
