@@ -107,7 +107,8 @@ class Committer:
                 has_asked = has_asked or changes or any(step.strict for step in steps)
                 if not (missed or has_asked):
                     break
-                turn = min(max(turn, 4 * (time.monotonic() - began)), _LONGEST_TURN)
+                needed = time.monotonic() - began + replica.round_trip
+                turn = min(max(turn, 4 * needed), _LONGEST_TURN)
                 wanted, replica.my_turn = read_ahead(missed, rounds), trio.Event()
                 answer = await replica.exchange(
                     wanted, turn if has_asked else 0.0, None if missed else commit

@@ -22,6 +22,7 @@ _CACHE_BYTES = 48 * 2**20
 # A process that falls further behind than the feed reaches empties its cache.
 _FEED_BYTES, _FEED_LENGTH = 4 * 2**20, 1000
 _BLOCK_MS = 1000
+_SLOWEST_TRIP = 0.25  # A longer one is an outage, and says nothing of the next.
 _MOST_READ_AHEAD = 1024
 
 
@@ -59,6 +60,7 @@ class Replica:
         # Held from reading the cache to acting on it. Nothing else moves it to another commit.
         self.lock = trio.StrictFIFOLock()
         self.head = 0
+        self.round_trip = 0.0  # About the longest of the last few.
         self.moved = Signal()
         self.my_turn = trio.Event()
         self._tell = moved
@@ -130,6 +132,9 @@ class Replica:
         asked_at = time.monotonic()
         reply = await self.link.run(_SCRIPT, [self.key(part) for part in parts], arguments)
         clock, version, stamp, head, (committed, applied, holder, turn_ms), entries, found = reply
+        self.round_trip = max(
+            min(time.monotonic() - asked_at, _SLOWEST_TRIP), 0.9 * self.round_trip
+        )
         self.clock.correct(int(clock[0]) + int(clock[1]) / 1e6, asked_at)
 
         before = self._version
