@@ -73,6 +73,7 @@ class Client:
         extra: RawHeaders | None = None,
         robots: bool = False,
         probe: bool = False,
+        retry: bool = False,
     ) -> Exchange:
         """Raises FetchError, or Drop for a private address."""
         url, settings = split_url(ask.url), self._settings
@@ -95,7 +96,7 @@ class Client:
         if stored:
             jar.absorb(stored)
         headers = self._headers(ask, url, jar, start_scheme, now) + (extra or [])
-        pooled = "" if ask.proxy else self._proxies.pick(url, now)
+        pooled = "" if ask.proxy else self._proxies.pick(url, now, surest=probe or retry)
         may_be_private = settings.allowed_domains.__contains__ if public else _any_host
         call = Call(
             ask,

@@ -16,9 +16,11 @@ from crawlkit.core.errors import CrawlkitError, FetchError, HostDown, SpiderErro
 from crawlkit.core.outcomes import Broken, Outcome
 from crawlkit.core.pages import page_key
 from crawlkit.core.records import State
+from crawlkit.core.retries import host_worked
 from crawlkit.core.runs import Pause
 from crawlkit.core.settings import Settings
-from crawlkit.core.tasks import StoredPage, Task
+from crawlkit.core.tasks import Ask, StoredPage, Task
+from crawlkit.core.urls import split_url
 from crawlkit.job.store import Store
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.plugin import Plugin
@@ -26,6 +28,7 @@ from crawlkit.spider.response import Response
 from crawlkit.spider.tracebacks import blame, describe, user_traceback
 
 _KEPT_ERRORS = 100
+_NOTED_HOSTS = 50_000
 
 
 @attrs.frozen
@@ -35,9 +38,12 @@ class Working:
     task: Task
     public: bool
     holds_place: bool
+    time_limit: trio.CancelScope | None = None  # A callback's.
 
 
 working: ContextVar[Working | None] = ContextVar("working", default=None)
+# Set in `on_start` and `start_requests`.
+starting: ContextVar[bool] = ContextVar("starting", default=False)
 
 
 @attrs.define
@@ -82,6 +88,9 @@ class Crawl:
         self.to_journal, self.journal_inbox = trio.open_memory_channel[Outcome | Entry](
             2 * settings.credits
         )
+        # When `self.fetch` found a host down, so that callbacks wait for it only once.
+        self.down_since: dict[str, float] = {}
+        self._noted_hosts: set[str] = set()
         usual = store.keeps_pages and not job.run_filter
         self._keeps_pages = usual if settings.keep_pages is None else settings.keep_pages
 
@@ -102,6 +111,14 @@ class Crawl:
     async def write(self, entry: Entry) -> None:
         await put(self.to_journal, entry)
         await entry.committed.wait()
+
+    async def note_working(self, ask: Ask) -> None:
+        """Give the host a probe at once: a ban may begin before its first page is done."""
+        if ask.method == "GET" and (name := split_url(ask.url).host) not in self._noted_hosts:
+            if len(self._noted_hosts) >= _NOTED_HOSTS:
+                self._noted_hosts.clear()
+            self._noted_hosts.add(name)
+            await put(self.to_journal, Entry(lambda ledger: host_worked(ledger, name, ask)))
 
     def to_store(self, response: Response) -> tuple[StoredPage, tuple[bytes, bytes] | None]:
         body = response.body

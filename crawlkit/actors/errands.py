@@ -1,6 +1,8 @@
 """Requests that are not in the frontier: robots.txt, probes and `self.fetch`."""
 
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+import math
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 
 import attrs
 import trio
@@ -13,7 +15,7 @@ from crawlkit.core import health, scope
 from crawlkit.core.errors import Drop, FetchError, FetchFailed, HostDown
 from crawlkit.core.events import PageFetched, RobotsRead
 from crawlkit.core.ledger import Ledger
-from crawlkit.core.outcomes import RobotsText, RobotsUnavailable, Trouble
+from crawlkit.core.outcomes import Answered, RobotsText, RobotsUnavailable, Trouble
 from crawlkit.core.pacing import fresh_rules
 from crawlkit.core.redirects import MAX_HOPS, REDIRECTS, next_hop
 from crawlkit.core.retries import set_health
@@ -21,13 +23,35 @@ from crawlkit.core.robots import decode_robots, rules_for
 from crawlkit.core.settle import keep_cookies
 from crawlkit.core.statuses import BANS, trouble_with
 from crawlkit.core.tasks import Ask, fingerprint, header
-from crawlkit.core.urls import split_url
+from crawlkit.core.urls import Url, split_url
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
+
+# How soon an errand that waits for its turn notices that its host has asked for a long pause.
+_RECHECK_SECONDS = 30.0
+_WHILE_WAITING = 1e6
 
 
 class EndlessRedirects(FetchError):
     pass
+
+
+@contextmanager
+def _off_the_clock() -> Iterator[None]:
+    """Time spent waiting for a host does not count against the callback's limit."""
+    parent, began = working.get(), trio.current_time()
+    limit = parent.time_limit if parent and parent.time_limit else trio.CancelScope()
+    limit.deadline += _WHILE_WAITING
+    try:
+        yield
+    finally:
+        limit.deadline += trio.current_time() - began - _WHILE_WAITING
+
+
+def _is_queued(name: str) -> bool:
+    """Whether the work at hand can go back to this host's queue, and wait out an outage there."""
+    parent = working.get()
+    return parent is not None and (parent.holds_place or parent.task.url.host == name)
 
 
 def response_to(crawl: Crawl, request: Request, exchange: Exchange) -> Response:
@@ -56,6 +80,8 @@ async def trouble_in(crawl: Crawl, exchange: Exchange, response: Response) -> Tr
         trouble = Trouble(f"blocked, says is_blocked (HTTP {status})", retry_after=pause)
     if trouble is None:
         crawl.client.worked(exchange)
+        if 200 <= status < 300:
+            await crawl.note_working(response.request._ask)
     elif blocked or status in BANS:
         trouble = crawl.client.banned(exchange, trouble)
         if ask := await crawl.steps.mended(response):
@@ -73,6 +99,7 @@ class Errand:
     has_turn: bool = False  # A lease covers the first exchange.
     cookies: list[tuple[str, bytes]] = attrs.Factory(list)
     requests: int = 0
+    retrying: bool = False
 
     async def follow(
         self, ask: Ask, *, robots: bool = False, gated: bool = False, probe: bool = False
@@ -87,7 +114,9 @@ class Errand:
                 sent = await crawl.steps.on_request(ask)
             async with self._turn(sent):
                 self.requests += not robots
-                exchange = await crawl.client.send(sent, public=public, robots=robots, probe=probe)
+                exchange = await crawl.client.send(
+                    sent, public=public, robots=robots, probe=probe, retry=self.retrying
+                )
             self.cookies += exchange.cookies
             status = exchange.reply.status
             location = header(exchange.reply.headers, b"location") if status in REDIRECTS else None
@@ -108,12 +137,36 @@ class Errand:
         async with errand._turn(ask):
             pass
 
-    def _turn(self, ask: Ask) -> AbstractAsyncContextManager[None]:
+    @asynccontextmanager
+    async def _turn(self, ask: Ask) -> AsyncIterator[None]:
         if self.has_turn:
             self.has_turn = False
-            return nullcontext()
+            yield
+            return
+        crawl, url = self.crawl, split_url(ask.url)
+        while True:
+            await self._refuse_a_long_pause(url)
+            with trio.move_on_after(_RECHECK_SECONDS) as waiting, ExitStack() as clock:
+                clock.enter_context(_off_the_clock())
+                async with crawl.store.turn(url, crawl.settings, nested=self.holds_place):
+                    clock.close()
+                    waiting.deadline = math.inf
+                    if not waiting.cancel_called:
+                        yield
+                        return
+
+    async def _refuse_a_long_pause(self, url: Url) -> None:
         crawl = self.crawl
-        return crawl.store.turn(split_url(ask.url), crawl.settings, nested=self.holds_place)
+        until = await crawl.store.read(lambda ledger: ledger.host(url.host).health.paused_until)
+        if until > crawl.store.now() + crawl.settings.outage_wait:
+            kind = FetchFailed if _is_queued(url.host) else HostDown
+            raise kind(f"{url.host} has asked us to wait for longer than outage_wait")
+
+    async def probe(self, ask: Ask) -> Trouble | Answered:
+        crawl = self.crawl
+        exchange = await self.follow(ask, probe=True)
+        response = response_to(crawl, crawl.steps.request(ask), exchange)
+        return await trouble_in(crawl, exchange, response) or Answered()
 
     async def read_robots(self, page: Ask) -> RobotsText | RobotsUnavailable:
         """The rules of the page's origin, fetched the way that the page would be."""
@@ -154,46 +207,80 @@ class Errand:
         if rule := rules.forbids(url.target):
             raise Drop(scope.ROBOTS, f"{rule} (robots_txt_obey = False turns this off)")
 
-    async def fetch(self, request: Request, *, patient: bool = False) -> Response:
-        """`self.fetch`. Any answer but an error or a ban comes back, a 404 too.
+    async def fetch(self, request: Request) -> Response:
+        """`self.fetch`. Any answer but an error or a ban comes back, a 404 too."""
+        try:
+            response = await self._insist(request._ask)
+        except Exception:
+            if self.cookies:
+                await self.crawl.write(Entry(lambda ledger: keep_cookies(ledger, self.cookies)))
+            raise
+        await self._record(request._ask, response)
+        try:
+            return await self.crawl.steps.on_response(response)
+        except Drop as drop:
+            raise FetchError(f"{request.url} was dropped: {drop}", retryable=False) from None
 
-        A page can be requeued for an outage. A hook cannot, so its fetch is `patient`.
-        """
-        crawl, ask, failures = self.crawl, request._ask, 0
-        settings, name = crawl.settings, split_url(ask.url).host
-        give_up_at = crawl.store.now() + settings.outage_wait
+    async def _insist(self, ask: Ask) -> Response:
+        """An outage that the work at hand cannot be requeued for is waited out here."""
+        crawl, settings, failures, was_down = self.crawl, self.crawl.settings, 0, False
+        name, began = split_url(ask.url).host, crawl.store.now()
         while True:
-            status, host = 0, await crawl.store.read(lambda ledger: ledger.host(name))
-            if host.health.paused_until > give_up_at:
-                raise HostDown(f"{name} has asked us to wait for longer than outage_wait")
+            status, answered_by = 0, name
             try:
                 exchange = await self.follow(ask, gated=True)
             except Drop as drop:
                 raise FetchError(f"{ask.url} was not fetched: {drop}", retryable=False) from None
+            except FetchFailed:
+                raise
             except FetchError as error:
-                trouble: Trouble | None = crawl.client.trouble_from(ask, error)
+                trouble = crawl.client.trouble_from(ask, error)
             else:
                 response = response_to(crawl, crawl.steps.request(ask), exchange)
-                trouble, status = await trouble_in(crawl, exchange, response), response.status
-            if trouble is None:
-                await self._record(request._ask, response)
-                try:
-                    return await crawl.steps.on_response(response)
-                except Drop as drop:
-                    raise FetchError(f"{ask.url} was dropped: {drop}", retryable=False) from None
+                if (met := await trouble_in(crawl, exchange, response)) is None:
+                    crawl.down_since.pop(name, None)
+                    return response
+                trouble, status = met, response.status
+                answered_by = split_url(exchange.ask.url).host
             failures += not trouble.blameless
             if trouble.retry_after:
-                await self._pause_host(name, trouble.retry_after)
-            cause, spent = f"{trouble.cause} for {ask.url}", failures > settings.retries
-            if not trouble.retryable or (spent and not (patient and host.worked)):
-                raise FetchFailed(cause, status=status)
-            if spent and crawl.store.now() >= give_up_at:
-                raise HostDown(cause, status=status)
-            if failures == settings.retries + 1:
-                crawl.log.warning("host is down, so self.fetch waits", host=name, cause=cause)
-            ask = trouble.ask or ask
-            delay = health.backoff(settings, failures, health.MAX_PROBE_DELAY)
-            await trio.sleep(0 if trouble.blameless else delay)
+                await self._pause_host(answered_by, trouble.retry_after)
+            cause = f"{trouble.cause} for {ask.url}"
+            if not trouble.retryable or failures > settings.retries:
+                # A hook that is refused loses no page, and may be about to log in.
+                waits = not _is_queued(name) and (trouble.retryable or working.get() is not None)
+                down = waits and await self._is_down(name)
+                # An outage may have ended just before the probe, so that earns one more attempt.
+                if not (down or was_down):
+                    raise FetchFailed(cause, status=status)
+                if down:
+                    self._bear_with(name, began, HostDown(cause, status=status))
+                was_down = down
+            ask, self.retrying = trouble.ask or ask, True
+            with _off_the_clock():
+                await trio.sleep(0 if trouble.blameless else health.probe_delay(settings, failures))
+
+    def _bear_with(self, name: str, since: float, error: HostDown) -> None:
+        crawl = self.crawl
+        if name not in crawl.down_since:
+            crawl.down_since[name] = since
+            crawl.log.warning("host is down, so self.fetch waits", host=name, cause=str(error))
+        waited = crawl.store.now() - crawl.down_since[name]
+        if waited >= crawl.settings.outage_wait or crawl.hurrying:
+            raise error
+
+    async def _is_down(self, name: str) -> bool:
+        worked = await self.crawl.store.read(lambda ledger: ledger.host(name).worked)
+        errand = attrs.evolve(self, requests=0)
+        for ask in worked:
+            try:
+                if isinstance(await errand.probe(ask), Answered):
+                    return False
+            except Drop:
+                return False
+            except FetchError:
+                continue
+        return bool(worked)
 
     async def _pause_host(self, name: str, seconds: float) -> None:
         def pause(ledger: Ledger) -> None:

@@ -47,14 +47,16 @@ async def _serve(crawl: Crawl, lease: Lease, pages: trio.MemorySendChannel[Fetch
 
 async def _attempt(crawl: Crawl, lease: Lease, sent: float) -> Fetched | Outcome:
     task, is_probe = lease.task, lease.purpose is Purpose.PROBE
+    cookies: list[tuple[str, bytes]] = []  # Kept whatever becomes of the request.
+    result: Result
     try:
         if lease.purpose is Purpose.PAGE:
-            return await _fetch_page(crawl, lease, sent)
-        errand = Errand(crawl, task.public, holds_place=True, has_turn=True)
-        result = await (_probe(errand, lease) if is_probe else errand.read_robots(task.current))
-        return Outcome(lease, result, sent, cookies=errand.cookies)
+            return await _fetch_page(crawl, lease, sent, cookies)
+        errand = Errand(crawl, task.public, holds_place=True, has_turn=True, cookies=cookies)
+        result = await (errand.probe(task.ask) if is_probe else errand.read_robots(task.current))
+        return Outcome(lease, result, sent, cookies=cookies)
     except FetchError as error:
-        return Outcome(lease, crawl.client.trouble_from(task.current, error), sent)
+        return Outcome(lease, crawl.client.trouble_from(task.current, error), sent, 0, cookies)
     except Drop as drop:
         result = Refused(Refusal(drop.reason, drop.detail))
     except Exception as error:
@@ -62,27 +64,24 @@ async def _attempt(crawl: Crawl, lease: Lease, sent: float) -> Fetched | Outcome
         if isinstance(error, CrawlkitError) and not isinstance(error, SpiderError):
             raise
         result = crawl.broken(task, error)
-    return Outcome(lease, Trouble("the probe could not be sent") if is_probe else result)
+    result = Trouble("the probe could not be sent") if is_probe else result
+    return Outcome(lease, result, cookies=cookies)
 
 
-async def _probe(errand: Errand, lease: Lease) -> Result:
-    crawl, ask = errand.crawl, lease.task.ask
-    exchange = await errand.follow(ask, probe=True)
-    response = response_to(crawl, crawl.steps.request(ask), exchange)
-    return await trouble_in(crawl, exchange, response) or outcomes.Answered()
-
-
-async def _fetch_page(crawl: Crawl, lease: Lease, sent: float) -> Fetched | Outcome:
+async def _fetch_page(
+    crawl: Crawl, lease: Lease, sent: float, cookies: list[tuple[str, bytes]]
+) -> Fetched | Outcome:
     task = lease.task
     ask = await crawl.steps.on_request(task.current)
     copy = await stored_copy(crawl, task.current) if crawl.job.incremental else None
     extra = conditions(copy) if copy else None
-    exchange = await crawl.client.send(ask, public=task.public, extra=extra)
+    exchange = await crawl.client.send(ask, public=task.public, extra=extra, retry=task.tries > 0)
+    cookies += exchange.cookies
     unchanged = copy is not None and exchange.reply.status == 304
     if copy and unchanged:
         exchange = attrs.evolve(exchange, reply=copy.as_reply(crawl, exchange.reply))
 
-    status, cookies = exchange.reply.status, exchange.cookies
+    status = exchange.reply.status
     response = response_to(crawl, crawl.steps.request(task.ask, task.id), exchange)
     result: Result
     if (location := location_of(crawl, exchange)) is not None:
@@ -90,6 +89,8 @@ async def _fetch_page(crawl: Crawl, lease: Lease, sent: float) -> Fetched | Outc
     elif trouble := await trouble_in(crawl, exchange, response):
         result = trouble
     elif 200 <= status < 300 or status in crawl.settings.handle_statuses:
+        if task.hop and status < 300:
+            await crawl.note_working(task.hop)
         return Fetched(lease, response, sent, cookies, exchange.reply.public, unchanged)
     elif status in MISSING:
         result = outcomes.Missing()

@@ -9,7 +9,7 @@ import trio
 
 from crawlkit.actors.crawl import Crawl, Working, working
 from crawlkit.actors.messages import Fetched, Harvest, put
-from crawlkit.core.errors import CrawlkitError, Drop, FetchFailed
+from crawlkit.core.errors import CrawlkitError, Drop, FetchFailed, HostDown
 from crawlkit.core.items import IncompleteItem, prepare_item
 from crawlkit.core.outcomes import Broken, Item, Outcome, Parsed, Refused, Result, Trouble, WalkPlan
 from crawlkit.core.scope import Refusal
@@ -50,17 +50,21 @@ async def _parse(crawl: Crawl, fetched: Fetched) -> Harvest:
     while crawl.traffic.results > _UNCOMMITTED_RESULTS:
         await crawl.store.changed.wait()
     task, found = fetched.lease.task, _Yield()
-    working.set(Working(task, task.public or fetched.public, holds_place=False))
+    time_limit = trio.CancelScope(deadline=trio.current_time() + CALLBACK_SECONDS)
+    working.set(Working(task, task.public or fetched.public, False, time_limit))
     page, body = crawl.to_store(fetched.response)
     result: Result | None = None
     try:
-        with trio.move_on_after(CALLBACK_SECONDS):
+        with time_limit:
             response = await crawl.steps.on_response(fetched.response)
             if task.ask.callback != NO_CALLBACK:
                 await _drain(crawl, _call(crawl, task, response), task, found)
             result = await _parsed(crawl, fetched, page, found)
     except Drop as drop:
         result, body = Refused(Refusal(drop.reason, drop.detail)), None
+    except HostDown as error:
+        crawl.hook_raised("self.fetch", error)
+        result, body = Trouble(f"self.fetch: {error}", blameless=True), None
     except FetchFailed as error:
         result, body = Trouble(f"self.fetch: {error}", retryable=False), None
     except IncompleteItem as error:

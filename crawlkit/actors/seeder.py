@@ -7,7 +7,7 @@ from typing import Any
 
 import trio
 
-from crawlkit.actors.crawl import Crawl
+from crawlkit.actors.crawl import Crawl, starting
 from crawlkit.actors.messages import Entry, Harvest, Submission, gathered, put
 from crawlkit.actors.parser import at_the_yield
 from crawlkit.core.events import SeedingFinished
@@ -84,6 +84,7 @@ async def _read(
     send: trio.MemorySendChannel[Seed],
     faults: list[Exception],
 ) -> None:
+    starting.set(True)
     with send:
         try:
             for source in sources:

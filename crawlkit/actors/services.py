@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import trio
 
-from crawlkit.actors.crawl import Crawl, working
+from crawlkit.actors.crawl import Crawl, starting, working
 from crawlkit.actors.errands import Errand
 from crawlkit.core import scope
 from crawlkit.core.errors import FetchError
@@ -23,11 +23,13 @@ class Services:
     async def fetch(self, request: Request) -> Response:
         if not request._fingerprint:
             raise FetchError(f"{request.url!r} is not an http or https URL", retryable=False)
+        crawl = self._crawl
         if parent := working.get():
-            return await Errand(self._crawl, parent.public, parent.holds_place).fetch(request)
-        self._crawl.client.trust([split_url(request.url)])
-        errand = Errand(self._crawl, public=False, holds_place=False)
-        return await errand.fetch(request, patient=True)
+            return await Errand(crawl, parent.public, parent.holds_place).fetch(request)
+        # The hosts of `start_requests` are not known yet, so these stand in for them.
+        if starting.get() and not crawl.spider.start_urls:
+            crawl.client.trust([split_url(request.url)])
+        return await Errand(crawl, public=False, holds_place=False).fetch(request)
 
     async def seen(self, request: Request) -> bool:
         crawl, parent = self._crawl, working.get()

@@ -1,9 +1,10 @@
 """The spider's hooks and its plugins' steps, in order. Those that nobody defines cost nothing."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from crawlkit.core.errors import Drop, SpiderError
+from crawlkit.core.errors import Drop, FetchFailed, SpiderError
 from crawlkit.core.scope import UNFETCHABLE
 from crawlkit.core.tasks import NO_CALLBACK, Ask, fingerprint
 from crawlkit.core.values import fields_of, is_record
@@ -15,6 +16,8 @@ from crawlkit.spider.tracebacks import blame
 
 T = TypeVar("T")
 Step = tuple[str, Callable[[Any], Awaitable[Any]]]
+# The hook may log in with `self.fetch`, which the same ban would send back to the hook.
+_mending: ContextVar[bool] = ContextVar("mending", default=False)
 
 
 class Steps:
@@ -60,13 +63,19 @@ class Steps:
 
     async def mended(self, response: Response) -> Ask | None:
         """What the spider would send in place of a blocked request, if that differs."""
-        if not self.mends_blocking:
+        if not self.mends_blocking or _mending.get():
             return None
         step: Step = (
             "retry_blocked_request",
             lambda request: self._spider.retry_blocked_request(request, response),
         )
-        request = await _through([step], response.request, _is_request)
+        token = _mending.set(True)
+        try:
+            request = await _through([step], response.request, _is_request)
+        except FetchFailed:
+            return None
+        finally:
+            _mending.reset(token)
         return None if request == response.request else _ask_of(request)
 
     async def _scraped(self, item: dict[str, Any]) -> Any:
@@ -80,7 +89,7 @@ async def _through(steps: Sequence[Step], value: T, fits: Callable[[Any], bool] 
     for name, step in steps:
         try:
             result = await step(value)
-        except Drop:
+        except (Drop, FetchFailed):  # The second may be an outage, which the caller waits out.
             raise
         except Exception as error:
             raise blame(name, error) from error

@@ -12,7 +12,7 @@ from functools import partial
 
 import trio
 
-from crawlkit.actors.crawl import Crawl
+from crawlkit.actors.crawl import Crawl, starting
 from crawlkit.actors.dedup import Dedup
 from crawlkit.actors.errands import Errand
 from crawlkit.actors.fetcher import fetcher
@@ -47,7 +47,9 @@ async def run_actors(
         nursery.start_soon(dedup.run, harvests)
         nursery.start_soon(journal, crawl, dedup.remember)
 
+        started = starting.set(True)
         await _until_hurried(crawl, partial(_hook, crawl, "on_start", resuming))
+        starting.reset(started)
         await carry_failures(crawl)
         nursery.start_soon(followers.run)
         async with trio.open_nursery() as seeding:

@@ -13,9 +13,11 @@ from msgspec.structs import replace
 from crawlkit.core import bloom, cookies, events, tables
 from crawlkit.core.books import Books
 from crawlkit.core.records import Delivered, Failure, Fate, Health, Robots, Run, Seed
-from crawlkit.core.scope import DUPLICATE, SEEN, TOO_OLD
+from crawlkit.core.scope import DUPLICATE, OFFSITE, ROBOTS, SEEN, TOO_OLD
 from crawlkit.core.tables import number_key
-from crawlkit.core.tasks import Task, fingerprint, landing
+from crawlkit.core.tasks import Ask, Task, fingerprint, landing
+
+MAX_COUNTERS = 200
 
 Handler = TypeVar("Handler", bound=Callable[[Books, Any], None])
 _handlers: dict[type, Callable[[Books, Any], None]] = {}
@@ -193,9 +195,13 @@ def _done(books: Books, event: events.PageDone) -> None:
         _move_to_filters(books, task)
     ask = task.current
     if ask.method == "GET" and 200 <= event.page.status < 300:
-        host = books.host_to_change(task.url.host)
-        others = [other for other in host.worked if other.url != ask.url]
-        host.worked = (replace(ask, meta=b""), *others[:1])
+        _keep_as_probe(books, task.url.host, ask)
+
+
+def _keep_as_probe(books: Books, name: str, ask: Ask) -> None:
+    host = books.host_to_change(name)
+    others = [other for other in host.worked if other.url != ask.url]
+    host.worked = (replace(ask, meta=b""), *others[:1])
 
 
 def _move_to_filters(books: Books, task: Task) -> None:
@@ -226,7 +232,15 @@ def _missing(books: Books, event: events.PageMissing) -> None:
 def _dropped(books: Books, event: events.RequestDropped) -> None:
     _attempted(books, event)
     _remember(books, event, Fate.DONE if event.reason == DUPLICATE else Fate.DROPPED)
-    books.count(f"dropped:{event.reason}")
+    _count_drop(books, "dropped", event.reason)
+
+
+def _count_drop(books: Books, kind: str, reason: str) -> None:
+    """A reason that names its page would otherwise give every page a counter."""
+    counts = books.state.counts
+    crowded = f"{kind}:{reason}" not in counts and len(counts) >= MAX_COUNTERS
+    lumped = crowded and reason not in (OFFSITE, ROBOTS)  # Those two are stats of their own.
+    books.count(f"{kind}:{'other reasons' if lumped else reason}")
 
 
 @_handles
@@ -350,7 +364,7 @@ def _item_emitted(books: Books, event: events.ItemEmitted) -> None:
 
 @_handles
 def _item_dropped(books: Books, event: events.ItemDropped) -> None:
-    books.count(f"item dropped:{event.reason}")
+    _count_drop(books, "item dropped", event.reason)
     # An unchanged item is still this run's first with its key.
     if event.key and (latest := books.get(tables.ITEMS, event.key)):
         books.put(tables.ITEMS, event.key, Delivered(books.state.run, latest.digest))
@@ -390,6 +404,11 @@ def _host_changed(books: Books, event: events.HostChanged) -> None:
     host.health = event.health
     for key in _trouble_keys(event.host, host.health):
         books.put(tables.TROUBLED, key, event.host)
+
+
+@_handles
+def _host_worked(books: Books, event: events.HostWorked) -> None:
+    _keep_as_probe(books, event.host, event.ask)
 
 
 def _trouble_keys(name: str, health: Health) -> list[bytes]:

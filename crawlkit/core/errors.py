@@ -35,7 +35,7 @@ class FetchFailed(FetchError):
 
 
 class HostDown(FetchFailed):
-    """A hook's `self.fetch` has waited for all of `outage_wait`."""
+    """`self.fetch` can wait no longer for a host, so the run must pause."""
 
 
 class Drop(Exception):
@@ -43,5 +43,6 @@ class Drop(Exception):
 
     def __init__(self, reason: str = "dropped", detail: str = "") -> None:
         super().__init__(f"{reason}: {detail}" if detail else reason)
-        self.reason = str(reason)
-        self.detail = detail
+        # Both go into the log, which takes only whole text.
+        self.reason = str(reason).encode(errors="backslashreplace").decode()
+        self.detail = str(detail or "").encode(errors="backslashreplace").decode()

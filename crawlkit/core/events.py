@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from crawlkit.core.records import Bloom, Health, Invocation, Landing, State, Walk
-from crawlkit.core.tasks import StoredPage, Task
+from crawlkit.core.tasks import Ask, StoredPage, Task
 from crawlkit.core.values import unpack
 
 
@@ -232,6 +232,14 @@ class RobotsRead(Event):
 class HostChanged(Event):
     host: str
     health: Health
+
+
+@attrs.frozen
+class HostWorked(Event):
+    """A GET was answered well, so it can serve as a probe. PageDone says as much of a page."""
+
+    host: str
+    ask: Ask = attrs.field(repr=False)
 
 
 @attrs.frozen

@@ -21,8 +21,17 @@ PROBES_BEFORE_GIVING_UP = 3
 
 
 def backoff(settings: Settings, failures: int, limit: float = MAX_RETRY_DELAY) -> float:
-    doubled: float = settings.retry_delay * 2 ** min(max(failures - 1, 0), 32)
-    return min(doubled, max(limit, settings.retry_delay))
+    return _doubled(settings.retry_delay, failures, limit)
+
+
+def probe_delay(settings: Settings, failures: int) -> float:
+    """Probes have no limit to their number, so they slow down even with no `retry_delay`."""
+    return _doubled(settings.retry_delay or 0.01, failures, MAX_PROBE_DELAY)
+
+
+def _doubled(first: float, failures: int, limit: float) -> float:
+    doubled: float = first * 2 ** min(max(failures - 1, 0), 32)
+    return min(doubled, max(limit, first))
 
 
 def in_doubt(host: Host) -> bool:
@@ -36,7 +45,7 @@ def probes_made(health: Health, opened_at: float) -> int:
 
 def next_probe(health: Health, opened_at: float, settings: Settings) -> float:
     probes = probes_made(health, opened_at)
-    return health.probed_at + backoff(settings, probes, MAX_PROBE_DELAY) if probes else 0.0
+    return health.probed_at + probe_delay(settings, probes) if probes else 0.0
 
 
 def hopeless(health: Health, opened_at: float) -> bool:

@@ -137,7 +137,7 @@ def next_step(
 
 def _probe(host: Host, pace: Pace, opened_at: float, *, idle: bool) -> Ask | None:
     state = host.health
-    if not host.worked or state.robots_failures:
+    if not host.worked or (state.robots_failures and not idle):
         return None
     if state.down:
         # The pages that once worked may be broken for good, so a waiting request gets turns too.

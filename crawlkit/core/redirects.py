@@ -1,5 +1,6 @@
 """The request that a browser sends after a redirect."""
 
+import re
 from urllib.parse import quote_from_bytes
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ MAX_HOPS = 20
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 PERMANENT = frozenset({301, 308})
 
+_LOGIN_PATH = re.compile(r"((log|sign)[-_]?[io]n|authori[sz]e)(\.\w+)?/?$", re.IGNORECASE)
 _ASCII = bytes(range(0x20, 0x7F))
 _BODY_HEADERS = frozenset(
     {"content-type", "content-length", "content-encoding", "content-language", "content-location"}
@@ -22,6 +24,11 @@ _TRAVELLING_HEADERS = _BODY_HEADERS | {"accept", "accept-language", "range", "us
 def location_text(location: bytes) -> str:
     """Browsers escape the raw bytes, whatever their encoding."""
     return quote_from_bytes(location, safe=_ASCII)
+
+
+def login_key(url: Url) -> bytes:
+    """One key for all of `/login?next=…`, or nothing if the path names no login form."""
+    return split_url(url.origin + url.path).key if _LOGIN_PATH.search(url.path) else b""
 
 
 def same_party(source: Url, target: Url) -> bool:

@@ -3,12 +3,13 @@
 from msgspec.structs import replace
 
 from crawlkit.core import health, tables, walks
-from crawlkit.core.events import HostChanged, RequestFailed, RequestHeld, RequestRetried
+from crawlkit.core.events import HostChanged, HostWorked, RequestFailed, RequestHeld, RequestRetried
+from crawlkit.core.leases import Lease
 from crawlkit.core.ledger import Ledger
 from crawlkit.core.outcomes import Broken, Outcome, Trouble
 from crawlkit.core.records import Health
 from crawlkit.core.settings import Settings
-from crawlkit.core.tasks import HELD, Task
+from crawlkit.core.tasks import HELD, Ask, Task
 
 # Outages refund retries, so without this a page that crashes its server would never fail.
 MAX_FREE_TRIES = 50
@@ -42,16 +43,19 @@ def restarted(task: Task) -> Task:
 
 
 def met_trouble(ledger: Ledger, outcome: Outcome, trouble: Trouble, settings: Settings) -> None:
-    task, name, now = outcome.lease.task, outcome.lease.host, ledger.now
+    lease, now = outcome.lease, ledger.now
+    task, name = lease.task, _host_to_blame(ledger, lease)
     host = ledger.host(name)
     if not trouble.blameless:
-        if outcome.lease.probing:
+        if lease.probing:
             worse = health.after_failed_probe(
                 host.health, trouble.cause, ledger.state.opened_at, now
             )
         else:
             worse = health.after_trouble(host.health, task.id, trouble.cause, now)
-        set_health(ledger, name, health.paused(worse, trouble.retry_after, now))
+        set_health(ledger, name, worse)
+        asked_to_wait = health.paused(ledger.host(lease.host).health, trouble.retry_after, now)
+        set_health(ledger, lease.host, asked_to_wait)
 
     free = trouble.blameless or host.health.down
     spent = task.attempts if task.tried_at > host.health.recovered_at else 0
@@ -69,13 +73,30 @@ def met_trouble(ledger: Ledger, outcome: Outcome, trouble: Trouble, settings: Se
         if trouble.ask:
             then = replace(then, ask=trouble.ask, hop=None, hops=0, temporary=False)
         delay = 0.0 if free else health.backoff(settings, then.attempts) * _jitter(then)
-        then = replace(restarted(then), due=now + delay)
+        # By way of a host that is up, each probe would pass for progress, and the run never pause.
+        stays = lease.probing and restarted(then).url.host != name
+        then = replace(then if stays else restarted(then), due=now + delay)
         ledger.emit(RequestRetried(*attempt, then, trouble.cause))
     elif hopeful and host.worked:
-        then = replace(then, held=trouble.cause, due=None)
+        then = replace(
+            then if name == lease.host else restarted(then), held=trouble.cause, due=None
+        )
         ledger.emit(RequestHeld(*attempt, then, trouble.cause))
     else:
         fail(ledger, task, Broken(trouble.cause), settings, outcome.sent, outcome.status)
+
+
+def _host_to_blame(ledger: Ledger, lease: Lease) -> str:
+    """A ban can be a redirect to another host's error page. Only the first host can show that."""
+    if lease.probing or ledger.host(lease.host).worked:
+        return lease.host
+    first = restarted(lease.task).url.host
+    return first if ledger.host(first).worked else lease.host
+
+
+def host_worked(ledger: Ledger, name: str, ask: Ask) -> None:
+    if all(other.url != ask.url for other in ledger.host(name).worked):
+        ledger.emit(HostWorked(*ledger.stamp(), name, replace(ask, meta=b"")))
 
 
 def host_answered(ledger: Ledger, name: str, sent: float, settings: Settings) -> None:

@@ -8,7 +8,7 @@ from crawlkit.core.leases import Purpose
 from crawlkit.core.ledger import Ledger
 from crawlkit.core.outcomes import Broken, CookieChanges, Outcome, Parsed
 from crawlkit.core.records import Fate, Landing
-from crawlkit.core.redirects import MAX_HOPS, PERMANENT
+from crawlkit.core.redirects import MAX_HOPS, PERMANENT, login_key
 from crawlkit.core.scope import Refusal
 from crawlkit.core.settings import Settings
 from crawlkit.core.tasks import Ask, Task, landing
@@ -49,6 +49,10 @@ def settle(ledger: Ledger, outcome: Outcome, settings: Settings) -> None:
 def _settle_host(ledger: Ledger, outcome: Outcome, settings: Settings) -> None:
     lease, result, now = outcome.lease, outcome.result, ledger.now
     was, opened_at = ledger.host(lease.host).health, ledger.state.opened_at
+    unread = lease.purpose is Purpose.ROBOTS and was.robots_failures
+    if unread and isinstance(result, results.Trouble) and not result.blameless:
+        # A server that gave a 5xx and now gives nothing is still in the same outage.
+        result = results.RobotsUnavailable(result.cause)
     match result:
         case results.Trouble() if lease.purpose is not Purpose.PROBE:
             retries.met_trouble(ledger, outcome, result, settings)
@@ -160,7 +164,7 @@ def _met_a_login_form(ledger: Ledger, outcome: Outcome, page: bytes, settings: S
     """Fail the `once` requests that temporary redirects send to one page, the first of them too."""
     task = outcome.lease.task
     suspect = task.ask.once and task.temporary and isinstance(outcome.result, Parsed)
-    first = _first_to_land(ledger, task, page) if suspect else None
+    first = _first_to_land(ledger, task, login_key(task.url) or page) if suspect else None
     if first is None:
         return False
     cause = f"several requests were redirected to {task.url.bare}: has a login expired?"

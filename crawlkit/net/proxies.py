@@ -6,6 +6,7 @@ import re
 from collections import OrderedDict, deque
 from contextlib import suppress
 from functools import lru_cache
+from itertools import count
 from urllib.parse import quote, unquote_to_bytes
 
 import attrs
@@ -17,6 +18,8 @@ from crawlkit.core.urls import Url, parse_url
 FIRST_REST = 5.0
 LONGEST_REST = 600.0
 _REMEMBERED_RESTS = 50_000
+# After so many dead proxies in a row, the fault is likely the provider's or this machine's.
+MAX_DEAD_IN_A_ROW = 40
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "socks5": 1080}
 _ALIASES = {"socks": "socks5", "socks5h": "socks5"}  # The proxy always resolves the name.
@@ -99,12 +102,20 @@ class ProxyPool:
         self._unused = not any(any(table.values()) for table in self._turns.values())
         # (proxy, host or None) -> (when its rest ends, how long that rest is)
         self._rests: OrderedDict[tuple[str, str | None], tuple[float, float]] = OrderedDict()
+        self._dead_in_a_row = 0
+        self._answers = count(1)
+        self._last_answer: dict[str, int] = {}
 
-    def pick(self, url: Url, now: float) -> str:
-        """The next proxy that is not resting, else the first to recover. "" means direct."""
+    def pick(self, url: Url, now: float, *, surest: bool = False) -> str:
+        """The next proxy that is not resting, else the first to recover. "" means direct.
+
+        A retry or a probe takes the `surest` of them, so that its failure is not a proxy's.
+        """
         turns = self._turns_for(url)
         if not turns:
             return ""
+        if surest and (proven := [p for p in turns if self._is_proven(p, url.host)]):
+            return max(proven, key=self._last_answer.__getitem__)
         for _ in range(len(turns)):
             turns.rotate(-1)
             if self._ready_at(turns[-1], url.host) <= now:
@@ -112,7 +123,9 @@ class ProxyPool:
         return min(turns, key=lambda proxy: self._ready_at(proxy, url.host))
 
     def has_spare(self, url: Url, now: float) -> bool:
-        """Whether any of this URL's proxies is not resting."""
+        """Whether any of this URL's proxies is not resting, and worth a try."""
+        if self._dead_in_a_row >= MAX_DEAD_IN_A_ROW:
+            return False
         return any(self._ready_at(proxy, url.host) <= now for proxy in self._turns_for(url) or ())
 
     def rest(self, proxy: str, now: float, host: str | None = None) -> None:
@@ -120,6 +133,7 @@ class ProxyPool:
         until, length = self._rests.get((proxy, host), (now, FIRST_REST / 2))
         if until > now:  # Requests that were in flight together report one fault.
             return
+        self._dead_in_a_row += host is None
         length = min(2 * length, LONGEST_REST)
         self._rests[proxy, host] = (now + length, length)
         self._rests.move_to_end((proxy, host))
@@ -129,6 +143,10 @@ class ProxyPool:
     def worked(self, proxy: str, host: str) -> None:
         self._rests.pop((proxy, None), None)
         self._rests.pop((proxy, host), None)
+        self._dead_in_a_row, self._last_answer[proxy] = 0, next(self._answers)
+
+    def _is_proven(self, proxy: str, host: str) -> bool:
+        return proxy in self._last_answer and self._ready_at(proxy, host) == float("-inf")
 
     def _ready_at(self, proxy: str, host: str) -> float:
         never_rested = (float("-inf"), 0.0)

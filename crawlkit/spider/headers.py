@@ -52,5 +52,6 @@ def checked_headers(headers: Mapping[str, Any]) -> Headers:
         text = (value.decode() if isinstance(value, bytes) else str(value)).strip()
         if _LINE_BREAK.search(text):
             raise ValueError(f"The header {name} holds a line break or NUL, which cannot be sent.")
+        text.encode()  # Half a surrogate pair can be neither stored nor sent.
         checked[name.lower()] = None if value is None else (name, text)
     return tuple(pair for pair in checked.values() if pair)

@@ -83,14 +83,15 @@ async def test_a_carried_unfiltered_start_request_is_not_doubled(world, web):
         assert world.titles() == ["home"] and web.tally[f"{A}/0"] == 1 + runs
 
 
-async def test_a_login_form_marks_nothing_as_done_even_one_story_a_night(world, web):
+@pytest.mark.parametrize("form", ["/login", "/login?next={}"])
+async def test_a_login_form_marks_nothing_as_done_even_one_story_a_night(world, web, form):
     for count in (1, 2):
         newsroom(web, count)
-        web.intercept = lambda sent: moved("/login") if "/news/" in sent.url else None
-        web.pages[f"{A}/login"] = html("login")
+        web.intercept = lambda sent: html("login") if "/login" in sent.url else None
+        web.pages |= {f"{A}/news/{n}": moved(form.format(n)) for n in range(count)}
         await world.run(News)
     assert len(world.events(RequestFailed)) == 2
-    web.intercept = lambda sent: None
+    newsroom(web, 2)
     await world.run(News)
     assert world.titles() == ["0", "1", "login"]
 

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 import trio
 
-from crawlkit import CrawlkitError, Request
+from crawlkit import CrawlkitError, Drop, Request
 from crawlkit.actors import parser
 from crawlkit.core.events import RequestFailed
 from crawlkit.core.runs import Intent, Pause
@@ -75,6 +75,39 @@ async def test_secrets_reach_only_those_they_are_for(world, web):
         assert len(secrets) == (2 if sent.url.startswith("https://a.test") else 0)
         assert ("cookie" in sent.headers) == sent.url.startswith("https://a.test")
         assert sent.headers["accept-language"] == "de"
+
+
+@pytest.mark.parametrize("start_urls", [[f"{A}/0"], []])
+async def test_a_hook_that_fetches_elsewhere_takes_no_secrets_along(world, web, start_urls):
+    class Notifying(starting_with(Request(f"{A}/0"))):
+        async def on_start(self, resuming):
+            await self.fetch(f"{A}/login")
+            if self.start_urls:
+                await self.fetch(f"{B}/list")
+
+        async def on_error(self, request, error):
+            await self.fetch(f"{B}/failed")
+
+        async def on_close(self):
+            await self.fetch(f"{B}/closed")
+
+    await world.run(Notifying, start_urls=start_urls, headers={"Authorization": "s3cret"})
+    assert {f"{B}/failed", f"{B}/closed"} <= set(web.tally)
+    assert all(("authorization" in sent.headers) == (A in sent.url) for sent in web.log)
+
+
+async def test_any_drop_can_be_logged_and_counted(world, web):
+    class Dropping(Titles):
+        async def on_scraped_item(self, item):
+            raise Drop(f"no price in {item['title']} \ud83d")
+
+        async def is_blocked(self, response):
+            if response.url.endswith("/299"):
+                raise Drop("odd", response)
+
+    web.tree(300)
+    stats = (await world.run(Dropping)).stats
+    assert len(stats.dropped_items) <= 200 and sum(stats.dropped_items.values()) == 299
 
 
 async def test_a_urls_password_stays_with_its_origin(world, web):
@@ -182,6 +215,7 @@ async def test_one_dict_yielded_again_and_again_gives_each_value(world, web):
         (lambda response: response.follow("/1", callback=Titles().parse), "not a method of the"),
         (lambda response: response.follow("/1", callback=print), "print"),
         (lambda response: response.follow("/1", headers={"A": "b\r\nC: d"}), "line break"),
+        (lambda response: response.follow("/1", headers={"A": "\ud83d"}), "surrogates"),
     ],
 )
 async def test_a_bad_result_fails_its_page_at_the_users_line(world, web, value, words):

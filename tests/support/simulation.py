@@ -27,6 +27,7 @@ class Sent(NamedTuple):
     headers: dict
     body: bytes
     at: float
+    proxy: str = ""
 
 
 class Web(Session):
@@ -40,7 +41,8 @@ class Web(Session):
 
     async def exchange(self, call):
         headers = {name.decode(): value.decode() for name, value in call.headers}
-        sent = Sent(call.url.bare, call.ask.method, headers, call.ask.body, trio.current_time())
+        ask, now = call.ask, trio.current_time()
+        sent = Sent(call.url.bare, ask.method, headers, ask.body, now, call.proxy)
         self.log.append(sent)
         answer = self.intercept(sent) or self.pages.get(sent.url, status(404))
         answer = answer(sent) if callable(answer) else answer
