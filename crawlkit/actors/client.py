@@ -59,6 +59,9 @@ class Client:
             headers = self._secret if is_secret_name(name) else self._common
             headers[name.lower().encode()] = value.encode()
 
+    def has_session(self, sid: str) -> bool:
+        return not sid or sid in self._sessions
+
     def trust(self, urls: Iterable[Url]) -> None:
         """Let these hosts have the spider's secret headers, as the start requests' hosts do."""
         for url in urls if self._secret else ():

@@ -16,6 +16,7 @@ from crawlkit.core.outcomes import Broken, Outcome, Refused, Result, Trouble
 from crawlkit.core.redirects import location_text, next_hop
 from crawlkit.core.scope import Refusal
 from crawlkit.core.statuses import MISSING
+from crawlkit.core.tasks import NO_CALLBACK
 from crawlkit.core.urls import split_url
 
 
@@ -72,6 +73,10 @@ async def _fetch_page(
     crawl: Crawl, lease: Lease, sent: float, cookies: list[tuple[str, bytes]]
 ) -> Fetched | Outcome:
     task = lease.task
+    if task.ask.callback == NO_CALLBACK and not crawl.client.has_session(task.ask.sid):
+        # Its session does all the work, so a plain fetch would mark it done with nothing saved.
+        cause = f"its session {task.ask.sid!r} is gone: put back the plugin that added it"
+        return Outcome(lease, Broken(cause))
     ask = await crawl.steps.on_request(task.current)
     copy = await stored_copy(crawl, task.current) if crawl.job.incremental else None
     extra = conditions(copy) if copy else None

@@ -211,3 +211,17 @@ def test_no_url_names_a_path_outside_the_folder_or_anothers(host, pieces):
     assert all(p[0] not in ".-/" and len(p.encode()) < 200 and p.isprintable() for p in parts)
     others = {path_for(url + "a"), path_for(url + "A"), path_for("https" + url[4:]), path}
     assert len({other.lower() for other in others}) == 4
+
+
+def test_downloads_fail_while_the_plugin_is_removed(project, site):
+    site.pages = {"/": html("docs"), **{f"/{n}.pdf": Answer(b"pdf") for n in range(3)}}
+    methods = """
+    async def parse(self, response):
+        yield {"file_urls": ["0.pdf", "1.pdf", "2.pdf"]}
+    """
+    project.spider(site.url + "/", methods=methods, concurrent_requests=1)
+    plugin = "--plugin", "crawlkit_files:Files"
+    assert project.run(*plugin, "-s", "max_pages=2").stats["pending"] == 2
+    assert "put back the plugin" in project.run(exit=3).stderr
+    project.crawlkit("retry", *plugin)
+    assert list(saved(project.path / "files").values()) == [b"pdf"] * 3
