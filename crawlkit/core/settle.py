@@ -7,7 +7,7 @@ from crawlkit.core import outcomes as results
 from crawlkit.core.leases import Purpose
 from crawlkit.core.ledger import Ledger
 from crawlkit.core.outcomes import Broken, CookieChanges, Outcome, Parsed
-from crawlkit.core.records import Fate, Landing
+from crawlkit.core.records import Fate, Known, Landing
 from crawlkit.core.redirects import MAX_HOPS, PERMANENT, login_key
 from crawlkit.core.scope import Refusal
 from crawlkit.core.settings import Settings
@@ -143,8 +143,10 @@ def _ends_as_a_repeat(
     elsewhere = landing(task)
     known = ledger.known(elsewhere or task.fingerprint)
     if elsewhere and task.walk:
+        if isinstance(result, Broken) and task.temporary and not _is_known_page(known):
+            return False  # A login form, perhaps. As a miss, the id would never be tried again.
         first = _first_to_land(ledger, task, elsewhere)
-        if first or known.first_done_run or known.fate is Fate.PENDING:
+        if first or _is_known_page(known):
             _drop(ledger, outcome, Refusal(scope.WALK_MISS, task.url.bare))
             walks.missed(ledger, task)
             if first and not first.shared:
@@ -158,6 +160,10 @@ def _ends_as_a_repeat(
     if isinstance(result, Parsed) and not result.empty:
         walks.hit(ledger, task, settings)
     return True
+
+
+def _is_known_page(known: Known) -> bool:
+    return bool(known.first_done_run) or known.fate is Fate.PENDING
 
 
 def _met_a_login_form(ledger: Ledger, outcome: Outcome, page: bytes, settings: Settings) -> bool:

@@ -222,6 +222,25 @@ async def test_an_error_is_no_miss_and_is_carried(world, web):
     assert world.titles() == list("147") and web.tally[f"{A}/id/004"] == 1
 
 
+async def test_ids_that_met_an_expired_login_are_no_misses(world, web):
+    class Strict(Walker):
+        required_fields = "title"
+
+        async def parse(self, response):
+            yield {"title": response.css("h1::text").get()}
+
+    stock(web, 1, 2, 3, 4, 5)
+    web.pages[f"{A}/login"] = Answer("<form></form>")
+    web.intercept = lambda sent: (
+        moved("/login") if "/id/" in sent.url and "001" not in sent.url else None
+    )
+    await world.run(Strict)
+    assert world.titles() == ["1"]
+    web.intercept = lambda sent: None
+    assert (await world.run(Strict, intent=Intent.RETRY)).stats.clean
+    assert world.titles() == list("12345")
+
+
 async def test_a_site_that_only_fails_is_not_walked_for_ever(world, web):
     web.intercept = lambda sent: status(500) if "/id/" in sent.url else None
     report = await world.run(Walker)
