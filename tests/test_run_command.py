@@ -111,7 +111,7 @@ def test_failures_are_loud_and_show_no_secret_or_escape_code(project, site):
     project.spider(f"{site.url}/0", methods=TITLES_AND_LINKS + raising, DOWNLOAD_DELAY=1)
     done = project.run("-v", "-a", "login=hunter2x", "--log-file", "log.jsonl", exit=3)
     logged = (project.path / "log.jsonl").read_text()
-    for words in ("2 failed", "crawlkit retry spider.py", "ValueError", "download_delay?"):
+    for words in ("2 failed", "crawlkit retry --job", "ValueError", "download_delay?"):
         assert words in done.stderr
     assert "hunter2x" not in done.stderr + logged and "\x1b" not in done.stderr
     assert json.loads(logged.splitlines()[-1])["failed_requests_count"] == 2

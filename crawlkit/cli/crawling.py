@@ -11,9 +11,10 @@ from typing import Any, TextIO
 
 import trio
 
+from crawlkit.cli.finding import command_for
 from crawlkit.core.errors import StorageError
 from crawlkit.core.hiding import hider
-from crawlkit.core.masking import MASK, printable
+from crawlkit.core.masking import MASK, mask, printable
 from crawlkit.core.runs import Pause
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.plan import Plan, arguments_of
@@ -75,33 +76,37 @@ def _exit_code(report: Report, received: int | None) -> int:
 
 
 def _next_steps(report: Report, options: Namespace) -> list[str]:
-    words = [options.spider] if options.spider else []
-    words += ["--job", options.job] if options.job else []
-    job = shlex.join(words) + "".join(f" -a {name}={MASK}" for name, _ in options.arguments)
-
-    def command(name: str, rest: str = "") -> str:
-        return " ".join(filter(None, ["crawlkit", name, job, rest]))
-
+    command = partial(command_for, options, report.address)
     if not report.completed:
         when = " once the site is back" if report.pause is Pause.OUTAGE else ""
-        again = (
-            "the same command"
-            if options.command != "run" or not options.fresh
-            else "it without --fresh"
-        )
-        return [f"To continue{when}, run {again}: {command(options.command, _kept(options))}"]
+        fresh = options.command == "run" and options.fresh
+        again = "it without --fresh" if fresh else "the same command"
+        return [f"To continue{when}, run {again}{_spelt_out(options, _kept(options))}"]
     if report.stats.failed_requests_count:
         return [f"To list the failures: {command('failed')}", f"To retry them: {command('retry')}"]
     if not report.stats.clean:
         return [f"To see why: {command('why', 'URL')}"]
     if report.stats.items_scraped and not report.outputs:
-        return [f"To save the items: {command('export', '-o items.jsonl')}"]
-    what = "what is new" if report.state.incremental else "again"
-    kept = _kept(options) if options.command == "run" else ""
-    return [f"To crawl {what}: {command('run', kept)}{' --fresh' if report.shared else ''}"]
+        return [f"To save the items: {command('export', '-o', 'items.jsonl')}"]
+    if options.command != "run":
+        return []
+    what = "what is new" if report.address.settings.incremental else "again"
+    fresh = ["--fresh"] if report.shared else []
+    how = " with --fresh" if fresh else ""
+    return [
+        f"To crawl {what}, run the same command{how}{_spelt_out(options, _kept(options) + fresh)}"
+    ]
 
 
-def _kept(options: Namespace) -> str:
+def _spelt_out(options: Namespace, kept: list[str]) -> str:
+    """A command with a masked part would do something else if it were pasted, so it is left out."""
+    words = [options.spider] if options.spider else []
+    words += ["--job", options.job] if options.job else []
+    line = shlex.join(["crawlkit", options.command, *words, *kept])
+    return "." if options.arguments or MASK in mask(line) else f": {line}"
+
+
+def _kept(options: Namespace) -> list[str]:
     """The options worth typing again."""
     words = [word for out in (*options.outputs, *options.overwritten) for word in ("-o", out)]
     words += [word for plugin in options.plugins for word in ("--plugin", plugin)]
@@ -109,4 +114,4 @@ def _kept(options: Namespace) -> str:
         words += ["-s", f"{name}={MASK if name in ('headers', 'proxies') else value}"]
     words += ["--incremental"] if getattr(options, "incremental", False) else []
     words += ["--urls", options.urls] if getattr(options, "urls", None) else []
-    return shlex.join(words)
+    return words

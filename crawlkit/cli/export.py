@@ -7,11 +7,11 @@ from crawlkit.cli.viewing import View, view
 from crawlkit.core.errors import CrawlkitError, UsageError
 from crawlkit.core.events import ItemEmitted
 from crawlkit.job.reading import read_batches
+from crawlkit.launch.report import several
 from crawlkit.outputs.export import export
 from crawlkit.outputs.owned import output_to_replace
 from crawlkit.spider.settings import settings_of, value_from_text
 from crawlkit.views.runs import Span, span_of
-from crawlkit.views.screen import several
 
 
 def main(options: Namespace) -> int:

@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from crawlkit.cli.viewing import View, view
+from crawlkit.launch.report import several
 from crawlkit.views.failures import failure_fields, failure_lines, failures
-from crawlkit.views.screen import several
 
 _MOST_TRACEBACKS = 20
 

@@ -1,6 +1,7 @@
 """Finds the job that a command is about, and the spider that the job remembers."""
 
 import os
+import shlex
 import sys
 from argparse import Namespace
 from contextlib import redirect_stdout
@@ -46,6 +47,16 @@ def find_job(options: Namespace) -> Address:
     return attrs.evolve(address, location=str(job))
 
 
+def command_for(options: Namespace, address: Address, name: str, *rest: str) -> str:
+    """Another command for the same job, fit to paste. `-a` values are secret, so --job names it."""
+    words = [options.spider] if options.spider and not options.arguments else []
+    words += ["--job", options.job or address.location] if options.job or options.arguments else []
+    if options.spider and options.arguments and is_remote(address.location):
+        # One server may hold several jobs, which only their arguments tell apart.
+        words += [options.spider, *(w for n, _ in options.arguments for w in ("-a", f"{n}=VALUE"))]
+    return shlex.join(["crawlkit", name, *words, *rest])
+
+
 def _jobs_run_from(options: Namespace) -> list[Path]:
     file, colon, wanted = options.spider.rpartition(":")
     if not colon or Path(options.spider).exists():
@@ -80,7 +91,7 @@ def _only(jobs: list[Path], owner: str) -> Path:
             f"There is no job for {owner}. Start one with crawlkit run, or name one with --job."
         )
     if len(jobs) > 1:
-        choices = "".join(f"\n  --job {job}" for job in jobs)
+        choices = "".join(f"\n  --job {shlex.quote(str(job))}" for job in jobs)
         raise UsageError(f"There are several jobs for {owner}. Name one:{choices}")
     return jobs[0]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from crawlkit.core.errors import CrawlkitError, UsageError
-from crawlkit.launch.spider import Spider
+from crawlkit.launch.spider import Loaded, Spider, loading
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.settings import SETTING_NAMES, value_from_text
@@ -42,6 +42,8 @@ def make_spider(
 
 
 def spider_class(where: str) -> type[Spider]:
+    if "://" in where:
+        raise UsageError("Name a spider's .py file, not a URL. crawlkit new NAME URL writes one.")
     file, colon, wanted = where.rpartition(":")
     if not colon or Path(where).exists():
         file, wanted = where, ""
@@ -80,9 +82,9 @@ def _load_file(path: Path) -> ModuleType:
     try:
         source = path.read_bytes()
     except OSError as error:
-        raise UsageError(
-            f"Cannot read {path}: {error.strerror}. Name a spider's .py file."
-        ) from None
+        script = f"{path}.py"
+        hint = f"Did you mean {script}?" if Path(script).is_file() else "Name a spider's .py file."
+        raise UsageError(f"Cannot read {path}: {error.strerror}. {hint}") from None
     folder = str(path.absolute().parent)
     # Last, so that a neighbour called csv.py does not stand in for the standard library's.
     if folder not in sys.path:
@@ -91,14 +93,19 @@ def _load_file(path: Path) -> ModuleType:
     module = ModuleType(f"_spider_{path.stem}" if taken else path.stem)
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
+    token = loading.set(True)
     try:
         # From source: cached bytecode can miss an edit that was made within the same second.
         exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+    except Loaded:
+        pass
     except SyntaxError as error:
         shown = "".join(traceback.format_exception_only(error)).rstrip()
         raise CrawlkitError(f"{path} cannot be loaded. Mend this line:\n{shown}") from None
     except Exception as error:
         raise blame(f"Loading {path}", error) from error
+    finally:
+        loading.reset(token)
     return module
 
 

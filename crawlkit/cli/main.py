@@ -1,5 +1,6 @@
 """The `crawlkit` command: picks the command's module, and turns errors into messages."""
 
+import errno
 import gc
 import os
 import sys
@@ -12,8 +13,8 @@ from crawlkit.core.errors import CrawlkitError, SpiderError, UsageError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = build_parser().parse_args(arguments)
     try:
+        options = build_parser().parse_args(arguments)
         code: int = _load(options.command).main(options)
         sys.stdout.flush()
     except CrawlkitError as error:
@@ -21,10 +22,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:
-        # The reader has had enough, as `head` does. Python would complain again at exit.
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC):
+            raise
+        # Python would complain again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+        if error.errno == errno.EPIPE:  # The reader has had enough, as `head` does.
+            return 0
+        show_error(CrawlkitError("The disk is full. Free some space, and try again."), {})
+        return 1
     return code
 
 

@@ -12,8 +12,9 @@ from crawlkit.job.disk import DiskReader
 from crawlkit.job.rebuilding import Rebuilt, rebuild, verify
 from crawlkit.job.scanning import row_batches
 from crawlkit.job.scratch import open_scratch
+from crawlkit.launch.report import several
 from crawlkit.views.hosts import waiting_hosts
-from crawlkit.views.screen import local_time, ranked, several
+from crawlkit.views.screen import local_time, ranked
 from crawlkit.views.status import Status
 
 _PENDING_SHOWN = 10

@@ -15,6 +15,7 @@ from crawlkit.core.errors import CrawlkitError, UsageError
 from crawlkit.core.values import unpack
 from crawlkit.job.opening import is_remote
 from crawlkit.job.scratch import open_scratch
+from crawlkit.launch.report import several
 from crawlkit.launch.spider import Spider
 from crawlkit.outputs.owned import output_to_replace
 from crawlkit.replay.crawling import Rehearsal
@@ -24,7 +25,7 @@ from crawlkit.replay.replaying import Outcome, Replay
 from crawlkit.replay.summary import summary_fields, summary_lines
 from crawlkit.spider.logs import make_log
 from crawlkit.views.runs import span_of
-from crawlkit.views.screen import one_line, several
+from crawlkit.views.screen import one_line
 
 
 def replay_pages(options: Namespace) -> int:

@@ -8,9 +8,10 @@ from crawlkit.cli.finding import Recalled, recall
 from crawlkit.cli.viewing import View, view
 from crawlkit.core.errors import CrawlkitError
 from crawlkit.core.runs import Intent
+from crawlkit.launch.report import several
 from crawlkit.spider.stats import Stats
 from crawlkit.views.failures import failures
-from crawlkit.views.screen import ranked, several
+from crawlkit.views.screen import ranked
 
 
 def main(options: Namespace) -> int:

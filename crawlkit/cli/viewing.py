@@ -1,7 +1,6 @@
 """What the reading commands share: the job opened beside any crawl, and their hints."""
 
 import io
-import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
@@ -12,9 +11,8 @@ from typing import TypeVar
 import attrs
 import trio
 
-from crawlkit.cli.finding import find_job
+from crawlkit.cli.finding import command_for, find_job
 from crawlkit.core.errors import CrawlkitError
-from crawlkit.core.masking import MASK
 from crawlkit.core.records import State
 from crawlkit.job.folder import Folder
 from crawlkit.job.opening import Address, is_remote, open_store
@@ -41,11 +39,7 @@ class View:
 
     def command(self, name: str, *rest: str) -> str:
         """Another command for the same job."""
-        options = self.options
-        words = [options.spider] if options.spider else []
-        words += ["--job", options.job] if options.job else []
-        arguments = [f"-a {argument}={MASK}" for argument, _ in options.arguments]
-        return " ".join([shlex.join(["crawlkit", name, *words]), *arguments, *rest])
+        return " ".join([command_for(self.options, self.address, name), *rest])
 
 
 def view(options: Namespace, show: Callable[[View], Awaitable[T]], *, write: bool = False) -> T:

@@ -7,8 +7,8 @@ from pathlib import Path
 from crawlkit.cli.viewing import View, view
 from crawlkit.core.errors import UsageError
 from crawlkit.core.ledger import Ledger
+from crawlkit.launch.report import several
 from crawlkit.views.lookup import MOST_VARIANTS, Met, look_up, nearby, readings
-from crawlkit.views.screen import several
 from crawlkit.views.why import Teller
 
 _IN_A_FILTER = (

@@ -28,6 +28,7 @@ class Invocation(Record, frozen=True):
     csv_raw: bool = False  # So that `export` need not load the spider.
     urls: str = ""  # The list that the run was given with `--urls`, or "-" for a pipe.
     urls_hash: str = ""
+    item_key: tuple[str, ...] = ()
 
 
 class Bloom(Row):

@@ -96,7 +96,7 @@ def _storable_container(value: Any, path: tuple[object, ...], *, sort: bool) -> 
     if isinstance(value, (list, tuple)):
         return [_storable(part, (*path, n), sort=sort) for n, part in enumerate(value)]
     if type(value) is not dict and not is_record(value):
-        hint = " Call .get() on it." if "Selector" in type(value).__name__ else ""
+        hint = " Call .get() on it." if hasattr(value, "getall") else ""
         raise TypeError(
             f"{_spell(path)} is a {type(value).__name__}, which cannot be stored. Use text,"
             f" numbers, booleans, None, lists, dicts, bytes, date, datetime or Decimal.{hint}"

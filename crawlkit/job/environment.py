@@ -4,6 +4,7 @@ Keys begin with a byte that names their table. Opening one of LMDB's named datab
 the crawl that is writing the file.
 """
 
+import errno
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -34,9 +35,13 @@ def storage_error(path: Path, error: Exception) -> StorageError:
             " Restore the job from a backup, or delete it to start again."
         )
     cause = getattr(error, "strerror", None) or str(error).rpartition(": ")[2]
+    mend = "If the disk is full, free some space."
+    if cause in map(os.strerror, (errno.EACCES, errno.EPERM, errno.EROFS)):
+        mend = (
+            "Even reading a job needs leave to write there. Mend that, or name another with --job."
+        )
     return StorageError(
-        f"Cannot write {path}: {cause}. If the disk is full, free some space."
-        " Nothing is lost: the same command will continue."
+        f"Cannot write {path}: {cause}. {mend} Nothing is lost: the same command will continue."
     )
 
 

@@ -1,6 +1,7 @@
 """Opens a job, begins or resumes its run, and sets the actors going."""
 
 import copy
+import os
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -15,6 +16,7 @@ from crawlkit.actors.followers import Followers, output_context
 from crawlkit.actors.seeder import reopen
 from crawlkit.actors.services import Services
 from crawlkit.actors.wiring import fill_outputs, run_actors
+from crawlkit.core import tables
 from crawlkit.core.bloom import sized_for
 from crawlkit.core.errors import CrawlkitError
 from crawlkit.core.events import SeedingStarted
@@ -30,8 +32,10 @@ from crawlkit.job.folder import Folder
 from crawlkit.job.opening import Address, first_leaf, is_remote, open_store
 from crawlkit.job.store import Store
 from crawlkit.launch.plan import Plan, address_of, check_spider, invocation_of, unanchored
-from crawlkit.launch.report import Report
+from crawlkit.launch.report import Report, several
 from crawlkit.launch.starts import starts_of
+from crawlkit.outputs.database import DatabaseOutput
+from crawlkit.outputs.file import FileOutput
 from crawlkit.outputs.output import Output
 from crawlkit.outputs.registry import output_for
 from crawlkit.spider.context import Feed
@@ -54,6 +58,10 @@ async def launch(plan: Plan, store: Store | None = None) -> Report:
     settings = plan.settings or settings_of(spider)
     for name, nearest in near_misses(spider):
         plan.log.warning(f"{name} is not a setting, so it has no effect. Did you mean {nearest}?")
+    if hasattr(spider, "custom_settings"):
+        plan.log.warning(
+            "custom_settings has no effect. Write each setting on the class: download_delay = 2"
+        )
     address = address_of(spider, settings)
     if not (store or is_remote(address.location) or Folder(Path(address.location)).log.exists()):
         starts_of(plan, State(), None, anew=True)  # A refusal should leave no empty job behind.
@@ -102,13 +110,18 @@ async def _crawl_in(
     feed = Feed(store, settings, address.name, before, log=plan.log)
     targets = [*given, *settings.outputs] if plan.side_effects else []
     outputs = _distinct([output_for(t, overwrite=t in plan.overwritten) for t in targets])
+    incremental = settings.incremental
+    if await _is_rekeyed(store, before, invocation):
+        # Earlier items cannot be matched, so this run takes the place of a plain one before it.
+        incremental = incremental and before.incremental
+        await _refuse_doubles(feed, outputs, files_grow=incremental and anew)
     await open_outputs([*outputs, *plan.attached], feed, stack)
     for plugin in spider.plugins:
         await _open_plugin(plugin, plan, stack)
 
     if starts.read_again and (plan.intent is Intent.RETRY or not before.finished):
         await store.commit(lambda ledger: ledger.emit(SeedingStarted(*ledger.stamp())))
-    resuming = await _begin(store, plan, invocation, settings, before.run)
+    resuming = await _begin(store, plan, invocation, settings, before.run, incremental)
     feed.job = await _snapshot(store)
     _announce(plan, before, feed.job, resuming=resuming)
     client = Client(store, settings, sessions.sessions, plan.network)
@@ -146,7 +159,12 @@ async def _crawl_in(
 
 
 async def _begin(
-    store: Store, plan: Plan, invocation: Invocation, settings: Settings, last_run: int
+    store: Store,
+    plan: Plan,
+    invocation: Invocation,
+    settings: Settings,
+    last_run: int,
+    incremental: bool,
 ) -> bool:
     bloom = None
     if settings.seen_filter == "bloom":
@@ -158,7 +176,7 @@ async def _begin(
             # A worker that started with this one has begun the run already.
             intent = Intent.JOIN
             _check_job(ledger.state, invocation, attrs.evolve(plan, intent=intent), anew=False)
-        return open_run(ledger, invocation, intent, incremental=settings.incremental, bloom=bloom)
+        return open_run(ledger, invocation, intent, incremental=incremental, bloom=bloom)
 
     resuming = await store.commit(begin)
     if plan.intent is Intent.RETRY:
@@ -188,6 +206,31 @@ def _check_job(before: State, invocation: Invocation, plan: Plan, *, anew: bool)
             )
 
 
+async def _is_rekeyed(store: Store, before: State, invocation: Invocation) -> bool:
+    changed = before.invocation.item_key != invocation.item_key
+    return changed and bool(await store.read(lambda ledger: ledger.scan(tables.ITEMS, limit=1)))
+
+
+async def _refuse_doubles(feed: Feed, outputs: Sequence[Output], *, files_grow: bool) -> None:
+    cursors = await feed.store.cursors()
+    for output in outputs:
+        keeps = isinstance(output, DatabaseOutput) or (
+            files_grow and isinstance(output, FileOutput)
+        )
+        is_there = "://" in output.target or os.path.exists(os.path.expanduser(output.target))
+        if (
+            keeps
+            and is_there
+            and not output.overwrite
+            and output_context(feed, output).name in cursors
+        ):
+            raise CrawlkitError(
+                f"item_key has changed, so {output.target} would get a second copy of the items"
+                " that it has. Move it away, name another output, or, once its items may go,"
+                " give it to -O."
+            )
+
+
 def _identity(invocation: Invocation) -> tuple[str, dict[str, str]]:
     """A token may be renewed in mid-run, when --job names the job."""
     arguments = invocation.arguments.items()
@@ -205,8 +248,8 @@ def _announce(plan: Plan, before: State, job: State, *, resuming: bool) -> None:
         return
     verb = "Resuming" if job.opened_at > max(before.opened_at, job.started_at) else "Joining"
     plan.log.info(
-        f"{verb} run {job.run} of {name}: {stats.pages_count:,} pages done,"
-        f" {stats.items_scraped:,} items, {stats.pending:,} requests pending"
+        f"{verb} run {job.run} of {name}: {several(stats.pages_count, 'page')} done,"
+        f" {several(stats.items_scraped, 'item')}, {several(stats.pending, 'request')} pending"
     )
     continues = plan.intent in (Intent.CONTINUE, Intent.JOIN)
     if before.invocation.source != job.invocation.source and before.run == job.run and continues:

@@ -102,6 +102,7 @@ def invocation_of(plan: Plan, anchor: Path | None, outputs: Sequence[str]) -> In
         outputs=tuple(anchored(target, anchor) for target in outputs) if anchor else (),
         plugins=tuple(plan.plugin_names),
         csv_raw=bool(getattr(spider, "csv_raw", False)),
+        item_key=tuple(sorted((plan.settings or spider.settings).item_key)),
     )
 
 
@@ -128,6 +129,8 @@ def check_spider(spider: SpiderDefinition) -> None:
     except TypeError as error:
         raise CrawlkitError(str(error)) from None
     _check_async(spider, _ASYNC_HOOKS)
+    if inspect.isasyncgenfunction(getattr(spider, "start", None)):
+        raise CrawlkitError("start() is what runs a spider. Name yours start_requests().")
     if not isinstance(spider.plugins, list | tuple):
         raise UsageError("plugins must be a list, such as plugins = [MyPlugin()].")
     for plugin in spider.plugins:

@@ -80,6 +80,10 @@ def _by_reason(counts: dict[str, int]) -> str:
     return ", ".join(f"{n:,} {reason}" for reason, n in ranked)
 
 
+def several(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def spell_bytes(size: float) -> str:
     for unit in ("B", "KiB", "MiB"):
         if size < 1024:

@@ -1,6 +1,7 @@
 """The class that users subclass: a spider's definition, and the ways to run it."""
 
 from collections.abc import AsyncIterator
+from contextvars import ContextVar
 from typing import Any
 
 import attrs
@@ -18,6 +19,13 @@ from crawlkit.launch.signals import Signals
 from crawlkit.launch.streaming import stream_items
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.logs import make_log, say
+
+# Set while a command reads a spider's file, which may be a script that starts its own crawl.
+loading = ContextVar("loading", default=False)
+
+
+class Loaded(BaseException):
+    """Ends the reading of a script at its crawl, by which point its spider is defined."""
 
 
 class Spider(SpiderDefinition):
@@ -42,6 +50,8 @@ class Spider(SpiderDefinition):
 
 
 def _plan(spider: Spider, fresh: bool) -> Plan:
+    if loading.get():
+        raise Loaded
     log = make_log(hide=hider(arguments_of(spider)))
     return Plan(spider=spider, log=log, intent=Intent.FRESH if fresh else Intent.CONTINUE)
 

@@ -5,6 +5,7 @@ always matches one of the job's marks.
 """
 
 import os
+import shlex
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -186,7 +187,8 @@ class FileOutput(Output):
         cause = "was changed since this job wrote it" if own else "was not written by this job"
         raise StorageError(
             f"{self.target} {cause}, so it is left alone."
-            f" Move it away, choose another name, or overwrite it with -O {self.target}."
+            f" Move it away, choose another name,"
+            f" or overwrite it with -O {shlex.quote(self.target)}."
         )
 
     async def _finish(self) -> None:

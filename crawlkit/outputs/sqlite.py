@@ -1,6 +1,7 @@
 """`.sqlite`: a table named after the spider, with a row for each identity and a column a field."""
 
 import datetime
+import shlex
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -207,7 +208,7 @@ class SqliteOutput(DatabaseOutput):
     def _foreign(self, cause: str) -> StorageError:
         return StorageError(
             f"{cause}, so it is left alone."
-            f" Choose another file, or overwrite it with -O {self.target}."
+            f" Choose another file, or overwrite it with -O {shlex.quote(self.target)}."
         )
 
 

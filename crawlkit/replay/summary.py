@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
+from crawlkit.launch.report import several
 from crawlkit.replay.differences import ABSENT, Tally
 from crawlkit.replay.findings import Examples, Findings
 from crawlkit.replay.replaying import Outcome
-from crawlkit.views.screen import Screen, one_line, ranked, several, shortened
+from crawlkit.views.screen import Screen, one_line, ranked, shortened
 
 _FIELDS_SHOWN = 12
 _VALUE_LENGTH, _ITEM_LENGTH, _CONTEXT = 60, 200, 20

@@ -7,14 +7,14 @@ from importlib.resources import files
 from xml.etree.ElementTree import Element
 
 from crawlkit.core.records import State
-from crawlkit.launch.report import spell_bytes, spell_seconds
+from crawlkit.launch.report import several, spell_bytes, spell_seconds
 from crawlkit.report.charts import bar, pages_over_time, short_time
 from crawlkit.report.figures import MOST_FIELDS, OTHERS, Figures, busiest
 from crawlkit.report.markup import Child, document, el, table
 from crawlkit.report.timeline import OUTCOMES, Restart
 from crawlkit.spider.stats import Stats
 from crawlkit.version import VERSION
-from crawlkit.views.screen import Screen, local_time, several
+from crawlkit.views.screen import Screen, local_time
 
 # A second line of defence: whatever got into the page, it could neither run nor fetch anything.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"

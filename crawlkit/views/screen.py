@@ -101,10 +101,6 @@ def iso_time(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
 
 
-def several(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def ranked(counts: Mapping[str, int], most: int = 8) -> str:
     """Such as "12 offsite, 3 too old"."""
     pairs = sorted(((n, name) for name, n in counts.items() if n), key=lambda pair: -pair[0])

@@ -9,11 +9,11 @@ from crawlkit.core.records import State
 from crawlkit.core.runs import Pause
 from crawlkit.core.scope import SEEN
 from crawlkit.job.store import Store, Worker
-from crawlkit.launch.report import spell_bytes, spell_seconds
+from crawlkit.launch.report import several, spell_bytes, spell_seconds
 from crawlkit.spider.stats import Stats
 from crawlkit.views.hosts import Waiting, waiting_hosts
 from crawlkit.views.runs import state_of
-from crawlkit.views.screen import iso_time, local_time, ranked, several
+from crawlkit.views.screen import iso_time, local_time, ranked
 
 _HOSTS_SHOWN = 10
 _FAILURES_COUNTED = 1000

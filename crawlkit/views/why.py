@@ -10,11 +10,11 @@ from crawlkit.core.events import Event, LinkDropped, PageDone, PageFetched, Requ
 from crawlkit.core.records import Fate, State
 from crawlkit.core.tasks import Ask, Task
 from crawlkit.job.store import Store
-from crawlkit.launch.report import spell_bytes
+from crawlkit.launch.report import several, spell_bytes
 from crawlkit.views.hosts import wait_of
 from crawlkit.views.lookup import Met
 from crawlkit.views.runs import run_at
-from crawlkit.views.screen import Screen, local_time, one_line, ranked, several
+from crawlkit.views.screen import Screen, local_time, one_line, ranked
 from crawlkit.views.trail import MOST_LINKS, MOST_STEPS, ancestry, steps_up_to, yield_of
 
 _FIRST_SHOWN, _LAST_SHOWN = 8, 16

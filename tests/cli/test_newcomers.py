@@ -1,0 +1,63 @@
+"""What people do in their first days: paste hints, reuse scripts, and change their minds."""
+
+import shlex
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from crawlkit import CrawlkitError, Spider
+from crawlkit.core.values import pack
+from tests.support.responses import page
+from tests.support.site import html, status
+
+
+def test_hints_can_be_pasted_though_arguments_are_secret(project, site):
+    site.pages = {"/": html("home", "/a"), "/a": status(400)}
+    project.spider(site.url + "/")
+    told = project.run("-a", "user=bob", exit=3).stderr
+    site.pages["/a"] = html("a")
+    retried = project.crawlkit(*shlex.split(told.partition("To retry them: crawlkit")[2])).stderr
+    assert project.titles() == ["a", "home"] and "1 request pending" in retried
+    assert "***" not in told and "bob" not in told and "crawlkit run" not in retried
+
+
+def test_a_command_does_not_set_off_a_scripts_own_crawl(project, site):
+    site.pages = {"/": html("home")}
+    project.spider(site.url + "/")
+    script = (project.path / "spider.py").read_text()
+    project.write("spider.py", f"{script}\nprint(Demo().start().items)\n")
+    assert project.run().stats["run"] == 1
+    project.crawlkit("replay", "spider.py")
+    assert len(site.visits) == 1 and project.titles() == ["home"]
+
+
+def test_a_new_item_key_doubles_no_row(project, site):
+    site.pages = {"/": html("home")}
+    project.spider(site.url + "/")
+    project.run("-o", "items.db")
+    project.spider(site.url + "/", incremental=True, item_key="title")
+    assert "item_key has changed" in project.run("-o", "items.db", exit=1).stderr
+    project.run("-O", "items.db")
+    assert project.run("-o", "items.db").stats["items_scraped"] == 0
+    project.crawlkit("export", "-o", "all.jsonl")
+    assert project.titles() == project.titles("all.jsonl") == ["home"]
+    with closing(sqlite3.connect(project.path / "items.db")) as database:
+        assert database.execute("select title from demo").fetchall() == [("home",)]
+
+    project.spider(site.url + "/", incremental=True)
+    assert "items.jsonl would get a second copy" in project.run(exit=1).stderr
+
+
+async def test_scrapys_start_is_not_silently_ignored(tmp_path):
+    class Ported(Spider):
+        async def start(self):
+            yield
+
+    with pytest.raises(CrawlkitError, match="start_requests"):
+        await Ported(tmp_path / "job").run()
+
+
+def test_a_forgotten_get_is_named():
+    with pytest.raises(TypeError, match=r"Call \.get\(\)"):
+        pack({"title": page("<h1>a</h1>").css("h1::text")})
