@@ -89,6 +89,13 @@ class Books:
         self.touched.setdefault(name, None)
         return self.host(name)
 
+    def troubled_hosts(self, now: float, limit: int) -> list[str]:
+        """Up to `limit` that are down or in doubt, and as many that are still paused."""
+        still_paused = tables.PAUSED + number_key(int(now))
+        ailing = self.scan(tables.TROUBLED, tables.AILING, limit=limit)
+        paused = self.scan(tables.TROUBLED, tables.PAUSED, still_paused, limit=limit)
+        return [name for _, name in ailing + paused]
+
     def robots(self, origin: str) -> Robots | None:
         if origin not in self._robots:
             self._robots[origin] = self.get(tables.ROBOTS, origin.encode())

@@ -117,13 +117,8 @@ class _Meter:
 
 def _waiting(ledger: Ledger, settings: Settings, now: float) -> list[tuple[str, str]]:
     """A few of the hosts that are in trouble, and the first in the frontier if it is slowed."""
-    still_paused = tables.PAUSED + tables.number_key(int(now))
-    troubled = [
-        *ledger.scan(tables.TROUBLED, tables.AILING, limit=_HOSTS_LOOKED_AT),
-        *ledger.scan(tables.TROUBLED, tables.PAUSED, still_paused, limit=_HOSTS_LOOKED_AT),
-    ]
     reasons = {}
-    for _, name in troubled:
+    for name in ledger.troubled_hosts(now, _HOSTS_LOOKED_AT):
         host = ledger.host(name)
         health = host.health
         if not host.pending:

@@ -25,12 +25,8 @@ def waiting_hosts(ledger: Ledger, now: float) -> list[Waiting]:
     """Those that are down come first. With very many, it is a sample."""
     if not ledger.state.pending:
         return []
-    still_paused = tables.PAUSED + tables.number_key(int(now))
-    rows = [
-        *ledger.scan(tables.TROUBLED, tables.AILING, limit=_MOST_TROUBLED),
-        *ledger.scan(tables.TROUBLED, tables.PAUSED, still_paused, limit=_MOST_TROUBLED),
-    ]
-    found = {name: trouble_at(ledger, name, now) for _, name in rows}
+    troubled = ledger.troubled_hosts(now, _MOST_TROUBLED)
+    found = {name: trouble_at(ledger, name, now) for name in troubled}
     start = b""
     for _ in range(_MOST_PACED):
         for _, task in ledger.scan(tables.FRONTIER, start=start):
