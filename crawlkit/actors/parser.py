@@ -59,6 +59,7 @@ async def _parse(crawl: Crawl, fetched: Fetched) -> Harvest:
             response = await crawl.steps.on_response(fetched.response)
             if task.ask.callback != NO_CALLBACK:
                 await _drain(crawl, _call(crawl, task, response), task, found)
+                _complete_relative_urls(found.requests, response)
             result = await _parsed(crawl, fetched, page, found)
     except Drop as drop:
         result, body = Refused(Refusal(drop.reason, drop.detail)), None
@@ -108,6 +109,13 @@ async def _drain(
                 raise error.with_traceback(at_the_yield(generator)) from None
     finally:
         await generator.aclose()
+
+
+def _complete_relative_urls(requests: list[Request], response: Response) -> None:
+    """`Request(href)` can only mean a link on this page, and dropping it would lose pages."""
+    for n, request in enumerate(requests):
+        if not request._fingerprint and request.url not in ("", str(None)):
+            requests[n] = request.replace(url=response.urljoin(request.url))
 
 
 def at_the_yield(generator: Any) -> TracebackType | None:

@@ -18,7 +18,7 @@ from crawlkit.actors.services import Services
 from crawlkit.actors.wiring import fill_outputs, run_actors
 from crawlkit.core import tables
 from crawlkit.core.bloom import sized_for
-from crawlkit.core.errors import CrawlkitError
+from crawlkit.core.errors import CrawlkitError, UsageError
 from crawlkit.core.events import SeedingStarted
 from crawlkit.core.ledger import Ledger
 from crawlkit.core.masking import is_secret_name
@@ -104,6 +104,11 @@ async def _crawl_in(
         invocation_of(plan, anchor, given), urls=starts.urls, urls_hash=starts.urls_hash
     )
     _check_job(before, invocation, plan, anew=anew)
+    if anew and before.incremental and "incremental" not in dir(spider):
+        raise UsageError(
+            "This job's last run was incremental, and a plain one would replace the files that it"
+            " has grown. Add --incremental, or say that you mean it with -s incremental=False."
+        )
 
     # All that can be refused comes before the run is touched.
     sessions = _sessions(plan)

@@ -37,7 +37,7 @@ class Linker:
         elif changes == self._last[0]:
             pattern = self._last[1]
         elif changes.keys() <= _SHARED:
-            pattern = _changed(self._inherited, dict(changes))
+            pattern = self._inherited.replace(**changes)
             self._last = (changes, pattern)
         else:
             return _changed(self.request(href, {}), changes)
@@ -55,6 +55,4 @@ class Linker:
 def _changed(request: Request, changes: dict[str, Any]) -> Request:
     if changes.get("data") is not None or changes.get("json") is not None:
         changes.setdefault("method", "POST")
-    if changes.get("callback", True) is None:
-        del changes["callback"]
     return request.replace(**changes)

@@ -19,7 +19,7 @@ from crawlkit.spider.forms import fill_form
 from crawlkit.spider.headers import HeaderMap, checked_headers
 from crawlkit.spider.linker import Linker
 from crawlkit.spider.links import Link, LinkFilter, Patterns, href_of, hrefs_in
-from crawlkit.spider.request import Request
+from crawlkit.spider.request import Callback, Request
 
 
 class Response:
@@ -113,7 +113,7 @@ class Response:
         except ValueError:
             return link or ""
 
-    def follow(self, link: Link, **changes: Any) -> Request:
+    def follow(self, link: Link, callback: Callback | None = None, **changes: Any) -> Request:
         """A request for a link, or for the `href` of a selected element.
 
         It inherits the callback, meta, priority and sid, and takes any of `Request`'s arguments.
@@ -123,6 +123,8 @@ class Response:
         if linker is None:
             linker = self._linker = Linker(self.request, self._url, self._links)
         href = link if type(link) is str else href_of(link)
+        if callback is not None:
+            changes["callback"] = callback
         if self._meta is not None or "meta" in changes:
             changes["meta"] = {**self.meta, **(changes.get("meta") or {})}
         return linker.request(href, changes)

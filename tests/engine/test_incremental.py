@@ -2,7 +2,7 @@
 
 import pytest
 
-from crawlkit import IdWalk, Request
+from crawlkit import CrawlkitError, IdWalk, Request
 from crawlkit.core.events import RequestFailed
 from crawlkit.core.runs import Intent, Pause
 from tests.support.simulation import REFUSED, A, Titles
@@ -245,3 +245,11 @@ async def test_a_site_that_only_fails_is_not_walked_for_ever(world, web):
     web.intercept = lambda sent: status(500) if "/id/" in sent.url else None
     report = await world.run(Walker)
     assert report.pause is not Pause.OUTAGE and len(ids(web)) <= 15
+
+
+async def test_a_forgotten_flag_does_not_turn_the_job_plain(world, web):
+    web.tree(1)
+    await world.run(incremental=True)
+    with pytest.raises(CrawlkitError, match="--incremental"):
+        await world.run()
+    assert (await world.run(incremental=False)).stats.items_scraped == 1

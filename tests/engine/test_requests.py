@@ -306,3 +306,19 @@ async def test_hooks_run_in_order_and_an_error_in_one_loses_nothing(world, web):
     assert world.titles() == sorted(f"{n}!" for n in range(20) if n != 1)
     assert calls == [False, "closed", True, "closed", True, "closed"]
     assert set(web.tally.values()) == {1}
+
+
+async def test_links_as_other_crawlers_spell_them(world, web):
+    class Habitual(Titles):
+        async def parse(self, response):
+            yield Request("1", callback=self.leaf)
+            yield response.follow("/2", self.leaf)
+            yield Request(None)
+
+        async def leaf(self, response):
+            yield {"title": response.url}
+
+    web.tree(3)
+    report = await world.run(Habitual)
+    assert world.titles() == [f"{A}/1", f"{A}/2"] and len(web.visits) == 3
+    assert report.stats.dropped_requests == {"not a web link": 1}
