@@ -18,7 +18,7 @@ from crawlkit.core.ledger import Ledger
 from crawlkit.core.outcomes import Answered, RobotsText, RobotsUnavailable, Trouble
 from crawlkit.core.pacing import fresh_rules
 from crawlkit.core.redirects import MAX_HOPS, REDIRECTS, next_hop
-from crawlkit.core.retries import set_health
+from crawlkit.core.retries import PROOF_SECONDS, set_health
 from crawlkit.core.robots import decode_robots, rules_for
 from crawlkit.core.settle import keep_cookies
 from crawlkit.core.statuses import BANS, trouble_with
@@ -223,7 +223,7 @@ class Errand:
 
     async def _insist(self, ask: Ask) -> Response:
         """An outage that the work at hand cannot be requeued for is waited out here."""
-        crawl, settings, failures, was_down = self.crawl, self.crawl.settings, 0, False
+        crawl, settings, failures, reprieved = self.crawl, self.crawl.settings, 0, False
         name, began = split_url(ask.url).host, crawl.store.now()
         while True:
             status, answered_by = 0, name
@@ -249,13 +249,18 @@ class Errand:
             if not trouble.retryable or failures > settings.retries:
                 # A hook that is refused loses no page, and may be about to log in.
                 waits = not _is_queued(name) and (trouble.retryable or working.get() is not None)
-                down = waits and await self._is_down(name)
-                # An outage may have ended just before the probe, so that earns one more attempt.
-                if not (down or was_down):
-                    raise FetchFailed(cause, status=status)
-                if down:
+                failed_at = crawl.store.now()
+                if waits and await self._is_down(name):
                     self._bear_with(name, began, HostDown(cause, status=status))
-                was_down = down
+                    reprieved = False
+                # An outage may have ended just before the probe, which earns one more attempt.
+                elif reprieved or not (
+                    crawl.store.now() - failed_at > PROOF_SECONDS
+                    or (waits and name in crawl.down_since)
+                ):
+                    raise FetchFailed(cause, status=status)
+                else:
+                    reprieved = True
             ask, self.retrying = trouble.ask or ask, True
             with _off_the_clock():
                 await trio.sleep(0 if trouble.blameless else health.probe_delay(settings, failures))

@@ -14,7 +14,7 @@ from crawlkit.core.tasks import HELD, Ask, Task
 # Outages refund retries, so without this a page that crashes its server would never fail.
 MAX_FREE_TRIES = 50
 # If proof that the host is up comes later than this, an outage may have ended in between.
-_PROOF_SECONDS = 1.0
+PROOF_SECONDS = 1.0
 _MAX_HELD = 10_000
 
 
@@ -78,6 +78,9 @@ def met_trouble(ledger: Ledger, outcome: Outcome, trouble: Trouble, settings: Se
         then = replace(then if stays else restarted(then), due=now + delay)
         ledger.emit(RequestRetried(*attempt, then, trouble.cause))
     elif hopeful and host.worked:
+        if task.hop and not task.reprieved:
+            # The redirect came earlier, perhaps in a ban that has ended, so no proof is prompt.
+            then = replace(then, tried_at=now - 2 * PROOF_SECONDS)
         then = replace(
             then if name == lease.host else restarted(then), held=trouble.cause, due=None
         )
@@ -108,7 +111,7 @@ def host_answered(ledger: Ledger, name: str, sent: float, settings: Settings) ->
     for task in _held(ledger, name):
         if task.tried_at > sent:
             break
-        if sent - task.tried_at < _PROOF_SECONDS or task.reprieved:
+        if sent - task.tried_at < PROOF_SECONDS or task.reprieved:
             fail(ledger, task, Broken(task.held), settings, 0.0, task.status)
         else:
             _release(ledger, task, reprieved=True)

@@ -53,6 +53,13 @@ async def test_a_ban_that_redirects_to_another_host_is_waited_out(world, web):
     assert (await world.run()).stats.clean and world.titles() == expected
 
 
+async def test_a_redirect_from_a_ban_that_has_since_ended_burns_nothing(world, web):
+    expected = web.tree(3, fanout=1)
+    web.pages[f"{B}/captcha"] = status(403)
+    down(web, A, 0.15, 0.25, moved(f"{B}/captcha"))
+    assert (await world.run()).stats.clean and world.titles() == expected
+
+
 async def test_redirects_to_a_dead_host_fail_and_hold_nothing_up(world, web):
     ways_out = {f"{A}/out{n}": moved(f"{B}/{n}") for n in range(12)}
     web.pages = {**ways_out, f"{A}/0": html("home", *ways_out, "/last"), f"{A}/last": html("last")}
