@@ -23,11 +23,11 @@ class Readiness:
     def __len__(self) -> int:
         return len(self._ready) + len(self._timed)
 
-    def add(self, name: str, priority: int) -> None:
-        """Hosts of equal priority take turns."""
+    def add(self, name: str, priority: int, *, first: bool = False) -> None:
+        """Hosts of equal priority take turns, unless one is to go `first`."""
         self._timed.pop(name, None)
-        if name not in self._ready or -priority < self._ready[name][0]:
-            rank = self._ready[name] = (-priority, next(self._turns))
+        if first or name not in self._ready or -priority < self._ready[name][0]:
+            rank = self._ready[name] = (-priority, -1 if first else next(self._turns))
             heapq.heappush(self._ranking, (*rank, name))
 
     def add_at(self, name: str, at: float) -> None:

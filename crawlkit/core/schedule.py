@@ -11,9 +11,6 @@ from crawlkit.core.urls import Url
 
 # How many hosts one call may look at, so that a huge frontier never holds the loop.
 _LOOKS = 500
-# Hosts with work come before hosts not yet met, up to this many. A crawl of very many hosts then
-# finishes some, on open connections, before it begins others.
-_READY_HOSTS = 1000
 
 
 class Schedule:
@@ -41,7 +38,7 @@ class Schedule:
         for due in hosts.due(now):
             self._look_at(due)
         for _ in range(_LOOKS):
-            if self._unmet is None or (len(hosts) >= _READY_HOSTS and hosts.wake_at(now) <= now):
+            if self._unmet is None:
                 break
             self._meet_a_host(books)
         leases: list[Lease] = []
@@ -66,7 +63,9 @@ class Schedule:
         pace = self._paces[lease.host]
         pace.leased.discard(lease.slot)
         pace.holding.discard(lease.slot)
-        self._look_at(lease.host)
+        # Else a crawl of many hosts would read every robots.txt before its first page, and connect
+        # to each host twice.
+        self._look_at(lease.host, first=lease.purpose is Purpose.ROBOTS)
 
     def want_turn(self, name: str, change: int) -> None:
         """While a turn is wanted, no lease takes the host's place."""
@@ -137,9 +136,9 @@ class Schedule:
             pace = self._paces[name] = Pace()
         return pace
 
-    def _look_at(self, name: str) -> None:
+    def _look_at(self, name: str, *, first: bool = False) -> None:
         self._timed_waits += name in self._waiting and name not in self._hosts
-        self._hosts.add(name, self._priorities.get(name, 0))
+        self._hosts.add(name, self._priorities.get(name, 0), first=first)
 
     def _look_later(self, name: str, at: float) -> None:
         self._timed_waits += name in self._waiting

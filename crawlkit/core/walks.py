@@ -15,7 +15,7 @@ from crawlkit.core.tasks import Task, fingerprint
 from crawlkit.core.urls import Url, parse_url
 from crawlkit.core.values import digest
 
-PLACEHOLDER = re.compile(r"\{0?(:[^{}]*)?\}")
+PLACEHOLDER = re.compile(r"\{0?(:(0[<>]?\d{1,2})?[dxX]?)?\}")
 # An error is no miss, so the walk looks past it, but only for this many windows of errors.
 _ERROR_WINDOWS = 3
 

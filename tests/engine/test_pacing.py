@@ -184,3 +184,12 @@ async def test_pages_with_many_results_are_committed_a_few_at_a_time(world, web,
     await world.run(Prolific, start_urls=list(web.pages), concurrent_requests_per_domain=0)
     commits = [len(world.store.codec.events(record)) for _, record in world.job.records]
     assert len(world.items()) == 1200 and max(commits) <= 2 * 61
+
+
+async def test_after_a_restart_every_host_gets_its_turn_soon_after_its_robots_txt(world, web):
+    starts = [f"http://h{n}.test/0" for n in range(1200)]
+    web.intercept = lambda sent: html("endless", f"{sent.url}0")
+    await world.run(start_urls=starts, max_pages=40)
+    await world.run(start_urls=starts, max_pages=1400)
+    assert set(starts) <= web.tally.keys()
+    assert web.log.index(web.visits[0]) < 100
