@@ -15,8 +15,9 @@ from crawlkit.core.outcomes import Broken, Item, Outcome, Parsed, Refused, Resul
 from crawlkit.core.scope import Refusal
 from crawlkit.core.tasks import NO_CALLBACK, Ask, StoredPage, Task
 from crawlkit.core.values import fields_of, is_record, pack, unpack
+from crawlkit.spider.callbacks import check_generator
 from crawlkit.spider.idwalk import IdWalk
-from crawlkit.spider.request import Request, check_generator, check_owner
+from crawlkit.spider.request import Request, check_owner
 from crawlkit.spider.response import Response
 
 CALLBACK_SECONDS = 600

@@ -10,7 +10,8 @@ from crawlkit.core import scope
 from crawlkit.core.errors import FetchError
 from crawlkit.core.runs import Pause
 from crawlkit.core.urls import split_url
-from crawlkit.spider.request import Published, Request, published_text
+from crawlkit.spider.arguments import Published, published_text
+from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 
 

@@ -20,9 +20,10 @@ from crawlkit.job.folder import JOBS_FOLDER
 from crawlkit.job.opening import Address, arguments_tag
 from crawlkit.net.session import Session
 from crawlkit.outputs.output import Output
+from crawlkit.spider.callbacks import check_generator
 from crawlkit.spider.definition import SpiderDefinition, name_of
 from crawlkit.spider.plugin import Plugin, defines
-from crawlkit.spider.request import Request, check_generator
+from crawlkit.spider.request import Request
 
 _ASYNC_HOOKS = (
     "on_start",

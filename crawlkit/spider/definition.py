@@ -8,8 +8,9 @@ import structlog
 
 from crawlkit.core.errors import CrawlkitError
 from crawlkit.core.settings import Settings
+from crawlkit.spider.arguments import Published
 from crawlkit.spider.plugin import Plugin
-from crawlkit.spider.request import Published, Request
+from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 from crawlkit.spider.sessions import SessionManager
 from crawlkit.spider.settings import SETTING_NAMES, settings_of

@@ -1,33 +1,19 @@
 """A request, as a spider writes it."""
 
-import datetime
-import inspect
-import re
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from functools import lru_cache
+from collections.abc import Mapping
 from hashlib import blake2b
 from types import MappingProxyType
 from typing import Any, Self
-from urllib.parse import urlencode
 
-import msgspec
 from msgspec.structs import replace
 
 from crawlkit.core.masking import mask
-from crawlkit.core.tasks import MAX_PRIORITY, Ask, Headers, fingerprint
-from crawlkit.core.urls import Url, parse_url, split_url
-from crawlkit.core.values import pack, unpack, well_formed
-from crawlkit.net.proxies import check_proxy
-from crawlkit.spider.headers import HeaderMap, checked_headers
-
-Callback = Callable[[Any], AsyncIterator[Any]] | str
-Fields = Mapping[str, Any] | Iterable[tuple[str, Any]]
-Published = str | datetime.date | float | None
-
-_METHOD = re.compile(r"[A-Z-]+")
-_SESSION_NAME_LENGTH = 100
-_JSON = ("Content-Type", "application/json")
-_FORM = ("Content-Type", "application/x-www-form-urlencoded")
+from crawlkit.core.tasks import Ask, fingerprint
+from crawlkit.core.urls import parse_url, split_url
+from crawlkit.core.values import unpack, well_formed
+from crawlkit.spider.arguments import Fields, Published, changed, with_query
+from crawlkit.spider.callbacks import Callback
+from crawlkit.spider.headers import HeaderMap
 
 
 class Request:
@@ -91,9 +77,9 @@ class Request:
         else:
             url = split_url(ask.url) if self._fingerprint else None
         if (params := changes.pop("params", None)) and url:
-            url = _with_query(url, params)
+            url = with_query(url, params)
             ask = replace(ask, url=url.text)
-        self._ask = _changed(ask, changes) if changes else ask
+        self._ask = changed(ask, changes) if changes else ask
         self._fingerprint = fingerprint(self._ask, url) if url else b""
 
     def replace(self, **changes: Any) -> Self:
@@ -193,36 +179,6 @@ def not_a_link(value: object) -> str:
     return f"A URL must be text, not a {type(value).__name__}."
 
 
-def callback_name(callback: object) -> str:
-    if callback is None or isinstance(callback, str):
-        return callback or "parse"
-    if not inspect.ismethod(callback):
-        name = getattr(callback, "__qualname__", None) or type(callback).__name__
-        raise TypeError(
-            f"The callback {name} cannot be stored, because it is not a method of the spider."
-            " Make it one, and pass values to it in meta."
-        )
-    owner: type = type(callback.__self__)
-    return _method_name(owner, callback.__func__)
-
-
-@lru_cache(1024)
-def _method_name(owner: type, function: Any) -> str:
-    names = (name for base in owner.__mro__ for name, v in vars(base).items() if v is function)
-    name = next(names, function.__name__)
-    check_generator(name, function)
-    return name
-
-
-def check_generator(name: str, function: Any) -> None:
-    is_generator = inspect.isasyncgenfunction
-    if not (is_generator(function) or is_generator(inspect.unwrap(function))):
-        raise TypeError(
-            f"{name}() must be an async generator: write `async def {name}(...)`,"
-            " and give its results with `yield`, not `return`."
-        )
-
-
 def check_owner(request: Request, spider: object) -> None:
     """A callback is stored by name, so another object's method would become the spider's."""
     owner = request._owner
@@ -231,108 +187,3 @@ def check_owner(request: Request, spider: object) -> None:
             f"The callback {type(owner).__name__}.{request._ask.callback} cannot be stored,"
             " because it is not a method of the spider."
         )
-
-
-def published_text(published: Published) -> str:
-    if isinstance(published, datetime.date):
-        return published.isoformat()
-    if isinstance(published, int | float):
-        return str(int(published))
-    if published is not None and not isinstance(published, str):
-        raise TypeError(f"published must be text or a date, not a {type(published).__name__}.")
-    return well_formed(" ".join((published or "").split()))
-
-
-def _method(method: object) -> str:
-    if not isinstance(method, str) or not _METHOD.fullmatch(method.upper()):
-        raise ValueError(f"{method!r} is not an HTTP method.")
-    return method.upper()
-
-
-def _meta(meta: object) -> bytes:
-    if meta is not None and not isinstance(meta, Mapping):
-        raise TypeError(f"meta must be a dict, not a {type(meta).__name__}.")
-    return pack(meta, "meta") if meta else b""
-
-
-def _priority(priority: object) -> int:
-    if not isinstance(priority, int) or abs(priority) > MAX_PRIORITY:
-        raise TypeError(f"priority must be a 64-bit integer, not {priority!r}.")
-    return int(priority)
-
-
-def _sid(sid: object) -> str:
-    if sid is None or sid == "default":
-        return ""
-    if not isinstance(sid, str) or len(sid.encode()) > _SESSION_NAME_LENGTH:
-        raise TypeError(f"sid must be text of at most {_SESSION_NAME_LENGTH} bytes, not {sid!r}.")
-    return sid
-
-
-_CHECKS: dict[str, Callable[[Any], object]] = {
-    "callback": callback_name,
-    "method": _method,
-    "meta": _meta,
-    "priority": _priority,
-    "dont_filter": bool,
-    "once": bool,
-    "published": published_text,
-    "proxy": lambda proxy: check_proxy(proxy) if proxy else "",
-    "sid": _sid,
-}
-
-
-def _changed(ask: Ask, changes: dict[str, Any]) -> Ask:
-    if "headers" in changes:
-        ask = _with_headers(ask, checked_headers(changes.pop("headers") or {}))
-    if "data" in changes or "json" in changes:
-        ask = _with_body(ask, changes.pop("data", None), changes.pop("json", None))
-    if unknown := changes.keys() - _CHECKS.keys():
-        raise TypeError(f"A request has no argument {min(unknown)!r}. Pass your values in meta.")
-    return replace(ask, **{name: _CHECKS[name](value) for name, value in changes.items()})
-
-
-def _with_headers(ask: Ask, headers: Headers) -> Ask:
-    """A Referer that is a URL is kept apart, so that redirects can trim it as browsers do."""
-    given = next((value for name, value in headers if name.lower() == "referer"), None)
-    if given is None:
-        return replace(ask, headers=headers)
-    url = parse_url(given)
-    if url and url.text == given:
-        headers = tuple(pair for pair in headers if pair[0].lower() != "referer")
-        return replace(ask, headers=headers, referer=given)
-    return replace(ask, headers=headers, referer="")
-
-
-def _with_body(ask: Ask, data: Any, json: Any) -> Ask:
-    if data is not None and json is not None:
-        raise ValueError("A request takes data or json, not both.")
-    if json is not None:
-        body, kind = msgspec.json.encode(unpack(pack(json, "json"))), _JSON
-    elif data is None or isinstance(data, str | bytes):
-        return replace(ask, body=data.encode() if isinstance(data, str) else data or b"")
-    else:
-        body, kind = encode_fields(data).encode(), _FORM
-    # The label that an earlier body was given here goes with that body.
-    headers = tuple(pair for pair in ask.headers if not ask.body or pair not in (_JSON, _FORM))
-    if not any(name.lower() == "content-type" for name, _ in headers):
-        headers += (kind,)
-    return replace(ask, body=body, headers=headers)
-
-
-def encode_fields(fields: Fields, encoding: str = "utf-8") -> str:
-    """A list gives its name several values, and None gives it none."""
-    pairs = [
-        (name, str(value).lower() if isinstance(value, bool) else value)
-        for name, values in (fields.items() if isinstance(fields, Mapping) else fields)
-        for value in (values if isinstance(values, list | tuple) else [values])
-        if value is not None
-    ]
-    return urlencode(pairs, encoding=encoding, errors="xmlcharrefreplace")
-
-
-def _with_query(url: Url, params: Fields) -> Url:
-    rest, hash_sign, fragment = url.text.partition("#")
-    joint = "" if rest.endswith(("?", "&")) else "&" if "?" in rest else "?"
-    query = encode_fields(params)
-    return split_url(rest + joint + query + hash_sign + fragment) if query else url

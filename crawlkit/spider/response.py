@@ -14,12 +14,13 @@ from crawlkit.core.masking import mask
 from crawlkit.core.tasks import RawHeaders, header
 from crawlkit.core.urls import LinkResolver, join_url, parse_url, split_url
 from crawlkit.core.values import unpack
+from crawlkit.spider.callbacks import Callback
 from crawlkit.spider.document import parse_document
 from crawlkit.spider.forms import fill_form
 from crawlkit.spider.headers import HeaderMap, checked_headers
 from crawlkit.spider.linker import Linker
 from crawlkit.spider.links import Link, LinkFilter, Patterns, href_of, hrefs_in
-from crawlkit.spider.request import Callback, Request
+from crawlkit.spider.request import Request
 
 
 class Response:
