@@ -111,7 +111,8 @@ async def test_the_news_spider_and_the_walk(world, autojump_clock):
     }
     for _ in range(2):
         assert (await world.run(defined(news, "News"))).stats.clean
-    await world.run(spider_from(walk, "async def item(self, r):\n    yield {'text': r.url[-1]}"))
+    item = "async def item(self, response):\n    yield {'text': response.url[-1]}"
+    await world.run(spider_from(walk, item, incremental=True))
     assert [item["text"] for item in world.items()] == ["Rain", "4"]
 
 
