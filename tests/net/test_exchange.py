@@ -121,7 +121,7 @@ async def test_a_body_may_end_with_the_connection(session, either):
         b"HTTP/1.1 200 OK\r\nServer: x",
         answer(b"whole")[:-1],
         b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nwhole\r\n",
-        answer(gzip.compress(b"whole" * 99)[:-9], b"Content-Encoding: gzip"),
+        answer(gzip.compress(b"whole" * 99, mtime=0)[:-9], b"Content-Encoding: gzip"),
     ],
 )
 async def test_a_cut_off_answer_is_retryable(session, either, data):
