@@ -108,32 +108,50 @@ def _encode_query(link: str, encoding: str) -> str:
     return path + question_mark + _NOT_ASCII.sub(escape, query) + hash_sign + fragment
 
 
-_resolved: dict[tuple[str, str], Url] = {}
+class _Answers:
+    """Resolved links, under the folder or the origin that each depends on."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, dict[str, Url]] = {}
+        self._count = 0
+
+    def under(self, place: str) -> dict[str, Url]:
+        if place not in self._places:
+            self.make_room()
+        return self._places.setdefault(place, {})
+
+    def make_room(self) -> None:
+        self._count += 1
+        if self._count > _CACHED_URLS:
+            self._places, self._count = {}, 0
+
+
+_answers = _Answers()
 
 
 class LinkResolver:
     """Resolves one page's links. Most recur on other pages, so answers are shared between pages."""
 
-    __slots__ = ("_folder", "_root", "base", "encoding")
+    __slots__ = ("_in_folder", "_in_origin", "base", "encoding")
 
     def __init__(self, base: str, encoding: str) -> None:
         self.base = base
         self.encoding = encoding
         path = base.partition("#")[0].partition("?")[0]
-        self._folder = path[: path.rfind("/") + 1]
-        self._root = path[: path.find("/", len("https://"))]
+        shares = len(base) < _CACHED_LENGTH
+        self._in_folder = _answers.under(path[: path.rfind("/") + 1]) if shares else {}
+        self._in_origin = _answers.under(path[: path.find("/", len("https://"))]) if shares else {}
 
     def resolve(self, link: str) -> Url | None:
-        rooted = link.startswith(("/", "http://", "https://"))
-        key = (self._root if rooted else self._folder, link)
-        url = _resolved.get(key)
-        if url is None:
-            url = parse_url(link, self.base, self.encoding)
-            shareable = link.isascii() and not _KEEPS_BASE_PATH.match(link)
-            if url and shareable and len(link) + len(self.base) <= _CACHED_LENGTH:
-                if len(_resolved) >= _CACHED_URLS:
-                    _resolved.clear()
-                _resolved[key] = url
+        return self._in_origin.get(link) or self._in_folder.get(link) or self._resolve_anew(link)
+
+    def _resolve_anew(self, link: str) -> Url | None:
+        url = parse_url(link, self.base, self.encoding)
+        shareable = link.isascii() and not _KEEPS_BASE_PATH.match(link)
+        if url and shareable and len(link) + len(self.base) <= _CACHED_LENGTH:
+            rooted = link.startswith(("/", "http://", "https://"))
+            (self._in_origin if rooted else self._in_folder)[link] = url
+            _answers.make_room()
         return url
 
 

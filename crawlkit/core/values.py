@@ -42,9 +42,11 @@ def fields_of(record: Any) -> dict[Any, Any]:
 
 def well_formed(text: str) -> str:
     """Text that UTF-8 can hold: half a surrogate pair, as JSON APIs can send, becomes U+FFFD."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
 
 
 def pack(value: object, name: str = "value") -> bytes:

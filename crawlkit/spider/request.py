@@ -171,7 +171,8 @@ class Request:
 def request_of(ask: Ask, key: bytes, owner: object = None, task: int = 0) -> Request:
     """Wraps an ask that has been checked already."""
     request = object.__new__(Request)
-    request._ask, request._fingerprint, request._owner, request._task = ask, key, owner, task
+    request._ask, request._fingerprint = ask, key
+    request._owner, request._task = owner, task
     return request
 
 
