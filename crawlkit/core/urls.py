@@ -109,21 +109,23 @@ def _encode_query(link: str, encoding: str) -> str:
 
 
 class _Answers:
-    """Resolved links, under the folder or the origin that each depends on."""
+    """Resolved links, each under as much of the base URL as it depends on."""
 
     def __init__(self) -> None:
-        self._places: dict[str, dict[str, Url]] = {}
+        self._by_base: dict[str, dict[str, Url]] = {}
         self._count = 0
 
-    def under(self, place: str) -> dict[str, Url]:
-        if place not in self._places:
-            self.make_room()
-        return self._places.setdefault(place, {})
+    def under(self, base: str) -> dict[str, Url]:
+        if len(base) > _CACHED_LENGTH:
+            return {}
+        if base not in self._by_base:
+            self.count_one()
+        return self._by_base.setdefault(base, {})
 
-    def make_room(self) -> None:
+    def count_one(self) -> None:
         self._count += 1
         if self._count > _CACHED_URLS:
-            self._places, self._count = {}, 0
+            self._by_base, self._count = {}, 0
 
 
 _answers = _Answers()
@@ -132,26 +134,31 @@ _answers = _Answers()
 class LinkResolver:
     """Resolves one page's links. Most recur on other pages, so answers are shared between pages."""
 
-    __slots__ = ("_in_folder", "_in_origin", "base", "encoding")
+    __slots__ = ("_absolute", "_relative", "_rooted", "base", "encoding")
 
     def __init__(self, base: str, encoding: str) -> None:
         self.base = base
         self.encoding = encoding
         path = base.partition("#")[0].partition("?")[0]
-        shares = len(base) < _CACHED_LENGTH
-        self._in_folder = _answers.under(path[: path.rfind("/") + 1]) if shares else {}
-        self._in_origin = _answers.under(path[: path.find("/", len("https://"))]) if shares else {}
+        self._relative = _answers.under(path[: path.rfind("/") + 1])
+        self._rooted = _answers.under(path[: path.find("/", len("https://"))])
+        self._absolute = _answers.under("")
 
     def resolve(self, link: str) -> Url | None:
-        return self._in_origin.get(link) or self._in_folder.get(link) or self._resolve_anew(link)
+        known = self._rooted.get(link) or self._relative.get(link) or self._absolute.get(link)
+        return known or self._resolve_anew(link)
 
     def _resolve_anew(self, link: str) -> Url | None:
         url = parse_url(link, self.base, self.encoding)
-        shareable = link.isascii() and not _KEEPS_BASE_PATH.match(link)
-        if url and shareable and len(link) + len(self.base) <= _CACHED_LENGTH:
-            rooted = link.startswith(("/", "http://", "https://"))
-            (self._in_origin if rooted else self._in_folder)[link] = url
-            _answers.make_room()
+        if url is None or not link.isascii() or len(link) + len(self.base) > _CACHED_LENGTH:
+            return url
+        if link.startswith(("http://", "https://")):
+            self._absolute[link] = url
+        elif link.startswith("/"):
+            self._rooted[link] = url
+        elif not _KEEPS_BASE_PATH.match(link):
+            self._relative[link] = url
+        _answers.count_one()
         return url
 
 
