@@ -22,6 +22,7 @@ from crawlkit.launch.progress import show_progress
 from crawlkit.launch.report import Report
 from crawlkit.launch.signals import Signals
 from crawlkit.launch.spider import Spider
+from crawlkit.spider.context import has_failure
 from crawlkit.spider.logs import make_log, say
 
 
@@ -69,7 +70,7 @@ def _exit_code(report: Report, received: int | None) -> int:
     if report.error:
         return 1
     if report.completed:
-        return 0 if report.stats.clean else 3
+        return 0 if report.stats.clean and not has_failure(report.notes) else 3
     if received or report.pause is Pause.SIGNAL:
         return 128 + (received or signal.SIGINT)
     return 4 if report.pause is Pause.OUTAGE else 0

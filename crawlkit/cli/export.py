@@ -10,6 +10,7 @@ from crawlkit.job.reading import read_batches
 from crawlkit.launch.report import several
 from crawlkit.outputs.export import export
 from crawlkit.outputs.owned import output_to_replace
+from crawlkit.spider.context import has_failure
 from crawlkit.spider.settings import settings_of, value_from_text
 from crawlkit.views.runs import Span, span_of
 
@@ -17,11 +18,10 @@ from crawlkit.views.runs import Span, span_of
 def main(options: Namespace) -> int:
     if not options.outputs:
         raise UsageError("Say where the items go: -o items.csv, or -o - for standard output.")
-    view(options, _export)
-    return 0
+    return view(options, _export)
 
 
-async def _export(view: View) -> None:
+async def _export(view: View) -> int:
     store, job, options = view.store, view.job, view.options
     given = {name: value_from_text(name, text) for name, text in options.settings}
     settings = settings_of(SimpleNamespace(**{"csv_raw": job.invocation.csv_raw, **given}))
@@ -40,6 +40,7 @@ async def _export(view: View) -> None:
             f"The items of {runs} are no longer in the job: `compact --drop-items` or"
             " `replay --commit` took them. Nothing was written."
         )
+    failed = False
     for output in {output.name: output for output in outputs}.values():
         notes = await export(
             store, output, settings, job.invocation.name, after=first.after, until=last.until
@@ -48,12 +49,14 @@ async def _export(view: View) -> None:
             view.tell(f"Wrote {several(count, 'item')} of {runs} to {output.target}.")
         for note in notes:
             view.tell(note)
+        failed |= has_failure(notes)
     if count < delivered and not job.revision:
         view.tell(f"`compact --drop-items` has taken {delivered - count:,} others from the job.")
     if last.number == job.run and not job.finished:
         view.tell(f"Run {job.run} is not finished, so these are its items so far.")
     if not count and options.run is None and first.number > 1:
         view.tell(f"For the run before, add --run {first.number - 1}.")
+    return 3 if failed else 0
 
 
 async def _delivered(view: View, first: Span, last: Span) -> int:

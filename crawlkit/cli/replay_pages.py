@@ -23,6 +23,7 @@ from crawlkit.replay.findings import Findings
 from crawlkit.replay.outputs import own_outputs
 from crawlkit.replay.replaying import Outcome, Replay
 from crawlkit.replay.summary import summary_fields, summary_lines
+from crawlkit.spider.context import has_failure
 from crawlkit.spider.logs import make_log
 from crawlkit.views.runs import span_of
 from crawlkit.views.screen import one_line
@@ -61,6 +62,7 @@ async def _replay(spider: Spider, view: View) -> int | BaseException:
     store, options = view.store, view.options
     named = [await output_to_replace(store, target) for target in options.outputs]
     outputs = list({output.name: output for output in named}.values())
+    notes: list[str] = []
     async with AsyncExitStack() as stack:
         if options.commit:
             catch_up = await stack.enter_async_context(
@@ -84,15 +86,16 @@ async def _replay(spider: Spider, view: View) -> int | BaseException:
             _show(view, replay, outcome, [unpack(item.data) for _, item in yields or ()])
         if files := [output.target for output in outputs if output.name != "-"]:
             view.tell(f"Wrote {several(written, 'item')} to {', '.join(files)}.")
-        for note in notes if outputs else ():
+        for note in notes:
             view.tell(note)
         if options.commit:
-            targets, notes = await catch_up()
-            for note in (*_committed(view, outcome, replay.findings, targets), *notes):
+            targets, more_notes = await catch_up()
+            for note in (*_committed(view, outcome, replay.findings, targets), *more_notes):
                 view.tell(note)
+            notes += more_notes
         elif outcome.differences or outcome.recovered:
             view.tell("The job is unchanged. To make these its items, add --commit.")
-    return 3 if replay.findings.raised.count else 0
+    return 3 if replay.findings.raised.count or has_failure(notes) else 0
 
 
 def _rehearsal(spider: Spider, view: View) -> Rehearsal:

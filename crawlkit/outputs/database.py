@@ -139,5 +139,6 @@ class DatabaseOutput(Output):
                     f"{self.target} could not hold {tally['count']:,} of the items:"
                     f" {', '.join(tally['examples'])}."
                     " `crawlkit export -o items.jsonl` has them all."
-                )
+                ),
+                failure=True,
             )

@@ -1,7 +1,7 @@
 """A follower's place in the log: what plugin actors and outputs are given."""
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Literal, TypeVar, cast
 
@@ -31,6 +31,14 @@ _READS_PER_BATCH, _ENOUGH_EVENTS = 16, 1000
 _SMALL_STATE = 4096
 # Saved among the state while a repeatable batch is out: the last event in it.
 _BATCH_END = "\0batch end"
+
+
+class FailureNote(str):
+    """A line of the summary that makes the exit code 3."""
+
+
+def has_failure(notes: Iterable[str]) -> bool:
+    return any(isinstance(note, FailureNote) for note in notes)
 
 
 @attrs.define
@@ -106,9 +114,9 @@ class Context:
     async def stats(self) -> Stats:
         return await self._feed.store.read(lambda ledger: Stats.of(ledger.state))
 
-    def note(self, text: str) -> None:
-        """Add a line to the closing summary."""
-        self._feed.notes.append(text)
+    def note(self, text: str, *, failure: bool = False) -> None:
+        """Add a line to the closing summary. After a `failure`, a finished run exits with 3."""
+        self._feed.notes.append(FailureNote(text) if failure else text)
 
     async def submit(self, *requests: Request) -> None:
         """Add requests to the frontier. They are durable when this returns."""

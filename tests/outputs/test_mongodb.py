@@ -86,6 +86,16 @@ async def test_an_item_that_cannot_be_held_blocks_no_others(job, url, shop):
     assert "could not hold 3" in note and all(f"event {e.seq} " in note for e in events[1:4])
 
 
+@pytest.mark.parametrize("command", ["run spider.py", "export", "replay"])
+def test_a_refused_item_makes_the_exit_code_3(project, site, url, shop, command):
+    site.grow(1)
+    methods = "async def parse(self, response):\n    yield {'a\\0': 1}\n    yield {'n': 1}"
+    project.spider(site.url + "/0", methods=methods)
+    project.run()
+    assert "could not hold 1" in project.crawlkit(*command.split(), "-o", url, exit=3).stderr
+    assert numbers_in(shop.database.demo) == [1]
+
+
 async def test_a_dropped_collection_is_filled_again(job, url, shop):
     await job.start(numbered(1))
     await job.write(url, ending="paused")
