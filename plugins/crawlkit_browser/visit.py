@@ -17,6 +17,7 @@ from crawlkit_browser.cookies import Described
 from crawlkit_browser.traffic import Traffic
 
 _QUIET_SECONDS, _MOST_SETTLING_SECONDS, _GLANCE_SECONDS = 0.5, 10.0, 0.05
+_OPENING_SECONDS = 20.0
 _DEAD_PAGE = re.compile("(Target|Page) crashed|page crashed")
 _ENDLESS = ("eventsource", "websocket")
 # They describe what the server sent, and the same shell can render another page tomorrow.
@@ -77,16 +78,12 @@ class Visit:
 
     async def _in(self, context: BrowserContext) -> Reply:
         context.set_default_timeout(0)  # The caller has the one deadline.
-        page = await context.new_page()
         traffic = Traffic(self.call, self.settings, self.relay, self.admit)
-        devtools = await context.new_cdp_session(page)
-        await traffic.watch(devtools)
-        await context.route("**/*", lambda route: _only_for(page, route))
-        self._listen(page, traffic)
-        for cookie in self.cookies:
-            with suppress(Error):  # One that Chromium refuses must not cost the others.
-                await devtools.send("Network.setCookie", dict(cookie))
-        self.cookies = self.cookies_after = await _cookies_in(devtools)
+        try:
+            # If the tab's process dies now, Playwright neither answers nor reports it.
+            page, devtools = await asyncio.wait_for(self._open(context, traffic), _OPENING_SECONDS)
+        except TimeoutError:
+            raise Crashed from None
 
         rendering = asyncio.ensure_future(self._render(page, traffic))
         rivals = (traffic.verdict, rendering)
@@ -97,6 +94,18 @@ class Visit:
             rendering.cancel()
         self.cookies_after = await _cookies_in(devtools)
         return reply
+
+    async def _open(self, context: BrowserContext, traffic: Traffic) -> tuple[Page, CDPSession]:
+        page = await context.new_page()
+        devtools = await context.new_cdp_session(page)
+        await traffic.watch(devtools)
+        await context.route("**/*", lambda route: _only_for(page, route))
+        self._listen(page, traffic)
+        for cookie in self.cookies:
+            with suppress(Error):  # One that Chromium refuses must not cost the others.
+                await devtools.send("Network.setCookie", dict(cookie))
+        self.cookies = self.cookies_after = await _cookies_in(devtools)
+        return page, devtools
 
     def _listen(self, page: Page, traffic: Traffic) -> None:
         def began(request: Request) -> None:

@@ -3,10 +3,12 @@ import os
 import shutil
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from crawlkit_browser import BrowserSession
+from playwright.async_api import CDPSession
 
 from crawlkit import CrawlkitError, Request
 from tests.net.origin import Origin
@@ -48,6 +50,14 @@ def descendants(pid):
         except OSError:
             continue
     return found
+
+
+def kill_descendants(argument):
+    victims = [pid for pid, line in descendants(os.getpid()).items() if argument in line]
+    for pid in victims:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    return victims
 
 
 async def test_pages_are_rendered_and_other_answers_pass_as_they_are(site, fetch_all):
@@ -255,15 +265,30 @@ async def test_a_crash_fails_no_page(site, fetch_all, victim):
 
     def crash(visit):
         if visit.path == "/1" and not killed:
-            killed.extend(pid for pid, line in descendants(os.getpid()).items() if victim in line)
-            for pid in killed:
-                os.kill(pid, signal.SIGKILL)
+            killed.extend(kill_descendants(victim))
 
     site.intercept = crash
     urls = [f"{site.url}/{n}" for n in range(4)]
     pages, failures, _ = await fetch_all(browser(wait_for="h1"), *urls)
     assert killed and not failures and len(pages) == 4
     assert not any("chromium" in line for line in descendants(os.getpid()).values())
+
+
+# The tab's own process answers the first, and the browser's the second.
+@pytest.mark.parametrize("command", ["Network.enable", "Fetch.enable"])
+async def test_a_crash_while_a_tab_opens_fails_no_page(site, fetch_all, monkeypatch, command):
+    site.grow(1)
+    killed, send = [], CDPSession.send
+
+    async def crash_before(session, method, *fields):
+        if method == command and not killed:
+            killed.extend(kill_descendants("--type=renderer"))
+        return await send(session, method, *fields)
+
+    monkeypatch.setattr("crawlkit_browser.visit._OPENING_SECONDS", 5)
+    monkeypatch.setattr(CDPSession, "send", crash_before)
+    pages, failures, _ = await fetch_all(browser(wait_for="h1"), f"{site.url}/0")
+    assert killed and not failures and len(pages) == 1
 
 
 def test_no_chromium_outlives_a_kill_and_the_crawl_resumes(site, project):
