@@ -46,7 +46,7 @@ def storage_error(path: Path, error: Exception) -> StorageError:
 
 
 class Environment:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, readahead: bool) -> None:
         self.path = path
         self.lmdb = lmdb.open(
             os.fspath(path),
@@ -54,7 +54,7 @@ class Environment:
             map_size=max(_FIRST_MAP, path.stat().st_size if path.exists() else 0),
             max_readers=512,
             mode=0o600,
-            readahead=False,
+            readahead=readahead,
             lib_version=0,
         )
         # Growing the map pulls it from under any transaction in this process.
@@ -75,11 +75,11 @@ class Environment:
                 os.posix_fallocate(file.fileno(), size, self.used() - size)
 
     @classmethod
-    def share(cls, path: Path) -> "Environment":
+    def share(cls, path: Path, *, readahead: bool = False) -> "Environment":
         with _opening:
             environment = _open.get(_identity(path)) if path.exists() else None
             if environment is None:
-                environment = cls(path)
+                environment = cls(path, readahead=readahead)
                 _open[environment._identity] = environment
             environment._users += 1
             return environment

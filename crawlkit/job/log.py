@@ -19,7 +19,8 @@ _PAGES_PER_SWEEP = 20_000
 
 class Log:
     def __init__(self, path: Path) -> None:
-        self.environment = Environment.share(path)
+        # Unlike the tables, it is read in about the order in which it was written.
+        self.environment = Environment.share(path, readahead=True)
         try:
             check_format(int(self._get(META + b"format") or FORMAT), str(path.parent))
         except BaseException:

@@ -65,6 +65,7 @@ class Usage:
 
     cpu: float
     wall: float
+    disk_reads: int  # Touches of a mapped file that the page cache could not answer.
 
 
 class Process:
@@ -128,7 +129,8 @@ class Process:
         pid, status, used = os.wait4(self.pid, flags)
         if pid:
             self._child.returncode = os.waitstatus_to_exitcode(status)
-            self.usage = Usage(used.ru_utime + used.ru_stime, time.monotonic() - self.began)
+            wall = time.monotonic() - self.began
+            self.usage = Usage(used.ru_utime + used.ru_stime, wall, used.ru_majflt)
         return bool(pid)
 
     def _failure(self, what: str) -> BenchError:

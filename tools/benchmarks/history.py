@@ -114,6 +114,7 @@ def _measure(folder: Path, words: Sequence[str], repeats: int) -> dict[str, floa
         "wall s": statistics.median(usage.wall for usage in usages),
         "CPU s": statistics.median(usage.cpu for usage in usages),
         "RssAnon MiB": peak / 1024,
+        "disk reads": max(usage.disk_reads for usage in usages),
     }
 
 

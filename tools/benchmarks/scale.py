@@ -91,6 +91,7 @@ def _measure(name: str, options: Options) -> Row:
             "restart s, full": sample.first_request_at - third.began,
             "CPU ms a page": 1000 * third.finish().cpu / sample.pages,
             "× small": None,
+            "disk reads a page": third.finish().disk_reads / sample.pages,
             "requests a page": sample.requests / sample.pages,
             "B a pending": round(per_pending),
             # Each finished page also added one request.
