@@ -6,7 +6,6 @@ python -m tools.benchmarks.history --size 0.1
 import argparse
 import hashlib
 import json
-import re
 import statistics
 import sys
 import tempfile
@@ -28,7 +27,16 @@ from crawlkit.core.settings import Settings
 from crawlkit.core.tables import FRONTIER
 from crawlkit.core.tasks import Ask, StoredPage, fingerprint
 from crawlkit.job.disk import DiskWriter
-from tools.benchmarks.harness import KEPT, BenchError, Options, Process, Row, Table, scratch
+from tools.benchmarks.harness import (
+    KEPT,
+    BenchError,
+    Options,
+    Process,
+    Row,
+    Table,
+    anonymous_mib,
+    scratch,
+)
 
 EVENTS, GROWTH = 1_000_000, 10
 _EVENTS_PER_PAGE, _LINKS, _PAGES_PER_COMMIT = 3, 10, 100
@@ -95,13 +103,12 @@ async def write_job(folder: Path, pages: int) -> None:
 
 def _measure(folder: Path, words: Sequence[str], repeats: int) -> dict[str, float]:
     """The medians of wall and CPU seconds, and the peak of memory that no file backs."""
-    usages, peak = [], 0
+    usages, peak = [], 0.0
 
     def has_ended(process: Process) -> bool:
         nonlocal peak
         with suppress(OSError):
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            peak = max([peak, *map(int, re.findall(r"RssAnon:\s*(\d+)", status))])
+            peak = max(peak, anonymous_mib(process.pid))
         return process.has_ended()
 
     for _ in range(repeats):
@@ -113,7 +120,7 @@ def _measure(folder: Path, words: Sequence[str], repeats: int) -> dict[str, floa
     return {
         "wall s": statistics.median(usage.wall for usage in usages),
         "CPU s": statistics.median(usage.cpu for usage in usages),
-        "RssAnon MiB": peak / 1024,
+        "RssAnon MiB": peak,
         "disk reads": max(usage.disk_reads for usage in usages),
     }
 
