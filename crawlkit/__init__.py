@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 from crawlkit.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from crawlkit.core.errors import CrawlkitError, Drop, FetchError
-    from crawlkit.core.events import (
+    from crawlkit.launch.result import CrawlResult
+    from crawlkit.launch.spider import Spider
+    from crawlkit.model.errors import CrawlkitError, Drop, FetchError
+    from crawlkit.model.events import (
         Event,
         ItemEmitted,
         ItemRetracted,
@@ -22,8 +24,6 @@ if TYPE_CHECKING:
         RequestIssued,
         RunStarted,
     )
-    from crawlkit.launch.result import CrawlResult
-    from crawlkit.launch.spider import Spider
     from crawlkit.spider.context import Context
     from crawlkit.spider.idwalk import IdWalk
     from crawlkit.spider.plugin import Plugin
@@ -59,8 +59,8 @@ __all__ = [
 ]
 
 _HOMES = (
-    "core.errors",
-    "core.events",
+    "model.errors",
+    "model.events",
     "spider.request",
     "spider.response",
     "spider.idwalk",

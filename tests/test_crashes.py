@@ -11,7 +11,7 @@ import pytest
 import trio
 
 from crawlkit import CrawlkitError, Spider
-from crawlkit.job.disk import DiskReader
+from crawlkit.store.disk import DiskReader
 from tests.support.power_cuts import Image, Recorder
 from tests.support.reading import rows_in
 from tests.support.site import html
@@ -99,7 +99,7 @@ class Trial:
             store = DiskReader(self.root / "job")
         except CrawlkitError:
             return False
-        state = store.read_now(lambda ledger: ledger.state)
+        state = store.read_now(lambda tables: tables.state)
         store.close_now()
         return state.finished and state.run == self.run
 

@@ -9,7 +9,7 @@ import pytest
 
 import crawlkit
 from crawlkit.cli.options import build_parser
-from crawlkit.core.settings import Settings
+from crawlkit.model.settings import Settings
 from crawlkit.spider.settings import SETTING_NAMES, settings_of
 from tests.support.manual import ROOT, text_of
 

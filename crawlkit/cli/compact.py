@@ -7,11 +7,11 @@ import attrs
 
 from crawlkit.cli.stages import progress_bar
 from crawlkit.cli.viewing import View, view
-from crawlkit.core.errors import UsageError
-from crawlkit.core.retention import Policy
-from crawlkit.job.compaction import Census, Compaction, compact
-from crawlkit.launch.report import spell_bytes
+from crawlkit.model.errors import UsageError
+from crawlkit.rules.retention import Policy
 from crawlkit.spider.settings import duration
+from crawlkit.store.compaction import Census, Compaction, compact
+from crawlkit.text.formatting import format_bytes
 
 _LABELS = {"bytes": "size", "urls": "URLs"}
 
@@ -60,7 +60,7 @@ def _age(text: str) -> float:
 def _table(result: Compaction) -> Iterator[str]:
     def spelt(census: Census, name: str) -> str:
         value = getattr(census, name)
-        return "?" if value is None else spell_bytes(value) if name == "bytes" else f"{value:,}"
+        return "?" if value is None else format_bytes(value) if name == "bytes" else f"{value:,}"
 
     yield f"  {'':6} {'before':>12} {'after':>12}"
     for name in attrs.fields_dict(Census):

@@ -12,31 +12,31 @@ from typing import Any, TextIO
 import trio
 
 from crawlkit.cli.finding import command_for
-from crawlkit.core.errors import StorageError
-from crawlkit.core.hiding import hider
-from crawlkit.core.masking import MASK, mask, printable
-from crawlkit.core.runs import Pause
+from crawlkit.launch.config import RunConfig, arguments_of
 from crawlkit.launch.launcher import launch
-from crawlkit.launch.plan import Plan, arguments_of
 from crawlkit.launch.progress import show_progress
-from crawlkit.launch.report import Report
 from crawlkit.launch.signals import Signals
 from crawlkit.launch.spider import Spider
+from crawlkit.launch.summary import RunSummary
+from crawlkit.model.errors import StorageError
+from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.context import has_failure
-from crawlkit.spider.logs import make_log, say
+from crawlkit.spider.logs import make_log, print_stderr
+from crawlkit.text.redaction import MASK, escape_controls, redact
+from crawlkit.text.secrets import make_redactor
 
 
 def crawl(spider: Spider, options: Namespace, **planned: Any) -> int:
-    signals, hide = Signals(owns_process=True), hider(arguments_of(spider))
+    signals, hide = Signals(owns_process=True), make_redactor(arguments_of(spider))
     level = logging.DEBUG if options.verbose else logging.WARNING if options.quiet else logging.INFO
     with _log_file(options.log_file) as file:
         log = make_log(level=level, file=file, hide=hide)
-        plan = Plan(
+        plan = RunConfig(
             spider=spider,
             log=log,
             outputs=options.outputs,
             overwritten=options.overwritten,
-            companions=[
+            background_tasks=[
                 signals.watch,
                 partial(show_progress, outputs=[*options.outputs, *options.overwritten]),
             ],
@@ -49,7 +49,7 @@ def crawl(spider: Spider, options: Namespace, **planned: Any) -> int:
     code = _exit_code(report, signals.received)
     if code or not options.quiet:
         lines = [*report.summary(), *_next_steps(report, options)]
-        say("\n".join(printable(hide(line)) for line in lines))
+        print_stderr("\n".join(escape_controls(hide(line)) for line in lines))
     if options.json:
         print(json.dumps(figures))
     if report.error:
@@ -66,20 +66,20 @@ def _log_file(path: str | None) -> AbstractContextManager[TextIO | None]:
         raise StorageError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
 
 
-def _exit_code(report: Report, received: int | None) -> int:
+def _exit_code(report: RunSummary, received: int | None) -> int:
     if report.error:
         return 1
     if report.completed:
         return 0 if report.stats.clean and not has_failure(report.notes) else 3
-    if received or report.pause is Pause.SIGNAL:
+    if received or report.pause is PauseReason.SIGNAL:
         return 128 + (received or signal.SIGINT)
-    return 4 if report.pause is Pause.OUTAGE else 0
+    return 4 if report.pause is PauseReason.OUTAGE else 0
 
 
-def _next_steps(report: Report, options: Namespace) -> list[str]:
+def _next_steps(report: RunSummary, options: Namespace) -> list[str]:
     command = partial(command_for, options, report.address)
     if not report.completed:
-        when = " once the site is back" if report.pause is Pause.OUTAGE else ""
+        when = " once the site is back" if report.pause is PauseReason.OUTAGE else ""
         fresh = options.command == "run" and options.fresh
         again = "it without --fresh" if fresh else "the same command"
         return [f"To continue{when}, run {again}{_spelt_out(options, _kept(options))}"]
@@ -104,7 +104,7 @@ def _spelt_out(options: Namespace, kept: list[str]) -> str:
     words = [options.spider] if options.spider else []
     words += ["--job", options.job] if options.job else []
     line = shlex.join(["crawlkit", options.command, *words, *kept])
-    return "." if options.arguments or MASK in mask(line) else f": {line}"
+    return "." if options.arguments or MASK in redact(line) else f": {line}"
 
 
 def _kept(options: Namespace) -> list[str]:

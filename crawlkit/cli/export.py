@@ -4,14 +4,14 @@ from argparse import Namespace
 from types import SimpleNamespace
 
 from crawlkit.cli.viewing import View, view
-from crawlkit.core.errors import CrawlkitError, UsageError
-from crawlkit.core.events import ItemEmitted
-from crawlkit.job.reading import read_batches
-from crawlkit.launch.report import several
+from crawlkit.model.errors import CrawlkitError, UsageError
+from crawlkit.model.events import ItemEmitted
 from crawlkit.outputs.export import export
 from crawlkit.outputs.owned import output_to_replace
 from crawlkit.spider.context import has_failure
 from crawlkit.spider.settings import settings_of, value_from_text
+from crawlkit.store.reading import read_batches
+from crawlkit.text.formatting import plural
 from crawlkit.views.runs import Span, span_of
 
 
@@ -28,7 +28,7 @@ async def _export(view: View) -> int:
     first = last = await span_of(store, job, options.run)
     if options.run is None and job.incremental:
         # Each run before the last plain one delivered everything, so its items would be doubled.
-        first = await span_of(store, job, max(job.floor, 1))
+        first = await span_of(store, job, max(job.frontier_epoch, 1))
     outputs = [await output_to_replace(store, target) for target in options.outputs]
     count = 0
     async for batch in read_batches(store, first.after, last.until, [ItemEmitted]):
@@ -46,11 +46,11 @@ async def _export(view: View) -> int:
             store, output, settings, job.invocation.name, after=first.after, until=last.until
         )
         if output.name != "-":
-            view.tell(f"Wrote {several(count, 'item')} of {runs} to {output.target}.")
+            view.tell(f"Wrote {plural(count, 'item')} of {runs} to {output.target}.")
         for note in notes:
             view.tell(note)
         failed |= has_failure(notes)
-    if count < delivered and not job.revision:
+    if count < delivered and not job.last_retraction:
         view.tell(f"`compact --drop-items` has taken {delivered - count:,} others from the job.")
     if last.number == job.run and not job.finished:
         view.tell(f"Run {job.run} is not finished, so these are its items so far.")

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from crawlkit.cli.viewing import View, view
-from crawlkit.launch.report import several
+from crawlkit.text.formatting import plural
 from crawlkit.views.failures import failure_fields, failure_lines, failures
 
 _MOST_TRACEBACKS = 20
@@ -30,6 +30,6 @@ async def _show(view: View) -> None:
     if view.options.json:
         return
     if count:
-        view.tell(f"{several(count, 'request')} failed. To retry: {view.command('retry')}")
+        view.tell(f"{plural(count, 'request')} failed. To retry: {view.command('retry')}")
     else:
         view.tell("No request has failed.")

@@ -10,34 +10,36 @@ from pathlib import Path
 import attrs
 import trio
 
-from crawlkit.core.errors import CrawlkitError, UsageError
-from crawlkit.core.records import Invocation
-from crawlkit.job.folder import JOBS_FOLDER, Folder
-from crawlkit.job.opening import Address, arguments_tag, is_remote, open_store
+from crawlkit.model.errors import CrawlkitError, UsageError
+from crawlkit.model.rows import Invocation
+from crawlkit.store.folder import JOBS_FOLDER, Folder
+from crawlkit.store.opening import JobLocation, arguments_tag, is_remote, open_store
 
 
-def find_job(options: Namespace) -> Address:
+def find_job(options: Namespace) -> JobLocation:
     if options.spider and Folder(Path(options.spider)).log.exists():
         raise UsageError(f"{options.spider} is a job. Write --job {options.spider}.")
     if options.job and not (options.spider and is_remote(options.job)):
-        return Address(options.job)
+        return JobLocation(options.job)
     if not options.spider:
-        return Address(str(_only(_jobs(f"*{_suffix(options)}"), _owner("this folder", options))))
+        return JobLocation(
+            str(_only(_jobs(f"*{_suffix(options)}"), _owner("this folder", options)))
+        )
     # Only now is the crawler imported, since that takes longer than most commands do.
     from crawlkit.cli.loading import make_spider
-    from crawlkit.launch.plan import address_of
+    from crawlkit.launch.config import job_location_of
 
     try:
         # What the file prints is no part of a command's data.
         with redirect_stdout(sys.stderr):
             spider = make_spider(options.spider, dict(options.arguments), {}, job=options.job)
-        address = address_of(spider, spider.settings)
+        address = job_location_of(spider, spider.settings)
     except CrawlkitError:
         # A broken spider is just when its job needs looking at.
         if options.job:
-            return Address(options.job)
+            return JobLocation(options.job)
         if jobs := _jobs_run_from(options):
-            return Address(str(_only(jobs, options.spider)))
+            return JobLocation(str(_only(jobs, options.spider)))
         raise
     path = Path(address.location)
     if spider.crawldir or Folder(path).log.exists():
@@ -47,7 +49,7 @@ def find_job(options: Namespace) -> Address:
     return attrs.evolve(address, location=str(job))
 
 
-def command_for(options: Namespace, address: Address, name: str, *rest: str) -> str:
+def command_for(options: Namespace, address: JobLocation, name: str, *rest: str) -> str:
     """Another command for the same job, fit to paste. `-a` values are secret, so --job names it."""
     words = [options.spider] if options.spider and not options.arguments else []
     words += ["--job", options.job or address.location] if options.job or options.arguments else []
@@ -63,8 +65,8 @@ def _jobs_run_from(options: Namespace) -> list[Path]:
         file, wanted = options.spider, ""
 
     async def was_run_from_it(job: Path) -> bool:
-        async with open_store(Address(str(job)), write=False) as store:
-            last = await store.read(lambda ledger: ledger.state.invocation)
+        async with open_store(JobLocation(str(job)), write=False) as store:
+            last = await store.read(lambda tables: tables.state.invocation)
         source = os.path.normpath(job.absolute() / last.file)
         same = os.path.realpath(source) == os.path.realpath(file)
         return same and wanted in ("", last.class_name, last.name)
@@ -107,15 +109,15 @@ class Recalled:
     job: str
 
 
-def recall(options: Namespace, address: Address, last: Invocation) -> Recalled:
-    from crawlkit.launch.plan import unanchored
+def recall(options: Namespace, address: JobLocation, last: Invocation) -> Recalled:
+    from crawlkit.launch.config import resolve_from_job
 
     where = options.spider
     if not where:
         if not last.file:
             raise UsageError("This job was not run from a file. Name the spider's file.")
         anchor = None if is_remote(address.location) else Path(address.location).absolute()
-        where = f"{unanchored(last.file, anchor)}:{last.class_name}"
+        where = f"{resolve_from_job(last.file, anchor)}:{last.class_name}"
     # A limit on one invocation is no part of the spider.
     kept = {name: text for name, text in last.overrides.items() if name != "max_pages"}
     return Recalled(

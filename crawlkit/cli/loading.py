@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from crawlkit.core.errors import CrawlkitError, UsageError
 from crawlkit.launch.spider import Loaded, Spider, loading
+from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.settings import SETTING_NAMES, value_from_text
-from crawlkit.spider.tracebacks import blame
+from crawlkit.spider.tracebacks import wrap_user_error
 
 
 def make_spider(
@@ -32,7 +32,7 @@ def make_spider(
     except CrawlkitError:
         raise
     except Exception as error:
-        raise blame(f"{kind.__name__}()", error) from error
+        raise wrap_user_error(f"{kind.__name__}()", error) from error
     for name, value in settings.items():
         setattr(spider, name, value)
     if plugins:
@@ -103,7 +103,7 @@ def _load_file(path: Path) -> ModuleType:
         shown = "".join(traceback.format_exception_only(error)).rstrip()
         raise CrawlkitError(f"{path} cannot be loaded. Mend this line:\n{shown}") from None
     except Exception as error:
-        raise blame(f"Loading {path}", error) from error
+        raise wrap_user_error(f"Loading {path}", error) from error
     finally:
         loading.reset(token)
     return module
@@ -121,7 +121,7 @@ def _plugin(where: str) -> Plugin:
     try:
         return kind()
     except Exception as error:
-        raise blame(f"The plugin {name}()", error) from error
+        raise wrap_user_error(f"The plugin {name}()", error) from error
 
 
 def _plugin_module(source: str) -> ModuleType:
@@ -135,4 +135,4 @@ def _plugin_module(source: str) -> ModuleType:
             raise UsageError(
                 f"There is no module {source}. Check the name after --plugin."
             ) from None
-        raise blame(f"Loading {source}", error) from error
+        raise wrap_user_error(f"Loading {source}", error) from error

@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 
 from crawlkit.cli.viewing import View, view
-from crawlkit.core.events import (
+from crawlkit.model.events import (
     Event,
     Replayed,
     RequestEvent,
@@ -27,7 +27,7 @@ async def _show(view: View) -> None:
     if options.run is not None:
         span = await span_of(view.store, view.job, options.run)
         after, until = span.after, until if span.number == view.job.run else span.until
-    needed = [*kinds, SpiderStarted, RunStarted] if kinds else []
+    needed: list[type[Event]] = [*kinds, SpiderStarted, RunStarted] if kinds else []
     by_url = UrlFilter(view.store, options.url) if options.url else None
     if by_url and kinds:
         needed += [RequestEvent, Replayed]

@@ -9,7 +9,7 @@ from importlib import import_module
 from types import ModuleType
 
 from crawlkit.cli.options import build_parser
-from crawlkit.core.errors import CrawlkitError, SpiderError, UsageError
+from crawlkit.model.errors import CrawlkitError, SpiderError, UsageError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -47,12 +47,12 @@ def _load(command: str) -> ModuleType:
 
 
 def show_error(error: CrawlkitError, spider_arguments: dict[str, str]) -> None:
-    from crawlkit.core.hiding import hider
-    from crawlkit.core.masking import printable
-    from crawlkit.spider.logs import say
+    from crawlkit.spider.logs import print_stderr
     from crawlkit.spider.tracebacks import user_traceback
+    from crawlkit.text.redaction import escape_controls
+    from crawlkit.text.secrets import make_redactor
 
     text = f"error: {error}"
     if isinstance(error, SpiderError) and error.__cause__:
         text = f"{user_traceback(error.__cause__)}\n{text}"
-    say(printable(hider(spider_arguments)(text), multiline=True))
+    print_stderr(escape_controls(make_redactor(spider_arguments)(text), multiline=True))

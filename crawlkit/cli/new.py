@@ -10,8 +10,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from crawlkit.cli.typed_urls import typed_url
-from crawlkit.core.errors import CrawlkitError, UsageError
-from crawlkit.core.masking import printable
+from crawlkit.model.errors import CrawlkitError, UsageError
+from crawlkit.text.redaction import escape_controls
 
 _PLACEHOLDER = "https://example.com/"
 _SPIDER = """from crawlkit import Response, Spider
@@ -57,7 +57,7 @@ def main(options: Namespace) -> int:
     first = "Try it" if typed else f"Put your site in place of {_PLACEHOLDER} there, then try it"
     advice = f"Wrote {path}. {first} on a few pages:"
     command = f"  crawlkit run {file} -o {output} -s max_pages=20"
-    print(printable(advice), printable(command), sep="\n", file=sys.stderr)
+    print(escape_controls(advice), escape_controls(command), sep="\n", file=sys.stderr)
     return 0
 
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Any
 
-from crawlkit.core.errors import CrawlkitError
-from crawlkit.core.masking import mask, printable
-from crawlkit.spider.logs import say
+from crawlkit.model.errors import CrawlkitError
+from crawlkit.spider.logs import print_stderr
 from crawlkit.spider.tracebacks import user_traceback
+from crawlkit.text.redaction import escape_controls, redact
 
 _INPUT = "<input>"
 
@@ -56,4 +56,4 @@ def _show(error: BaseException, frames: TracebackType | None) -> None:
         # The first frame is the prompt's own.
         text = user_traceback(error.with_traceback(frames.tb_next if frames else None))
     sys.stdout.flush()
-    say(printable(mask(text), multiline=True))
+    print_stderr(escape_controls(redact(text), multiline=True))

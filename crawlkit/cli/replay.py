@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from crawlkit.core.errors import UsageError
+from crawlkit.model.errors import UsageError
 
 _CRAWLING_OPTIONS = {"outputs": "-o", "settings": "-s", "url": "--url", "pdb": "--pdb"}
 

@@ -6,15 +6,15 @@ import attrs
 
 from crawlkit.cli.stages import progress_bar
 from crawlkit.cli.viewing import View, view
-from crawlkit.core import tables
-from crawlkit.core.errors import StorageError, UsageError
-from crawlkit.job.disk import DiskReader
-from crawlkit.job.rebuilding import Rebuilt, rebuild, verify
-from crawlkit.job.scanning import row_batches
-from crawlkit.job.scratch import open_scratch
-from crawlkit.launch.report import several
+from crawlkit.model import schema
+from crawlkit.model.errors import StorageError, UsageError
+from crawlkit.store.disk import DiskReader
+from crawlkit.store.rebuilding import Rebuilt, rebuild, verify
+from crawlkit.store.scanning import row_batches
+from crawlkit.store.scratch import open_scratch
+from crawlkit.text.formatting import plural
 from crawlkit.views.hosts import waiting_hosts
-from crawlkit.views.screen import local_time, ranked
+from crawlkit.views.printer import local_time, ranked
 from crawlkit.views.status import Status
 
 _PENDING_SHOWN = 10
@@ -34,7 +34,7 @@ async def _verify(view: View) -> int:
         )
     with progress_bar() as progress:
         verdict = await verify(view.store, progress)
-    counted = f"{several(verdict.rows, 'row')} from {several(verdict.events, 'event')}"
+    counted = f"{plural(verdict.rows, 'row')} from {plural(verdict.events, 'event')}"
     if view.options.json:
         view.screen.print_json({"ok": not verdict.faults, **attrs.asdict(verdict, recurse=False)})
     elif verdict.faults:
@@ -53,7 +53,7 @@ async def _rebuild(view: View) -> int:
     if view.options.json:
         view.screen.print_json({"events": verdict.events, "rows": verdict.rows})
     else:
-        counted = f"{several(verdict.rows, 'row')} from {several(verdict.events, 'event')}"
+        counted = f"{plural(verdict.rows, 'row')} from {plural(verdict.events, 'event')}"
         view.screen.print([f"Rebuilt the tables: {counted}."])
     return 0
 
@@ -65,16 +65,16 @@ async def _show_until(view: View) -> int:
             f"There is no event {until}. This job's are numbered up to {view.job.seq}:"
             f" see {view.command('log')}"
         )
-    with open_scratch(store.workplace) as scratch:
+    with open_scratch(store.scratch_dir) as scratch:
         rebuilt = Rebuilt(store, scratch)
         with progress_bar() as progress:
             await rebuilt.reach_whole(until, progress("Reading"))
-        ledger, state = rebuilt.ledger, rebuilt.ledger.state
-        sizes = {name: sum(map(len, row_batches(scratch, name))) for name in tables.TABLE_NAMES}
+        tables, state = rebuilt.txn, rebuilt.txn.state
+        sizes = {name: sum(map(len, row_batches(scratch, name))) for name in schema.TABLE_NAMES}
         pending = [
-            task.current.url for _, task in ledger.scan(tables.FRONTIER, limit=_PENDING_SHOWN)
+            queued.current.url for _, queued in tables.scan(schema.FRONTIER, limit=_PENDING_SHOWN)
         ]
-        waiting = waiting_hosts(ledger, state.at)
+        waiting = waiting_hosts(tables, state.at)
     status = Status(store.location, await store.size(), state, [], waiting, 0)
     phase = "running" if status.phase == "interrupted" else status.phase
     if view.options.json:

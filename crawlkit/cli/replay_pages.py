@@ -11,22 +11,22 @@ from crawlkit.cli.finding import Recalled, recall
 from crawlkit.cli.loading import make_spider
 from crawlkit.cli.stages import progress_bar
 from crawlkit.cli.viewing import View, view
-from crawlkit.core.errors import CrawlkitError, UsageError
-from crawlkit.core.values import unpack
-from crawlkit.job.opening import is_remote
-from crawlkit.job.scratch import open_scratch
-from crawlkit.launch.report import several
 from crawlkit.launch.spider import Spider
+from crawlkit.model.errors import CrawlkitError, UsageError
+from crawlkit.model.values import unpack
 from crawlkit.outputs.owned import output_to_replace
-from crawlkit.replay.crawling import Rehearsal
+from crawlkit.replay.crawling import ReplayConfig
 from crawlkit.replay.findings import Findings
 from crawlkit.replay.outputs import own_outputs
 from crawlkit.replay.replaying import Outcome, Replay
 from crawlkit.replay.summary import summary_fields, summary_lines
 from crawlkit.spider.context import has_failure
 from crawlkit.spider.logs import make_log
+from crawlkit.store.opening import is_remote
+from crawlkit.store.scratch import open_scratch
+from crawlkit.text.formatting import plural
+from crawlkit.views.printer import one_line
 from crawlkit.views.runs import span_of
-from crawlkit.views.screen import one_line
 
 
 def replay_pages(options: Namespace) -> int:
@@ -68,7 +68,7 @@ async def _replay(spider: Spider, view: View) -> int | BaseException:
             catch_up = await stack.enter_async_context(
                 own_outputs(store, view.job, spider.settings)
             )
-        rows = stack.enter_context(open_scratch(store.workplace))
+        rows = stack.enter_context(open_scratch(store.scratch_dir))
         # A bar would be in the way of a line for each request, and of a `breakpoint()`.
         with progress_bar(wanted=not (options.verbose or options.pdb or options.url)) as progress:
             replay = Replay(store, rows, _rehearsal(spider, view), progress)
@@ -85,7 +85,7 @@ async def _replay(spider: Spider, view: View) -> int | BaseException:
         with redirect_stdout(sys.stderr if any(o.name == "-" for o in outputs) else sys.stdout):
             _show(view, replay, outcome, [unpack(item.data) for _, item in yields or ()])
         if files := [output.target for output in outputs if output.name != "-"]:
-            view.tell(f"Wrote {several(written, 'item')} to {', '.join(files)}.")
+            view.tell(f"Wrote {plural(written, 'item')} to {', '.join(files)}.")
         for note in notes:
             view.tell(note)
         if options.commit:
@@ -98,10 +98,10 @@ async def _replay(spider: Spider, view: View) -> int | BaseException:
     return 3 if replay.findings.raised.count or has_failure(notes) else 0
 
 
-def _rehearsal(spider: Spider, view: View) -> Rehearsal:
+def _rehearsal(spider: Spider, view: View) -> ReplayConfig:
     options = view.options
     level = logging.DEBUG if options.verbose else logging.WARNING
-    return Rehearsal(
+    return ReplayConfig(
         spider=spider,
         log=make_log(level=level, hide=view.screen.hide),
         job=view.job,
@@ -144,7 +144,7 @@ def _show(view: View, replay: Replay, outcome: Outcome, items: list[object]) -> 
                 [f"dropped  {url} ({reason})" if reason else f"request  {url} → {callback}"]
             )
     which = f"run {runs[0]}" if len(runs) == 1 else f"runs {runs[0]} to {runs[-1]}"
-    pages = several(outcome.pages + outcome.left_alone.count, "page")
+    pages = plural(outcome.pages + outcome.left_alone.count, "page")
     early = ", until the crawl was paused" if replay.paused else ""
     screen.print([f"Replayed {pages} of {which}{early}."])
     screen.print(summary_lines(outcome, findings, screen))
@@ -163,4 +163,4 @@ def _committed(
     elif changed:
         yield f"To save the items: {view.command('export', '-o items.jsonl')}"
     if outcome.queued:
-        yield f"Queued {several(outcome.queued, 'new link')}, which the next crawlkit run fetches."
+        yield f"Queued {plural(outcome.queued, 'new link')}, which the next crawlkit run fetches."

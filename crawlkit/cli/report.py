@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 
 from crawlkit.cli.viewing import View, view
-from crawlkit.core.errors import UsageError
+from crawlkit.model.errors import UsageError
 from crawlkit.outputs.disk import Place
 from crawlkit.report.figures import gather
 from crawlkit.report.page import Page

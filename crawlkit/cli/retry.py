@@ -6,12 +6,12 @@ from collections import Counter
 
 from crawlkit.cli.finding import Recalled, recall
 from crawlkit.cli.viewing import View, view
-from crawlkit.core.errors import CrawlkitError
-from crawlkit.core.runs import Intent
-from crawlkit.launch.report import several
+from crawlkit.model.errors import CrawlkitError
+from crawlkit.rules.runs import StartMode
 from crawlkit.spider.stats import Stats
+from crawlkit.text.formatting import plural
 from crawlkit.views.failures import failures
-from crawlkit.views.screen import ranked
+from crawlkit.views.printer import ranked
 
 
 def main(options: Namespace) -> int:
@@ -27,7 +27,7 @@ def main(options: Namespace) -> int:
     return crawl(
         spider,
         options,
-        intent=Intent.RETRY,
+        intent=StartMode.RETRY,
         retried=lambda failure: not options.status or failure.status in options.status,
         overrides=recalled.overrides,
         plugin_names=recalled.plugins,
@@ -55,7 +55,7 @@ async def _prepare(view: View) -> Recalled | None:
 def _intention(view: View, count: int, statuses: Counter[int]) -> str:
     rest = "" if view.job.finished else f" Run {view.job.run} is not finished, so it goes on."
     if count:
-        return f"Retrying {several(count, 'failed request')}.{rest}"
+        return f"Retrying {plural(count, 'failed request')}.{rest}"
     if not statuses:
         return f"Nothing to retry: no request has failed.{rest}"
     wanted = " or ".join(map(str, view.options.status))

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from crawlkit.cli.crawling import crawl
 from crawlkit.cli.loading import make_spider
-from crawlkit.core.runs import Intent
+from crawlkit.rules.runs import StartMode
 
 
 def main(options: Namespace) -> int:
@@ -13,7 +13,7 @@ def main(options: Namespace) -> int:
         overrides["incremental"] = "True"
     arguments = dict(options.arguments)
     spider = make_spider(options.spider, arguments, overrides, options.plugins, options.job)
-    intent = Intent.FRESH if options.fresh else Intent.CONTINUE
+    intent = StartMode.FRESH if options.fresh else StartMode.CONTINUE
     return crawl(
         spider,
         options,

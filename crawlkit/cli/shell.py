@@ -11,24 +11,24 @@ from crawlkit.cli.finding import find_job, recall
 from crawlkit.cli.loading import make_spider
 from crawlkit.cli.prompt import converse
 from crawlkit.cli.typed_urls import typed_url
-from crawlkit.core import events
-from crawlkit.core.codec import Codec
-from crawlkit.core.errors import CrawlkitError, FetchError
-from crawlkit.core.hiding import hider
-from crawlkit.core.masking import printable
-from crawlkit.core.records import Invocation
-from crawlkit.core.runs import Intent
-from crawlkit.core.tables import SEEN
-from crawlkit.core.urls import Url
-from crawlkit.job.memory import MemoryJob, MemoryStore
-from crawlkit.job.opening import Address, open_store
+from crawlkit.launch.config import RunConfig, arguments_of
 from crawlkit.launch.launcher import launch
-from crawlkit.launch.plan import Plan, arguments_of
 from crawlkit.launch.spider import Spider
-from crawlkit.spider.logs import make_log, say
+from crawlkit.model import events
+from crawlkit.model.errors import CrawlkitError, FetchError
+from crawlkit.model.rows import Invocation
+from crawlkit.model.schema import SEEN
+from crawlkit.rules.runs import StartMode
+from crawlkit.spider.logs import make_log, print_stderr
 from crawlkit.spider.request import Request, request_of
 from crawlkit.spider.response import Response
 from crawlkit.spider.settings import value_from_text
+from crawlkit.store.codec import Codec
+from crawlkit.store.memory import MemoryJob, MemoryStore
+from crawlkit.store.opening import JobLocation, open_store
+from crawlkit.text.redaction import escape_controls
+from crawlkit.text.secrets import make_redactor
+from crawlkit.web.urls import Url
 
 _BANNER = """  response      the page: try response.css("title::text").get()
   fetch(url)    loads another, or a request such as response.submit("form", {...})
@@ -57,10 +57,10 @@ def _spider(options: Namespace) -> Spider:
     return spider
 
 
-def _spider_of_job(options: Namespace, address: Address) -> Spider:
+def _spider_of_job(options: Namespace, address: JobLocation) -> Spider:
     async def last_invocation() -> Invocation:
         async with open_store(address, write=False) as store:
-            return await store.read(lambda ledger: ledger.state.invocation)
+            return await store.read(lambda tables: tables.state.invocation)
 
     last = trio.run(last_invocation)
     if not (options.spider or last.file):
@@ -69,17 +69,17 @@ def _spider_of_job(options: Namespace, address: Address) -> Spider:
     return make_spider(recalled.where, recalled.arguments, recalled.overrides, recalled.plugins)
 
 
-async def _stored_page(address: Address, url: Url, spider: Spider) -> Response:
+async def _stored_page(address: JobLocation, url: Url, spider: Spider) -> Response:
     async with open_store(address, write=False) as store:
         # The plain GET comes first, then the same URL's POSTs and other sessions.
-        for _, known in await store.read(lambda ledger: ledger.scan(SEEN, url.key, limit=20)):
+        for _, known in await store.read(lambda tables: tables.scan(SEEN, url.key, limit=20)):
             for seq in sorted(filter(None, (known.done, known.fetched)), reverse=True):
                 event = await store.event(seq)
                 page = getattr(event, "page", None)
                 if page and page.body and (body := await store.page(page.body)):
                     request = Request(url.text)
                     if isinstance(event, events.RequestEvent):
-                        request = request_of(event.task.ask, event.task.fingerprint, spider)
+                        request = request_of(event.queued.spec, event.queued.fingerprint, spider)
                     body, encoding = Codec().decompress(body), spider.settings.encoding
                     return Response(request, page.url, page.status, page.headers, body, encoding)
     raise CrawlkitError(
@@ -95,7 +95,7 @@ class _Shell:
         self.spider = spider
         self.names: dict[str, Any] = {"fetch": self.fetch, "spider": spider, "Request": Request}
         self._job = MemoryJob()
-        self._hide = hider(arguments_of(spider))
+        self._hide = make_redactor(arguments_of(spider))
         settings = spider.settings
         # An error page or a challenge is just what one comes here to look at.
         vars(spider).update(
@@ -118,7 +118,7 @@ class _Shell:
         self.names.update(response=response, request=response.request)
         kind = response.headers.get("content-type", "no type")
         line = f"{response.status} {response.url} ({kind}, {len(response.body):,} bytes){source}"
-        say(printable(self._hide(line)))
+        print_stderr(escape_controls(self._hide(line)))
 
     async def _fetch(self, request: Request) -> Response:
         answers: list[Response | FetchError] = []
@@ -132,8 +132,12 @@ class _Shell:
             yield
 
         log = make_log(level=logging.WARNING, hide=self._hide)
-        plan = Plan(
-            spider=self.spider, log=log, intent=Intent.FRESH, starts=only_fetch, side_effects=False
+        plan = RunConfig(
+            spider=self.spider,
+            log=log,
+            intent=StartMode.FRESH,
+            starts=only_fetch,
+            side_effects=False,
         )
         report = await launch(plan, MemoryStore(self._job))
         if report.error or not answers:

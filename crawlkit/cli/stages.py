@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from crawlkit.job.scanning import Advance, Progress, silent
+from crawlkit.store.scanning import Advance, Progress, silent
 
 
 @contextmanager
@@ -24,9 +24,9 @@ def progress_bar(*, wanted: bool = True) -> Iterator[Progress]:
         transient=True,
         redirect_stdout=False,
     ) as bar:
-        task = bar.add_task("", total=1.0001)  # Its clock stops at the total.
+        queued = bar.add_task("", total=1.0001)  # Its clock stops at the total.
 
         def stage(name: str) -> Advance:
-            return lambda done: bar.update(task, description=name, completed=done)
+            return lambda done: bar.update(queued, description=name, completed=done)
 
         yield stage

@@ -2,8 +2,8 @@
 
 import re
 
-from crawlkit.core.errors import UsageError
-from crawlkit.core.urls import Url, parse_url
+from crawlkit.model.errors import UsageError
+from crawlkit.web.urls import Url, parse_url
 
 _HAS_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?!\d)", re.IGNORECASE)
 _LOCAL_HOST = re.compile(r"(?:localhost|[\d.]+|\[[^\]]*\])(?:[:/]|$)", re.IGNORECASE)

@@ -12,13 +12,13 @@ import attrs
 import trio
 
 from crawlkit.cli.finding import command_for, find_job
-from crawlkit.core.errors import CrawlkitError
-from crawlkit.core.records import State
-from crawlkit.job.folder import Folder
-from crawlkit.job.opening import Address, is_remote, open_store
-from crawlkit.job.store import Store
+from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.rows import JobState
+from crawlkit.store.folder import Folder
+from crawlkit.store.interfaces import Store
+from crawlkit.store.opening import JobLocation, is_remote, open_store
+from crawlkit.views.printer import SafePrinter
 from crawlkit.views.runs import state_of
-from crawlkit.views.screen import Screen
 
 T = TypeVar("T")
 
@@ -26,10 +26,10 @@ T = TypeVar("T")
 @attrs.frozen
 class View:
     options: Namespace
-    address: Address
+    address: JobLocation
     store: Store
-    job: State
-    screen: Screen
+    job: JobState
+    screen: SafePrinter
 
     def tell(self, message: str) -> None:
         """On stderr, after the data that came before it."""
@@ -54,7 +54,7 @@ def view(options: Namespace, show: Callable[[View], Awaitable[T]], *, write: boo
     async def main() -> T:
         async with open_store(address, write=write) as store:
             job = await state_of(store)
-            screen = Screen(job.invocation.arguments)
+            screen = SafePrinter(job.invocation.arguments)
             try:
                 return await show(View(options, address, store, job, screen))
             except CrawlkitError as error:

@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 
 from crawlkit.cli.viewing import View, view
-from crawlkit.core.errors import UsageError
-from crawlkit.core.ledger import Ledger
-from crawlkit.launch.report import several
+from crawlkit.model.errors import UsageError
+from crawlkit.rules.tables import Tables
+from crawlkit.text.formatting import plural
 from crawlkit.views.lookup import MOST_VARIANTS, Met, look_up, nearby, readings
 from crawlkit.views.why import Teller
 
@@ -36,10 +36,10 @@ async def _show(view: View) -> None:
         if near.refused_redirect is None:
             view.screen.print(_never_linked(view, typed, near.urls))
             return
-        task = near.refused_redirect.task
-        known = await view.store.read(lambda ledger: ledger.known(task.fingerprint))
+        queued = near.refused_redirect.queued
+        known = await view.store.read(lambda tables: tables.seen_entry(queued.fingerprint))
         view.screen.print([typed, "  Not fetched: the redirect to it was not followed.", ""])
-        found = [Met(task.ask.url, task.fingerprint, known)]
+        found = [Met(queued.spec.url, queued.fingerprint, known)]
     teller = Teller(view.store, view.job, view.screen)
     for n, met in enumerate(found[:MOST_VARIANTS]):
         parting = ["", "Another request for this URL:"] if n else []
@@ -48,15 +48,15 @@ async def _show(view: View) -> None:
         view.tell(f"There are more requests for it. To see all: {view.command('log', '--url URL')}")
 
 
-def _is_in_a_filter(typed: str, ledger: Ledger) -> bool:
-    return any(ledger.known(url.key).run for url in readings(typed))
+def _is_in_a_filter(typed: str, tables: Tables) -> bool:
+    return any(tables.seen_entry(url.key).run for url in readings(typed))
 
 
 def _never_linked(view: View, typed: str, near: list[str]) -> list[str]:
     job = view.job
     lines = [typed, "  Never linked: no start request, callback or redirect has asked for it."]
     if job.pending:
-        lines.append(f"  It may yet be, with {several(job.pending, 'request')} pending.")
+        lines.append(f"  It may yet be, with {plural(job.pending, 'request')} pending.")
     if failed := job.counts.get("failed"):
         lines.append(f"  Its link may be on a page that failed: this run has {failed:,}.")
     if job.run > 1:

@@ -10,13 +10,13 @@ from rich.live import Live
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from crawlkit.launch.progress import Glance
+    from crawlkit.launch.progress import ProgressSnapshot
 
 _GAP = "   "
 
 
 @contextmanager
-def live_display() -> Iterator[Callable[["Glance"], None]]:
+def live_display() -> Iterator[Callable[["ProgressSnapshot"], None]]:
     # Soft wrapping leaves a message's long URL in one piece, to be clicked or copied.
     console = Console(file=sys.stderr, soft_wrap=True, markup=False, emoji=False, highlight=False)
     own_stdout = sys.stdout is sys.__stdout__ and sys.stdout is not None and sys.stdout.isatty()
@@ -27,7 +27,7 @@ def live_display() -> Iterator[Callable[["Glance"], None]]:
         yield lambda glance: live.update(_drawn(glance, console.width), refresh=True)
 
 
-def _drawn(glance: "Glance", width: int) -> Group:
+def _drawn(glance: "ProgressSnapshot", width: int) -> Group:
     lines = [Text()]
     for number, unit, style in glance.figures:
         figure = Text.assemble((number, style), f" {unit}")

@@ -14,16 +14,16 @@ from typing import NamedTuple
 import attrs
 import trio
 
-from crawlkit.actors.crawl import Crawl
-from crawlkit.core import tables
-from crawlkit.core.hiding import hider
-from crawlkit.core.ledger import Ledger
-from crawlkit.core.masking import printable
-from crawlkit.core.robots import rules_for
-from crawlkit.core.settings import Settings
-from crawlkit.launch.plan import arguments_of
-from crawlkit.launch.report import spell_seconds
+from crawlkit.engine.crawl import Crawl
+from crawlkit.launch.config import arguments_of
+from crawlkit.model import schema
+from crawlkit.model.settings import Settings
+from crawlkit.rules.tables import Tables
 from crawlkit.spider.stats import Stats
+from crawlkit.text.formatting import format_duration
+from crawlkit.text.redaction import escape_controls
+from crawlkit.text.secrets import make_redactor
+from crawlkit.web.robots import rules_for
 
 _REDRAW_SECONDS = 0.25
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 5, 60  # The gap doubles from one to the other.
@@ -38,7 +38,7 @@ class Figure(NamedTuple):
 
 
 @attrs.frozen
-class Glance:
+class ProgressSnapshot:
     figures: Sequence[Figure]
     waiting: Sequence[tuple[str, str]]  # Hosts, each with the reason.
     more_waiting: bool
@@ -88,12 +88,12 @@ def _can_redraw(*, items_to_stdout: bool) -> bool:
 class _Meter:
     def __init__(self, crawl: Crawl) -> None:
         self._crawl = crawl
-        self._hide = hider(arguments_of(crawl.spider))
+        self._hide = make_redactor(arguments_of(crawl.spider))
         self._samples: deque[tuple[float, int]] = deque()
 
-    async def glance(self) -> Glance:
+    async def glance(self) -> ProgressSnapshot:
         store, now = self._crawl.store, self._crawl.store.now()
-        stats = await store.read(lambda ledger: Stats.of(ledger.state))
+        stats = await store.read(lambda tables: Stats.of(tables.state))
         waiting = await store.read(partial(_waiting, settings=self._crawl.settings, now=now))
         failed = stats.failed_requests_count
         figures = [
@@ -103,8 +103,8 @@ class _Meter:
             Figure(f"{stats.pending:,}", "pending"),
             Figure(f"{failed:,}", "failed", "bold red" if failed else "bold"),
         ]
-        shown = [(host, printable(self._hide(why))) for host, why in waiting[:_HOSTS_SHOWN]]
-        return Glance(figures, shown, len(waiting) > _HOSTS_SHOWN)
+        shown = [(host, escape_controls(self._hide(why))) for host, why in waiting[:_HOSTS_SHOWN]]
+        return ProgressSnapshot(figures, shown, len(waiting) > _HOSTS_SHOWN)
 
     def _rate(self, now: float, pages: int) -> Figure:
         samples = self._samples
@@ -115,22 +115,24 @@ class _Meter:
         return Figure(f"{rate:,.0f}" if rate >= 100 else f"{rate:.1f}", "pages/s")
 
 
-def _waiting(ledger: Ledger, settings: Settings, now: float) -> list[tuple[str, str]]:
+def _waiting(tables: Tables, settings: Settings, now: float) -> list[tuple[str, str]]:
     """A few of the hosts that are in trouble, and the first in the frontier if it is slowed."""
     reasons = {}
-    for name in ledger.troubled_hosts(now, _HOSTS_LOOKED_AT):
-        host = ledger.host(name)
+    for name in tables.unhealthy_hosts(now, _HOSTS_LOOKED_AT):
+        host = tables.host(name)
         health = host.health
         if not host.pending:
             continue
         if health.paused_until > now:
-            reasons[name] = f"asked us to wait, {spell_seconds(health.paused_until - now)} more"
+            reasons[name] = f"asked us to wait, {format_duration(health.paused_until - now)} more"
         elif health.down:
-            reasons[name] = f"has been down for {spell_seconds(now - health.since)}: {health.cause}"
-        elif health.streak or health.robots_failures:
+            reasons[name] = (
+                f"has been down for {format_duration(now - health.since)}: {health.cause}"
+            )
+        elif health.consecutive_failures or health.robots_failures:
             reasons[name] = f"is being retried after {health.cause}"
-    for _, task in ledger.scan(tables.FRONTIER) if settings.robots_txt_obey else ():
-        robots = ledger.robots(task.url.origin)
+    for _, queued in tables.scan(schema.FRONTIER) if settings.robots_txt_obey else ():
+        robots = tables.robots(queued.url.origin)
         if robots and (delay := rules_for(robots.text, settings.user_agent).delay) >= 1:
-            reasons.setdefault(task.url.host, f"allows a request every {delay:g} s (robots.txt)")
+            reasons.setdefault(queued.url.host, f"allows a request every {delay:g} s (robots.txt)")
     return list(reasons.items())

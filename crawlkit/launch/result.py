@@ -10,16 +10,16 @@ from typing import Any, TypeVar, overload
 import attrs
 import trio
 
-from crawlkit.core.errors import CrawlkitError
-from crawlkit.core.events import ItemEmitted
-from crawlkit.core.values import unpack
-from crawlkit.job.opening import Address, absolute, open_store
-from crawlkit.job.reading import read_batches
-from crawlkit.job.store import Store
-from crawlkit.launch.report import Report
+from crawlkit.launch.summary import RunSummary
+from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.events import ItemEmitted
+from crawlkit.model.values import unpack
 from crawlkit.outputs.export import export
 from crawlkit.outputs.output import Output
 from crawlkit.spider.stats import Stats
+from crawlkit.store.interfaces import Store
+from crawlkit.store.opening import JobLocation, absolute, open_store
+from crawlkit.store.reading import read_batches
 
 T = TypeVar("T")
 Item = dict[str, Any]
@@ -31,7 +31,7 @@ _CHUNK_BYTES = 4 * 2**20
 class Items(Sequence[Item]):
     """All of a run's items, read from its job a chunk at a time."""
 
-    def __init__(self, address: Address, after: int, until: int, count: int) -> None:
+    def __init__(self, address: JobLocation, after: int, until: int, count: int) -> None:
         self._address = absolute(address)
         self._until = until
         self._count = count
@@ -132,7 +132,7 @@ class CrawlResult:
         return not self.completed
 
 
-def result_of(report: Report) -> CrawlResult:
+def result_of(report: RunSummary) -> CrawlResult:
     state, stats = report.state, report.stats
     items = Items(report.address, state.first_seq, state.seq, stats.items_scraped)
     return CrawlResult(items, stats, report.completed)

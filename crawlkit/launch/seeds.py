@@ -13,9 +13,9 @@ import trio
 from structlog.typing import FilteringBoundLogger
 from w3lib.encoding import read_bom
 
-from crawlkit.core.errors import StorageError, UsageError
-from crawlkit.core.urls import MAX_URL_LENGTH
+from crawlkit.model.errors import StorageError, UsageError
 from crawlkit.spider.request import Request
+from crawlkit.web.urls import MAX_URL_LENGTH
 
 STDIN = "-"
 

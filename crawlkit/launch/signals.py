@@ -7,8 +7,8 @@ from types import FrameType
 
 import trio
 
-from crawlkit.actors.crawl import Crawl
-from crawlkit.core.runs import Pause
+from crawlkit.engine.crawl import Crawl
+from crawlkit.rules.runs import PauseReason
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -27,7 +27,7 @@ class Signals:
 
         def pause() -> None:
             crawl.log.info("Pausing when the requests in flight are done. Ctrl-C again stops now.")
-            crawl.stop(Pause.SIGNAL)
+            crawl.stop(PauseReason.SIGNAL)
 
         def handle(number: int, frame: FrameType | None) -> None:
             if self.received is None:

@@ -7,18 +7,18 @@ from typing import Any
 import attrs
 import trio
 
-from crawlkit.core.errors import CrawlkitError
-from crawlkit.core.hiding import hider
-from crawlkit.core.masking import printable
-from crawlkit.core.runs import Intent
+from crawlkit.launch.config import RunConfig, arguments_of
 from crawlkit.launch.launcher import launch
-from crawlkit.launch.plan import Plan, arguments_of
 from crawlkit.launch.progress import show_progress
 from crawlkit.launch.result import CrawlResult, result_of
 from crawlkit.launch.signals import Signals
 from crawlkit.launch.streaming import stream_items
+from crawlkit.model.errors import CrawlkitError
+from crawlkit.rules.runs import StartMode
 from crawlkit.spider.definition import SpiderDefinition
-from crawlkit.spider.logs import make_log, say
+from crawlkit.spider.logs import make_log, print_stderr
+from crawlkit.text.redaction import escape_controls
+from crawlkit.text.secrets import make_redactor
 
 # Set while a command reads a spider's file, which may be a script that starts its own crawl.
 loading = ContextVar("loading", default=False)
@@ -34,7 +34,7 @@ class Spider(SpiderDefinition):
         if trio.lowlevel.in_trio_run():
             raise CrawlkitError("Inside trio, use `await spider.run()` in place of start().")
         plan = attrs.evolve(
-            _plan(self, fresh), companions=[Signals(owns_process=False).watch, show_progress]
+            _plan(self, fresh), background_tasks=[Signals(owns_process=False).watch, show_progress]
         )
         return trio.run(_run, plan)
 
@@ -49,17 +49,19 @@ class Spider(SpiderDefinition):
         return stream_items(_plan(self, fresh))
 
 
-def _plan(spider: Spider, fresh: bool) -> Plan:
+def _plan(spider: Spider, fresh: bool) -> RunConfig:
     if loading.get():
         raise Loaded
-    log = make_log(hide=hider(arguments_of(spider)))
-    return Plan(spider=spider, log=log, intent=Intent.FRESH if fresh else Intent.CONTINUE)
+    log = make_log(hide=make_redactor(arguments_of(spider)))
+    return RunConfig(
+        spider=spider, log=log, intent=StartMode.FRESH if fresh else StartMode.CONTINUE
+    )
 
 
-async def _run(plan: Plan) -> CrawlResult:
+async def _run(plan: RunConfig) -> CrawlResult:
     report = await launch(plan)
-    hide = hider(arguments_of(plan.spider))
-    say("\n".join(printable(hide(line)) for line in report.summary()))
+    hide = make_redactor(arguments_of(plan.spider))
+    print_stderr("\n".join(escape_controls(hide(line)) for line in report.summary()))
     if report.error:
         raise report.error
     return result_of(report)

@@ -7,9 +7,9 @@ from typing import Any
 import attrs
 import trio
 
-from crawlkit.core.events import ItemEmitted
+from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
-from crawlkit.launch.plan import Plan
+from crawlkit.model.events import ItemEmitted
 from crawlkit.outputs.output import Output
 from crawlkit.spider.context import Context
 
@@ -32,7 +32,7 @@ class _Stream(Output):
                 await context.save_finished_work()
 
 
-async def stream_items(plan: Plan) -> AsyncIterator[Item]:
+async def stream_items(plan: RunConfig) -> AsyncIterator[Item]:
     """A generator may not yield inside a nursery, so the crawl runs as a task of trio's own."""
     send, receive = trio.open_memory_channel[Item](0)
     scope, stopped = trio.CancelScope(), trio.Event()

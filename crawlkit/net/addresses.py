@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import trio
 
-from crawlkit.core.errors import FetchError
+from crawlkit.model.errors import FetchError
 from crawlkit.net.streams import describe
 
 DNS_SECONDS = 60.0

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import trio
 
-from crawlkit.core.errors import Drop, FetchError, UsageError
-from crawlkit.core.settings import Settings
+from crawlkit.model.errors import Drop, FetchError, UsageError
+from crawlkit.model.settings import Settings
 from crawlkit.net import tunnels
 from crawlkit.net.addresses import Resolver, is_public, known_addresses
 from crawlkit.net.proxies import Proxy

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 
-from crawlkit.core.tasks import RawHeaders
 from crawlkit.net.connect import Link, Route
 from crawlkit.net.wire import ResponseParser, request_head
+from crawlkit.web.headers import RawHeaders
 
 
 class Connection(ABC):

@@ -11,8 +11,8 @@ from typing import Any
 
 import zstandard
 
-from crawlkit.core.errors import FetchError
-from crawlkit.core.tasks import RawHeaders
+from crawlkit.model.errors import FetchError
+from crawlkit.web.headers import RawHeaders
 
 ACCEPT_ENCODING = b"gzip, deflate, br, zstd"
 MAX_LAYERS = 4

@@ -6,14 +6,14 @@ from functools import lru_cache
 
 import httpx
 
-from crawlkit.core.errors import FetchError
-from crawlkit.core.settings import Settings
-from crawlkit.core.tasks import RawHeaders, header
+from crawlkit.model.errors import FetchError
+from crawlkit.model.settings import Settings
 from crawlkit.net.decompress import ACCEPT_ENCODING, Decompressor, too_large
 from crawlkit.net.session import Call, Reply, Session
 from crawlkit.net.streams import describe
 from crawlkit.net.transport import Transport
 from crawlkit.net.wire import declared_length, has_body
+from crawlkit.web.headers import RawHeaders, header
 
 Write = Callable[[bytes], Awaitable[object]]
 
@@ -60,7 +60,7 @@ class HttpSession(Session):
                 headers = [(name.lower(), value) for name, value in response.headers.raw]
                 body = b""
                 try:
-                    sized = has_body(call.ask.method, status)
+                    sized = has_body(call.spec.method, status)
                     body = await self._read(stream, headers, sized, write if status < 300 else None)
                 except (FetchError, httpx.TransportError):
                     # Browsers follow a redirect without reading its body.
@@ -102,7 +102,7 @@ def _origin(scheme: str, host: str) -> httpx.URL:
 
 
 def _request(call: Call) -> httpx.Request:
-    url, method, body = call.url, call.ask.method, call.ask.body
+    url, method, body = call.url, call.spec.method, call.spec.body
     headers = call.headers
     names = {name.lower() for name, _ in headers}
     if not names.isdisjoint(_NEVER_PASSED_ON):

@@ -12,11 +12,11 @@ import h2.events
 import h2.exceptions
 import h2.settings
 
-from crawlkit.core.errors import FetchError
-from crawlkit.core.tasks import RawHeaders, header
+from crawlkit.model.errors import FetchError
 from crawlkit.net.connect import Link, Route
 from crawlkit.net.connection import Connection
 from crawlkit.net.wire import MAX_HEAD_SIZE, request_head
+from crawlkit.web.headers import RawHeaders, header
 
 _WINDOW = 4 * 2**20  # The default, 64 KiB for each round trip, would throttle large bodies.
 _HTTP1_ONLY = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"upgrade", b"te")

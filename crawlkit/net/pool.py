@@ -4,7 +4,7 @@ import resource
 from collections import OrderedDict
 from contextlib import suppress
 
-from crawlkit.core.errors import UsageError
+from crawlkit.model.errors import UsageError
 from crawlkit.net.connect import Route
 from crawlkit.net.connection import Connection
 

@@ -11,9 +11,9 @@ from urllib.parse import quote, unquote_to_bytes
 
 import attrs
 
-from crawlkit.core.errors import UsageError
-from crawlkit.core.settings import Proxies
-from crawlkit.core.urls import Url, parse_url
+from crawlkit.model.errors import UsageError
+from crawlkit.model.settings import Proxies
+from crawlkit.web.urls import Url, parse_url
 
 FIRST_REST = 5.0
 LONGEST_REST = 600.0

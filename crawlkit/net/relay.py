@@ -12,10 +12,8 @@ from contextlib import suppress
 
 import trio
 
-from crawlkit.core.errors import Drop, FetchError
-from crawlkit.core.settings import Settings
-from crawlkit.core.tasks import RawHeaders, header
-from crawlkit.core.urls import Url, parse_url
+from crawlkit.model.errors import Drop, FetchError
+from crawlkit.model.settings import Settings
 from crawlkit.net import tunnels
 from crawlkit.net.connect import Connector, Route
 from crawlkit.net.decompress import too_large
@@ -23,6 +21,8 @@ from crawlkit.net.proxies import parse_proxy
 from crawlkit.net.session import Call
 from crawlkit.net.streams import Stream, describe
 from crawlkit.net.wire import MAX_HEAD_SIZE, ResponseParser, declared_length
+from crawlkit.web.headers import RawHeaders, header
+from crawlkit.web.urls import Url, parse_url
 
 _CHALLENGE = (
     b'HTTP/1.1 407 Who is it?\r\nProxy-Authenticate: Basic realm="crawlkit"\r\n'

@@ -6,16 +6,17 @@ from typing import Any
 
 import attrs
 
-from crawlkit.core.cookies import Jar
-from crawlkit.core.settings import Settings
-from crawlkit.core.tasks import Ask, RawHeaders
-from crawlkit.core.urls import Url
-from crawlkit.core.values import unpack
+from crawlkit.model.request import RequestSpec
+from crawlkit.model.settings import Settings
+from crawlkit.model.values import unpack
+from crawlkit.web.cookies import Jar
+from crawlkit.web.headers import RawHeaders
+from crawlkit.web.urls import Url
 
-Admit = Callable[[Ask, bool], Awaitable[None]]
+Admit = Callable[[RequestSpec, bool], Awaitable[None]]
 
 
-async def admit_all(ask: Ask, public: bool) -> None:
+async def admit_all(spec: RequestSpec, public: bool) -> None:
     pass
 
 
@@ -23,7 +24,7 @@ async def admit_all(ask: Ask, public: bool) -> None:
 class Call:
     """One request, ready to send."""
 
-    ask: Ask = attrs.field(repr=False)
+    spec: RequestSpec = attrs.field(repr=False)
     url: Url = attrs.field(repr=False)
     # Complete with User-Agent, Referer, Cookie and Authorization. The session adds what belongs
     # to the connection: Host, Content-Length, Accept-Encoding and the proxy's password.
@@ -43,7 +44,7 @@ class Call:
 
     @property
     def meta(self) -> dict[str, Any]:
-        return dict(unpack(self.ask.meta)) if self.ask.meta else {}
+        return dict(unpack(self.spec.meta)) if self.spec.meta else {}
 
 
 @attrs.frozen

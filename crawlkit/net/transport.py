@@ -10,8 +10,8 @@ from typing import Self
 import httpx
 import trio
 
-from crawlkit.core.errors import CrawlkitError, FetchError
-from crawlkit.core.settings import Settings
+from crawlkit.model.errors import CrawlkitError, FetchError
+from crawlkit.model.settings import Settings
 from crawlkit.net.connect import Connector, Route
 from crawlkit.net.connection import Connection, Http1Connection
 from crawlkit.net.pool import IDLE_SECONDS, Pool, idle_allowance

@@ -6,11 +6,11 @@ A proxy that works but cannot reach the host is not at fault, so that is a plain
 import ipaddress
 from base64 import b64encode
 
-from crawlkit.core.errors import FetchError, ProxyError
-from crawlkit.core.tasks import RawHeaders, header
+from crawlkit.model.errors import FetchError, ProxyError
 from crawlkit.net.proxies import Proxy
 from crawlkit.net.streams import Stream
 from crawlkit.net.wire import ResponseParser, request_head
+from crawlkit.web.headers import RawHeaders, header
 
 _NO_PASSWORD, _PASSWORD = b"\0", b"\2"
 _IPV4, _NAME, _IPV6 = 1, 3, 4

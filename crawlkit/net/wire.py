@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
-from crawlkit.core.errors import FetchError
-from crawlkit.core.tasks import RawHeaders
+from crawlkit.model.errors import FetchError
+from crawlkit.web.headers import RawHeaders
 
 MAX_HEAD_SIZE = 256 * 1024  # Interim responses count towards it. Trailers have as much again.
 MAX_CHUNK_LINE = 16 * 1024

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from msgspec.structs import replace
 
-from crawlkit.core.events import ItemEmitted
+from crawlkit.model.events import ItemEmitted
 from crawlkit.outputs.cells import Item
 from crawlkit.outputs.file import FileOutput, Source
 from crawlkit.outputs.marks import Layout, Mark

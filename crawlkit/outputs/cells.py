@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from crawlkit.core.errors import StorageError
+from crawlkit.model.errors import StorageError
 
 Item = dict[Any, Any]
 

@@ -5,11 +5,11 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from typing import Any, TypeVar, cast
 
-from crawlkit.core.events import ItemEmitted, ItemRetracted
-from crawlkit.core.masking import mask
+from crawlkit.model.events import ItemEmitted, ItemRetracted
 from crawlkit.outputs.output import Output
-from crawlkit.outputs.waiting import Unreachable, patiently, until_paused
+from crawlkit.outputs.waiting import Unreachable, retry_until_reachable, until_paused
 from crawlkit.spider.context import Context
+from crawlkit.text.redaction import redact
 
 T = TypeVar("T")
 
@@ -75,7 +75,9 @@ class DatabaseOutput(Output):
 
     async def call(self, step: Callable[..., T], *arguments: object) -> T:
         """Run a blocking step in a thread, and again while the database is unreachable."""
-        return await patiently(self.context, self.target, lambda: self.in_thread(step, *arguments))
+        return await retry_until_reachable(
+            self.context, self.target, lambda: self.in_thread(step, *arguments)
+        )
 
     async def _follow(self, *, watchful: bool) -> bool:
         """Upsert until the run ends. If `watchful`, stop with True when the rows have vanished."""
@@ -101,19 +103,19 @@ class DatabaseOutput(Output):
     async def _follow_retractions(self) -> None:
         context, job = self.context, self.context.job
         state = context.state
-        if state["revision"] == job.revision:
+        if state["revision"] == job.last_retraction:
             return
         after = max(state["revision"], state["start"])
-        async for batch in context.history(after, job.revision, ItemRetracted):
+        async for batch in context.history(after, job.last_retraction, ItemRetracted):
             await self.call(self.delete, [event.identity for event in batch])
         # A deleted row may also stand for another page's equal item, or its key's earlier version.
         context.position = state["start"] if job.incremental else job.first_seq
-        state.update(revision=job.revision, filled=False, refused={})
+        state.update(revision=job.last_retraction, filled=False, refused={})
         await context.save()
 
     def _refused(self, seq: int, cause: str) -> None:
         self.context.log.warning(
-            mask(f"{self.target} cannot hold the item of event {seq}: {cause}")
+            redact(f"{self.target} cannot hold the item of event {seq}: {cause}")
         )
         tally = self._tally()
         if seq > tally["last"]:
@@ -135,7 +137,7 @@ class DatabaseOutput(Output):
         tally = self._tally()
         if tally["count"]:
             self.context.note(
-                mask(
+                redact(
                     f"{self.target} could not hold {tally['count']:,} of the items:"
                     f" {', '.join(tally['examples'])}."
                     " `crawlkit export -o items.jsonl` has them all."

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from crawlkit.core.errors import StorageError
+from crawlkit.model.errors import StorageError
 
 # Size, inode and times: while they stand, the file need not be read to know that it is unchanged.
 Stamp = tuple[int, ...]

@@ -2,10 +2,10 @@
 
 import trio
 
-from crawlkit.core.settings import Settings
-from crawlkit.job.store import Store
+from crawlkit.model.settings import Settings
 from crawlkit.outputs.output import Output
-from crawlkit.spider.context import Context, Feed
+from crawlkit.spider.context import Context, LogSource
+from crawlkit.store.interfaces import Store
 
 
 async def export(
@@ -15,9 +15,9 @@ async def export(
 
     A file is replaced in one step, and exists afterwards even if there are no items.
     """
-    job = await store.read(lambda ledger: ledger.state)
+    job = await store.read(lambda tables: tables.state)
     until = min(until, store.head)
-    feed = Feed(store, settings, spider_name, job, until=until, ending="finished")
+    feed = LogSource(store, settings, spider_name, job, until=until, ending="finished")
     context = Context(feed, f"output:{output.name}")
     context.position = after
     try:

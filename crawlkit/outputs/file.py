@@ -14,9 +14,9 @@ from typing import BinaryIO, TypeVar
 import trio
 from msgspec.structs import replace
 
-from crawlkit.core.errors import StorageError
-from crawlkit.core.events import ItemEmitted, ItemRetracted
-from crawlkit.core.values import digest
+from crawlkit.model.errors import StorageError
+from crawlkit.model.events import ItemEmitted, ItemRetracted
+from crawlkit.model.values import digest
 from crawlkit.outputs.cells import Item
 from crawlkit.outputs.disk import Place
 from crawlkit.outputs.marks import Layout, Mark, inheritable, marks_in, recognise, state_of
@@ -163,7 +163,10 @@ class FileOutput(Output):
         stamp = await self.on_disk(self._mend, mark)
         path = os.fsencode(self.place.path)
         await self.record(replace(mark, path=path, claimed=job.seq, stamp=stamp, appending=False))
-        if not self.outdated and (mark.revision, mark.style) != (job.revision, self.style):
+        if not self.outdated and (mark.revision, mark.style) != (
+            job.last_retraction,
+            self.style,
+        ):
             await self.rewrite(max(through, mark.through))
 
     def _mend(self, mark: Mark) -> tuple[int, ...]:
@@ -231,7 +234,7 @@ class FileOutput(Output):
             claimed=self.context.job.seq,
             start=start,
             through=through,
-            revision=self.context.job.revision,
+            revision=self.context.job.last_retraction,
             style=self.style,
         )
         return await self.on_disk(draft)

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterable
 
-from crawlkit.core.errors import UsageError
-from crawlkit.job.store import Store
+from crawlkit.model.errors import UsageError
 from crawlkit.outputs.database import DatabaseOutput
 from crawlkit.outputs.disk import Place
 from crawlkit.outputs.output import Output
 from crawlkit.outputs.registry import output_for
+from crawlkit.store.interfaces import Store
 
 _CURSOR = "output:"
 
@@ -21,7 +21,7 @@ async def output_to_replace(store: Store, target: str) -> Output:
         # Rows that are upserted cannot be doubled, so this is how a lost table is filled again.
         ours = output.name in names and not isinstance(output, DatabaseOutput)
     else:
-        given = await store.read(lambda ledger: ledger.state.invocation.outputs)
+        given = await store.read(lambda tables: tables.state.invocation.outputs)
         # These are relative to the job, so they hold in a copy of the project.
         paths = [os.path.join(os.path.abspath(store.location), path) for path in given]
         paths = [os.path.normpath(path) for path in paths]

@@ -5,9 +5,9 @@ import re
 from importlib import import_module
 from importlib.util import find_spec
 
-from crawlkit.core.errors import CrawlkitError, UsageError
-from crawlkit.core.masking import mask
+from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.outputs.output import Output
+from crawlkit.text.redaction import redact
 
 ENTRY_POINTS = "crawlkit.outputs"
 
@@ -87,7 +87,7 @@ def _registered(kind: str, target: str) -> type[Output]:
     if kind not in entries:
         kinds = ", ".join([*_BUILT_IN, *sorted(entries)])
         raise UsageError(
-            f"Cannot tell what kind of output {mask(target)!r} is. Use one of: {kinds}"
+            f"Cannot tell what kind of output {redact(target)!r} is. Use one of: {kinds}"
         )
     try:
         make: type[Output] = entries[kind].load()

@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing, contextmanager
 from decimal import Decimal
 from typing import Any
 
-from crawlkit.core.errors import StorageError
-from crawlkit.core.events import ItemEmitted
+from crawlkit.model.errors import StorageError
+from crawlkit.model.events import ItemEmitted
 from crawlkit.outputs.cells import Item, add_fields, free_name, to_text
 from crawlkit.outputs.database import DatabaseOutput
 from crawlkit.outputs.disk import Place

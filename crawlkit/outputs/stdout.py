@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import trio
 
-from crawlkit.core.errors import StorageError
-from crawlkit.core.events import ItemEmitted
+from crawlkit.model.errors import StorageError
+from crawlkit.model.events import ItemEmitted
 from crawlkit.outputs.cells import to_json
 from crawlkit.outputs.output import Output
 from crawlkit.spider.context import Context

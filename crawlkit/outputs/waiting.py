@@ -6,9 +6,9 @@ from typing import TypeVar
 
 import trio
 
-from crawlkit.core.errors import StorageError
-from crawlkit.core.masking import mask
+from crawlkit.model.errors import StorageError
 from crawlkit.spider.context import Context
+from crawlkit.text.redaction import redact
 
 T = TypeVar("T")
 
@@ -23,7 +23,9 @@ class _LeftBehind(Unreachable):
     """The run paused during the wait."""
 
 
-async def patiently(context: Context, target: str, attempt: Callable[[], Awaitable[T]]) -> T:
+async def retry_until_reachable(
+    context: Context, target: str, attempt: Callable[[], Awaitable[T]]
+) -> T:
     """Repeat `attempt` while it raises Unreachable, for up to `outage_wait`."""
     wait, delay = context.settings.outage_wait, _FIRST_DELAY
     deadline = trio.current_time() + wait
@@ -31,7 +33,7 @@ async def patiently(context: Context, target: str, attempt: Callable[[], Awaitab
         try:
             return await attempt()
         except Unreachable as error:
-            fault = mask(f"{target} is not available: {str(error).rstrip('.')}.")
+            fault = redact(f"{target} is not available: {str(error).rstrip('.')}.")
         if trio.current_time() >= deadline:
             raise Unreachable(
                 f"{fault} Gave up after {wait:g} s (outage_wait). Check the address and the server,"

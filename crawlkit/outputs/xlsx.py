@@ -6,7 +6,7 @@ import tempfile
 from decimal import Decimal
 from typing import Any, BinaryIO
 
-from crawlkit.core.errors import StorageError
+from crawlkit.model.errors import StorageError
 from crawlkit.outputs.cells import Item, add_fields, to_text
 from crawlkit.outputs.file import FileOutput, Source
 from crawlkit.outputs.marks import Layout

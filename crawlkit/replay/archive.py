@@ -6,17 +6,19 @@ from collections.abc import Iterator
 import trio
 from msgspec.structs import replace
 
-from crawlkit.core import events, tables
-from crawlkit.core.admission import UNCHANGED
-from crawlkit.core.records import Row
-from crawlkit.core.tables import Rows
-from crawlkit.core.tasks import Record, StoredPage, Task, landing
-from crawlkit.core.urls import Url, split_url
-from crawlkit.core.values import digest
-from crawlkit.job.reading import standing_events
-from crawlkit.job.scanning import Advance
-from crawlkit.job.store import Store
-from crawlkit.replay.shelves import Shelf, key_of
+from crawlkit.model import events, schema
+from crawlkit.model.pages import StoredPage
+from crawlkit.model.queued import QueuedRequest, final_fingerprint
+from crawlkit.model.rows import MutableRow
+from crawlkit.model.schema import Rows
+from crawlkit.model.values import digest
+from crawlkit.replay.scratch_tables import ScratchTable, key_of
+from crawlkit.rules.admission import UNCHANGED
+from crawlkit.store.interfaces import Store
+from crawlkit.store.reading import live_events
+from crawlkit.store.scanning import Advance
+from crawlkit.web.record import Record
+from crawlkit.web.urls import Url, split_url
 
 _KINDS = (
     events.PageDone,
@@ -35,7 +37,7 @@ class Copy(Record, frozen=True):
 
     seq: int
     run: int
-    task: Task
+    queued: QueuedRequest
     page: StoredPage
     failed: bool
 
@@ -51,7 +53,7 @@ class Route(Record, frozen=True):
     detail: str = ""  # Or why it failed.
 
 
-class Standing(Row):
+class Standing(MutableRow):
     """An item that the job has now."""
 
     seq: int
@@ -74,42 +76,42 @@ class _Fetch(Record, frozen=True):
     page: StoredPage
 
 
-def page_id(task: Task) -> bytes:
+def page_id(queued: QueuedRequest) -> bytes:
     """Padded, so that no id begins with another."""
-    return (landing(task) or task.fingerprint).ljust(32, b"\0")
+    return (final_fingerprint(queued) or queued.fingerprint).ljust(32, b"\0")
 
 
-def _variant(task: Task) -> bytes:
+def _variant(queued: QueuedRequest) -> bytes:
     """`dont_filter` requests can bring one page to many callbacks, and each has its copy."""
-    ask = task.ask
-    return page_id(task) + (
-        digest([task.fingerprint, ask.meta])[:8] if ask.dont_filter else bytes(8)
+    spec = queued.spec
+    return page_id(queued) + (
+        digest([queued.fingerprint, spec.meta])[:8] if spec.dont_filter else bytes(8)
     )
 
 
 class Archive:
     def __init__(self, rows: Rows, *, incremental: bool) -> None:
         self._incremental = incremental
-        self.copies = Shelf(rows, "copies", Copy)  # The latest of each page, by seq.
-        self.routes = Shelf(rows, "routes", Route)
-        self.items = Shelf(rows, "items", Standing)
+        self.copies = ScratchTable(rows, "copies", Copy)  # The latest of each page, by seq.
+        self.routes = ScratchTable(rows, "routes", Route)
+        self.items = ScratchTable(rows, "items", Standing)
         self.items_after = 0  # Copies up to this event have lost their items to compaction.
-        self._unused = Shelf(rows, "unused", _Slot)  # By variant and seq.
-        self._last = Shelf(rows, "last", int)  # By page id.
-        self._by_request = Shelf(rows, "by request", int)
-        self._fetches = Shelf(rows, "fetches", _Fetch)  # By fingerprint and seq.
-        self._last_fetch = Shelf(rows, "last fetch", StoredPage)
-        self._latest_item = Shelf(rows, "latest item", int)  # By identity.
-        self.twins = Shelf(rows, "twins", int)  # Items with no key, by digest and seq.
-        self._own = Shelf(rows, "own", int)  # Items, by request and seq.
-        self._repeated = Shelf(rows, "repeated", int)  # Likewise, those that were unchanged.
+        self._unused = ScratchTable(rows, "unused", _Slot)  # By variant and seq.
+        self._last = ScratchTable(rows, "last", int)  # By page id.
+        self._by_request = ScratchTable(rows, "by request", int)
+        self._fetches = ScratchTable(rows, "fetches", _Fetch)  # By fingerprint and seq.
+        self._last_fetch = ScratchTable(rows, "last fetch", StoredPage)
+        self._latest_item = ScratchTable(rows, "latest item", int)  # By identity.
+        self.twins = ScratchTable(rows, "twins", int)  # Items with no key, by digest and seq.
+        self._own = ScratchTable(rows, "own", int)  # Items, by request and seq.
+        self._repeated = ScratchTable(rows, "repeated", int)  # Likewise, those that were unchanged.
 
     async def read(self, store: Store, stretch: range, pages: range, advance: Advance) -> None:
         """Index the items in a stretch of the log, and the pages in a part of that."""
-        starts = await store.read(lambda ledger: [r.first_seq for _, r in ledger.each(tables.RUNS)])
+        starts = await store.read(lambda tables: [r.first_seq for _, r in tables.each(schema.RUNS)])
         reached = stretch.start - 1
         while reached < min(stretch.stop - 1, store.head):
-            batch, reached = await standing_events(store, reached, _KINDS)
+            batch, reached = await live_events(store, reached, _KINDS)
             for event in batch:
                 if event.seq in stretch:
                     self._note(event, bisect_right(starts, event.seq), pages)
@@ -156,8 +158,10 @@ class Archive:
         self._last_fetch[split_url(event.url).key + event.method.encode()[:12]] = event.page
 
     def _note_ending(self, event: events.Attempted, run: int) -> None:
-        task = event.task
-        route = Route(event.seq, task.current.url if landing(task) else "", task.temporary)
+        queued = event.queued
+        route = Route(
+            event.seq, queued.current.url if final_fingerprint(queued) else "", queued.temporary
+        )
         match event:
             case events.PageMissing():
                 route = replace(route, missing=event.status)
@@ -167,42 +171,42 @@ class Archive:
                 route = replace(route, detail=event.cause)
             case events.PageDone(page=page) | events.RequestFailed(page=StoredPage() as page):
                 failed = isinstance(event, events.RequestFailed)
-                self._note_copy(Copy(event.seq, run, task, page, failed))
-        self.routes[task.fingerprint] = route
+                self._note_copy(Copy(event.seq, run, queued, page, failed))
+        self.routes[queued.fingerprint] = route
 
     def _note_copy(self, copy: Copy) -> None:
-        task, variant = copy.task, _variant(copy.task)
-        if attempt := self.copies.get(self._by_request.get(task.id) or 0):
-            self._supersede(key_of(_variant(attempt.task), attempt.seq), attempt.seq)
+        queued, variant = copy.queued, _variant(copy.queued)
+        if attempt := self.copies.get(self._by_request.get(queued.id) or 0):
+            self._supersede(key_of(_variant(attempt.queued), attempt.seq), attempt.seq)
         while first := self._unused.first(variant):
-            if task.ask.dont_filter and first[1].run == copy.run:
+            if queued.spec.dont_filter and first[1].run == copy.run:
                 break
             self._supersede(first[0], first[1].seq)
         self.copies[copy.seq] = copy
         self._unused[key_of(variant, copy.seq)] = _Slot(copy.seq, copy.run)
-        self._last[page_id(task)] = self._by_request[task.id] = copy.seq
+        self._last[page_id(queued)] = self._by_request[queued.id] = copy.seq
 
     def _supersede(self, key: bytes, seq: int) -> None:
         self._unused.discard(key)
         self.copies.discard(seq)
 
-    def turn_of(self, task: Task) -> int | None:
+    def turn_of(self, queued: QueuedRequest) -> int | None:
         """The event that ended this request the first time round."""
-        if task.ask.dont_filter and (first := self._unused.first(_variant(task))):
+        if queued.spec.dont_filter and (first := self._unused.first(_variant(queued))):
             return first[1].seq
-        route = self.routes.get(task.fingerprint)
+        route = self.routes.get(queued.fingerprint)
         return route.seq if route else None
 
-    def take_copy(self, task: Task) -> Copy | None:
+    def take_copy(self, queued: QueuedRequest) -> Copy | None:
         """A page that was fetched several times gives its copies in turn, then its last again."""
-        first = self._unused.first(_variant(task)) or self._unused.first(page_id(task))
+        first = self._unused.first(_variant(queued)) or self._unused.first(page_id(queued))
         if first is None:
-            return self.copies.get(self._last.get(page_id(task)) or 0)
+            return self.copies.get(self._last.get(page_id(queued)) or 0)
         self._unused.discard(first[0])
         return self.copies[first[1].seq]
 
     def take_if_unused(self, copy: Copy) -> bool:
-        key = key_of(_variant(copy.task), copy.seq)
+        key = key_of(_variant(copy.queued), copy.seq)
         unused = key in self._unused
         self._unused.discard(key)
         return unused
@@ -227,12 +231,12 @@ class Archive:
 
     def own_items(self, copy: Copy) -> list[Standing]:
         """Not those of an earlier attempt, whose callback asked again: that page was not kept."""
-        task = copy.task
-        return [self.items[seq] for seq in self._own.values(task.id) if seq > task.previous]
+        queued = copy.queued
+        return [self.items[seq] for seq in self._own.values(queued.id) if seq > queued.previous]
 
     def repeated_items(self, copy: Copy) -> list[Standing]:
         """Earlier runs' items that the copy gave again."""
-        return [self.items[seq] for seq in self._repeated.values(copy.task.id) if seq]
+        return [self.items[seq] for seq in self._repeated.values(copy.queued.id) if seq]
 
     def repeated_any(self, copy: Copy) -> bool:
-        return self._repeated.first(copy.task.id) is not None
+        return self._repeated.first(copy.queued.id) is not None

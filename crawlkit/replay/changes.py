@@ -10,13 +10,13 @@ from itertools import chain
 
 import attrs
 
-from crawlkit.core import tables
-from crawlkit.core.outcomes import Item
-from crawlkit.core.records import Delivered
-from crawlkit.core.tables import Rows
+from crawlkit.model import schema
+from crawlkit.model.results import PreparedItem
+from crawlkit.model.rows import ItemVersion
+from crawlkit.model.schema import Rows
 from crawlkit.replay.archive import Archive, Copy, Standing
 from crawlkit.replay.findings import Findings
-from crawlkit.replay.shelves import Shelf, key_of
+from crawlkit.replay.scratch_tables import ScratchTable, key_of
 
 
 class Holders:
@@ -24,18 +24,18 @@ class Holders:
 
     def __init__(self, rows: Rows, name: str, *, incremental: bool) -> None:
         self._incremental = incremental
-        self._items = Shelf(rows, f"{name} items", Delivered)
-        self._content = Shelf(rows, f"{name} content", Delivered)
+        self._items = ScratchTable(rows, f"{name} items", ItemVersion)
+        self._content = ScratchTable(rows, f"{name} content", ItemVersion)
 
-    def latest(self, item: Item | Standing) -> Delivered | None:
+    def latest(self, item: PreparedItem | Standing) -> ItemVersion | None:
         return self._items.get(item.key or item.digest)
 
-    def hold(self, item: Item | Standing, run: int) -> None:
-        self._items[item.key or item.digest] = Delivered(run, item.digest)
+    def hold(self, item: PreparedItem | Standing, run: int) -> None:
+        self._items[item.key or item.digest] = ItemVersion(run, item.digest)
         if item.content:
-            self._content[item.content] = Delivered(run, item.key)
+            self._content[item.content] = ItemVersion(run, item.key)
 
-    def admit(self, item: Item, run: int, *, had_repeats: bool) -> bool:
+    def admit(self, item: PreparedItem, run: int, *, had_repeats: bool) -> bool:
         """As a crawl decides, though here later runs may have come first.
 
         One run keeps equal items that have no key, but only if they were new in that run.
@@ -52,11 +52,11 @@ class Holders:
         return True
 
     def rows_for(
-        self, items: Sequence[Item | Standing]
-    ) -> dict[str, dict[bytes, Delivered | None]]:
+        self, items: Sequence[PreparedItem | Standing]
+    ) -> dict[str, dict[bytes, ItemVersion | None]]:
         return {
-            tables.ITEMS.name: {item.key or item.digest: self.latest(item) for item in items},
-            tables.CONTENT.name: {
+            schema.ITEMS.name: {item.key or item.digest: self.latest(item) for item in items},
+            schema.CONTENT.name: {
                 item.content: self._content.get(item.content) for item in items if item.content
             },
         }
@@ -66,9 +66,11 @@ class Holders:
 class Change:
     copy: Copy
     removed: Sequence[Standing]
-    added: Sequence[tuple[Item, bool]]  # Each with whether it updates an earlier run's item.
+    added: Sequence[
+        tuple[PreparedItem, bool]
+    ]  # Each with whether it updates an earlier run's item.
     # The rows by which later pages and runs will know repeats, once this is done.
-    rows: dict[str, dict[bytes, Delivered | None]]
+    rows: dict[str, dict[bytes, ItemVersion | None]]
 
     @property
     def size(self) -> int:
@@ -80,13 +82,13 @@ class Comparison:
     def __init__(self, rows: Rows, archive: Archive, findings: Findings, *, incremental: bool):
         self._archive, self._findings, self._incremental = archive, findings, incremental
         self._holders = Holders(rows, "job", incremental=incremental)
-        self._compared = Shelf(rows, "compared", int)
-        self._confirmed = Shelf(rows, "confirmed", bool)  # Items that stay, by seq.
-        self._doubted = Shelf(rows, "doubted", bool)  # Items that some copy gives no more.
-        self._lost = Shelf(rows, "lost", int)  # The same items, by copy and seq.
-        self._fresh = Shelf(rows, "fresh", Item)  # By copy and turn.
-        self._unrepeated = Shelf(rows, "unrepeated", tuple[bytes, int, int])
-        self._runs = Shelf(rows, "true runs", int)
+        self._compared = ScratchTable(rows, "compared", int)
+        self._confirmed = ScratchTable(rows, "confirmed", bool)  # Items that stay, by seq.
+        self._doubted = ScratchTable(rows, "doubted", bool)  # Items that some copy gives no more.
+        self._lost = ScratchTable(rows, "lost", int)  # The same items, by copy and seq.
+        self._fresh = ScratchTable(rows, "fresh", PreparedItem)  # By copy and turn.
+        self._unrepeated = ScratchTable(rows, "unrepeated", tuple[bytes, int, int])
+        self._runs = ScratchTable(rows, "true runs", int)
         self.same = 0
 
     def keep(self, copy: Copy) -> None:
@@ -174,5 +176,5 @@ class Comparison:
         return seq in self._doubted and seq not in self._confirmed
 
 
-def _likeness(item: Item | Standing) -> tuple[bytes, bytes, bytes]:
+def _likeness(item: PreparedItem | Standing) -> tuple[bytes, bytes, bytes]:
     return item.key, item.digest, item.content

@@ -8,24 +8,24 @@ import attrs
 import trio
 from structlog.typing import FilteringBoundLogger
 
-from crawlkit.actors.crawl import Crawl
-from crawlkit.actors.seeder import Source
-from crawlkit.core.records import State
-from crawlkit.core.runs import Pause
-from crawlkit.core.settings import Settings
-from crawlkit.core.tables import Rows
-from crawlkit.job.scanning import Advance
-from crawlkit.job.store import Store
+from crawlkit.engine.actors.seeder import Source
+from crawlkit.engine.crawl import Crawl
+from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
-from crawlkit.launch.plan import Plan
 from crawlkit.launch.starts import starts_of
+from crawlkit.model.rows import JobState
+from crawlkit.model.schema import Rows
+from crawlkit.model.settings import Settings
 from crawlkit.replay.archive import Archive, Copy
 from crawlkit.replay.findings import Findings
 from crawlkit.replay.network import NOT_STORED, AsAsked, StoredPages
-from crawlkit.replay.shelves import Shelf, key_of
-from crawlkit.replay.stage import Stage
+from crawlkit.replay.replay_store import ReplayStore
+from crawlkit.replay.scratch_tables import ScratchTable, key_of
+from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.request import Request, request_of
+from crawlkit.store.interfaces import Store
+from crawlkit.store.scanning import Advance
 
 # `start_requests` may never end. If the job did not read it to its end, a replay stops reading
 # this many unknown requests past those that are pending.
@@ -33,12 +33,12 @@ _UNKNOWN_STARTS = 1000
 
 
 @attrs.frozen(kw_only=True)
-class Rehearsal:
+class ReplayConfig:
     """All that decides a replay's crawl."""
 
     spider: SpiderDefinition
     log: FilteringBoundLogger
-    job: State
+    job: JobState
     # Only these pages, with their recorded requests. No link is followed.
     only: Sequence[Copy] = ()
     # Whether pages that no link reaches go to their recorded callbacks.
@@ -55,14 +55,14 @@ class Ending:
     raised: BaseException | None  # The first that a callback raised, if asked to stop there.
 
 
-async def rehearse(
-    rehearsal: Rehearsal, store: Store, archive: Archive, rows: Rows, advance: Advance
+async def run_replay(
+    rehearsal: ReplayConfig, store: Store, archive: Archive, rows: Rows, advance: Advance
 ) -> Ending:
     spider, settings = rehearsal.spider, _offline(rehearsal)
     network = StoredPages(store, archive, rows, settings)
     network.follows_links = not rehearsal.only
     findings = Findings(rows, network, lists_links=bool(rehearsal.only))
-    stage = Stage(rows, archive, network, findings, _leftovers(rehearsal, archive, rows))
+    stage = ReplayStore(rows, archive, network, findings, _leftovers(rehearsal, archive, rows))
     total = sum(1 for _ in archive.copies.values()) or 1
     raised: list[BaseException] = []
 
@@ -76,18 +76,18 @@ async def rehearse(
             await stage.changed.wait()
             if error := next((e for e in crawl.raised.values() if is_the_spiders(e)), None):
                 raised.append(error)
-                crawl.stop(Pause.ASKED)
+                crawl.stop(PauseReason.ASKED)
         while True:
-            advance(stage.ledger.state.counts.get("pages", 0) / total)
+            advance(stage.txn.state.counts.get("pages", 0) / total)
             await trio.sleep(0.1)
 
-    plan = Plan(
+    plan = RunConfig(
         spider=spider,
         log=rehearsal.log,
         settings=settings,
         side_effects=False,
         network=network,
-        companions=[watch],
+        background_tasks=[watch],
     )
     plugins = spider.plugins
     if isinstance(plugins, list | tuple):
@@ -101,7 +101,7 @@ async def rehearse(
     return Ending(findings, not report.completed, next(iter(raised), None))
 
 
-def _offline(rehearsal: Rehearsal) -> Settings:
+def _offline(rehearsal: ReplayConfig) -> Settings:
     settings = rehearsal.spider.settings
     # One page at a time makes two replays agree, and there is no network to wait for.
     defaults: dict[str, Any] = {"concurrent_requests": 1, "max_pages": None, "max_age": None}
@@ -116,27 +116,27 @@ def _offline(rehearsal: Rehearsal) -> Settings:
     )
 
 
-def _leftovers(rehearsal: Rehearsal, archive: Archive, rows: Rows) -> Iterator[Copy]:
+def _leftovers(rehearsal: ReplayConfig, archive: Archive, rows: Rows) -> Iterator[Copy]:
     """Parents first, so that their links take today's callbacks and meta to the others."""
     if rehearsal.only:
         yield from rehearsal.only
         return
-    by_depth = Shelf(rows, "by depth", int)
+    by_depth = ScratchTable(rows, "by depth", int)
     for copy in archive.copies.values():
-        task = copy.task
+        queued = copy.queued
         # What a plugin's actor submitted can be reached in no other way, since actors are off.
-        if rehearsal.every_page or not (task.parent or task.start):
-            by_depth[key_of(task.depth, copy.seq)] = copy.seq
+        if rehearsal.every_page or not (queued.parent or queued.start):
+            by_depth[key_of(queued.depth, copy.seq)] = copy.seq
     yield from (archive.copies[seq] for seq in by_depth.values())
 
 
-def _starts(rehearsal: Rehearsal, plan: Plan, archive: Archive) -> Source | None:
+def _starts(rehearsal: ReplayConfig, plan: RunConfig, archive: Archive) -> Source | None:
     job, spider = rehearsal.job, rehearsal.spider
 
     async def recorded() -> AsyncIterator[Request]:
         for copy in () if rehearsal.only else archive.copies.values():
-            if copy.task.start:
-                yield request_of(copy.task.ask, copy.task.fingerprint, spider)
+            if copy.queued.start:
+                yield request_of(copy.queued.spec, copy.queued.fingerprint, spider)
 
     async def as_far_as_stored() -> AsyncIterator[Any]:
         patience = job.pending + _UNKNOWN_STARTS
@@ -152,5 +152,5 @@ def _starts(rehearsal: Rehearsal, plan: Plan, archive: Archive) -> Source | None
 
     if rehearsal.only or job.invocation.urls:
         return recorded
-    sources = starts_of(plan, State(), None, anew=True).sources
+    sources = starts_of(plan, JobState(), None, new_run=True).sources
     return None if job.seeded else as_far_as_stored

@@ -6,8 +6,8 @@ from typing import Any
 
 import attrs
 
-from crawlkit.core.outcomes import Item
-from crawlkit.core.values import digest, unpack
+from crawlkit.model.results import PreparedItem
+from crawlkit.model.values import digest, unpack
 from crawlkit.replay.archive import Standing
 from crawlkit.replay.changes import Change
 
@@ -72,7 +72,7 @@ def _same(one: object, other: object) -> bool:
 
 
 def _partners(
-    removed: Sequence[Standing], added: Sequence[Item], old: list[Fields], new: list[Fields]
+    removed: Sequence[Standing], added: Sequence[PreparedItem], old: list[Fields], new: list[Fields]
 ) -> dict[int, int]:
     """For each of one page's new items, the old one that it most likely replaces."""
     by_key = {item.key: n for n, item in enumerate(removed) if item.key}

@@ -4,21 +4,23 @@ from contextvars import ContextVar
 
 import trio
 
-from crawlkit.actors.crawl import working
-from crawlkit.core import scope
-from crawlkit.core.codec import Codec
-from crawlkit.core.errors import Drop
-from crawlkit.core.settings import Settings
-from crawlkit.core.statuses import trouble_with
-from crawlkit.core.tables import Rows
-from crawlkit.core.tasks import Ask, StoredPage, Task, fingerprint
-from crawlkit.core.urls import split_url
-from crawlkit.job.store import Store
+from crawlkit.engine.crawl import working
+from crawlkit.model.errors import Drop
+from crawlkit.model.pages import StoredPage
+from crawlkit.model.queued import QueuedRequest
+from crawlkit.model.request import RequestSpec, fingerprint
+from crawlkit.model.schema import Rows
+from crawlkit.model.settings import Settings
 from crawlkit.net.session import Call, Reply, Session
 from crawlkit.replay.archive import Archive, Route
-from crawlkit.replay.shelves import Shelf
+from crawlkit.replay.scratch_tables import ScratchTable
+from crawlkit.rules import scope
+from crawlkit.rules.statuses import failure_from_status
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import Request
+from crawlkit.store.codec import Codec
+from crawlkit.store.interfaces import Store
+from crawlkit.web.urls import split_url
 
 NOT_STORED = "not stored"
 NEVER_FETCHED = "it was never fetched, or has been forgotten"
@@ -26,14 +28,14 @@ UNWANTED = "not replayed"
 # A callback that polls a page until it changes would poll its last copy for ever.
 MOST_REPEATS = 100
 
-_asked: ContextVar[Ask | None] = ContextVar("asked", default=None)
+_asked: ContextVar[RequestSpec | None] = ContextVar("asked", default=None)
 
 
 class AsAsked(Plugin):
     """The first step. Pages are stored under requests as they were before any other step."""
 
     async def on_request(self, request: Request) -> Request:
-        _asked.set(request._ask)
+        _asked.set(request._spec)
         return request
 
 
@@ -41,44 +43,49 @@ class StoredPages(Session):
     def __init__(self, store: Store, archive: Archive, rows: Rows, settings: Settings) -> None:
         self._store, self._archive, self._settings = store, archive, settings
         self._codec = Codec()
-        self._repeats = Shelf(rows, "repeats", int)
+        self._repeats = ScratchTable(rows, "repeats", int)
         self.follows_links = True
         # By the id of the replay's own task: its copy, and a URL that it could not fetch.
-        self.served = Shelf(rows, "served", int)
-        self.lacking = Shelf(rows, "lacking", str)
+        self.served = ScratchTable(rows, "served", int)
+        self.lacking = ScratchTable(rows, "lacking", str)
 
     async def exchange(self, call: Call) -> Reply:
         await trio.lowlevel.checkpoint()
         asked, work = _asked.get(), working.get()
         # If a step fetches something itself, the request that it was given comes after that.
         _asked.set(None)
-        if work and work.holds_place and _is_own(asked, work.task):
-            return await self._page(work.task)
-        return await self._fetch(asked or call.ask, work.task if work else None)
+        if work and work.holds_place and _is_own(asked, work.queued):
+            return await self._page(work.queued)
+        return await self._fetch(asked or call.spec, work.queued if work else None)
 
-    async def _page(self, task: Task) -> Reply:
+    async def _page(self, queued: QueuedRequest) -> Reply:
         archive = self._archive
-        if given := self.served.get(task.id):
+        if given := self.served.get(queued.id):
             return await self._reply(archive.copies[given].page)
-        route = archive.routes.get(task.fingerprint)
+        route = archive.routes.get(queued.fingerprint)
         if not self.follows_links:
             raise Drop(UNWANTED) if route else Drop(NOT_STORED, NEVER_FETCHED)
-        if route and route.target and not task.hops and route.reason in ("", scope.DUPLICATE):
+        if (
+            route
+            and route.target
+            and not queued.redirect_count
+            and route.reason in ("", scope.DUPLICATE)
+        ):
             return self._redirect(route)
-        if copy := archive.take_copy(task):
-            self._count_repeat(task, copy.seq)
+        if copy := archive.take_copy(queued):
+            self._count_repeat(queued, copy.seq)
             reply = await self._reply(copy.page)
-            self.served[task.id] = copy.seq
+            self.served[queued.id] = copy.seq
             return reply
         if route is None:
-            raise Drop(UNWANTED) if task.walk else Drop(NOT_STORED, NEVER_FETCHED)
+            raise Drop(UNWANTED) if queued.walk else Drop(NOT_STORED, NEVER_FETCHED)
         if route.missing and route.missing not in self._settings.handle_statuses:
             return Reply(route.missing, [], b"", public=False)
         if route.reason and route.reason != scope.DUPLICATE:
             raise Drop(route.reason, route.detail)
         cause = f"it failed: {route.detail}" if route.detail and not route.reason else NEVER_FETCHED
         # A walk looks further past a failure than past a miss.
-        raise LookupError(f"{NOT_STORED}: {cause}") if task.walk else Drop(NOT_STORED, cause)
+        raise LookupError(f"{NOT_STORED}: {cause}") if queued.walk else Drop(NOT_STORED, cause)
 
     def _redirect(self, route: Route) -> Reply:
         """All its hops in one, so that routes to one page meet as they did."""
@@ -86,28 +93,30 @@ class StoredPages(Session):
         status = min(statuses, key=self._settings.handle_statuses.__contains__)
         return Reply(status, [(b"location", route.target.encode())], b"", public=False)
 
-    def _count_repeat(self, task: Task, copy: int) -> None:
-        if task.ask.dont_filter:
+    def _count_repeat(self, queued: QueuedRequest, copy: int) -> None:
+        if queued.spec.dont_filter:
             self._repeats[copy] = repeats = (self._repeats.get(copy) or 0) + 1
             if repeats > MOST_REPEATS:
                 raise Drop(NOT_STORED, f"it was asked for over {MOST_REPEATS} times")
 
-    async def _fetch(self, ask: Ask, task: Task | None) -> Reply:
-        page = self._archive.take_fetch(fingerprint(ask))
-        if page is None and task is None:
+    async def _fetch(self, spec: RequestSpec, queued: QueuedRequest | None) -> Reply:
+        page = self._archive.take_fetch(fingerprint(spec))
+        if page is None and queued is None:
             # A login may send a time or a nonce, and no item depends on its answer being exact.
-            page = self._archive.fetch_like(split_url(ask.url), ask.method)
+            page = self._archive.fetch_like(split_url(spec.url), spec.method)
         try:
             if page is None:
                 raise Drop(NOT_STORED, NEVER_FETCHED)
             return await self._reply(page)
         except Drop:
-            if task:
-                self.lacking[task.id] = ask.url
+            if queued:
+                self.lacking[queued.id] = spec.url
             raise
 
     async def _reply(self, page: StoredPage) -> Reply:
-        if page.status not in self._settings.handle_statuses and trouble_with(page.status, [], 0):
+        if page.status not in self._settings.handle_statuses and failure_from_status(
+            page.status, [], 0
+        ):
             raise Drop(NOT_STORED, f"only its HTTP {page.status} was")
         compressed = await self._store.page(page.body) if page.body else None
         if compressed is None:
@@ -117,5 +126,5 @@ class StoredPages(Session):
         return Reply(page.status, page.headers, self._codec.decompress(compressed), False, page.url)
 
 
-def _is_own(asked: Ask | None, task: Task) -> bool:
-    return asked is None or asked == task.current
+def _is_own(asked: RequestSpec | None, queued: QueuedRequest) -> bool:
+    return asked is None or asked == queued.current

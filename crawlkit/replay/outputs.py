@@ -4,28 +4,28 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
-from crawlkit.actors.followers import output_context
-from crawlkit.core.records import State
-from crawlkit.core.settings import Settings
-from crawlkit.job.store import Store
+from crawlkit.engine.actors.consumers import output_context
+from crawlkit.launch.config import resolve_from_job
 from crawlkit.launch.launcher import anchor_of, open_outputs
-from crawlkit.launch.plan import unanchored
+from crawlkit.model.rows import JobState
+from crawlkit.model.settings import Settings
 from crawlkit.outputs.output import Output
 from crawlkit.outputs.registry import output_for
-from crawlkit.spider.context import Context, Feed
+from crawlkit.spider.context import Context, LogSource
+from crawlkit.store.interfaces import Store
 from crawlkit.views.runs import state_of
 
 CatchUp = Callable[[], Awaitable[tuple[list[str], list[str]]]]
 
 
 @asynccontextmanager
-async def own_outputs(store: Store, job: State, settings: Settings) -> AsyncIterator[CatchUp]:
+async def own_outputs(store: Store, job: JobState, settings: Settings) -> AsyncIterator[CatchUp]:
     """One that cannot be written is refused on entry, before the job has been changed.
 
     The function that it gives does the writing, and returns the targets and their notes.
     """
-    feed = Feed(store, settings, job.invocation.name, job)
-    targets = [unanchored(target, anchor_of(store)) for target in job.invocation.outputs]
+    feed = LogSource(store, settings, job.invocation.name, job)
+    targets = [resolve_from_job(target, anchor_of(store)) for target in job.invocation.outputs]
     named = (output_for(target, overwrite=False) for target in (*targets, *settings.outputs))
     # What went to standard output cannot be taken back.
     outputs = list({output.name: output for output in named if output.name != "-"}.values())
@@ -36,7 +36,7 @@ async def own_outputs(store: Store, job: State, settings: Settings) -> AsyncIter
         for output in outputs:
             context = output_context(feed, output)
             write = partial(_write, output, context)
-            await (store.duty(context.name, write) if output.shared else write())
+            await (store.run_as_leader(context.name, write) if output.shared else write())
         return [output.target for output in outputs], feed.notes
 
     async with AsyncExitStack() as stack:

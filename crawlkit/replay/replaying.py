@@ -6,23 +6,23 @@ from functools import partial
 import attrs
 import trio
 
-from crawlkit.core.errors import CrawlkitError
-from crawlkit.core.events import ItemEmitted
-from crawlkit.core.ledger import Ledger
-from crawlkit.core.outcomes import Item
-from crawlkit.core.settings import Settings
-from crawlkit.core.tables import Rows
-from crawlkit.job.scanning import Progress
-from crawlkit.job.store import Store
+from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.events import ItemEmitted
+from crawlkit.model.results import PreparedItem
+from crawlkit.model.schema import Rows
+from crawlkit.model.settings import Settings
 from crawlkit.outputs.export import export
 from crawlkit.outputs.output import Output
 from crawlkit.replay.archive import Archive, Copy
 from crawlkit.replay.changes import Comparison, Holders
-from crawlkit.replay.crawling import Rehearsal, rehearse
+from crawlkit.replay.committing import Mend, is_still_failed, mend
+from crawlkit.replay.crawling import ReplayConfig, run_replay
 from crawlkit.replay.differences import Differences
 from crawlkit.replay.findings import Examples, Findings, Result
-from crawlkit.replay.mending import Mend, is_still_failed, mend
-from crawlkit.replay.shelves import ThrowawayStore
+from crawlkit.replay.scratch_tables import ThrowawayStore
+from crawlkit.rules.transaction import Transaction
+from crawlkit.store.interfaces import Store
+from crawlkit.store.scanning import Progress
 from crawlkit.views.lookup import readings
 from crawlkit.views.runs import span_of
 
@@ -47,7 +47,9 @@ class Replay:
     paused: bool
     raised: BaseException | None
 
-    def __init__(self, store: Store, rows: Rows, rehearsal: Rehearsal, progress: Progress) -> None:
+    def __init__(
+        self, store: Store, rows: Rows, rehearsal: ReplayConfig, progress: Progress
+    ) -> None:
         self._store, self._rows, self._progress = store, rows, progress
         self._rehearsal, self._job = rehearsal, rehearsal.job
         self._archive = Archive(rows, incremental=self._job.incremental)
@@ -61,7 +63,7 @@ class Replay:
         every_page = self._incremental
         only = self._copies_at(url) if url else ()
         self._rehearsal = attrs.evolve(self._rehearsal, only=only, every_page=every_page)
-        ending = await rehearse(
+        ending = await run_replay(
             self._rehearsal, self._store, self._archive, self._rows, self._progress("Replaying")
         )
         self.findings, self.paused, self.raised = ending.findings, ending.paused, ending.raised
@@ -71,9 +73,9 @@ class Replay:
         span = first = await span_of(store, job, run)
         self._is_latest, self._incremental = span.number == job.run, span.run.incremental
         until = span.until
-        if self._incremental and span.number >= job.floor:
+        if self._incremental and span.number >= job.frontier_epoch:
             # Its pages' items may be earlier runs', or have been mended since.
-            first, until = await span_of(store, job, max(job.floor, 1)), job.seq
+            first, until = await span_of(store, job, max(job.frontier_epoch, 1)), job.seq
         stretch = range(first.after + 1, until + 1)
         pages = stretch if run is None else range(span.after + 1, span.until + 1)
         self.runs = range(first.number if run is None else run, span.number + 1)
@@ -87,7 +89,7 @@ class Replay:
             )
         return [copies[seq] for seq in sorted(copies)]
 
-    def items(self) -> Iterator[tuple[Copy, Item]]:
+    def items(self) -> Iterator[tuple[Copy, PreparedItem]]:
         """The replayed pages' items, less repeats. It can be read once."""
         archive, findings = self._archive, self.findings
         holders = Holders(self._rows, "replayed", incremental=self._incremental)
@@ -99,7 +101,7 @@ class Replay:
                         yield copy, item
 
     async def write(
-        self, items: Iterator[tuple[Copy, Item]], outputs: Sequence[Output]
+        self, items: Iterator[tuple[Copy, PreparedItem]], outputs: Sequence[Output]
     ) -> tuple[int, list[str]]:
         """Returns how many items there were, and the outputs' notes."""
         log = ThrowawayStore(self._rows, "written", frozenset({"items", "content"}))
@@ -133,7 +135,7 @@ class Replay:
             copy = change.copy
             outcome.differences.note(change)
             outcome.recovered += copy.failed
-            fetched_no_more = copy.failed or (self._incremental and copy.task.ask.once)
+            fetched_no_more = copy.failed or (self._incremental and copy.queued.spec.once)
             one = Mend(change, self.findings.links_of(copy.seq) if fetched_no_more else ())
             if one.events:
                 batch.append(one)
@@ -158,9 +160,9 @@ class Replay:
                 continue
             comparison.keep(copy)
             if obstacle:
-                outcome.left_alone.add(copy.task.ask.url, obstacle)
+                outcome.left_alone.add(copy.queued.spec.url, obstacle)
             elif not self._rehearsal.only and self._archive.take_if_unused(copy):
-                outcome.unreached.add(copy.task.ask.url)
+                outcome.unreached.add(copy.queued.spec.url)
 
     async def _obstacle(self, copy: Copy) -> str:
         if copy.seq <= self._archive.items_after and not copy.failed:
@@ -173,12 +175,12 @@ class Replay:
         return ""
 
 
-def _emit_some(items: Iterator[tuple[Copy, Item]], ledger: Ledger) -> bool:
+def _emit_some(items: Iterator[tuple[Copy, PreparedItem]], txn: Transaction) -> bool:
     """Returns whether there may be more."""
     size = 0
     for copy, (data, key, digest, content) in items:
-        ledger.emit(ItemEmitted(*ledger.stamp(), data, copy.task.id, key, digest, content))
+        txn.emit(ItemEmitted, data, copy.queued.id, key, digest, content)
         size += len(data)
-        if len(ledger.emitted) >= _BATCH_EVENTS or size >= _BATCH_BYTES:
+        if len(txn.emitted) >= _BATCH_EVENTS or size >= _BATCH_BYTES:
             return True
     return False

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
-from crawlkit.launch.report import several
 from crawlkit.replay.differences import ABSENT, Tally
 from crawlkit.replay.findings import Examples, Findings
 from crawlkit.replay.replaying import Outcome
-from crawlkit.views.screen import Screen, one_line, ranked, shortened
+from crawlkit.text.formatting import plural
+from crawlkit.views.printer import SafePrinter, one_line, ranked, shortened
 
 _FIELDS_SHOWN = 12
 _VALUE_LENGTH, _ITEM_LENGTH, _CONTEXT = 60, 200, 20
 
 
-def summary_lines(outcome: Outcome, findings: Findings, screen: Screen) -> Iterator[str]:
+def summary_lines(outcome: Outcome, findings: Findings, screen: SafePrinter) -> Iterator[str]:
     differences = outcome.differences
     counts = {
         "unchanged": outcome.same,
@@ -26,7 +26,7 @@ def summary_lines(outcome: Outcome, findings: Findings, screen: Screen) -> Itera
     fields = sorted(differences.fields.items(), key=lambda pair: -pair[1].count)
     for name, tally in fields[:_FIELDS_SHOWN]:
         yield ""
-        yield f"{name} changed in {several(tally.count, 'item')}:"
+        yield f"{name} changed in {plural(tally.count, 'item')}:"
         for url, before, after in tally.examples:
             yield f"  {_change(name, before, after, screen)}  at {url}"
     if rest := {name: tally.count for name, tally in fields[_FIELDS_SHOWN:]}:
@@ -35,14 +35,14 @@ def summary_lines(outcome: Outcome, findings: Findings, screen: Screen) -> Itera
         yield "No field changed: item_key, content_key or volatile_fields did."
     for verb, tally in (("added", differences.added), ("removed", differences.removed)):
         if tally.count:
-            yield from ("", f"{several(tally.count, 'item')} {verb}:")
+            yield from ("", f"{plural(tally.count, 'item')} {verb}:")
         for url, item in tally.examples:
             yield f"  {shortened(one_line(screen.value(item)), _ITEM_LENGTH)}  at {url}"
     if outcome.recovered:
-        yield from ("", f"Had failed, and no longer: {several(outcome.recovered, 'page')}")
+        yield from ("", f"Had failed, and no longer: {plural(outcome.recovered, 'page')}")
     for title, examples in _pages(outcome, findings).items():
         if examples.count:
-            yield from ("", f"{_TITLES[title]}: {several(examples.count, 'page')}")
+            yield from ("", f"{_TITLES[title]}: {plural(examples.count, 'page')}")
         for url, cause in examples.first:
             yield f"  {url}  {shortened(screen.hide(cause), _ITEM_LENGTH)}".rstrip()
         if more := examples.count - len(examples.first):
@@ -62,13 +62,13 @@ def _pages(outcome: Outcome, findings: Findings) -> dict[str, Examples]:
     return dict(zip(_TITLES, groups, strict=True))
 
 
-def _masked(name: str, value: object, screen: Screen) -> object:
+def _masked(name: str, value: object, screen: SafePrinter) -> object:
     """The field's name may mark it as a secret."""
     masked: Any = screen.value({name: value})
     return next(iter(masked.values()))
 
 
-def _change(name: str, before: object, after: object, screen: Screen) -> str:
+def _change(name: str, before: object, after: object, screen: SafePrinter) -> str:
     """Long values are shown from just before the place where they part."""
     texts = [
         "(absent)" if value is ABSENT else one_line(_masked(name, value, screen))
@@ -81,7 +81,7 @@ def _change(name: str, before: object, after: object, screen: Screen) -> str:
     return " → ".join(shortened(text, _VALUE_LENGTH) for text in texts)
 
 
-def summary_fields(outcome: Outcome, findings: Findings, screen: Screen) -> dict[str, object]:
+def summary_fields(outcome: Outcome, findings: Findings, screen: SafePrinter) -> dict[str, object]:
     differences = outcome.differences
 
     def field(name: str, tally: Tally) -> dict[str, object]:

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from crawlkit.launch.report import spell_seconds
 from crawlkit.report.markup import el
 from crawlkit.report.timeline import OUTCOMES, Timeline
-from crawlkit.views.screen import local_time, ranked
+from crawlkit.text.formatting import format_duration
+from crawlkit.views.printer import local_time, ranked
 
 _TOP, _HEIGHT, _FOOT = 20, 190, 24
 _MOST_TICKS = 6
@@ -85,7 +85,7 @@ def _outages(timeline: Timeline, seconds: float) -> Iterator[Element]:
         end = min(timeline.seconds if outage.end is None else outage.end, seconds)
         yield el(
             "rect.outage",
-            el("title", f"An outage of {spell_seconds(end - outage.offset)}"),
+            el("title", f"An outage of {format_duration(end - outage.offset)}"),
             x=_percent(outage.offset / seconds),
             width=_percent(max((end - outage.offset) / seconds, 0.003)),
             y=_TOP,

@@ -5,16 +5,16 @@ from collections import Counter
 
 import attrs
 
-from crawlkit.core import events
-from crawlkit.core.events import ItemEmitted, RequestFailed
-from crawlkit.core.items import is_empty
-from crawlkit.core.masking import MASK, is_secret_name
-from crawlkit.core.records import State
-from crawlkit.job.reading import read_batches
-from crawlkit.job.store import Store
+from crawlkit.model import events
+from crawlkit.model.events import ItemEmitted, RequestFailed
+from crawlkit.model.rows import JobState
 from crawlkit.report.timeline import Timeline, outcome_of
+from crawlkit.rules.items import is_empty
+from crawlkit.store.interfaces import Store
+from crawlkit.store.reading import read_batches
+from crawlkit.text.redaction import MASK, is_secret_name
+from crawlkit.views.printer import SafePrinter, one_line
 from crawlkit.views.runs import Span, span_of
-from crawlkit.views.screen import Screen, one_line
 
 MOST_FIELDS = 300
 OTHERS = ""  # Stands for the hosts, or the causes, that are not named.
@@ -43,7 +43,7 @@ class Fields:
     examples: dict[str, str] = attrs.Factory(dict)
     overflowed: bool = False
 
-    def add(self, event: ItemEmitted, screen: Screen) -> None:
+    def add(self, event: ItemEmitted, screen: SafePrinter) -> None:
         self.items += 1
         for key, value in event.item.items():
             name = str(key)
@@ -63,7 +63,7 @@ class Fields:
 
 @attrs.define
 class Figures:
-    job: State
+    job: JobState
     span: Span
     running: bool
     fields: Fields
@@ -76,7 +76,7 @@ class Figures:
     def count_for_host(self, event: events.Attempted) -> None:
         if len(self.hosts) > _MOST_HOSTS:
             self.hosts = busiest(self.hosts, _MOST_HOSTS // 2)
-        name = event.task.url.host
+        name = event.queued.url.host
         if (counts := self.hosts.get(name)) is None:
             counts = self.hosts[name] = Counter()
         counts["requests"] += bool(event.sent)
@@ -94,14 +94,14 @@ class Figures:
         cause.count += 1
         cause.varies |= bool(key) and event.cause != cause.text
         if len(cause.urls) < _MOST_EXAMPLES:
-            cause.urls[event.seq] = event.task.ask.url
+            cause.urls[event.seq] = event.queued.spec.url
 
     def withdraw_failure(self, event: RequestFailed) -> None:
         """It was retried within the run."""
         if cause := self.causes.get(_kind_of_cause(event)) or self.causes.get(OTHERS):
             cause.count -= 1
             cause.urls.pop(event.seq, None)
-        host = event.task.url.host
+        host = event.queued.url.host
         self.hosts.get(host, self.hosts.get(OTHERS, Counter()))["failed"] -= 1
 
 
@@ -121,7 +121,7 @@ def _kind_of_cause(event: RequestFailed) -> str:
     return _URL.sub("", event.cause[:300]) or "?"
 
 
-async def gather(store: Store, job: State, span: Span, screen: Screen) -> Figures:
+async def gather(store: Store, job: JobState, span: Span, screen: SafePrinter) -> Figures:
     figures = Figures(job, span, bool(await store.workers()), Fields(span.number))
     async for batch in read_batches(store, span.after, span.until):
         for event in batch:
@@ -148,7 +148,7 @@ async def gather(store: Store, job: State, span: Span, screen: Screen) -> Figure
     return figures
 
 
-async def _previous(store: Store, job: State, number: int) -> Span | None:
+async def _previous(store: Store, job: JobState, number: int) -> Span | None:
     for earlier in range(number - 1, max(number - _RUNS_BACK, 0), -1):
         span = await span_of(store, job, earlier)
         if span.run.counts.get("items"):

@@ -6,15 +6,15 @@ from http import HTTPStatus
 from importlib.resources import files
 from xml.etree.ElementTree import Element
 
-from crawlkit.core.records import State
-from crawlkit.launch.report import several, spell_bytes, spell_seconds
+from crawlkit.model.rows import JobState
 from crawlkit.report.charts import bar, pages_over_time, short_time
 from crawlkit.report.figures import MOST_FIELDS, OTHERS, Figures, busiest
 from crawlkit.report.markup import Child, document, el, table
 from crawlkit.report.timeline import OUTCOMES, Restart
 from crawlkit.spider.stats import Stats
+from crawlkit.text.formatting import format_bytes, format_duration, plural
 from crawlkit.version import VERSION
-from crawlkit.views.screen import Screen, local_time
+from crawlkit.views.printer import SafePrinter, local_time
 
 # A second line of defence: whatever got into the page, it could neither run nor fetch anything.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
@@ -26,9 +26,9 @@ _STATUS_KINDS = {"2": "done", "3": "moved", "404": "missing", "410": "missing"}
 
 
 class Page:
-    def __init__(self, figures: Figures, screen: Screen) -> None:
+    def __init__(self, figures: Figures, screen: SafePrinter) -> None:
         self._figures, self._screen = figures, screen
-        self._stats = Stats.of(State(counts=figures.span.run.counts))
+        self._stats = Stats.of(JobState(counts=figures.span.run.counts))
         self._is_latest = figures.span.number == figures.job.run
 
     def render(self) -> bytes:
@@ -72,7 +72,7 @@ class Page:
         if stats.clean:
             return el("span.badge.good", "Finished")
         failed = stats.failed_requests_count
-        ending = several(failed, "failure") if failed else "no page crawled"
+        ending = plural(failed, "failure") if failed else "no page crawled"
         return el("span.badge.bad", f"Finished with {ending}")
 
     def _when(self) -> str:
@@ -101,8 +101,8 @@ class Page:
             total("Failed", f"{stats.failed_requests_count:,}", "failed"),
             total("Missing", f"{stats.missing_count:,}", "missing"),
             total("Pending", f"{pending:,}") if pending else None,
-            total("Size of pages", spell_bytes(stats.response_bytes)),
-            total("Working time", spell_seconds(figures.timeline.seconds)),
+            total("Size of pages", format_bytes(stats.response_bytes)),
+            total("Working time", format_duration(figures.timeline.seconds)),
         )
 
     def _timeline(self) -> Iterator[Child]:
@@ -117,11 +117,11 @@ class Page:
         marks = [(r.offset, r.at, "restart", _restart_text(r)) for r in timeline.restarts]
         for outage in timeline.outages:
             end = timeline.seconds if outage.end is None else min(outage.end, timeline.seconds)
-            length = f"{spell_seconds(end - outage.offset)}{' so far' * (outage.end is None)}"
+            length = f"{format_duration(end - outage.offset)}{' so far' * (outage.end is None)}"
             text = f"{self._text(outage.host)} was {self._text(outage.cause)} ({length})"
             marks.append((outage.offset, outage.at, "outage", text))
         rows = [
-            (spell_seconds(offset), local_time(at), el("span", el(f"i.key.{kind}"), text))
+            (format_duration(offset), local_time(at), el("span", el(f"i.key.{kind}"), text))
             for offset, at, kind, text in sorted(marks)[:_MOST_MARKS_LISTED]
         ]
         if rows:
@@ -136,7 +136,7 @@ class Page:
             yield _note("The log has no items of this run.")
             return
         against = f", against the {then.items:,} of run {then.run}" if then else ""
-        yield _note(f"The share of the {several(now.items, 'item')} that have a value{against}.")
+        yield _note(f"The share of the {plural(now.items, 'item')} that have a value{against}.")
         columns = {"Field": "name", "Fill rate": "wide", f"Run {now.run}": "number"}
         columns |= {f"Run {then.run}": "number", "Change": "number"} if then else {}
         rows = []
@@ -221,7 +221,7 @@ class Page:
                 "All other hosts" if name == OTHERS else self._text(name),
                 bar([(outcome, counts[outcome] / most) for outcome in outcomes]),
                 *(f"{counts[column]:,}" for column in ("requests", *outcomes)),
-                spell_bytes(counts["bytes"]),
+                format_bytes(counts["bytes"]),
             ]
             for name, counts in hosts.items()
         )
@@ -241,7 +241,7 @@ def _legend(*kinds: str) -> Element:
 
 
 def _restart_text(restart: Restart) -> str:
-    idle = spell_seconds(restart.idle)
+    idle = format_duration(restart.idle)
     if restart.after == "finished":
         return f"Reopened, {idle} after it had finished"
     if restart.after:

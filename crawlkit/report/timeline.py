@@ -4,8 +4,8 @@ from collections import Counter
 
 import attrs
 
-from crawlkit.core import events
-from crawlkit.core.events import Event
+from crawlkit.model import events
+from crawlkit.model.events import Event
 
 OUTCOMES: dict[type[Event], str] = {
     events.PageDone: "done",
@@ -59,7 +59,7 @@ class Timeline:
             return
         gap = max(event.at - self.last_at, 0.0) if self.last_at else 0.0
         self.last_at = max(event.at, self.last_at)
-        if isinstance(event, events.SpiderStarted) and event.alone:
+        if isinstance(event, events.SpiderStarted) and event.sole_worker:
             self._started(event, gap)
             return
         self.seconds += gap
@@ -67,7 +67,7 @@ class Timeline:
             self._bar()[outcome] += 1
         elif isinstance(event, events.HostChanged):
             self._host_changed(event)
-        elif isinstance(event, events.RunPaused) and event.alone:
+        elif isinstance(event, events.RunPaused) and event.sole_worker:
             self._ending = event.reason
         elif isinstance(event, events.RunFinished):
             self._ending = "finished"

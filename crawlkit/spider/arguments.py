@@ -9,12 +9,12 @@ from urllib.parse import urlencode
 import msgspec
 from msgspec.structs import replace
 
-from crawlkit.core.tasks import MAX_PRIORITY, Ask, Headers
-from crawlkit.core.urls import Url, parse_url, split_url
-from crawlkit.core.values import pack, unpack, well_formed
+from crawlkit.model.request import MAX_PRIORITY, Headers, RequestSpec
+from crawlkit.model.values import pack, unpack, well_formed
 from crawlkit.net.proxies import check_proxy
 from crawlkit.spider.callbacks import callback_name
 from crawlkit.spider.headers import checked_headers
+from crawlkit.web.urls import Url, parse_url, split_url
 
 Fields = Mapping[str, Any] | Iterable[tuple[str, Any]]
 Published = str | datetime.date | float | None
@@ -74,42 +74,42 @@ _CHECKS: dict[str, Callable[[Any], object]] = {
 }
 
 
-def changed(ask: Ask, changes: dict[str, Any]) -> Ask:
+def changed(spec: RequestSpec, changes: dict[str, Any]) -> RequestSpec:
     if "headers" in changes:
-        ask = _with_headers(ask, checked_headers(changes.pop("headers") or {}))
+        spec = _with_headers(spec, checked_headers(changes.pop("headers") or {}))
     if "data" in changes or "json" in changes:
-        ask = _with_body(ask, changes.pop("data", None), changes.pop("json", None))
+        spec = _with_body(spec, changes.pop("data", None), changes.pop("json", None))
     if unknown := changes.keys() - _CHECKS.keys():
         raise TypeError(f"A request has no argument {min(unknown)!r}. Pass your values in meta.")
-    return replace(ask, **{name: _CHECKS[name](value) for name, value in changes.items()})
+    return replace(spec, **{name: _CHECKS[name](value) for name, value in changes.items()})
 
 
-def _with_headers(ask: Ask, headers: Headers) -> Ask:
+def _with_headers(spec: RequestSpec, headers: Headers) -> RequestSpec:
     """A Referer that is a URL is kept apart, so that redirects can trim it as browsers do."""
     given = next((value for name, value in headers if name.lower() == "referer"), None)
     if given is None:
-        return replace(ask, headers=headers)
+        return replace(spec, headers=headers)
     url = parse_url(given)
     if url and url.text == given:
         headers = tuple(pair for pair in headers if pair[0].lower() != "referer")
-        return replace(ask, headers=headers, referer=given)
-    return replace(ask, headers=headers, referer="")
+        return replace(spec, headers=headers, referer=given)
+    return replace(spec, headers=headers, referer="")
 
 
-def _with_body(ask: Ask, data: Any, json: Any) -> Ask:
+def _with_body(spec: RequestSpec, data: Any, json: Any) -> RequestSpec:
     if data is not None and json is not None:
         raise ValueError("A request takes data or json, not both.")
     if json is not None:
         body, kind = msgspec.json.encode(unpack(pack(json, "json"))), _JSON
     elif data is None or isinstance(data, str | bytes):
-        return replace(ask, body=data.encode() if isinstance(data, str) else data or b"")
+        return replace(spec, body=data.encode() if isinstance(data, str) else data or b"")
     else:
         body, kind = encode_fields(data).encode(), _FORM
     # The label that an earlier body was given here goes with that body.
-    headers = tuple(pair for pair in ask.headers if not ask.body or pair not in (_JSON, _FORM))
+    headers = tuple(pair for pair in spec.headers if not spec.body or pair not in (_JSON, _FORM))
     if not any(name.lower() == "content-type" for name, _ in headers):
         headers += (kind,)
-    return replace(ask, body=body, headers=headers)
+    return replace(spec, body=body, headers=headers)
 
 
 def encode_fields(fields: Fields, encoding: str = "utf-8") -> str:

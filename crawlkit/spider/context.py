@@ -9,16 +9,16 @@ import attrs
 import trio
 from structlog.typing import FilteringBoundLogger
 
-from crawlkit.core.errors import CrawlkitError
-from crawlkit.core.events import Event, ItemEvent, RequestEvent
-from crawlkit.core.records import State
-from crawlkit.core.settings import Settings
-from crawlkit.core.values import pack, unpack
-from crawlkit.job.reading import read_batches, standing_events
-from crawlkit.job.store import Kinds, Store
+from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.events import Event, ItemEvent, RequestEvent
+from crawlkit.model.rows import JobState
+from crawlkit.model.settings import Settings
+from crawlkit.model.values import pack, unpack
 from crawlkit.spider.logs import make_log
 from crawlkit.spider.request import Request, request_of
 from crawlkit.spider.stats import Stats
+from crawlkit.store.interfaces import Kinds, Store
+from crawlkit.store.reading import live_events, read_batches
 
 E = TypeVar("E", bound=Event)
 Ending = Literal["finished", "paused"]
@@ -42,13 +42,13 @@ def has_failure(notes: Iterable[str]) -> bool:
 
 
 @attrs.define
-class Feed:
+class LogSource:
     """What all the followers of one run share."""
 
     store: Store
     settings: Settings
     spider_name: str
-    job: State  # As it was when this process joined the run.
+    job: JobState  # As it was when this process joined the run.
     submit: Callable[[Sequence[Request]], Awaitable[None]] | None = None
     # Set to read a fixed stretch of the log, as `export` does. No cursor is then kept.
     until: int | None = None
@@ -73,7 +73,7 @@ class Context:
     The cursor moves only past events whose loop body has finished, and `state` is saved with it.
     """
 
-    def __init__(self, feed: Feed, name: str, *, ends_on_pause: bool = False) -> None:
+    def __init__(self, feed: LogSource, name: str, *, ends_on_pause: bool = False) -> None:
         self._feed = feed
         self.name = name
         self._ends_on_pause = ends_on_pause
@@ -98,7 +98,7 @@ class Context:
         return self._feed.spider_name
 
     @property
-    def job(self) -> State:
+    def job(self) -> JobState:
         """The job when this process began: its `run`, `first_seq`, `incremental` and `revision`."""
         return self._feed.job
 
@@ -112,7 +112,7 @@ class Context:
         return self.resting and self.position >= min(self._feed.store.head, self._feed.last)
 
     async def stats(self) -> Stats:
-        return await self._feed.store.read(lambda ledger: Stats.of(ledger.state))
+        return await self._feed.store.read(lambda tables: Stats.of(tables.state))
 
     def note(self, text: str, *, failure: bool = False) -> None:
         """Add a line to the closing summary. After a `failure`, a finished run exits with 3."""
@@ -129,7 +129,7 @@ class Context:
         issued = await self._feed.store.event(event.request)
         if not isinstance(issued, RequestEvent):
             return None
-        return request_of(issued.task.ask, issued.task.fingerprint)
+        return request_of(issued.queued.spec, issued.queued.fingerprint)
 
     async def load(self) -> None:
         """Go back to the saved cursor and state, or to the run's start if there are none."""
@@ -212,7 +212,7 @@ class Context:
         """A follower that is behind gets larger batches, since each may cost it an fsync."""
         store, events, reached = self._feed.store, [], self.position
         for _ in range(_READS_PER_BATCH):
-            more, reached = await standing_events(store, reached, kinds)
+            more, reached = await live_events(store, reached, kinds)
             events += more
             if reached >= store.head or len(events) >= _ENOUGH_EVENTS:
                 break

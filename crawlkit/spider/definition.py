@@ -6,8 +6,8 @@ from typing import Any, Protocol, Self
 
 import structlog
 
-from crawlkit.core.errors import CrawlkitError
-from crawlkit.core.settings import Settings
+from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.settings import Settings
 from crawlkit.spider.arguments import Published
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import Request

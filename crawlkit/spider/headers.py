@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from crawlkit.core.masking import is_secret_name
-from crawlkit.core.tasks import Headers, RawHeaders
+from crawlkit.model.request import Headers
+from crawlkit.text.redaction import is_secret_name
+from crawlkit.web.headers import RawHeaders
 
 _NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _LINE_BREAK = re.compile(r"[\0\r\n]")

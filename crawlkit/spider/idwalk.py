@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from crawlkit.core.outcomes import WalkPlan
-from crawlkit.core.walks import PLACEHOLDER, url_for
+from crawlkit.model.results import WalkPlan
+from crawlkit.rules.id_walks import PLACEHOLDER, url_for
 from crawlkit.spider.request import Request
 
 MAX_MISSES = 100_000
@@ -29,4 +29,4 @@ class IdWalk:
         if "params" in options:
             raise TypeError("IdWalk takes no params. Write the query in its URL.")
         request = Request(first.text, **options)
-        self.plan = WalkPlan(replace(request._ask, url=template), start, max_misses)
+        self.plan = WalkPlan(replace(request._spec, url=template), start, max_misses)

@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from crawlkit.core.tasks import Ask, fingerprint
-from crawlkit.core.urls import LinkResolver, Url, referrer
-from crawlkit.core.values import well_formed
+from crawlkit.model.request import RequestSpec, fingerprint
+from crawlkit.model.values import well_formed
 from crawlkit.spider.request import Request, request_of
+from crawlkit.web.urls import LinkResolver, Url, referrer
 
 # A page's links tend to share these, so their effect is worked out once.
 _SHARED = frozenset({"callback", "priority", "once", "dont_filter"})
@@ -17,13 +17,13 @@ class Linker:
     __slots__ = ("_here", "_inherited", "_last", "_resolve")
 
     def __init__(self, parent: Request, here: Url, links: LinkResolver) -> None:
-        ask = parent._ask
-        inherited = Ask(
+        spec = parent._spec
+        inherited = RequestSpec(
             here.text,
-            callback=ask.callback,
-            meta=ask.meta,
-            priority=ask.priority,
-            sid=ask.sid,
+            callback=spec.callback,
+            meta=spec.meta,
+            priority=spec.priority,
+            sid=spec.sid,
             referer=referrer(here, here),
         )
         self._here = here
@@ -42,14 +42,14 @@ class Linker:
         else:
             return _changed(self.request(href, {}), changes)
 
-        url, here, ask = None if href is None else self._resolve(href), self._here, pattern._ask
+        url, here, spec = None if href is None else self._resolve(href), self._here, pattern._spec
         if url is None:
-            return request_of(replace(ask, url=well_formed(str(href))), b"", pattern._owner)
+            return request_of(replace(spec, url=well_formed(str(href))), b"", pattern._owner)
         if url.host == here.host and url.scheme == here.scheme:
-            ask = replace(ask, url=url.text)
+            spec = replace(spec, url=url.text)
         else:
-            ask = replace(ask, url=url.text, referer=referrer(here, url))
-        return request_of(ask, fingerprint(ask, url) if ask.sid else url.key, pattern._owner)
+            spec = replace(spec, url=url.text, referer=referrer(here, url))
+        return request_of(spec, fingerprint(spec, url) if spec.sid else url.key, pattern._owner)
 
 
 def _changed(request: Request, changes: dict[str, Any]) -> Request:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from parsel import Selector, SelectorList
 
-from crawlkit.core.urls import Url
 from crawlkit.spider.request import not_a_link
+from crawlkit.web.urls import Url
 
 Link = str | Selector | SelectorList[Selector] | None
 Patterns = str | re.Pattern[str] | Iterable[str | re.Pattern[str]] | None

@@ -12,18 +12,18 @@ from typing import Any, TextIO
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
-from crawlkit.core.masking import MASK, is_secret_name, mask, printable
 from crawlkit.spider.tracebacks import user_traceback
+from crawlkit.text.redaction import MASK, escape_controls, is_secret_name, redact
 
 
-def say(text: str) -> None:
+def print_stderr(text: str) -> None:
     """A closed or full stderr must not stop a crawl."""
     with suppress(OSError, ValueError):
         print(text, file=sys.stderr, flush=True)
 
 
 def make_log(
-    *, level: int = logging.INFO, file: TextIO | None = None, hide: Callable[[str], str] = mask
+    *, level: int = logging.INFO, file: TextIO | None = None, hide: Callable[[str], str] = redact
 ) -> FilteringBoundLogger:
     def emit(_: object, method: str, event: EventDict) -> Any:
         if (raised := event.pop("exc_info", None)) and (error := _error_of(raised)):
@@ -37,7 +37,7 @@ def make_log(
                     json.dumps({"time": stamp, "level": severity, **fields}), file=file, flush=True
                 )
         if not fields.pop("file_only", False):
-            say(_line(severity, fields))
+            print_stderr(_line(severity, fields))
         raise structlog.DropEvent
 
     log: FilteringBoundLogger = structlog.wrap_logger(
@@ -60,5 +60,5 @@ def _line(severity: str, fields: dict[str, object]) -> str:
     message, traceback = fields.pop("event", ""), fields.pop("traceback", "")
     label = "" if severity in ("info", "debug") else f"{severity}: "
     details = "".join(f"  {name}={value}" for name, value in fields.items())
-    line = printable(f"{time.strftime('%H:%M:%S')} {label}{message}{details}")
-    return f"{line}\n{printable(str(traceback), multiline=True)}" if traceback else line
+    line = escape_controls(f"{time.strftime('%H:%M:%S')} {label}{message}{details}")
+    return f"{line}\n{escape_controls(str(traceback), multiline=True)}" if traceback else line

@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
-from crawlkit.core.errors import CrawlkitError
+from crawlkit.model.errors import CrawlkitError
 from crawlkit.spider.context import Context
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response

@@ -7,13 +7,13 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from crawlkit.core.masking import mask
-from crawlkit.core.tasks import Ask, fingerprint
-from crawlkit.core.urls import parse_url, split_url
-from crawlkit.core.values import unpack, well_formed
+from crawlkit.model.request import RequestSpec, fingerprint
+from crawlkit.model.values import unpack, well_formed
 from crawlkit.spider.arguments import Fields, Published, changed, with_query
 from crawlkit.spider.callbacks import Callback
 from crawlkit.spider.headers import HeaderMap
+from crawlkit.text.redaction import redact
+from crawlkit.web.urls import parse_url, split_url
 
 
 class Request:
@@ -22,9 +22,9 @@ class Request:
     A URL that cannot be fetched is no error here. The crawl drops the request, and counts it.
     """
 
-    __slots__ = ("_ask", "_fingerprint", "_owner", "_task")
+    __slots__ = ("_fingerprint", "_owner", "_spec", "_task")
 
-    _ask: Ask
+    _spec: RequestSpec
     _fingerprint: bytes  # Empty if the URL cannot be fetched.
     _owner: object  # The spider whose method the callback is, if that is known.
     _task: int  # The task that this is the request of, if it came back with a response.
@@ -49,7 +49,7 @@ class Request:
     ) -> None:
         self._owner, self._task = None, 0
         self._change(
-            Ask(""),
+            RequestSpec(""),
             url=url,
             callback=callback,
             method=method or ("GET" if data is None and json is None else "POST"),
@@ -66,77 +66,77 @@ class Request:
             sid=sid,
         )
 
-    def _change(self, ask: Ask, **changes: Any) -> None:
+    def _change(self, spec: RequestSpec, **changes: Any) -> None:
         self._owner = getattr(changes.get("callback"), "__self__", self._owner)
         if "url" in changes:
             text = changes.pop("url")
             if text is not None and not isinstance(text, str):
                 raise TypeError(not_a_link(text))
             parsed = parse_url(text or "")
-            url, ask = parsed, replace(ask, url=parsed.text if parsed else well_formed(str(text)))
+            url, spec = parsed, replace(spec, url=parsed.text if parsed else well_formed(str(text)))
         else:
-            url = split_url(ask.url) if self._fingerprint else None
+            url = split_url(spec.url) if self._fingerprint else None
         if (params := changes.pop("params", None)) and url:
             url = with_query(url, params)
-            ask = replace(ask, url=url.text)
-        self._ask = changed(ask, changes) if changes else ask
-        self._fingerprint = fingerprint(self._ask, url) if url else b""
+            spec = replace(spec, url=url.text)
+        self._spec = changed(spec, changes) if changes else spec
+        self._fingerprint = fingerprint(self._spec, url) if url else b""
 
     def replace(self, **changes: Any) -> Self:
         copy = object.__new__(type(self))
         copy._owner, copy._task, copy._fingerprint = self._owner, self._task, self._fingerprint
-        copy._change(self._ask, **changes)
+        copy._change(self._spec, **changes)
         return copy
 
     @property
     def url(self) -> str:
-        return self._ask.url
+        return self._spec.url
 
     @property
     def callback(self) -> Callback:
         """The method, or its name if the request has not met its spider."""
-        return getattr(self._owner, self._ask.callback, self._ask.callback)
+        return getattr(self._owner, self._spec.callback, self._spec.callback)
 
     @property
     def method(self) -> str:
-        return self._ask.method
+        return self._spec.method
 
     @property
     def headers(self) -> HeaderMap:
-        referer = (("Referer", self._ask.referer),) if self._ask.referer else ()
-        return HeaderMap({**dict(referer), **dict(self._ask.headers)}.items())
+        referer = (("Referer", self._spec.referer),) if self._spec.referer else ()
+        return HeaderMap({**dict(referer), **dict(self._spec.headers)}.items())
 
     @property
     def body(self) -> bytes:
-        return self._ask.body
+        return self._spec.body
 
     @property
     def meta(self) -> Mapping[str, Any]:
-        return MappingProxyType(unpack(self._ask.meta) if self._ask.meta else {})
+        return MappingProxyType(unpack(self._spec.meta) if self._spec.meta else {})
 
     @property
     def priority(self) -> int:
-        return self._ask.priority
+        return self._spec.priority
 
     @property
     def dont_filter(self) -> bool:
-        return self._ask.dont_filter
+        return self._spec.dont_filter
 
     @property
     def once(self) -> bool:
-        return self._ask.once
+        return self._spec.once
 
     @property
     def published(self) -> str | None:
-        return self._ask.published or None
+        return self._spec.published or None
 
     @property
     def proxy(self) -> str | None:
-        return self._ask.proxy or None
+        return self._spec.proxy or None
 
     @property
     def sid(self) -> str:
-        return self._ask.sid
+        return self._spec.sid
 
     @property
     def fingerprint(self) -> bytes:
@@ -148,7 +148,7 @@ class Request:
         plain = ("url", "method", "priority", "dont_filter", "once", "published", "proxy", "sid")
         return {
             **{name: getattr(self, name) for name in plain},
-            "callback": self._ask.callback,
+            "callback": self._spec.callback,
             "headers": dict(self.headers),
             "data": self.body or None,
             "meta": dict(self.meta),
@@ -159,20 +159,20 @@ class Request:
         return cls(**arguments)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Request) and self._ask == other._ask
+        return isinstance(other, Request) and self._spec == other._spec
 
     def __hash__(self) -> int:
-        return hash(self._ask)
+        return hash(self._spec)
 
     def __repr__(self) -> str:
-        return f"<Request {self.method} {mask(self.url)}>"
+        return f"<Request {self.method} {redact(self.url)}>"
 
 
-def request_of(ask: Ask, key: bytes, owner: object = None, task: int = 0) -> Request:
+def request_of(spec: RequestSpec, key: bytes, owner: object = None, queued: int = 0) -> Request:
     """Wraps an ask that has been checked already."""
     request = object.__new__(Request)
-    request._ask, request._fingerprint = ask, key
-    request._owner, request._task = owner, task
+    request._spec, request._fingerprint = spec, key
+    request._owner, request._task = owner, queued
     return request
 
 
@@ -185,6 +185,6 @@ def check_owner(request: Request, spider: object) -> None:
     owner = request._owner
     if owner is not None and owner is not spider and owner is not type(spider):
         raise TypeError(
-            f"The callback {type(owner).__name__}.{request._ask.callback} cannot be stored,"
+            f"The callback {type(owner).__name__}.{request._spec.callback} cannot be stored,"
             " because it is not a method of the spider."
         )

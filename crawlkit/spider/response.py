@@ -9,18 +9,18 @@ from typing import Any
 from parsel import Selector, SelectorList
 from w3lib.encoding import html_to_unicode
 
-from crawlkit.core.errors import CrawlkitError
-from crawlkit.core.masking import mask
-from crawlkit.core.tasks import RawHeaders, header
-from crawlkit.core.urls import LinkResolver, join_url, parse_url, split_url
-from crawlkit.core.values import unpack
+from crawlkit.html.document import parse_document
+from crawlkit.html.forms import fill_form
+from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.values import unpack
 from crawlkit.spider.callbacks import Callback
-from crawlkit.spider.document import parse_document
-from crawlkit.spider.forms import fill_form
 from crawlkit.spider.headers import HeaderMap, checked_headers
 from crawlkit.spider.linker import Linker
 from crawlkit.spider.links import Link, LinkFilter, Patterns, href_of, hrefs_in
 from crawlkit.spider.request import Request
+from crawlkit.text.redaction import redact
+from crawlkit.web.headers import RawHeaders, header
+from crawlkit.web.urls import LinkResolver, join_url, parse_url, split_url
 
 
 class Response:
@@ -56,7 +56,7 @@ class Response:
     def meta(self) -> dict[str, Any]:
         """A copy of the request's. Changes to it pass on to the links that are followed."""
         if self._meta is None:
-            packed = self.request._ask.meta
+            packed = self.request._spec.meta
             self._meta = unpack(packed) if packed else {}
         return self._meta
 
@@ -207,4 +207,4 @@ class Response:
         return Response(self.request, self._url.text, status or self.status, raw, body, encoding)
 
     def __repr__(self) -> str:
-        return f"<Response {self.status} {mask(self.url)}>"
+        return f"<Response {self.status} {redact(self.url)}>"

@@ -1,6 +1,6 @@
 """The sessions that a spider's requests name with `sid`."""
 
-from crawlkit.core.errors import UsageError
+from crawlkit.model.errors import UsageError
 from crawlkit.net.session import Session
 
 ENTRY_POINTS = "crawlkit.sessions"

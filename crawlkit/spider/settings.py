@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 
 import attrs
 
-from crawlkit.core.errors import UsageError
-from crawlkit.core.settings import Proxies, Settings
-from crawlkit.core.urls import parse_url
+from crawlkit.model.errors import UsageError
+from crawlkit.model.settings import Proxies, Settings
 from crawlkit.net.proxies import check_proxy
 from crawlkit.spider.headers import checked_headers
+from crawlkit.web.urls import parse_url
 
 T = TypeVar("T")
 Reader = Callable[[Any], T]

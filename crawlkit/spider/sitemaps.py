@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from lxml import etree
 
-from crawlkit.core.errors import CrawlkitError
+from crawlkit.html.feeds import PARSER_OPTIONS, mend_xml
+from crawlkit.model.errors import CrawlkitError
 from crawlkit.net.decompress import Decompressor
-from crawlkit.spider.feeds import PARSER_OPTIONS, mend_xml
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import attrs
 
-from crawlkit.core.records import State
-from crawlkit.core.scope import OFFSITE, ROBOTS, SEEN
+from crawlkit.model.rows import JobState
+from crawlkit.rules.scope import OFFSITE, ROBOTS, SEEN
 
 
 @attrs.frozen
@@ -34,7 +34,7 @@ class Stats:
     clean: bool  # Nothing has failed, and a start request was crawled.
 
     @classmethod
-    def of(cls, state: State) -> Self:
+    def of(cls, state: JobState) -> Self:
         counts = state.counts
         dropped = _under("dropped:", counts)
         return cls(

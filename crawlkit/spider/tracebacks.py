@@ -5,8 +5,8 @@ from pathlib import Path
 
 import trio
 
-from crawlkit.core.errors import CrawlkitError, SpiderError
-from crawlkit.job.opening import first_leaf
+from crawlkit.concurrency import first_leaf
+from crawlkit.model.errors import CrawlkitError, SpiderError
 
 _OURS = (f"{Path(__file__).parents[1]}/", f"{Path(trio.__file__).parent}/", "<frozen ")
 _MAX_CAUSE, _MAX_TRACEBACK = 500, 20_000
@@ -34,7 +34,7 @@ def user_traceback(error: BaseException) -> str:
     )
 
 
-def blame(where: str, error: BaseException) -> SpiderError:
+def wrap_user_error(where: str, error: BaseException) -> SpiderError:
     blamed = SpiderError(f"{where} raised {describe(error)}")
     blamed.__cause__ = first_leaf(error)
     return blamed

@@ -9,21 +9,21 @@ from typing import Any, Self
 
 import attrs
 
-from crawlkit.core.errors import UsageError
-from crawlkit.core.events import Event, ItemEmitted, RequestFailed
-from crawlkit.core.runs import Intent
-from crawlkit.core.values import unpack
-from crawlkit.job.memory import MemoryJob, MemoryStore
-from crawlkit.job.reading import read_batches
+from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
-from crawlkit.launch.plan import Plan
 from crawlkit.launch.spider import Spider
+from crawlkit.model.errors import UsageError
+from crawlkit.model.events import Event, ItemEmitted, RequestFailed
+from crawlkit.model.values import unpack
+from crawlkit.rules.runs import StartMode
 from crawlkit.spider.logs import make_log
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 from crawlkit.spider.stats import Stats
-from crawlkit.testing.mortal import MortalStore
+from crawlkit.store.memory import MemoryJob, MemoryStore
+from crawlkit.store.reading import read_batches
+from crawlkit.testing.killable import KillableStore
 from crawlkit.testing.web import Pages, Web
 
 _PLUGIN = "plugin:"
@@ -109,17 +109,17 @@ class Simulation:
             "commits": kill_after_commits,
             "steps": kill_at_step,
         }
-        store = MortalStore(self._job, limits)
+        store = KillableStore(self._job, limits)
 
         def asked(request: Request) -> None:
-            self._sent.setdefault(store.ledger.state.run, []).append(request)
+            self._sent.setdefault(store.txn.state.run, []).append(request)
             store.count("requests")
             store.count("steps")
 
-        plan = Plan(
+        plan = RunConfig(
             spider=self._spider(),
             log=make_log(level=logging.WARNING),
-            intent=Intent.FRESH if fresh else Intent.CONTINUE,
+            intent=StartMode.FRESH if fresh else StartMode.CONTINUE,
             network=Web(self.pages, asked),
         )
         with store.life:
@@ -166,7 +166,7 @@ class Simulation:
 
     async def _result(self, *, killed: bool) -> Result:
         store = MemoryStore(self._job)
-        state = store.ledger.state
+        state = store.txn.state
         batches = read_batches(store, max(state.first_seq - 1, 0), state.seq)
         events = [event async for batch in batches for event in batch]
         return Result(

@@ -8,11 +8,11 @@ import attrs
 import msgspec
 import trio
 
-from crawlkit.core.errors import UsageError
-from crawlkit.core.tasks import fingerprint
-from crawlkit.core.urls import parse_url
+from crawlkit.model.errors import UsageError
+from crawlkit.model.request import fingerprint
 from crawlkit.net.session import Call, Reply, Session
 from crawlkit.spider.request import Request, request_of
+from crawlkit.web.urls import parse_url
 
 Body = str | bytes | dict[str, Any] | list[Any]
 
@@ -44,7 +44,7 @@ class Web(Session):
     async def exchange(self, call: Call) -> Reply:
         await trio.lowlevel.checkpoint()
         headers = {name.decode(): value.decode(errors="replace") for name, value in call.headers}
-        request = request_of(call.ask, fingerprint(call.ask)).replace(headers=headers)
+        request = request_of(call.spec, fingerprint(call.spec)).replace(headers=headers)
         if call.url.target != "/robots.txt":
             self._asked(request)
         await trio.lowlevel.checkpoint_if_cancelled()

@@ -7,19 +7,21 @@ import difflib
 from collections.abc import AsyncIterator, Callable, Sequence
 from urllib.parse import unquote
 
-import attrs
+import msgspec
 import trio
 
-from crawlkit.core import events
-from crawlkit.core.codec import KINDS
-from crawlkit.core.errors import UsageError
-from crawlkit.core.events import Event
-from crawlkit.core.masking import MASK
-from crawlkit.core.records import Health, Invocation, Landing, Walk
-from crawlkit.core.tasks import StoredPage, Task, header
-from crawlkit.core.values import unpack
-from crawlkit.job.store import Kinds, Store
-from crawlkit.views.screen import Screen, iso_time, local_time, one_line
+from crawlkit.model import events
+from crawlkit.model.errors import UsageError
+from crawlkit.model.events import Event
+from crawlkit.model.pages import StoredPage
+from crawlkit.model.queued import QueuedRequest
+from crawlkit.model.rows import Health, Invocation, RedirectTarget, Walk
+from crawlkit.model.values import unpack
+from crawlkit.store.codec import KINDS
+from crawlkit.store.interfaces import Kinds, Store
+from crawlkit.text.redaction import MASK
+from crawlkit.views.printer import SafePrinter, iso_time, local_time, one_line
+from crawlkit.web.headers import header
 
 Fields = dict[str, object]
 
@@ -91,7 +93,7 @@ class UrlFilter:
             return False
         if isinstance(event, events.RequestEvent):
             ends = isinstance(event, events.Attempted) and not isinstance(event, events.Requeued)
-            (self._open.discard if ends else self._open.add)(event.task.id)
+            (self._open.discard if ends else self._open.add)(event.queued.id)
         return True
 
     def _matches(self, event: Event) -> bool:
@@ -100,7 +102,7 @@ class UrlFilter:
 
 def _urls_in(event: Event) -> list[str]:
     if isinstance(event, events.RequestEvent):
-        urls = [event.task.ask.url, event.url]
+        urls = [event.queued.spec.url, event.url]
         if isinstance(event, events.RequestRedirected):
             urls.append(event.then.current.url)
         elif isinstance(event, events.RequestDropped) and "://" in event.detail:
@@ -109,11 +111,11 @@ def _urls_in(event: Event) -> list[str]:
     return [text for name in ("url", "origin", "host") if (text := getattr(event, name, ""))]
 
 
-def event_fields(event: Event, screen: Screen) -> Fields:
+def event_fields(event: Event, screen: SafePrinter) -> Fields:
     fields: Fields = {"seq": event.seq, "kind": type(event).__name__, "time": iso_time(event.at)}
-    for field in attrs.fields(type(event)):
-        if field.repr:
-            fields.update(_shown(field.name, getattr(event, field.name), screen))
+    for field in msgspec.structs.fields(event):
+        if field.name not in events.HIDDEN_FIELDS:
+            fields.update(_shown(field.encode_name, getattr(event, field.name), screen))
     if isinstance(event, events.ItemEvent):
         fields["item"] = screen.value(event.item)
     elif isinstance(event, events.RequestRedirected):
@@ -123,13 +125,13 @@ def event_fields(event: Event, screen: Screen) -> Fields:
     return fields
 
 
-def _shown(name: str, value: object, screen: Screen) -> Fields:
+def _shown(name: str, value: object, screen: SafePrinter) -> Fields:
     match value:
         case str() | int() | float():
             return {name: value}
         case dict() if all(isinstance(k, str) and isinstance(n, int) for k, n in value.items()):
             return {name: value}
-        case Task() if name == "task":
+        case QueuedRequest() if name == "task":
             return _task_fields(value, screen)
         case StoredPage():
             kind = (header(value.headers, b"content-type") or b"").decode("latin-1")
@@ -138,38 +140,46 @@ def _shown(name: str, value: object, screen: Screen) -> Fields:
             return _invocation_fields(value)
         case Health():
             until = iso_time(value.paused_until) if value.paused_until else None
-            troubles = {"streak": len(value.streak), "probes": value.probes, "paused_until": until}
+            troubles = {
+                "streak": len(value.consecutive_failures),
+                "probes": value.probes,
+                "paused_until": until,
+            }
             return {"down": value.down, "cause": value.cause, **troubles}
         case Walk():
-            return {"url": value.template.ask.url, "hit": value.hit, "issued": value.issued}
-        case Landing():
-            return {"url": value.task.current.url, "request": value.task.id, "shared": value.shared}
+            return {"url": value.template.spec.url, "hit": value.hit, "issued": value.issued}
+        case RedirectTarget():
+            return {
+                "url": value.queued.current.url,
+                "request": value.queued.id,
+                "shared": value.shared,
+            }
     return {}
 
 
-def _task_fields(task: Task, screen: Screen) -> Fields:
-    ask = task.current
+def _task_fields(queued: QueuedRequest, screen: SafePrinter) -> Fields:
+    spec = queued.current
     optional = {
-        "asked": task.hop and task.ask.url,
-        "sid": ask.sid,
-        "referer": ask.referer,
-        "priority": ask.priority,
-        "once": ask.once,
-        "dont_filter": ask.dont_filter,
-        "published": ask.published,
-        "proxy": ask.proxy and MASK,
+        "asked": queued.redirect_target and queued.spec.url,
+        "sid": spec.sid,
+        "referer": spec.referer,
+        "priority": spec.priority,
+        "once": spec.once,
+        "dont_filter": spec.dont_filter,
+        "published": spec.published,
+        "proxy": spec.proxy and MASK,
         # Any header may be a site's own kind of password.
-        "headers": {name: MASK for name, _ in ask.headers},
-        "body": ask.body and MASK,
-        "meta": ask.meta and screen.value(unpack(ask.meta)),
+        "headers": {name: MASK for name, _ in spec.headers},
+        "body": spec.body and MASK,
+        "meta": spec.meta and screen.value(unpack(spec.meta)),
     }
     return {
-        "method": ask.method,
-        "url": ask.url,
-        "request": task.id,
-        "parent": task.parent,
-        "depth": task.depth,
-        "callback": ask.callback,
+        "method": spec.method,
+        "url": spec.url,
+        "request": queued.id,
+        "parent": queued.parent,
+        "depth": queued.depth,
+        "callback": spec.callback,
         **{name: value for name, value in optional.items() if value},
     }
 
@@ -186,7 +196,7 @@ def _invocation_fields(invocation: Invocation) -> Fields:
     }
 
 
-def event_line(event: Event, screen: Screen) -> str:
+def event_line(event: Event, screen: SafePrinter) -> str:
     fields = event_fields(event, screen)
     if not isinstance(event, events.RequestIssued | events.LinkDropped):
         for name in ("parent", "depth", "callback"):
@@ -201,7 +211,7 @@ def event_line(event: Event, screen: Screen) -> str:
     return " ".join([head, *map(screen.text, bare), *named]).rstrip()
 
 
-def _spelt(value: object, screen: Screen) -> str:
+def _spelt(value: object, screen: SafePrinter) -> str:
     if isinstance(value, int | float):
         return str(value)
     if isinstance(value, str) and " " not in value:

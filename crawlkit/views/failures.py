@@ -3,12 +3,12 @@
 from collections.abc import AsyncGenerator, Iterator
 from functools import partial
 
-from crawlkit.core import tables
-from crawlkit.core.admission import MAX_FAILED_RUNS
-from crawlkit.core.ledger import Ledger
-from crawlkit.core.records import Failure
-from crawlkit.job.store import Store
-from crawlkit.views.screen import iso_time, local_time
+from crawlkit.model import schema
+from crawlkit.model.rows import Failure
+from crawlkit.rules.admission import MAX_FAILED_RUNS
+from crawlkit.rules.tables import Tables
+from crawlkit.store.interfaces import Store
+from crawlkit.views.printer import iso_time, local_time
 
 _BATCH = 256
 
@@ -21,21 +21,21 @@ async def failures(store: Store) -> AsyncGenerator[Failure]:
         start = rows[-1][0] + b"\0"
 
 
-def _batch(start: bytes, ledger: Ledger) -> list[tuple[bytes, Failure]]:
-    return ledger.scan(tables.FAILED, start=start, limit=_BATCH)
+def _batch(start: bytes, tables: Tables) -> list[tuple[bytes, Failure]]:
+    return tables.scan(schema.FAILED, start=start, limit=_BATCH)
 
 
 def failure_fields(failure: Failure) -> dict[str, object]:
-    task = failure.task
+    queued = failure.queued
     return {
-        "url": task.ask.url,
-        "method": task.ask.method,
+        "url": queued.spec.url,
+        "method": queued.spec.method,
         "status": failure.status or None,
         "cause": failure.cause,
-        "redirected_to": task.hop.url if task.hop else None,
-        "callback": task.ask.callback,
-        "sid": task.ask.sid or None,
-        "referer": task.ask.referer or None,
+        "redirected_to": queued.redirect_target.url if queued.redirect_target else None,
+        "callback": queued.spec.callback,
+        "sid": queued.spec.sid or None,
+        "referer": queued.spec.referer or None,
         "time": iso_time(failure.at),
         "run": failure.run,
         "failed_runs": failure.runs,
@@ -45,10 +45,14 @@ def failure_fields(failure: Failure) -> dict[str, object]:
 
 
 def failure_lines(failure: Failure) -> Iterator[str]:
-    task = failure.task
-    yield task.ask.url if task.ask.method == "GET" else f"{task.ask.method} {task.ask.url}"
-    if task.hop:
-        yield f"  redirected to {task.hop.url}"
+    queued = failure.queued
+    yield (
+        queued.spec.url
+        if queued.spec.method == "GET"
+        else f"{queued.spec.method} {queued.spec.url}"
+    )
+    if queued.redirect_target:
+        yield f"  redirected to {queued.redirect_target.url}"
     runs = f", failed in {failure.runs} runs" if failure.runs > 1 else ""
     waits = ", waits for retry" if failure.runs >= MAX_FAILED_RUNS else ""
     yield f"  {failure.cause}  (run {failure.run}, {local_time(failure.at)}{runs}{waits})"

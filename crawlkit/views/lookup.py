@@ -10,14 +10,14 @@ from urllib.parse import unquote
 
 import attrs
 
-from crawlkit.core import events, tables
-from crawlkit.core.ledger import Ledger
-from crawlkit.core.masking import MASK
-from crawlkit.core.records import Known
-from crawlkit.core.urls import Url, parse_url
-from crawlkit.job.reading import read_batches
-from crawlkit.job.store import Store
-from crawlkit.views.screen import Screen
+from crawlkit.model import events, schema
+from crawlkit.model.rows import SeenEntry
+from crawlkit.rules.tables import Tables
+from crawlkit.store.interfaces import Store
+from crawlkit.store.reading import read_batches
+from crawlkit.text.redaction import MASK
+from crawlkit.views.printer import SafePrinter
+from crawlkit.web.urls import Url, parse_url
 
 MOST_VARIANTS = 20
 # A URL's hash leads to no similar URL, so those are looked for among this many latest events.
@@ -32,7 +32,7 @@ class Met:
 
     url: str
     fingerprint: bytes
-    known: Known
+    known: SeenEntry
 
 
 @attrs.frozen
@@ -51,7 +51,7 @@ def readings(typed: str) -> list[Url]:
     return [] if is_path else [url for text in texts if (url := parse_url(text))]
 
 
-async def look_up(store: Store, typed: str, screen: Screen) -> list[Met]:
+async def look_up(store: Store, typed: str, screen: SafePrinter) -> list[Met]:
     """More than `MOST_VARIANTS` means that there are others."""
     found = await store.read(partial(_met, readings(typed), typed))
     if not found and MASK in typed:
@@ -63,15 +63,15 @@ async def look_up(store: Store, typed: str, screen: Screen) -> list[Met]:
     return found
 
 
-def _met(urls: list[Url], typed: str, ledger: Ledger) -> list[Met]:
+def _met(urls: list[Url], typed: str, tables: Tables) -> list[Met]:
     found = [
         Met(url.bare, key, known)
         for url in urls
-        for key, known in ledger.scan(tables.SEEN, url.key, limit=MOST_VARIANTS + 1)
+        for key, known in tables.scan(schema.SEEN, url.key, limit=MOST_VARIANTS + 1)
     ]
     # A link that is no web URL, such as mailto:, is known by its text.
     key = blake2b(typed.encode(errors="replace"), digest_size=15).digest()
-    if known := ledger.get(tables.SEEN, key):
+    if known := tables.get(schema.SEEN, key):
         found.append(Met(typed, key, known))
     return found
 
@@ -80,7 +80,7 @@ async def nearby(store: Store, typed: str) -> Nearby:
     urls = readings(typed)
     respelt = [other for url in urls for text in _respellings(url) if (other := parse_url(text))]
     near = await store.read(
-        lambda ledger: [url.bare for url in respelt if ledger.scan(tables.SEEN, url.key)]
+        lambda tables: [url.bare for url in respelt if tables.scan(schema.SEEN, url.key)]
     )
     recent, refusals = await _recent(store)
     wanted = urls[0].bare if urls else typed
@@ -104,7 +104,7 @@ def _respellings(url: Url) -> Iterator[str]:
 async def _recent(store: Store) -> tuple[list[str], list[events.RequestDropped]]:
     urls: dict[str, None] = {}
     refusals = []
-    kinds = [events.RequestIssued, events.RequestDropped, events.RequestFailed, events.LinkDropped]
+    kinds = (events.RequestIssued, events.RequestDropped, events.RequestFailed, events.LinkDropped)
     async for batch in read_batches(store, max(store.head - _RECENT_EVENTS, 0), store.head, kinds):
         for event in batch:
             if isinstance(event, events.RequestEvent | events.LinkDropped):

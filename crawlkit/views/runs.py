@@ -5,11 +5,11 @@ from bisect import bisect_right
 
 import attrs
 
-from crawlkit.core import tables
-from crawlkit.core.errors import CrawlkitError, UsageError
-from crawlkit.core.ledger import Ledger
-from crawlkit.core.records import Run, State
-from crawlkit.job.store import Store
+from crawlkit.model import schema
+from crawlkit.model.errors import CrawlkitError, UsageError
+from crawlkit.model.rows import JobState, Run
+from crawlkit.rules.tables import Tables
+from crawlkit.store.interfaces import Store
 
 
 @attrs.frozen
@@ -25,14 +25,14 @@ class Span:
         return self.run.first_seq - 1
 
 
-async def state_of(store: Store) -> State:
-    state = await store.read(lambda ledger: copy.deepcopy(ledger.state))
+async def state_of(store: Store) -> JobState:
+    state = await store.read(lambda tables: copy.deepcopy(tables.state))
     if state.seq > store.head:
         await store.refresh()
     return state
 
 
-async def span_of(store: Store, state: State, number: int | None) -> Span:
+async def span_of(store: Store, state: JobState, number: int | None) -> Span:
     """None means the latest run."""
     if not state.run:
         raise CrawlkitError("This job has not run yet. Start it with crawlkit run.")
@@ -40,7 +40,7 @@ async def span_of(store: Store, state: State, number: int | None) -> Span:
     if not 1 <= wanted <= state.run:
         runs = "only run 1" if state.run == 1 else f"runs 1 to {state.run}"
         raise UsageError(f"There is no run {wanted}. This job has {runs}.")
-    run, following = await store.read(lambda ledger: [_run(ledger, wanted + n) for n in (0, 1)])
+    run, following = await store.read(lambda tables: [_run(tables, wanted + n) for n in (0, 1)])
     if run is None:
         raise CrawlkitError(f"Run {wanted} has been compacted away. Name a later one.")
     if wanted == state.run:
@@ -48,15 +48,15 @@ async def span_of(store: Store, state: State, number: int | None) -> Span:
     return Span(wanted, run, following.first_seq - 1 if following else state.seq)
 
 
-def run_at(ledger: Ledger, seq: int) -> int:
+def run_at(tables: Tables, seq: int) -> int:
     """The number of the run that wrote an event."""
 
     def first_seq(number: int) -> int:
-        run = _run(ledger, number)
+        run = _run(tables, number)
         return run.first_seq if run else 0
 
-    return bisect_right(range(1, ledger.state.run + 1), seq, key=first_seq)
+    return bisect_right(range(1, tables.state.run + 1), seq, key=first_seq)
 
 
-def _run(ledger: Ledger, number: int) -> Run | None:
-    return ledger.get(tables.RUNS, tables.number_key(number))
+def _run(tables: Tables, number: int) -> Run | None:
+    return tables.get(schema.RUNS, schema.number_key(number))

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import attrs
 
-from crawlkit.core import tables
-from crawlkit.core.records import State
-from crawlkit.core.runs import Pause
-from crawlkit.core.scope import SEEN
-from crawlkit.job.store import Store, Worker
-from crawlkit.launch.report import several, spell_bytes, spell_seconds
+from crawlkit.model import schema
+from crawlkit.model.rows import JobState
+from crawlkit.rules.runs import PauseReason
+from crawlkit.rules.scope import SEEN
 from crawlkit.spider.stats import Stats
+from crawlkit.store.interfaces import Store, Worker
+from crawlkit.text.formatting import format_bytes, format_duration, plural
 from crawlkit.views.hosts import Waiting, waiting_hosts
+from crawlkit.views.printer import iso_time, local_time, ranked
 from crawlkit.views.runs import state_of
-from crawlkit.views.screen import iso_time, local_time, ranked
 
 _HOSTS_SHOWN = 10
 _FAILURES_COUNTED = 1000
@@ -23,7 +23,7 @@ _FAILURES_COUNTED = 1000
 class Status:
     location: str
     size: int
-    job: State
+    job: JobState
     workers: list[Worker]
     waiting: list[Waiting]
     earlier_failures: int  # Up to `_FAILURES_COUNTED`.
@@ -69,7 +69,11 @@ class Status:
 
     def _verb(self) -> str:
         job = self.job
-        cause = {Pause.OUTAGE: "an outage", Pause.SIGNAL: "a signal", Pause.ERROR: "an error"}
+        cause = {
+            PauseReason.OUTAGE: "an outage",
+            PauseReason.SIGNAL: "a signal",
+            PauseReason.ERROR: "an error",
+        }
         by = next((text for pause, text in cause.items() if pause == job.paused), job.paused)
         return {
             "finished": f"finished at {local_time(job.at)}",
@@ -87,7 +91,7 @@ class Status:
             "skipped": stats.skipped_requests_count,
         }
         items, changed = stats.items_scraped, stats.items_updated
-        hosts = f" on {several(job.busy_hosts, 'host')}" if job.pending else ""
+        hosts = f" on {plural(job.busy_hosts, 'host')}" if job.pending else ""
         unread = "" if job.seeded else ", and start requests not yet read"
         more = "+" if self.earlier_failures == _FAILURES_COUNTED else ""
         waiting = [
@@ -95,7 +99,7 @@ class Status:
             for wait in self.waiting[:_HOSTS_SHOWN]
         ]
         return {
-            "started": [f"{local_time(job.started_at)} ({spell_seconds(job.elapsed)} of work)"],
+            "started": [f"{local_time(job.started_at)} ({format_duration(job.elapsed)} of work)"],
             "pages": [", ".join(filter(None, [f"{stats.pages_count:,} done", ranked(pages)]))],
             "pending": [f"{job.pending:,}{hosts}{unread}"],
             "items": [
@@ -106,7 +110,7 @@ class Status:
             "earlier failures": [f"{self.earlier_failures:,}{more}" * bool(self.earlier_failures)],
             "workers": [f"{w.id}, {w.rate:,.1f} pages a second" for w in self.workers],
             "waiting": waiting + ["and more"] * (len(self.waiting) > _HOSTS_SHOWN),
-            "job": [f"{self.location} ({spell_bytes(self.size)}, {several(job.seq, 'event')})"],
+            "job": [f"{self.location} ({format_bytes(self.size)}, {plural(job.seq, 'event')})"],
         }
 
 
@@ -115,9 +119,9 @@ async def read_status(store: Store) -> Status:
     workers = await store.workers()
     await store.refresh()
     job, now = await state_of(store), store.now()
-    waiting = await store.read(lambda ledger: waiting_hosts(ledger, now))
+    waiting = await store.read(lambda tables: waiting_hosts(tables, now))
     earlier = 0
     if job.incremental:
-        rows = await store.read(lambda ledger: ledger.scan(tables.FAILED, limit=_FAILURES_COUNTED))
+        rows = await store.read(lambda tables: tables.scan(schema.FAILED, limit=_FAILURES_COUNTED))
         earlier = sum(failure.run < job.run for _, failure in rows)
     return Status(store.location, await store.size(), job, workers, waiting, earlier)

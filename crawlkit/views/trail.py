@@ -7,10 +7,10 @@ from collections import Counter
 
 import attrs
 
-from crawlkit.core import events
-from crawlkit.core.events import Event, PageDone, RequestEvent
-from crawlkit.core.tasks import Task
-from crawlkit.job.store import Store
+from crawlkit.model import events
+from crawlkit.model.events import Event, PageDone, RequestEvent
+from crawlkit.model.queued import QueuedRequest
+from crawlkit.store.interfaces import Store
 
 MOST_LINKS, MOST_STEPS, MOST_ITEMS = 2000, 500, 5
 _MOST_YIELDS = 100_000
@@ -18,18 +18,18 @@ _MOST_YIELDS = 100_000
 
 @attrs.frozen
 class Ancestry:
-    pages: list[Task]  # The earliest first.
+    pages: list[QueuedRequest]  # The earliest first.
     whole: bool
 
 
 async def ancestry(store: Store, parent: int) -> Ancestry:
-    pages: list[Task] = []
+    pages: list[QueuedRequest] = []
     while parent and len(pages) < MOST_LINKS:
         event = await store.event(parent)
         if not isinstance(event, RequestEvent):
             break
-        pages.append(event.task)
-        parent = event.task.parent
+        pages.append(event.queued)
+        parent = event.queued.parent
     return Ancestry(pages[::-1], whole=not parent)
 
 
@@ -38,7 +38,7 @@ async def steps_up_to(store: Store, last: RequestEvent) -> list[RequestEvent]:
     steps = [last]
     while len(steps) < MOST_STEPS:
         step = steps[-1]
-        seq = step.failure if isinstance(step, events.RequestReopened) else step.task.previous
+        seq = step.failure if isinstance(step, events.RequestReopened) else step.queued.previous
         earlier = await store.event(seq) if 0 < seq < step.seq else None
         if not isinstance(earlier, RequestEvent):
             break
@@ -61,7 +61,7 @@ class Yield:
                 self.items.append(event)
             case events.ItemDropped() if event.request == request:
                 self.dropped_items[event.reason] += 1
-            case events.RequestIssued() if event.task.parent == request:
+            case events.RequestIssued() if event.queued.parent == request:
                 self.queued += 1
             case events.LinkDropped() if event.parent == request:
                 self.dropped_links[event.reason] += 1
@@ -69,7 +69,7 @@ class Yield:
 
 async def yield_of(store: Store, done: PageDone) -> Yield:
     """It was committed with the page, so it lies just before it and has the same time."""
-    found, floor = Yield(), max(done.task.previous, done.seq - _MOST_YIELDS)
+    found, floor = Yield(), max(done.queued.previous, done.seq - _MOST_YIELDS)
     after, reach = done.seq, 64
     while after > floor:
         after, reach = max(done.seq - reach, floor), reach * 4
@@ -80,6 +80,6 @@ async def yield_of(store: Store, done: PageDone) -> Yield:
         batch, reached = await store.events(after)
         for event in batch:
             if event.seq < done.seq:
-                found.add(event, done.task.id)
+                found.add(event, done.queued.id)
         after = reached if reached > after else done.seq
     return found

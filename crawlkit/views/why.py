@@ -4,17 +4,19 @@ from collections.abc import Iterator
 
 import attrs
 
-from crawlkit.core import events, scope, tables
-from crawlkit.core.admission import MAX_FAILED_RUNS, SAME_CONTENT, SAME_KEY, UNCHANGED
-from crawlkit.core.events import Event, LinkDropped, PageDone, PageFetched, RequestEvent
-from crawlkit.core.records import Fate, State
-from crawlkit.core.tasks import Ask, Task
-from crawlkit.job.store import Store
-from crawlkit.launch.report import several, spell_bytes
+from crawlkit.model import events, schema
+from crawlkit.model.events import Event, LinkDropped, PageDone, PageFetched, RequestEvent
+from crawlkit.model.queued import QueuedRequest
+from crawlkit.model.request import RequestSpec
+from crawlkit.model.rows import JobState, RequestStatus
+from crawlkit.rules import scope
+from crawlkit.rules.admission import MAX_FAILED_RUNS, SAME_CONTENT, SAME_KEY, UNCHANGED
+from crawlkit.store.interfaces import Store
+from crawlkit.text.formatting import format_bytes, plural
 from crawlkit.views.hosts import wait_of
 from crawlkit.views.lookup import Met
+from crawlkit.views.printer import SafePrinter, local_time, one_line, ranked
 from crawlkit.views.runs import run_at
-from crawlkit.views.screen import Screen, local_time, one_line, ranked
 from crawlkit.views.trail import MOST_LINKS, MOST_STEPS, ancestry, steps_up_to, yield_of
 
 _FIRST_SHOWN, _LAST_SHOWN = 8, 16
@@ -25,21 +27,21 @@ _ITEM_DROPS = {
     SAME_CONTENT: "another item had the same content_key text",
 }
 _FOLDED = {
-    Fate.PASSED: "A redirect led through it",
-    Fate.PENDING: "Pending",
-    Fate.DONE: "Done",
-    Fate.MISSING: "Missing",
-    Fate.FAILED: "Failed",
-    Fate.DROPPED: "Dropped",
-    Fate.REFUSED: "Not queued",
+    RequestStatus.REDIRECT_TARGET: "A redirect led through it",
+    RequestStatus.PENDING: "Pending",
+    RequestStatus.DONE: "Done",
+    RequestStatus.MISSING: "Missing",
+    RequestStatus.FAILED: "Failed",
+    RequestStatus.DROPPED: "Dropped",
+    RequestStatus.FILTERED: "Not queued",
 }
 
 
 @attrs.frozen
 class Teller:
     store: Store
-    job: State
-    screen: Screen
+    job: JobState
+    screen: SafePrinter
 
     async def story(self, met: Met) -> list[str]:
         known = met.known
@@ -61,20 +63,22 @@ class Teller:
         return await self.store.event(seq) if seq else None
 
     async def _run(self, seq: int) -> int:
-        return await self.store.read(lambda ledger: run_at(ledger, seq))
+        return await self.store.read(lambda tables: run_at(tables, seq))
 
     async def _of_request(self, met: Met, last: RequestEvent) -> list[str]:
-        key = last.task.fingerprint
+        key = last.queued.fingerprint
         if key == met.fingerprint:
-            lines = [_named(last.task.ask)]
+            lines = [_named(last.queued.spec)]
         else:
-            lines = [met.url, f"  Reached by a redirect from {_named(last.task.ask)}"]
-            latest = await self._event(await self.store.read(lambda books: books.known(key).last))
-            if isinstance(latest, RequestEvent) and latest.task.id == last.task.id:
+            lines = [met.url, f"  Reached by a redirect from {_named(last.queued.spec)}"]
+            latest = await self._event(
+                await self.store.read(lambda tables: tables.seen_entry(key).last)
+            )
+            if isinstance(latest, RequestEvent) and latest.queued.id == last.queued.id:
                 last = latest
         run = await self._run(last.seq)
         lines += _indented(await self._ending(last, run))
-        lines += await self._route(last.task.parent, last.task.ask, _origin(last.task))
+        lines += await self._route(last.queued.parent, last.queued.spec, _origin(last.queued))
         steps = await steps_up_to(self.store, last)
         told = [f"{local_time(_time_of(step))}  {_step(step)}" for step in steps]
         if not isinstance(steps[0], events.RequestIssued):
@@ -89,8 +93,8 @@ class Teller:
     async def _ending(self, last: RequestEvent, run: int) -> list[str]:
         match last:
             case PageDone():
-                items = several(last.items, "new item" if self.job.incremental else "item")
-                lines = [f"Done in run {run}: {last.task.ask.callback}() delivered {items}."]
+                items = plural(last.items, "new item" if self.job.incremental else "item")
+                lines = [f"Done in run {run}: {last.queued.spec.callback}() delivered {items}."]
             case events.PageMissing():
                 lines = [f"Missing in run {run}: HTTP {last.status}, so no callback ran."]
             case events.RequestDropped():
@@ -106,62 +110,69 @@ class Teller:
         return [f"Run {self.job.run} {yet}."] if run < self.job.run else []
 
     async def _next_try(self, last: events.RequestFailed, run: int) -> str:
-        if run < self.job.floor:
+        if run < self.job.frontier_epoch:
             return self._since(run)[0]
-        key = last.task.fingerprint
-        runs = await self.store.read(lambda ledger: ledger.known(key).failed_runs)
+        key = last.queued.fingerprint
+        runs = await self.store.read(lambda tables: tables.seen_entry(key).failed_runs)
         if self.job.incremental and runs >= MAX_FAILED_RUNS:
             return f"It has failed in {runs} runs, so it waits for crawlkit retry."
         carried = ", and so does the next run" if self.job.incremental else ""
         return f"crawlkit retry tries it again{carried}."
 
     async def _pending(self, last: RequestEvent, run: int) -> list[str]:
-        if run < self.job.floor:
+        if run < self.job.frontier_epoch:
             return [f"Abandoned: it was pending when run {run} was given up.", *self._since(run)]
-        task, now = last.then if isinstance(last, events.Requeued) else last.task, self.store.now()
-        name = task.url.host
-        wait, queue = await self.store.read(
-            lambda ledger: (wait_of(ledger, task, now), ledger.host(name).pending)
+        queued, now = (
+            last.then if isinstance(last, events.Requeued) else last.queued,
+            self.store.now(),
         )
-        lines = [f"Pending: it is among {several(queue, 'request')} queued for {name}."]
-        if task.held:
+        name = queued.url.host
+        wait, queue = await self.store.read(
+            lambda tables: (wait_of(tables, queued, now), tables.host(name).pending)
+        )
+        lines = [f"Pending: it is among {plural(queue, 'request')} queued for {name}."]
+        if queued.pending_failure:
             lines.append("It is out of retries, and fails unless its host proves to be down.")
-        elif task.due and task.due > now:
-            lines.append(f"Its next attempt is due at {local_time(task.due)}.")
+        elif queued.due and queued.due > now:
+            lines.append(f"Its next attempt is due at {local_time(queued.due)}.")
         if wait:
             lines.append(f"That host is {wait.state} {wait.why}")
         if not await self.store.workers():
             lines.append("No process is running the job. Run it again to continue.")
         return lines
 
-    async def _route(self, parent: int, ask: Ask, origin: str) -> list[str]:
+    async def _route(self, parent: int, spec: RequestSpec, origin: str) -> list[str]:
         """`origin` says where a request with no parent came from."""
         found = await ancestry(self.store, parent)
-        path = [_named(task.ask) for task in found.pages]
-        for n, task in enumerate(found.pages):
+        path = [_named(queued.spec) for queued in found.pages]
+        for n, queued in enumerate(found.pages):
             if n < _FIRST_SHOWN or n >= len(path) - _LAST_SHOWN:
-                path[n] += await self._landing(task)
-        if not path and parent and ask.referer:
-            path.append(ask.referer)
-        path.append(_named(ask))
+                path[n] += await self._landing(queued)
+        if not path and parent and spec.referer:
+            path.append(spec.referer)
+        path.append(_named(spec))
         if found.whole:
             path[0] += f"  ({_origin(found.pages[0]) if found.pages else origin})"
         elif len(found.pages) == MOST_LINKS:
-            path.insert(0, f"… {several(found.pages[0].depth, 'earlier page')}")
+            path.insert(0, f"… {plural(found.pages[0].depth, 'earlier page')}")
         else:
             path.insert(0, _compacted("links"))
         return _section("Route", _abridged([path[0], *(f"-> {url}" for url in path[1:])], "page"))
 
-    async def _landing(self, task: Task) -> str:
-        seq = await self.store.read(lambda ledger: ledger.known(task.fingerprint).done)
+    async def _landing(self, queued: QueuedRequest) -> str:
+        seq = await self.store.read(lambda tables: tables.seen_entry(queued.fingerprint).done)
         done = await self._event(seq)
-        moved = isinstance(done, PageDone) and done.task.id == task.id and done.task.hop
+        moved = (
+            isinstance(done, PageDone)
+            and done.queued.id == queued.id
+            and done.queued.redirect_target
+        )
         return f", redirected to {moved.url}" if moved else ""
 
     async def _gave(self, done: PageDone) -> list[str]:
         found = await yield_of(self.store, done)
         taken_back = await self.store.read(
-            lambda ledger: [ledger.retracted(item.seq) for item in found.items]
+            lambda tables: [tables.retracted(item.seq) for item in found.items]
         )
         items = [
             self.screen.text(one_line(self.screen.value(event.item)), _ITEM_LENGTH)
@@ -184,16 +195,16 @@ class Teller:
         ending = f"{verb} in run {run}, with no attempt: {_refusal(link.reason, link.detail)}"
         lines = [link.url, *_indented([ending, *self._since(run)])]
         if failure := await self.store.read(
-            lambda books: books.get(tables.FAILED, link.fingerprint)
+            lambda tables: tables.get(schema.FAILED, link.fingerprint)
         ):
             lines.append(f"  It last failed in run {failure.run}: {failure.cause}")
         origin = "a start request" if link.start else "submitted by a plugin"
-        return lines + await self._route(link.parent, Ask(link.url), origin)
+        return lines + await self._route(link.parent, RequestSpec(link.url), origin)
 
     async def _of_folded(self, met: Met) -> list[str]:
         known = met.known
-        ending = _FOLDED[known.fate] + (f" in run {known.run}" if known.run else "")
-        failure = await self.store.read(lambda ledger: ledger.get(tables.FAILED, met.fingerprint))
+        ending = _FOLDED[known.status] + (f" in run {known.run}" if known.run else "")
+        failure = await self.store.read(lambda tables: tables.get(schema.FAILED, met.fingerprint))
         lines = [met.url, f"  {ending}: {failure.cause}" if failure else f"  {ending}."]
         if known.fetched_at:
             lines.append(f"  That was at {local_time(known.fetched_at)}.")
@@ -208,8 +219,8 @@ class Teller:
             return []
         title = f"Last parsed in run {await self._run(seq)}"
         told = [f"{local_time(_time_of(done))}  {_step(done)}"]
-        if done.task.hop:
-            told.append(f"by a redirect from {_named(done.task.ask)} to {done.url}")
+        if done.queued.redirect_target:
+            told.append(f"by a redirect from {_named(done.queued.spec)} to {done.url}")
         return [*_section(title, told), *await self._gave(done)]
 
     async def _of_fetch(self, met: Met, *, heading: bool) -> list[str]:
@@ -218,24 +229,24 @@ class Teller:
         if not heading:
             told = [f"It was also fetched by self.fetch(), in run {run}."]
         if isinstance(fetched, PageFetched):
-            page, name = fetched.page, _named(Ask(fetched.url, fetched.method))
+            page, name = fetched.page, _named(RequestSpec(fetched.url, fetched.method))
             moved = f" from {page.url}" if page.url != fetched.url else ""
-            answer = f"HTTP {page.status}{moved}, {spell_bytes(page.size)}"
+            answer = f"HTTP {page.status}{moved}, {format_bytes(page.size)}"
             told.append(
-                f"{local_time(fetched.at)}  {answer}, {several(fetched.requests, 'request')}"
+                f"{local_time(fetched.at)}  {answer}, {plural(fetched.requests, 'request')}"
             )
         return [name if heading else "", *_indented(told)]
 
 
-def _named(ask: Ask) -> str:
-    method = "" if ask.method == "GET" else f"{ask.method} "
-    return f"{method}{ask.url}" + (f"  (session {ask.sid})" if ask.sid else "")
+def _named(spec: RequestSpec) -> str:
+    method = "" if spec.method == "GET" else f"{spec.method} "
+    return f"{method}{spec.url}" + (f"  (session {spec.sid})" if spec.sid else "")
 
 
-def _origin(task: Task) -> str:
-    if task.walk:
+def _origin(queued: QueuedRequest) -> str:
+    if queued.walk:
         return "an id of an IdWalk"
-    return "a start request" if task.start else "submitted by a plugin"
+    return "a start request" if queued.start else "submitted by a plugin"
 
 
 def _refusal(reason: str, detail: str) -> str:
@@ -265,14 +276,14 @@ def _step(step: RequestEvent) -> str:
             )
         case events.RequestHeld():
             words.append("out of retries")
-        case events.RequestFailed() if not step.sent and step.task.held:
+        case events.RequestFailed() if not step.sent and step.queued.pending_failure:
             words.append("failed, since its host proved to be up")
         case events.RequestFailed():
             words.append("failed" if step.sent else f"failed: {step.cause}")
         case events.RequestDropped():
             words.append(f"dropped: {step.reason}")
         case PageDone():
-            words.append("the stored page" if step.unchanged else spell_bytes(step.page.size))
+            words.append("the stored page" if step.unchanged else format_bytes(step.page.size))
     return ", ".join(filter(None, words))
 
 
@@ -284,7 +295,7 @@ def _abridged(lines: list[str], noun: str) -> list[str]:
     hidden = len(lines) - _FIRST_SHOWN - _LAST_SHOWN
     if hidden < 2:
         return lines
-    return [*lines[:_FIRST_SHOWN], f"… {several(hidden, f'more {noun}')}", *lines[-_LAST_SHOWN:]]
+    return [*lines[:_FIRST_SHOWN], f"… {plural(hidden, f'more {noun}')}", *lines[-_LAST_SHOWN:]]
 
 
 def _section(title: str, lines: list[str]) -> list[str]:

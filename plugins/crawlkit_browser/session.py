@@ -10,11 +10,11 @@ import trio
 
 from crawlkit import FetchError
 from crawlkit.extend import (
-    Ask,
     Call,
     Connector,
     Relay,
     Reply,
+    RequestSpec,
     Session,
     Settings,
     Url,
@@ -99,7 +99,7 @@ class BrowserSession(Session):
                 late |= await self._thread.run(self._chromium.start())
                 if late:
                     # Its turn has passed, and pages that waited together must not leave together.
-                    await call.admit(call.ask, False)
+                    await call.admit(call.spec, False)
                 try:
                     return await self._visit(call, *wishes)
                 except Crashed:
@@ -131,7 +131,9 @@ class BrowserSession(Session):
             if navigations > MAX_NAVIGATIONS:
                 raise FetchError(f"more than {MAX_NAVIGATIONS} navigations", retryable=False)
             left, deadline.deadline = deadline.relative_deadline, math.inf  # Pacing is no delay.
-            await call.admit(Ask(url.text, proxy=call.ask.proxy, sid=call.ask.sid), relay.public)
+            await call.admit(
+                RequestSpec(url.text, proxy=call.spec.proxy, sid=call.spec.sid), relay.public
+            )
             deadline.relative_deadline = left
 
         def admit_from_asyncio(url: Url) -> Awaitable[None]:

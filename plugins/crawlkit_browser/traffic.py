@@ -114,11 +114,11 @@ class Traffic:
                 await self._send("continueRequest", paused, **self._headers(paused, url))
 
     async def _depart(self, paused: Paused, url: Url) -> None:
-        ask, first = self._call.ask, not self._documents
+        spec, first = self._call.spec, not self._documents
         self._documents += 1
         changes = self._headers(paused, url, first=first)
-        if first and (ask.method != "GET" or ask.body):
-            changes |= {"method": ask.method, "postData": b64encode(ask.body).decode()}
+        if first and (spec.method != "GET" or spec.body):
+            changes |= {"method": spec.method, "postData": b64encode(spec.body).decode()}
         elif not first:
             leaves = url.origin != self._call.url.origin and paused["request"]["method"] == "GET"
             if leaves and not self.acting:
@@ -149,7 +149,7 @@ class Traffic:
             return
         self.document = Reply(status, headers, b"", self._relay.public, "" if first else url.text)
         self._loading, self._size = paused["networkId"], 0
-        if self._call.ask.method == "HEAD" or status in (204, 205, 304):
+        if self._call.spec.method == "HEAD" or status in (204, 205, 304):
             self.end(self.document)
         elif not _is_rendered(self.document):
             self.end(attrs.evolve(self.document, body=await self._read(paused, url)))

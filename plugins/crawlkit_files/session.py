@@ -55,7 +55,7 @@ class FileSession(Session):
     async def exchange(self, call: Call) -> Reply:
         if call.probe:
             return await self._probe(call)
-        target = self._folder / str(path_for(call.meta.get(SOURCE, call.ask.url)))
+        target = self._folder / str(path_for(call.meta.get(SOURCE, call.spec.url)))
         draft = Draft(self._folder, target)
         try:
             while not await self._on_disk(draft.claim):

@@ -20,8 +20,8 @@ from crawlkit.extend import (
     Settings,
     UsageError,
     is_public,
-    mask,
     parse_proxy,
+    redact,
 )
 
 Handle = Curl
@@ -77,7 +77,7 @@ class Transfer:
             raise
 
     def _request(self) -> dict[CurlOpt, Any]:
-        ask = self._call.ask
+        spec = self._call.spec
         options: dict[CurlOpt, Any] = {
             CurlOpt.URL: self._call.url.bare,
             CurlOpt.PATH_AS_IS: 1,
@@ -87,16 +87,16 @@ class Transfer:
             CurlOpt.WRITEFUNCTION: self._take_body,
             CurlOpt.TIMEOUT_MS: int(min(self._settings.timeout + 1, 2**20) * 1000),
         }
-        if ask.body or ask.method in ("POST", "PUT", "PATCH"):
-            options |= {CurlOpt.POSTFIELDS: ask.body, CurlOpt.POSTFIELDSIZE: len(ask.body)}
-        if ask.method == "HEAD":
+        if spec.body or spec.method in ("POST", "PUT", "PATCH"):
+            options |= {CurlOpt.POSTFIELDS: spec.body, CurlOpt.POSTFIELDSIZE: len(spec.body)}
+        if spec.method == "HEAD":
             options[CurlOpt.NOBODY] = 1
-        return {**options, CurlOpt.CUSTOMREQUEST: ask.method}
+        return {**options, CurlOpt.CUSTOMREQUEST: spec.method}
 
     def _header_lines(self) -> list[bytes]:
         """Where the user has chosen no User-Agent or Accept, the browser's own go out."""
         call, settings = self._call, self._settings
-        chosen = {name.lower() for name in (*settings.headers, *dict(call.ask.headers))}
+        chosen = {name.lower() for name in (*settings.headers, *dict(call.spec.headers))}
         if settings.user_agent != Settings().user_agent:
             chosen.add("user-agent")
         unwanted = {b"user-agent", b"accept"} - {name.encode() for name in chosen}
@@ -156,7 +156,7 @@ class Transfer:
         return Reply(status, self._headers, b"".join(self._pieces), all(map(is_public, reached)))
 
     def _fault(self, error: CurlError) -> FetchError:
-        cause = mask(str(error).partition(") ")[2].partition(". See ")[0] or str(error))
+        cause = redact(str(error).partition(") ")[2].partition(". See ")[0] or str(error))
         if error.code == CurlECode.PEER_FAILED_VERIFICATION:
             return FetchError(
                 f"the TLS certificate of {self._call.url.hostname} was refused: {cause}"

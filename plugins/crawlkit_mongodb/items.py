@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 import trio
 
 from crawlkit import ItemEmitted
-from crawlkit.extend import DatabaseOutput, StorageError, Unreachable, UsageError, mask, require
+from crawlkit.extend import DatabaseOutput, StorageError, Unreachable, UsageError, redact, require
 
 require("pymongo", extra="mongodb", purpose="A MongoDB output")
 
@@ -62,7 +62,7 @@ class MongoOutput(DatabaseOutput):
         url = _URL.fullmatch(target)
         if not url:
             raise UsageError(
-                f"Cannot read {mask(target)}. Write mongodb://[USER:PASSWORD@]HOST[:PORT]/DATABASE,"
+                f"Cannot read {redact(target)}. Write mongodb://[USER:PASSWORD@]HOST[:PORT]/DATABASE,"
                 " and percent-encode the password."
             )
         self._url = url
@@ -151,7 +151,7 @@ class MongoOutput(DatabaseOutput):
 
     def _refusal(self, cause: str, step: str) -> StorageError:
         return StorageError(
-            f"Cannot write to {self.name}: {mask(cause).rstrip('.')}."
+            f"Cannot write to {self.name}: {redact(cause).rstrip('.')}."
             f" {step}, and run the command again. No item is lost."
         )
 

@@ -12,18 +12,18 @@ from msgspec.structs import replace
 
 from crawlkit.extend import (
     FRONTIER,
+    HostThrottle,
     Lease,
-    Ledger,
-    Offer,
-    Pace,
-    Purpose,
+    LeaseBatch,
+    LeaseKind,
     Settings,
+    Transaction,
     Url,
     Wait,
     fresh_rules,
     next_step,
     parse_url,
-    take_turn,
+    take_slot,
 )
 from crawlkit_redis.shared import CLAIMS, MEMBERS, QUEUE, TEMPOS, Claim, Tempo
 
@@ -39,37 +39,39 @@ _COURTESY_SECONDS = 0.05
 @attrs.define
 class _Host:
     tempo: Tempo
-    pace: Pace
+    pace: HostThrottle
     claims: dict[bytes, Claim] = attrs.Factory(dict)
 
     def set_claim(self, key: bytes, claim: Claim | None) -> None:
         pace = self.pace
         if old := self.claims.pop(key, None):
             pace.fetching -= old.fetching
-            pace.turns_wanted -= old.wanted
+            pace.slots_wanted -= old.wanted
             pace.leased.discard(key)
-            pace.holding.discard(key)
+            pace.blocking_leases.discard(key)
         if claim:
             self.claims[key] = claim
             pace.fetching += claim.fetching
-            pace.turns_wanted += claim.wanted
+            pace.slots_wanted += claim.wanted
             if not claim.is_turn:
                 pace.leased.add(key)
-            if claim.holding:
-                pace.holding.add(key)
+            if claim.blocking_leases:
+                pace.blocking_leases.add(key)
 
 
 class Board:
-    def __init__(self, ledger: Ledger, me: str, settings: Settings, tokens: Iterator[int]) -> None:
-        self._ledger, self._me, self._settings, self._tokens = ledger, me, settings, tokens
+    def __init__(
+        self, txn: Transaction, me: str, settings: Settings, tokens: Iterator[int]
+    ) -> None:
+        self._ledger, self._me, self._settings, self._tokens = txn, me, settings, tokens
         self._hosts: dict[str, _Host] = {}
         self._stirred: set[str] = set()
 
-    def lease(self, limit: int) -> tuple[Offer, list[int]]:
+    def lease(self, limit: int) -> tuple[LeaseBatch, list[int]]:
         """Each lease comes with the token that proves it is still ours."""
         granted, deferred = self._grant(limit, lambda name: True)
         times = [deferred.get(name, at) for at, name in self._first(len(deferred) + 1)]
-        offer = Offer(
+        offer = LeaseBatch(
             [lease for lease, _ in granted], min(times, default=math.inf), self._stalled()
         )
         return offer, [token for _, token in granted]
@@ -83,12 +85,12 @@ class Board:
         return self._grant(limit, self._can_wait)[0]
 
     def may_send(self, lease: Lease, token: int) -> bool:
-        others_hold = self._host(lease.host).pace.holding - {lease.slot}
+        others_hold = self._host(lease.host).pace.blocking_leases - {lease.frontier_key}
         ours = self.holds(lease, token) and self._is_pending(lease)
         return ours and not others_hold and self._is_calm(lease.host)
 
     def _is_pending(self, lease: Lease) -> bool:
-        return self._ledger.rows.get(FRONTIER.name, lease.slot) is not None
+        return self._ledger.rows.get(FRONTIER.name, lease.frontier_key) is not None
 
     def _grant(
         self, limit: int, may_go: Callable[[str], bool]
@@ -113,15 +115,20 @@ class Board:
 
     def _can_wait(self, name: str) -> bool:
         """Whether it makes no odds to the host just when it is asked."""
-        ledger, settings = self._ledger, self._settings
+        txn, settings = self._ledger, self._settings
         urls = (parse_url(f"{scheme}://{name}/") for scheme in ("http", "https"))
-        rules = (fresh_rules(ledger, url, settings, ledger.now) for url in urls if url)
+        rules = (fresh_rules(txn, url, settings, txn.now) for url in urls if url)
         delayed = settings.robots_txt_obey and any(rule and rule.delay for rule in rules)
         return not delayed and self._is_calm(name)
 
     def _is_calm(self, name: str) -> bool:
         host = self._ledger.host(name)
-        ailing = host.health.down or host.health.streak or host.health.robots_failures or host.held
+        ailing = (
+            host.health.down
+            or host.health.consecutive_failures
+            or host.health.robots_failures
+            or host.held
+        )
         return not ailing and host.health.paused_until <= self._ledger.now
 
     def _crew(self) -> int:
@@ -132,9 +139,11 @@ class Board:
 
     def release(self, lease: Lease, token: int, latency: float, *, troubled: bool) -> None:
         if claim := self._own(lease.host, _key_of(lease), token):
-            timed = latency if lease.purpose is Purpose.PAGE else None
+            timed = latency if lease.kind is LeaseKind.PAGE else None
             self._host(lease.host).pace.time(timed, troubled=troubled)
-            claim = replace(claim, fetching=False, holding=claim.holding or troubled)
+            claim = replace(
+                claim, fetching=False, blocking_leases=claim.blocking_leases or troubled
+            )
             self._set_claim(lease.host, _key_of(lease), claim)
 
     def end(self, lease: Lease, token: int) -> None:
@@ -143,18 +152,18 @@ class Board:
             # Its outcome may have been refused, and the request must then be leased again.
             if self._is_pending(lease):
                 pace = self._host(lease.host).pace
-                pace.cursor = min(pace.cursor, lease.slot)
+                pace.cursor = min(pace.cursor, lease.frontier_key)
 
-    def take_turn(self, url: Url, token: int, *, nested: bool) -> float | None:
+    def take_slot(self, url: Url, token: int, *, nested: bool) -> float | None:
         """None if it was taken. Until then, no lease takes the host's place."""
-        ledger, pace = self._ledger, self._host(url.host).pace
-        at = take_turn(ledger, url, pace, self._settings, ledger.now, nested=nested)
+        txn, pace = self._ledger, self._host(url.host).pace
+        at = take_slot(txn, url, pace, self._settings, txn.now, nested=nested)
         pace.fetching -= at is None  # Its claim counts it.
         claim = Claim(self._me, token, fetching=at is None, is_turn=True, wanted=at is not None)
         self._set_claim(url.host, self._turn_key(url.host, token), claim)
         return at
 
-    def end_turn(self, name: str, token: int) -> None:
+    def end_slot(self, name: str, token: int) -> None:
         self._set_claim(name, self._turn_key(name, token), None)
 
     def reclaim(self, worker: str) -> None:
@@ -166,33 +175,33 @@ class Board:
 
     def flush(self) -> None:
         self._queue_stirred()
-        ledger = self._ledger
+        txn = self._ledger
         for name, host in self._hosts.items():
             pace, place = host.pace, host.tempo.place
             # A host may get another link soon, and must then still keep its distance.
-            timed = pace.next_at > ledger.now or self._settings.autothrottle_enabled
+            timed = pace.next_at > txn.now or self._settings.autothrottle_enabled
             if place or host.claims or timed:
                 latency = pace.latency if self._settings.autothrottle_enabled else None
                 tempo = Tempo(pace.cursor, pace.started, pace.next_at, latency, place)
-                ledger.put(TEMPOS, name.encode(), tempo)
+                txn.put(TEMPOS, name.encode(), tempo)
             else:
-                ledger.rows.delete(TEMPOS.name, name.encode())
+                txn.rows.delete(TEMPOS.name, name.encode())
 
     def _step(self, name: str) -> tuple[Lease, int] | None:
-        ledger, host = self._ledger, self._host(name)
-        step = next_step(ledger, name, host.pace, self._settings, ledger.now)
-        stored = ledger.host(name)
+        txn, host = self._ledger, self._host(name)
+        step = next_step(txn, name, host.pace, self._settings, txn.now)
+        stored = txn.host(name)
         still_down = host.tempo.place[:1] == _WAITING and stored.health.down and stored.pending
         lane = _WAITING if still_down or (isinstance(step, Wait) and step.imposed) else _READY
         if not isinstance(step, Lease):
             self._queue(name, lane, step.until if step else math.inf)
             return None
-        host.pace.hand_out(step, self._settings, ledger.now)
-        progress = step.purpose is Purpose.PAGE and not step.probing
-        holding = step.slot in host.pace.holding
-        claim = Claim(self._me, next(self._tokens), step.sends, holding, progress)
+        host.pace.hand_out(step, self._settings, txn.now)
+        progress = step.kind is LeaseKind.PAGE and not step.probing
+        blocking_leases = step.frontier_key in host.pace.blocking_leases
+        claim = Claim(self._me, next(self._tokens), step.sends, blocking_leases, progress)
         host.claims[_key_of(step)] = claim
-        ledger.put(CLAIMS, _key_of(step), claim)
+        txn.put(CLAIMS, _key_of(step), claim)
         self._queue(name, lane, self._soonest(name))
         return step, claim.token
 
@@ -200,7 +209,7 @@ class Board:
         """When the host is next worth a look. Every worker with room would take that look."""
         host, stored = self._host(name), self._ledger.host(name)
         pace = host.pace
-        idle = pace.is_full(self._settings) or pace.turns_wanted or not stored.pending
+        idle = pace.is_full(self._settings) or pace.slots_wanted or not stored.pending
         # Any lease's end stirs its host, so nothing is missed while every request is out.
         if idle or 0 < len(pace.leased) >= stored.pending:
             return math.inf
@@ -208,15 +217,15 @@ class Board:
 
     def _queue_stirred(self) -> None:
         """Look again at the hosts that events or claims have changed."""
-        ledger = self._ledger
-        for name, slot in ledger.touched.items():
+        txn = self._ledger
+        for name, frontier_key in txn.touched.items():
             pace = self._host(name).pace
-            pace.cursor = min(pace.cursor, slot) if slot else pace.cursor
+            pace.cursor = min(pace.cursor, frontier_key) if frontier_key else pace.cursor
             self._stirred.add(name)
-        ledger.touched.clear()
+        txn.touched.clear()
         for name in self._stirred:
             place, at = self._host(name).tempo.place, self._soonest(name)
-            if not ledger.host(name).pending:
+            if not txn.host(name).pending:
                 self._queue(name, _READY, math.inf)
             elif at < _time_of(place):
                 self._queue(name, place[:1] or _READY, at)
@@ -240,10 +249,10 @@ class Board:
         return sorted((_time_of(place), name) for rows in lanes for place, name in rows)[:count]
 
     def _stalled(self) -> bool:
-        ledger = self._ledger
-        if not ledger.scan(QUEUE, _WAITING) or ledger.scan(QUEUE, _READY):
+        txn = self._ledger
+        if not txn.scan(QUEUE, _WAITING) or txn.scan(QUEUE, _READY):
             return False
-        return not any(claim.progress for _, claim in ledger.each(CLAIMS))
+        return not any(claim.progress for _, claim in txn.each(CLAIMS))
 
     def _courtesy(self, name: str) -> float:
         """Without this, whoever came first would keep all of a host's places for good."""
@@ -258,7 +267,7 @@ class Board:
         host = self._hosts.get(name)
         if host is None:
             tempo = self._ledger.get(TEMPOS, name.encode()) or Tempo()
-            pace = Pace(
+            pace = HostThrottle(
                 cursor=tempo.cursor,
                 started=tempo.started,
                 next_at=tempo.next_at,
@@ -287,7 +296,7 @@ class Board:
 
 def _key_of(lease: Lease) -> bytes:
     """A probe has no slot."""
-    return lease.slot or lease.host.encode() + b"\0"
+    return lease.frontier_key or lease.host.encode() + b"\0"
 
 
 def _time_of(place: bytes) -> float:

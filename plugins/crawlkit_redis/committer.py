@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import attrs
 import trio
 
-from crawlkit.extend import Event, Ledger, Overlay, Settings
+from crawlkit.extend import Event, Overlay, Settings, Transaction
 from crawlkit_redis import keys
 from crawlkit_redis.board import Board
 from crawlkit_redis.keys import Command
@@ -24,8 +24,8 @@ _SHORTEST_TURN, _LONGEST_TURN = 0.1, 10.0
 
 
 @attrs.define
-class Transaction:
-    ledger: Ledger
+class RedisTransaction:
+    txn: Transaction
     board: Board
     events: list[Event] = attrs.Factory(list)
     writes: list[Command] = attrs.Factory(list)  # Besides the rows and the log.
@@ -37,7 +37,7 @@ class Transaction:
 class Step(Generic[T]):
     """`run` may be called many times, and only the call that is committed counts."""
 
-    run: Callable[[Transaction], T]
+    run: Callable[[RedisTransaction], T]
     # Even if it changes nothing, it must have seen every commit. Others may rest on the cache.
     strict: bool = False
     stage: int = 0  # The steps of one commit run in the order of their stages.
@@ -49,7 +49,7 @@ class Step(Generic[T]):
 
 class Committer:
     def __init__(
-        self, replica: Replica, settings: Settings, prelude: Callable[[Transaction], None]
+        self, replica: Replica, settings: Settings, prelude: Callable[[RedisTransaction], None]
     ) -> None:
         """`prelude` runs at the start of every commit."""
         self.settings = settings
@@ -68,7 +68,7 @@ class Committer:
             self.fail(self._fault)
 
     async def do(
-        self, run: Callable[[Transaction], T], *, strict: bool = False, stage: int = 0
+        self, run: Callable[[RedisTransaction], T], *, strict: bool = False, stage: int = 0
     ) -> T:
         """If the caller is cancelled, the step is still taken."""
         self.post(step := Step(run, strict, stage))
@@ -133,10 +133,10 @@ class Committer:
         failed: dict[Step[Any], Exception] = {}
         while True:
             rows = Overlay(self._replica.cache)
-            ledger = Ledger(rows)
-            ledger.begin(max(self._replica.clock.now(), math.nextafter(ledger.state.at, math.inf)))
-            transaction = Transaction(
-                ledger, Board(ledger, self._replica.me, self.settings, self.tokens)
+            txn = Transaction(rows)
+            txn.begin(max(self._replica.clock.now(), math.nextafter(txn.state.at, math.inf)))
+            transaction = RedisTransaction(
+                txn, Board(txn, self._replica.me, self.settings, self.tokens)
             )
             self._prelude(transaction)
             for step in steps:
@@ -149,9 +149,9 @@ class Committer:
             else:
                 return self._written(transaction, rows)
 
-    def _written(self, transaction: Transaction, rows: Overlay) -> Commit:
+    def _written(self, transaction: RedisTransaction, rows: Overlay) -> Commit:
         transaction.board.flush()
-        transaction.ledger.flush()
+        transaction.txn.flush()
         cache, changes = self._replica.cache, Changes(cleared=sorted(rows.cleared))
         writes: list[Command] = [(b"UNLINK", keys.table_part(name), []) for name in rows.cleared]
         for table, touched in rows.changes.items():

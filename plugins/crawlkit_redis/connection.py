@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import attrs
 
-from crawlkit.extend import StorageError, Unreachable, UsageError, mask, require
+from crawlkit.extend import StorageError, Unreachable, UsageError, redact, require
 
 require("coredis", extra="redis", purpose="Redis")
 
@@ -45,13 +45,13 @@ class Server:
                 raise ValueError
         except ValueError:
             raise UsageError(
-                f"Cannot read {mask(url)}. Write {_FORM}, and percent-encode the password."
+                f"Cannot read {redact(url)}. Write {_FORM}, and percent-encode the password."
             ) from None
         query, secure = dict(parse_qsl(parts.query)), parts.scheme == "rediss"
         known = (*options, *(_TLS_OPTIONS if secure else ()))
         if unknown := query.keys() - set(known):
             raise UsageError(
-                f"{mask(url)} has the unknown parameter {min(unknown)!r}."
+                f"{redact(url)} has the unknown parameter {min(unknown)!r}."
                 f" It takes: {', '.join(known) or 'none'}."
             )
         return cls(
@@ -111,7 +111,7 @@ class Server:
         for cause in causes:
             if isinstance(cause, exceptions.AuthenticationError | exceptions.AuthorizationError):
                 return StorageError(
-                    f"{self.name} refused the login: {mask(str(cause)).rstrip('.')}."
+                    f"{self.name} refused the login: {redact(str(cause)).rstrip('.')}."
                     " Give the user and password as redis://USER:PASSWORD@HOST/N."
                 )
             if isinstance(cause, ssl.SSLCertVerificationError):
@@ -119,7 +119,7 @@ class Server:
                     f"The certificate of {self.name} is not trusted: {cause.verify_message}."
                     " For a private authority, add ?ssl_ca_certs=FILE to the URL."
                 )
-        text = mask(str(causes[-1]) or str(error) or type(error).__name__).rstrip(".")
+        text = redact(str(causes[-1]) or str(error) or type(error).__name__).rstrip(".")
         answered = any(isinstance(cause, exceptions.ResponseError) for cause in causes)
         if not answered or text.startswith(_PASSING):
             return Unreachable(text)

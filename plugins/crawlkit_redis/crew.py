@@ -8,9 +8,9 @@ from typing import Literal, TypeVar
 import attrs
 import trio
 
-from crawlkit.extend import Ledger
+from crawlkit.extend import Transaction
 from crawlkit_redis import keys
-from crawlkit_redis.committer import Committer, Step, Transaction
+from crawlkit_redis.committer import Committer, RedisTransaction, Step
 from crawlkit_redis.draft import discard_draft
 from crawlkit_redis.pulse import Heart, read_pulses
 from crawlkit_redis.replica import Replica
@@ -57,9 +57,9 @@ class Crew:
             await self._committer.do(partial(_dismiss, dead))
 
     async def leave(self, *, enrolled: bool) -> None:
-        def leave(transaction: Transaction) -> None:
+        def leave(transaction: RedisTransaction) -> None:
             _dismiss([self._me], transaction)
-            transaction.leaves_feed = bool(members_in(transaction.ledger))
+            transaction.leaves_feed = bool(members_in(transaction.txn))
 
         if not enrolled:
             await self._replica.call(b"HDEL", keys.PULSES, self._me)
@@ -72,7 +72,7 @@ class Crew:
     async def perform(
         self, name: str, work: Callable[[], Awaitable[None]], *, may_submit: bool
     ) -> None:
-        run = await self._replica.read(lambda ledger: ledger.state.run)
+        run = await self._replica.read(lambda tables: tables.state.run)
         while True:
             post = self._posts[name] = _Post(next(self._committer.tokens), may_submit, run)
             try:
@@ -98,19 +98,19 @@ class Crew:
     async def guard(self) -> None:
         """Stop the work of each duty that has passed to another worker."""
 
-        def lost(ledger: Ledger) -> list[_Post]:
+        def lost(txn: Transaction) -> list[_Post]:
             posts = self._posts.items()
             running = [(name, p) for name, p in posts if p.begun and not p.scope.cancel_called]
-            return [post for name, post in running if not self.holds(name, ledger)]
+            return [post for name, post in running if not self.holds(name, txn)]
 
         while True:
             for post in await self._until(lost):
                 post.scope.cancel()
 
-    def holds(self, name: str, ledger: Ledger) -> bool:
+    def holds(self, name: str, txn: Transaction) -> bool:
         """True also for work that nobody takes turns at."""
         post = self._posts.get(name)
-        return post is None or self._is_ours(ledger.get(DUTIES, name_key(name)), post)
+        return post is None or self._is_ours(txn.get(DUTIES, name_key(name)), post)
 
     def abandon(self, name: str) -> None:
         self._posts[name].scope.cancel()
@@ -120,21 +120,25 @@ class Crew:
         # A duty that becomes ours between now and the vote has yet to do its work.
         resting = [key for key, post in wanted.items() if post.begun]
 
-        def vote(transaction: Transaction) -> bool:
-            ledger = transaction.ledger
-            if ledger.state.seq != head:
+        def vote(transaction: RedisTransaction) -> bool:
+            txn = transaction.txn
+            if txn.state.seq != head:
                 return False
-            duties = {key: duty for key, duty in ledger.each(DUTIES) if duty.may_submit}
+            duties = {
+                key: run_as_leader
+                for key, run_as_leader in txn.each(DUTIES)
+                if run_as_leader.may_submit
+            }
             for key in resting:
-                if (duty := duties.get(key)) and self._is_ours(duty, wanted[key]):
-                    duty.rested = head
-                    ledger.put(DUTIES, key, duty)
-            rested = all(d.rested == head or d.done_in == ledger.state.run for d in duties.values())
-            return ledger.state.finished or (rested and wanted.keys() <= duties.keys())
+                if (run_as_leader := duties.get(key)) and self._is_ours(run_as_leader, wanted[key]):
+                    run_as_leader.rested = head
+                    txn.put(DUTIES, key, run_as_leader)
+            rested = all(d.rested == head or d.done_in == txn.state.run for d in duties.values())
+            return txn.state.finished or (rested and wanted.keys() <= duties.keys())
 
         return await self._committer.do(vote)
 
-    async def _until(self, query: Callable[[Ledger], T]) -> T:
+    async def _until(self, query: Callable[[Transaction], T]) -> T:
         moved = self._replica.moved
         while True:
             fired = moved.fired
@@ -143,40 +147,43 @@ class Crew:
             if moved.fired == fired:
                 await moved.wait()
 
-    def _verdict(self, name: str, post: _Post, ledger: Ledger) -> Literal["free", "done", None]:
-        duty = ledger.get(DUTIES, name_key(name))
-        if duty is None or duty.worker == self._me:
+    def _verdict(self, name: str, post: _Post, txn: Transaction) -> Literal["free", "done", None]:
+        run_as_leader = txn.get(DUTIES, name_key(name))
+        if run_as_leader is None or run_as_leader.worker == self._me:
             return "free"
-        return "done" if 0 < post.run == duty.done_in else None
+        return "done" if 0 < post.run == run_as_leader.done_in else None
 
-    def _take(self, name: str, post: _Post, transaction: Transaction) -> str | None:
-        ledger = transaction.ledger
-        if (verdict := self._verdict(name, post, ledger)) == "free":
-            ledger.put(DUTIES, name_key(name), Duty(self._me, post.token, post.may_submit))
+    def _take(self, name: str, post: _Post, transaction: RedisTransaction) -> str | None:
+        txn = transaction.txn
+        if (verdict := self._verdict(name, post, txn)) == "free":
+            txn.put(DUTIES, name_key(name), Duty(self._me, post.token, post.may_submit))
         return verdict
 
-    def _mark_done(self, name: str, post: _Post, transaction: Transaction) -> None:
-        if self.holds(name, transaction.ledger):
+    def _mark_done(self, name: str, post: _Post, transaction: RedisTransaction) -> None:
+        if self.holds(name, transaction.txn):
             done = Duty(self._me, post.token, may_submit=True, done_in=post.run)
-            transaction.ledger.put(DUTIES, name_key(name), done)
+            transaction.txn.put(DUTIES, name_key(name), done)
 
-    def _give_up(self, name: str, post: _Post, transaction: Transaction) -> None:
-        if self._is_ours(transaction.ledger.get(DUTIES, name_key(name)), post):
-            transaction.ledger.rows.delete(DUTIES.name, name_key(name))
+    def _give_up(self, name: str, post: _Post, transaction: RedisTransaction) -> None:
+        if self._is_ours(transaction.txn.get(DUTIES, name_key(name)), post):
+            transaction.txn.rows.delete(DUTIES.name, name_key(name))
 
-    def _is_ours(self, duty: Duty | None, post: _Post) -> bool:
-        return duty is not None and (duty.worker, duty.token) == (self._me, post.token)
+    def _is_ours(self, run_as_leader: Duty | None, post: _Post) -> bool:
+        return run_as_leader is not None and (run_as_leader.worker, run_as_leader.token) == (
+            self._me,
+            post.token,
+        )
 
 
-def _dismiss(workers: Collection[str], transaction: Transaction) -> None:
+def _dismiss(workers: Collection[str], transaction: RedisTransaction) -> None:
     """Free their leases and duties. What they then try to commit under those is refused."""
-    ledger = transaction.ledger
+    txn = transaction.txn
     for worker in workers:
-        if (member := ledger.get(MEMBERS, worker.encode())) and member.drafting:
+        if (member := txn.get(MEMBERS, worker.encode())) and member.drafting:
             discard_draft(transaction)
-        ledger.rows.delete(MEMBERS.name, worker.encode())
+        txn.rows.delete(MEMBERS.name, worker.encode())
         transaction.writes.append((b"HDEL", keys.PULSES, [worker]))
         transaction.board.reclaim(worker)
-    for key, duty in list(ledger.each(DUTIES)):
-        if duty.worker in workers:
-            ledger.rows.delete(DUTIES.name, key)
+    for key, run_as_leader in list(txn.each(DUTIES)):
+        if run_as_leader.worker in workers:
+            txn.rows.delete(DUTIES.name, key)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
-from crawlkit.extend import TABLE_NAMES, Draft, Event, Pair, StorageError
+from crawlkit.extend import TABLE_NAMES, Event, Pair, StagedJob, StorageError
 from crawlkit_redis import keys
-from crawlkit_redis.committer import Committer, Transaction
+from crawlkit_redis.committer import Committer, RedisTransaction
 from crawlkit_redis.keys import DRAFT, Command
 from crawlkit_redis.replica import Replica
 from crawlkit_redis.shared import MEMBERS, Member, members_in
@@ -14,16 +14,16 @@ _PAGES_AT_ONCE = 64
 _TABLES = [keys.table_part(name) for name in TABLE_NAMES]
 
 
-class RedisDraft(Draft):
+class RedisDraft(StagedJob):
     def __init__(self, replica: Replica, committer: Committer, *, with_log: bool) -> None:
         self._replica, self._committer, self._with_log = replica, committer, with_log
         self._began_at = self._head = replica.head
         self._filled: set[str] = set()
 
     async def begin(self) -> None:
-        def begin(transaction: Transaction) -> None:
+        def begin(transaction: RedisTransaction) -> None:
             self._require_solitude(transaction)
-            transaction.ledger.put(MEMBERS, self._replica.me.encode(), Member(drafting=True))
+            transaction.txn.put(MEMBERS, self._replica.me.encode(), Member(drafting=True))
             discard_draft(transaction)
 
         await self._committer.do(begin)
@@ -48,7 +48,7 @@ class RedisDraft(Draft):
         await self._write(keys.adding(DRAFT + keys.table_part(table), list(rows)))
 
     async def publish(self) -> None:
-        def publish(transaction: Transaction) -> None:
+        def publish(transaction: RedisTransaction) -> None:
             self._require_solitude(transaction)
             for part in _parts(transaction) if self._with_log else _TABLES:
                 transaction.writes.append((b"UNLINK", part, []))
@@ -59,9 +59,9 @@ class RedisDraft(Draft):
         await self._while_ours(publish)
 
     async def end(self) -> None:
-        def end(transaction: Transaction) -> None:
+        def end(transaction: RedisTransaction) -> None:
             if self._is_ours(transaction):
-                transaction.ledger.put(MEMBERS, self._replica.me.encode(), Member())
+                transaction.txn.put(MEMBERS, self._replica.me.encode(), Member())
                 discard_draft(transaction)
 
         await self._committer.do(end)
@@ -71,31 +71,31 @@ class RedisDraft(Draft):
         await self._while_ours(lambda transaction: transaction.writes.extend(commands))
         self._filled.update(part for _, part, _ in commands)
 
-    async def _while_ours(self, run: Callable[[Transaction], None]) -> None:
-        def checked(transaction: Transaction) -> None:
+    async def _while_ours(self, run: Callable[[RedisTransaction], None]) -> None:
+        def checked(transaction: RedisTransaction) -> None:
             if not self._is_ours(transaction):
                 raise _busy()
             run(transaction)
 
         await self._committer.do(checked)
 
-    def _is_ours(self, transaction: Transaction) -> bool:
+    def _is_ours(self, transaction: RedisTransaction) -> bool:
         """Whoever takes us for dead discards what we have written."""
-        member = transaction.ledger.get(MEMBERS, self._replica.me.encode())
+        member = transaction.txn.get(MEMBERS, self._replica.me.encode())
         return bool(member and member.drafting)
 
-    def _require_solitude(self, transaction: Transaction) -> None:
-        others = members_in(transaction.ledger).keys() - {self._replica.me}
+    def _require_solitude(self, transaction: RedisTransaction) -> None:
+        others = members_in(transaction.txn).keys() - {self._replica.me}
         if others or self._replica.head != self._began_at:
             raise _busy()
 
 
-def discard_draft(transaction: Transaction) -> None:
+def discard_draft(transaction: RedisTransaction) -> None:
     transaction.writes += [(b"UNLINK", DRAFT + part, []) for part in _parts(transaction)]
 
 
-def _parts(transaction: Transaction) -> list[str]:
-    return [*_TABLES, keys.LOG, *map(keys.pages_part, range(transaction.ledger.state.run + 1))]
+def _parts(transaction: RedisTransaction) -> list[str]:
+    return [*_TABLES, keys.LOG, *map(keys.pages_part, range(transaction.txn.state.run + 1))]
 
 
 def _busy() -> StorageError:

@@ -9,7 +9,14 @@ from contextlib import aclosing, suppress
 from typing import Any, cast
 
 from crawlkit import Context, ItemEmitted
-from crawlkit.extend import Output, StorageError, Unreachable, patiently, to_json, until_paused
+from crawlkit.extend import (
+    Output,
+    StorageError,
+    Unreachable,
+    retry_until_reachable,
+    to_json,
+    until_paused,
+)
 from crawlkit_redis.connection import Server
 
 # KEYS: the list, each writer's cursor, and the digest last pushed for each identity.
@@ -91,7 +98,7 @@ class RedisListOutput(Output):
         rows = [
             part for event in events for part in (event.identity, event.digest, to_json(event.item))
         ]
-        self._cursor = await patiently(
+        self._cursor = await retry_until_reachable(
             context, self.name, lambda: self._send(context, start, seq, rows)
         )
         return self._cursor == seq

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import trio
 
-from crawlkit.extend import Lease, Ledger, Offer
+from crawlkit.extend import Lease, LeaseBatch, Transaction
 from crawlkit_redis.board import Board
-from crawlkit_redis.committer import Committer, Step, Transaction
+from crawlkit_redis.committer import Committer, RedisTransaction, Step
 from crawlkit_redis.replica import Replica
 
 # A spare lease that no fetcher has wanted for this long goes back, for workers that are less busy.
@@ -32,14 +32,16 @@ class Leases:
         self._spares: deque[_Spare] = deque()
         self._stocking = False
 
-    async def take(self, limit: int) -> Offer:
+    async def take(self, limit: int) -> LeaseBatch:
         spares = [self._spares.popleft() for _ in range(min(limit, len(self._spares)))]
         fit = await self._replica.read(partial(self._fit, spares)) if spares else []
         self._give_back([spare for spare in spares if spare not in fit])
         self._stock()
         if fit:
             self._tokens.update((spare.lease, spare.token) for spare in fit)
-            return Offer([spare.lease for spare in fit], self._replica.clock.now(), stalled=False)
+            return LeaseBatch(
+                [spare.lease for spare in fit], self._replica.clock.now(), stalled=False
+            )
 
         offer, tokens = await self._committer.do(lambda t: t.board.lease(limit), stage=_LEASING)
         self._tokens.update(zip(offer.leases, tokens, strict=True))
@@ -68,10 +70,10 @@ class Leases:
             while self._spares and self._spares[0].expires < trio.current_time():
                 self._give_back([self._spares.popleft()])
 
-    def _fit(self, spares: list[_Spare], ledger: Ledger) -> list[_Spare]:
+    def _fit(self, spares: list[_Spare], txn: Transaction) -> list[_Spare]:
         """Those that are still ours, and whose hosts have not objected since."""
         committer, troubled = self._committer, {lease.host for lease in self._troubled}
-        board = Board(ledger, self._replica.me, committer.settings, committer.tokens)
+        board = Board(txn, self._replica.me, committer.settings, committer.tokens)
         return [s for s in spares if s.lease.host not in troubled and board.may_send(*s[:2])]
 
     def _stock(self) -> None:
@@ -86,7 +88,7 @@ class Leases:
             self._stocking = True
             self._committer.post(Step(self._more, stage=_STOCKING, then=shelve), urgent=False)
 
-    def _more(self, transaction: Transaction) -> list[tuple[Lease, int]]:
+    def _more(self, transaction: RedisTransaction) -> list[tuple[Lease, int]]:
         # One request at a time means that each page's links are queued before the next is chosen.
         wanted = self._committer.settings.concurrent_requests
         return transaction.board.lease_spares(wanted - len(self._spares)) if wanted > 1 else []
@@ -96,5 +98,5 @@ class Leases:
             self._committer.post(Step(partial(_end, lease, token)))
 
 
-def _end(lease: Lease, token: int, transaction: Transaction) -> None:
+def _end(lease: Lease, token: int, transaction: RedisTransaction) -> None:
     transaction.board.end(lease, token)

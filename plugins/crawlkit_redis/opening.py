@@ -7,7 +7,7 @@ import socket
 import trio
 
 from crawlkit import CrawlkitError
-from crawlkit.extend import FORMAT, Address, StorageError, Store, UsageError, check_format
+from crawlkit.extend import FORMAT, JobLocation, StorageError, Store, UsageError, check_format
 from crawlkit_redis import keys
 from crawlkit_redis.connection import Server
 from crawlkit_redis.link import Link
@@ -20,7 +20,7 @@ _SHORTEST_TIMEOUT, _LONGEST_TIMEOUT = 3.0, 30.0
 _OLDEST = (6, 2)
 
 
-async def open_job(address: Address, write: bool, nursery: trio.Nursery) -> Store:
+async def open_job(address: JobLocation, write: bool, nursery: trio.Nursery) -> Store:
     server, settings = Server.at(address.location, options=("job",)), address.settings
     timeout = min(max(settings.lease_time, _SHORTEST_TIMEOUT), _LONGEST_TIMEOUT)
     link = Link(server, nursery, patience=_READER_PATIENCE, timeout=timeout)
@@ -106,7 +106,7 @@ async def _refuse_a_stranger(link: Link, spider: str, jobs: list[str]) -> None:
     """A worker that is sent to a crawl in progress is meant to join it, not to begin another."""
     for job in jobs:
         reader = RedisReader(link, job, "")
-        state = await reader.read(lambda ledger: ledger.state)
+        state = await reader.read(lambda tables: tables.state)
         if state.run and not state.finished:
             raise CrawlkitError(
                 f"{link.server.name} holds an unfinished run of the spider {state.invocation.name},"

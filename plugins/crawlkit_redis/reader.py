@@ -9,11 +9,11 @@ from crawlkit.extend import (
     Event,
     Kinds,
     Lease,
-    Ledger,
-    Offer,
+    LeaseBatch,
     Settings,
     StorageError,
     Store,
+    Transaction,
     Url,
     Worker,
 )
@@ -50,7 +50,7 @@ class RedisReader(Store):
     async def refresh(self) -> None:
         await self.replica.refresh()
 
-    async def read(self, query: Callable[[Ledger], T]) -> T:
+    async def read(self, query: Callable[[Transaction], T]) -> T:
         return await self.replica.read(query)
 
     async def events(self, after: int, kinds: Kinds = ()) -> tuple[list[Event], int]:
@@ -85,7 +85,7 @@ class RedisReader(Store):
 
     async def cursors(self) -> dict[str, bytes]:
         await self.refresh()
-        rows = await self.read(lambda ledger: list(ledger.each(CURSORS)))
+        rows = await self.read(lambda tables: list(tables.each(CURSORS)))
         return {name.decode(errors="surrogateescape"): cursor for name, cursor in rows}
 
     async def workers(self) -> list[Worker]:
@@ -110,7 +110,7 @@ class RedisReader(Store):
 
     async def _page_parts(self) -> list[str]:
         """A job that is not incremental keeps only its last two runs' pages."""
-        run = await self.read(lambda ledger: ledger.state.run)
+        run = await self.read(lambda tables: tables.state.run)
         return [keys.pages_part(number) for number in {0, max(run - 1, 0), run}]
 
     async def close(self) -> None:
@@ -118,7 +118,7 @@ class RedisReader(Store):
 
     async def commit(
         self,
-        rule: Callable[[Ledger], T],
+        rule: Callable[[Transaction], T],
         pages: Mapping[bytes, bytes] | None = None,
         leases: Sequence[Lease] = (),
     ) -> T:
@@ -130,13 +130,13 @@ class RedisReader(Store):
     async def save_cursor(self, name: str, cursor: bytes) -> None:
         raise self._read_only()
 
-    async def lease(self, limit: int, settings: Settings) -> Offer:
+    async def lease(self, limit: int, settings: Settings) -> LeaseBatch:
         raise self._read_only()
 
     def release(self, lease: Lease, latency: float, *, troubled: bool) -> None:
         raise self._read_only()
 
-    def turn(
+    def host_slot(
         self, url: Url, settings: Settings, *, nested: bool
     ) -> AbstractAsyncContextManager[None]:
         raise self._read_only()

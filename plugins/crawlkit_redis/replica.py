@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import msgspec
 import trio
 
-from crawlkit.extend import Codec, Ledger, Overlay, Signal, StorageError
+from crawlkit.extend import Codec, Overlay, Signal, StorageError, Transaction
 from crawlkit_redis import keys
 from crawlkit_redis.cache import Cache, Span
 from crawlkit_redis.keys import Command
@@ -85,11 +85,11 @@ class Replica:
                 raise
         return None, missed
 
-    async def read(self, query: Callable[[Ledger], T]) -> T:
+    async def read(self, query: Callable[[Transaction], T]) -> T:
         """As of the latest commit that we know of. It costs no round trip if its rows are here."""
 
         def ask() -> T:
-            return query(Ledger(Overlay(self.cache), self.clock.now()))
+            return query(Transaction(Overlay(self.cache), self.clock.now()))
 
         result, missed = self.attempt(ask)
         if missed:

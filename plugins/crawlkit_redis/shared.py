@@ -5,7 +5,7 @@ They are stored as arrays: add fields only at the end, with a default.
 
 import msgspec
 
-from crawlkit.extend import Ledger, Table
+from crawlkit.extend import Table, Transaction
 
 
 class Row(msgspec.Struct, array_like=True, gc=False):
@@ -31,7 +31,7 @@ class Claim(Row):
     worker: str
     token: int
     fetching: bool
-    holding: bool = False  # Nothing more goes to the host until it is committed.
+    blocking_leases: bool = False  # Nothing more goes to the host until it is committed.
     progress: bool = False  # It is for a page, from a host that is up.
     is_turn: bool = False
     wanted: bool = False  # A turn that has not come yet.
@@ -57,8 +57,8 @@ CURSORS = Table("cursors", bytes)  # By follower.
 SMALL_TABLES = frozenset(table.name for table in (MEMBERS, DUTIES, CLAIMS))
 
 
-def members_in(ledger: Ledger) -> dict[str, Member]:
-    return {key.decode(): member for key, member in ledger.each(MEMBERS)}
+def members_in(txn: Transaction) -> dict[str, Member]:
+    return {key.decode(): member for key, member in txn.each(MEMBERS)}
 
 
 def name_key(name: str) -> bytes:

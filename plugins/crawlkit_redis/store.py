@@ -9,19 +9,19 @@ import trio
 from crawlkit import PageDone
 from crawlkit.extend import (
     FORMAT,
-    Draft,
     Lease,
-    Ledger,
-    Offer,
+    LeaseBatch,
     RunFinished,
     RunPaused,
     Settings,
     SpiderStarted,
+    StagedJob,
     StorageError,
+    Transaction,
     Url,
 )
 from crawlkit_redis import keys
-from crawlkit_redis.committer import Committer, Step, Transaction
+from crawlkit_redis.committer import Committer, RedisTransaction, Step
 from crawlkit_redis.crew import Crew
 from crawlkit_redis.draft import RedisDraft
 from crawlkit_redis.leases import Leases
@@ -58,14 +58,14 @@ class RedisStore(RedisReader):
         tasks = (self._committer.run, self.replica.follow_feed, self._heart.run)
         with self._tasks:
             async with trio.open_nursery() as nursery:
-                for task in (*tasks, crew.watch, crew.guard, self._leases.clear_the_shelf):
-                    nursery.start_soon(self._until_fault, task)
+                for queued in (*tasks, crew.watch, crew.guard, self._leases.clear_the_shelf):
+                    nursery.start_soon(self._until_fault, queued)
                 task_status.started()
 
-    async def _until_fault(self, task: Callable[[], Awaitable[None]]) -> None:
+    async def _until_fault(self, queued: Callable[[], Awaitable[None]]) -> None:
         """A fault is raised to those who use the store, and none of them is left waiting."""
         try:
-            await task()
+            await queued()
         except Exception as error:
             self._stop(error)
 
@@ -82,42 +82,44 @@ class RedisStore(RedisReader):
             await self._crew.leave(enrolled=self._enrolled)
         self._stop(StorageError(f"The job {self.location} has been closed."))
 
-    def _enrol(self, transaction: Transaction) -> None:
+    def _enrol(self, transaction: RedisTransaction) -> None:
         """At our first commit, and again if the others have taken us for dead."""
         self._enrolled, me = True, self.replica.me.encode()
-        if transaction.ledger.get(MEMBERS, me) is None:
-            transaction.ledger.put(MEMBERS, me, Member(self._crawling))
+        if transaction.txn.get(MEMBERS, me) is None:
+            transaction.txn.put(MEMBERS, me, Member(self._crawling))
             transaction.writes.append((b"HSETNX", keys.META, [b"format", FORMAT]))
 
-    async def read(self, query: Callable[[Ledger], T]) -> T:
+    async def read(self, query: Callable[[Transaction], T]) -> T:
         if self._fault:
             raise self._fault
         return await super().read(query)
 
     async def commit(
         self,
-        rule: Callable[[Ledger], T],
+        rule: Callable[[Transaction], T],
         pages: Mapping[bytes, bytes] | None = None,
         leases: Sequence[Lease] = (),
     ) -> T:
         held = self._leases.tokens_of(leases)
         me = self.replica.me
 
-        def commit(transaction: Transaction) -> tuple[T, bool, int]:
-            ledger, board = transaction.ledger, transaction.board
-            stale = {lease.task.id for lease, token in held if not board.holds(lease, token)}
-            others = (member for name, member in members_in(ledger).items() if name != me)
-            ledger.begin(ledger.now, stale, company=any(other.crawling for other in others))
-            result, crawling = rule(ledger), self._crawling
+        def commit(transaction: RedisTransaction) -> tuple[T, bool, int]:
+            txn, board = transaction.txn, transaction.board
+            lost_leases = {
+                lease.queued.id for lease, token in held if not board.holds(lease, token)
+            }
+            others = (member for name, member in members_in(txn).items() if name != me)
+            txn.begin(txn.now, lost_leases, other_workers=any(other.crawling for other in others))
+            result, crawling = rule(txn), self._crawling
             for lease, token in held:
                 board.end(lease, token)
-            for event in ledger.emitted:
+            for event in txn.emitted:
                 if isinstance(event, SpiderStarted | RunPaused | RunFinished):
                     crawling = isinstance(event, SpiderStarted)
-                    ledger.put(MEMBERS, me.encode(), Member(crawling))
-            transaction.events += ledger.emitted
-            transaction.writes += keys.storing(pages.items()) if pages and ledger.emitted else []
-            return result, crawling, sum(type(event) is PageDone for event in ledger.emitted)
+                    txn.put(MEMBERS, me.encode(), Member(crawling))
+            transaction.events += txn.emitted
+            transaction.writes += keys.storing(pages.items()) if pages and txn.emitted else []
+            return result, crawling, sum(type(event) is PageDone for event in txn.emitted)
 
         result, self._crawling, done = await self._committer.do(commit, strict=True)
         self._leases.forget(leases)
@@ -129,16 +131,16 @@ class RedisStore(RedisReader):
             await self.replica.link.call(b"UNLINK", *old)
 
     async def save_cursor(self, name: str, cursor: bytes) -> None:
-        def save(transaction: Transaction) -> bool:
-            if ours := self._crew.holds(name, transaction.ledger):
-                transaction.ledger.put(CURSORS, name_key(name), cursor)
+        def save(transaction: RedisTransaction) -> bool:
+            if ours := self._crew.holds(name, transaction.txn):
+                transaction.txn.put(CURSORS, name_key(name), cursor)
             return ours
 
         if not await self._committer.do(save, strict=True):
             self._crew.abandon(name)
             await trio.lowlevel.checkpoint()
 
-    async def lease(self, limit: int, settings: Settings) -> Offer:
+    async def lease(self, limit: int, settings: Settings) -> LeaseBatch:
         self._committer.settings = settings
         return await self._leases.take(limit)
 
@@ -147,31 +149,31 @@ class RedisStore(RedisReader):
         self.changed.fire()
 
     @asynccontextmanager
-    async def turn(self, url: Url, settings: Settings, *, nested: bool) -> AsyncIterator[None]:
+    async def host_slot(self, url: Url, settings: Settings, *, nested: bool) -> AsyncIterator[None]:
         committer, token = self._committer, next(self._committer.tokens)
         committer.settings = settings
         try:
             while True:
                 fired = self.changed.fired
-                at = await committer.do(lambda t: t.board.take_turn(url, token, nested=nested))
+                at = await committer.do(lambda t: t.board.take_slot(url, token, nested=nested))
                 if at is None:
                     break
                 if self.changed.fired == fired:
                     await self.wait_for_change(at)
             yield
         finally:
-            committer.post(Step(lambda t: t.board.end_turn(url.host, token)))
+            committer.post(Step(lambda t: t.board.end_slot(url.host, token)))
 
-    async def duty(
+    async def run_as_leader(
         self, name: str, work: Callable[[], Awaitable[None]], *, may_submit: bool = False
     ) -> None:
         await self._crew.perform(name, work, may_submit=may_submit)
 
-    async def agree_to_end(self) -> bool:
+    async def vote_to_finish(self) -> bool:
         return await self._crew.agree(self.head)
 
     @asynccontextmanager
-    async def draft(self, *, with_log: bool) -> AsyncIterator[Draft]:
+    async def draft(self, *, with_log: bool) -> AsyncIterator[StagedJob]:
         draft = RedisDraft(self.replica, self._committer, with_log=with_log)
         await draft.begin()
         try:

@@ -8,7 +8,14 @@ from typing import Any
 import httpx
 
 from crawlkit import Context, CrawlkitError, ItemEmitted, Plugin
-from crawlkit.extend import Unreachable, UsageError, parse_url, patiently, to_json, until_paused
+from crawlkit.extend import (
+    Unreachable,
+    UsageError,
+    parse_url,
+    retry_until_reachable,
+    to_json,
+    until_paused,
+)
 
 __all__ = ["Webhook"]
 
@@ -61,4 +68,4 @@ class Webhook(Plugin):
                     " and run the command again. No item is lost."
                 )
 
-        await patiently(context, self._shown, attempt)
+        await retry_until_reachable(context, self._shown, attempt)

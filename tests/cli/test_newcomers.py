@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from crawlkit import CrawlkitError, Spider
-from crawlkit.core.values import pack
+from crawlkit.model.values import pack
 from tests.support.responses import page
 from tests.support.site import html, status
 

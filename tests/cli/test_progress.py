@@ -14,12 +14,12 @@ import trio
 import trio.testing
 
 from crawlkit import Spider
-from crawlkit.job.memory import MemoryStore
+from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
-from crawlkit.launch.plan import Plan
 from crawlkit.launch.progress import show_progress
 from crawlkit.net.session import Reply, Session
 from crawlkit.spider.logs import make_log
+from crawlkit.store.memory import MemoryStore
 from tests.support.site import status
 
 CONTROL = re.compile(r"(\x1b\[[0-9;?]*[A-Za-z]|\r|\n)")
@@ -50,7 +50,9 @@ class Several(Spider):
 def messages_of_100_seconds(level, capsys):
     async def crawl():
         log = make_log(level=level)
-        plan = Plan(spider=Several(), log=log, network=Hosts(), companions=[show_progress])
+        plan = RunConfig(
+            spider=Several(), log=log, network=Hosts(), background_tasks=[show_progress]
+        )
         with trio.move_on_after(100):
             await launch(plan, MemoryStore())
 

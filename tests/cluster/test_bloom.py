@@ -1,9 +1,10 @@
 import pytest
 
 from crawlkit import CrawlkitError
-from crawlkit.core import bloom, tables
-from crawlkit.core.overlay import Overlay
-from crawlkit.job.opening import Address, open_store
+from crawlkit.model import schema
+from crawlkit.rules import bloom
+from crawlkit.store.opening import JobLocation, open_store
+from crawlkit.store.overlay import Overlay
 from tests.cluster.test_workers import Titles, log_of, spider, titles
 from tests.support.site import html
 
@@ -14,8 +15,8 @@ def job(request, tmp_path):
 
 
 async def exact_rows(job):
-    async with open_store(Address(job), write=False) as store:
-        return await store.read(lambda ledger: len(list(ledger.each(tables.SEEN))))
+    async with open_store(JobLocation(job), write=False) as store:
+        return await store.read(lambda tables: len(list(tables.each(schema.SEEN))))
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.01])

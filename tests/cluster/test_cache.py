@@ -4,7 +4,7 @@ import pytest
 from crawlkit_redis import keys
 from crawlkit_redis.cache import Cache
 
-from crawlkit.core.overlay import Overlay
+from crawlkit.store.overlay import Overlay
 
 
 def some_key(rng):

@@ -9,11 +9,11 @@ import trio
 import trustme
 
 from crawlkit import CrawlkitError
-from crawlkit.core import events
-from crawlkit.core.settings import Settings
-from crawlkit.job.opening import Address, open_store
+from crawlkit.model import events
+from crawlkit.model.settings import Settings
+from crawlkit.store.opening import JobLocation, open_store
 from tests.cluster.servers import Redis
-from tests.job.test_contract import (
+from tests.store.test_contract import (
     FREE,
     SLOW,
     TWO_AT_ONCE,
@@ -29,7 +29,9 @@ from tests.job.test_contract import (
 @asynccontextmanager
 async def worker(url, name="shop", warnings=None, **settings):
     warn = (warnings if warnings is not None else []).append
-    async with open_store(Address(url, name, "", Settings(**settings), warn), write=True) as store:
+    async with open_store(
+        JobLocation(url, name, "", Settings(**settings), warn), write=True
+    ) as store:
         await store.commit(begin)
         yield store
 
@@ -144,10 +146,10 @@ async def test_a_duty_passes_on_and_the_old_holder_cannot_save_its_cursor(redis,
 
     async with worker(relay.url, lease_time=1) as a, worker(redis.url, lease_time=1) as b:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(lambda: a.duty("actor", first, may_submit=True))
+            nursery.start_soon(lambda: a.run_as_leader("actor", first, may_submit=True))
             while not begun:
                 await trio.sleep(0.01)
-            await b.duty("actor", second, may_submit=True)
+            await b.run_as_leader("actor", second, may_submit=True)
             nursery.cancel_scope.cancel()
         assert (begun, await b.cursors()) == (["a", "b"], {"actor": b"new"})
 
@@ -160,36 +162,36 @@ async def test_the_end_waits_for_the_word_of_whoever_has_an_actor(redis):
             begun.set()
             await trio.sleep_forever()
 
-        nursery.start_soon(lambda: a.duty("actor", actor, may_submit=True))
+        nursery.start_soon(lambda: a.run_as_leader("actor", actor, may_submit=True))
         await begun.wait()
         await b.refresh()
-        assert not await b.agree_to_end()
-        assert await a.agree_to_end()
+        assert not await b.vote_to_finish()
+        assert await a.vote_to_finish()
         await b.refresh()
-        assert await b.agree_to_end()
+        assert await b.vote_to_finish()
         await b.commit(issuing("a/1"))
-        assert not await b.agree_to_end()
+        assert not await b.vote_to_finish()
         nursery.cancel_scope.cancel()
 
 
 async def test_a_reader_that_is_left_behind_by_the_feed_still_reads_the_truth(redis):
-    async with open_store(Address(redis.url, "shop"), write=True) as store:
+    async with open_store(JobLocation(redis.url, "shop"), write=True) as store:
         await store.commit(begin)
-        async with open_store(Address(redis.url), write=False) as reader:
-            assert await reader.read(lambda ledger: ledger.state.pending) == 0
+        async with open_store(JobLocation(redis.url), write=False) as reader:
+            assert await reader.read(lambda tables: tables.state.pending) == 0
             for n in range(3):
                 await store.commit(issuing(f"a/{n}"))
             redis.ask("xtrim", "crawlkit:{shop}:feed", "maxlen", "1")
             await reader.refresh()
-            assert (await reader.read(lambda ledger: ledger.state.pending), reader.head) == (3, 5)
+            assert (await reader.read(lambda tables: tables.state.pending), reader.head) == (3, 5)
 
 
 async def test_reads_of_known_rows_cost_no_round_trip(redis, relay):
     async with worker(relay.url) as store:
-        await store.read(lambda ledger: ledger.host("a").pending)
+        await store.read(lambda tables: tables.host("a").pending)
         await store.commit(issuing("a/1"))
         relay.silent = True
-        assert await store.read(lambda ledger: ledger.host("a").pending) == 1
+        assert await store.read(lambda tables: tables.host("a").pending) == 1
         relay.silent = False
         relay.cut()
 
@@ -222,7 +224,7 @@ async def test_servers_and_jobs_that_are_unfit_are_refused(redis):
     async with worker(redis.url + "?job=news", name="news"):
         pass
     with pytest.raises(CrawlkitError, match=r"several jobs .* news, shop"):
-        async with open_store(Address(redis.url), write=False):
+        async with open_store(JobLocation(redis.url), write=False):
             pass
     redis.ask("hset", "crawlkit:{shop}:meta", "format", "99")
     assert "Upgrade crawlkit" in await refusal(redis.url)

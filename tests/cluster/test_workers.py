@@ -8,11 +8,11 @@ import pytest
 import trio
 
 from crawlkit import CrawlkitError, IdWalk, ItemEmitted, Plugin, Request, Spider
-from crawlkit.core import events
-from crawlkit.job.opening import Address, open_store
-from crawlkit.job.rebuilding import verify
+from crawlkit.model import events
+from crawlkit.store.opening import JobLocation, open_store
+from crawlkit.store.rebuilding import verify
 from tests.cluster.test_store import eventually
-from tests.job.test_contract import logged
+from tests.store.test_contract import logged
 from tests.support.site import html, status
 
 
@@ -66,7 +66,7 @@ def in_file(path):
 
 
 async def log_of(job, *kinds):
-    async with open_store(Address(job), write=False) as store:
+    async with open_store(JobLocation(job), write=False) as store:
         assert not (await verify(store, lambda stage: lambda part: None)).faults
         return await logged(store, *kinds)
 
@@ -150,8 +150,8 @@ async def test_one_workers_pause_is_its_own(redis, site):
         nursery.start_soon(stay)
         await reached()
         assert not (await spider(redis.url, start, max_pages=3).run()).completed
-        async with open_store(Address(redis.url), write=False) as store:
-            assert await store.read(lambda ledger: ledger.state.paused) == ""
+        async with open_store(JobLocation(redis.url), write=False) as store:
+            assert await store.read(lambda tables: tables.state.paused) == ""
             assert len(await store.workers()) == 1
         opened.set()
     assert titles(results[0].items) == expected
@@ -162,7 +162,7 @@ async def test_an_outage_is_shared_and_pauses_the_run_when_the_last_worker_leave
     site.intercept = lambda visit: status(503) if len(site.visits) > 4 else None
     results = await together(*(spider(redis.url, start, outage_wait=0.5) for _ in range(2)))
     assert [(r.completed, r.stats.failed_requests_count) for r in results] == [(False, 0)] * 2
-    assert (await log_of(redis.url, events.RunPaused))[-1].alone
+    assert (await log_of(redis.url, events.RunPaused))[-1].sole_worker
     site.intercept = lambda visit: None
     assert titles((await spider(redis.url, start).run()).items) == expected
 

@@ -3,12 +3,12 @@ import pytest
 import trio
 import trio.testing
 
-from crawlkit.core import events
-from crawlkit.core.runs import Intent
+from crawlkit.model import events
 from crawlkit.report.figures import gather
 from crawlkit.report.timeline import Timeline
+from crawlkit.rules.runs import StartMode
+from crawlkit.views.printer import SafePrinter
 from crawlkit.views.runs import span_of, state_of
-from crawlkit.views.screen import Screen
 from tests.support.servers import require
 from tests.support.simulation import A, World
 from tests.support.site import html, status
@@ -99,9 +99,11 @@ def test_restarts_outages_and_retried_failures():
         world.web.between(0.5, 60, status(503))
         await world.run()
         world.web.pages[f"{A}/99"] = html(99)
-        await world.run(intent=Intent.RETRY)
+        await world.run(intent=StartMode.RETRY)
         job = await state_of(world.store)
-        return job, await gather(world.store, job, await span_of(world.store, job, 1), Screen({}))
+        return job, await gather(
+            world.store, job, await span_of(world.store, job, 1), SafePrinter({})
+        )
 
     job, figures = trio.run(crawl, clock=trio.testing.MockClock(autojump_threshold=0))
     timeline = figures.timeline

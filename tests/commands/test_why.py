@@ -4,8 +4,8 @@ import trio.testing
 
 from crawlkit.views import trail
 from crawlkit.views.lookup import look_up
+from crawlkit.views.printer import SafePrinter
 from crawlkit.views.runs import state_of
-from crawlkit.views.screen import Screen
 from crawlkit.views.why import Teller
 from tests.support.simulation import A, World
 from tests.support.site import Answer, html, moved, status
@@ -126,7 +126,7 @@ def test_after_compaction(cli, project, site, why):
 
 
 async def told_by(store, url):
-    screen = Screen({})
+    screen = SafePrinter({})
     [met] = await look_up(store, url, screen)
     return "\n".join(await Teller(store, await state_of(store), screen).story(met))
 

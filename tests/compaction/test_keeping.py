@@ -5,7 +5,7 @@ from collections import namedtuple
 
 import pytest
 
-from crawlkit.core.events import ItemEmitted, ItemRetracted, PageDone
+from crawlkit.model.events import ItemEmitted, ItemRetracted, PageDone
 from tests.support.newsroom import JOB, NEWS, events_in, publish
 from tests.support.project import TITLES_AND_LINKS
 from tests.support.site import Answer, html, status
@@ -54,7 +54,7 @@ def test_age_is_counted_from_the_last_fetch(cli, project, site, monkeypatch):
     project.spider(f"{site.url}/list0", methods=NEWS, incremental=True, **OUT)
     with monkeypatch.context() as patch:
         clock = namedtuple("Clock", "time")(lambda: os.stat("spider.py").st_mtime - 91 * 86_400)
-        patch.setattr("crawlkit.job.local.time", clock)
+        patch.setattr("crawlkit.store.local.time", clock)
         publish(site, 3)
         cli.crawl()
     publish(site, 4)

@@ -6,10 +6,10 @@ import pytest
 import trio
 
 from crawlkit import Drop, FetchError
-from crawlkit.actors import client
-from crawlkit.core.errors import ProxyError
-from crawlkit.core.runs import Pause
+from crawlkit.engine import client
+from crawlkit.model.errors import ProxyError
 from crawlkit.net.proxies import ProxyPool
+from crawlkit.rules.runs import PauseReason
 from tests.support.simulation import REFUSED, A, B, Titles
 from tests.support.site import html, moved, status
 
@@ -35,7 +35,7 @@ async def test_robots_txt_that_fails_in_two_ways_is_one_outage(world, web):
     expected = web.tree(3)
     await world.run(robots_txt_obey=False, max_pages=1)
     web.intercept = lambda sent: status(503) if sent.at < 1 else REFUSED
-    assert (await world.run(kill_after=DAY)).pause is Pause.OUTAGE
+    assert (await world.run(kill_after=DAY)).pause is PauseReason.OUTAGE
     web.intercept = lambda sent: None
     assert (await world.run()).stats.clean and world.titles() == expected
 
@@ -43,7 +43,7 @@ async def test_robots_txt_that_fails_in_two_ways_is_one_outage(world, web):
 async def test_a_redirect_into_a_host_that_is_down_lets_the_run_pause(world, web):
     web.pages = {f"{B}/0": html("b", f"{A}/go"), f"{A}/go": moved(f"{B}/1"), f"{B}/1": html(1)}
     down(web, B, 0.35, 1e9)
-    assert (await world.run(start_urls=[f"{B}/0"], kill_after=3600)).pause is Pause.OUTAGE
+    assert (await world.run(start_urls=[f"{B}/0"], kill_after=3600)).pause is PauseReason.OUTAGE
 
 
 async def test_a_ban_that_redirects_to_another_host_is_waited_out(world, web):
@@ -92,7 +92,7 @@ async def test_a_ban_that_begins_before_the_first_page_is_parsed_burns_nothing(w
 async def test_probes_back_off_even_with_no_retry_delay(world, web):
     web.tree(100)
     down(web, A, 0.5, 1e9)
-    assert (await world.run(retry_delay=0, kill_after=700)).pause is Pause.OUTAGE
+    assert (await world.run(retry_delay=0, kill_after=700)).pause is PauseReason.OUTAGE
     assert len(web.log) < 100
 
 
@@ -105,7 +105,7 @@ async def test_an_outage_of_the_host_that_self_fetch_asks_burns_no_page(
     web.pages[f"{B}/price"] = html("")
     down(web, B, 0.7, 1500, outage)
     report = await world.run(Asking, outage_wait=outage_wait, download_delay=0.2)
-    assert report.pause is (Pause.OUTAGE if outage_wait == 600 else None)
+    assert report.pause is (PauseReason.OUTAGE if outage_wait == 600 else None)
     if report.pause:
         await trio.sleep(2000)
         report = await world.run(Asking, outage_wait=3600)
@@ -194,7 +194,7 @@ async def test_a_whole_list_of_proxies_going_dead_is_an_outage(world, web, proxi
     expected = web.tree(10, fanout=1)
     down(web, A, 0.35, 1e9, ProxyError("connection refused"))
     web.latency = lambda sent: patience if sent.at > 0.35 else 0.1
-    assert (await world.run(kill_after=DAY)).pause is Pause.OUTAGE
+    assert (await world.run(kill_after=DAY)).pause is PauseReason.OUTAGE
     web.intercept = lambda sent: None
     assert (await world.run()).stats.clean and world.titles() == expected
 

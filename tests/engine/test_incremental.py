@@ -3,8 +3,8 @@
 import pytest
 
 from crawlkit import CrawlkitError, IdWalk, Request
-from crawlkit.core.events import RequestFailed
-from crawlkit.core.runs import Intent, Pause
+from crawlkit.model.events import RequestFailed
+from crawlkit.rules.runs import PauseReason, StartMode
 from tests.support.simulation import REFUSED, A, Titles
 from tests.support.site import Answer, html, moved, status
 
@@ -54,7 +54,9 @@ async def test_stopping_early_strands_nothing(world, web, trouble):
         web.between(0.35, 1e4, REFUSED)
     await world.run(News, max_pages=6 if trouble == "fresh" else None)
     expected, web.intercept = newsroom(web, 21), lambda sent: None
-    report = await world.run(News, intent=Intent.FRESH if trouble == "fresh" else Intent.CONTINUE)
+    report = await world.run(
+        News, intent=StartMode.FRESH if trouble == "fresh" else StartMode.CONTINUE
+    )
     assert report.stats.run == 2 and world.titles() == expected
 
 
@@ -67,7 +69,9 @@ async def test_a_request_that_fails_in_three_runs_waits_for_retry(world, web):
         attempts.append(web.tally[f"{A}/news/1"])
     assert attempts == [1, 1, 1, 0, 0]
     expected = newsroom(web, 3)
-    assert (await world.run(News, intent=Intent.RETRY)).stats.clean and world.titles() == expected
+    assert (
+        await world.run(News, intent=StartMode.RETRY)
+    ).stats.clean and world.titles() == expected
 
 
 async def test_a_carried_unfiltered_start_request_is_not_doubled(world, web):
@@ -237,14 +241,14 @@ async def test_ids_that_met_an_expired_login_are_no_misses(world, web):
     await world.run(Strict)
     assert world.titles() == ["1"]
     web.intercept = lambda sent: None
-    assert (await world.run(Strict, intent=Intent.RETRY)).stats.clean
+    assert (await world.run(Strict, intent=StartMode.RETRY)).stats.clean
     assert world.titles() == list("12345")
 
 
 async def test_a_site_that_only_fails_is_not_walked_for_ever(world, web):
     web.intercept = lambda sent: status(500) if "/id/" in sent.url else None
     report = await world.run(Walker)
-    assert report.pause is not Pause.OUTAGE and len(ids(web)) <= 15
+    assert report.pause is not PauseReason.OUTAGE and len(ids(web)) <= 15
 
 
 async def test_a_forgotten_flag_does_not_turn_the_job_plain(world, web):

@@ -4,9 +4,9 @@ import pytest
 import trio
 
 from crawlkit import FetchError
-from crawlkit.core.events import RequestFailed
-from crawlkit.core.runs import Intent, Pause
-from crawlkit.job.local import LocalStore
+from crawlkit.model.events import RequestFailed
+from crawlkit.rules.runs import PauseReason, StartMode
+from crawlkit.store.local import LocalStore
 from tests.support.simulation import REFUSED, A, B, Titles
 from tests.support.site import Answer, html, moved, status
 
@@ -14,7 +14,7 @@ OUTAGES = {"refused": REFUSED, "403": status(403), "429": status(429), "503": st
 
 
 def failures(world):
-    return sorted(event.task.ask.url for event in world.events(RequestFailed))
+    return sorted(event.queued.spec.url for event in world.events(RequestFailed))
 
 
 async def test_retries_back_off_by_doubling(world, web):
@@ -89,7 +89,7 @@ async def test_a_long_outage_pauses_the_run_after_other_hosts_are_done(world, we
     web.intercept = lambda sent: REFUSED if sent.at > 0.35 and A in sent.url else None
     starts = [f"{A}/0", f"{B}/0"]
     report = await world.run(start_urls=starts, outage_wait=100)
-    assert report.pause is Pause.OUTAGE and 100 <= trio.current_time() < 135
+    assert report.pause is PauseReason.OUTAGE and 100 <= trio.current_time() < 135
     assert len([url for url in web.tally if B in url]) == 30
     web.intercept = lambda sent: None
     began = trio.current_time()
@@ -115,13 +115,13 @@ async def test_after_three_days_down_requests_fail_unsent(world, web, monkeypatc
     monkeypatch.setattr(LocalStore, "_calendar_time", lambda _: 1e9 + trio.current_time())
     expected = web.tree(200)
     web.between(1, 4 * 86_400, REFUSED)
-    assert (await world.run()).pause is Pause.OUTAGE
+    assert (await world.run()).pause is PauseReason.OUTAGE
     await trio.sleep(3 * 86_400)
     web.log.clear()
     report = await world.run()
     assert report.completed and report.stats.failed_requests_count > 20 > len(web.log)
     await trio.sleep(86_400)
-    assert (await world.run(intent=Intent.RETRY)).stats.clean and world.titles() == expected
+    assert (await world.run(intent=StartMode.RETRY)).stats.clean and world.titles() == expected
 
 
 async def test_a_host_recovers_even_if_the_pages_used_as_probes_are_gone(world, web):
@@ -155,7 +155,7 @@ async def test_a_page_that_always_crashes_its_server_fails_in_the_end(world, web
 async def test_a_failing_robots_txt_holds_the_host_then_counts_as_down(world, web):
     expected = web.tree(5)
     web.pages[f"{A}/robots.txt"] = status(503)
-    assert (await world.run()).pause is Pause.OUTAGE and not web.visits
+    assert (await world.run()).pause is PauseReason.OUTAGE and not web.visits
     web.pages[f"{A}/robots.txt"] = Answer("")
     assert (await world.run()).stats.clean and world.titles() == expected
 
@@ -240,5 +240,5 @@ async def test_a_login_waits_out_an_outage_or_pauses_the_run(world, web, outage)
     await world.run(LoggingIn, max_pages=2)
     web.between(0, 900, outage)
     report = await world.run(LoggingIn)
-    assert (report.pause, report.error) == (Pause.OUTAGE, None)
+    assert (report.pause, report.error) == (PauseReason.OUTAGE, None)
     assert (await world.run(LoggingIn, outage_wait="1h")).completed and world.titles() == expected

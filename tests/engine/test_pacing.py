@@ -3,8 +3,8 @@
 import pytest
 
 from crawlkit import Request
-from crawlkit.actors import parser
-from crawlkit.core.runs import Pause
+from crawlkit.engine.actors import parser
+from crawlkit.rules.runs import PauseReason
 from tests.support.simulation import A, B, Titles
 from tests.support.site import Answer, html, moved, status
 
@@ -99,7 +99,7 @@ async def test_robots_txt_is_kept_for_a_day(world, web):
 async def test_a_crawl_delay_longer_than_outage_wait_pauses_the_run(world, web):
     web.pages[f"{A}/robots.txt"] = Answer("User-agent: *\nCrawl-delay: 3000")
     star(web, 2, A)
-    assert (await world.run()).pause is Pause.OUTAGE
+    assert (await world.run()).pause is PauseReason.OUTAGE
     assert world.titles() == ["home"]
 
 
@@ -120,7 +120,7 @@ async def test_max_pages_counts_pages_not_attempts(world, web):
     web.pages[f"{A}/start"] = moved("/0")
     web.intercept = lambda sent: status(500) if len(web.visits) == 3 else None
     report = await world.run(start_urls=[f"{A}/start"], max_pages=5)
-    assert (report.pause, len(world.titles())) == (Pause.MAX_PAGES, 5)
+    assert (report.pause, len(world.titles())) == (PauseReason.MAX_PAGES, 5)
     report = await world.run(start_urls=[f"{A}/start"], max_pages=15)
     assert report.completed and world.titles() == expected
 

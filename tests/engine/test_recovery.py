@@ -5,9 +5,9 @@ import random
 import pytest
 
 from crawlkit import IdWalk, Request
-from crawlkit.core.runs import Intent
-from crawlkit.core.tables import FRONTIER, TABLE_NAMES, all_rows
-from crawlkit.job.memory import MemoryStore
+from crawlkit.model.schema import FRONTIER, TABLE_NAMES, all_rows
+from crawlkit.rules.runs import StartMode
+from crawlkit.store.memory import MemoryStore
 from tests.support.simulation import REFUSED, Titles
 from tests.support.site import Answer, html, moved, status
 
@@ -50,14 +50,14 @@ def random_site(web, rng):
 
 
 def tables_of(store):
-    store.ledger.flush()
-    return {name: list(all_rows(store.ledger.rows, name)) for name in TABLE_NAMES}
+    store.txn.flush()
+    return {name: list(all_rows(store.txn.rows, name)) for name in TABLE_NAMES}
 
 
 def check_tables(world):
     live = tables_of(world.store)
     assert live == tables_of(MemoryStore(world.job))
-    assert world.store.ledger.state.pending == len(live[FRONTIER.name])
+    assert world.store.txn.state.pending == len(live[FRONTIER.name])
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -87,6 +87,6 @@ async def test_any_history_ends_with_each_item_once(world, web, seed):
 
     # A host that is down from its first request fails them, loudly.
     web.intercept = lambda sent: None
-    assert (await world.run(Wanderer, intent=Intent.RETRY, **settings)).completed
+    assert (await world.run(Wanderer, intent=StartMode.RETRY, **settings)).completed
     check_tables(world)
     assert world.titles() == expected

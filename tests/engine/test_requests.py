@@ -6,9 +6,9 @@ import pytest
 import trio
 
 from crawlkit import CrawlkitError, Drop, Request
-from crawlkit.actors import parser
-from crawlkit.core.events import RequestFailed
-from crawlkit.core.runs import Intent, Pause
+from crawlkit.engine.actors import parser
+from crawlkit.model.events import RequestFailed
+from crawlkit.rules.runs import PauseReason, StartMode
 from tests.support.simulation import A, B, Titles
 from tests.support.site import html, moved, status
 
@@ -279,7 +279,7 @@ async def test_a_resume_is_refused_if_a_pending_callback_is_gone(world, web):
     await world.run(Before, max_pages=1)
     with pytest.raises(CrawlkitError, match=r"detail\(\).*--fresh"):
         await world.run(Titles)
-    assert (await world.run(Titles, intent=Intent.FRESH)).stats.items_scraped == 2
+    assert (await world.run(Titles, intent=StartMode.FRESH)).stats.items_scraped == 2
 
 
 async def test_hooks_run_in_order_and_an_error_in_one_loses_nothing(world, web):
@@ -300,7 +300,7 @@ async def test_hooks_run_in_order_and_an_error_in_one_loses_nothing(world, web):
             calls.append("closed")
 
     web.tree(20)
-    assert (await world.run(Hooked)).pause is Pause.ASKED
+    assert (await world.run(Hooked)).pause is PauseReason.ASKED
     assert "no password" in str((await world.run(Hooked)).error)
     assert (await world.run(Hooked)).stats.dropped_items == {"on_scraped_item": 1}
     assert world.titles() == sorted(f"{n}!" for n in range(20) if n != 1)

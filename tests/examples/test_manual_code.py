@@ -69,9 +69,9 @@ async def test_two_sessions_and_a_challenge_page(world, autojump_clock):
     world.web.pages["https://shop.example/account"] = lambda sent: answers.pop()
     parse = "async def parse(self, response):\n    yield {}"
     await world.run(spider_from(examples("sessions.md")[2], *examples("failures.md"), parse))
-    failed = [event.task.ask for event in world.events(crawlkit.RequestFailed)]
-    assert {ask.sid for ask in failed} == {"buyer", "seller"}
-    assert {ask.proxy for ask in failed} == {"", "http://proxy.example:8080"}
+    failed = [event.queued.spec for event in world.events(crawlkit.RequestFailed)]
+    assert {spec.sid for spec in failed} == {"buyer", "seller"}
+    assert {spec.proxy for spec in failed} == {"", "http://proxy.example:8080"}
 
 
 def spider_that_parses_with(code, callback):

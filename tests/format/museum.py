@@ -16,10 +16,10 @@ import trio
 
 from crawlkit.cli.loading import make_spider
 from crawlkit.cli.main import main
-from crawlkit.core.codec import FORMAT
+from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
-from crawlkit.launch.plan import Plan
 from crawlkit.spider.logs import make_log
+from crawlkit.store.codec import FORMAT
 from tests.support.simulation import A, Web
 from tests.support.site import Answer, html, moved, status
 
@@ -50,7 +50,9 @@ def web(new_pages=()):
 def crawl(site, **attributes):
     spider = make_spider("spider.py", {}, {})
     vars(spider).update(attributes)
-    return trio.run(launch, Plan(spider=spider, log=make_log(level=logging.ERROR), network=site))
+    return trio.run(
+        launch, RunConfig(spider=spider, log=make_log(level=logging.ERROR), network=site)
+    )
 
 
 def write():

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from crawlkit.core.codec import FORMAT
+from crawlkit.store.codec import FORMAT
 from tests.format.museum import HERE, LOG, crawl, log_of, web
 from tests.support.simulation import A
 from tests.support.terminal import Terminal

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import trio
 
-from crawlkit.core.cookies import Jar
-from crawlkit.core.settings import Settings
-from crawlkit.core.tasks import Ask
-from crawlkit.core.urls import parse_url
+from crawlkit.model.request import RequestSpec
+from crawlkit.model.settings import Settings
 from crawlkit.net.http import HttpSession
 from crawlkit.net.session import Call
+from crawlkit.web.cookies import Jar
+from crawlkit.web.urls import parse_url
 from tests.support.servers import require
 
 
@@ -87,8 +87,8 @@ class Origin(socketserver.ThreadingTCPServer):
 
 
 def call(url, method="GET", body=b"", headers=(), proxy="", private=True):
-    ask = Ask(url, method, body=body)
-    return Call(ask, parse_url(url), list(headers), proxy, lambda hostname: private, Jar())
+    spec = RequestSpec(url, method, body=body)
+    return Call(spec, parse_url(url), list(headers), proxy, lambda hostname: private, Jar())
 
 
 @asynccontextmanager

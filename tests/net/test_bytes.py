@@ -10,7 +10,7 @@ import brotli
 import pytest
 import zstandard
 
-from crawlkit.core.errors import FetchError
+from crawlkit.model.errors import FetchError
 from crawlkit.net.decompress import Decompressor
 from crawlkit.net.wire import ResponseParser
 from tests.net.test_like_chromium import CASES, CHUNKED, OK

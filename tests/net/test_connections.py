@@ -10,8 +10,8 @@ import httpx
 import pytest
 import trio
 
-from crawlkit.core.errors import CrawlkitError, Drop, FetchError
-from crawlkit.core.settings import Settings
+from crawlkit.model.errors import CrawlkitError, Drop, FetchError
+from crawlkit.model.settings import Settings
 from crawlkit.net import connect, pool, transport
 from crawlkit.net.addresses import DNS_SECONDS, Resolver, is_public
 from tests.net.origin import Origin, answer, call, opened

@@ -10,7 +10,7 @@ import httpx
 import pytest
 import trio
 
-from crawlkit.core.errors import FetchError
+from crawlkit.model.errors import FetchError
 from crawlkit.net.http import HttpSession
 from crawlkit.net.transport import Transport
 from tests.net.origin import answer, call, opened

@@ -8,9 +8,9 @@ import brotli
 import pytest
 import zstandard
 
-from crawlkit.core.cookies import Jar
-from crawlkit.core.errors import FetchError
-from crawlkit.core.urls import parse_url
+from crawlkit.model.errors import FetchError
+from crawlkit.web.cookies import Jar
+from crawlkit.web.urls import parse_url
 from tests.net.origin import Origin, answer, ask_chromium, call, opened
 
 OK = b"HTTP/1.1 200 OK\r\n"

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from crawlkit.core.errors import UsageError
-from crawlkit.core.urls import parse_url
+from crawlkit.model.errors import UsageError
 from crawlkit.net.proxies import FIRST_REST, LONGEST_REST, ProxyPool, check_proxy
+from crawlkit.web.urls import parse_url
 
 A, B, C = "http://a:1", "http://b:1", "http://c:1"
 SITE, OTHER = parse_url("http://site.test/"), parse_url("http://other.test/")

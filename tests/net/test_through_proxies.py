@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 import trio
 
-from crawlkit.core.errors import Drop, FetchError, ProxyError
+from crawlkit.model.errors import Drop, FetchError, ProxyError
 from tests.net.origin import answer, call, opened
 from tests.support.servers import Server, free_port, require
 

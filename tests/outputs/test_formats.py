@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow.parquet
 import pytest
 
-from crawlkit.core.errors import StorageError
+from crawlkit.model.errors import StorageError
 from crawlkit.outputs import csv, parquet, xlsx
 from crawlkit.outputs.json import JsonOutput
 from tests.support.logged_job import numbered

@@ -6,7 +6,7 @@ import pytest
 import trio
 from bson import Decimal128
 
-from crawlkit.core.errors import StorageError
+from crawlkit.model.errors import StorageError
 from tests.support.logged_job import numbered
 from tests.support.servers import Server, free_port, require
 

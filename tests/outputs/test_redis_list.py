@@ -5,7 +5,7 @@ import pytest
 import trio
 import trustme
 
-from crawlkit.core.errors import StorageError
+from crawlkit.model.errors import StorageError
 from tests.support.logged_job import numbered
 from tests.support.servers import Server, require
 
@@ -53,7 +53,7 @@ async def test_a_rerun_adds_only_what_is_new_unless_the_list_is_empty(job, redis
     rerun = [{"n": 1}, {"n": 2, "changed": True}]
     await job.start(rerun)
     await job.write(redis.url)
-    await job.export(redis.url, after=job.store.ledger.state.first_seq)
+    await job.export(redis.url, after=job.store.txn.state.first_seq)
     assert listed(redis) == [*numbered(1, 2), rerun[1]]
     call(redis, "del", "shop:items")
     await job.start(rerun)

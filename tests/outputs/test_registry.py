@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from crawlkit.core.errors import UsageError
+from crawlkit.model.errors import UsageError
 from crawlkit.outputs.registry import output_for
 
 

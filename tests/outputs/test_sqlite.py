@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import trio
 
-from crawlkit.core.errors import StorageError
+from crawlkit.model.errors import StorageError
 from tests.support.logged_job import LoggedJob, numbered
 from tests.support.reading import numbers_in, rows_in
 

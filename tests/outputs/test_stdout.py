@@ -5,7 +5,7 @@ import sys
 import pytest
 import trio
 
-from crawlkit.core.errors import StorageError
+from crawlkit.model.errors import StorageError
 from tests.support.logged_job import numbered
 
 

@@ -188,8 +188,8 @@ def test_an_earlier_run_has_its_own_pages_until_they_are_swept(cli, project, sit
 
 
 def test_endless_starts_and_endless_polling_end(cli, project, site, monkeypatch):
-    monkeypatch.setattr("crawlkit.actors.seeder._BATCH", 10)
-    monkeypatch.setattr("crawlkit.actors.seeder._AHEAD", 10)
+    monkeypatch.setattr("crawlkit.engine.actors.seeder._BATCH", 10)
+    monkeypatch.setattr("crawlkit.engine.actors.seeder._AHEAD", 10)
     site.grow(1)
     methods = """
     async def start_requests(self):

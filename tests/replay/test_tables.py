@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from crawlkit.core.events import PageDone
+from crawlkit.model.events import PageDone
 from tests.support.newsroom import JOB, events_in, tampering
 from tests.support.project import until
 
@@ -27,7 +27,7 @@ def assert_mended(cli, project, site):
 
 def test_rows_that_are_missing_extra_or_different(cli, project, site, paused, monkeypatch):
     for module in ("scanning", "rebuilding"):
-        monkeypatch.setattr(f"crawlkit.job.{module}.ROWS_PER_BATCH", 4)
+        monkeypatch.setattr(f"crawlkit.store.{module}.ROWS_PER_BATCH", 4)
     with tampering(paused, "frontier") as (txn, keys):
         for key in keys[:6]:
             txn.delete(key)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crawlkit import CrawlkitError
-from crawlkit.spider.document import MAX_NESTING
+from crawlkit.html.document import MAX_NESTING
 from tests.support.responses import page
 
 ATOM = "http://www.w3.org/2005/Atom"

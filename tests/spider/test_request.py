@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crawlkit import Request, Spider
-from crawlkit.core.values import digest, pack, unpack
+from crawlkit.model.values import digest, pack, unpack
 
 URL = "http://a.test/p"
 

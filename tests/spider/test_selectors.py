@@ -3,7 +3,7 @@
 import pytest
 from parsel import Selector
 
-from crawlkit.spider.document import parse_document
+from crawlkit.html.document import parse_document
 
 PAGE = '<body><p class="a b">One <b id="x">2</b><!-- c --></p><a href="/x?a=1&amp;b">é</a>'
 QUERIES = {

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from crawlkit import Spider
-from crawlkit.core.errors import UsageError
+from crawlkit.model.errors import UsageError
 from crawlkit.spider.settings import near_misses, settings_of, value_from_text
 
 

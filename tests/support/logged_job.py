@@ -6,14 +6,14 @@ from copy import deepcopy
 import attrs
 import trio
 
-from crawlkit.core.events import ItemEmitted, ItemRetracted, RunStarted
-from crawlkit.core.items import prepare_item
-from crawlkit.core.settings import Settings
-from crawlkit.job.memory import MemoryStore
-from crawlkit.job.opening import first_leaf
+from crawlkit.concurrency import first_leaf
+from crawlkit.model.events import ItemEmitted, ItemRetracted, RunStarted
+from crawlkit.model.settings import Settings
 from crawlkit.outputs.export import export
 from crawlkit.outputs.registry import output_for
-from crawlkit.spider.context import Context, Feed
+from crawlkit.rules.items import prepare_item
+from crawlkit.spider.context import Context, LogSource
+from crawlkit.store.memory import MemoryStore
 
 
 def numbered(*numbers):
@@ -33,30 +33,26 @@ class LoggedJob:
     async def start(self, items=(), *, incremental=False, clean=True):
         """Begin a run."""
 
-        def rule(ledger):
-            ledger.emit(RunStarted(*ledger.stamp(), ledger.state.run + 1, incremental))
-            ledger.count("pages" if clean else "failed")
+        def rule(txn):
+            txn.emit(RunStarted, txn.state.run + 1, incremental)
+            txn.count("pages" if clean else "failed")
 
         await self.store.commit(rule)
         return await self.emit(items)
 
     async def emit(self, items):
-        def rule(ledger):
+        def rule(txn):
             for item in items:
                 row = prepare_item(item, None, self.settings)
-                ledger.emit(
-                    ItemEmitted(*ledger.stamp(), row.data, 0, row.key, row.digest, row.content)
-                )
-            return list(ledger.emitted)
+                txn.emit(ItemEmitted, row.data, 0, row.key, row.digest, row.content)
+            return list(txn.emitted)
 
         return await self.store.commit(rule)
 
     async def retract(self, *events):
-        def rule(ledger):
+        def rule(txn):
             for e in events:
-                ledger.emit(
-                    ItemRetracted(*ledger.stamp(), e.data, 0, e.key, e.digest, e.content, e.seq)
-                )
+                txn.emit(ItemRetracted, e.data, 0, e.key, e.digest, e.content, e.seq)
 
         await self.store.commit(rule)
 
@@ -68,7 +64,7 @@ class LoggedJob:
     async def writing(self, target, *, overwrite=False, ending="finished"):
         """Gives `deliver(items)`, which waits for the output. With no `ending`, it is killed."""
         output = output_for(target, overwrite=overwrite)
-        feed = Feed(self.store, self.settings, self.name, deepcopy(self.store.ledger.state))
+        feed = LogSource(self.store, self.settings, self.name, deepcopy(self.store.txn.state))
         feed.hurried.set()
         self.notes = feed.notes
         context = Context(feed, f"output:{output.name}", ends_on_pause=True)

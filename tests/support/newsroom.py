@@ -4,8 +4,8 @@ from contextlib import closing, contextmanager
 
 import lmdb
 
-from crawlkit.job.checkpoint import PREFIXES
-from crawlkit.job.disk import DiskReader
+from crawlkit.store.checkpoint import PREFIXES
+from crawlkit.store.disk import DiskReader
 from tests.support.site import html
 
 JOB = ".crawlkit/demo"

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import trio
 
 from crawlkit import FetchError, Spider
-from crawlkit.core.events import ItemEmitted
-from crawlkit.core.runs import Intent
-from crawlkit.job.memory import MemoryJob, MemoryStore
+from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
-from crawlkit.launch.plan import Plan
+from crawlkit.model.events import ItemEmitted
 from crawlkit.net.session import Reply, Session
+from crawlkit.rules.runs import StartMode
 from crawlkit.spider.logs import make_log
+from crawlkit.store.memory import MemoryJob, MemoryStore
 from tests.support.site import html, status
 
 A, B = "http://a.test", "http://b.test"
@@ -41,8 +41,8 @@ class Web(Session):
 
     async def exchange(self, call):
         headers = {name.decode(): value.decode() for name, value in call.headers}
-        ask, now = call.ask, trio.current_time()
-        sent = Sent(call.url.bare, ask.method, headers, ask.body, now, call.proxy)
+        spec, now = call.spec, trio.current_time()
+        sent = Sent(call.url.bare, spec.method, headers, spec.body, now, call.proxy)
         self.log.append(sent)
         answer = self.intercept(sent) or self.pages.get(sent.url, status(404))
         answer = answer(sent) if callable(answer) else answer
@@ -101,11 +101,11 @@ class World:
         self.web, self.job = Web(), MemoryJob()
         self.store = MemoryStore(self.job)
 
-    async def run(self, kind=Titles, *, intent=Intent.CONTINUE, kill_after=1e9, **settings):
+    async def run(self, kind=Titles, *, intent=StartMode.CONTINUE, kill_after=1e9, **settings):
         """Returns the Report, or None if it was killed."""
         spider = kind()
         vars(spider).update(settings)
-        plan = Plan(
+        plan = RunConfig(
             spider=spider, log=make_log(level=logging.ERROR), intent=intent, network=self.web
         )
         self.store = MemoryStore(self.job)

@@ -16,8 +16,8 @@ from pathlib import Path
 import attrs
 import trio
 
-from crawlkit.core import bloom
-from crawlkit.core.overlay import Overlay
+from crawlkit.rules import bloom
+from crawlkit.store.overlay import Overlay
 from tests.cluster.servers import DURABLE, Redis
 
 SPIDER = """

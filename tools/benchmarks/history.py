@@ -16,17 +16,18 @@ from pathlib import Path
 
 import trio
 
-from crawlkit.core import admission, events
-from crawlkit.core.items import prepare_item
-from crawlkit.core.ledger import Ledger
-from crawlkit.core.outcomes import Link
-from crawlkit.core.pages import page_key
-from crawlkit.core.records import Invocation
-from crawlkit.core.runs import Intent, close_run, open_run
-from crawlkit.core.settings import Settings
-from crawlkit.core.tables import FRONTIER
-from crawlkit.core.tasks import Ask, StoredPage, fingerprint
-from crawlkit.job.disk import DiskWriter
+from crawlkit.model import events
+from crawlkit.model.pages import StoredPage, page_key
+from crawlkit.model.request import RequestSpec, fingerprint
+from crawlkit.model.results import CandidateRequest
+from crawlkit.model.rows import Invocation
+from crawlkit.model.schema import FRONTIER
+from crawlkit.model.settings import Settings
+from crawlkit.rules import admission
+from crawlkit.rules.items import prepare_item
+from crawlkit.rules.runs import StartMode, close_run, open_run
+from crawlkit.rules.transaction import Transaction
+from crawlkit.store.disk import DiskWriter
 from tools.benchmarks.harness import (
     KEPT,
     BenchError,
@@ -61,34 +62,38 @@ def url_of(number: int) -> str:
     return f"https://history.example/{number}"
 
 
-def _links(numbers: range) -> list[Link]:
-    return [Link(ask, fingerprint(ask)) for ask in map(Ask, map(url_of, numbers))]
+def _links(numbers: range) -> list[CandidateRequest]:
+    return [
+        CandidateRequest(spec, fingerprint(spec)) for spec in map(RequestSpec, map(url_of, numbers))
+    ]
 
 
-def _crawl_some(count: int, store: DiskWriter, bodies: dict[bytes, bytes], ledger: Ledger) -> bool:
+def _crawl_some(
+    count: int, store: DiskWriter, bodies: dict[bytes, bytes], txn: Transaction
+) -> bool:
     """What a crawl would commit for the next pages of a tree, with no network."""
-    for _, task in ledger.scan(FRONTIER, limit=_PAGES_PER_COMMIT):
-        url = task.ask.url
+    for _, queued in txn.scan(FRONTIER, limit=_PAGES_PER_COMMIT):
+        url = queued.spec.url
         number = int(url.rpartition("/")[2])
         links = _links(range(number * _LINKS + 1, min((number + 1) * _LINKS + 1, count)))
         fields = {"title": f"Page {number}", "text": hashlib.sha512(url.encode()).hexdigest()}
-        body = json.dumps({**fields, "links": [link.ask.url for link in links]}).encode()
-        page = StoredPage(url, 200, _HEADERS, page_key(body, ledger.state), len(body))
+        body = json.dumps({**fields, "links": [link.spec.url for link in links]}).encode()
+        page = StoredPage(url, 200, _HEADERS, page_key(body, txn.state), len(body))
         bodies[page.body] = store.codec.compress(body)
-        admission.deliver(ledger, prepare_item({"url": url, **fields}, None, _SETTINGS), task.id)
-        admission.admit(ledger, links, admission.child_of(task, _SETTINGS, public=True))
-        ledger.emit(events.PageDone(*ledger.stamp(), task, ledger.now, 200, page, 1, 0))
-    return bool(ledger.state.pending)
+        admission.deliver(txn, prepare_item({"url": url, **fields}, None, _SETTINGS), queued.id)
+        admission.admit(txn, links, admission.child_origin(queued, _SETTINGS, public=True))
+        txn.emit(events.PageDone, queued, txn.now, 200, page, 1, 0)
+    return bool(txn.state.pending)
 
 
 async def write_job(folder: Path, pages: int) -> None:
     (folder / "spider.py").write_text(_SPIDER)
 
-    def begin(ledger: Ledger) -> None:
+    def begin(txn: Transaction) -> None:
         invocation = Invocation("History", "../spider.py", "History")
-        open_run(ledger, invocation, Intent.CONTINUE, incremental=True)
-        admission.admit(ledger, _links(range(1)), admission.orphan(1, _SETTINGS, start=True))
-        ledger.emit(events.SeedingFinished(*ledger.stamp()))
+        open_run(txn, invocation, StartMode.CONTINUE, incremental=True)
+        admission.admit(txn, _links(range(1)), admission.root_origin(1, _SETTINGS, start=True))
+        txn.emit(events.SeedingFinished)
 
     store = DiskWriter(folder / "job")
     try:

@@ -13,14 +13,14 @@ from functools import partial
 
 import trio
 
-from crawlkit.core.events import ItemEmitted, RunStarted
-from crawlkit.core.items import prepare_item
-from crawlkit.core.ledger import Ledger
-from crawlkit.core.settings import Settings
-from crawlkit.job.opening import Address, open_store
-from crawlkit.job.store import Store
+from crawlkit.model.events import ItemEmitted, RunStarted
+from crawlkit.model.settings import Settings
 from crawlkit.outputs.registry import output_for
-from crawlkit.spider.context import Context, Feed
+from crawlkit.rules.items import prepare_item
+from crawlkit.rules.transaction import Transaction
+from crawlkit.spider.context import Context, LogSource
+from crawlkit.store.interfaces import Store
+from crawlkit.store.opening import JobLocation, open_store
 from tools.benchmarks.harness import Options, Row, Table, anonymous_mib
 
 ITEMS = 200_000
@@ -28,9 +28,9 @@ FILES = ["out.jsonl", "out.json", "out.csv", "out.sqlite", "out.parquet", "out.x
 SETTINGS = Settings(item_key=("url",))
 
 
-def emit(numbers: range, ledger: Ledger) -> None:
-    if not ledger.state.run:
-        ledger.emit(RunStarted(*ledger.stamp(), 1, False))
+def emit(numbers: range, txn: Transaction) -> None:
+    if not txn.state.run:
+        txn.emit(RunStarted, 1, False)
     for n in numbers:
         item = {
             "url": f"https://shop.example/books/{n}",
@@ -40,13 +40,13 @@ def emit(numbers: range, ledger: Ledger) -> None:
             "summary": "A few words on what happens in it. " * 4,
         }
         row = prepare_item(item, None, SETTINGS)
-        ledger.emit(ItemEmitted(*ledger.stamp(), row.data, 0, row.key, row.digest, row.content))
+        txn.emit(ItemEmitted, row.data, 0, row.key, row.digest, row.content)
 
 
 async def measure(store: Store, target: str, items: int) -> Row:
     output = output_for(target, overwrite=False)
-    job = await store.read(lambda ledger: deepcopy(ledger.state))
-    feed = Feed(store, SETTINGS, "bench", job, ending="finished")
+    job = await store.read(lambda tables: deepcopy(tables.state))
+    feed = LogSource(store, SETTINGS, "bench", job, ending="finished")
     job.seq = job.first_seq  # As for a process that has been there since the run began.
     context = Context(feed, f"output:{output.name}", ends_on_pause=True)
     peak = before = anonymous_mib(os.getpid())
@@ -74,7 +74,7 @@ async def measure(store: Store, target: str, items: int) -> Row:
 
 
 async def measure_all(targets: Sequence[str], items: int) -> list[Row]:
-    async with open_store(Address("job"), write=True) as store:
+    async with open_store(JobLocation("job"), write=True) as store:
         for first in range(0, items, 100):
             await store.commit(partial(emit, range(first, min(first + 100, items))))
         return [await measure(store, target, items) for target in targets]

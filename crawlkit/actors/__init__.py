@@ -1,1 +1,0 @@
-"""One file an actor, and the wiring that joins them."""

@@ -1,0 +1,1 @@
+"""Runs a crawl: the actors, and the services that they use."""

@@ -1,0 +1,1 @@
+"""The tasks of a running crawl, one in each file."""

@@ -1,0 +1,1 @@
+"""Decides which request is sent next, and when."""

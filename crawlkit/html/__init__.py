@@ -1,0 +1,1 @@
+"""Parses HTML and XML, and queries the result."""

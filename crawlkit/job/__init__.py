@@ -1,1 +1,0 @@
-"""Where a job is kept: the store interface, and its LMDB and in-memory forms."""

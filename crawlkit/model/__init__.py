@@ -1,0 +1,1 @@
+"""The data of a crawl: requests, results, events and table rows."""

@@ -1,0 +1,112 @@
+"""Typed working tables on disk, and a store that keeps a throwaway job in them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Generic, TypeVar
+
+import msgspec
+import trio
+
+from crawlkit.model.schema import Pair, Rows, all_rows, number_key
+from crawlkit.rules.transaction import Transaction
+from crawlkit.store.local import LocalStore, Records
+
+T = TypeVar("T")
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def key_of(*parts: int | bytes) -> bytes:
+    """Numbers sort as numbers."""
+    return b"".join([number_key(part) if isinstance(part, int) else part for part in parts])
+
+
+class ScratchTable(Generic[T]):
+    """A sorted mapping. Keys are bytes or numbers; see `key_of` for several."""
+
+    def __init__(self, rows: Rows, name: str, kind: type[T]) -> None:
+        self._rows, self._name = rows, name
+        self._decode = msgspec.msgpack.Decoder(kind).decode
+
+    def get(self, key: int | bytes) -> T | None:
+        row = self._rows.get(self._name, key_of(key))
+        return None if row is None else self._decode(row)
+
+    def __getitem__(self, key: int | bytes) -> T:
+        if (value := self.get(key)) is None:
+            raise KeyError(key)
+        return value
+
+    def __setitem__(self, key: int | bytes, value: T) -> None:
+        self._rows.put(self._name, key_of(key), _encode(value))
+
+    def __contains__(self, key: int | bytes) -> bool:
+        return self._rows.get(self._name, key_of(key)) is not None
+
+    def discard(self, key: int | bytes) -> None:
+        self._rows.delete(self._name, key_of(key))
+
+    def first(self, prefix: int | bytes = b"", start: bytes = b"") -> tuple[bytes, T] | None:
+        prefix = key_of(prefix)
+        rows = self._rows.scan(self._name, prefix, max(prefix, start), 1)
+        return (rows[0][0], self._decode(rows[0][1])) if rows else None
+
+    def values(self, prefix: int | bytes = b"") -> Iterator[T]:
+        return (self._decode(row) for _, row in all_rows(self._rows, self._name, key_of(prefix)))
+
+
+class _OwnRows:
+    """One store's tables, among others in the same file."""
+
+    def __init__(self, rows: Rows, owner: str, ignored: frozenset[str]) -> None:
+        self._rows, self._owner, self._ignored = rows, owner, ignored
+
+    def get(self, table: str, key: bytes) -> bytes | None:
+        return self._rows.get(self._owner + table, key)
+
+    def put(self, table: str, key: bytes, value: bytes) -> None:
+        if table not in self._ignored:
+            self._rows.put(self._owner + table, key, value)
+
+    def delete(self, table: str, key: bytes) -> bool:
+        return self._rows.delete(self._owner + table, key)
+
+    def clear(self, table: str) -> None:
+        self._rows.clear(self._owner + table)
+
+    def scan(self, table: str, prefix: bytes, start: bytes, limit: int) -> list[Pair]:
+        return self._rows.scan(self._owner + table, prefix, start, limit)
+
+
+class ThrowawayStore(LocalStore):
+    """It keeps no page or cursor, and nothing of the tables that are `ignored`."""
+
+    keeps_pages = False
+
+    def __init__(self, rows: Rows, name: str, ignored: frozenset[str] = frozenset()) -> None:
+        super().__init__(name)
+        self._rows = _OwnRows(rows, f"{name}:", ignored)
+        self.txn = Transaction(self._rows)
+
+    def records(self, after: int, limit: int = 64) -> Records:
+        found = self._rows.scan("log", b"", number_key(after + 1), min(limit, 4))
+        return [(int.from_bytes(key), record) for key, record in found]
+
+    async def _append(self, records: Records, pages: Mapping[bytes, bytes], head: int) -> None:
+        for last, record in records:
+            self._rows.put("log", number_key(last), record)
+        self.head = head
+        await trio.lowlevel.checkpoint()
+
+    async def page(self, key: bytes) -> bytes | None:
+        return None
+
+    async def forget_pages(self, before_run: int) -> None:
+        """It has none."""
+
+    async def cursors(self) -> dict[str, bytes]:
+        return {}
+
+    async def save_cursor(self, name: str, cursor: bytes) -> None:
+        """Nothing will resume it."""
+
+    async def size(self) -> int:
+        return 0

@@ -1,0 +1,55 @@
+"""The request that a browser sends after a redirect."""
+
+import re
+from urllib.parse import quote_from_bytes
+
+from msgspec.structs import replace
+
+from crawlkit.model.request import RequestSpec
+from crawlkit.web.urls import Url, parse_url, referrer, split_url
+
+MAX_HOPS = 20
+REDIRECTS = frozenset({301, 302, 303, 307, 308})
+PERMANENT = frozenset({301, 308})
+
+_LOGIN_PATH = re.compile(r"((log|sign)[-_]?[io]n|authori[sz]e)(\.\w+)?/?$", re.IGNORECASE)
+_ASCII = bytes(range(0x20, 0x7F))
+_BODY_HEADERS = frozenset(
+    {"content-type", "content-length", "content-encoding", "content-language", "content-location"}
+)
+# Any other header may be a secret, so it stays with the origin that it was given for.
+_TRAVELLING_HEADERS = _BODY_HEADERS | {"accept", "accept-language", "range", "user-agent"}
+
+
+def location_text(location: bytes) -> str:
+    """Browsers escape the raw bytes, whatever their encoding."""
+    return quote_from_bytes(location, safe=_ASCII)
+
+
+def login_key(url: Url) -> bytes:
+    """One key for all of `/login?next=…`, or nothing if the path names no login form."""
+    return split_url(url.origin + url.path).key if _LOGIN_PATH.search(url.path) else b""
+
+
+def same_party(source: Url, target: Url) -> bool:
+    """The same origin, or its upgrade to https."""
+    return source.host == target.host and target.scheme in (source.scheme, "https")
+
+
+def next_hop(spec: RequestSpec, status: int, location: bytes) -> RequestSpec | None:
+    """None if the location cannot be fetched."""
+    source = split_url(spec.url)
+    target = parse_url(location_text(location), source.bare)
+    if target is None:
+        return None
+    url, headers = target.text, spec.headers
+    if not same_party(source, target):
+        headers = tuple(pair for pair in headers if pair[0].lower() in _TRAVELLING_HEADERS)
+    elif source.userinfo and not target.userinfo:
+        url = url.replace("://", f"://{source.userinfo}@", 1)
+    referer = referrer(split_url(spec.referer), target) if spec.referer else ""
+    hop = replace(spec, url=url, headers=headers, referer=referer)
+    if (status == 303 and spec.method != "HEAD") or (status < 303 and spec.method == "POST"):
+        headers = tuple(pair for pair in headers if pair[0].lower() not in _BODY_HEADERS)
+        return replace(hop, method="GET", body=b"", headers=headers)
+    return hop

@@ -1,0 +1,67 @@
+"""Why a request may be dropped, and the checks that need no table."""
+
+from collections import Counter
+
+from crawlkit.model.request import RequestSpec
+from crawlkit.model.results import DropReason
+from crawlkit.model.settings import Settings
+from crawlkit.web.dates import latest_reading
+from crawlkit.web.urls import MAX_URL_LENGTH, Url, within
+
+UNFETCHABLE = "not a web link"
+OFFSITE = "offsite"
+TOO_LONG = "URL too long"
+TRAP = "repeating path"
+TOO_DEEP = "too deep"
+TOO_OLD = "too old"
+SEEN = "done in an earlier run"
+AWAITS_RETRY = "waits for retry"
+ROBOTS = "robots.txt"
+DUPLICATE = "duplicate page"
+WALK_MISS = "id redirects to a known page"
+
+# These follow from the URL alone, so no other route to it will fare better.
+FINAL_REASONS = frozenset({UNFETCHABLE, OFFSITE, TOO_LONG, TRAP})
+
+MAX_SEGMENTS = 64
+MAX_REPEATS = 5
+# Map tiles and sharded folders repeat short and numeric segments with good reason.
+MAX_SHORT_REPEATS = 12
+
+
+def check_url_scope(url: Url, settings: Settings, *, start: bool = False) -> DropReason | None:
+    if settings.allowed_domains and not within(url.hostname, settings.allowed_domains):
+        return DropReason(OFFSITE, f"{url.hostname} is not in allowed_domains")
+    if len(url.target) > MAX_URL_LENGTH:
+        return DropReason(TOO_LONG, f"the limit is {MAX_URL_LENGTH} characters")
+    if not start and url.target.count("/") > MAX_REPEATS:
+        return _trap(url.path.split("/")[1:])
+    return None
+
+
+def check_scope(
+    spec: RequestSpec, url: Url, depth: int, settings: Settings, now: float
+) -> DropReason | None:
+    if drop_reason := check_url_scope(url, settings, start=depth == 0):
+        return drop_reason
+    if settings.max_depth is not None and depth > settings.max_depth:
+        return DropReason(TOO_DEEP, f"max_depth is {settings.max_depth}")
+    if too_old(spec.published, settings, now):
+        return DropReason(TOO_OLD, f"published {spec.published}, which is before max_age")
+    return None
+
+
+def too_old(published: str, settings: Settings, now: float) -> bool:
+    if not published or settings.max_age is None:
+        return False
+    latest = latest_reading(published, now)
+    return latest is not None and latest < now - settings.max_age
+
+
+def _trap(segments: list[str]) -> DropReason | None:
+    if len(segments) > MAX_SEGMENTS:
+        return DropReason(TRAP, f"the path has more than {MAX_SEGMENTS} segments")
+    for segment, times in Counter(segments).items():
+        if times > (MAX_SHORT_REPEATS if len(segment) <= 2 or segment.isdigit() else MAX_REPEATS):
+            return DropReason(TRAP, f"the segment {segment!r} occurs {times} times")
+    return None

@@ -1,0 +1,1 @@
+"""Where a job is kept: the storage interfaces, LMDB and memory."""

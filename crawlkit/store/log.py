@@ -1,0 +1,116 @@
+"""The file that is the truth: events, stored pages and followers' cursors."""
+
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from hashlib import blake2b
+from itertools import takewhile
+from pathlib import Path
+
+from crawlkit.model.events import Event
+from crawlkit.model.schema import number_key
+from crawlkit.store.codec import FORMAT, Codec, check_format
+from crawlkit.store.environment import Environment, LmdbTransaction, delete_range, scan
+
+# Events sort last, so that each record is a plain append.
+CURSORS, META, PAGES, EVENTS = b"c", b"m", b"p", b"z"
+_READ_BYTES = 2**16
+_PAGES_PER_SWEEP = 20_000
+
+
+class Log:
+    def __init__(self, path: Path) -> None:
+        # Unlike the tables, it is read in about the order in which it was written.
+        self.environment = Environment.share(path, readahead=True)
+        try:
+            check_format(int(self._get(META + b"format") or FORMAT), str(path.parent))
+        except BaseException:
+            self.close()
+            raise
+
+    def initialise(self) -> None:
+        def label(txn: LmdbTransaction) -> None:
+            txn.put(META + b"format", b"%d" % FORMAT)
+            txn.put(META + b"id", secrets.token_bytes(16))
+
+        if not self.id:
+            self.environment.write(label)
+
+    @property
+    def id(self) -> bytes:
+        """Tables that were derived from another log carry another id."""
+        return self._get(META + b"id") or b""
+
+    def head(self) -> int:
+        with self.environment.reading() as txn:
+            cursor = txn.cursor()
+            if cursor.last() and cursor.key().startswith(EVENTS):
+                return int.from_bytes(cursor.key()[1:], "big")
+        return 0
+
+    def append(self, records: Sequence[tuple[int, bytes]], pages: Mapping[bytes, bytes]) -> None:
+        def add(txn: LmdbTransaction) -> None:
+            for key, body in pages.items():
+                txn.put(PAGES + key, body, overwrite=False)
+            for last, record in records:
+                if not txn.put(EVENTS + number_key(last), record, append=True):
+                    raise AssertionError(f"event {last} is in the log already")
+
+        self.environment.write(add)
+
+    def records(self, after: int, limit: int = 64) -> list[tuple[int, bytes]]:
+        found: list[tuple[int, bytes]] = []
+        size = 0
+        with self.environment.reading() as txn:
+            cursor = txn.cursor()
+            if cursor.set_range(EVENTS + number_key(after + 1)):
+                for key, record in cursor:
+                    found.append((int.from_bytes(key[1:], "big"), record))
+                    size += len(record)
+                    if len(found) == limit or size >= _READ_BYTES:
+                        break
+        return found
+
+    def replay(self, codec: Codec, after: int) -> Iterator[Event]:
+        """The events that tables as of `after` lack. None before the last compaction matters."""
+        after = max(after, int(self._get(META + b"base") or 0))
+        while records := self.records(after):
+            for _, record in records:
+                yield from codec.events(record, after)
+            after = records[-1][0]
+
+    def page(self, key: bytes) -> bytes | None:
+        return self._get(PAGES + key)
+
+    def delete_pages(self, start: bytes, end: bytes) -> None:
+        def sweep(txn: LmdbTransaction) -> bool:
+            return delete_range(txn, PAGES + start, PAGES + end, _PAGES_PER_SWEEP)
+
+        while self.environment.write(sweep):
+            pass
+
+    def count_pages(self) -> int:
+        with self.environment.reading() as txn:
+            cursor = txn.cursor()
+            keys = cursor.iternext(values=False) if cursor.set_range(PAGES) else ()
+            return sum(1 for _ in takewhile(lambda key: key.startswith(PAGES), keys))
+
+    def cursor_rows(self) -> list[tuple[bytes, bytes]]:
+        with self.environment.reading() as txn:
+            return scan(txn, CURSORS, CURSORS, -1)
+
+    def cursors(self) -> dict[str, bytes]:
+        named = (value.partition(b"\0") for _, value in self.cursor_rows())
+        return {name.decode(errors="surrogateescape"): cursor for name, _, cursor in named}
+
+    def save_cursor(self, name: str, cursor: bytes) -> None:
+        # A name can be a path, which can be longer than a key.
+        label = name.encode(errors="surrogateescape")
+        key = CURSORS + blake2b(label, digest_size=16).digest()
+        self.environment.write(lambda txn: txn.put(key, label + b"\0" + cursor))
+
+    def close(self) -> None:
+        self.environment.release()
+
+    def _get(self, key: bytes) -> bytes | None:
+        with self.environment.reading() as txn:
+            return txn.get(key)

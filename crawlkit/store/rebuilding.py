@@ -1,0 +1,135 @@
+"""Makes the tables again from the log alone, to compare, install or look at, for any store."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from itertools import takewhile
+
+import attrs
+
+from crawlkit.model import schema
+from crawlkit.model.errors import UsageError
+from crawlkit.model.events import Compacted, RowsSet
+from crawlkit.model.schema import Pair
+from crawlkit.rules.apply import apply
+from crawlkit.rules.transaction import Transaction
+from crawlkit.store.interfaces import Store
+from crawlkit.store.scanning import (
+    ROWS_PER_BATCH,
+    Advance,
+    Progress,
+    all_events,
+    next_rows,
+    row_batches,
+)
+from crawlkit.store.scratch import Scratch, open_scratch
+
+
+class Rebuilt:
+    """Tables that owe nothing to the job's own."""
+
+    def __init__(self, store: Store, scratch: Scratch) -> None:
+        self._store = store
+        self.txn = Transaction(scratch)
+        self.events = 0
+        self._reached = 0
+
+    async def reach(self, until: int, advance: Advance | None = None) -> None:
+        store = self._store
+        if until > store.head:
+            await store.refresh()
+        if not self._reached:
+            await self._skip_history(until)
+        async for batch in all_events(store, self._reached, until, (), advance):
+            for event in batch:
+                apply(self.txn, event)
+            self.events += sum(type(event) is not RowsSet for event in batch)
+            self.txn.touched.clear()
+            self.txn.flush()
+        self._reached = max(self._reached, until)
+        self.txn.flush()
+
+    async def _skip_history(self, until: int) -> None:
+        async for batch in all_events(self._store, 0, self._store.head, [Compacted]):
+            self._reached = batch[-1].seq - 1
+        if until < self._reached:
+            raise UsageError(
+                f"Event {until} has been folded away by compact."
+                f" The earliest state that can be shown is that of event {self._reached}."
+            )
+
+    async def reach_whole(self, until: int, advance: Advance) -> None:
+        """As `reach`, but never stop among the rows that stand for one moment."""
+        await self.reach(until, advance)
+        async for batch in all_events(self._store, until, self._store.head):
+            rows = list(takewhile(lambda event: isinstance(event, Compacted | RowsSet), batch))
+            if rows:
+                await self.reach(rows[-1].seq)
+            if len(rows) < len(batch):
+                break
+
+
+@attrs.define
+class Verdict:
+    events: int = 0
+    rows: int = 0
+    # By table: how many rows are missing, extra or different.
+    faults: dict[str, Counter[str]] = attrs.Factory(dict)
+
+
+async def verify(store: Store, progress: Progress) -> Verdict:
+    """It works beside a crawl: each batch of rows is compared as of the event that it stood at."""
+    verdict = Verdict()
+    with open_scratch(store.scratch_dir) as scratch:
+        rebuilt = Rebuilt(store, scratch)
+        await rebuilt.reach(await store.read(_mark), progress("Reading"))
+        for done, table in enumerate(schema.TABLE_NAMES):
+            progress("Comparing")(done / len(schema.TABLE_NAMES))
+            start: bytes | None = b""
+            while start is not None:
+                seq, found = await store.read(partial(_marked_rows, table, start))
+                await rebuilt.reach(seq)
+                expected = next_rows(table, start, rebuilt.txn)
+                ends = [rows[-1][0] for rows in (found, expected) if len(rows) == ROWS_PER_BATCH]
+                start = min(ends) + b"\0" if ends else None
+                found, expected = _before(start, found), _before(start, expected)
+                verdict.rows += len(expected)
+                if found != expected:
+                    verdict.faults.setdefault(table, Counter()).update(_faults(found, expected))
+        verdict.events = rebuilt.events
+    return verdict
+
+
+def _mark(txn: Transaction) -> int:
+    return txn.state.seq
+
+
+def _marked_rows(table: str, start: bytes, txn: Transaction) -> tuple[int, list[Pair]]:
+    return _mark(txn), next_rows(table, start, txn)
+
+
+def _before(end: bytes | None, rows: list[Pair]) -> list[Pair]:
+    return [row for row in rows if end is None or row[0] < end]
+
+
+def _faults(found: list[Pair], expected: list[Pair]) -> Iterator[str]:
+    rows = dict(found)
+    for key, row in expected:
+        if (own := rows.pop(key, None)) != row:
+            yield "missing" if own is None else "different"
+    yield from ["extra"] * len(rows)
+
+
+async def rebuild(store: Store, progress: Progress) -> Verdict:
+    with open_scratch(store.scratch_dir) as scratch:
+        rebuilt = Rebuilt(store, scratch)
+        async with store.draft(with_log=False) as draft:
+            await rebuilt.reach(store.head, progress("Reading"))
+            verdict = Verdict(rebuilt.events)
+            for done, table in enumerate(schema.TABLE_NAMES):
+                progress("Writing")(done / len(schema.TABLE_NAMES))
+                for rows in row_batches(scratch, table):
+                    await draft.add_rows(table, rows)
+                    verdict.rows += len(rows)
+            await draft.publish()
+    return verdict

@@ -1,0 +1,125 @@
+"""Working tables on disk, for commands that must go through a whole job in bounded memory."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import lmdb
+
+from crawlkit.model.errors import StorageError
+from crawlkit.model.schema import Pair
+from crawlkit.store.environment import LmdbTransaction, delete_range, scan
+
+# A transaction holds each page that it changes in memory, and a write changes about one.
+_PAGE = 4096
+_UNCOMMITTED = 24 * 2**20
+
+
+class BulkFile:
+    """A new LMDB file that nothing else has open. It commits when it likes, and never syncs."""
+
+    def __init__(self, path: Path) -> None:
+        self._lmdb = lmdb.open(
+            os.fspath(path),
+            subdir=False,
+            mode=0o600,
+            lock=False,
+            sync=False,
+            readahead=False,
+            lib_version=0,
+        )
+        self._begin(0)
+
+    def _begin(self, coming: int) -> None:
+        info = self._lmdb.info()
+        # Growing ahead of need means that no transaction ever has to be done again.
+        needed = info["last_pgno"] * self._lmdb.stat()["psize"] + 5 * _UNCOMMITTED + 2 * coming
+        if info["map_size"] < needed:
+            self._lmdb.set_mapsize((needed + needed // 4) >> 20 << 20)
+        self.lmdb_txn: LmdbTransaction = self._lmdb.begin(write=True)
+        self._room = _UNCOMMITTED
+
+    def spend(self, size: int) -> None:
+        """Call this before each change, with the most memory that it may take."""
+        self._room -= size
+        if self._room < 0:
+            self.lmdb_txn.commit()
+            self._begin(size)
+
+    def put(self, key: bytes, value: bytes) -> None:
+        self.spend(_PAGE + len(value))
+        self.lmdb_txn.put(key, value)
+
+    def finish(self) -> None:
+        self.lmdb_txn.commit()
+        self.close()
+
+    def close(self) -> None:
+        self._lmdb.close()
+
+
+class _Prefixes(dict[str, bytes]):
+    def __missing__(self, table: str) -> bytes:
+        return self.setdefault(table, bytes([len(self) + 1]))
+
+
+class Scratch:
+    """`Rows` with tables of any name. The file has no name, so not even a kill leaves it behind."""
+
+    def __init__(self, folder: Path | None) -> None:
+        descriptor, name = tempfile.mkstemp(prefix="scratch-", suffix=".new", dir=folder)
+        os.close(descriptor)
+        try:
+            self._file = BulkFile(Path(name))
+        finally:
+            Path(name).unlink(missing_ok=True)
+        self._prefixes = _Prefixes()
+
+    def get(self, table: str, key: bytes) -> bytes | None:
+        return self._file.lmdb_txn.get(self._prefixes[table] + key)
+
+    def put(self, table: str, key: bytes, value: bytes = b"") -> None:
+        self._file.put(self._prefixes[table] + key, value)
+
+    def has(self, table: str, key: bytes) -> bool:
+        return self.get(table, key) is not None
+
+    def delete(self, table: str, key: bytes) -> bool:
+        self._file.spend(_PAGE)
+        return self._file.lmdb_txn.delete(self._prefixes[table] + key)
+
+    def clear(self, table: str) -> None:
+        start, step = self._prefixes[table], 1000
+        while delete_range(self._file.lmdb_txn, start, bytes([start[0] + 1]), step):
+            self._file.spend(step * _PAGE // 4)
+
+    def scan(self, table: str, prefix: bytes, start: bytes, limit: int) -> list[Pair]:
+        own = self._prefixes[table]
+        return scan(self._file.lmdb_txn, own + prefix, own + start, limit)
+
+    def close(self) -> None:
+        self._file.close()
+
+
+@contextmanager
+def open_scratch(near: Path | None) -> Iterator[Scratch]:
+    """In that folder if it can be written, since the system's temporary folder is often memory."""
+    folder = near if near and os.access(near, os.W_OK) else Path(tempfile.gettempdir())
+
+    def refusal(cause: str | None) -> StorageError:
+        return StorageError(
+            f"Cannot keep working files in {folder}: {cause}."
+            " If the disk is full, free some space. Nothing is lost."
+        )
+
+    try:
+        scratch = Scratch(folder)
+    except (OSError, lmdb.Error) as error:
+        raise refusal(getattr(error, "strerror", None) or str(error)) from None
+    try:
+        with closing(scratch):
+            yield scratch
+    except lmdb.Error as error:
+        raise refusal(str(error)) from None

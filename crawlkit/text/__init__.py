@@ -1,0 +1,1 @@
+"""Prepares text for people: redaction and formatting."""

@@ -1,0 +1,1 @@
+"""URLs, cookies, robots.txt and dates, with no crawl state."""

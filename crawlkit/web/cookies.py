@@ -1,0 +1,264 @@
+"""One session's cookies for one site, kept as browsers keep them (RFC 6265bis).
+
+Pages commit in any order, so every cookie carries the time when it was set, and the latest wins.
+A deleted cookie stays a while as an expired one, so that a late commit cannot bring it back.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from hashlib import blake2b
+
+import msgspec
+from msgspec.structs import replace
+
+from crawlkit.web.record import Record
+from crawlkit.web.set_cookie import (
+    Cookie,
+    is_secure,
+    parse_cookie_header,
+    parse_set_cookie,
+    site_of,
+)
+from crawlkit.web.urls import Url
+
+__all__ = ["Cookie", "Jar", "merge", "site_of"]
+
+MAX_PER_DOMAIN = 180
+MAX_PER_SITE = 1000
+TOMBSTONE_SECONDS = 3600.0  # Longer than any page takes from its fetch to its commit.
+
+_Key = tuple[str, bool, str, bytes]
+
+
+class _Paste(Record, frozen=True, order=True):
+    """A pasted Cookie header has been put into the jar for this host."""
+
+    at: float  # When this header was first seen, on any host of the site.
+    digest: bytes
+    hostname: str
+
+
+class _Stored(Record, frozen=True):
+    """A jar, or changes to one. Stored as an array: add fields only at the end, with a default."""
+
+    cookies: list[Cookie] = []
+    pastes: list[_Paste] = []
+    merged_at: float = 0.0
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decoder = msgspec.msgpack.Decoder(_Stored)
+
+
+def _decode(data: bytes) -> _Stored:
+    return _decoder.decode(data) if data else _Stored()
+
+
+def merge(stored: bytes, changes: bytes, now: float) -> bytes:
+    """A stored jar, with the result of a `Jar.take_changes` applied."""
+    old, new = _decode(stored), _decode(changes)
+    now = max(now, old.merged_at)
+    cookies, pastes = _trim(
+        _latest(old.cookies + new.cookies).values(), _current(old.pastes + new.pastes), now
+    )
+    return _encode(_Stored(sorted(cookies, key=_key), sorted(pastes), now))
+
+
+def _key(cookie: Cookie) -> _Key:
+    return cookie.domain, cookie.host_only, cookie.path, cookie.name
+
+
+def _latest(cookies: Iterable[Cookie]) -> dict[_Key, Cookie]:
+    latest: dict[_Key, Cookie] = {}
+    for cookie in cookies:
+        rival = latest.setdefault(_key(cookie), cookie)
+        if cookie.set_at > rival.set_at or (
+            # Any tie-break will do, if it does not depend on the order of arrival.
+            cookie.set_at == rival.set_at and cookie != rival and _encode(cookie) > _encode(rival)
+        ):
+            latest[_key(cookie)] = cookie
+    return latest
+
+
+def _current(pastes: list[_Paste]) -> set[_Paste]:
+    """The marks of the newest pasted header."""
+    newest = max(
+        ((import_header.at, import_header.digest) for import_header in pastes), default=None
+    )
+    return {
+        import_header
+        for import_header in pastes
+        if (import_header.at, import_header.digest) == newest
+    }
+
+
+def _trim(
+    cookies: Iterable[Cookie], pastes: set[_Paste], now: float
+) -> tuple[list[Cookie], set[_Paste]]:
+    """Forgets old tombstones, and what exceeds the limits."""
+    recent = [c for c in cookies if c.is_live(now) or now - c.set_at < TOMBSTONE_SECONDS]
+    if len(recent) <= MAX_PER_DOMAIN:
+        return recent, pastes
+    # A login is set once and trackers all the time, so age alone would evict the login first.
+    recent.sort(key=lambda c: (c.is_live(now), c.pasted, c.http_only, c.secure, c.set_at, _key(c)))
+    kept: list[Cookie] = []
+    per_domain: Counter[str] = Counter()
+    to_paste_again = set()
+    for cookie in reversed(recent):
+        per_domain[cookie.domain] += 1
+        if per_domain[cookie.domain] > MAX_PER_DOMAIN:
+            continue
+        if len(kept) < MAX_PER_SITE:
+            kept.append(cookie)
+        elif cookie.pasted and cookie.is_live(now):
+            to_paste_again.add(cookie.domain)
+    return kept, {
+        import_header for import_header in pastes if import_header.hostname not in to_paste_again
+    }
+
+
+class Jar:
+    """The cookies of one session for the hosts that share a `site_of`."""
+
+    __slots__ = ("_changed", "_cookies", "_new_pastes", "_pastes", "_stored")
+
+    def __init__(self) -> None:
+        self._cookies: dict[_Key, Cookie] = {}
+        self._pastes: set[_Paste] = set()
+        self._changed: set[_Key] = set()
+        self._new_pastes = False
+        self._stored = b""
+
+    def header(self, url: Url, now: float) -> bytes:
+        """The value of the Cookie header for a request, which is empty if there is none."""
+        if not self._cookies:
+            return b""
+        hostname, path, secure = url.hostname, url.path, is_secure(url)
+        cookies = [
+            cookie
+            for cookie in self._cookies.values()
+            if cookie.covers_host(hostname)
+            and cookie.covers_path(path)
+            and (secure or not cookie.secure)
+            and cookie.is_live(now)
+        ]
+        if self._pastes:
+            from_server = {cookie.name for cookie in cookies if not cookie.pasted}
+            cookies = [c for c in cookies if not (c.pasted and c.name in from_server)]
+        cookies.sort(key=lambda cookie: (-len(cookie.path), cookie.created))
+        return b"; ".join([c.name + b"=" + c.value if c.name else c.value for c in cookies])
+
+    def receive(self, url: Url, set_cookie_values: list[bytes], now: float) -> None:
+        """Takes in the Set-Cookie headers of a response."""
+        for position, line in enumerate(set_cookie_values):
+            cookie = parse_set_cookie(line, url, now)
+            if cookie and (is_secure(url) or not self._shadows_a_secure_one(cookie, now)):
+                self.put(replace(cookie, created=_in_turn(now, position)))
+
+    def import_header(self, url: Url, cookie_header: bytes, now: float) -> None:
+        """Seeds the URL's host with a Cookie header, unless that was done since it last changed."""
+        digest = blake2b(cookie_header, digest_size=16).digest()
+        mark = next(iter(self._pastes), None)
+        if mark and mark.digest == digest:
+            at = mark.at
+            if _Paste(at, digest, url.hostname) in self._pastes:
+                return
+        else:
+            times = [cookie.set_at for cookie in self._cookies.values()]
+            at = _after(max([mark.at if mark else -math.inf, *times]), now)
+            self._pastes.clear()
+        self._pastes.add(_Paste(at, digest, url.hostname))
+        self._new_pastes = True
+        pairs = parse_cookie_header(cookie_header)
+        for old in list(self._cookies.values()):
+            if old.covers_host(url.hostname) and (old.pasted or old.name in pairs):
+                if old.set_at >= at and not old.pasted:  # Rotated, through another of the hosts.
+                    if old.path == "/":
+                        pairs.pop(old.name, None)
+                else:
+                    self._set(replace(old, value=b"", expires=0.0, set_at=now))
+        for position, (name, value) in enumerate(pairs.items()):
+            created = _in_turn(now, position)
+            cookie = Cookie(name, value, url.hostname, set_at=now, created=created, pasted=True)
+            # The header does not say which were Secure, so none may later go out in the clear.
+            self._set(replace(cookie, secure=url.scheme == "https"))
+
+    def cookies(self, now: float) -> list[Cookie]:
+        """Every cookie that has not expired."""
+        return [cookie for cookie in self._cookies.values() if cookie.is_live(now)]
+
+    def put(self, cookie: Cookie) -> None:
+        """Sets a cookie as of its `set_at`, or deletes it if it had expired by then."""
+        if not cookie.is_well_formed():
+            return
+        if self._pastes and cookie.path == "/":
+            # A pasted header does not say which domain its cookies had, so any that fits is theirs.
+            for old in list(self._cookies.values()):
+                replaced = old.pasted and old.name == cookie.name and cookie.covers_host(old.domain)
+                if replaced and _key(old) != _key(cookie):
+                    self._set(replace(old, expires=0.0, set_at=cookie.set_at))
+        self._set(cookie)
+
+    def take_changes(self) -> bytes:
+        """What has changed since the last call, for `merge`. Empty if nothing has."""
+        if not self._changed and not self._new_pastes:
+            return b""
+        cookies = [self._cookies[key] for key in sorted(self._changed) if key in self._cookies]
+        pastes = sorted(self._pastes) if self._new_pastes else []
+        self._changed.clear()
+        self._new_pastes = False
+        return _encode(_Stored(cookies, pastes))
+
+    def merge_stored(self, stored: bytes) -> None:
+        """Takes in what has been committed, by this process or another."""
+        if stored == self._stored:
+            return
+        old, new = _decode(self._stored), _decode(stored)
+        if new.merged_at >= old.merged_at:
+            self._stored = stored
+        if new.merged_at > old.merged_at:
+            # What the store has forgotten was deleted or evicted there.
+            for cookie in old.cookies:
+                if self._cookies.get(_key(cookie)) == cookie:
+                    del self._cookies[_key(cookie)]
+        self._cookies = _latest([*self._cookies.values(), *new.cookies])
+        self._pastes = _current([*self._pastes, *new.pastes])
+
+    def _set(self, cookie: Cookie) -> None:
+        key, now = _key(cookie), cookie.set_at
+        if not cookie.is_live(now):
+            cookie = replace(cookie, value=b"", expires=0.0)
+        if old := self._cookies.get(key):
+            if replace(cookie, created=old.created, set_at=old.set_at) == old:
+                return
+            created = old.created if old.is_live(now) else cookie.created
+            cookie = replace(cookie, created=created, set_at=_after(old.set_at, now))
+        self._cookies[key] = cookie
+        self._changed.add(key)
+        if old is None and len(self._cookies) > MAX_PER_DOMAIN:
+            kept, self._pastes = _trim(self._cookies.values(), self._pastes, now)
+            self._cookies = {_key(cookie): cookie for cookie in kept}
+
+    def _shadows_a_secure_one(self, cookie: Cookie, now: float) -> bool:
+        return any(
+            old.secure
+            and old.name == cookie.name
+            and old.is_live(now)
+            and old.covers_path(cookie.path)
+            and (
+                f".{old.domain}".endswith(f".{cookie.domain}")
+                or cookie.domain.endswith(f".{old.domain}")
+            )
+            for old in self._cookies.values()
+        )
+
+
+def _after(earlier: float, now: float) -> float:
+    """The present, made later than an earlier moment even if the clock stood still or went back."""
+    return max(now, math.nextafter(earlier, math.inf))
+
+
+def _in_turn(now: float, position: int) -> float:
+    """Cookies that arrive together are sent in the order in which they came."""
+    return now + position * 1e-6

@@ -1,0 +1,122 @@
+import itertools
+import random
+
+import pytest
+
+from crawlkit.model.request import RequestSpec, fingerprint
+from crawlkit.web.urls import LinkResolver, canonical_target, parse_url, split_url
+
+PARTS = [
+    *[
+        "a",
+        "B",
+        "/",
+        "//",
+        ".",
+        "..",
+        "%2e",
+        "%2F",
+        "%25",
+        "%",
+        "?",
+        "&",
+        "=",
+        "#",
+        ":",
+        "@",
+        "\\",
+        ";",
+        "+",
+        "中",
+        "é",
+        "http:",
+        "https:",
+        "HTTP:",
+        "http://",
+        "https://",
+    ],
+    *[" ", "\t", "\n", "\0", "site.test", ":81", "[::1]", "ht", "tp:"],
+]
+BASES = [
+    "http://a/",
+    "http://a/x",
+    "http://a/y?q=/r/",
+    "http://a/d/x#/f/",
+    "http://a/d/y",
+    "https://a/d/y",
+    "http://ab/",
+    "http://u:p@site.test:81/d/",
+    "http://[::1]/",
+    "ftp://a/d/x",
+    "ftp://b/d/x",
+    "file:///d/x",
+    "about:blank",
+    "x://a",
+    "x://b",
+]
+
+
+def links(seed, count):
+    rng = random.Random(seed)
+    return ["".join(rng.choices(PARTS, k=rng.randint(0, 5))) for _ in range(count)]
+
+
+def key(link):
+    return parse_url(link, "http://site.test/").key
+
+
+def test_normalising_is_idempotent():
+    for link in links(1, 10_000):
+        if url := parse_url(link, "https://site.test/d/page?q"):
+            assert parse_url(url.text) == split_url(url.text) == url, link
+            assert parse_url(url.bare).key == url.key, link
+            canonical = canonical_target(url.target)
+            assert canonical_target(canonical) == canonical, link
+            assert url.target.startswith("/") and url.target.isascii() and " " not in url.target
+
+
+def test_equal_keys_mean_the_same_resource():
+    resources = {}
+    for link in links(2, 20_000):
+        if url := parse_url(link, "https://site.test/d/"):
+            values = {}
+            for pair in filter(None, url.target.partition("?")[2].split("&")):
+                values.setdefault(pair.partition("=")[0], []).append(pair)
+            resource = (url.origin, url.path, values)
+            assert resources.setdefault(url.key, resource) == resource, link
+
+
+def test_distinct_resources_stay_distinct():
+    distinct = """/a /A /a/ /a// /a/b /a%2Fb /a%252Fb /a%23b /a?b /a%3Fb /a?b= /a?b=1&b=2 /a?b=2&b=1
+        /a?b=1%26b=2 /a?b=+ /a?b=%2B /a;b https://site.test/a //site.test:81/a //www.site.test/a"""
+    assert len(set(map(key, distinct.split()))) == len(distinct.split())
+
+
+@pytest.mark.parametrize(
+    "spellings",
+    [
+        "/a /a#top /b/../a /./a HTTP://SITE.test:80/a //user:secret@site.test/a",
+        "/?a=1&b=2&a=0 /?b=2&a=1&a=0",
+        "/中 /%E4%B8%AD",
+        "//bücher.test //xn--bcher-kva.test/",
+    ],
+)
+def test_spellings_of_one_resource_share_a_key(spellings):
+    assert len(set(map(key, spellings.split()))) == 1
+
+
+def test_fingerprints_cover_method_body_and_session():
+    choices = itertools.product(["GET", "POST"], [b"", b"a", b"ab"], ["", "a", "b"])
+    asks = [RequestSpec("http://a/", method, body=body, sid=sid) for method, body, sid in choices]
+    assert len(set(map(fingerprint, asks))) == len(asks)
+    assert fingerprint(RequestSpec("http://a/", callback="other", priority=1)) == fingerprint(
+        asks[0]
+    )
+
+
+def test_the_shared_cache_never_changes_an_answer():
+    resolvers = [LinkResolver(base, encoding) for base in BASES for encoding in ("utf-8", "gbk")]
+    for link in [*links(3, 3000), "ht\ttp:", "h\nttp:?x", "http://", "/\t/b/"]:
+        for resolver in resolvers:
+            expected = parse_url(link, resolver.base, resolver.encoding)
+            assert resolver.resolve(link) == expected, (link, resolver.base)
