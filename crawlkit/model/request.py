@@ -33,6 +33,12 @@ class RequestSpec(Record, frozen=True):
     proxy: str = ""
     sid: str = ""
     referer: str = ""
+    # Set-Cookie values, to go into the session's jar as if this URL had sent them.
+    cookies: tuple[str, ...] = ()
+    cb_kwargs: bytes = b""  # Packed, as `meta` is.
+    errback: str = ""  # The name of a method of the spider.
+    # Found by `follow_all`: drop it at its headers if it is a video, image or archive.
+    skip_binary: bool = False
 
 
 def fingerprint(spec: RequestSpec, url: Url | None = None) -> bytes:

@@ -13,6 +13,7 @@ from crawlkit.model.request import MAX_PRIORITY, Headers, RequestSpec
 from crawlkit.model.values import pack, unpack, well_formed
 from crawlkit.net.proxies import check_proxy
 from crawlkit.spider.callbacks import callback_name
+from crawlkit.spider.cookies import set_cookie_values
 from crawlkit.spider.headers import checked_headers
 from crawlkit.web.urls import Url, parse_url, split_url
 
@@ -42,9 +43,23 @@ def _method(method: object) -> str:
 
 
 def _meta(meta: object) -> bytes:
-    if meta is not None and not isinstance(meta, Mapping):
+    if meta is None:
+        return b""
+    if not isinstance(meta, Mapping):
         raise TypeError(f"meta must be a dict, not a {type(meta).__name__}.")
     return pack(meta, "meta") if meta else b""
+
+
+def _cb_kwargs(cb_kwargs: object) -> bytes:
+    if cb_kwargs is None:
+        return b""
+    if not isinstance(cb_kwargs, Mapping) or not all(isinstance(name, str) for name in cb_kwargs):
+        raise TypeError("cb_kwargs must be a dict of the callback's argument names to values.")
+    return pack(cb_kwargs, "cb_kwargs") if cb_kwargs else b""
+
+
+def _errback(errback: object) -> str:
+    return callback_name(errback) if errback else ""
 
 
 def _priority(priority: object) -> int:
@@ -63,6 +78,9 @@ def _sid(sid: object) -> str:
 
 _CHECKS: dict[str, Callable[[Any], object]] = {
     "callback": callback_name,
+    "errback": _errback,
+    "cb_kwargs": _cb_kwargs,
+    "cookies": set_cookie_values,
     "method": _method,
     "meta": _meta,
     "priority": _priority,

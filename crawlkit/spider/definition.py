@@ -1,5 +1,6 @@
 """What a spider's author defines, and what the running crawl offers in return."""
 
+import inspect
 import os
 from collections.abc import AsyncIterator, Coroutine, Generator, Iterable, Sequence
 from typing import Any, Protocol, Self
@@ -90,7 +91,14 @@ class SpiderDefinition:
         """Name sessions of other kinds with `manager.add`."""
 
     async def on_start(self, resuming: bool = False) -> None:
-        """Finishes before any other request of each process, so it is the place to log in."""
+        """Called once in each process, before any other request."""
+
+    async def authenticate(self) -> None:
+        """Log in. It runs after `on_start`, and again whenever `is_logged_out` says so."""
+
+    async def is_logged_out(self, response: Response) -> bool:
+        """Whether the login has expired. Only a spider that has `authenticate` is asked."""
+        return response.status == 401
 
     async def on_close(self) -> None:
         """Called when the run has finished or paused."""
@@ -160,6 +168,19 @@ class Answer:
 
 def _as_request(request: Request | str) -> Request:
     return request if isinstance(request, Request) else Request(request)
+
+
+def has_login(spider: SpiderDefinition) -> bool:
+    """Whether the spider has the `authenticate` hook.
+
+    Something else of that name, such as a callback that takes a response, is the spider's own.
+    """
+    method = spider.authenticate
+    if getattr(method, "__func__", None) is SpiderDefinition.authenticate:
+        return False
+    if not inspect.ismethod(method) or not inspect.iscoroutinefunction(inspect.unwrap(method)):
+        return False
+    return not inspect.signature(method).parameters
 
 
 def name_of(spider: SpiderDefinition) -> str:

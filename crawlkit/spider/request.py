@@ -11,6 +11,7 @@ from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.values import unpack, well_formed
 from crawlkit.spider.arguments import Fields, Published, changed, with_query
 from crawlkit.spider.callbacks import Callback
+from crawlkit.spider.cookies import Cookies, cookie_dicts
 from crawlkit.spider.headers import HeaderMap
 from crawlkit.text.redaction import redact
 from crawlkit.web.urls import parse_url, split_url
@@ -46,6 +47,9 @@ class Request:
         published: Published = None,
         proxy: str | None = None,
         sid: str = "",
+        cookies: Cookies | None = None,
+        cb_kwargs: Mapping[str, Any] | None = None,
+        errback: Callback | None = None,
     ) -> None:
         self._owner, self._task = None, 0
         self._change(
@@ -64,6 +68,9 @@ class Request:
             published=published,
             proxy=proxy,
             sid=sid,
+            cookies=cookies,
+            cb_kwargs=cb_kwargs,
+            errback=errback,
         )
 
     def _change(self, spec: RequestSpec, **changes: Any) -> None:
@@ -96,6 +103,21 @@ class Request:
     def callback(self) -> Callback:
         """The method, or its name if the request has not met its spider."""
         return getattr(self._owner, self._spec.callback, self._spec.callback)
+
+    @property
+    def errback(self) -> Callback | None:
+        """The method, or its name if the request has not met its spider."""
+        name = self._spec.errback
+        return getattr(self._owner, name, name) if name else None
+
+    @property
+    def cb_kwargs(self) -> Mapping[str, Any]:
+        return MappingProxyType(unpack(self._spec.cb_kwargs) if self._spec.cb_kwargs else {})
+
+    @property
+    def cookies(self) -> dict[str, str]:
+        """The cookies that it puts into the jar, by name."""
+        return {cookie["name"]: cookie["value"] for cookie in cookie_dicts(self._spec.cookies)}
 
     @property
     def method(self) -> str:
@@ -152,6 +174,9 @@ class Request:
             "headers": dict(self.headers),
             "data": self.body or None,
             "meta": dict(self.meta),
+            "cookies": cookie_dicts(self._spec.cookies),
+            "cb_kwargs": dict(self.cb_kwargs),
+            "errback": self._spec.errback or None,
         }
 
     @classmethod
@@ -174,6 +199,26 @@ def request_of(spec: RequestSpec, key: bytes, owner: object = None, queued: int 
     request._spec, request._fingerprint = spec, key
     request._owner, request._task = owner, queued
     return request
+
+
+def spec_of(request: Request) -> RequestSpec:
+    """The plain data behind a request."""
+    return request._spec
+
+
+def key_of(request: Request) -> bytes:
+    """The request's fingerprint, or empty if its URL cannot be fetched."""
+    return request._fingerprint
+
+
+def owner_of(request: Request) -> object:
+    """The spider whose method the callback is, or None if that is not known."""
+    return request._owner
+
+
+def queued_id_of(request: Request) -> int:
+    """The id that the request had in the queue, if it came back with a response, or else 0."""
+    return request._task
 
 
 def not_a_link(value: object) -> str:

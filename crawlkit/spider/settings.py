@@ -3,6 +3,7 @@
 import ast
 import datetime
 import difflib
+import inspect
 import json
 import math
 import os
@@ -24,6 +25,7 @@ Reader = Callable[[Any], T]
 
 SETTING_NAMES = frozenset(attrs.fields_dict(Settings))
 MAX_CONCURRENCY = 10_000
+MAX_CALLBACK_WORKERS = 256
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION_PART = (
@@ -31,11 +33,10 @@ _DURATION_PART = (
     r"(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?) *"
 )
 _TEXT_SETTINGS = frozenset({"user_agent", "ca_file", "encoding", "order"})
-_SECRET_SETTINGS = frozenset({"headers", "proxies", "outputs"})
-_WORDS = {
+_SECRET_SETTINGS = frozenset({"headers", "proxies", "outputs", "http_auth"})
+_FLAG_WORDS = {
     **dict.fromkeys(("true", "yes", "on"), True),
     **dict.fromkeys(("false", "no", "off"), False),
-    **dict.fromkeys(("none", "null", ""), None),
 }
 
 
@@ -168,6 +169,55 @@ def _file(value: object) -> str:
     return path
 
 
+def _share(value: object) -> float:
+    if isinstance(value, str) and value.endswith("%"):
+        with suppress(ValueError):
+            value = float(value.removesuffix("%")) / 100
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1:
+        raise ValueError("a share between 0 and 1, such as 0.5, or None")
+    return float(value)
+
+
+def _worker_count(value: object) -> int:
+    """A number of processes. "auto" is one for each core that this process may use."""
+    if isinstance(value, str) and value.lower() == "auto":
+        if hasattr(os, "sched_getaffinity"):
+            cores = len(os.sched_getaffinity(0))
+        else:
+            cores = os.cpu_count() or 1
+        return min(cores, MAX_CALLBACK_WORKERS)
+    try:
+        return _whole(1, MAX_CALLBACK_WORKERS)(value)
+    except ValueError as error:
+        raise ValueError(f'{error}, or "auto"') from None
+
+
+def _parameter_name(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[^\s&=;#*]+\*?", value):
+        raise ValueError('names of URL parameters, such as ["utm_*", "fbclid"]')
+    return value
+
+
+def _http_auth(value: object) -> object:
+    import httpx
+
+    match value:
+        case httpx.Auth():
+            return value
+        case (str(username), str(password)):
+            return httpx.BasicAuth(username, password)
+    raise ValueError('an httpx.Auth, such as httpx.DigestAuth("user", "password")')
+
+
+def _output(value: object) -> object:
+    """A target as text, or an `Output`. That class is built on this module, so ask for its parts."""
+    if isinstance(value, str | os.PathLike):
+        return _text(value)
+    if not (hasattr(value, "target") and hasattr(value, "export")):
+        raise ValueError('targets, such as "items.jsonl", or instances of Output')
+    return value
+
+
 _READERS: dict[str, Reader[Any]] = {
     "allowed_domains": lambda value: frozenset(_several(_domain)(value)),
     "concurrent_requests": _whole(1, MAX_CONCURRENCY),
@@ -185,6 +235,19 @@ _READERS: dict[str, Reader[Any]] = {
     "max_body_size": _whole(1),
     "max_depth": _optional(_whole(0)),
     "max_pages": _optional(_whole(1)),
+    "max_items": _optional(_whole(1)),
+    "max_time": _optional(_some_time),
+    "fresh_after": _optional(_some_time),
+    "follow_refresh": _flag,
+    "ignore_params": _optional(_several(_parameter_name)),
+    "allow_truncated": _flag,
+    "http_auth": _optional(_http_auth),
+    "max_drop": _optional(_share),
+    "min_items": _optional(_whole(0)),
+    "callback_workers": _worker_count,
+    "callback_timeout": _optional(_some_time),
+    "event_loop": _one_of("trio", "asyncio"),
+    "join_window": duration,
     "handle_statuses": lambda value: frozenset(_several(_whole(100, 999))(value)),
     "proxies": _optional(_proxies),
     "ca_file": _optional(_file),
@@ -197,13 +260,16 @@ _READERS: dict[str, Reader[Any]] = {
     "required_fields": _several(_text),
     "volatile_fields": _several(_text),
     "keep_pages": _optional(_flag),
-    "outputs": _several(_text),
+    "outputs": _several(_output),
     "csv_raw": _flag,
     "lease_time": _some_time,
     "seen_filter": _one_of("exact", "bloom"),
     "bloom_capacity": _whole(1, 10**12),
     "bloom_error_rate": _error_rate,
 }
+_FLAGS = frozenset(
+    field.name for field in attrs.fields(Settings) if field.type in (bool, bool | None)
+)
 _LISTS = frozenset(
     name
     for name, default in attrs.asdict(Settings(), recurse=False).items()
@@ -220,8 +286,12 @@ def _checked(name: str, value: object) -> Any:
 
 
 def settings_of(spider: object) -> Settings:
-    given = SETTING_NAMES.intersection(dir(spider))
-    settings = Settings(**{name: _checked(name, getattr(spider, name)) for name in given})
+    """The settings that a spider's attributes give. A method is never taken for a setting."""
+    given = {name: getattr(spider, name) for name in SETTING_NAMES.intersection(dir(spider))}
+    checked = {
+        name: _checked(name, value) for name, value in given.items() if not inspect.isroutine(value)
+    }
+    settings = Settings(**checked)
     if settings.seen_filter == "bloom" and settings.keep_pages:
         raise UsageError(
             'With seen_filter = "bloom" a job cannot tell which stored page is whose.'
@@ -236,8 +306,14 @@ def value_from_text(name: str, text: str) -> Any:
         nearest = nearest_setting(name, cutoff=0.5)
         hint = f"Did you mean {nearest}?" if nearest else "docs/settings.md lists them."
         raise UsageError(f"There is no setting {name!r}. {hint}")
+    if name in _FLAGS and text.strip().lower() in _FLAG_WORDS:
+        return _FLAG_WORDS[text.strip().lower()]
     value = _literal(text, plain=name in _TEXT_SETTINGS)
-    if isinstance(value, str) and name in _LISTS | {"download_delay"} and "," in value:
+    if (
+        isinstance(value, str)
+        and name in _LISTS | {"download_delay", "ignore_params"}
+        and "," in value
+    ):
         value = [_literal(part, plain=False) for part in value.split(",")]
     _checked(name, value)
     return value
@@ -245,8 +321,8 @@ def value_from_text(name: str, text: str) -> Any:
 
 def _literal(text: str, *, plain: bool) -> Any:
     text = text.strip()
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
+    if text.lower() in ("none", "null", ""):
+        return None
     for read in () if plain else (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError):
             return read(text)
