@@ -25,7 +25,16 @@ from crawlkit.outputs.registry import require
 from crawlkit.outputs.waiting import Unreachable, retry_until_reachable, until_paused
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.codec import FORMAT, Codec, check_format
-from crawlkit.store.interfaces import Kinds, StagedJob, Store, Worker
+from crawlkit.store.interfaces import (
+    Coordinator,
+    Frontier,
+    JobReader,
+    JobWriter,
+    Kinds,
+    Maintenance,
+    StagedJob,
+    Worker,
+)
 from crawlkit.store.opening import JobLocation
 from crawlkit.store.overlay import Overlay
 from crawlkit.text.redaction import redact
@@ -43,18 +52,23 @@ __all__ = [
     "Codec",
     "Connector",
     "Cookie",
+    "Coordinator",
     "DatabaseOutput",
     "Decompressor",
     "Event",
     "FileOutput",
+    "Frontier",
     "HostThrottle",
     "HttpSession",
     "Jar",
     "JobLocation",
+    "JobReader",
+    "JobWriter",
     "Kinds",
     "Lease",
     "LeaseBatch",
     "LeaseKind",
+    "Maintenance",
     "Output",
     "Overlay",
     "Pair",
@@ -71,7 +85,6 @@ __all__ = [
     "SpiderStarted",
     "StagedJob",
     "StorageError",
-    "Store",
     "Table",
     "Transaction",
     "Unreachable",

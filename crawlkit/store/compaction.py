@@ -31,8 +31,8 @@ from crawlkit.rules.retention import (
 from crawlkit.rules.tables import STATE_KEY
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.codec import Codec
-from crawlkit.store.interfaces import StagedJob, Store
-from crawlkit.store.rebuilding import verify
+from crawlkit.store.interfaces import JobReader, StagedJob
+from crawlkit.store.rebuilding import maintenance_of, verify
 from crawlkit.store.scanning import Progress, all_events, row_batches, table_batches
 from crawlkit.store.scratch import Scratch, open_scratch
 
@@ -61,7 +61,9 @@ class Compaction:
     rules: Retention
 
 
-async def compact(store: Store, policy: Policy, progress: Progress, *, dry_run: bool) -> Compaction:
+async def compact(
+    store: JobReader, policy: Policy, progress: Progress, *, dry_run: bool
+) -> Compaction:
     """In a dry run the size afterwards is an estimate."""
     if not dry_run and (await verify(store, progress)).faults:
         raise CrawlkitError(
@@ -79,15 +81,15 @@ async def compact(store: Store, policy: Policy, progress: Progress, *, dry_run: 
             after.bytes = estimate.size
         else:
             await _require_room(store, fold, size)
-            async with store.draft(with_log=True) as draft:
+            async with maintenance_of(store).stage(with_log=True) as draft:
                 before, after = await fold.write(draft)
                 await draft.publish()
             after.bytes = await store.size()
     return Compaction(attrs.evolve(before, bytes=size, pages=pages), after, rules)
 
 
-async def _require_room(store: Store, fold: "_Fold", size: int) -> None:
-    free = await store.free_space()
+async def _require_room(store: JobReader, fold: "_Fold", size: int) -> None:
+    free = await maintenance_of(store).free_space()
     if free is None or free > 2 * size:
         return
     estimate = _Estimate(store)
@@ -100,7 +102,7 @@ async def _require_room(store: Store, fold: "_Fold", size: int) -> None:
         )
 
 
-async def _retention(store: Store, policy: Policy, scratch: Scratch) -> Retention:
+async def _retention(store: JobReader, policy: Policy, scratch: Scratch) -> Retention:
     def read(txn: Transaction) -> tuple[JobState, list[int], bool]:
         starts = [run.first_seq for _, run in txn.each(schema.RUNS)]
         return copy.deepcopy(txn.state), starts, bool(txn.scan(schema.FAILED))
@@ -130,7 +132,7 @@ async def _retention(store: Store, policy: Policy, scratch: Scratch) -> Retentio
     )
 
 
-async def _last_kept(store: Store, count: int, scratch: Scratch) -> Recency:
+async def _last_kept(store: JobReader, count: int, scratch: Scratch) -> Recency:
     async for rows in table_batches(store, schema.SEEN.name):
         for known in (schema.SEEN.decode(row) for _, row in rows):
             if was_fetched(known):
@@ -144,7 +146,7 @@ async def _last_kept(store: Store, count: int, scratch: Scratch) -> Recency:
 
 
 class _Fold:
-    def __init__(self, store: Store, rules: Retention, scratch: Scratch, progress: Progress):
+    def __init__(self, store: JobReader, rules: Retention, scratch: Scratch, progress: Progress):
         self._store, self._rules, self._scratch, self._progress = store, rules, scratch, progress
 
     async def choose(self) -> None:
@@ -320,7 +322,7 @@ class _Estimate(StagedJob):
 
     _PAGE, _ROW, _EMPTY = 4096, 12, 48 * 1024
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: JobReader) -> None:
         self._store, self._codec = store, Codec()
         self.size = self._EMPTY
 

@@ -18,8 +18,8 @@ from crawlkit.store.checkpoint import CHECKPOINT_EVENTS, DAMAGE, Checkpoint, Lmd
 from crawlkit.store.drafting import StagedDiskJob
 from crawlkit.store.environment import Environment, storage_error
 from crawlkit.store.folder import Folder
-from crawlkit.store.interfaces import StagedJob, T, Worker
-from crawlkit.store.local import LocalStore, Records
+from crawlkit.store.interfaces import Maintenance, StagedJob, T, Worker
+from crawlkit.store.local import LocalReader, LocalWriter, Records
 from crawlkit.store.log import Log
 from crawlkit.store.overlay import Overlay
 from crawlkit.store.reading import recent_rate
@@ -27,7 +27,7 @@ from crawlkit.store.reading import recent_rate
 _CHECKPOINT_SECONDS = 5.0
 
 
-class DiskStore(LocalStore):
+class DiskStore(LocalReader):
     def __init__(self, path: Path) -> None:
         super().__init__(str(path))
         self.folder = Folder(path.absolute())
@@ -73,9 +73,6 @@ class DiskStore(LocalStore):
     async def count_pages(self) -> int:
         return self.log.count_pages()
 
-    async def free_space(self) -> int:
-        return shutil.disk_usage(self.folder.path).free
-
     @property
     def scratch_dir(self) -> Path:
         return self.folder.path
@@ -91,8 +88,9 @@ class DiskStore(LocalStore):
         self._resources.close()
 
 
-class DiskWriter(DiskStore):
+class DiskWriter(DiskStore, LocalWriter, Maintenance):
     def _open(self) -> None:
+        self.maintenance = self
         self.folder.create()
         self._resources.callback(os.close, self.folder.lock())
         # The files must be closed before the lock is given up.
@@ -173,8 +171,11 @@ class DiskWriter(DiskStore):
     async def save_cursor(self, name: str, cursor: bytes) -> None:
         await self._write(self.log.save_cursor, name, cursor)
 
+    async def free_space(self) -> int:
+        return shutil.disk_usage(self.folder.path).free
+
     @asynccontextmanager
-    async def draft(self, *, with_log: bool) -> AsyncIterator[StagedJob]:
+    async def stage(self, *, with_log: bool) -> AsyncIterator[StagedJob]:
         draft = StagedDiskJob(self.folder, self.log, self._swap, with_log=with_log)
         with self._plain_errors(), closing(draft):
             draft.begin()
@@ -256,18 +257,3 @@ class DiskReader(DiskStore):
             with self._plain_errors():
                 self._open()
         self.head = self.log.head()
-
-    def _decide(self, rule: Callable[[Transaction], T]) -> T:
-        raise self._read_only()
-
-    async def _append(self, records: Records, pages: Mapping[bytes, bytes], head: int) -> None:
-        raise self._read_only()
-
-    async def forget_pages(self, before_run: int) -> None:
-        raise self._read_only()
-
-    async def save_cursor(self, name: str, cursor: bytes) -> None:
-        raise self._read_only()
-
-    def _read_only(self) -> StorageError:
-        return StorageError(f"The job {self.location} was opened only for reading.")

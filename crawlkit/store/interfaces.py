@@ -1,4 +1,11 @@
-"""The one interface through which actors and commands reach a job."""
+"""The interfaces through which actors and commands reach a job, one for each kind of work.
+
+- `JobReader` reads the log, the tables and the stored pages.
+- `JobWriter` also commits. It has a `Frontier`, a `Coordinator` and, usually, `Maintenance`.
+- `Frontier` hands out the requests that may be sent now.
+- `Coordinator` shares out the work that only one worker of a cluster may do.
+- `Maintenance` replaces the log or the tables, for compaction and rebuilding.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -11,7 +18,6 @@ import attrs
 import trio
 
 from crawlkit.concurrency import Signal
-from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.events import Event
 from crawlkit.model.leases import Lease, LeaseBatch
 from crawlkit.model.schema import Pair
@@ -20,6 +26,7 @@ from crawlkit.rules.transaction import Transaction
 from crawlkit.web.urls import Url
 
 T = TypeVar("T")
+# The event classes that a caller wants. An empty collection means all of them.
 Kinds = Collection[type[Event]]
 
 
@@ -31,146 +38,44 @@ class Worker:
     rate: float  # Pages a second, lately.
 
 
-class StagedJob(ABC):
-    """What `compact` or `replay --rebuild` would put in a job's place. Nobody sees it until then.
-
-    It starts empty, but for the job's cursors, which stay as they are.
-    """
-
-    @abstractmethod
-    async def add_events(self, events: Sequence[Event]) -> None:
-        """Never none, and in order. Their sequence numbers have gaps."""
-
-    @abstractmethod
-    async def keep_pages(self, keys: Sequence[bytes]) -> int:
-        """These bodies stay, and all others go. Returns how many of them the job has."""
-
-    @abstractmethod
-    async def add_rows(self, table: str, rows: Sequence[Pair]) -> None:
-        """Never none, and each table's in order. Together they are the tables as of the head."""
-
-    @abstractmethod
-    async def publish(self) -> None:
-        """Replace the job in one durable step, and bring the store's `head` up to date."""
-
-
-class Store(ABC):
-    """A log of events, the tables derived from it, stored pages, and followers' cursors.
-
-    `commit` and `read` run the core's rules against the tables. A store may run a rule more than
-    once, so rules change nothing but the ledger that they are given.
-    """
-
-    # Whether bodies are stored when the spider does not say.
-    keeps_pages = True
-    # Whether several processes may write it at once.
-    shared = False
+class JobReader(ABC):
+    """A log of events, the tables derived from it, stored pages, and log consumers' cursors."""
 
     def __init__(self, location: str) -> None:
         self.location = location
-        self.head = 0  # The last durable event.
-        self.grew = Signal()  # `head` rose.
-        self.changed = Signal()  # A lease or a turn may have become possible.
+        self.head = 0  # The sequence number of the last durable event.
+        self.grew = Signal()  # Fired when `head` rises.
 
     @abstractmethod
     def now(self) -> float:
-        """Seconds since 1970, by the clock that the job's times are kept in."""
-
-    async def wait_for_change(self, until: float) -> None:
-        if until == math.inf:
-            await self.changed.wait()
-            return
-        # The margin keeps rounding from waking us a moment before `now()` reaches the time.
-        with trio.move_on_after(max(until - self.now(), 0.0) + 1e-5):
-            await self.changed.wait()
+        """Return the seconds since 1970, by the clock that the job's times are kept in."""
 
     @abstractmethod
-    async def commit(
-        self,
-        rule: Callable[[Transaction], T],
-        pages: Mapping[bytes, bytes] | None = None,
-        leases: Sequence[Lease] = (),
-    ) -> T:
-        """Make the rule's events and the pages durable, all or none, and end the leases.
-
-        The ids of leases that have passed to another worker are in `ledger.stale`.
-        """
-
-    @abstractmethod
-    async def read(self, query: Callable[[Transaction], T]) -> T: ...
+    async def read(self, query: Callable[[Transaction], T]) -> T:
+        """Run a query against the tables. It may be run more than once, so it changes nothing."""
 
     @abstractmethod
     async def events(self, after: int, kinds: Kinds = ()) -> tuple[list[Event], int]:
-        """Some of the next durable events of those kinds, and how far the log was read."""
+        """Return some of the next durable events of those kinds, and how far the log was read."""
 
+    @abstractmethod
     async def event(self, seq: int) -> Event | None:
-        """None if compaction has folded it away."""
-        events, _ = await self.events(seq - 1)
-        return events[0] if events and events[0].seq == seq else None
+        """Return the event with this sequence number, or None if compaction has removed it."""
 
     @abstractmethod
     async def page(self, key: bytes) -> bytes | None:
-        """A compressed body."""
+        """Return a stored page's compressed body."""
 
     @abstractmethod
-    async def forget_pages(self, before_run: int) -> None:
-        """Delete the bodies that were stored for those earlier, not incremental, runs."""
-
-    @abstractmethod
-    async def cursors(self) -> dict[str, bytes]: ...
-
-    @abstractmethod
-    async def save_cursor(self, name: str, cursor: bytes) -> None: ...
-
-    @abstractmethod
-    async def lease(self, limit: int, settings: Settings) -> LeaseBatch:
-        """Up to `limit` requests whose hosts may be asked now. It does not wait for any."""
-
-    @abstractmethod
-    def release(self, lease: Lease, latency: float, *, troubled: bool) -> None:
-        """The exchange is over. After trouble, nothing more goes to the host until the commit."""
-
-    @abstractmethod
-    def host_slot(
-        self, url: Url, settings: Settings, *, nested: bool
-    ) -> AbstractAsyncContextManager[None]:
-        """Wait for the host's pace and limit, for a request that is not in the frontier.
-
-        A nested request is made while its task holds a place already, so it waits for no other.
-        """
-
-    async def run_as_leader(
-        self, name: str, work: Callable[[], Awaitable[None]], *, may_submit: bool = False
-    ) -> None:
-        """Do the work once no other worker is doing it. A job with one writer has no rival.
-
-        If the duty passes to another, the work is cancelled, the cursor of that name can no longer
-        be saved, and the wait begins again. The run does not end while work that `may_submit`
-        requests is behind, and once one worker has done such work, the others return without it.
-        """
-        await work()
-
-    async def vote_to_finish(self) -> bool:
-        """This worker's duties have nothing to submit as of `head`. Is that so for all workers?"""
-        return True
+    async def cursors(self) -> dict[str, bytes]:
+        """Return each log consumer's saved cursor, by the consumer's name."""
 
     @abstractmethod
     async def size(self) -> int:
-        """The bytes that the job takes up."""
-
-    def draft(self, *, with_log: bool) -> AbstractAsyncContextManager[StagedJob]:
-        """Without the log, only the tables are replaced, and pages are untouched.
-
-        Raise CrawlkitError, here or on publishing, if another process writes the job meanwhile.
-        """
-        raise CrawlkitError("This kind of job cannot be compacted or rebuilt.")
+        """Return the bytes that the job takes up."""
 
     async def count_pages(self) -> int | None:
-        """How many bodies are stored, if that is known."""
-        return None
-
-    async def free_space(self) -> int | None:
-        """The bytes that a draft may take up, if that is known."""
+        """Return how many bodies are stored, if that is known."""
         return None
 
     @property
@@ -179,7 +84,7 @@ class Store(ABC):
         return None
 
     async def workers(self) -> list[Worker]:
-        """Who is running the job now."""
+        """Return the processes that are running the job now."""
         return []
 
     async def refresh(self) -> None:  # noqa: B027
@@ -187,3 +92,149 @@ class Store(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """Release the job. It must be safe to call while cancelled."""
+
+
+class Frontier(ABC):
+    """Hands out queued requests, within each host's pace and limit."""
+
+    def __init__(self, now: Callable[[], float]) -> None:
+        self._now = now
+        # Fired by each commit, release and freed host slot: a lease may have become possible.
+        self.changed = Signal()
+
+    @abstractmethod
+    async def lease(self, limit: int, settings: Settings) -> LeaseBatch:
+        """Return up to `limit` requests that may be sent now, without waiting for any."""
+
+    @abstractmethod
+    def release(self, lease: Lease, latency: float, *, failed: bool) -> None:
+        """Free the host slot of a lease whose exchange is over. The lease ends with its commit.
+
+        If it `failed` with a transient error, the host gets no other request until that commit.
+        """
+
+    @abstractmethod
+    def host_slot(
+        self, url: Url, settings: Settings, *, nested: bool
+    ) -> AbstractAsyncContextManager[None]:
+        """Wait for the host's pace and limit, for a request that is not in the frontier.
+
+        A `nested` request is made by a task that holds a slot already. It does not wait for a
+        second one, because that could deadlock.
+        """
+
+    async def wait_for_change(self, until: float) -> None:
+        """Wait until `changed` fires, or until the job's clock reaches that time."""
+        if until == math.inf:
+            await self.changed.wait()
+            return
+        # The margin keeps rounding from waking us a moment before the clock reaches the time.
+        with trio.move_on_after(max(until - self._now(), 0.0) + 1e-5):
+            await self.changed.wait()
+
+
+class Coordinator(ABC):
+    """Shares out the work that only one worker may do at a time, such as feeding a plugin."""
+
+    # Whether several processes may write the job at once.
+    shared: bool
+
+    @abstractmethod
+    async def run_as_leader(
+        self, name: str, work: Callable[[], Awaitable[None]], *, may_submit: bool = False
+    ) -> None:
+        """Do the work while holding the leader lock of that name.
+
+        If the lock passes to another worker, the work is cancelled, the cursor of that name can no
+        longer be saved, and the wait for the lock begins again.
+
+        Work that `may_submit` requests keeps the run from finishing until it has caught up. Once
+        one worker has completed such work, the others return without doing it.
+        """
+
+    @abstractmethod
+    async def vote_to_finish(self) -> bool:
+        """Declare that this worker has nothing more to submit, and return whether none has."""
+
+
+class SoleWorker(Coordinator):
+    """The coordinator of a job with one writer, which leads everything."""
+
+    shared = False
+
+    async def run_as_leader(
+        self, name: str, work: Callable[[], Awaitable[None]], *, may_submit: bool = False
+    ) -> None:
+        await work()
+
+    async def vote_to_finish(self) -> bool:
+        return True
+
+
+class StagedJob(ABC):
+    """A replacement for a job, which nobody sees until it is published.
+
+    It starts empty, but for the job's cursors, which stay as they are.
+    """
+
+    @abstractmethod
+    async def add_events(self, events: Sequence[Event]) -> None:
+        """Append at least one event, in order. Their sequence numbers may have gaps."""
+
+    @abstractmethod
+    async def keep_pages(self, keys: Sequence[bytes]) -> int:
+        """Copy these bodies from the job, and return how many of them it has."""
+
+    @abstractmethod
+    async def add_rows(self, table: str, rows: Sequence[Pair]) -> None:
+        """Append at least one row, in key order. In the end the rows are the tables at the head."""
+
+    @abstractmethod
+    async def publish(self) -> None:
+        """Replace the job in one durable step, and bring the writer's `head` up to date."""
+
+
+class Maintenance(ABC):
+    """Replaces a job's log or tables, for `compact` and `replay --rebuild`."""
+
+    @abstractmethod
+    def stage(self, *, with_log: bool) -> AbstractAsyncContextManager[StagedJob]:
+        """Begin a replacement. Without the log, it replaces only the tables, and keeps all pages.
+
+        Raises CrawlkitError, here or on publishing, if another process writes the job meanwhile.
+        """
+
+    async def free_space(self) -> int | None:
+        """Return the bytes that a replacement may take up, if that is known."""
+        return None
+
+
+class JobWriter(JobReader):
+    """A job that this process may change."""
+
+    frontier: Frontier
+    coordinator: Coordinator
+    maintenance: Maintenance | None = None  # None if the job cannot be compacted or rebuilt.
+    # Whether bodies are stored when the spider does not say.
+    keeps_pages = True
+
+    @abstractmethod
+    async def commit(
+        self,
+        rule: Callable[[Transaction], T],
+        pages: Mapping[bytes, bytes] | None = None,
+        leases: Sequence[Lease] = (),
+    ) -> T:
+        """Run a rule, make its events and the pages durable, all or none, and end the leases.
+
+        The rule may be run more than once, so it changes nothing but the transaction that it gets.
+        Requests whose leases have passed to another worker are in the transaction's `lost_leases`.
+        """
+
+    @abstractmethod
+    async def save_cursor(self, name: str, cursor: bytes) -> None:
+        """Durably record how far a log consumer has read."""
+
+    @abstractmethod
+    async def forget_pages(self, before_run: int) -> None:
+        """Delete the bodies of earlier runs, but for those that incremental runs share."""

@@ -2,48 +2,34 @@
 
 import time
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Mapping, Sequence
 
 import trio
 
-from crawlkit.frontier.host_scheduler import HostScheduler
 from crawlkit.model.events import Event
-from crawlkit.model.leases import Lease, LeaseBatch
-from crawlkit.model.settings import Settings
+from crawlkit.model.leases import Lease
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.codec import Codec
-from crawlkit.store.interfaces import Kinds, Store, T
-from crawlkit.web.urls import Url
+from crawlkit.store.interfaces import JobReader, JobWriter, Kinds, SoleWorker, T
+from crawlkit.store.local_frontier import LocalFrontier
 
+# Compressed batches of events, each with the sequence number of its last event.
 Records = Sequence[tuple[int, bytes]]
 
 
-class LocalStore(Store):
-    """The tables run ahead of the log while a commit is being written, and are saved only when it
-    has caught up. So a page's links can be fetched without waiting for an fsync, and a crash
-    forgets them together with their page.
-    """
+class LocalReader(JobReader):
+    """A job whose records and tables can be read without waiting."""
 
     txn: Transaction
 
     def __init__(self, location: str) -> None:
         super().__init__(location)
         self.codec = Codec()
-        self._schedule = HostScheduler()
-        self._committing = trio.StrictFIFOLock()
         self._epoch: float | None = None
 
     @abstractmethod
     def records(self, after: int, limit: int = 64) -> Records:
-        """The next few records that hold events past `after`, each with its last event's number."""
-
-    @abstractmethod
-    async def _append(self, records: Records, pages: Mapping[bytes, bytes], head: int) -> None: ...
-
-    def _decide(self, rule: Callable[[Transaction], T]) -> T:
-        self.txn.begin(self.now())
-        return rule(self.txn)
+        """Return the next few records that hold events past `after`."""
 
     def now(self) -> float:
         # Trio's clock never jumps, and tests can replace it.
@@ -54,6 +40,48 @@ class LocalStore(Store):
     def _calendar_time(self) -> float:
         return time.time()
 
+    async def read(self, query: Callable[[Transaction], T]) -> T:
+        return self.read_now(query)
+
+    def read_now(self, query: Callable[[Transaction], T]) -> T:
+        """Run a query, like `read`, from code that cannot await."""
+        return query(self.txn)
+
+    async def events(self, after: int, kinds: Kinds = ()) -> tuple[list[Event], int]:
+        records = [(last, record) for last, record in self.records(after) if last <= self.head]
+        if not records:
+            return [], max(after, self.head)
+        events = [e for _, record in records for e in self.codec.events(record, after, kinds)]
+        return events, records[-1][0]
+
+    async def event(self, seq: int) -> Event | None:
+        for _, record in self.records(seq - 1, limit=1):
+            return self.codec.event(record, seq)
+        return None
+
+
+class LocalWriter(LocalReader, JobWriter):
+    """The one writer of a job.
+
+    The tables run ahead of the log while a commit is being written, and are saved only when it
+    has caught up. So a page's links can be fetched without waiting for an fsync, and a crash
+    forgets them together with their page.
+    """
+
+    def __init__(self, location: str) -> None:
+        super().__init__(location)
+        self.frontier = self._local_frontier = LocalFrontier(self.now, self.read_now)
+        self.coordinator = SoleWorker()
+        self._committing = trio.StrictFIFOLock()
+
+    @abstractmethod
+    async def _append(self, records: Records, pages: Mapping[bytes, bytes], head: int) -> None:
+        """Make the records and pages durable, and then set `self.head`."""
+
+    def _decide(self, rule: Callable[[Transaction], T]) -> T:
+        self.txn.begin(self.now())
+        return rule(self.txn)
+
     async def commit(
         self,
         rule: Callable[[Transaction], T],
@@ -63,57 +91,11 @@ class LocalStore(Store):
         async with self._committing:
             result = self._decide(rule)
             events = self.txn.emitted
-            self._schedule.touch(self.txn)
-            self.changed.fire()
+            self._local_frontier.tables_changed(self.txn)
             if events:
+                records = list(self.codec.records(events))
                 with trio.CancelScope(shield=True):
-                    await self._append(
-                        list(self.codec.records(events)), pages or {}, events[-1].seq
-                    )
+                    await self._append(records, pages or {}, events[-1].seq)
                 self.grew.fire()
-            for lease in leases:
-                self._schedule.committed(lease)
-            self.changed.fire()
+            self._local_frontier.committed(leases)
             return result
-
-    async def read(self, query: Callable[[Transaction], T]) -> T:
-        return self.read_now(query)
-
-    def read_now(self, query: Callable[[Transaction], T]) -> T:
-        return query(self.txn)
-
-    async def events(self, after: int, kinds: Kinds = ()) -> tuple[list[Event], int]:
-        records = [(last, record) for last, record in self.records(after) if last <= self.head]
-        events = [e for _, record in records for e in self.codec.events(record, after, kinds)]
-        return events, records[-1][0] if records else max(after, self.head)
-
-    async def event(self, seq: int) -> Event | None:
-        for _, record in self.records(seq - 1, limit=1):
-            return self.codec.event(record, seq)
-        return None
-
-    async def lease(self, limit: int, settings: Settings) -> LeaseBatch:
-        now = self.now()
-        return self.read_now(lambda tables: self._schedule.lease(tables, limit, settings, now))
-
-    def release(self, lease: Lease, latency: float, *, troubled: bool) -> None:
-        self._schedule.release(lease, latency, troubled=troubled)
-        self.changed.fire()
-
-    @asynccontextmanager
-    async def host_slot(self, url: Url, settings: Settings, *, nested: bool) -> AsyncIterator[None]:
-        schedule = self._schedule
-        schedule.want_slot(url.host, 1)
-        try:
-            while at := self.read_now(
-                lambda txn: schedule.take_slot(txn, url, settings, self.now(), nested=nested)
-            ):
-                await self.wait_for_change(at)
-        finally:
-            schedule.want_slot(url.host, -1)
-            self.changed.fire()
-        try:
-            yield
-        finally:
-            schedule.end_slot(url.host)
-            self.changed.fire()

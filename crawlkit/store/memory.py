@@ -9,7 +9,7 @@ import trio
 from crawlkit.model.pages import CROSS_RUN, run_prefix
 from crawlkit.rules.apply import apply
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.local import LocalStore, Records
+from crawlkit.store.local import LocalWriter, Records
 from crawlkit.store.overlay import Overlay
 
 
@@ -22,7 +22,7 @@ class MemoryJob:
     cursors: dict[str, bytes] = attrs.Factory(dict)
 
 
-class MemoryStore(LocalStore):
+class MemoryStore(LocalWriter):
     def __init__(self, job: MemoryJob | None = None) -> None:
         super().__init__("memory")
         self.job = job or MemoryJob()

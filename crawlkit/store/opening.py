@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 
 import attrs
@@ -14,7 +14,7 @@ from crawlkit.model.settings import Settings
 from crawlkit.model.values import digest
 from crawlkit.store.disk import DiskReader, DiskWriter
 from crawlkit.store.folder import JobBusy
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobReader, JobWriter
 
 ENTRY_POINTS = "crawlkit.stores"
 _URL = re.compile(r"([a-z][a-z0-9+]*)://", re.IGNORECASE)
@@ -36,7 +36,7 @@ class JobLocation:
 
 # What a store registers, under its URL scheme. The arguments are the address, whether it is for
 # writing, and a nursery that lasts until the store has been closed.
-Opener = Callable[[JobLocation, bool, trio.Nursery], Awaitable[Store]]
+Opener = Callable[[JobLocation, bool, trio.Nursery], Awaitable[JobReader]]
 
 
 def arguments_tag(arguments: dict[str, str]) -> str:
@@ -54,8 +54,21 @@ def absolute(address: JobLocation) -> JobLocation:
     return attrs.evolve(address, location=str(Path(address.location).expanduser().absolute()))
 
 
+def open_reader(address: JobLocation) -> AbstractAsyncContextManager[JobReader]:
+    """Open a job for reading. Any number of readers may work beside a crawl."""
+    return _open(address, write=False)
+
+
 @asynccontextmanager
-async def open_store(address: JobLocation, *, write: bool) -> AsyncIterator[Store]:
+async def open_writer(address: JobLocation) -> AsyncIterator[JobWriter]:
+    """Open a job for writing, and create it if there is none."""
+    async with _open(address, write=True) as job:
+        assert isinstance(job, JobWriter)
+        yield job
+
+
+@asynccontextmanager
+async def _open(address: JobLocation, *, write: bool) -> AsyncIterator[JobReader]:
     try:
         async with trio.open_nursery() as nursery:
             store = await _opener(address.location)(address, write, nursery)
@@ -83,7 +96,7 @@ def _opener(location: str) -> Opener:
     raise UsageError(f"A job cannot be kept at {match[0]}. Give --job a folder or a redis:// URL.")
 
 
-async def _open_folder(address: JobLocation, write: bool, nursery: trio.Nursery) -> Store:
+async def _open_folder(address: JobLocation, write: bool, nursery: trio.Nursery) -> JobReader:
     path = Path(address.location).expanduser()
     if not write:
         return DiskReader(path)

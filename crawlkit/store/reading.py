@@ -5,12 +5,12 @@ from functools import partial
 
 from crawlkit.model.events import Event, ItemEmitted, PageDone, RowsSet
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.interfaces import Kinds, Store
+from crawlkit.store.interfaces import JobReader, Kinds
 
 _RATE_SECONDS, _RATE_EVENTS = 30.0, 5000
 
 
-async def live_events(store: Store, after: int, kinds: Kinds) -> tuple[list[Event], int]:
+async def live_events(store: JobReader, after: int, kinds: Kinds) -> tuple[list[Event], int]:
     """Like `store.events`, less tables' rows and the items that `replay --commit` took back."""
     events, reached = await store.events(after, kinds)
     return await store.read(partial(_standing, events)), reached
@@ -29,7 +29,7 @@ def _standing(events: list[Event], txn: Transaction) -> list[Event]:
 
 
 async def read_batches(
-    store: Store, after: int, until: int, kinds: Kinds = ()
+    store: JobReader, after: int, until: int, kinds: Kinds = ()
 ) -> AsyncGenerator[list[Event]]:
     """The standing events in `after < seq <= until`, a few hundred at a time."""
     while after < min(until, store.head):
@@ -38,7 +38,7 @@ async def read_batches(
             yield batch
 
 
-async def recent_rate(store: Store) -> float:
+async def recent_rate(store: JobReader) -> float:
     """Pages a second, over the last half minute or the last few thousand events."""
     now, opened_at = store.now(), await store.read(lambda tables: tables.state.opened_at)
     after = max(store.head - _RATE_EVENTS, 0)

@@ -8,12 +8,12 @@ from itertools import takewhile
 import attrs
 
 from crawlkit.model import schema
-from crawlkit.model.errors import UsageError
+from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.events import Compacted, RowsSet
 from crawlkit.model.schema import Pair
 from crawlkit.rules.apply import apply
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobReader, JobWriter, Maintenance
 from crawlkit.store.scanning import (
     ROWS_PER_BATCH,
     Advance,
@@ -28,7 +28,7 @@ from crawlkit.store.scratch import Scratch, open_scratch
 class Rebuilt:
     """Tables that owe nothing to the job's own."""
 
-    def __init__(self, store: Store, scratch: Scratch) -> None:
+    def __init__(self, store: JobReader, scratch: Scratch) -> None:
         self._store = store
         self.txn = Transaction(scratch)
         self.events = 0
@@ -77,7 +77,7 @@ class Verdict:
     faults: dict[str, Counter[str]] = attrs.Factory(dict)
 
 
-async def verify(store: Store, progress: Progress) -> Verdict:
+async def verify(store: JobReader, progress: Progress) -> Verdict:
     """It works beside a crawl: each batch of rows is compared as of the event that it stood at."""
     verdict = Verdict()
     with open_scratch(store.scratch_dir) as scratch:
@@ -120,10 +120,17 @@ def _faults(found: list[Pair], expected: list[Pair]) -> Iterator[str]:
     yield from ["extra"] * len(rows)
 
 
-async def rebuild(store: Store, progress: Progress) -> Verdict:
+def maintenance_of(store: JobReader) -> Maintenance:
+    """Return the means to replace a job's log or tables, or raise if it has none."""
+    if not isinstance(store, JobWriter) or store.maintenance is None:
+        raise CrawlkitError(f"The job {store.location} cannot be compacted or rebuilt.")
+    return store.maintenance
+
+
+async def rebuild(store: JobReader, progress: Progress) -> Verdict:
     with open_scratch(store.scratch_dir) as scratch:
         rebuilt = Rebuilt(store, scratch)
-        async with store.draft(with_log=False) as draft:
+        async with maintenance_of(store).stage(with_log=False) as draft:
             await rebuilt.reach(store.head, progress("Reading"))
             verdict = Verdict(rebuilt.events)
             for done, table in enumerate(schema.TABLE_NAMES):

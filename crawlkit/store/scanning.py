@@ -8,7 +8,7 @@ import trio
 from crawlkit.model.events import Event
 from crawlkit.model.schema import Pair, ReadableRows
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.interfaces import Kinds, Store
+from crawlkit.store.interfaces import JobReader, Kinds
 
 # Given the name of a stage, it returns a function that takes the fraction that is done.
 Advance = Callable[[float], None]
@@ -22,7 +22,7 @@ def silent(stage: str) -> Advance:
 
 
 async def all_events(
-    store: Store, after: int, until: int, kinds: Kinds = (), advance: Advance | None = None
+    store: JobReader, after: int, until: int, kinds: Kinds = (), advance: Advance | None = None
 ) -> AsyncIterator[list[Event]]:
     """The events in `after < seq <= until`, retracted items and tables' rows among them."""
     reached = after
@@ -42,7 +42,7 @@ def next_rows(table: str, start: bytes, txn: Transaction) -> list[Pair]:
     return txn.rows.scan(table, b"", start, ROWS_PER_BATCH)
 
 
-async def table_batches(store: Store, table: str) -> AsyncIterator[list[Pair]]:
+async def table_batches(store: JobReader, table: str) -> AsyncIterator[list[Pair]]:
     start = b""
     while rows := await store.read(partial(next_rows, table, start)):
         yield rows

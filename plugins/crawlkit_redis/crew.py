@@ -8,7 +8,7 @@ from typing import Literal, TypeVar
 import attrs
 import trio
 
-from crawlkit.extend import Transaction
+from crawlkit.extend import Coordinator, Transaction
 from crawlkit_redis import keys
 from crawlkit_redis.committer import Committer, RedisTransaction, Step
 from crawlkit_redis.draft import discard_draft
@@ -32,7 +32,9 @@ class _Post:
     begun: bool = False
 
 
-class Crew:
+class Crew(Coordinator):
+    shared = True
+
     def __init__(self, replica: Replica, committer: Committer, heart: Heart) -> None:
         self._replica, self._committer, self._heart = replica, committer, heart
         self._me = replica.me
@@ -69,8 +71,8 @@ class Crew:
         await self._replica.call(b"HDEL", keys.META, f"applied:{self._me}")
         await self._replica.call(b"HDEL", keys.TURNS, f"ms:{self._me}", f"attempt:{self._me}")
 
-    async def perform(
-        self, name: str, work: Callable[[], Awaitable[None]], *, may_submit: bool
+    async def run_as_leader(
+        self, name: str, work: Callable[[], Awaitable[None]], *, may_submit: bool = False
     ) -> None:
         run = await self._replica.read(lambda tables: tables.state.run)
         while True:
@@ -115,7 +117,8 @@ class Crew:
     def abandon(self, name: str) -> None:
         self._posts[name].scope.cancel()
 
-    async def agree(self, head: int) -> bool:
+    async def vote_to_finish(self) -> bool:
+        head = self._replica.head
         wanted = {name_key(name): post for name, post in self._posts.items() if post.may_submit}
         # A duty that becomes ours between now and the vote has yet to do its work.
         resting = [key for key, post in wanted.items() if post.begun]

@@ -7,7 +7,7 @@ import socket
 import trio
 
 from crawlkit import CrawlkitError
-from crawlkit.extend import FORMAT, JobLocation, StorageError, Store, UsageError, check_format
+from crawlkit.extend import FORMAT, JobLocation, JobReader, StorageError, UsageError, check_format
 from crawlkit_redis import keys
 from crawlkit_redis.connection import Server
 from crawlkit_redis.link import Link
@@ -20,7 +20,7 @@ _SHORTEST_TIMEOUT, _LONGEST_TIMEOUT = 3.0, 30.0
 _OLDEST = (6, 2)
 
 
-async def open_job(address: JobLocation, write: bool, nursery: trio.Nursery) -> Store:
+async def open_job(address: JobLocation, write: bool, nursery: trio.Nursery) -> JobReader:
     server, settings = Server.at(address.location, options=("job",)), address.settings
     timeout = min(max(settings.lease_time, _SHORTEST_TIMEOUT), _LONGEST_TIMEOUT)
     link = Link(server, nursery, patience=_READER_PATIENCE, timeout=timeout)

@@ -1,20 +1,14 @@
 """A job in Redis, opened to be read. Any number of readers may work beside a crawl."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable
 from typing import TypeVar
 
 from crawlkit.extend import (
     TABLE_NAMES,
     Event,
+    JobReader,
     Kinds,
-    Lease,
-    LeaseBatch,
-    Settings,
-    StorageError,
-    Store,
     Transaction,
-    Url,
     Worker,
 )
 from crawlkit_redis import keys
@@ -29,10 +23,7 @@ _READ_BYTES = 2**18
 _FEWEST_RECORDS, _MOST_RECORDS = 4, 512
 
 
-class RedisReader(Store):
-    keeps_pages = False
-    shared = True
-
+class RedisReader(JobReader):
     def __init__(self, link: Link, job: str, me: str) -> None:
         super().__init__(link.server.name)
         self.replica = Replica(link, job, me, SMALL_TABLES, self._moved)
@@ -42,7 +33,6 @@ class RedisReader(Store):
         if self.replica.head != self.head:
             self.head = self.replica.head
             self.grew.fire()
-        self.changed.fire()
 
     def now(self) -> float:
         return self.replica.clock.now()
@@ -103,11 +93,6 @@ class RedisReader(Store):
         link, key = self.replica.link, self.replica.key
         return sum([await link.call(b"MEMORY USAGE", key(p), b"SAMPLES", 1000) or 0 for p in parts])
 
-    async def free_space(self) -> int | None:
-        facts = await self.replica.link.facts()
-        limit = int(facts.get("maxmemory", 0))
-        return max(limit - int(facts["used_memory"]), 0) if limit else None
-
     async def _page_parts(self) -> list[str]:
         """A job that is not incremental keeps only its last two runs' pages."""
         run = await self.read(lambda tables: tables.state.run)
@@ -115,31 +100,3 @@ class RedisReader(Store):
 
     async def close(self) -> None:
         self.replica.link.close()
-
-    async def commit(
-        self,
-        rule: Callable[[Transaction], T],
-        pages: Mapping[bytes, bytes] | None = None,
-        leases: Sequence[Lease] = (),
-    ) -> T:
-        raise self._read_only()
-
-    async def forget_pages(self, before_run: int) -> None:
-        raise self._read_only()
-
-    async def save_cursor(self, name: str, cursor: bytes) -> None:
-        raise self._read_only()
-
-    async def lease(self, limit: int, settings: Settings) -> LeaseBatch:
-        raise self._read_only()
-
-    def release(self, lease: Lease, latency: float, *, troubled: bool) -> None:
-        raise self._read_only()
-
-    def host_slot(
-        self, url: Url, settings: Settings, *, nested: bool
-    ) -> AbstractAsyncContextManager[None]:
-        raise self._read_only()
-
-    def _read_only(self) -> StorageError:
-        return StorageError(f"The job {self.location} was opened only for reading.")

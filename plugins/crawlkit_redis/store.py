@@ -9,8 +9,9 @@ import trio
 from crawlkit import PageDone
 from crawlkit.extend import (
     FORMAT,
+    JobWriter,
     Lease,
-    LeaseBatch,
+    Maintenance,
     RunFinished,
     RunPaused,
     Settings,
@@ -18,13 +19,12 @@ from crawlkit.extend import (
     StagedJob,
     StorageError,
     Transaction,
-    Url,
 )
 from crawlkit_redis import keys
-from crawlkit_redis.committer import Committer, RedisTransaction, Step
+from crawlkit_redis.committer import Committer, RedisTransaction
 from crawlkit_redis.crew import Crew
 from crawlkit_redis.draft import RedisDraft
-from crawlkit_redis.leases import Leases
+from crawlkit_redis.frontier import RedisFrontier
 from crawlkit_redis.link import Link
 from crawlkit_redis.pulse import Heart
 from crawlkit_redis.reader import RedisReader
@@ -36,17 +36,25 @@ T = TypeVar("T")
 _LEAVING_SECONDS = 3
 
 
-class RedisStore(RedisReader):
+class RedisStore(RedisReader, JobWriter, Maintenance):
+    keeps_pages = False
+
     def __init__(self, link: Link, job: str, me: str, settings: Settings) -> None:
         super().__init__(link, job, me)
         self._committer = Committer(self.replica, settings, self._enrol)
         self._heart = Heart(self.replica, settings.lease_time)
         self._crew = Crew(self.replica, self._committer, self._heart)
-        self._leases = Leases(self.replica, self._committer, self.changed.fire)
+        self.frontier = frontier = RedisFrontier(self.replica, self._committer)
+        self._leases = frontier.leases
+        self.coordinator, self.maintenance = self._crew, self
         self._enrolled = self._crawling = False
         self._fault: Exception | None = None
         # Shielded, since a crawl that is being cancelled still has cursors to save.
         self._tasks = trio.CancelScope(shield=True)
+
+    def _moved(self) -> None:
+        super()._moved()
+        self.frontier.changed.fire()
 
     async def start(self, nursery: trio.Nursery) -> None:
         await self._heart.beat(self.replica.link)
@@ -74,7 +82,7 @@ class RedisStore(RedisReader):
         self._tasks.cancel()
         self._committer.fail(self._fault)
         self.replica.link.close(self._fault)
-        for signal in (self.changed, self.grew, self.replica.moved):
+        for signal in (self.frontier.changed, self.grew, self.replica.moved):
             signal.fire()
 
     async def close(self) -> None:
@@ -140,40 +148,13 @@ class RedisStore(RedisReader):
             self._crew.abandon(name)
             await trio.lowlevel.checkpoint()
 
-    async def lease(self, limit: int, settings: Settings) -> LeaseBatch:
-        self._committer.settings = settings
-        return await self._leases.take(limit)
-
-    def release(self, lease: Lease, latency: float, *, troubled: bool) -> None:
-        self._leases.release(lease, latency, troubled=troubled)
-        self.changed.fire()
+    async def free_space(self) -> int | None:
+        facts = await self.replica.link.facts()
+        limit = int(facts.get("maxmemory", 0))
+        return max(limit - int(facts["used_memory"]), 0) if limit else None
 
     @asynccontextmanager
-    async def host_slot(self, url: Url, settings: Settings, *, nested: bool) -> AsyncIterator[None]:
-        committer, token = self._committer, next(self._committer.tokens)
-        committer.settings = settings
-        try:
-            while True:
-                fired = self.changed.fired
-                at = await committer.do(lambda t: t.board.take_slot(url, token, nested=nested))
-                if at is None:
-                    break
-                if self.changed.fired == fired:
-                    await self.wait_for_change(at)
-            yield
-        finally:
-            committer.post(Step(lambda t: t.board.end_slot(url.host, token)))
-
-    async def run_as_leader(
-        self, name: str, work: Callable[[], Awaitable[None]], *, may_submit: bool = False
-    ) -> None:
-        await self._crew.perform(name, work, may_submit=may_submit)
-
-    async def vote_to_finish(self) -> bool:
-        return await self._crew.agree(self.head)
-
-    @asynccontextmanager
-    async def draft(self, *, with_log: bool) -> AsyncIterator[StagedJob]:
+    async def stage(self, *, with_log: bool) -> AsyncIterator[StagedJob]:
         draft = RedisDraft(self.replica, self._committer, with_log=with_log)
         await draft.begin()
         try:
