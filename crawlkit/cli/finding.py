@@ -13,7 +13,7 @@ import trio
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.rows import Invocation
 from crawlkit.store.folder import JOBS_FOLDER, Folder
-from crawlkit.store.opening import JobLocation, arguments_tag, is_remote, open_store
+from crawlkit.store.opening import JobLocation, arguments_tag, is_remote, open_reader
 
 
 def find_job(options: Namespace) -> JobLocation:
@@ -65,7 +65,7 @@ def _jobs_run_from(options: Namespace) -> list[Path]:
         file, wanted = options.spider, ""
 
     async def was_run_from_it(job: Path) -> bool:
-        async with open_store(JobLocation(str(job)), write=False) as store:
+        async with open_reader(JobLocation(str(job))) as store:
             last = await store.read(lambda tables: tables.state.invocation)
         source = os.path.normpath(job.absolute() / last.file)
         same = os.path.realpath(source) == os.path.realpath(file)

@@ -22,6 +22,7 @@ from crawlkit.replay.replaying import Outcome, Replay
 from crawlkit.replay.summary import summary_fields, summary_lines
 from crawlkit.spider.context import has_failure
 from crawlkit.spider.logs import make_log
+from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.opening import is_remote
 from crawlkit.store.scratch import open_scratch
 from crawlkit.text.formatting import plural
@@ -65,6 +66,7 @@ async def _replay(spider: Spider, view: View) -> int | BaseException:
     notes: list[str] = []
     async with AsyncExitStack() as stack:
         if options.commit:
+            assert isinstance(store, JobWriter)
             catch_up = await stack.enter_async_context(
                 own_outputs(store, view.job, spider.settings)
             )

@@ -25,7 +25,7 @@ from crawlkit.spider.response import Response
 from crawlkit.spider.settings import value_from_text
 from crawlkit.store.codec import Codec
 from crawlkit.store.memory import MemoryJob, MemoryStore
-from crawlkit.store.opening import JobLocation, open_store
+from crawlkit.store.opening import JobLocation, open_reader
 from crawlkit.text.redaction import escape_controls
 from crawlkit.text.secrets import make_redactor
 from crawlkit.web.urls import Url
@@ -59,7 +59,7 @@ def _spider(options: Namespace) -> Spider:
 
 def _spider_of_job(options: Namespace, address: JobLocation) -> Spider:
     async def last_invocation() -> Invocation:
-        async with open_store(address, write=False) as store:
+        async with open_reader(address) as store:
             return await store.read(lambda tables: tables.state.invocation)
 
     last = trio.run(last_invocation)
@@ -70,7 +70,7 @@ def _spider_of_job(options: Namespace, address: JobLocation) -> Spider:
 
 
 async def _stored_page(address: JobLocation, url: Url, spider: Spider) -> Response:
-    async with open_store(address, write=False) as store:
+    async with open_reader(address) as store:
         # The plain GET comes first, then the same URL's POSTs and other sessions.
         for _, known in await store.read(lambda tables: tables.scan(SEEN, url.key, limit=20)):
             for seq in sorted(filter(None, (known.done, known.fetched)), reverse=True):

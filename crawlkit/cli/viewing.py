@@ -15,8 +15,8 @@ from crawlkit.cli.finding import command_for, find_job
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.rows import JobState
 from crawlkit.store.folder import Folder
-from crawlkit.store.interfaces import Store
-from crawlkit.store.opening import JobLocation, is_remote, open_store
+from crawlkit.store.interfaces import JobReader
+from crawlkit.store.opening import JobLocation, is_remote, open_reader, open_writer
 from crawlkit.views.printer import SafePrinter
 from crawlkit.views.runs import state_of
 
@@ -27,7 +27,7 @@ T = TypeVar("T")
 class View:
     options: Namespace
     address: JobLocation
-    store: Store
+    store: JobReader
     job: JobState
     screen: SafePrinter
 
@@ -52,7 +52,8 @@ def view(options: Namespace, show: Callable[[View], Awaitable[T]], *, write: boo
         sys.stdout.reconfigure(errors="backslashreplace")
 
     async def main() -> T:
-        async with open_store(address, write=write) as store:
+        opening = open_writer if write else open_reader
+        async with opening(address) as store:
             job = await state_of(store)
             screen = SafePrinter(job.invocation.arguments)
             try:

@@ -16,7 +16,7 @@ from crawlkit.model.settings import Settings
 from crawlkit.net.http import HttpSession
 from crawlkit.net.proxies import ProxyPool
 from crawlkit.net.session import Admit, Call, Reply, Session, admit_all
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobWriter
 from crawlkit.text.redaction import is_secret_name
 from crawlkit.web.cookies import Jar, site_of
 from crawlkit.web.headers import RawHeaders
@@ -37,7 +37,7 @@ class Exchange:
 class Client:
     def __init__(
         self,
-        store: Store,
+        store: JobWriter,
         settings: Settings,
         sessions: Mapping[str, Session],
         network: Session | None = None,

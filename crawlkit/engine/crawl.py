@@ -25,7 +25,7 @@ from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.response import Response
 from crawlkit.spider.tracebacks import describe, user_traceback, wrap_user_error
 from crawlkit.store.codec import Codec
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobWriter
 from crawlkit.web.urls import split_url
 
 _KEPT_ERRORS = 100
@@ -66,7 +66,7 @@ class Crawl:
         spider: SpiderDefinition,
         settings: Settings,
         plugins: Sequence[Plugin],
-        store: Store,
+        store: JobWriter,
         job: JobState,
         client: Client,
         log: FilteringBoundLogger,
@@ -100,7 +100,7 @@ class Crawl:
         self.pause = pause if self.pause in (None, PauseReason.REPLACED) else self.pause
         self.error = self.error or error
         self.hurrying |= pause not in (PauseReason.MAX_PAGES, PauseReason.OUTAGE)
-        self.store.changed.fire()
+        self.store.frontier.changed.fire()
 
     def hook_raised(self, hook: str, error: Exception) -> None:
         if isinstance(error, HostDown):

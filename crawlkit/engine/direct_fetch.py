@@ -151,7 +151,9 @@ class DirectFetch:
             await self._refuse_a_long_pause(url)
             with trio.move_on_after(_RECHECK_SECONDS) as waiting, ExitStack() as clock:
                 clock.enter_context(_off_the_clock())
-                async with crawl.store.host_slot(url, crawl.settings, nested=self.holds_place):
+                async with crawl.store.frontier.host_slot(
+                    url, crawl.settings, nested=self.holds_place
+                ):
                     clock.close()
                     waiting.deadline = math.inf
                     if not waiting.cancel_called:

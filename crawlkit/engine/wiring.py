@@ -95,7 +95,7 @@ async def _until_hurried(crawl: Crawl, work: Callable[[], Awaitable[None]]) -> N
 
     async def watch(scope: trio.CancelScope) -> None:
         while crawl.pause is not PauseReason.SIGNAL:
-            await crawl.store.changed.wait()
+            await crawl.store.frontier.changed.wait()
         scope.cancel()
 
     async with trio.open_nursery() as nursery:

@@ -48,8 +48,8 @@ from crawlkit.spider.stats import Stats
 from crawlkit.spider.tracebacks import wrap_user_error
 from crawlkit.store.disk import DiskStore
 from crawlkit.store.folder import Folder
-from crawlkit.store.interfaces import Store
-from crawlkit.store.opening import JobLocation, is_remote, open_store
+from crawlkit.store.interfaces import JobWriter
+from crawlkit.store.opening import JobLocation, is_remote, open_writer
 from crawlkit.text.formatting import plural
 from crawlkit.text.redaction import is_secret_name
 from crawlkit.web.urls import parse_url
@@ -57,7 +57,7 @@ from crawlkit.web.urls import parse_url
 _CLOSING_SECONDS = 30
 
 
-async def launch(plan: RunConfig, store: Store | None = None) -> RunSummary:
+async def launch(plan: RunConfig, store: JobWriter | None = None) -> RunSummary:
     """Crawl in the spider's own job, or in a store that the caller has opened."""
     spider = plan.spider
     if spider._running:
@@ -77,9 +77,9 @@ async def launch(plan: RunConfig, store: Store | None = None) -> RunSummary:
         )  # A refusal should leave no empty job behind.
     try:
         async with AsyncExitStack() as job:
-            opening = open_store(attrs.evolve(address, warn=plan.log.warning), write=True)
+            opening = open_writer(attrs.evolve(address, warn=plan.log.warning))
             store = store or await job.enter_async_context(opening)
-            if store.shared and plan.intent is StartMode.CONTINUE:
+            if store.coordinator.shared and plan.intent is StartMode.CONTINUE:
                 plan = attrs.evolve(plan, intent=StartMode.JOIN)
             while True:
                 async with AsyncExitStack() as stack:
@@ -92,16 +92,16 @@ async def launch(plan: RunConfig, store: Store | None = None) -> RunSummary:
     raise error
 
 
-def anchor_of(store: Store) -> Path | None:
+def anchor_of(store: JobWriter) -> Path | None:
     return store.folder.path if isinstance(store, DiskStore) else None
 
 
-async def _snapshot(store: Store) -> JobState:
+async def _snapshot(store: JobWriter) -> JobState:
     return await store.read(lambda tables: copy.deepcopy(tables.state))
 
 
 async def _crawl_in(
-    store: Store, address: JobLocation, plan: RunConfig, stack: AsyncExitStack
+    store: JobWriter, address: JobLocation, plan: RunConfig, stack: AsyncExitStack
 ) -> RunSummary | None:
     """None if there is more to do, because another worker has begun or reopened a run."""
     spider, settings, before = plan.spider, address.settings, await _snapshot(store)
@@ -171,12 +171,12 @@ async def _crawl_in(
         outputs=[output.target for output in outputs],
         notes=feed.notes,
         size=await store.size(),
-        shared=store.shared,
+        shared=store.coordinator.shared,
     )
 
 
 async def _begin(
-    store: Store,
+    store: JobWriter,
     plan: RunConfig,
     invocation: Invocation,
     settings: Settings,
@@ -223,7 +223,7 @@ def _check_job(before: JobState, invocation: Invocation, plan: RunConfig, *, new
             )
 
 
-async def _is_rekeyed(store: Store, before: JobState, invocation: Invocation) -> bool:
+async def _is_rekeyed(store: JobWriter, before: JobState, invocation: Invocation) -> bool:
     changed = before.invocation.item_key != invocation.item_key
     return changed and bool(await store.read(lambda tables: tables.scan(schema.ITEMS, limit=1)))
 

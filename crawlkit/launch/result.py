@@ -17,8 +17,8 @@ from crawlkit.model.values import unpack
 from crawlkit.outputs.export import export
 from crawlkit.outputs.output import Output
 from crawlkit.spider.stats import Stats
-from crawlkit.store.interfaces import Store
-from crawlkit.store.opening import JobLocation, absolute, open_store
+from crawlkit.store.interfaces import JobReader
+from crawlkit.store.opening import JobLocation, absolute, open_reader
 from crawlkit.store.reading import read_batches
 
 T = TypeVar("T")
@@ -92,7 +92,7 @@ class Items(Sequence[Item]):
     def _load(self, number: int) -> None:
         first, after = self._starts[number]
 
-        async def read(store: Store) -> tuple[list[bytes], int]:
+        async def read(store: JobReader) -> tuple[list[bytes], int]:
             chunk: list[bytes] = []
             size, last = 0, after
             async with aclosing(read_batches(store, after, self._until, [ItemEmitted])) as batches:
@@ -111,9 +111,9 @@ class Items(Sequence[Item]):
         if number == len(self._starts) - 1:
             self._starts.append((first + len(chunk), last))
 
-    def _with_store(self, use: Callable[[Store], Awaitable[T]]) -> T:
+    def _with_store(self, use: Callable[[JobReader], Awaitable[T]]) -> T:
         async def main() -> T:
-            async with open_store(self._address, write=False) as store:
+            async with open_reader(self._address) as store:
                 return await use(store)
 
         # On a thread of its own, this works inside trio as well as outside it.

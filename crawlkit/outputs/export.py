@@ -5,11 +5,17 @@ import trio
 from crawlkit.model.settings import Settings
 from crawlkit.outputs.output import Output
 from crawlkit.spider.context import Context, LogSource
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobReader
 
 
 async def export(
-    store: Store, output: Output, settings: Settings, spider_name: str, *, after: int, until: int
+    store: JobReader,
+    output: Output,
+    settings: Settings,
+    spider_name: str,
+    *,
+    after: int,
+    until: int,
 ) -> list[str]:
     """Write the standing items in `after < seq <= until`, and return the output's notes.
 

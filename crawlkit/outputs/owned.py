@@ -8,12 +8,12 @@ from crawlkit.outputs.database import DatabaseOutput
 from crawlkit.outputs.disk import Place
 from crawlkit.outputs.output import Output
 from crawlkit.outputs.registry import output_for
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobReader
 
 _CURSOR = "output:"
 
 
-async def output_to_replace(store: Store, target: str) -> Output:
+async def output_to_replace(store: JobReader, target: str) -> Output:
     """The output for a command that replaces its target. One of the job's own is refused."""
     output = output_for(target, overwrite=True)
     names = [name[len(_CURSOR) :] for name in await store.cursors() if name.startswith(_CURSOR)]

@@ -14,7 +14,7 @@ from crawlkit.model.schema import Rows
 from crawlkit.model.values import digest
 from crawlkit.replay.scratch_tables import ScratchTable, key_of
 from crawlkit.rules.admission import UNCHANGED
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import live_events
 from crawlkit.store.scanning import Advance
 from crawlkit.web.record import Record
@@ -106,7 +106,7 @@ class Archive:
         self._own = ScratchTable(rows, "own", int)  # Items, by request and seq.
         self._repeated = ScratchTable(rows, "repeated", int)  # Likewise, those that were unchanged.
 
-    async def read(self, store: Store, stretch: range, pages: range, advance: Advance) -> None:
+    async def read(self, store: JobReader, stretch: range, pages: range, advance: Advance) -> None:
         """Index the items in a stretch of the log, and the pages in a part of that."""
         starts = await store.read(lambda tables: [r.first_seq for _, r in tables.each(schema.RUNS)])
         reached = stretch.start - 1

@@ -24,7 +24,7 @@ from crawlkit.replay.scratch_tables import ScratchTable, key_of
 from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.request import Request, request_of
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobReader
 from crawlkit.store.scanning import Advance
 
 # `start_requests` may never end. If the job did not read it to its end, a replay stops reading
@@ -56,7 +56,7 @@ class Ending:
 
 
 async def run_replay(
-    rehearsal: ReplayConfig, store: Store, archive: Archive, rows: Rows, advance: Advance
+    rehearsal: ReplayConfig, store: JobReader, archive: Archive, rows: Rows, advance: Advance
 ) -> Ending:
     spider, settings = rehearsal.spider, _offline(rehearsal)
     network = StoredPages(store, archive, rows, settings)
@@ -73,7 +73,7 @@ async def run_replay(
         # What was blocked was never stored, and there is no other answer to wait for.
         crawl.steps.tests_blocking = False
         while rehearsal.stops_at_error and not raised:
-            await stage.changed.wait()
+            await stage.frontier.changed.wait()
             if error := next((e for e in crawl.raised.values() if is_the_spiders(e)), None):
                 raised.append(error)
                 crawl.stop(PauseReason.ASKED)

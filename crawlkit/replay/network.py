@@ -19,7 +19,7 @@ from crawlkit.rules.statuses import failure_from_status
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import Request
 from crawlkit.store.codec import Codec
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobReader
 from crawlkit.web.urls import split_url
 
 NOT_STORED = "not stored"
@@ -40,7 +40,7 @@ class AsAsked(Plugin):
 
 
 class StoredPages(Session):
-    def __init__(self, store: Store, archive: Archive, rows: Rows, settings: Settings) -> None:
+    def __init__(self, store: JobReader, archive: Archive, rows: Rows, settings: Settings) -> None:
         self._store, self._archive, self._settings = store, archive, settings
         self._codec = Codec()
         self._repeats = ScratchTable(rows, "repeats", int)

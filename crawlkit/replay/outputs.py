@@ -12,14 +12,16 @@ from crawlkit.model.settings import Settings
 from crawlkit.outputs.output import Output
 from crawlkit.outputs.registry import output_for
 from crawlkit.spider.context import Context, LogSource
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobWriter
 from crawlkit.views.runs import state_of
 
 CatchUp = Callable[[], Awaitable[tuple[list[str], list[str]]]]
 
 
 @asynccontextmanager
-async def own_outputs(store: Store, job: JobState, settings: Settings) -> AsyncIterator[CatchUp]:
+async def own_outputs(
+    store: JobWriter, job: JobState, settings: Settings
+) -> AsyncIterator[CatchUp]:
     """One that cannot be written is refused on entry, before the job has been changed.
 
     The function that it gives does the writing, and returns the targets and their notes.
@@ -36,7 +38,9 @@ async def own_outputs(store: Store, job: JobState, settings: Settings) -> AsyncI
         for output in outputs:
             context = output_context(feed, output)
             write = partial(_write, output, context)
-            await (store.run_as_leader(context.name, write) if output.shared else write())
+            await (
+                store.coordinator.run_as_leader(context.name, write) if output.shared else write()
+            )
         return [output.target for output in outputs], feed.notes
 
     async with AsyncExitStack() as stack:

@@ -18,7 +18,7 @@ from crawlkit.replay.network import StoredPages
 from crawlkit.replay.scratch_tables import ScratchTable, ThrowawayStore, key_of
 from crawlkit.rules.runs import is_drained
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.interfaces import T
+from crawlkit.store.interfaces import Frontier, T
 from crawlkit.web.urls import Url
 
 _LAST_TURN = 2**63
@@ -43,7 +43,7 @@ class ReplayStore(ThrowawayStore):
         super().__init__(rows, "stage", frozenset({schema.ITEMS.name, schema.CONTENT.name}))
         self._archive, self._network, self._findings = archive, network, findings
         self._leftovers = leftovers
-        self._queue = ScratchTable(rows, "queue", bytes)  # Slots, by turn and id.
+        self.frontier = self._replay_frontier = _ReplayFrontier(self.now, self.txn, rows, archive)
 
     async def commit(
         self,
@@ -59,13 +59,13 @@ class ReplayStore(ThrowawayStore):
         self._findings.note(txn.emitted)
         for event in txn.emitted:
             if isinstance(event, events.RequestIssued):
-                self._line_up(event.queued)
+                self._replay_frontier.line_up(event.queued)
             elif isinstance(event, events.Requeued):
-                self._line_up(event.then)
+                self._replay_frontier.line_up(event.then)
         txn.touched.clear()
         txn.flush()
         self.head = txn.state.seq
-        self.changed.fire()
+        self.frontier.changed.fire()
         await trio.lowlevel.cancel_shielded_checkpoint()
         return result
 
@@ -87,7 +87,16 @@ class ReplayStore(ThrowawayStore):
                 )
             )
 
-    def _line_up(self, queued: QueuedRequest) -> None:
+
+class _ReplayFrontier(Frontier):
+    def __init__(
+        self, now: Callable[[], float], txn: Transaction, rows: Rows, archive: Archive
+    ) -> None:
+        super().__init__(now)
+        self._txn, self._archive = txn, archive
+        self._queue = ScratchTable(rows, "queue", bytes)  # Slots, by turn and id.
+
+    def line_up(self, queued: QueuedRequest) -> None:
         self._queue[key_of(self._archive.turn_of(queued) or _LAST_TURN, queued.id)] = (
             queued.frontier_key
         )
@@ -97,13 +106,13 @@ class ReplayStore(ThrowawayStore):
         while len(leases) < limit and (first := self._queue.first()):
             key, slot = first
             self._queue.discard(key)
-            if queued := self.txn.get(schema.FRONTIER, slot):
+            if queued := self._txn.get(schema.FRONTIER, slot):
                 # Stored pages do not change, so a request that met trouble is not tried again.
                 purpose = LeaseKind.ROBOTS_DISALLOWED if queued.tried_at else LeaseKind.PAGE
                 leases.append(Lease(purpose, queued, queued.url.host, slot))
         return LeaseBatch(leases, math.inf, stalled=False)
 
-    def release(self, lease: Lease, latency: float, *, troubled: bool) -> None:
+    def release(self, lease: Lease, latency: float, *, failed: bool) -> None:
         """No host has a pace or a limit here."""
 
     @asynccontextmanager

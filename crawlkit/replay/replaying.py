@@ -21,7 +21,7 @@ from crawlkit.replay.differences import Differences
 from crawlkit.replay.findings import Examples, Findings, Result
 from crawlkit.replay.scratch_tables import ThrowawayStore
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobReader, JobWriter
 from crawlkit.store.scanning import Progress
 from crawlkit.views.lookup import readings
 from crawlkit.views.runs import span_of
@@ -48,7 +48,7 @@ class Replay:
     raised: BaseException | None
 
     def __init__(
-        self, store: Store, rows: Rows, rehearsal: ReplayConfig, progress: Progress
+        self, store: JobReader, rows: Rows, rehearsal: ReplayConfig, progress: Progress
     ) -> None:
         self._store, self._rows, self._progress = store, rows, progress
         self._rehearsal, self._job = rehearsal, rehearsal.job
@@ -118,6 +118,7 @@ class Replay:
         async for batch in self._mends(outcome):
             if commit:
                 rule = partial(mend, mends=batch, settings=self.settings, head=head)
+                assert isinstance(self._store, JobWriter)
                 head, queued = await self._store.commit(rule)
                 outcome.queued += queued
         return outcome

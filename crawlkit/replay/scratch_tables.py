@@ -8,7 +8,7 @@ import trio
 
 from crawlkit.model.schema import Pair, Rows, all_rows, number_key
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.local import LocalStore, Records
+from crawlkit.store.local import LocalWriter, Records
 
 T = TypeVar("T")
 _encode = msgspec.msgpack.Encoder().encode
@@ -76,7 +76,7 @@ class _OwnRows:
         return self._rows.scan(self._owner + table, prefix, start, limit)
 
 
-class ThrowawayStore(LocalStore):
+class ThrowawayStore(LocalWriter):
     """It keeps no page or cursor, and nothing of the tables that are `ignored`."""
 
     keeps_pages = False

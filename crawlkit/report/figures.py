@@ -10,7 +10,7 @@ from crawlkit.model.events import ItemEmitted, RequestFailed
 from crawlkit.model.rows import JobState
 from crawlkit.report.timeline import Timeline, outcome_of
 from crawlkit.rules.items import is_empty
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import read_batches
 from crawlkit.text.redaction import MASK, is_secret_name
 from crawlkit.views.printer import SafePrinter, one_line
@@ -121,7 +121,7 @@ def _kind_of_cause(event: RequestFailed) -> str:
     return _URL.sub("", event.cause[:300]) or "?"
 
 
-async def gather(store: Store, job: JobState, span: Span, screen: SafePrinter) -> Figures:
+async def gather(store: JobReader, job: JobState, span: Span, screen: SafePrinter) -> Figures:
     figures = Figures(job, span, bool(await store.workers()), Fields(span.number))
     async for batch in read_batches(store, span.after, span.until):
         for event in batch:
@@ -148,7 +148,7 @@ async def gather(store: Store, job: JobState, span: Span, screen: SafePrinter) -
     return figures
 
 
-async def _previous(store: Store, job: JobState, number: int) -> Span | None:
+async def _previous(store: JobReader, job: JobState, number: int) -> Span | None:
     for earlier in range(number - 1, max(number - _RUNS_BACK, 0), -1):
         span = await span_of(store, job, earlier)
         if span.run.counts.get("items"):

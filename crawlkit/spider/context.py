@@ -17,7 +17,7 @@ from crawlkit.model.values import pack, unpack
 from crawlkit.spider.logs import make_log
 from crawlkit.spider.request import Request, request_of
 from crawlkit.spider.stats import Stats
-from crawlkit.store.interfaces import Kinds, Store
+from crawlkit.store.interfaces import JobReader, JobWriter, Kinds
 from crawlkit.store.reading import live_events, read_batches
 
 E = TypeVar("E", bound=Event)
@@ -45,7 +45,7 @@ def has_failure(notes: Iterable[str]) -> bool:
 class LogSource:
     """What all the followers of one run share."""
 
-    store: Store
+    store: JobReader
     settings: Settings
     spider_name: str
     job: JobState  # As it was when this process joined the run.
@@ -59,9 +59,14 @@ class LogSource:
     notes: list[str] = attrs.Factory(list)
     log: FilteringBoundLogger = attrs.Factory(make_log)
 
+    @property
+    def writer(self) -> JobWriter | None:
+        """The job, unless it was opened only for reading, as `export` does."""
+        return self.store if isinstance(self.store, JobWriter) else None
+
     def end(self, ending: Ending) -> None:
         self.ending = ending
-        if ending == "paused" and self.store.shared:
+        if ending == "paused" and self.writer and self.writer.coordinator.shared:
             self.last = self.store.head
         self.hurried.set()
         self.store.grew.fire()
@@ -152,7 +157,8 @@ class Context:
         """Save the cursor as it was before the loop body that is running, or that raised."""
         cursor = self._safe
         if cursor != self._saved and self._feed.until is None:
-            await self._feed.store.save_cursor(self.name, cursor)
+            assert self._feed.writer
+            await self._feed.writer.save_cursor(self.name, cursor)
         self._saved, self._saved_at = cursor, trio.current_time()
 
     async def events(self, *kinds: type[E]) -> AsyncIterator[E]:
@@ -250,7 +256,8 @@ class Context:
     async def _rest(self) -> None:
         feed = self._feed
         self.resting = True
-        feed.store.changed.fire()
+        if feed.writer:
+            feed.writer.frontier.changed.fire()
         try:
             with trio.move_on_after(_SAVE_SECONDS if self._unsaved else float("inf")):
                 await feed.store.grew.wait()

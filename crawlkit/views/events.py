@@ -18,7 +18,7 @@ from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.rows import Health, Invocation, RedirectTarget, Walk
 from crawlkit.model.values import unpack
 from crawlkit.store.codec import KINDS
-from crawlkit.store.interfaces import Kinds, Store
+from crawlkit.store.interfaces import JobReader, Kinds
 from crawlkit.text.redaction import MASK
 from crawlkit.views.printer import SafePrinter, iso_time, local_time, one_line
 from crawlkit.web.headers import header
@@ -58,7 +58,7 @@ def _is_base(kind: type[Event]) -> bool:
 
 
 async def stream(
-    store: Store, after: int, until: int | None, kinds: Kinds, idle: Callable[[], None]
+    store: JobReader, after: int, until: int | None, kinds: Kinds, idle: Callable[[], None]
 ) -> AsyncIterator[list[Event]]:
     """With no `until`, it calls `idle` at the log's end, and waits for more."""
     while until is None or after < min(until, store.head):
@@ -75,7 +75,7 @@ async def stream(
 class UrlFilter:
     """Give it the events in order. An item has no URL, so it goes by its request's."""
 
-    def __init__(self, store: Store, text: str) -> None:
+    def __init__(self, store: JobReader, text: str) -> None:
         self._store = store
         self._text = unquote(text.partition("#")[0] or text)
         self._open: set[int] = set()

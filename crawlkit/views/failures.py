@@ -7,13 +7,13 @@ from crawlkit.model import schema
 from crawlkit.model.rows import Failure
 from crawlkit.rules.admission import MAX_FAILED_RUNS
 from crawlkit.rules.tables import Tables
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobReader
 from crawlkit.views.printer import iso_time, local_time
 
 _BATCH = 256
 
 
-async def failures(store: Store) -> AsyncGenerator[Failure]:
+async def failures(store: JobReader) -> AsyncGenerator[Failure]:
     start = b""
     while rows := await store.read(partial(_batch, start)):
         for _, failure in rows:

@@ -13,7 +13,7 @@ import attrs
 from crawlkit.model import events, schema
 from crawlkit.model.rows import SeenEntry
 from crawlkit.rules.tables import Tables
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import read_batches
 from crawlkit.text.redaction import MASK
 from crawlkit.views.printer import SafePrinter
@@ -51,7 +51,7 @@ def readings(typed: str) -> list[Url]:
     return [] if is_path else [url for text in texts if (url := parse_url(text))]
 
 
-async def look_up(store: Store, typed: str, screen: SafePrinter) -> list[Met]:
+async def look_up(store: JobReader, typed: str, screen: SafePrinter) -> list[Met]:
     """More than `MOST_VARIANTS` means that there are others."""
     found = await store.read(partial(_met, readings(typed), typed))
     if not found and MASK in typed:
@@ -76,7 +76,7 @@ def _met(urls: list[Url], typed: str, tables: Tables) -> list[Met]:
     return found
 
 
-async def nearby(store: Store, typed: str) -> Nearby:
+async def nearby(store: JobReader, typed: str) -> Nearby:
     urls = readings(typed)
     respelt = [other for url in urls for text in _respellings(url) if (other := parse_url(text))]
     near = await store.read(
@@ -101,7 +101,7 @@ def _respellings(url: Url) -> Iterator[str]:
             yield from (f"{scheme}://{host}{target}" for target in dict.fromkeys(targets))
 
 
-async def _recent(store: Store) -> tuple[list[str], list[events.RequestDropped]]:
+async def _recent(store: JobReader) -> tuple[list[str], list[events.RequestDropped]]:
     urls: dict[str, None] = {}
     refusals = []
     kinds = (events.RequestIssued, events.RequestDropped, events.RequestFailed, events.LinkDropped)

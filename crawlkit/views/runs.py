@@ -9,7 +9,7 @@ from crawlkit.model import schema
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.rows import JobState, Run
 from crawlkit.rules.tables import Tables
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobReader
 
 
 @attrs.frozen
@@ -25,14 +25,14 @@ class Span:
         return self.run.first_seq - 1
 
 
-async def state_of(store: Store) -> JobState:
+async def state_of(store: JobReader) -> JobState:
     state = await store.read(lambda tables: copy.deepcopy(tables.state))
     if state.seq > store.head:
         await store.refresh()
     return state
 
 
-async def span_of(store: Store, state: JobState, number: int | None) -> Span:
+async def span_of(store: JobReader, state: JobState, number: int | None) -> Span:
     """None means the latest run."""
     if not state.run:
         raise CrawlkitError("This job has not run yet. Start it with crawlkit run.")

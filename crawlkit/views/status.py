@@ -9,7 +9,7 @@ from crawlkit.model.rows import JobState
 from crawlkit.rules.runs import PauseReason
 from crawlkit.rules.scope import SEEN
 from crawlkit.spider.stats import Stats
-from crawlkit.store.interfaces import Store, Worker
+from crawlkit.store.interfaces import JobReader, Worker
 from crawlkit.text.formatting import format_bytes, format_duration, plural
 from crawlkit.views.hosts import Waiting, waiting_hosts
 from crawlkit.views.printer import iso_time, local_time, ranked
@@ -114,7 +114,7 @@ class Status:
         }
 
 
-async def read_status(store: Store) -> Status:
+async def read_status(store: JobReader) -> Status:
     # In this order, a crawl that ends meanwhile is not taken for one that was killed.
     workers = await store.workers()
     await store.refresh()

@@ -10,7 +10,7 @@ import attrs
 from crawlkit.model import events
 from crawlkit.model.events import Event, PageDone, RequestEvent
 from crawlkit.model.queued import QueuedRequest
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobReader
 
 MOST_LINKS, MOST_STEPS, MOST_ITEMS = 2000, 500, 5
 _MOST_YIELDS = 100_000
@@ -22,7 +22,7 @@ class Ancestry:
     whole: bool
 
 
-async def ancestry(store: Store, parent: int) -> Ancestry:
+async def ancestry(store: JobReader, parent: int) -> Ancestry:
     pages: list[QueuedRequest] = []
     while parent and len(pages) < MOST_LINKS:
         event = await store.event(parent)
@@ -33,7 +33,7 @@ async def ancestry(store: Store, parent: int) -> Ancestry:
     return Ancestry(pages[::-1], whole=not parent)
 
 
-async def steps_up_to(store: Store, last: RequestEvent) -> list[RequestEvent]:
+async def steps_up_to(store: JobReader, last: RequestEvent) -> list[RequestEvent]:
     """A request's life, the earliest step first. If whole, it begins with RequestIssued."""
     steps = [last]
     while len(steps) < MOST_STEPS:
@@ -67,7 +67,7 @@ class Yield:
                 self.dropped_links[event.reason] += 1
 
 
-async def yield_of(store: Store, done: PageDone) -> Yield:
+async def yield_of(store: JobReader, done: PageDone) -> Yield:
     """It was committed with the page, so it lies just before it and has the same time."""
     found, floor = Yield(), max(done.queued.previous, done.seq - _MOST_YIELDS)
     after, reach = done.seq, 64

@@ -11,7 +11,7 @@ from crawlkit.model.request import RequestSpec
 from crawlkit.model.rows import JobState, RequestStatus
 from crawlkit.rules import scope
 from crawlkit.rules.admission import MAX_FAILED_RUNS, SAME_CONTENT, SAME_KEY, UNCHANGED
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobReader
 from crawlkit.text.formatting import format_bytes, plural
 from crawlkit.views.hosts import wait_of
 from crawlkit.views.lookup import Met
@@ -39,7 +39,7 @@ _FOLDED = {
 
 @attrs.frozen
 class Teller:
-    store: Store
+    store: JobReader
     job: JobState
     screen: SafePrinter
 

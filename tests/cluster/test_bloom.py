@@ -3,7 +3,7 @@ import pytest
 from crawlkit import CrawlkitError
 from crawlkit.model import schema
 from crawlkit.rules import bloom
-from crawlkit.store.opening import JobLocation, open_store
+from crawlkit.store.opening import JobLocation, open_reader
 from crawlkit.store.overlay import Overlay
 from tests.cluster.test_workers import Titles, log_of, spider, titles
 from tests.support.site import html
@@ -15,7 +15,7 @@ def job(request, tmp_path):
 
 
 async def exact_rows(job):
-    async with open_store(JobLocation(job), write=False) as store:
+    async with open_reader(JobLocation(job)) as store:
         return await store.read(lambda tables: len(list(tables.each(schema.SEEN))))
 
 

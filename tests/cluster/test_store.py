@@ -11,7 +11,7 @@ import trustme
 from crawlkit import CrawlkitError
 from crawlkit.model import events
 from crawlkit.model.settings import Settings
-from crawlkit.store.opening import JobLocation, open_store
+from crawlkit.store.opening import JobLocation, open_reader, open_writer
 from tests.cluster.servers import Redis
 from tests.store.test_contract import (
     FREE,
@@ -29,9 +29,7 @@ from tests.store.test_contract import (
 @asynccontextmanager
 async def worker(url, name="shop", warnings=None, **settings):
     warn = (warnings if warnings is not None else []).append
-    async with open_store(
-        JobLocation(url, name, "", Settings(**settings), warn), write=True
-    ) as store:
+    async with open_writer(JobLocation(url, name, "", Settings(**settings), warn)) as store:
         await store.commit(begin)
         yield store
 
@@ -86,7 +84,7 @@ async def test_spare_leases_need_no_round_trip_and_are_not_sent_after_trouble(re
         assert names(await take(store, 1, settings)) == ["a/2"]
         relay.silent = False
         relay.cut()
-        store.release(first, 0.01, troubled=True)
+        store.frontier.release(first, 0.01, failed=True)
         assert not await take(store, 1, settings)
         await end(store, first, release=False)
         assert names(await take(store, 1, settings)) == ["a/3"]
@@ -175,9 +173,9 @@ async def test_the_end_waits_for_the_word_of_whoever_has_an_actor(redis):
 
 
 async def test_a_reader_that_is_left_behind_by_the_feed_still_reads_the_truth(redis):
-    async with open_store(JobLocation(redis.url, "shop"), write=True) as store:
+    async with open_writer(JobLocation(redis.url, "shop")) as store:
         await store.commit(begin)
-        async with open_store(JobLocation(redis.url), write=False) as reader:
+        async with open_reader(JobLocation(redis.url)) as reader:
             assert await reader.read(lambda tables: tables.state.pending) == 0
             for n in range(3):
                 await store.commit(issuing(f"a/{n}"))
@@ -224,7 +222,7 @@ async def test_servers_and_jobs_that_are_unfit_are_refused(redis):
     async with worker(redis.url + "?job=news", name="news"):
         pass
     with pytest.raises(CrawlkitError, match=r"several jobs .* news, shop"):
-        async with open_store(JobLocation(redis.url), write=False):
+        async with open_reader(JobLocation(redis.url)):
             pass
     redis.ask("hset", "crawlkit:{shop}:meta", "format", "99")
     assert "Upgrade crawlkit" in await refusal(redis.url)

@@ -9,7 +9,7 @@ import trio
 
 from crawlkit import CrawlkitError, IdWalk, ItemEmitted, Plugin, Request, Spider
 from crawlkit.model import events
-from crawlkit.store.opening import JobLocation, open_store
+from crawlkit.store.opening import JobLocation, open_reader
 from crawlkit.store.rebuilding import verify
 from tests.cluster.test_store import eventually
 from tests.store.test_contract import logged
@@ -66,7 +66,7 @@ def in_file(path):
 
 
 async def log_of(job, *kinds):
-    async with open_store(JobLocation(job), write=False) as store:
+    async with open_reader(JobLocation(job)) as store:
         assert not (await verify(store, lambda stage: lambda part: None)).faults
         return await logged(store, *kinds)
 
@@ -150,7 +150,7 @@ async def test_one_workers_pause_is_its_own(redis, site):
         nursery.start_soon(stay)
         await reached()
         assert not (await spider(redis.url, start, max_pages=3).run()).completed
-        async with open_store(JobLocation(redis.url), write=False) as store:
+        async with open_reader(JobLocation(redis.url)) as store:
             assert await store.read(lambda tables: tables.state.paused) == ""
             assert len(await store.workers()) == 1
         opened.set()

@@ -6,7 +6,7 @@ import trio
 from crawlkit import FetchError
 from crawlkit.model.events import RequestFailed
 from crawlkit.rules.runs import PauseReason, StartMode
-from crawlkit.store.local import LocalStore
+from crawlkit.store.local import LocalWriter
 from tests.support.simulation import REFUSED, A, B, Titles
 from tests.support.site import Answer, html, moved, status
 
@@ -112,7 +112,7 @@ async def test_a_host_that_never_worked_fails_its_requests(world, web):
 
 
 async def test_after_three_days_down_requests_fail_unsent(world, web, monkeypatch):
-    monkeypatch.setattr(LocalStore, "_calendar_time", lambda _: 1e9 + trio.current_time())
+    monkeypatch.setattr(LocalWriter, "_calendar_time", lambda _: 1e9 + trio.current_time())
     expected = web.tree(200)
     web.between(1, 4 * 86_400, REFUSED)
     assert (await world.run()).pause is PauseReason.OUTAGE

@@ -19,7 +19,7 @@ from crawlkit.rules import admission
 from crawlkit.rules.outcomes import record_outcome
 from crawlkit.rules.runs import StartMode, open_run
 from crawlkit.store.memory import MemoryJob, MemoryStore
-from crawlkit.store.opening import JobLocation, open_store
+from crawlkit.store.opening import JobLocation, open_writer
 from crawlkit.store.overlay import Overlay
 from crawlkit.store.reading import read_batches
 from crawlkit.web.urls import split_url
@@ -42,7 +42,7 @@ def job(request, tmp_path):
             await store.commit(begin)
             yield store
         else:
-            async with open_store(JobLocation(location, "shop"), write=True) as store:
+            async with open_writer(JobLocation(location, "shop")) as store:
                 await store.commit(begin)
                 yield store
 
@@ -66,7 +66,7 @@ def issuing(*urls, **fields):
 
 
 async def take(store, limit=100, settings=FREE):
-    return (await store.lease(limit, settings)).leases
+    return (await store.frontier.lease(limit, settings)).leases
 
 
 def names(leases):
@@ -75,7 +75,7 @@ def names(leases):
 
 async def end(store, lease, result=None, *, release=True):
     if release:
-        store.release(lease, 0.01, troubled=False)
+        store.frontier.release(lease, 0.01, failed=False)
     outcome = Outcome(lease, result or Missing(), store.now(), 404)
     await store.commit(partial(record_outcome, outcome=outcome, settings=FREE), leases=[lease])
 
@@ -169,7 +169,7 @@ async def test_requests_go_once_each_by_priority_and_hosts_take_turns(job):
         assert sorted(names(await take(store, 2))) == ["a/1", "b/1"]
         await store.commit(issuing("a/urgent", priority=5))
         assert names(await take(store)) == ["a/urgent", "a/2", "a/3"]
-        offer = await store.lease(5, FREE)
+        offer = await store.frontier.lease(5, FREE)
         assert (list(offer.leases), offer.wake_at, offer.stalled) == ([], math.inf, False)
 
 
@@ -185,9 +185,9 @@ async def test_a_hosts_place_is_free_when_the_exchange_ends_unless_it_met_troubl
     async with job() as store:
         await store.commit(issuing("a/1", "a/2", "a/3", "a/4"))
         first, second = await take(store, settings=TWO_AT_ONCE)
-        store.release(first, 0.01, troubled=False)
+        store.frontier.release(first, 0.01, failed=False)
         assert names(await take(store, settings=TWO_AT_ONCE)) == ["a/3"]
-        store.release(second, 0.01, troubled=True)
+        store.frontier.release(second, 0.01, failed=True)
         assert not await take(store, settings=TWO_AT_ONCE)
         await end(store, second, release=False)
         assert names(await take(store, settings=TWO_AT_ONCE)) == ["a/4"]
@@ -199,26 +199,26 @@ async def test_a_delay_outlasts_an_empty_queue_and_holds_up_no_other_host(job):
         await end(store, *await take(store, settings=SLOW))
         assert not await take(store, settings=SLOW)
         await store.commit(issuing("a/2", "b/1"))
-        offer = await store.lease(5, SLOW)
+        offer = await store.frontier.lease(5, SLOW)
         assert (names(offer.leases), offer.stalled) == (["b/1"], False)
-        assert 500 < (await store.lease(5, SLOW)).wake_at - store.now() <= 601
+        assert 500 < (await store.frontier.lease(5, SLOW)).wake_at - store.now() <= 601
 
 
 async def test_only_hosts_that_ask_us_to_wait_stall_the_crawl(job):
     async with job() as store:
         await store.commit(issuing("a/1", "a/2"))
         await end(store, *await take(store, 1), TransientFailure("HTTP 429", retry_after=600))
-        offer = await store.lease(5, FREE)
+        offer = await store.frontier.lease(5, FREE)
         assert (list(offer.leases), offer.stalled) == ([], True)
         await store.commit(issuing("b/1", "b/2"))
-        assert not (await store.lease(1, FREE)).stalled
+        assert not (await store.frontier.lease(1, FREE)).stalled
 
 
 async def test_robots_txt_comes_first_and_alone(job):
     async with job() as store:
         await store.commit(issuing("a/1", "a/2"))
         (lease,) = await take(store, settings=Settings())
-        store.release(lease, 0.01, troubled=False)
+        store.frontier.release(lease, 0.01, failed=False)
 
         def read(txn):
             txn.emit(events.RobotsRead, "http://a", "User-agent: *\nDisallow: /2")
@@ -226,14 +226,14 @@ async def test_robots_txt_comes_first_and_alone(job):
         await store.commit(read, leases=[lease])
         leases = await take(store, settings=Settings())
         purposes = [each.kind.name for each in (lease, *leases)]
-        assert purposes == ["ROBOTS", "PAGE", "FORBIDDEN"]
+        assert purposes == ["ROBOTS", "PAGE", "ROBOTS_DISALLOWED"]
 
 
 async def test_a_turn_waits_for_a_place_and_gets_it_before_any_lease(job):
     url, inside, leave = split_url("http://a/login"), trio.Event(), trio.Event()
 
     async def errand(store):
-        async with store.host_slot(url, TWO_AT_ONCE, nested=False):
+        async with store.frontier.host_slot(url, TWO_AT_ONCE, nested=False):
             inside.set()
             await leave.wait()
 
@@ -242,10 +242,10 @@ async def test_a_turn_waits_for_a_place_and_gets_it_before_any_lease(job):
         first, _ = await take(store, settings=TWO_AT_ONCE)
         nursery.start_soon(errand, store)
         await trio.testing.wait_all_tasks_blocked()
-        async with store.host_slot(url, TWO_AT_ONCE, nested=True):
+        async with store.frontier.host_slot(url, TWO_AT_ONCE, nested=True):
             await store.commit(issuing())
         assert not inside.is_set()
-        store.release(first, 0.01, troubled=False)
+        store.frontier.release(first, 0.01, failed=False)
         assert not await take(store, settings=TWO_AT_ONCE)
         await inside.wait()
         leave.set()
@@ -269,7 +269,7 @@ async def test_a_lone_worker_has_every_duty_and_decides_the_end(job):
 
         async def work():
             await store.save_cursor("plugin:x", b"1")
-            answers.append(await store.vote_to_finish())
+            answers.append(await store.coordinator.vote_to_finish())
 
-        await store.run_as_leader("plugin:x", work, may_submit=True)
+        await store.coordinator.run_as_leader("plugin:x", work, may_submit=True)
         assert (answers, await store.cursors()) == ([True], {"plugin:x": b"1"})

@@ -72,7 +72,7 @@ class LoggedJob:
         async def deliver(items):
             await self.emit(items)
             while not context.caught_up:
-                await self.store.changed.wait()
+                await self.store.frontier.changed.wait()
 
         try:
             await context.load()

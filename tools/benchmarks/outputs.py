@@ -19,8 +19,8 @@ from crawlkit.outputs.registry import output_for
 from crawlkit.rules.items import prepare_item
 from crawlkit.rules.transaction import Transaction
 from crawlkit.spider.context import Context, LogSource
-from crawlkit.store.interfaces import Store
-from crawlkit.store.opening import JobLocation, open_store
+from crawlkit.store.interfaces import JobWriter
+from crawlkit.store.opening import JobLocation, open_writer
 from tools.benchmarks.harness import Options, Row, Table, anonymous_mib
 
 ITEMS = 200_000
@@ -43,7 +43,7 @@ def emit(numbers: range, txn: Transaction) -> None:
         txn.emit(ItemEmitted, row.data, 0, row.key, row.digest, row.content)
 
 
-async def measure(store: Store, target: str, items: int) -> Row:
+async def measure(store: JobWriter, target: str, items: int) -> Row:
     output = output_for(target, overwrite=False)
     job = await store.read(lambda tables: deepcopy(tables.state))
     feed = LogSource(store, SETTINGS, "bench", job, ending="finished")
@@ -74,7 +74,7 @@ async def measure(store: Store, target: str, items: int) -> Row:
 
 
 async def measure_all(targets: Sequence[str], items: int) -> list[Row]:
-    async with open_store(JobLocation("job"), write=True) as store:
+    async with open_writer(JobLocation("job")) as store:
         for first in range(0, items, 100):
             await store.commit(partial(emit, range(first, min(first + 100, items))))
         return [await measure(store, target, items) for target in targets]

@@ -100,7 +100,7 @@ class Consumers:
 
     async def _until(self, condition: Callable[[Consumer], bool]) -> None:
         while not all(map(condition, self._all)):
-            await self._crawl.store.changed.wait()
+            await self._crawl.store.frontier.changed.wait()
 
     async def _supervise(self, follower: Consumer) -> None:
         crawl, context = self._crawl, follower.context
@@ -108,7 +108,9 @@ class Consumers:
         try:
             if follower.shared:
                 follower.elsewhere = True
-                await crawl.store.run_as_leader(context.name, follow, may_submit=follower.is_actor)
+                await crawl.store.coordinator.run_as_leader(
+                    context.name, follow, may_submit=follower.is_actor
+                )
             else:
                 await follow()
         except CrawlkitError as error:
@@ -116,7 +118,7 @@ class Consumers:
         except Exception as error:
             crawl.stop(PauseReason.ERROR, wrap_user_error(follower.label, error))
         follower.done = True
-        crawl.store.changed.fire()
+        crawl.store.frontier.changed.fire()
 
     async def _follow(self, follower: Consumer) -> None:
         store, context = self._crawl.store, follower.context
@@ -124,19 +126,19 @@ class Consumers:
         try:
             if not follower.is_actor:
                 await context.load()
-                if store.shared and not follower.shared:
+                if store.coordinator.shared and not follower.shared:
                     # The cursor of that name may be another worker's, and each gets the whole run.
                     context.position = context.job.first_seq
                 await follower.run(context)
-            elif store.shared and self._feed.ending == "paused":
+            elif store.coordinator.shared and self._feed.ending == "paused":
                 follower.elsewhere = True
-                store.changed.fire()
+                store.frontier.changed.fire()
                 await trio.sleep_forever()  # We are leaving, so it is for the next worker.
             elif not await store.read(lambda tables: tables.state.finished):
                 await self._keep_running(follower)
         finally:
             follower.elsewhere = follower.shared
-            store.changed.fire()
+            store.frontier.changed.fire()
 
     async def _keep_running(self, follower: Consumer) -> None:
         crawl, context = self._crawl, follower.context

@@ -41,7 +41,7 @@ async def _serve(crawl: Crawl, lease: Lease, pages: trio.MemorySendChannel[Fetch
         sent = crawl.store.now()
         message = await _attempt(crawl, lease, sent)
         troubled = isinstance(message, Outcome) and isinstance(message.result, TransientFailure)
-        crawl.store.release(lease, crawl.store.now() - sent, troubled=troubled)
+        crawl.store.frontier.release(lease, crawl.store.now() - sent, failed=troubled)
     elif lease.kind is LeaseKind.ROBOTS_DISALLOWED:
         message = Outcome(lease, Dropped(DropReason(scope.ROBOTS, lease.detail)))
     else:

@@ -32,7 +32,7 @@ async def journal(crawl: Crawl, remember: Callable[[Iterable[bytes]], None]) -> 
                 _return_credit(crawl, message)
             else:
                 message.committed.set()
-        crawl.store.changed.fire()
+        crawl.store.frontier.changed.fire()
 
 
 def _settle_all(

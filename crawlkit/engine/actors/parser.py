@@ -60,7 +60,7 @@ async def parser(
 
 async def _parse(crawl: Crawl, fetched: Fetched) -> Harvest:
     while crawl.traffic.results > _UNCOMMITTED_RESULTS:
-        await crawl.store.changed.wait()
+        await crawl.store.frontier.changed.wait()
     queued, found = fetched.lease.queued, _Yield()
     time_limit = trio.CancelScope(deadline=trio.current_time() + CALLBACK_SECONDS)
     working.set(Working(queued, queued.public or fetched.public, False, time_limit))

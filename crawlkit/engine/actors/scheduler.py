@@ -25,7 +25,7 @@ class Scheduler:
         """Returns when no lease is out, and `crawl.pause` is set or there is nothing left to do."""
         crawl, store, traffic = self._crawl, self._crawl.store, self._crawl.traffic
         while True:
-            fired = store.changed.fired
+            fired = store.frontier.changed.fired
             wake_at = math.inf
             if not traffic.out:
                 run, drained = await store.read(_progress)
@@ -33,20 +33,20 @@ class Scheduler:
                     crawl.stop(PauseReason.REPLACED)
                 # An actor that is behind, here or on another worker, may yet submit requests.
                 if crawl.pause or (
-                    drained and followers_caught_up() and await store.vote_to_finish()
+                    drained and followers_caught_up() and await store.coordinator.vote_to_finish()
                 ):
                     return
                 if not drained and self._pages_left() <= 0:
                     crawl.stop(PauseReason.MAX_PAGES)
             if (room := self._room()) > 0:
-                offer = await store.lease(room, crawl.settings)
+                offer = await store.frontier.lease(room, crawl.settings)
                 for lease in offer.leases:
                     self._hand_out(lease)
                 self._watch_for_stall(offer)
                 if self._room() > 0:
                     wake_at = min(offer.wake_at, self._give_up_at)
-            if store.changed.fired == fired:
-                await store.wait_for_change(wake_at)
+            if store.frontier.changed.fired == fired:
+                await store.frontier.wait_for_change(wake_at)
             else:
                 await trio.lowlevel.checkpoint()
 

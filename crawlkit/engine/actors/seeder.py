@@ -16,7 +16,7 @@ from crawlkit.rules.runs import begin_seeding, is_carried, reopen_failures
 from crawlkit.rules.transaction import Transaction
 from crawlkit.spider.idwalk import IdWalk
 from crawlkit.spider.request import Request, check_owner
-from crawlkit.store.interfaces import Store
+from crawlkit.store.interfaces import JobWriter
 
 # Reading ahead by host lets a list that is sorted by host keep many hosts busy.
 _AHEAD_PER_HOST = 10_000
@@ -30,7 +30,7 @@ Stands = Callable[[Transaction], bool]
 ToDedup = trio.MemorySendChannel[Harvest | Submission]
 
 
-async def reopen(store: Store, wanted: Callable[[Failure], bool]) -> None:
+async def reopen(store: JobWriter, wanted: Callable[[Failure], bool]) -> None:
     start = b""
     while start := await store.commit(partial(reopen_failures, start=start, wanted=wanted)):
         pass
@@ -47,7 +47,7 @@ async def seeder(crawl: Crawl, sources: Sequence[Source], dedup: ToDedup) -> Non
             await crawl.write(Entry(partial(_finish, stands)))
 
     if not crawl.job.seeded:
-        await crawl.store.run_as_leader("start_requests", seed)
+        await crawl.store.coordinator.run_as_leader("start_requests", seed)
 
 
 def _is_latest(run: int, reading: int, txn: Transaction) -> bool:
@@ -132,7 +132,7 @@ async def _submit(
         await dedup.send(submission)
         await submission.committed.wait()
         while not await crawl.store.read(has_room):
-            await crawl.store.changed.wait()
+            await crawl.store.frontier.changed.wait()
 
 
 def _read_ahead(state: JobState, *, stalled: bool) -> int:
