@@ -134,15 +134,7 @@ class Jar:
         """The value of the Cookie header for a request, which is empty if there is none."""
         if not self._cookies:
             return b""
-        hostname, path, secure = url.hostname, url.path, is_secure(url)
-        cookies = [
-            cookie
-            for cookie in self._cookies.values()
-            if cookie.covers_host(hostname)
-            and cookie.covers_path(path)
-            and (secure or not cookie.secure)
-            and cookie.is_live(now)
-        ]
+        cookies = self._sent_to(url, now)
         if self._pastes:
             from_server = {cookie.name for cookie in cookies if not cookie.pasted}
             cookies = [c for c in cookies if not (c.pasted and c.name in from_server)]
@@ -184,6 +176,18 @@ class Jar:
             # The header does not say which were Secure, so none may later go out in the clear.
             self._set(replace(cookie, secure=url.scheme == "https"))
 
+    def add_given(self, url: Url, set_cookie_values: Iterable[str], now: float) -> None:
+        """Sets a request's `cookies=`, which are stored as Set-Cookie values."""
+        for position, line in enumerate(set_cookie_values):
+            cookie = parse_set_cookie(line.encode(), url, now)
+            if cookie is None:
+                continue
+            # The site may have set this name for another domain or path, and both would be sent.
+            for old in self._sent_to(url, now):
+                if old.name == cookie.name:
+                    self._delete(old, now)
+            self.put(replace(cookie, created=_in_turn(now, position)))
+
     def cookies(self, now: float) -> list[Cookie]:
         """Every cookie that has not expired."""
         return [cookie for cookie in self._cookies.values() if cookie.is_live(now)]
@@ -224,6 +228,20 @@ class Jar:
                     del self._cookies[_key(cookie)]
         self._cookies = _latest([*self._cookies.values(), *new.cookies])
         self._pastes = _current([*self._pastes, *new.pastes])
+
+    def _sent_to(self, url: Url, now: float) -> list[Cookie]:
+        hostname, path, secure = url.hostname, url.path, is_secure(url)
+        return [
+            cookie
+            for cookie in self._cookies.values()
+            if cookie.covers_host(hostname)
+            and cookie.covers_path(path)
+            and (secure or not cookie.secure)
+            and cookie.is_live(now)
+        ]
+
+    def _delete(self, cookie: Cookie, now: float) -> None:
+        self._set(replace(cookie, value=b"", expires=0.0, set_at=now))
 
     def _set(self, cookie: Cookie) -> None:
         key, now = _key(cookie), cookie.set_at

@@ -9,3 +9,11 @@ def header(headers: RawHeaders, name: bytes) -> bytes | None:
         if key == name:
             return value
     return None
+
+
+def media_type(headers: RawHeaders) -> str:
+    """The type in the last Content-Type header, in lower case and without its parameters."""
+    for name, value in reversed(headers):
+        if name == b"content-type":
+            return value.partition(b";")[0].strip().lower().decode("latin-1")
+    return ""

@@ -9,13 +9,20 @@ import ada_url
 import msgspec
 
 MAX_URL_LENGTH = 16_384
+# Parameters that track a visitor or carry a session, and never select content.
+DEFAULT_IGNORED_PARAMS = ("utm_*", "fbclid", "gclid", "jsessionid", "PHPSESSID")
+
 _MAX_HOST_LENGTH = 300
 _CACHED_URLS = 16_384
 _CACHED_LENGTH = 512
 
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_ROUTE_PREFIXES = ("#/", "#!/")
+
 _PARTS = re.compile(r"(https?)://(?:([^/@]*)@)?((\[[^\]]*\]|[^:/]*)(?::\d+)?)([^#]*)")
 # Browsers skip tabs and line breaks anywhere in a link, even within its scheme.
 _KEEPS_BASE_PATH = re.compile(r"[\0- ]*+(?:[htps\t\n\r]+:)?[\0- ]*+(?:[?#]|$)", re.IGNORECASE)
+_CREDENTIALS = re.compile(r"^([a-z][a-z0-9+.-]*://)[^/?#]*@", re.IGNORECASE)
 _NOT_ASCII = re.compile(r"[^\0-\x7f]")
 
 
@@ -43,6 +50,24 @@ class Url(msgspec.Struct, frozen=True, gc=False):
         """Without credentials or fragment."""
         return f"{self.scheme}://{self.host}{self.target}"
 
+    @property
+    def port(self) -> int:
+        """The port to connect to, which is the scheme's own unless the URL names one."""
+        named = self.host[len(self.hostname) + 1 :]
+        return int(named) if named else _DEFAULT_PORTS[self.scheme]
+
+    @property
+    def fragment(self) -> str:
+        """The fragment with its "#", or "" if there is none."""
+        _, hash_sign, fragment = self.text.partition("#")
+        return hash_sign + fragment
+
+    @property
+    def route(self) -> str:
+        """The fragment, if it is a single-page application's name for a page: `#/a` or `#!/a`."""
+        fragment = self.fragment
+        return fragment if fragment.startswith(_ROUTE_PREFIXES) else ""
+
 
 def split_url(text: str) -> Url:
     """The parts of a URL that `parse_url` has already normalised."""
@@ -54,8 +79,12 @@ def _split(text: str) -> Url:
     if match is None:
         raise ValueError("only http and https URLs can be fetched")
     scheme, userinfo, host, hostname, target = match.groups("")
-    key = blake2b(f"{scheme}://{host}{canonical_target(target)}".encode(), digest_size=16).digest()
+    key = _hash(f"{scheme}://{host}{canonical_target(target)}")
     return Url(text, scheme, userinfo, hostname, host, target, key)
+
+
+def _hash(canonical_url: str) -> bytes:
+    return blake2b(canonical_url.encode(), digest_size=16).digest()
 
 
 _split_cached = lru_cache(_CACHED_URLS)(_split)
@@ -67,6 +96,47 @@ def canonical_target(target: str) -> str:
     if not query:
         return path
     return path + "?" + "&".join(sorted(query.split("&"), key=lambda pair: pair.partition("=")[0]))
+
+
+def url_key(url: Url, ignored_params: tuple[str, ...], *, with_route: bool = False) -> bytes:
+    """The hash that identifies a URL's page. It is `url.key` unless the arguments change something.
+
+    The `ignored_params` are left out. `with_route` puts the URL's `route` in.
+    """
+    target = url.target
+    if ignored_params and ("?" in target or ";" in target):
+        target = without_params(target, ignored_params)
+    route = url.route if with_route else ""
+    if not route and target == url.target:
+        return url.key
+    return _hash(url.origin + canonical_target(target) + route)
+
+
+def without_params(target: str, names: tuple[str, ...]) -> str:
+    """A path and query without these parameters, be they `?name=value` or `/path;name=value`.
+
+    Names match in any letter case, and `*` in one stands for any characters.
+    """
+    in_path, in_query = _param_patterns(names)
+    path, _, query = target.partition("?")
+    if ";" in path:
+        path = in_path.sub("", path)
+    query = in_query.sub("", "&" + query)[1:]
+    return f"{path}?{query}" if query else path
+
+
+@lru_cache(16)
+def _param_patterns(names: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """Patterns for these parameters, with their leading separator, in a path and in a query."""
+    name = "|".join(re.escape(name).replace(r"\*", "[^=&;/]*") for name in names)
+    in_path = re.compile(f";(?:{name})=[^;/]*", re.IGNORECASE)
+    in_query = re.compile(f"&(?:{name})(?:=[^&]*)?(?=&|$)", re.IGNORECASE)
+    return in_path, in_query
+
+
+def without_credentials(url: str) -> str:
+    """An absolute URL, in any scheme, without its `user:password@`."""
+    return _CREDENTIALS.sub(r"\1", url) if "@" in url else url
 
 
 def join_url(base: str, link: str, encoding: str = "utf-8") -> str:
