@@ -1,5 +1,6 @@
 """Real server programs on free loopback ports, which tests can kill and start again."""
 
+import json
 import os
 import shutil
 import signal
@@ -7,14 +8,19 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
+from glob import glob
+from pathlib import Path
 
 import pytest
 
 
-def require(program, install_hint):
+_NOBODY = 65534
+
+
+def require(program, install_hint, folders=()):
     """The program's path. Without it the test is skipped, or under CI fails."""
-    search = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/usr/local/sbin"])
+    search = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/usr/local/sbin", *folders])
     if path := shutil.which(program, path=search):
         return path
     message = f"{program} is not on PATH: {install_hint}"
@@ -37,12 +43,14 @@ class Server:
         server.start()  # On the same port.
     """
 
-    def __init__(self, command, *, cwd=None, patience=60):
+    def __init__(self, command, *, cwd=None, timeout=60, user=None, is_ready=None):
         self.port = free_port()
         self.process = None
         self._command = command
         self._cwd = cwd
-        self._patience = patience
+        self._timeout = timeout
+        self._user = user
+        self._is_ready = is_ready or (lambda port: True)
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
 
     def __enter__(self):
@@ -60,17 +68,18 @@ class Server:
         return self._log.read().decode(errors="replace")
 
     def start(self):
-        """Returns once the port accepts connections."""
+        """Returns once the port accepts connections, and `is_ready(port)` agrees."""
         self.process = subprocess.Popen(
             [str(argument) for argument in self._command(self.port)],
             cwd=self._cwd,
+            user=self._user,
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,
             start_new_session=True,  # So that its workers can be killed with it.
         )
-        deadline = time.monotonic() + self._patience
-        while not self._is_listening():
+        deadline = time.monotonic() + self._timeout
+        while not (self._is_listening() and self._is_ready(self.port)):
             if self.process.poll() is not None or time.monotonic() > deadline:
                 self.kill()
                 pytest.fail(f"The server did not start:\n{self.output}", pytrace=False)
@@ -82,7 +91,7 @@ class Server:
             return
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal_number)
-        self.process.wait(self._patience)
+        self.process.wait(self._timeout)
         self.process = None
         deadline = time.monotonic() + 5
         while self._is_listening() and time.monotonic() < deadline:
@@ -96,3 +105,97 @@ class Server:
         with socket.socket() as probe:
             probe.settimeout(1)
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+class _Postgres(Server):
+    def kill(self, signal_number=signal.SIGKILL):
+        """Also wait for the backends, which have process groups of their own.
+
+        They exit when they notice that the server has gone, and until then it cannot start again.
+        """
+        if self.process is None:
+            return
+        listing = ["pgrep", "-P", str(self.process.pid)]
+        backends = subprocess.run(listing, capture_output=True).stdout.split()
+        super().kill(signal_number)
+        deadline = time.monotonic() + self._timeout
+        while any(map(_is_alive, backends)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+
+def _is_alive(pid):
+    status = subprocess.run(["ps", "-o", "stat=", "-p", pid], capture_output=True).stdout.strip()
+    return bool(status) and not status.startswith(b"Z")
+
+
+@contextmanager
+def postgres_server():
+    """A PostgreSQL server. Its `url` has the superuser's password."""
+    folders = sorted(glob("/usr/lib/postgresql/*/bin"), reverse=True)
+    programs = Path(require("initdb", "install Debian's postgresql", folders)).resolve().parent
+    user = _NOBODY if os.geteuid() == 0 else None  # It refuses to run as root.
+
+    def is_ready(port):
+        probe = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-U", "test", "-p", str(port)]
+        return subprocess.run(probe).returncode == 0
+
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        Path(folder, "password").write_text("s3cret")
+        setup = "-D data -U test --pwfile password -A password -E UTF8 --locale C --no-sync"
+        initdb = [programs / "initdb", *setup.split()]
+        subprocess.run(initdb, cwd=folder, user=user, check=True, capture_output=True)
+
+        def command(port):
+            return [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-k", "", "-p", port]
+
+        with _Postgres(command, cwd=folder, user=user, is_ready=is_ready) as server:
+            server.url = f"postgresql://test:s3cret@127.0.0.1:{server.port}/postgres"
+            yield server
+            server.kill(signal.SIGQUIT)  # Unlike SIGKILL, it frees the shared memory.
+
+
+@contextmanager
+def s3_server():
+    """SeaweedFS, with the bucket `crawls`. Its `environment` holds the address and the keys."""
+    weed = require("weed", "install conda-forge's seaweedfs")
+    keys = {"accessKey": "tester", "secretKey": "s3cret"}
+    identity = {"name": "tester", "credentials": [keys], "actions": ["Admin"]}
+    services = ("master", "volume", "filer")
+    names = [f"{name}.port" for name in services]
+    names += [f"{name}.port.grpc" for name in (*services, "s3")]
+    ports = {name: free_port() for name in names}
+
+    def remove_sockets():
+        for port in ports.values():
+            for path in glob(f"/tmp/seaweedfs-*-{port}.sock"):
+                os.unlink(path)
+
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
+        cleanup.callback(remove_sockets)
+        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
+
+        def command(port):
+            return [
+                *[weed, "server", f"-dir={folder}"],
+                *[f"-{name}={number}" for name, number in ports.items()],
+                # By default it listens on an outside address, and sends telemetry.
+                *["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"],
+                *["-s3", f"-s3.port={port}", "-s3.config=s3.json", "-s3.port.iceberg=0"],
+                *[f"-s3.localSocket={folder}/s3.sock", f"-filer.localSocket={folder}/filer.sock"],
+                *["-volume.max=32", "-master.volumeSizeLimitMB=64", "-volume.minFreeSpace=0"],
+                "-master.peers=none",  # Skips the election.
+            ]
+
+        with Server(command, cwd=folder) as server:
+            address = f"http://127.0.0.1:{server.port}"
+            server.environment = {
+                "AWS_ENDPOINT_URL": address,
+                "AWS_ACCESS_KEY_ID": keys["accessKey"],
+                "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
+            }
+            login = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", ":".join(keys.values())]
+            create = ["curl", "-fsS", "--noproxy", "*", *login, "-X", "PUT", f"{address}/crawls"]
+            subprocess.run(create, check=True, capture_output=True)
+            yield server
