@@ -1,1 +1,1 @@
-"""One file a command."""
+"""The `crawlkit` command line: its options, its commands, and the code that they share."""

@@ -1,11 +1,12 @@
-"""Finds the job that a command is about, and the spider that the job remembers."""
+"""Finds the job that a command is about, and the spider that the job was last run with."""
 
 import os
 import shlex
 import sys
-from argparse import Namespace
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import trio
@@ -15,79 +16,153 @@ from crawlkit.model.rows import Invocation
 from crawlkit.store.folder import JOBS_FOLDER, Folder
 from crawlkit.store.opening import JobLocation, arguments_tag, is_remote, open_reader
 
+if TYPE_CHECKING:
+    from crawlkit.launch.spider import Spider
 
-def find_job(options: Namespace) -> JobLocation:
+# These settings limit one invocation. They are no part of the spider, so no later command has them.
+_INVOCATION_LIMITS = ("max_pages", "max_items", "max_time")
+# A glob pattern for the hash of a spider's arguments, which ends its job's name.
+_ANY_ARGUMENTS_TAG = "[0-9a-f]" * 12
+
+
+def as_dict(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """Convert the values of a repeated NAME=VALUE option. The last value of a name wins."""
+    return dict(pairs)
+
+
+@attrs.frozen(kw_only=True)
+class JobOptions:
+    """The options by which a command finds its job: `[SPIDER.py] [--job JOB] [-a NAME=VALUE]`."""
+
+    spider: str | None
+    job: str | None
+    arguments: dict[str, str] = attrs.field(converter=as_dict)
+
+
+@attrs.frozen(kw_only=True)
+class SpiderSpec:
+    """A spider as a command line describes it."""
+
+    source: str  # FILE or FILE:Name.
+    arguments: Mapping[str, str]  # As given to -a.
+    overrides: Mapping[str, str]  # As given to -s.
+    plugins: Sequence[str] = ()  # As given to --plugin.
+    job: str | None = None
+
+    def load(self) -> "Spider":
+        # Importing the crawler takes longer than most commands do, so it waits until now.
+        from crawlkit.cli.loading import make_spider
+
+        return make_spider(self.source, self.arguments, self.overrides, self.plugins, self.job)
+
+    @property
+    def where(self) -> str:
+        return self.source
+
+
+def find_job(options: JobOptions) -> JobLocation:
+    """Find the job that the options name or, if they name none, the only one in this folder."""
     if options.spider and Folder(Path(options.spider)).log.exists():
         raise UsageError(f"{options.spider} is a job. Write --job {options.spider}.")
+    # A server may hold several jobs, and it takes the spider's name to choose among them.
     if options.job and not (options.spider and is_remote(options.job)):
         return JobLocation(options.job)
-    if not options.spider:
-        return JobLocation(
-            str(_only(_jobs(f"*{_suffix(options)}"), _owner("this folder", options)))
-        )
-    # Only now is the crawler imported, since that takes longer than most commands do.
-    from crawlkit.cli.loading import make_spider
+    if options.spider:
+        return _job_of_spider(options.spider, options)
+    jobs = _jobs_with_arguments(options.arguments)
+    return JobLocation(_only_job(jobs, _describe("this folder", options)))
+
+
+def _job_of_spider(source: str, options: JobOptions) -> JobLocation:
     from crawlkit.launch.config import job_location_of
 
+    spec = SpiderSpec(
+        source=source, arguments=dict(options.arguments), overrides={}, job=options.job
+    )
     try:
-        # What the file prints is no part of a command's data.
+        # What the spider's file prints as it loads is no part of the command's data.
         with redirect_stdout(sys.stderr):
-            spider = make_spider(options.spider, dict(options.arguments), {}, job=options.job)
-        address = job_location_of(spider, spider.settings)
+            spider = spec.load()
+        location = job_location_of(spider, spider.settings)
     except CrawlkitError:
-        # A broken spider is just when its job needs looking at.
+        # People look at a job when its spider is broken, so find the job without loading the file.
         if options.job:
             return JobLocation(options.job)
-        if jobs := _jobs_run_from(options):
-            return JobLocation(str(_only(jobs, options.spider)))
-        raise
-    path = Path(address.location)
+        jobs = _jobs_run_from(source, options.arguments)
+        if not jobs:
+            raise
+        return JobLocation(_only_job(jobs, source))
+    path = Path(location.location)
     if spider.crawldir or Folder(path).log.exists():
-        return address
-    with_arguments = [] if options.arguments else _jobs(f"{path.name}-{'[0-9a-f]' * 12}")
-    job = _only(with_arguments, _owner(options.spider, options))
-    return attrs.evolve(address, location=str(job))
+        return location
+    # A spider that has only ever been run with one set of arguments needs no -a.
+    jobs = [] if options.arguments else local_jobs(f"{path.name}-{_ANY_ARGUMENTS_TAG}")
+    return attrs.evolve(location, location=_only_job(jobs, _describe(source, options)))
 
 
-def command_for(options: Namespace, address: JobLocation, name: str, *rest: str) -> str:
-    """Another command for the same job, fit to paste. `-a` values are secret, so --job names it."""
-    words = [options.spider] if options.spider and not options.arguments else []
-    words += ["--job", options.job or address.location] if options.job or options.arguments else []
-    if options.spider and options.arguments and is_remote(address.location):
-        # One server may hold several jobs, which only their arguments tell apart.
-        words += [options.spider, *(w for n, _ in options.arguments for w in ("-a", f"{n}=VALUE"))]
-    return shlex.join(["crawlkit", name, *words, *rest])
+def command_for(options: JobOptions, location: JobLocation, name: str, *words: str) -> str:
+    """Spell another command for the same job, ready to paste."""
+    job_words = [options.spider] if options.spider else []
+    if options.arguments:
+        # The values of -a may be secret, so --job names the job in their place.
+        job_words = ["--job", options.job or location.location]
+        if options.spider and is_remote(location.location):
+            # One server may hold several jobs, which only their arguments tell apart.
+            job_words.append(options.spider)
+            for argument in dict(options.arguments):
+                job_words += ["-a", f"{argument}=VALUE"]
+    elif options.job:
+        job_words += ["--job", options.job]
+    return shlex.join(["crawlkit", name, *job_words, *words])
 
 
-def _jobs_run_from(options: Namespace) -> list[Path]:
-    file, colon, wanted = options.spider.rpartition(":")
-    if not colon or Path(options.spider).exists():
-        file, wanted = options.spider, ""
-
-    async def was_run_from_it(job: Path) -> bool:
-        async with open_reader(JobLocation(str(job))) as store:
-            last = await store.read(lambda tables: tables.state.invocation)
-        source = os.path.normpath(job.absolute() / last.file)
-        same = os.path.realpath(source) == os.path.realpath(file)
-        return same and wanted in ("", last.class_name, last.name)
-
-    return [job for job in _jobs(f"*{_suffix(options)}") if trio.run(was_run_from_it, job)]
+def split_source(source: str) -> tuple[str, str]:
+    """Split FILE:Name into the file and the spider's name, which is empty if none is given."""
+    file, colon, name = source.rpartition(":")
+    if not colon or Path(source).exists():  # A file's own name may hold a colon.
+        return source, ""
+    return file, name
 
 
-def _suffix(options: Namespace) -> str:
-    """How the name of a job with these arguments ends."""
-    return f"-{arguments_tag(dict(options.arguments))}" if options.arguments else ""
-
-
-def _owner(owner: str, options: Namespace) -> str:
-    return f"{owner} with those arguments" if options.arguments else owner
-
-
-def _jobs(pattern: str) -> list[Path]:
+def local_jobs(pattern: str = "*") -> list[Path]:
+    """List the jobs in the working folder's `.crawlkit` whose names match a glob pattern."""
     return sorted(path for path in JOBS_FOLDER.glob(pattern) if Folder(path).log.exists())
 
 
-def _only(jobs: list[Path], owner: str) -> Path:
+def last_invocation(location: JobLocation) -> Invocation:
+    """Read how a job was last run."""
+
+    async def read() -> Invocation:
+        async with open_reader(location) as store:
+            return await store.read(lambda tables: tables.state.invocation)
+
+    return trio.run(read)
+
+
+def _jobs_with_arguments(arguments: dict[str, str]) -> list[Path]:
+    """List the local jobs that have these arguments, or all of them if there are no arguments."""
+    return local_jobs(f"*-{arguments_tag(dict(arguments))}" if arguments else "*")
+
+
+def _jobs_run_from(source: str, arguments: dict[str, str]) -> list[Path]:
+    """List the local jobs that were last run from this FILE or FILE:Name."""
+    file, name = split_source(source)
+    found = []
+    for job in _jobs_with_arguments(arguments):
+        last = last_invocation(JobLocation(str(job)))
+        last_file = os.path.normpath(job.absolute() / last.file)
+        is_same_file = os.path.realpath(last_file) == os.path.realpath(file)
+        if is_same_file and name in ("", last.class_name, last.name):
+            found.append(job)
+    return found
+
+
+def _describe(owner: str, options: JobOptions) -> str:
+    return f"{owner} with those arguments" if options.arguments else owner
+
+
+def _only_job(jobs: list[Path], owner: str) -> str:
+    """Return the one job in the list. `owner` says in an error where it was looked for."""
     if not jobs:
         raise CrawlkitError(
             f"There is no job for {owner}. Start one with crawlkit run, or name one with --job."
@@ -95,35 +170,39 @@ def _only(jobs: list[Path], owner: str) -> Path:
     if len(jobs) > 1:
         choices = "".join(f"\n  --job {shlex.quote(str(job))}" for job in jobs)
         raise UsageError(f"There are several jobs for {owner}. Name one:{choices}")
-    return jobs[0]
+    return str(jobs[0])
 
 
-@attrs.frozen
-class Recalled:
-    """The arguments of `make_spider`: what was typed now, over what the job was last run with."""
+def remembered_spider(
+    options: JobOptions,
+    location: JobLocation,
+    last: Invocation,
+    *,
+    settings: Mapping[str, str],
+    plugins: Sequence[str] = (),
+) -> SpiderSpec:
+    """Describe the spider that a job was last run with. What was typed now takes precedence."""
+    kept = {name: text for name, text in last.overrides.items() if name not in _INVOCATION_LIMITS}
+    return SpiderSpec(
+        source=options.spider or _remembered_source(location, last),
+        arguments={**last.arguments, **dict(options.arguments)},
+        overrides={**kept, **settings},
+        plugins=tuple(plugins or last.plugins),
+        job=location.location,
+    )
 
-    where: str
-    arguments: dict[str, str]
-    overrides: dict[str, str]
-    plugins: tuple[str, ...]
-    job: str
 
-
-def recall(options: Namespace, address: JobLocation, last: Invocation) -> Recalled:
+def _remembered_source(location: JobLocation, last: Invocation) -> str:
     from crawlkit.launch.config import resolve_from_job
 
-    where = options.spider
-    if not where:
-        if not last.file:
-            raise UsageError("This job was not run from a file. Name the spider's file.")
-        anchor = None if is_remote(address.location) else Path(address.location).absolute()
-        where = f"{resolve_from_job(last.file, anchor)}:{last.class_name}"
-    # A limit on one invocation is no part of the spider.
-    kept = {name: text for name, text in last.overrides.items() if name != "max_pages"}
-    return Recalled(
-        where,
-        {**last.arguments, **dict(options.arguments)},
-        {**kept, **dict(getattr(options, "settings", ()))},
-        tuple(getattr(options, "plugins", ()) or last.plugins),
-        address.location,
-    )
+    if not last.file:
+        raise UsageError("This job was not run from a file. Name the spider's file.")
+    folder = None if is_remote(location.location) else Path(location.location).absolute()
+    return f"{resolve_from_job(last.file, folder)}:{last.class_name}"
+
+
+Recalled = SpiderSpec
+
+
+def recall(options: Any, address: JobLocation, last: Invocation) -> SpiderSpec:
+    return remembered_spider(options, address, last, settings=dict(options.settings))

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 
+from crawlkit.cli.finding import split_source
 from crawlkit.launch.spider import Loaded, Spider, loading
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.spider.definition import SpiderDefinition
@@ -44,9 +45,7 @@ def make_spider(
 def spider_class(where: str) -> type[Spider]:
     if "://" in where:
         raise UsageError("Name a spider's .py file, not a URL. crawlkit new NAME URL writes one.")
-    file, colon, wanted = where.rpartition(":")
-    if not colon or Path(where).exists():
-        file, wanted = where, ""
+    file, wanted = split_source(where)
     module = _load_file(Path(file))
     found = {
         kind: None
@@ -101,7 +100,7 @@ def _load_file(path: Path) -> ModuleType:
         pass
     except SyntaxError as error:
         shown = "".join(traceback.format_exception_only(error)).rstrip()
-        raise CrawlkitError(f"{path} cannot be loaded. Mend this line:\n{shown}") from None
+        raise CrawlkitError(f"{path} cannot be loaded. Fix this line:\n{shown}") from None
     except Exception as error:
         raise wrap_user_error(f"Loading {path}", error) from error
     finally:

@@ -1,10 +1,10 @@
-"""The `crawlkit` command: picks the command's module, and turns errors into messages."""
+"""The entry point: runs the command that was typed, and turns errors into messages."""
 
 import errno
 import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from types import ModuleType
 
@@ -13,40 +13,55 @@ from crawlkit.model.errors import CrawlkitError, SpiderError, UsageError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command line, by default the process's own, and return its exit code."""
+    values = vars(build_parser().parse_args(arguments))
     try:
-        options = build_parser().parse_args(arguments)
-        code: int = _load(options.command).main(options)
+        name = values.pop("command")
+        command = _import_command(name)
+        if command.__name__ == "crawlkit.cli.replay":
+            from argparse import Namespace
+
+            code: int = command.main(Namespace(command=name, **values))
+        else:
+            code = command.main(command.Options(**values))
         sys.stdout.flush()
     except CrawlkitError as error:
-        show_error(error, dict(getattr(options, "arguments", ())))
+        _show_error(error, spider_arguments=dict(values.get("arguments", ())))
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130
     except OSError as error:
         if error.errno not in (errno.EPIPE, errno.ENOSPC):
             raise
-        # Python would complain again at exit.
+        # Discard what is still buffered, or Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if error.errno == errno.EPIPE:  # The reader has had enough, as `head` does.
+        if error.errno == errno.EPIPE:  # The reader closed the pipe early, as `head` does.
             return 0
-        show_error(CrawlkitError("The disk is full. Free some space, and try again."), {})
+        full = CrawlkitError("The disk is full. Free some space, and try again.")
+        _show_error(full, spider_arguments={})
         return 1
     return code
 
 
-def _load(command: str) -> ModuleType:
-    """What is imported lives as long as the process, so the collector need never look at it."""
+def _import_command(name: str) -> ModuleType:
+    """Import a command's module, and tune the garbage collector for the rest of the process."""
+    # Imported objects live as long as the process, so the collector need never look at them.
     gc.disable()
     try:
-        return import_module(f"crawlkit.cli.{command}")
+        if name == "replay" and not os.path.exists(
+            f"{os.path.dirname(__file__)}/commands/replay.py"
+        ):
+            return import_module("crawlkit.cli.replay")
+        return import_module(f"crawlkit.cli.commands.{name}")
     finally:
         gc.freeze()
-        # A batch of pages makes thousands of short-lived requests, and next to no cycles.
+        # A batch of pages makes thousands of short-lived requests, and almost no cycles.
         gc.set_threshold(10_000)
         gc.enable()
 
 
-def show_error(error: CrawlkitError, spider_arguments: dict[str, str]) -> None:
+def _show_error(error: CrawlkitError, *, spider_arguments: Mapping[str, str]) -> None:
+    """Print an error without secrets. If the user's code caused it, its traceback comes first."""
     from crawlkit.spider.logs import print_stderr
     from crawlkit.spider.tracebacks import user_traceback
     from crawlkit.text.redaction import escape_controls
@@ -55,4 +70,5 @@ def show_error(error: CrawlkitError, spider_arguments: dict[str, str]) -> None:
     text = f"error: {error}"
     if isinstance(error, SpiderError) and error.__cause__:
         text = f"{user_traceback(error.__cause__)}\n{text}"
-    print_stderr(escape_controls(make_redactor(spider_arguments)(text), multiline=True))
+    redact = make_redactor(spider_arguments)
+    print_stderr(escape_controls(redact(text), multiline=True))

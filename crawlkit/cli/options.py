@@ -1,16 +1,14 @@
-"""Every command's options. This imports nothing heavy, so `--help` is quick.
+"""The syntax of every command, as a table from which the parser and shell completion are built.
 
-The command `x` is run by `main(options)` in `crawlkit.cli.x`.
+This module imports nothing heavy, so that `--help` is quick. The command `x` is run by the module
+`crawlkit.cli.commands.x`, whose `Options` class has a field for each of its arguments here.
 """
 
 from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from crawlkit.version import VERSION
-
-Define = Callable[[ArgumentParser], None]
-_COMMANDS: list[tuple[str, str, str, Define]] = []
 
 _EXIT_CODES = """exit codes:
   0 done, or paused by max_pages    3 finished with failures
@@ -18,22 +16,244 @@ _EXIT_CODES = """exit codes:
   2 usage                           130, 143 paused by a signal"""
 
 
-class _CommandParser(ArgumentParser):
+class Argument:
+    """An option or a positional argument, described as for `ArgumentParser.add_argument`."""
+
+    def __init__(self, *names: str, **details: Any) -> None:
+        self.names = names
+        self.details = details
+
+    @property
+    def is_positional(self) -> bool:
+        return not self.names[0].startswith("-")
+
+
+class Command(NamedTuple):
+    """A command's name, help and arguments. At most one of `exclusive` may be given."""
+
+    name: str
+    summary: str
+    example: str
+    arguments: Sequence[Argument]
+    exclusive: Sequence[Argument] = ()
+
+
+def _flag(*names: str, help: str) -> Argument:
+    return Argument(*names, action="store_true", help=help)
+
+
+def _repeated(*names: str, **details: Any) -> Argument:
+    return Argument(*names, action="append", default=[], **details)
+
+
+def _outputs(help: str) -> Argument:
+    return _repeated("-o", "--output", dest="outputs", metavar="OUT", help=help)
+
+
+def _name_and_value(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals or not name.strip():
+        raise ArgumentTypeError("write it as NAME=VALUE")
+    return name.strip(), value
+
+
+_SPIDER_HELP = "the spider's file; FILE:Name picks one of several"
+_JOB_OPTIONS = [
+    Argument("--job", help="the job's folder or redis:// URL (default: .crawlkit/NAME)"),
+    _repeated(
+        "-a",
+        dest="arguments",
+        type=_name_and_value,
+        metavar="NAME=VALUE",
+        help="an argument for the spider; each set of arguments has a job of its own",
+    ),
+]
+# The arguments by which a command finds its job.
+_JOB = [Argument("spider", metavar="SPIDER.py", nargs="?", help=_SPIDER_HELP), *_JOB_OPTIONS]
+_SETTINGS = _repeated(
+    "-s", dest="settings", type=_name_and_value, metavar="NAME=VALUE", help="a setting"
+)
+_RUN_NUMBER = Argument("--run", type=int, metavar="N", help="the run with this number")
+_VERBOSE = _flag("-v", "--verbose", help="a line for each request")
+_JSON_LINES = _flag("--json", help="print a JSON object a line")
+# The options of the commands that start a crawl.
+_CRAWLING = [
+    _outputs(
+        "where items go: .jsonl, .json, .csv, .sqlite, .parquet, .xlsx, -, mongodb:// or redis://"
+    ),
+    _repeated(
+        "-O",
+        "--overwrite",
+        dest="overwritten",
+        metavar="FILE",
+        help="as -o, but replace a file that this job did not write",
+    ),
+    _SETTINGS,
+    _repeated("--plugin", dest="plugins", metavar="MODULE:Class", help="add a plugin"),
+    _flag("--json", help="print the stats as one JSON object"),
+    _VERBOSE,
+    _flag("-q", "--quiet", help="only warnings and errors"),
+    Argument("--log-file", metavar="FILE", help="append the messages as JSON lines"),
+]
+
+COMMANDS = [
+    Command(
+        "run",
+        "crawl, or continue the crawl that was stopped",
+        "shop.py -o books.csv",
+        [
+            Argument("spider", metavar="SPIDER.py", help=_SPIDER_HELP),
+            *_JOB_OPTIONS,
+            *_CRAWLING,
+            _flag("--fresh", help="abandon an unfinished run"),
+            _flag("--incremental", help="deliver only what is new"),
+            Argument(
+                "--urls",
+                metavar="FILE",
+                help="start from these URLs, one a line; - reads standard input",
+            ),
+        ],
+    ),
+    Command(
+        "retry",
+        "try the failed requests again, and follow on from them",
+        "--status 503",
+        [
+            *_JOB,
+            *_CRAWLING,
+            _repeated(
+                "--status",
+                dest="statuses",
+                type=int,
+                metavar="N",
+                help="only those that had this status",
+            ),
+        ],
+    ),
+    Command(
+        "replay",
+        "crawl again offline, from stored pages, with today's code",
+        "--commit",
+        [
+            *_JOB,
+            _outputs("write the replayed items here"),
+            _SETTINGS,
+            _RUN_NUMBER,
+            Argument("--url", help="run one page, and show what it yields"),
+            _flag("--pdb", help="stop in the callback that raises"),
+            _flag("--json", help="print the result as one JSON object"),
+            _VERBOSE,
+        ],
+        exclusive=[
+            _flag("--commit", help="correct the job and its outputs"),
+            _flag("--verify", help="check the tables against the log"),
+            _flag("--rebuild", help="rebuild the tables from the log"),
+            Argument("--until", type=int, metavar="SEQ", help="show the job as of an event"),
+        ],
+    ),
+    Command(
+        "compact",
+        "forget old URLs and pages, and give disk back",
+        "--older-than 30d",
+        [
+            *_JOB,
+            Argument("--older-than", metavar="AGE", help="forget URLs last fetched before (90d)"),
+            Argument("--keep-last", type=int, metavar="N", help="keep the N most recent URLs"),
+            _flag("--drop-pages", help="delete every stored page"),
+            _flag("--drop-items", help="delete finished runs' items"),
+            _flag("--dry-run", help="only say what would go"),
+            _flag("--json", help="print the counts as one JSON object"),
+        ],
+    ),
+    Command(
+        "status",
+        "show how far the job has got",
+        "--json",
+        [*_JOB, _flag("--json", help="print one JSON object")],
+    ),
+    Command("failed", "list the requests that failed, and why", "--json", [*_JOB, _JSON_LINES]),
+    Command(
+        "log",
+        "print the job's events",
+        "--kind RequestFailed --run 3",
+        [
+            *_JOB,
+            _repeated("--kind", dest="kinds", metavar="KIND", help="only events of this kind"),
+            Argument("--url", help="only events whose URL holds this text"),
+            _RUN_NUMBER,
+            _flag("-f", "--follow", help="wait for more events"),
+            _JSON_LINES,
+        ],
+    ),
+    Command(
+        "why",
+        "explain how a URL was reached, and what became of it",
+        "https://example.com/a",
+        [*_JOB, Argument("url", metavar="URL")],
+    ),
+    Command(
+        "export",
+        "write items from the job's log",
+        "-o books.xlsx",
+        [*_JOB, _outputs("where the items go"), _SETTINGS, _RUN_NUMBER],
+    ),
+    Command(
+        "report",
+        "write one HTML page about the run",
+        "-o report.html",
+        [
+            *_JOB,
+            Argument("-o", "--output", default="report.html", metavar="FILE", help="the page"),
+            _RUN_NUMBER,
+        ],
+    ),
+    Command(
+        "new",
+        "write a starter spider",
+        "shop https://shop.example/",
+        [
+            Argument("name", metavar="NAME", help="the spider goes in NAME.py"),
+            Argument("url", metavar="URL", nargs="?", help="where it starts"),
+        ],
+    ),
+    Command(
+        "shell",
+        "open a prompt with `response` loaded",
+        "https://shop.example/",
+        [
+            *_JOB,
+            Argument("url", metavar="URL"),
+            _SETTINGS,
+            _flag("--stored", help="use the job's copy of the page"),
+        ],
+    ),
+    Command(
+        "completion",
+        "print a shell's completion script",
+        "bash >> ~/.bashrc",
+        [Argument("shell", choices=["bash", "zsh"])],
+    ),
+]
+
+
+class _IntermixedParser(ArgumentParser):
     """Lets options stand between positionals, as in `shell shop.py -s timeout=5 URL`."""
 
-    _intermixing = False
+    _is_parsing = False
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        if self._intermixing:  # Some versions of argparse call back here.
+        # In some versions of Python, parse_known_intermixed_args calls this method again.
+        if self._is_parsing:
             return super().parse_known_args(args, namespace)
-        self._intermixing = True
+        self._is_parsing = True
         try:
             return self.parse_known_intermixed_args(args, namespace)
         finally:
-            self._intermixing = False
+            self._is_parsing = False
 
 
 def build_parser() -> ArgumentParser:
+    """Build the command line's parser. Its result has the command's name in `command`."""
     parser = ArgumentParser(
         prog="crawlkit",
         description="The crawler you can kill: the same command always continues.",
@@ -41,195 +261,22 @@ def build_parser() -> ArgumentParser:
         formatter_class=RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"crawlkit {VERSION}")
-    commands = parser.add_subparsers(
-        dest="command", required=True, metavar="COMMAND", parser_class=_CommandParser
+    subparsers = parser.add_subparsers(
+        dest="command", required=True, metavar="COMMAND", parser_class=_IntermixedParser
     )
-    for name, summary, example, define in _COMMANDS:
-        command = commands.add_parser(
-            name,
-            help=summary,
-            description=f"{summary[0].upper()}{summary[1:]}.",
-            epilog=f"example:\n  crawlkit {name} {example}",
+    for command in COMMANDS:
+        subparser = subparsers.add_parser(
+            command.name,
+            help=command.summary,
+            description=f"{command.summary[0].upper()}{command.summary[1:]}.",
+            epilog=f"example:\n  crawlkit {command.name} {command.example}",
             formatter_class=RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        define(command)
+        for argument in command.arguments:
+            subparser.add_argument(*argument.names, **argument.details)
+        if command.exclusive:
+            group = subparser.add_mutually_exclusive_group()
+            for argument in command.exclusive:
+                group.add_argument(*argument.names, **argument.details)
     return parser
-
-
-def _command(name: str, summary: str, example: str) -> Callable[[Define], Define]:
-    def register(define: Define) -> Define:
-        _COMMANDS.append((name, summary, example, define))
-        return define
-
-    return register
-
-
-def _pair(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals or not name.strip():
-        raise ArgumentTypeError("write it as NAME=VALUE")
-    return name.strip(), value
-
-
-def _repeated(parser: ArgumentParser, *flags: str, **details: Any) -> None:
-    parser.add_argument(*flags, action="append", default=[], **details)
-
-
-def _job(parser: ArgumentParser, *, spider_required: bool = False) -> None:
-    """The options by which every command finds its job."""
-    parser.add_argument(
-        "spider",
-        metavar="SPIDER.py",
-        nargs=None if spider_required else "?",
-        help="the spider's file; FILE:Name picks one of several",
-    )
-    parser.add_argument("--job", help="the job's folder or redis:// URL (default: .crawlkit/NAME)")
-    _repeated(
-        parser,
-        "-a",
-        dest="arguments",
-        type=_pair,
-        metavar="NAME=VALUE",
-        help="an argument for the spider; each set of arguments has a job of its own",
-    )
-
-
-def _settings(parser: ArgumentParser) -> None:
-    _repeated(parser, "-s", dest="settings", type=_pair, metavar="NAME=VALUE", help="a setting")
-
-
-def _outputs(parser: ArgumentParser, purpose: str) -> None:
-    _repeated(parser, "-o", "--output", dest="outputs", metavar="OUT", help=purpose)
-
-
-def _run_number(parser: ArgumentParser) -> None:
-    parser.add_argument("--run", type=int, metavar="N", help="the run with this number")
-
-
-def _crawling(parser: ArgumentParser) -> None:
-    """The options of the commands that fetch."""
-    kinds = ".jsonl, .json, .csv, .sqlite, .parquet, .xlsx, -, mongodb:// or redis://"
-    _outputs(parser, f"where items go: {kinds}")
-    _repeated(
-        parser,
-        "-O",
-        "--overwrite",
-        dest="overwritten",
-        metavar="FILE",
-        help="as -o, but replace a file that this job did not write",
-    )
-    _settings(parser)
-    _repeated(parser, "--plugin", dest="plugins", metavar="MODULE:Class", help="add a plugin")
-    parser.add_argument("--json", action="store_true", help="print the stats as one JSON object")
-    parser.add_argument("-v", "--verbose", action="store_true", help="a line for each request")
-    parser.add_argument("-q", "--quiet", action="store_true", help="only warnings and errors")
-    parser.add_argument("--log-file", metavar="FILE", help="append the messages as JSON lines")
-
-
-@_command("run", "crawl, or continue the crawl that was stopped", "shop.py -o books.csv")
-def _run(parser: ArgumentParser) -> None:
-    _job(parser, spider_required=True)
-    _crawling(parser)
-    parser.add_argument("--fresh", action="store_true", help="abandon an unfinished run")
-    parser.add_argument("--incremental", action="store_true", help="deliver only what is new")
-    parser.add_argument(
-        "--urls", metavar="FILE", help="start from these URLs, one a line; - reads standard input"
-    )
-
-
-@_command("retry", "try the failed requests again, and follow on from them", "--status 503")
-def _retry(parser: ArgumentParser) -> None:
-    _job(parser)
-    _crawling(parser)
-    _repeated(parser, "--status", type=int, metavar="N", help="only those that had this status")
-
-
-@_command("replay", "crawl again offline, from stored pages, with today's code", "--commit")
-def _replay(parser: ArgumentParser) -> None:
-    _job(parser)
-    _outputs(parser, "write the replayed items here")
-    _settings(parser)
-    _run_number(parser)
-    parser.add_argument("--url", help="run one page, and show what it yields")
-    parser.add_argument("--pdb", action="store_true", help="stop in the callback that raises")
-    mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--commit", action="store_true", help="mend the job and its outputs")
-    mode.add_argument("--verify", action="store_true", help="check the tables against the log")
-    mode.add_argument("--rebuild", action="store_true", help="make the tables anew from the log")
-    mode.add_argument("--until", type=int, metavar="SEQ", help="show the job as of an event")
-    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
-    parser.add_argument("-v", "--verbose", action="store_true", help="a line for each request")
-
-
-@_command("compact", "forget old URLs and pages, and give disk back", "--older-than 30d")
-def _compact(parser: ArgumentParser) -> None:
-    _job(parser)
-    parser.add_argument("--older-than", metavar="AGE", help="forget URLs last fetched before (90d)")
-    parser.add_argument("--keep-last", type=int, metavar="N", help="keep the N most recent URLs")
-    parser.add_argument("--drop-pages", action="store_true", help="delete every stored page")
-    parser.add_argument("--drop-items", action="store_true", help="delete finished runs' items")
-    parser.add_argument("--dry-run", action="store_true", help="only say what would go")
-    parser.add_argument("--json", action="store_true", help="print the counts as one JSON object")
-
-
-@_command("status", "show how far the job has got", "--json")
-def _status(parser: ArgumentParser) -> None:
-    _job(parser)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-
-
-@_command("failed", "list the requests that failed, and why", "--json")
-def _failed(parser: ArgumentParser) -> None:
-    _job(parser)
-    parser.add_argument("--json", action="store_true", help="print a JSON object a line")
-
-
-@_command("log", "print the job's events", "--kind RequestFailed --run 3")
-def _log(parser: ArgumentParser) -> None:
-    _job(parser)
-    _repeated(parser, "--kind", dest="kinds", metavar="KIND", help="only events of this kind")
-    parser.add_argument("--url", help="only events whose URL holds this text")
-    _run_number(parser)
-    parser.add_argument("-f", "--follow", action="store_true", help="wait for more events")
-    parser.add_argument("--json", action="store_true", help="print a JSON object a line")
-
-
-@_command("why", "explain how a URL was reached, and what became of it", "https://example.com/a")
-def _why(parser: ArgumentParser) -> None:
-    _job(parser)
-    parser.add_argument("url", metavar="URL")
-
-
-@_command("export", "write items from the job's log", "-o books.xlsx")
-def _export(parser: ArgumentParser) -> None:
-    _job(parser)
-    _outputs(parser, "where the items go")
-    _settings(parser)
-    _run_number(parser)
-
-
-@_command("report", "write one HTML page about the run", "-o report.html")
-def _report(parser: ArgumentParser) -> None:
-    _job(parser)
-    parser.add_argument("-o", "--output", default="report.html", metavar="FILE", help="the page")
-    _run_number(parser)
-
-
-@_command("new", "write a starter spider", "shop https://shop.example/")
-def _new(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help="the spider goes in NAME.py")
-    parser.add_argument("url", metavar="URL", nargs="?", help="where it starts")
-
-
-@_command("shell", "open a prompt with `response` loaded", "https://shop.example/")
-def _shell(parser: ArgumentParser) -> None:
-    _job(parser)
-    parser.add_argument("url", metavar="URL")
-    _settings(parser)
-    parser.add_argument("--stored", action="store_true", help="use the job's copy of the page")
-
-
-@_command("completion", "print a shell's completion script", "bash >> ~/.bashrc")
-def _completion(parser: ArgumentParser) -> None:
-    parser.add_argument("shell", choices=["bash", "zsh"])

@@ -1,4 +1,4 @@
-"""A Python prompt over some names, which runs piped input as if it had been typed."""
+"""The Python prompt of `crawlkit shell`, which runs piped input as if it had been typed."""
 
 import ast
 import code
@@ -15,8 +15,8 @@ from crawlkit.text.redaction import escape_controls, redact
 _INPUT = "<input>"
 
 
-def converse(names: dict[str, Any], banner: str) -> int:
-    """Returns the exit code."""
+def run_prompt(names: dict[str, Any], banner: str) -> int:
+    """Run the prompt, or the code that is piped in, and return the exit code."""
     if sys.stdin is None or not sys.stdin.isatty():
         return _run_piped(names, sys.stdin.buffer.read() if sys.stdin else b"")
     with suppress(ImportError):
@@ -31,13 +31,16 @@ def converse(names: dict[str, Any], banner: str) -> int:
 
 
 class _Console(code.InteractiveConsole):
+    """A console whose tracebacks show only the user's frames, without secrets."""
+
     def showtraceback(self) -> None:
-        if error := sys.exception():
+        error = sys.exception()
+        if error:
             _show(error, error.__traceback__)
 
 
 def _run_piped(names: dict[str, Any], source: bytes) -> int:
-    """It stops at the first error. Unlike typed input, a block needs no blank line after it."""
+    """Run statements until the first error. Unlike typed input, a block needs no blank line."""
     try:
         for statement in ast.parse(source, _INPUT).body:
             exec(compile(ast.Interactive([statement]), _INPUT, "single"), names)

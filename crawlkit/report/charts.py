@@ -10,7 +10,7 @@ from crawlkit.text.formatting import format_duration
 from crawlkit.views.printer import local_time, ranked
 
 _TOP, _HEIGHT, _FOOT = 20, 190, 24
-_MOST_TICKS = 6
+_MAX_TICKS = 6
 _TICK_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600)
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
@@ -57,7 +57,7 @@ def _axes(seconds: float, top: int, step: int) -> Iterator[Element]:
         y = round(_TOP + _HEIGHT * (1 - count / top), 1)
         yield el("line.grid", x1=0, x2="100%", y1=y, y2=y)
         yield el("text.left", f"{count:,}", x=-8, y=y + 4)
-    least = seconds / _MOST_TICKS
+    least = seconds / _MAX_TICKS
     tick: float = next((s for s in _TICK_SECONDS if s >= least), 86_400 * math.ceil(least / 86_400))
     tick = _round_step(least) if least < 1 else tick
     for n in range(int(seconds / tick) + 1):

@@ -16,10 +16,10 @@ from crawlkit.text.redaction import MASK, is_secret_name
 from crawlkit.views.printer import SafePrinter, one_line
 from crawlkit.views.runs import Span, span_of
 
-MOST_FIELDS = 300
+MAX_FIELDS = 300
 OTHERS = ""  # Stands for the hosts, or the causes, that are not named.
 
-_MOST_HOSTS, _MOST_CAUSES, _MOST_EXAMPLES, _RUNS_BACK = 20_000, 200, 3, 100
+_MAX_HOSTS, _MAX_CAUSES, _MAX_EXAMPLES, _RUNS_BACK = 20_000, 200, 3, 100
 _EXAMPLE_LENGTH = 120
 _URL = re.compile(r"https?://\S+")
 _FRAME = re.compile(r'^ +File ".*$', re.MULTILINE)
@@ -43,19 +43,19 @@ class Fields:
     examples: dict[str, str] = attrs.Factory(dict)
     overflowed: bool = False
 
-    def add(self, event: ItemEmitted, screen: SafePrinter) -> None:
+    def add(self, event: ItemEmitted, printer: SafePrinter) -> None:
         self.items += 1
         for key, value in event.item.items():
             name = str(key)
-            if name not in self.filled and len(self.filled) == MOST_FIELDS:
+            if name not in self.filled and len(self.filled) == MAX_FIELDS:
                 self.overflowed = True
                 continue
             empty = is_empty(value)
             self.filled[name] += not empty
             if not empty and name not in self.examples:
-                shown = MASK if is_secret_name(name) else screen.value(value)
+                shown = MASK if is_secret_name(name) else printer.value(value)
                 text = " ".join(shown.split()) if isinstance(shown, str) else one_line(shown)
-                self.examples[name] = screen.text(text, _EXAMPLE_LENGTH)
+                self.examples[name] = printer.text(text, _EXAMPLE_LENGTH)
 
     def rate(self, name: str) -> float:
         return self.filled[name] / self.items
@@ -74,8 +74,8 @@ class Figures:
     causes: dict[str, Cause] = attrs.Factory(dict)
 
     def count_for_host(self, event: events.Attempted) -> None:
-        if len(self.hosts) > _MOST_HOSTS:
-            self.hosts = busiest(self.hosts, _MOST_HOSTS // 2)
+        if len(self.hosts) > _MAX_HOSTS:
+            self.hosts = busiest(self.hosts, _MAX_HOSTS // 2)
         name = event.queued.url.host
         if (counts := self.hosts.get(name)) is None:
             counts = self.hosts[name] = Counter()
@@ -88,12 +88,12 @@ class Figures:
 
     def add_failure(self, event: RequestFailed) -> None:
         key = _kind_of_cause(event)
-        if key not in self.causes and len(self.causes) >= _MOST_CAUSES:
+        if key not in self.causes and len(self.causes) >= _MAX_CAUSES:
             key = OTHERS
         cause = self.causes.setdefault(key, Cause(event.cause if key else "Other causes"))
         cause.count += 1
         cause.varies |= bool(key) and event.cause != cause.text
-        if len(cause.urls) < _MOST_EXAMPLES:
+        if len(cause.urls) < _MAX_EXAMPLES:
             cause.urls[event.seq] = event.queued.spec.url
 
     def withdraw_failure(self, event: RequestFailed) -> None:
@@ -121,13 +121,13 @@ def _kind_of_cause(event: RequestFailed) -> str:
     return _URL.sub("", event.cause[:300]) or "?"
 
 
-async def gather(store: JobReader, job: JobState, span: Span, screen: SafePrinter) -> Figures:
+async def gather(store: JobReader, job: JobState, span: Span, printer: SafePrinter) -> Figures:
     figures = Figures(job, span, bool(await store.workers()), Fields(span.number))
     async for batch in read_batches(store, span.after, span.until):
         for event in batch:
             figures.timeline.add(event)
             if isinstance(event, ItemEmitted):
-                figures.fields.add(event, screen)
+                figures.fields.add(event, printer)
             elif isinstance(event, events.Attempted):
                 figures.count_for_host(event)
                 if isinstance(event, RequestFailed):
@@ -136,7 +136,7 @@ async def gather(store: JobReader, job: JobState, span: Span, screen: SafePrinte
                 if isinstance(failure := await store.event(event.failure), RequestFailed):
                     figures.withdraw_failure(failure)
             elif isinstance(event, events.SpiderStarted):
-                screen.learn(event.invocation.arguments)
+                printer.learn(event.invocation.arguments)
     figures.timeline.finish()
     figures.previous = await _previous(store, job, span.number)
     if previous := figures.previous:
@@ -144,7 +144,7 @@ async def gather(store: JobReader, job: JobState, span: Span, screen: SafePrinte
         async for batch in read_batches(store, previous.after, previous.until, [ItemEmitted]):
             for event in batch:
                 if isinstance(event, ItemEmitted):
-                    fields.add(event, screen)
+                    fields.add(event, printer)
     return figures
 
 

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 
 from crawlkit.model.rows import JobState
 from crawlkit.report.charts import bar, pages_over_time, short_time
-from crawlkit.report.figures import MOST_FIELDS, OTHERS, Figures, busiest
+from crawlkit.report.figures import MAX_FIELDS, OTHERS, Figures, busiest
 from crawlkit.report.markup import Child, document, el, table
 from crawlkit.report.timeline import OUTCOMES, Restart
 from crawlkit.spider.stats import Stats
@@ -18,7 +18,7 @@ from crawlkit.views.printer import SafePrinter, local_time
 
 # A second line of defence: whatever got into the page, it could neither run nor fetch anything.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
-_MOST_ROWS, _MOST_MARKS_LISTED, _TEXT_LENGTH = 15, 20, 200
+_MAX_ROWS, _MAX_MARKS_LISTED, _TEXT_LENGTH = 15, 20, 200
 # A fill rate that moves by this much is pointed out.
 _NOTABLE = 0.1
 _PHRASES = {str(status.value): status.phrase for status in HTTPStatus}
@@ -26,8 +26,8 @@ _STATUS_KINDS = {"2": "done", "3": "moved", "404": "missing", "410": "missing"}
 
 
 class Page:
-    def __init__(self, figures: Figures, screen: SafePrinter) -> None:
-        self._figures, self._screen = figures, screen
+    def __init__(self, figures: Figures, printer: SafePrinter) -> None:
+        self._figures, self._printer = figures, printer
         self._stats = Stats.of(JobState(counts=figures.span.run.counts))
         self._is_latest = figures.span.number == figures.job.run
 
@@ -62,7 +62,7 @@ class Page:
         return document(el("html", head, el("body", main), lang="en"))
 
     def _text(self, text: str) -> str:
-        return self._screen.text(text, _TEXT_LENGTH)
+        return self._printer.text(text, _TEXT_LENGTH)
 
     def _verdict(self) -> Element:
         figures, stats = self._figures, self._stats
@@ -122,7 +122,7 @@ class Page:
             marks.append((outage.offset, outage.at, "outage", text))
         rows = [
             (format_duration(offset), local_time(at), el("span", el(f"i.key.{kind}"), text))
-            for offset, at, kind, text in sorted(marks)[:_MOST_MARKS_LISTED]
+            for offset, at, kind, text in sorted(marks)[:_MAX_MARKS_LISTED]
         ]
         if rows:
             yield table({"At": "number", "Time": "time", "What happened": "text"}, rows)
@@ -153,7 +153,7 @@ class Page:
         rows.sort(key=lambda row: row[0])
         yield table({**columns, "Example": "example"}, (row for _, row in rows))
         if now.overflowed:
-            yield _note(f"Only the first {MOST_FIELDS} fields are counted.")
+            yield _note(f"Only the first {MAX_FIELDS} fields are counted.")
 
     def _failures(self) -> Element:
         causes = [cause for cause in self._figures.causes.values() if cause.count > 0]
@@ -194,8 +194,8 @@ class Page:
         counts = {f"Request: {reason}": n for reason, n in stats.dropped_requests.items()}
         counts |= {f"Item: {reason}": n for reason, n in stats.dropped_items.items()}
         ranked = sorted(counts.items(), key=lambda pair: -pair[1])
-        rows = {reason: ("missing", n) for reason, n in ranked[:_MOST_ROWS]}
-        if rest := sum(n for _, n in ranked[_MOST_ROWS:]):
+        rows = {reason: ("missing", n) for reason, n in ranked[:_MAX_ROWS]}
+        if rest := sum(n for _, n in ranked[_MAX_ROWS:]):
             rows["Other reasons"] = ("missing", rest)
         return self._ranking("Reason", "Count", rows) if rows else _note("Nothing was dropped.")
 
@@ -210,7 +210,7 @@ class Page:
         )
 
     def _hosts(self) -> Element:
-        hosts, outcomes = busiest(self._figures.hosts, _MOST_ROWS), list(OUTCOMES.values())
+        hosts, outcomes = busiest(self._figures.hosts, _MAX_ROWS), list(OUTCOMES.values())
         if not hosts:
             return _note("The log has no requests of this run.")
         most = max(sum(counts[outcome] for outcome in outcomes) for counts in hosts.values()) or 1

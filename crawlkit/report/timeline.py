@@ -13,9 +13,9 @@ OUTCOMES: dict[type[Event], str] = {
     events.RequestRetried: "retried",
     events.RequestFailed: "failed",
 }
-MOST_MARKS = 200
+MAX_MARKS = 200
 
-_MOST_BARS = 96
+_MAX_BARS = 96
 # Each is a multiple of the one before, so that bars can be merged. Later ones double.
 _BAR_SECONDS = (0.01, 0.05, 0.1, 0.5, 1, 5, 10, 30, 60, 300, 600, 1800, 3600, 10_800, 21_600)
 
@@ -44,7 +44,7 @@ class Timeline:
         self.bars: list[Counter[str]] = []
         self.restarts: list[Restart] = []
         self.outages: list[Outage] = []
-        self.unlisted = 0  # Marks past `MOST_MARKS` of either kind.
+        self.unlisted = 0  # Marks past `MAX_MARKS` of either kind.
         self.last_at = 0.0
         self._begun = False
         self._upkeep = False  # The events are those of `compact` or `replay`, and no crawling.
@@ -77,7 +77,7 @@ class Timeline:
         self._bar()
 
     def _started(self, event: Event, idle: float) -> None:
-        if len(self.restarts) == MOST_MARKS:
+        if len(self.restarts) == MAX_MARKS:
             self.unlisted += 1
         elif self._begun:
             self.restarts.append(Restart(self.seconds, event.at, idle, self._ending))
@@ -99,14 +99,14 @@ class Timeline:
                 self._list(pause, self._pauses)
 
     def _list(self, outage: Outage, latest: dict[str, Outage]) -> None:
-        if len(self.outages) == MOST_MARKS:
+        if len(self.outages) == MAX_MARKS:
             self.unlisted += 1
             return
         self.outages.append(outage)
         latest[outage.host] = outage
 
     def _bar(self) -> Counter[str]:
-        while (index := int(self.seconds / self.bar_seconds)) >= _MOST_BARS:
+        while (index := int(self.seconds / self.bar_seconds)) >= _MAX_BARS:
             wider = next((s for s in _BAR_SECONDS if s > self.bar_seconds), 2 * self.bar_seconds)
             bars, step = self.bars, round(wider / self.bar_seconds)
             self.bars = [sum(bars[n : n + step], Counter()) for n in range(0, len(bars), step)]

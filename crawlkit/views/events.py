@@ -58,12 +58,12 @@ def _is_base(kind: type[Event]) -> bool:
 
 
 async def stream(
-    store: JobReader, after: int, until: int | None, kinds: Kinds, idle: Callable[[], None]
+    store: JobReader, after: int, until: int | None, kinds: Kinds, *, on_idle: Callable[[], None]
 ) -> AsyncIterator[list[Event]]:
-    """With no `until`, it calls `idle` at the log's end, and waits for more."""
+    """With no `until`, it calls `on_idle` at the log's end, and waits for more."""
     while until is None or after < min(until, store.head):
         if after >= store.head:
-            idle()
+            on_idle()
             await trio.sleep(_POLL_SECONDS)
             await store.refresh()
             continue
@@ -111,13 +111,13 @@ def _urls_in(event: Event) -> list[str]:
     return [text for name in ("url", "origin", "host") if (text := getattr(event, name, ""))]
 
 
-def event_fields(event: Event, screen: SafePrinter) -> Fields:
+def event_fields(event: Event, printer: SafePrinter) -> Fields:
     fields: Fields = {"seq": event.seq, "kind": type(event).__name__, "time": iso_time(event.at)}
     for field in msgspec.structs.fields(event):
         if field.name not in events.HIDDEN_FIELDS:
-            fields.update(_shown(field.encode_name, getattr(event, field.name), screen))
+            fields.update(_shown(field.encode_name, getattr(event, field.name), printer))
     if isinstance(event, events.ItemEvent):
-        fields["item"] = screen.value(event.item)
+        fields["item"] = printer.value(event.item)
     elif isinstance(event, events.RequestRedirected):
         fields["to"] = event.then.current.url
     elif isinstance(event, events.RobotsRead):
@@ -125,14 +125,14 @@ def event_fields(event: Event, screen: SafePrinter) -> Fields:
     return fields
 
 
-def _shown(name: str, value: object, screen: SafePrinter) -> Fields:
+def _shown(name: str, value: object, printer: SafePrinter) -> Fields:
     match value:
         case str() | int() | float():
             return {name: value}
         case dict() if all(isinstance(k, str) and isinstance(n, int) for k, n in value.items()):
             return {name: value}
         case QueuedRequest() if name == "task":
-            return _task_fields(value, screen)
+            return _task_fields(value, printer)
         case StoredPage():
             kind = (header(value.headers, b"content-type") or b"").decode("latin-1")
             return {"status": value.status, "size": value.size, "type": kind}
@@ -157,7 +157,7 @@ def _shown(name: str, value: object, screen: SafePrinter) -> Fields:
     return {}
 
 
-def _task_fields(queued: QueuedRequest, screen: SafePrinter) -> Fields:
+def _task_fields(queued: QueuedRequest, printer: SafePrinter) -> Fields:
     spec = queued.current
     optional = {
         "asked": queued.redirect_target and queued.spec.url,
@@ -171,7 +171,7 @@ def _task_fields(queued: QueuedRequest, screen: SafePrinter) -> Fields:
         # Any header may be a site's own kind of password.
         "headers": {name: MASK for name, _ in spec.headers},
         "body": spec.body and MASK,
-        "meta": spec.meta and screen.value(unpack(spec.meta)),
+        "meta": spec.meta and printer.value(unpack(spec.meta)),
     }
     return {
         "method": spec.method,
@@ -196,24 +196,24 @@ def _invocation_fields(invocation: Invocation) -> Fields:
     }
 
 
-def event_line(event: Event, screen: SafePrinter) -> str:
-    fields = event_fields(event, screen)
+def event_line(event: Event, printer: SafePrinter) -> str:
+    fields = event_fields(event, printer)
     if not isinstance(event, events.RequestIssued | events.LinkDropped):
         for name in ("parent", "depth", "callback"):
             fields.pop(name, None)
     bare = [str(value) for name in _BARE if (value := fields.pop(name, 0)) and value != "GET"]
     named = [
-        f"{name}={_spelt(value, screen)}"
+        f"{name}={_spelt(value, printer)}"
         for name, value in fields.items()
         if value and name not in _QUIET
     ]
     head = f"{event.seq:>7}  {local_time(event.at)}  {type(event).__name__:17}"
-    return " ".join([head, *map(screen.text, bare), *named]).rstrip()
+    return " ".join([head, *map(printer.text, bare), *named]).rstrip()
 
 
-def _spelt(value: object, screen: SafePrinter) -> str:
+def _spelt(value: object, printer: SafePrinter) -> str:
     if isinstance(value, int | float):
         return str(value)
     if isinstance(value, str) and " " not in value:
-        return screen.text(value, _VALUE_LENGTH)
-    return screen.text(one_line(screen.hidden(value)), _VALUE_LENGTH)
+        return printer.text(value, _VALUE_LENGTH)
+    return printer.text(one_line(printer.hidden(value)), _VALUE_LENGTH)

@@ -10,7 +10,7 @@ from crawlkit.views.printer import local_time
 from crawlkit.web.robots import rules_for
 
 # Each costs a look-up or two, which may be a round trip.
-_MOST_TROUBLED, _MOST_PACED = 200, 10
+_MAX_TROUBLED, _MAX_PACED = 200, 10
 
 
 @attrs.frozen
@@ -25,10 +25,10 @@ def waiting_hosts(tables: Tables, now: float) -> list[Waiting]:
     """Those that are down come first. With very many, it is a sample."""
     if not tables.state.pending:
         return []
-    troubled = tables.unhealthy_hosts(now, _MOST_TROUBLED)
+    troubled = tables.unhealthy_hosts(now, _MAX_TROUBLED)
     found = {name: trouble_at(tables, name, now) for name in troubled}
     start = b""
-    for _ in range(_MOST_PACED):
+    for _ in range(_MAX_PACED):
         for _, queued in tables.scan(schema.FRONTIER, start=start):
             found[queued.url.host] = wait_of(tables, queued, now)
             start = queued.url.host.encode() + b"\1"

@@ -19,20 +19,20 @@ from crawlkit.text.redaction import MASK
 from crawlkit.views.printer import SafePrinter
 from crawlkit.web.urls import Url, parse_url
 
-MOST_VARIANTS = 20
+MAX_VARIANTS = 20
 # A URL's hash leads to no similar URL, so those are looked for among this many latest events.
 _RECENT_EVENTS = 30_000
-_MOST_NEAR, _MOST_COMPARED, _COMPARED_LENGTH = 5, 200, 200
+_MAX_NEAR, _MAX_COMPARED, _COMPARED_LENGTH = 5, 200, 200
 _HAS_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?!\d)", re.IGNORECASE)
 
 
 @attrs.frozen
-class Met:
+class SeenUrl:
     """One request for a URL. Others differ from it in method, body or session."""
 
     url: str
     fingerprint: bytes
-    known: SeenEntry
+    entry: SeenEntry
 
 
 @attrs.frozen
@@ -42,7 +42,7 @@ class Nearby:
     refused_redirect: events.RequestDropped | None
 
 
-def readings(typed: str) -> list[Url]:
+def possible_urls(typed: str) -> list[Url]:
     """The web URLs that the text may mean."""
     texts = [typed]
     if not _HAS_SCHEME.match(typed):
@@ -51,33 +51,33 @@ def readings(typed: str) -> list[Url]:
     return [] if is_path else [url for text in texts if (url := parse_url(text))]
 
 
-async def look_up(store: JobReader, typed: str, screen: SafePrinter) -> list[Met]:
-    """More than `MOST_VARIANTS` means that there are others."""
-    found = await store.read(partial(_met, readings(typed), typed))
+async def look_up(store: JobReader, typed: str, printer: SafePrinter) -> list[SeenUrl]:
+    """More than `MAX_VARIANTS` means that there are others."""
+    found = await store.read(partial(_seen_urls, possible_urls(typed), typed))
     if not found and MASK in typed:
         # It was copied from our own output.
         issued, _ = await _recent(store)
-        same = [url for url in issued if MASK not in url and screen.hide(url) == typed]
-        urls = [url for text in same[:MOST_VARIANTS] if (url := parse_url(text))]
-        found = await store.read(partial(_met, urls, typed))
+        same = [url for url in issued if MASK not in url and printer.hide(url) == typed]
+        urls = [url for text in same[:MAX_VARIANTS] if (url := parse_url(text))]
+        found = await store.read(partial(_seen_urls, urls, typed))
     return found
 
 
-def _met(urls: list[Url], typed: str, tables: Tables) -> list[Met]:
+def _seen_urls(urls: list[Url], typed: str, tables: Tables) -> list[SeenUrl]:
     found = [
-        Met(url.bare, key, known)
+        SeenUrl(url.bare, key, known)
         for url in urls
-        for key, known in tables.scan(schema.SEEN, url.key, limit=MOST_VARIANTS + 1)
+        for key, known in tables.scan(schema.SEEN, url.key, limit=MAX_VARIANTS + 1)
     ]
     # A link that is no web URL, such as mailto:, is known by its text.
     key = blake2b(typed.encode(errors="replace"), digest_size=15).digest()
     if known := tables.get(schema.SEEN, key):
-        found.append(Met(typed, key, known))
+        found.append(SeenUrl(typed, key, known))
     return found
 
 
 async def nearby(store: JobReader, typed: str) -> Nearby:
-    urls = readings(typed)
+    urls = possible_urls(typed)
     respelt = [other for url in urls for text in _respellings(url) if (other := parse_url(text))]
     near = await store.read(
         lambda tables: [url.bare for url in respelt if tables.scan(schema.SEEN, url.key)]
@@ -87,7 +87,7 @@ async def nearby(store: JobReader, typed: str) -> Nearby:
     near += _similar(wanted, recent)
     openings = tuple(f"redirected to {url.text[:200]}: " for url in urls)
     refusal = next((e for e in reversed(refusals) if e.detail.startswith(openings)), None)
-    return Nearby(list(dict.fromkeys(near))[:_MOST_NEAR], refusal)
+    return Nearby(list(dict.fromkeys(near))[:_MAX_NEAR], refusal)
 
 
 def _respellings(url: Url) -> Iterator[str]:
@@ -124,5 +124,8 @@ def _similar(wanted: str, urls: list[str]) -> list[str]:
     path = path[:_COMPARED_LENGTH]
     letters = set(pairwise(path))
     likely = sorted(paths, key=lambda other: len(letters ^ set(pairwise(other))))
-    close = difflib.get_close_matches(path, likely[:_MOST_COMPARED], _MOST_NEAR, cutoff=0.85)
-    return [*holding[:_MOST_NEAR], *(paths[other] for other in close)]
+    close = difflib.get_close_matches(path, likely[:_MAX_COMPARED], _MAX_NEAR, cutoff=0.85)
+    return [*holding[:_MAX_NEAR], *(paths[other] for other in close)]
+
+
+readings = possible_urls

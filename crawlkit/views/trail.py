@@ -12,8 +12,8 @@ from crawlkit.model.events import Event, PageDone, RequestEvent
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.store.interfaces import JobReader
 
-MOST_LINKS, MOST_STEPS, MOST_ITEMS = 2000, 500, 5
-_MOST_YIELDS = 100_000
+MAX_LINKS, MAX_STEPS, MAX_ITEMS = 2000, 500, 5
+_MAX_YIELDS = 100_000
 
 
 @attrs.frozen
@@ -24,7 +24,7 @@ class Ancestry:
 
 async def ancestry(store: JobReader, parent: int) -> Ancestry:
     pages: list[QueuedRequest] = []
-    while parent and len(pages) < MOST_LINKS:
+    while parent and len(pages) < MAX_LINKS:
         event = await store.event(parent)
         if not isinstance(event, RequestEvent):
             break
@@ -36,7 +36,7 @@ async def ancestry(store: JobReader, parent: int) -> Ancestry:
 async def steps_up_to(store: JobReader, last: RequestEvent) -> list[RequestEvent]:
     """A request's life, the earliest step first. If whole, it begins with RequestIssued."""
     steps = [last]
-    while len(steps) < MOST_STEPS:
+    while len(steps) < MAX_STEPS:
         step = steps[-1]
         seq = step.failure if isinstance(step, events.RequestReopened) else step.queued.previous
         earlier = await store.event(seq) if 0 < seq < step.seq else None
@@ -57,7 +57,7 @@ class Yield:
 
     def add(self, event: Event, request: int) -> None:
         match event:
-            case events.ItemEmitted() if event.request == request and len(self.items) < MOST_ITEMS:
+            case events.ItemEmitted() if event.request == request and len(self.items) < MAX_ITEMS:
                 self.items.append(event)
             case events.ItemDropped() if event.request == request:
                 self.dropped_items[event.reason] += 1
@@ -69,7 +69,7 @@ class Yield:
 
 async def yield_of(store: JobReader, done: PageDone) -> Yield:
     """It was committed with the page, so it lies just before it and has the same time."""
-    found, floor = Yield(), max(done.queued.previous, done.seq - _MOST_YIELDS)
+    found, floor = Yield(), max(done.queued.previous, done.seq - _MAX_YIELDS)
     after, reach = done.seq, 64
     while after > floor:
         after, reach = max(done.seq - reach, floor), reach * 4

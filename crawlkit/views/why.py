@@ -14,10 +14,10 @@ from crawlkit.rules.admission import MAX_FAILED_RUNS, SAME_CONTENT, SAME_KEY, UN
 from crawlkit.store.interfaces import JobReader
 from crawlkit.text.formatting import format_bytes, plural
 from crawlkit.views.hosts import wait_of
-from crawlkit.views.lookup import Met
+from crawlkit.views.lookup import SeenUrl
 from crawlkit.views.printer import SafePrinter, local_time, one_line, ranked
 from crawlkit.views.runs import run_at
-from crawlkit.views.trail import MOST_LINKS, MOST_STEPS, ancestry, steps_up_to, yield_of
+from crawlkit.views.trail import MAX_LINKS, MAX_STEPS, ancestry, steps_up_to, yield_of
 
 _FIRST_SHOWN, _LAST_SHOWN = 8, 16
 _ITEM_LENGTH = 300
@@ -38,25 +38,25 @@ _FOLDED = {
 
 
 @attrs.frozen
-class Teller:
+class RequestHistory:
     store: JobReader
     job: JobState
-    screen: SafePrinter
+    printer: SafePrinter
 
-    async def story(self, met: Met) -> list[str]:
-        known = met.known
+    async def describe(self, seen: SeenUrl) -> list[str]:
+        known = seen.entry
         last = await self._event(known.last)
         lines: list[str] = []
         if isinstance(last, RequestEvent):
-            lines = await self._of_request(met, last)
+            lines = await self._of_request(seen, last)
         elif isinstance(last, LinkDropped):
             lines = await self._of_link(last)
         elif known.last or not known.fetched:
-            lines = await self._of_folded(met)
+            lines = await self._of_folded(seen)
         if known.done and known.done != known.last:
             lines += await self._earlier_page(known.done)
         if known.fetched:
-            lines += await self._of_fetch(met, heading=not lines)
+            lines += await self._of_fetch(seen, heading=not lines)
         return lines
 
     async def _event(self, seq: int) -> Event | None:
@@ -65,12 +65,12 @@ class Teller:
     async def _run(self, seq: int) -> int:
         return await self.store.read(lambda tables: run_at(tables, seq))
 
-    async def _of_request(self, met: Met, last: RequestEvent) -> list[str]:
+    async def _of_request(self, seen: SeenUrl, last: RequestEvent) -> list[str]:
         key = last.queued.fingerprint
-        if key == met.fingerprint:
+        if key == seen.fingerprint:
             lines = [_named(last.queued.spec)]
         else:
-            lines = [met.url, f"  Reached by a redirect from {_named(last.queued.spec)}"]
+            lines = [seen.url, f"  Reached by a redirect from {_named(last.queued.spec)}"]
             latest = await self._event(
                 await self.store.read(lambda tables: tables.seen_entry(key).last)
             )
@@ -82,12 +82,12 @@ class Teller:
         steps = await steps_up_to(self.store, last)
         told = [f"{local_time(_time_of(step))}  {_step(step)}" for step in steps]
         if not isinstance(steps[0], events.RequestIssued):
-            told.insert(0, "… earlier steps" if len(steps) == MOST_STEPS else _compacted("steps"))
+            told.insert(0, "… earlier steps" if len(steps) == MAX_STEPS else _compacted("steps"))
         lines += _section("Attempts", _abridged(told, "step"))
         if isinstance(last, PageDone):
             lines += await self._gave(last)
         elif isinstance(last, events.RequestFailed) and last.traceback:
-            lines += ["", *self.screen.lines_of(last.traceback)]
+            lines += ["", *self.printer.lines_of(last.traceback)]
         return lines
 
     async def _ending(self, last: RequestEvent, run: int) -> list[str]:
@@ -153,7 +153,7 @@ class Teller:
         path.append(_named(spec))
         if found.whole:
             path[0] += f"  ({_origin(found.pages[0]) if found.pages else origin})"
-        elif len(found.pages) == MOST_LINKS:
+        elif len(found.pages) == MAX_LINKS:
             path.insert(0, f"… {plural(found.pages[0].depth, 'earlier page')}")
         else:
             path.insert(0, _compacted("links"))
@@ -175,7 +175,7 @@ class Teller:
             lambda tables: [tables.retracted(item.seq) for item in found.items]
         )
         items = [
-            self.screen.text(one_line(self.screen.value(event.item)), _ITEM_LENGTH)
+            self.printer.text(one_line(self.printer.value(event.item)), _ITEM_LENGTH)
             + ("  (an update)" if event.update else "")
             + ("  (taken back by replay --commit)" if retracted else "")
             for event, retracted in zip(found.items, taken_back, strict=True)
@@ -201,16 +201,16 @@ class Teller:
         origin = "a start request" if link.start else "submitted by a plugin"
         return lines + await self._route(link.parent, RequestSpec(link.url), origin)
 
-    async def _of_folded(self, met: Met) -> list[str]:
-        known = met.known
+    async def _of_folded(self, seen: SeenUrl) -> list[str]:
+        known = seen.entry
         ending = _FOLDED[known.status] + (f" in run {known.run}" if known.run else "")
-        failure = await self.store.read(lambda tables: tables.get(schema.FAILED, met.fingerprint))
-        lines = [met.url, f"  {ending}: {failure.cause}" if failure else f"  {ending}."]
+        failure = await self.store.read(lambda tables: tables.get(schema.FAILED, seen.fingerprint))
+        lines = [seen.url, f"  {ending}: {failure.cause}" if failure else f"  {ending}."]
         if known.fetched_at:
             lines.append(f"  That was at {local_time(known.fetched_at)}.")
         lines.append("  Its route and attempts are no longer in the log, which was compacted.")
         if failure and failure.traceback:
-            lines += ["", *self.screen.lines_of(failure.traceback)]
+            lines += ["", *self.printer.lines_of(failure.traceback)]
         return lines
 
     async def _earlier_page(self, seq: int) -> list[str]:
@@ -223,9 +223,9 @@ class Teller:
             told.append(f"by a redirect from {_named(done.queued.spec)} to {done.url}")
         return [*_section(title, told), *await self._gave(done)]
 
-    async def _of_fetch(self, met: Met, *, heading: bool) -> list[str]:
-        fetched, run = await self._event(met.known.fetched), await self._run(met.known.fetched)
-        name, told = met.url, [f"Fetched by self.fetch() in run {run}, so no link led to it."]
+    async def _of_fetch(self, seen: SeenUrl, *, heading: bool) -> list[str]:
+        fetched, run = await self._event(seen.entry.fetched), await self._run(seen.entry.fetched)
+        name, told = seen.url, [f"Fetched by self.fetch() in run {run}, so no link led to it."]
         if not heading:
             told = [f"It was also fetched by self.fetch(), in run {run}."]
         if isinstance(fetched, PageFetched):

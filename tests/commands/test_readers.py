@@ -29,7 +29,7 @@ async def parse(self, response):
 """
 
 
-def readings(url):
+def possible_urls(url):
     plain = [["status"], ["failed"], ["log"]]
     return [*plain, *([*words, "--json"] for words in plain), ["why", url], ["report", "-o", "-"]]
 
@@ -41,7 +41,7 @@ def test_no_secret_and_no_control_code_is_printed(cli, project, site):
     given = ["-a", "user=alice", "-a", "code=SECRET9x", "-s", 'headers={"X-Site": "SECRET0"}']
     project.crawlkit("run", "spider.py", *given, exit=3)
     asked = ["/login?token=SECRET1", "/login?token=***", "/SECRET9x", "/far", "/login"]
-    commands = [*readings(site.url + "/broken"), *(["why", site.url + path] for path in asked)]
+    commands = [*possible_urls(site.url + "/broken"), *(["why", site.url + path] for path in asked)]
     printed = "".join("".join(cli(*words)) for words in commands)
     assert printed.count("POST") > 5 and "ValueError" in printed and "[2J" in printed
     for unwanted in ("SECRET", "alice", "\x1b", "\x9b", "\u202e"):
@@ -53,7 +53,7 @@ def test_they_need_neither_the_spider_nor_the_tables(cli, project, site):
     site.pages["/5"] = status(400)
     project.spider(site.url + "/0", preamble="print('chatter')")
     cli.crawl()
-    commands = [*readings(site.url + "/5"), ["export", "-o", "-"]]
+    commands = [*possible_urls(site.url + "/5"), ["export", "-o", "-"]]
     commands = [[name, "spider.py", *rest] for name, *rest in commands if name != "status"]
     expected = [cli(*words).out for words in commands]
     assert not any("chatter" in text for text in expected)
@@ -84,7 +84,7 @@ def test_they_load_no_crawler(cli, project, site):
     script = f"""if True:
         import sys
         from crawlkit.cli.main import main
-        for words in {readings(site.url + "/0")}:
+        for words in {possible_urls(site.url + "/0")}:
             assert main(words) == 0
         assert not {{"httpx", "parsel", "lxml", "structlog", "rich"}} & set(sys.modules)
     """

@@ -6,7 +6,7 @@ from crawlkit.views import trail
 from crawlkit.views.lookup import look_up
 from crawlkit.views.printer import SafePrinter
 from crawlkit.views.runs import state_of
-from crawlkit.views.why import Teller
+from crawlkit.views.why import RequestHistory
 from tests.support.simulation import A, World
 from tests.support.site import Answer, html, moved, status
 
@@ -126,9 +126,9 @@ def test_after_compaction(cli, project, site, why):
 
 
 async def told_by(store, url):
-    screen = SafePrinter({})
-    [met] = await look_up(store, url, screen)
-    return "\n".join(await Teller(store, await state_of(store), screen).story(met))
+    printer = SafePrinter({})
+    [seen] = await look_up(store, url, printer)
+    return "\n".join(await RequestHistory(store, await state_of(store), printer).describe(seen))
 
 
 def on_a_mock_clock(test):
@@ -142,7 +142,7 @@ def test_a_long_chain_is_abridged_and_its_cost_is_bounded(monkeypatch):
         await world.run()
         in_order(await told_by(world.store, f"{A}/99"), "start request", "76 more pages", "/98")
         for module in ("trail", "why"):
-            monkeypatch.setattr(f"crawlkit.views.{module}.MOST_LINKS", 10)
+            monkeypatch.setattr(f"crawlkit.views.{module}.MAX_LINKS", 10)
         in_order(await told_by(world.store, f"{A}/99"), "… 89 earlier pages", "/89", "/98")
 
     on_a_mock_clock(test)

@@ -1,4 +1,4 @@
-"""`crawlkit new`."""
+"""`crawlkit new`: write a starter spider."""
 
 import keyword
 import os
@@ -6,10 +6,11 @@ import re
 import shlex
 import sys
 import unicodedata
-from argparse import Namespace
 from pathlib import Path
 
-from crawlkit.cli.typed_urls import typed_url
+import attrs
+
+from crawlkit.cli.typed_values import typed_url
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.text.redaction import escape_controls
 
@@ -36,15 +37,14 @@ class {kind}(Spider):
 """
 
 
-def main(options: Namespace) -> int:
-    name, typed = options.name, options.url
-    if "://" in name and typed and "://" not in typed:
-        name, typed = typed, name
-    elif "://" in name:
-        if typed:
-            raise UsageError("Give a name and then a URL: crawlkit new shop https://shop.example/")
-        typed = name
-        name = re.sub(r"\W+", "_", typed_url(typed).hostname.removeprefix("www.")).strip("_")
+@attrs.frozen(kw_only=True)
+class Options:
+    name: str
+    url: str | None
+
+
+def main(options: Options) -> int:
+    name, typed = _name_and_url(options)
     url, path = typed_url(typed or _PLACEHOLDER), _path_for(name)
     source = _SPIDER.format(
         kind=_class_name(path.stem),
@@ -53,12 +53,25 @@ def main(options: Namespace) -> int:
         domain=_literal(_domain(url.hostname)),
     )
     _write(path, source)
-    file, output = (_word(file) for file in (path, path.with_suffix(".jsonl")))
+    file, output = _shell_word(path), _shell_word(path.with_suffix(".jsonl"))
     first = "Try it" if typed else f"Put your site in place of {_PLACEHOLDER} there, then try it"
     advice = f"Wrote {path}. {first} on a few pages:"
     command = f"  crawlkit run {file} -o {output} -s max_pages=20"
     print(escape_controls(advice), escape_controls(command), sep="\n", file=sys.stderr)
     return 0
+
+
+def _name_and_url(options: Options) -> tuple[str, str | None]:
+    """Accept a name and a URL in either order. A URL alone names the spider after its host."""
+    first, second = options.name, options.url
+    if "://" not in first:
+        return first, second
+    if not second:
+        host = typed_url(first).hostname.removeprefix("www.")
+        return re.sub(r"\W+", "_", host).strip("_"), first
+    if "://" in second:
+        raise UsageError("Give a name and then a URL: crawlkit new shop https://shop.example/")
+    return second, first
 
 
 def _path_for(name: str) -> Path:
@@ -71,6 +84,7 @@ def _path_for(name: str) -> Path:
 
 
 def _class_name(stem: str) -> str:
+    """Turn a file's name into a valid class name that hides nothing the spider imports."""
     words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", stem))
     name = "".join(word[0].upper() + word[1:] for word in words)
     if keyword.iskeyword(name) or name in ("Spider", "Response") or not name.isidentifier():
@@ -79,16 +93,18 @@ def _class_name(stem: str) -> str:
 
 
 def _domain(hostname: str) -> str:
-    """Sites redirect between www and the bare domain, so both must be allowed."""
+    """Drop a leading www, since sites redirect between that and the bare domain."""
     bare = hostname.removeprefix("www.")
     return bare if "." in bare.rstrip(".") else hostname
 
 
 def _literal(text: str) -> str:
+    """Write text as a Python literal, in double quotes where it holds no quote itself."""
     return repr(text) if '"' in text or "'" in text else f'"{repr(text)[1:-1]}"'
 
 
-def _word(path: Path) -> str:
+def _shell_word(path: Path) -> str:
+    """Quote a path so that neither a shell nor our own option parser misreads it."""
     return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
 
 

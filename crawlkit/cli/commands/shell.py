@@ -1,22 +1,21 @@
-"""`crawlkit shell`."""
+"""`crawlkit shell`: a Python prompt with a page loaded, for trying out selectors."""
 
 import logging
-from argparse import Namespace
 from collections.abc import AsyncIterator
 from typing import Any
 
+import attrs
 import trio
 
-from crawlkit.cli.finding import find_job, recall
+from crawlkit.cli.finding import JobOptions, as_dict, find_job, last_invocation, remembered_spider
 from crawlkit.cli.loading import make_spider
-from crawlkit.cli.prompt import converse
-from crawlkit.cli.typed_urls import typed_url
+from crawlkit.cli.prompt import run_prompt
+from crawlkit.cli.typed_values import typed_url
 from crawlkit.launch.config import RunConfig, arguments_of
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.spider import Spider
 from crawlkit.model import events
 from crawlkit.model.errors import CrawlkitError, FetchError
-from crawlkit.model.rows import Invocation
 from crawlkit.model.schema import SEEN
 from crawlkit.rules.runs import StartMode
 from crawlkit.spider.logs import make_log, print_stderr
@@ -36,41 +35,43 @@ Ctrl-D leaves."""
 _ERROR_STATUSES = range(400, 1000)
 
 
-def main(options: Namespace) -> int:
+@attrs.frozen(kw_only=True)
+class Options(JobOptions):
+    url: str
+    settings: dict[str, str] = attrs.field(converter=as_dict)
+    stored: bool
+
+
+def main(options: Options) -> int:
     url = typed_url(options.url)
     if options.stored or options.job:
-        address = find_job(options)
-        shell = _Shell(_spider_of_job(options, address))
-        shell.show(trio.run(_stored_page, address, url, shell.spider), " from the job")
+        location = find_job(options)
+        shell = _Shell(_spider_of_job(options, location))
+        shell.show(trio.run(_stored_page, location, url, shell.spider), " from the job")
     else:
         shell = _Shell(_spider(options))
         shell.fetch(url.text)
-    return converse(shell.names, _BANNER)
+    return run_prompt(shell.names, _BANNER)
 
 
-def _spider(options: Namespace) -> Spider:
+def _spider(options: Options) -> Spider:
     if options.spider:
-        return make_spider(options.spider, dict(options.arguments), dict(options.settings))
+        return make_spider(options.spider, options.arguments, options.settings)
     spider = Spider()
-    for name, text in options.settings:
+    for name, text in options.settings.items():
         setattr(spider, name, value_from_text(name, text))
     return spider
 
 
-def _spider_of_job(options: Namespace, address: JobLocation) -> Spider:
-    async def last_invocation() -> Invocation:
-        async with open_reader(address) as store:
-            return await store.read(lambda tables: tables.state.invocation)
-
-    last = trio.run(last_invocation)
+def _spider_of_job(options: Options, location: JobLocation) -> Spider:
+    last = last_invocation(location)
     if not (options.spider or last.file):
         return _spider(options)
-    recalled = recall(options, address, last)
-    return make_spider(recalled.where, recalled.arguments, recalled.overrides, recalled.plugins)
+    return remembered_spider(options, location, last, settings=options.settings).load()
 
 
-async def _stored_page(address: JobLocation, url: Url, spider: Spider) -> Response:
-    async with open_reader(address) as store:
+async def _stored_page(location: JobLocation, url: Url, spider: Spider) -> Response:
+    async with open_reader(location) as store:
         # The plain GET comes first, then the same URL's POSTs and other sessions.
         for _, known in await store.read(lambda tables: tables.scan(SEEN, url.key, limit=20)):
             for seq in sorted(filter(None, (known.done, known.fetched)), reverse=True):

@@ -1,0 +1,1 @@
+"""One file for each command. It defines the command's `Options`, and `main(options)`."""

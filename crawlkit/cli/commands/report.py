@@ -1,0 +1,44 @@
+"""`crawlkit report`: write one HTML page about a run."""
+
+import sys
+from functools import partial
+
+import attrs
+
+from crawlkit.cli.finding import JobOptions
+from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.model.errors import UsageError
+from crawlkit.outputs.disk import Place
+from crawlkit.report.figures import gather
+from crawlkit.report.page import Page
+from crawlkit.views.runs import span_of
+
+
+@attrs.frozen(kw_only=True)
+class Options(JobOptions):
+    output: str
+    run: int | None
+
+
+def main(options: Options) -> int:
+    # The file is replaced, so a slip such as `-o items.csv` must not get that far.
+    if options.output != "-" and not options.output.lower().endswith((".html", ".htm")):
+        raise UsageError(f"The report is a web page. Name an .html file, not {options.output!r}.")
+    with_job(options, partial(_write, options))
+    return 0
+
+
+async def _write(options: Options, job: OpenJob) -> None:
+    span = await span_of(job.store, job.state, options.run)
+    figures = await gather(job.store, job.state, span, job.printer)
+    page = Page(figures, job.printer).render()
+    if options.output == "-":
+        sys.stdout.buffer.write(page)
+        return
+    place = Place(options.output)
+    with place.explaining():
+        place.prepare()
+        with place.drafting() as file:
+            file.write(page)
+        place.publish()
+    job.note(f"Wrote the report on run {span.number} to {options.output}.")

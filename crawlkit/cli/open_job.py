@@ -1,0 +1,70 @@
+"""Opens a job for a command that reads it, or changes it without crawling."""
+
+import io
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import attrs
+import trio
+
+from crawlkit.cli.finding import JobOptions, command_for, find_job
+from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.rows import JobState
+from crawlkit.store.folder import Folder
+from crawlkit.store.interfaces import JobReader
+from crawlkit.store.opening import JobLocation, is_remote, open_reader, open_writer
+from crawlkit.views.printer import SafePrinter
+from crawlkit.views.runs import state_of
+
+T = TypeVar("T")
+
+
+@attrs.frozen
+class OpenJob:
+    """A job that a command has opened, with a printer that knows the job's secrets."""
+
+    location: JobLocation
+    store: JobReader
+    state: JobState  # As it was when the job was opened.
+    printer: SafePrinter
+    _options: JobOptions
+
+    def note(self, message: str) -> None:
+        """Print a message on stderr, after the data that was printed before it."""
+        sys.stdout.flush()
+        with suppress(OSError):
+            print(self.printer.text(message), file=sys.stderr)
+
+    def command(self, name: str, *words: str) -> str:
+        """Spell another command for the same job. `words` are not quoted."""
+        return " ".join([command_for(self._options, self.location, name), *words])
+
+
+def with_job(
+    options: JobOptions, action: Callable[[OpenJob], Awaitable[T]], *, write: bool = False
+) -> T:
+    """Find and open the job, and run `action` on it. With `write`, it is locked as by a crawl."""
+    location = find_job(options)
+    if write and not is_remote(location.location):
+        # Opening a folder for writing would create a job in it.
+        Folder(Path(location.location).expanduser()).require()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Scraped text may be in any script, and the terminal's charset may not hold it.
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+    async def run() -> T:
+        open_store = open_writer if write else open_reader
+        async with open_store(location) as store:
+            state = await state_of(store)
+            printer = SafePrinter(state.invocation.arguments)
+            try:
+                return await action(OpenJob(location, store, state, printer, options))
+            except CrawlkitError as error:
+                # Only the job knows the arguments that it was run with, so redact them here.
+                error.args = (printer.hide(str(error)),)
+                raise
+
+    return trio.run(run)
