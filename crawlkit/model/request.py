@@ -5,10 +5,12 @@ These are stored as arrays: add fields only at the end, with a default.
 
 from hashlib import blake2b
 
+import attrs
 import msgspec
+from msgspec.structs import replace
 
 from crawlkit.web.record import Record
-from crawlkit.web.urls import Url, split_url
+from crawlkit.web.urls import Url, split_url, url_key
 
 Headers = tuple[tuple[str, str], ...]
 
@@ -39,15 +41,61 @@ class RequestSpec(Record, frozen=True):
     errback: str = ""  # The name of a method of the spider.
     # Found by `follow_all`: drop it at its headers if it is a video, image or archive.
     skip_binary: bool = False
+    # `Fingerprinter` sets these two, and only where they change this URL's fingerprint. They are
+    # stored here so that the log gives the same fingerprints after the job's list has changed.
+    ignored_params: tuple[str, ...] = ()
+    with_route: bool = False
 
 
 def fingerprint(spec: RequestSpec, url: Url | None = None) -> bytes:
-    """The URL's key, then a hash of whatever else sets the request apart from a plain GET.
+    """The key that duplicate requests share. Pass `url` if `spec.url` has been split already.
 
+    It is the URL's key, then a hash of whatever else sets the request apart from a plain GET.
     So all the requests for one URL are neighbours in the seen-set.
     """
-    key = (url or split_url(spec.url)).key
+    url = url or split_url(spec.url)
+    if spec.ignored_params or spec.with_route:
+        key = url_key(url, spec.ignored_params, with_route=spec.with_route)
+    else:
+        key = url.key
     if spec.method == "GET" and not spec.body and not spec.sid:
         return key
     rest = msgspec.msgpack.encode((spec.method, spec.sid, spec.body))
     return key + blake2b(rest, digest_size=16).digest()
+
+
+@attrs.frozen
+class Fingerprinter:
+    """Applies one job's rules on which parts of a URL name its page.
+
+    A `Request` knows no job, so this is applied as requests enter the crawl.
+    """
+
+    ignored_params: tuple[str, ...] = ()
+    # The sessions in which `#/route` names a page, as it does in a browser.
+    routed_sids: frozenset[str] = frozenset()
+
+    def apply(self, spec: RequestSpec, key: bytes) -> tuple[RequestSpec, bytes]:
+        """The spec and its fingerprint under these rules. `key` is its fingerprint so far.
+
+        An empty key, which marks a URL that cannot be fetched, stays empty.
+        """
+        text = spec.url
+        may_have_params = self.ignored_params and ("?" in text or ";" in text)
+        may_have_route = self.routed_sids and "#" in text
+        was_marked = spec.ignored_params or spec.with_route
+        if not key or not (may_have_params or may_have_route or was_marked):
+            return spec, key
+
+        url = split_url(text)
+        has_ignored = url_key(url, self.ignored_params) != url.key
+        marked = replace(
+            spec,
+            ignored_params=self.ignored_params if has_ignored else (),
+            with_route=spec.sid in self.routed_sids and bool(url.route),
+        )
+        return marked, fingerprint(marked, url)
+
+    def mark(self, spec: RequestSpec) -> RequestSpec:
+        """The spec, such that `fingerprint` follows these rules. Its URL must be fetchable."""
+        return self.apply(spec, fingerprint(spec))[0]
