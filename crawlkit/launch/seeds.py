@@ -1,37 +1,40 @@
-"""`--urls`: a list of URLs, one a line, that stands in for a spider's start requests."""
+"""Reads the list of URLs that `--urls` names, from a file or a pipe, as the crawl needs it."""
 
 import codecs
 import hashlib
 import io
 import os
-import re
 import stat
+import tempfile
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
+from typing import IO
 
 import trio
 from structlog.typing import FilteringBoundLogger
 from w3lib.encoding import read_bom
 
+from crawlkit.launch.seed_formats import SAMPLE_LINES, SeedLine, SeedParser, is_clean_url
 from crawlkit.model.errors import StorageError, UsageError
-from crawlkit.spider.request import Request
-from crawlkit.web.urls import MAX_URL_LENGTH
+from crawlkit.spider.request import Request, key_of
+from crawlkit.web.urls import Url, parse_url
 
 STDIN = "-"
 
-_CHUNK = 65_536
-_LONGEST_LINE = 2 * MAX_URL_LENGTH
+_CHUNK_BYTES = 65_536
+# The rest of a longer line is ignored. `csv` refuses cells that are much longer.
+_MAX_LINE_LENGTH = 120_000
 _SHOWN_LENGTH = 100
-_PADDING = " \t\0\x1a\xa0\u3000\u200b\u200e\u200f\u2060\ufeff"
-_QUOTES = ('""', "''", "<>", "“”", "‘’")
-_COMMENT = re.compile(r"(?:^|\s)#")
-_URL = re.compile(r"https?://", re.IGNORECASE)
-# Text that cannot be decoded, or a second URL. One in a query does not follow a separator.
-_GARBLED = re.compile(r"\ufffd|[\s,;|]https?://", re.IGNORECASE)
-_CSV_CELL = re.compile(r'"(?:[^"]|"")*"|(?:[^,;\t]|;(?=\w+=))+')
+# How gzip files, zip files (.xlsx and .ods) and old Excel workbooks begin.
+_BINARY_SIGNATURES = (b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 class SeedList:
+    """A list of URLs that replaces a spider's start requests.
+
+    `must_have_urls` makes an empty list an error, for a run that has not read all of its list.
+    """
+
     def __init__(
         self, path: str, log: FilteringBoundLogger, *, must_have_urls: bool = False
     ) -> None:
@@ -39,101 +42,161 @@ class SeedList:
         self._log = log
         self._name = "standard input" if path == STDIN else path
         self._must_have_urls = must_have_urls
+        self._descriptor: int | None = None
+        # A pipe can be read only once, so what `sole_origin` takes from it is kept here.
+        self._read_ahead: IO[bytes] | None = None
 
     def content_hash(self) -> str:
-        """Empty for a pipe, which can be read only once."""
+        """Hash the file, to notice if it changes. A pipe has no hash, so it gives ""."""
         try:
-            if self.path == STDIN or _is_stream(self.path):
+            if self._is_pipe():
                 return ""
             with open(self.path, "rb") as file:
-                if b"\x03\x04" in file.peek(4)[:4] or file.peek(2).startswith(b"\x1f\x8b"):
+                if file.peek(4).startswith(_BINARY_SIGNATURES):
                     raise UsageError(
-                        f"{self.path} is compressed, or a workbook. Give --urls plain text."
+                        f"{self.path} is compressed, or a workbook. Give --urls plain text or CSV."
                     )
                 return hashlib.file_digest(file, "sha256").hexdigest()[:16]
         except OSError as error:
             raise UsageError(self._unreadable(error)) from None
 
-    async def requests(self) -> AsyncGenerator[Request, None]:
-        number, found, is_csv = 0, False, self.path.lower().endswith(".csv")
+    async def sole_origin(self) -> Url | None:
+        """Return the first URL if all URLs have one host. Call this before `requests`."""
+        if self._is_pipe():
+            self._read_ahead = tempfile.TemporaryFile()  # noqa: SIM115
+        first = None
         try:
-            async with aclosing(self._lines()) as lines:
+            async with aclosing(self._seed_lines(self._chunks(copy_to=self._read_ahead))) as lines:
                 async for line in lines:
-                    number += 1
-                    if text := url_in(line, is_csv=is_csv):
-                        found = True
-                        yield self._request(text, number)
-        except OSError as error:
-            raise StorageError(self._unreadable(error)) from None
-        if self._must_have_urls and not found:
+                    url = parse_url(line.text) if is_clean_url(line.text) else None
+                    first = first or url
+                    if first and url and url.host != first.host:
+                        return None
+        finally:
+            if not self._read_ahead:
+                self._close()
+        return first
+
+    async def requests(self) -> AsyncGenerator[Request, None]:
+        """Give a request for each line that should hold a URL."""
+        is_empty = True
+        try:
+            async with aclosing(self._seed_lines(self._all_chunks())) as lines:
+                async for line in lines:
+                    is_empty = False
+                    yield self._request(line)
+        finally:
+            self._close()
+        if is_empty and self._must_have_urls:
             raise StorageError(
                 f"This run has not read its whole list of URLs, and {self._name} now has none."
                 " Give it the list again, or abandon the run with --fresh."
             )
-        if not found:
+        if is_empty:
             self._log.warning(f"There are no URLs in {self._name}.")
 
-    def _request(self, text: str, number: int) -> Request:
-        sound = _URL.match(text) and len(text) <= MAX_URL_LENGTH and not _GARBLED.search(text)
-        if sound and (request := Request(text))._fingerprint:
-            return request
-        fault = ", which is not UTF-8" if "\ufffd" in text else ""
-        # This is no URL either, so the crawl reports, logs and counts it as a dropped request.
-        return Request(f"line {number} of {self._name}{fault}: {text[:_SHOWN_LENGTH]}")
+    def _request(self, line: SeedLine) -> Request:
+        if is_clean_url(line.text):
+            request = Request(line.text)
+            if key_of(request):
+                return request
+        detail = f"line {line.number} of {self._name}"
+        if "\ufffd" in line.text:
+            detail += ", which is not UTF-8"
+        return Request(f"{detail}: {line.text[:_SHOWN_LENGTH]}")
 
-    async def _lines(self) -> AsyncGenerator[str, None]:
-        decoder, unfinished = None, ""
+    async def _seed_lines(
+        self, chunks: AsyncGenerator[bytes, None]
+    ) -> AsyncGenerator[SeedLine, None]:
+        """Decode and parse a list, whose first lines decide its format."""
+        is_csv = self.path.lower().endswith((".csv", ".tsv"))
+        try:
+            async with aclosing(chunks), aclosing(_decode_lines(chunks)) as batches:
+                lines = await anext(batches, [])
+                # A pipe is crawled as it comes, so its format is chosen from what has come so far.
+                if len(lines) < SAMPLE_LINES and not self._is_pipe():
+                    lines += await anext(batches, [])
+                parser = SeedParser(lines, is_csv=is_csv)
+                while lines:
+                    for line in lines:
+                        for seed_line in parser.feed(line):
+                            yield seed_line
+                    lines = await anext(batches, [])
+        except OSError as error:
+            raise StorageError(self._unreadable(error)) from None
+        for seed_line in parser.flush():
+            yield seed_line
+
+    async def _all_chunks(self) -> AsyncGenerator[bytes, None]:
+        """Give what was read ahead from a pipe, and then the rest."""
+        if self._read_ahead:
+            self._read_ahead.seek(0)
+            while chunk := self._read_ahead.read(_CHUNK_BYTES):
+                yield chunk
         async with aclosing(self._chunks()) as chunks:
             async for chunk in chunks:
-                if decoder is None:
-                    decode = codecs.getincrementaldecoder(read_bom(chunk)[0] or "utf-8")
-                    decoder = io.IncrementalNewlineDecoder(decode("replace"), translate=True)
-                *lines, unfinished = (unfinished + decoder.decode(chunk, not chunk)).split("\n")
-                unfinished = unfinished[:_LONGEST_LINE]
-                for line in lines:
-                    yield line
-        yield unfinished
+                yield chunk
 
-    async def _chunks(self) -> AsyncGenerator[bytes, None]:
-        """The last is empty. A pipe that stays silent holds up neither the crawl nor Ctrl-C."""
-        flags = os.O_RDONLY | os.O_NONBLOCK
-        descriptor = os.dup(0) if self.path == STDIN else os.open(self.path, flags)
-        try:
-            mode = os.fstat(descriptor).st_mode
-            can_wait = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(descriptor)
-            chunk = b"?"
-            while chunk:
-                await (trio.lowlevel.wait_readable(descriptor) if can_wait else trio.sleep(0))
-                yield (chunk := os.read(descriptor, _CHUNK))
-        finally:
-            os.close(descriptor)
+    async def _chunks(self, copy_to: IO[bytes] | None = None) -> AsyncGenerator[bytes, None]:
+        """Read to the end. A pipe that stays silent blocks neither the crawl nor Ctrl-C."""
+        if self._descriptor is None:
+            flags = os.O_RDONLY | os.O_NONBLOCK
+            self._descriptor = os.dup(0) if self.path == STDIN else os.open(self.path, flags)
+        descriptor = self._descriptor
+        mode = os.fstat(descriptor).st_mode
+        can_block = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(descriptor)
+        while True:
+            if can_block:
+                await trio.lowlevel.wait_readable(descriptor)
+            else:
+                await trio.lowlevel.checkpoint()
+            chunk = os.read(descriptor, _CHUNK_BYTES)
+            if not chunk:
+                return
+            if copy_to:
+                copy_to.write(chunk)
+            yield chunk
+
+    def _close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        if self._read_ahead:
+            self._read_ahead.close()
+        self._descriptor = self._read_ahead = None
+
+    def _is_pipe(self) -> bool:
+        if self.path == STDIN or self.path.startswith("/dev/fd/"):
+            return True
+        mode = os.stat(self.path).st_mode
+        return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
 
     def _unreadable(self, error: OSError) -> str:
         return f"Cannot read {self._name}: {error.strerror}. Give --urls a list of URLs, or -."
 
 
+async def _decode_lines(chunks: AsyncIterator[bytes]) -> AsyncGenerator[list[str], None]:
+    """Give the lines that each chunk completes. The text is UTF-8, unless a BOM says otherwise."""
+    decoder, unfinished = None, ""
+    async for chunk in chunks:
+        if decoder is None:
+            encoding = read_bom(chunk)[0] or "utf-8"
+            characters = codecs.getincrementaldecoder(encoding)("replace")
+            decoder = io.IncrementalNewlineDecoder(characters, translate=True)
+        *lines, unfinished = (unfinished + decoder.decode(chunk)).split("\n")
+        unfinished = unfinished[:_MAX_LINE_LENGTH]
+        if lines:
+            yield [line[:_MAX_LINE_LENGTH] for line in lines]
+    if decoder:
+        yield (unfinished + decoder.decode(b"", final=True)).split("\n")
+
+
 async def lost_list() -> AsyncIterator[Request]:
-    """Raises only if it is read, since another worker may still be reading the real one."""
+    """Replace a piped list that a resumed run was not given again.
+
+    It raises only when it is read, since another worker may still be reading the real list.
+    """
     raise StorageError(
         "This run has not read its whole list of URLs, which came through a pipe."
         " Give it the list again with --urls, or abandon the run with --fresh."
     )
-    yield
-
-
-def _is_stream(path: str) -> bool:
-    mode = os.stat(path).st_mode
-    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)) or path.startswith("/dev/fd/")
-
-
-def url_in(line: str, *, is_csv: bool) -> str:
-    """What a line holds once its dressing is off. Of a table's row, that is the first URL."""
-    line = _COMMENT.split(line.strip(_PADDING), 1)[0]
-    # Spreadsheets pad a row with separators, and quote what has any.
-    cells = _CSV_CELL.findall(line) if is_csv else line.rstrip(",;" + _PADDING).split("\t")
-    texts = [text for cell in cells if (text := _unquoted(cell.strip(_PADDING)))]
-    return next(filter(_URL.match, texts), " ".join(texts))
-
-
-def _unquoted(text: str) -> str:
-    return text[1:-1].strip(_PADDING) if len(text) > 1 and text[0] + text[-1] in _QUOTES else text
+    yield  # This makes it a generator.

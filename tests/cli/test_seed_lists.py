@@ -51,6 +51,49 @@ async def test_a_csv_gives_each_rows_url(tmp_path, separator):
     assert await read(tmp_path / "urls.CSV", rows) == [ONE, TWO]
 
 
+TABLES = {
+    "semicolons": ("Name;URL\nTea;@/52.5,13.4\nRice;@/?ids=1,2,3", ["/52.5,13.4", "/?ids=1,2,3"]),
+    "both fit": ("@/a,1,b;Tea\n@/a,2,b;Rice", ["/a,1,b", "/a,2,b"]),
+    "tab first": ("@/a;1\tTea\n@/a;2\tRice", ["/a;1", "/a;2"]),
+    "commas": ("@/a,Tea\n@/b,Rice", ["/a", "/b"]),
+    "bars": ("n|url\n1|@/a,b", ["/a,b"]),
+    "path parameters": ("@/a;id=1,Tea\n@/b;id=2,Rice", ["/a;id=1", "/b;id=2"]),
+    "one column": ("Product page\n@/1,2\n@/3,4", ["/1,2", "/3,4"]),
+    "one column with no header": ("@/1,2\n@/3", ["/1,2", "/3"]),
+    "hashes": ("#,url\n#1001,@/a\nShop #3,@/b\n#@/c,x\n# a note", ["/a", "/b"]),
+    "titles": ("sep=,\nShops; 2026\n\nproduct.url,name\n@/a,Tea\n,\n@/b", ["/a", "/b"]),
+    "a cell of several lines": ('note,url\n"see\n@/x\n""it""",@/a\nx,@/b', ["/a", "/b"]),
+    "inch marks": ('name,url\n27" screen,@/a\n32" screen,@/b', ["/a", "/b"]),
+    "a stray quote": ('name,url\n"Tea,@/a\nRice,@/b\n"Salt",@/c', ["/a", "/b", "/c"]),
+    "two columns of URLs": ("@/a,@/a.png\n@/b,@/b.png", ["/a", "/b"]),
+    "spaces after commas": ('name, url\nTea, "@/a,b"\nRice, @/c', ["/a,b", "/c"]),
+}
+
+
+@pytest.mark.parametrize(("content", "paths"), TABLES.values(), ids=TABLES)
+async def test_a_csv_is_read_with_its_real_separator(tmp_path, content, paths):
+    urls = await read(tmp_path / "urls.csv", content.replace("@", "http://a.test"))
+    assert urls == [f"http://a.test{path}" for path in paths]
+
+
+async def test_a_table_under_another_name_is_known_by_its_header(tmp_path):
+    assert await read(tmp_path / "list", "url,name\nhttp://a/1,Tea\n") == ["http://a/1"]
+    assert await read(tmp_path / "list", "http://a/1,2\n") == ["http://a/1,2"]
+
+
+@pytest.mark.parametrize("last_host", ["a", "b"])
+async def test_looking_for_a_sole_host_takes_nothing_from_a_pipe(last_host):
+    urls = ["http://a/1", "http://a/2", f"http://{last_host}/3"]
+    reader, writer = os.pipe()
+    os.write(writer, "\n".join(urls).encode())
+    os.close(writer)
+    seeds = SeedList(f"/dev/fd/{reader}", make_log())
+    origin = await seeds.sole_origin()
+    assert (origin and origin.text) == ("http://a/1" if last_host == "a" else None)
+    assert [request.url async for request in seeds.requests()] == urls
+    os.close(reader)
+
+
 @pytest.mark.parametrize(
     "line",
     [
