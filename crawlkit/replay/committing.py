@@ -75,8 +75,10 @@ def _mend_items(txn: Transaction, change: Change) -> None:
         same = (*txn.stamp(), old.data, old.request, old.key, old.digest, old.content)
         txn.append(events.ItemRetracted(*same, old.seq, old.update))
     request = change.copy.queued.id
-    for (data, key, digest, content), update in change.added:
-        txn.emit(events.ItemEmitted, data, request, key, digest, content, update)
+    for item, update in change.added:
+        txn.emit(
+            events.ItemEmitted, item.data, request, item.key, item.digest, item.content, update
+        )
 
 
 def _queue(txn: Transaction, one: Mend, settings: Settings) -> None:

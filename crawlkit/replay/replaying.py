@@ -23,7 +23,7 @@ from crawlkit.replay.scratch_tables import ThrowawayStore
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobReader, JobWriter
 from crawlkit.store.scanning import Progress
-from crawlkit.views.lookup import readings
+from crawlkit.views.lookup import possible_urls
 from crawlkit.views.runs import span_of
 
 # Each commit is an fsync, and holds its events in memory.
@@ -82,7 +82,7 @@ class Replay:
         await self._archive.read(store, stretch, pages, self._progress("Reading"))
 
     def _copies_at(self, typed: str) -> list[Copy]:
-        copies = {c.seq: c for url in readings(typed) for c in self._archive.copies_at(url)}
+        copies = {c.seq: c for url in possible_urls(typed) for c in self._archive.copies_at(url)}
         if not copies:
             raise CrawlkitError(
                 f"The job has no page for {typed}. `crawlkit why` says what became of that URL."
@@ -179,9 +179,9 @@ class Replay:
 def _emit_some(items: Iterator[tuple[Copy, PreparedItem]], txn: Transaction) -> bool:
     """Returns whether there may be more."""
     size = 0
-    for copy, (data, key, digest, content) in items:
-        txn.emit(ItemEmitted, data, copy.queued.id, key, digest, content)
-        size += len(data)
+    for copy, item in items:
+        txn.emit(ItemEmitted, item.data, copy.queued.id, item.key, item.digest, item.content)
+        size += len(item.data)
         if len(txn.emitted) >= _BATCH_EVENTS or size >= _BATCH_BYTES:
             return True
     return False

@@ -2,15 +2,14 @@
 
 import logging
 import sys
-from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, redirect_stdout
 from functools import partial
 
-from crawlkit.cli.finding import Recalled, recall
-from crawlkit.cli.loading import make_spider
-from crawlkit.cli.stages import progress_bar
-from crawlkit.cli.viewing import View, view
+from crawlkit.cli.commands.replay import Options
+from crawlkit.cli.finding import SpiderSpec, remembered_spider
+from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.progress_bar import progress_bar
 from crawlkit.launch.spider import Spider
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.values import unpack
@@ -30,12 +29,9 @@ from crawlkit.views.printer import one_line
 from crawlkit.views.runs import span_of
 
 
-def replay_pages(options: Namespace) -> int:
-    recalled = view(options, _recall)
-    spider = make_spider(
-        recalled.where, recalled.arguments, recalled.overrides, recalled.plugins, recalled.job
-    )
-    ending = view(options, partial(_replay, spider), write=options.commit)
+def replay_pages(options: Options) -> int:
+    spider = with_job(options, partial(_find_spider, options)).load()
+    ending = with_job(options, partial(_replay, spider, options), write=options.commit)
     if isinstance(ending, int):
         return ending
     import pdb
@@ -45,22 +41,26 @@ def replay_pages(options: Namespace) -> int:
     return 3
 
 
-async def _recall(view: View) -> Recalled:
-    options, job = view.options, view.job
-    span = await span_of(view.store, job, options.run)
-    if options.commit and options.run is not None and (job.incremental or span.number < job.run):
+async def _find_spider(options: Options, job: OpenJob) -> SpiderSpec:
+    state = job.state
+    span = await span_of(job.store, state, options.run)
+    if (
+        options.commit
+        and options.run is not None
+        and (state.incremental or span.number < state.run)
+    ):
         raise UsageError(
-            "--commit mends the last run, or every run of an incremental job. Leave out --run,"
+            "--commit corrects the last run, or every run of an incremental job. Leave out --run,"
             " or write that run's items to a file with -o."
         )
-    if options.commit and is_remote(view.address.location) and await view.store.workers():
+    if options.commit and is_remote(job.location.location) and await job.store.workers():
         raise CrawlkitError("Workers are running this job. Let them stop, and commit again.")
-    return recall(options, view.address, job.invocation)
+    return remembered_spider(options, job.location, state.invocation, settings=options.settings)
 
 
-async def _replay(spider: Spider, view: View) -> int | BaseException:
+async def _replay(spider: Spider, options: Options, job: OpenJob) -> int | BaseException:
     """Returns the exit code, or for `--pdb` what a callback raised."""
-    store, options = view.store, view.options
+    store = job.store
     named = [await output_to_replace(store, target) for target in options.outputs]
     outputs = list({output.name: output for output in named}.values())
     notes: list[str] = []
@@ -68,12 +68,12 @@ async def _replay(spider: Spider, view: View) -> int | BaseException:
         if options.commit:
             assert isinstance(store, JobWriter)
             catch_up = await stack.enter_async_context(
-                own_outputs(store, view.job, spider.settings)
+                own_outputs(store, job.state, spider.settings)
             )
         rows = stack.enter_context(open_scratch(store.scratch_dir))
         # A bar would be in the way of a line for each request, and of a `breakpoint()`.
         with progress_bar(wanted=not (options.verbose or options.pdb or options.url)) as progress:
-            replay = Replay(store, rows, _rehearsal(spider, view), progress)
+            replay = Replay(store, rows, _config(spider, options, job), progress)
             await replay.crawl(options.run, options.url)
             if replay.raised:
                 return replay.raised
@@ -85,34 +85,33 @@ async def _replay(spider: Spider, view: View) -> int | BaseException:
             outcome = await replay.compare(commit=options.commit)
         # Standard output is the items' if they go there.
         with redirect_stdout(sys.stderr if any(o.name == "-" for o in outputs) else sys.stdout):
-            _show(view, replay, outcome, [unpack(item.data) for _, item in yields or ()])
+            _show(options, job, replay, outcome, [unpack(item.data) for _, item in yields or ()])
         if files := [output.target for output in outputs if output.name != "-"]:
-            view.tell(f"Wrote {plural(written, 'item')} to {', '.join(files)}.")
+            job.note(f"Wrote {plural(written, 'item')} to {', '.join(files)}.")
         for note in notes:
-            view.tell(note)
+            job.note(note)
         if options.commit:
             targets, more_notes = await catch_up()
-            for note in (*_committed(view, outcome, replay.findings, targets), *more_notes):
-                view.tell(note)
+            for note in (*_committed(job, outcome, replay.findings, targets), *more_notes):
+                job.note(note)
             notes += more_notes
         elif outcome.differences or outcome.recovered:
-            view.tell("The job is unchanged. To make these its items, add --commit.")
+            job.note("The job is unchanged. To make these its items, add --commit.")
     return 3 if replay.findings.raised.count or has_failure(notes) else 0
 
 
-def _rehearsal(spider: Spider, view: View) -> ReplayConfig:
-    options = view.options
+def _config(spider: Spider, options: Options, job: OpenJob) -> ReplayConfig:
     level = logging.DEBUG if options.verbose else logging.WARNING
     return ReplayConfig(
         spider=spider,
-        log=make_log(level=level, hide=view.screen.hide),
-        job=view.job,
-        typed=frozenset(name for name, _ in options.settings),
+        log=make_log(level=level, hide=job.printer.hide),
+        job=job.state,
+        typed=frozenset(options.settings),
         stops_at_error=options.pdb,
     )
 
 
-def _require_pages(replay: Replay, options: Namespace) -> None:
+def _require_pages(replay: Replay, options: Options) -> None:
     """Replacing a file with nothing would look like a spider that yields nothing."""
     findings = replay.findings
     if findings.results.first() or findings.raised.count:
@@ -126,34 +125,36 @@ def _require_pages(replay: Replay, options: Namespace) -> None:
     )
 
 
-def _show(view: View, replay: Replay, outcome: Outcome, items: list[object]) -> None:
-    screen, findings, runs = view.screen, replay.findings, replay.runs
-    shown = [screen.value(item) for item in items]
-    if view.options.json:
+def _show(
+    options: Options, job: OpenJob, replay: Replay, outcome: Outcome, items: list[object]
+) -> None:
+    printer, findings, runs = job.printer, replay.findings, replay.runs
+    shown = [printer.value(item) for item in items]
+    if options.json:
         links = [
             dict(zip(("url", "callback", "dropped"), one, strict=True))
             for one in findings.links or ()
         ]
-        yields = {"items": shown, "requests": links} if view.options.url else {}
-        fields = summary_fields(outcome, findings, screen)
-        screen.print_json({"committed": view.options.commit, **fields, **yields})
+        yields = {"items": shown, "requests": links} if options.url else {}
+        fields = summary_fields(outcome, findings, printer)
+        printer.print_json({"committed": options.commit, **fields, **yields})
         return
-    if view.options.url:
-        screen.print(f"item     {one_line(item)}" for item in shown)
-        screen.print(f"dropped  an item ({reason})" for reason in findings.dropped_items)
+    if options.url:
+        printer.print(f"item     {one_line(item)}" for item in shown)
+        printer.print(f"dropped  an item ({reason})" for reason in findings.dropped_items)
         for url, callback, reason in findings.links or ():
-            screen.print(
+            printer.print(
                 [f"dropped  {url} ({reason})" if reason else f"request  {url} → {callback}"]
             )
     which = f"run {runs[0]}" if len(runs) == 1 else f"runs {runs[0]} to {runs[-1]}"
     pages = plural(outcome.pages + outcome.left_alone.count, "page")
     early = ", until the crawl was paused" if replay.paused else ""
-    screen.print([f"Replayed {pages} of {which}{early}."])
-    screen.print(summary_lines(outcome, findings, screen))
+    printer.print([f"Replayed {pages} of {which}{early}."])
+    printer.print(summary_lines(outcome, findings, printer))
 
 
 def _committed(
-    view: View, outcome: Outcome, findings: Findings, targets: list[str]
+    job: OpenJob, outcome: Outcome, findings: Findings, targets: list[str]
 ) -> Iterator[str]:
     changed = outcome.differences or outcome.recovered or outcome.queued
     yield "Committed." if changed else "There was nothing to commit."
@@ -163,6 +164,6 @@ def _committed(
     if targets:
         yield f"Up to date: {', '.join(targets)}"
     elif changed:
-        yield f"To save the items: {view.command('export', '-o items.jsonl')}"
+        yield f"To save the items: {job.command('export', '-o items.jsonl')}"
     if outcome.queued:
         yield f"Queued {plural(outcome.queued, 'new link')}, which the next crawlkit run fetches."

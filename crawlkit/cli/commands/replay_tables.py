@@ -1,0 +1,93 @@
+"""`crawlkit replay --verify`, `--rebuild` and `--until`: the tables, from the log alone."""
+
+from functools import partial
+
+import attrs
+
+from crawlkit.cli.commands.replay import Options
+from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.progress_bar import progress_bar
+from crawlkit.model import schema
+from crawlkit.model.errors import StorageError, UsageError
+from crawlkit.store.disk import DiskReader
+from crawlkit.store.rebuilding import Rebuilt, rebuild, verify
+from crawlkit.store.scanning import row_batches
+from crawlkit.store.scratch import open_scratch
+from crawlkit.text.formatting import plural
+from crawlkit.views.hosts import waiting_hosts
+from crawlkit.views.printer import local_time, ranked
+from crawlkit.views.status import Status
+
+_PENDING_SHOWN = 10
+
+
+def replay_tables(options: Options) -> int:
+    if options.rebuild:
+        return with_job(options, partial(_rebuild, options), write=True)
+    action = _verify if options.verify else _show_until
+    return with_job(options, partial(action, options))
+
+
+async def _verify(options: Options, job: OpenJob) -> int:
+    """Compare every row of the tables with what the log gives."""
+    if isinstance(job.store, DiskReader) and job.store.skips_damaged_tables:
+        raise StorageError(
+            f"{job.store.folder.tables} is cut short or overwritten."
+            f" To rebuild it from the log: {job.command('replay', '--rebuild')}"
+        )
+    with progress_bar() as progress:
+        result = await verify(job.store, progress)
+    counted = f"{plural(result.rows, 'row')} from {plural(result.events, 'event')}"
+    if options.json:
+        job.printer.print_json({"ok": not result.faults, **attrs.asdict(result, recurse=False)})
+    elif result.faults:
+        faults = (f"  {table}: {ranked(rows)}" for table, rows in result.faults.items())
+        job.printer.print([f"The tables differ from the log ({counted}), in these rows:", *faults])
+    else:
+        job.printer.print([f"The tables match the log: {counted}."])
+    if result.faults:
+        job.note(f"To rebuild them: {job.command('replay', '--rebuild')}")
+    return 1 if result.faults else 0
+
+
+async def _rebuild(options: Options, job: OpenJob) -> int:
+    with progress_bar() as progress:
+        result = await rebuild(job.store, progress)
+    if options.json:
+        job.printer.print_json({"events": result.events, "rows": result.rows})
+    else:
+        counted = f"{plural(result.rows, 'row')} from {plural(result.events, 'event')}"
+        job.printer.print([f"Rebuilt the tables: {counted}."])
+    return 0
+
+
+async def _show_until(options: Options, job: OpenJob) -> int:
+    """Show the job's status and tables as they were after one event."""
+    store, until = job.store, options.until
+    if not 1 <= until <= job.state.seq:
+        raise UsageError(
+            f"There is no event {until}. This job's are numbered up to {job.state.seq}:"
+            f" see {job.command('log')}"
+        )
+    with open_scratch(store.scratch_dir) as scratch:
+        rebuilt = Rebuilt(store, scratch)
+        with progress_bar() as progress:
+            await rebuilt.reach_whole(until, progress("Reading"))
+        tables, state = rebuilt.txn, rebuilt.txn.state
+        sizes = {name: sum(map(len, row_batches(scratch, name))) for name in schema.TABLE_NAMES}
+        pending = [
+            queued.current.url for _, queued in tables.scan(schema.FRONTIER, limit=_PENDING_SHOWN)
+        ]
+        waiting = waiting_hosts(tables, state.at)
+    status = Status(store.location, await store.size(), state, [], waiting, 0)
+    # With no worker listed, a run that was under way at that event would read as interrupted.
+    phase = "running" if status.phase == "interrupted" else status.phase
+    if options.json:
+        past = {k: v for k, v in status.fields().items() if k not in ("size", "workers")}
+        job.printer.print_json({**past, "state": phase, "tables": sizes, "frontier": pending})
+        return 0
+    rows = [line for line in list(status.lines())[1:] if not line.startswith("  job ")]
+    head = f"As of event {until} ({local_time(state.at)}), run {state.run} was {phase}."
+    queue = ["Some pending requests:", *(f"  {url}" for url in pending)] if pending else []
+    job.printer.print([head, *rows, f"Rows: {ranked(sizes, len(sizes))}", *queue])
+    return 0
