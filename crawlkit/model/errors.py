@@ -2,7 +2,7 @@
 
 
 class CrawlkitError(Exception):
-    """A fault that the user can mend. Its message names the cause and the next step."""
+    """A fault that the user can fix. Its message names the cause and the next step."""
 
 
 class UsageError(CrawlkitError):
@@ -43,6 +43,6 @@ class Drop(Exception):
 
     def __init__(self, reason: str = "dropped", detail: str = "") -> None:
         super().__init__(f"{reason}: {detail}" if detail else reason)
-        # Both go into the log, which takes only whole text.
+        # Both go into the log, which cannot hold a lone surrogate.
         self.reason = str(reason).encode(errors="backslashreplace").decode()
         self.detail = str(detail or "").encode(errors="backslashreplace").decode()

@@ -1,10 +1,17 @@
 """A request in the frontier.
 
-It is stored as an array: add fields only at the end, with a default.
+These are stored as arrays: add fields only at the end, with a default.
 """
 
 import struct
+from hashlib import blake2b
+from typing import Self
 
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from crawlkit.model import large_values
+from crawlkit.model.pages import StoredPage
 from crawlkit.model.request import (
     MAX_PRIORITY,
     NO_CALLBACK,
@@ -15,41 +22,69 @@ from crawlkit.model.request import (
 from crawlkit.web.record import Record
 from crawlkit.web.urls import Url, split_url
 
-# A host's queue has three lanes: requests with a due time (retries and redirects), new requests,
-# and failures that are held until we know whether the host is down.
+# A host's queue has three sub-queues: requests with a due time (retries and redirects), new
+# requests, and failures that are held until we know whether the host is down.
 DUE, NEW, HELD = b"\0d", b"\0n", b"\0h"
 _TWO_NUMBERS = struct.Struct(">QQ")
 
 
+class Ending(Record, frozen=True):
+    """How a request will end, once its errback has run."""
+
+    cause: str
+    status: int
+    missing: bool = False  # It ends as a missing page, not as a failure.
+    traceback: str = ""
+    error_type: str = ""
+    error_message: str = ""
+
+
 class QueuedRequest(Record, frozen=True):
-    """An ask, with where it came from and how far it has got."""
+    """A RequestSpec, with where it came from and how far it has got."""
 
     id: int  # The sequence number of its RequestIssued.
     spec: RequestSpec
     fingerprint: bytes
-    as_of: int  # The run whose view of `seen()` it keeps.
-    parent: int = 0  # The id of the task whose page linked to it.
+
+    # Where it came from.
+    as_of: int  # `seen()` in its callback answers as it would have when this run began.
+    parent: int = 0  # The id of the request whose page linked to it.
     depth: int = 0
     start: bool = False
     public: bool = False  # It descends from a page at a public address.
     lifo: bool = False
-    walk: bytes = b""
+    walk: bytes = b""  # The key of the id walk that issued it.
     walk_id: int = 0
+
+    # Where it stands.
     previous: int = 0  # The sequence number of the latest event about it.
-    due: float | None = None
+    due: float | None = None  # The earliest time at which to send it.
     pending_failure: str = ""  # Why it will fail, if its host proves to be up.
-    redirect_target: RequestSpec | None = None  # Where redirects have led it.
+
+    # Its redirects so far.
+    redirect_target: RequestSpec | None = None
     redirect_count: int = 0
-    temporary: bool = False  # One of those redirects was temporary.
-    retries_used: int = 0  # Failed attempts that count against `retries`.
-    total_failures: int = 0  # All failed attempts.
+    temporary: bool = False  # One of them was temporary.
+
+    # Its failed attempts so far.
+    retries_used: int = 0  # Those that count against `retries`.
+    total_failures: int = 0  # Also those that were a proxy's fault, or came before an outage.
     tried_at: float = 0.0
     status: int = 0
     extra_retry_used: bool = False
-    callback_retries: int = 0
+    callback_retries: int = 0  # How often its callback has yielded it again.
+    failed_after_redirect: bool = False  # The latest one failed at a redirect's target.
+
+    redirected_at: float = 0.0  # When the first request of its current redirects was sent.
+    parent_page: bytes = b""  # The fingerprint of `parent`.
+
+    # Only for a request with an errback.
+    error_page: StoredPage | None = None  # The answer to its latest failed attempt.
+    ending: Ending | None = None  # If set, all that is left is to run the errback.
 
     @property
     def current(self) -> RequestSpec:
+        """What to send next: the request itself, or the redirect that it has reached."""
         return self.redirect_target or self.spec
 
     @property
@@ -58,34 +93,66 @@ class QueuedRequest(Record, frozen=True):
 
     @property
     def child_depth(self) -> int:
-        """A sitemap is no step: the pages that it lists are as near as it is."""
-        return self.depth + (self.spec.callback != SITEMAP_CALLBACK)
+        """The depth of its page's links. The pages in a sitemap are as deep as the sitemap."""
+        if self.spec.callback == SITEMAP_CALLBACK:
+            return self.depth
+        return self.depth + 1
 
     @property
     def frontier_key(self) -> bytes:
-        """Its key in the frontier, which sorts by host, lane and turn."""
+        """Its key in the frontier, which sorts by host, then sub-queue, then order of sending."""
         host = self.url.host.encode()
         if self.pending_failure:
             return host + HELD + _TWO_NUMBERS.pack(int(self.tried_at * 1e6), self.id)
         if self.due is not None:
             return host + DUE + _TWO_NUMBERS.pack(int(self.due * 1e6), self.id)
-        turn = MAX_PRIORITY - self.id if self.lifo else self.id
-        return host + NEW + _TWO_NUMBERS.pack(MAX_PRIORITY - self.spec.priority, turn)
+        order = MAX_PRIORITY - self.id if self.lifo else self.id
+        return host + NEW + _TWO_NUMBERS.pack(MAX_PRIORITY - self.spec.priority, order)
+
+    @property
+    def page_id(self) -> bytes:
+        """What identifies its page from run to run. It begins with the fingerprint."""
+        spec = self.spec
+        if not spec.dont_filter:
+            return self.fingerprint
+        # Unfiltered requests can bring one URL to several callbacks, or with different meta.
+        values = [large_values.identity(getattr(spec, name)) for name in large_values.FIELDS]
+        variant = msgpack.encode((spec.callback, values))
+        return self.fingerprint + blake2b(variant, digest_size=8).digest()
+
+    def without_redirects(self) -> Self:
+        """The request, starting again from its own URL."""
+        return replace(
+            self, redirect_target=None, redirect_count=0, temporary=False, redirected_at=0.0
+        )
+
+    def for_new_attempt(self) -> Self:
+        """The request as it was first queued, with all its retries."""
+        return replace(
+            self.without_redirects(),
+            due=None,
+            pending_failure="",
+            retries_used=0,
+            total_failures=0,
+            callback_retries=0,
+            extra_retry_used=False,
+            failed_after_redirect=False,
+            error_page=None,
+            ending=None,
+        )
 
 
 def priority_of(frontier_key: bytes) -> int:
-    """For a slot in the lane of new requests."""
+    """The priority of a request in the sub-queue of new requests."""
     return MAX_PRIORITY - int.from_bytes(frontier_key[-16:-8], "big")
 
 
 def final_fingerprint(queued: QueuedRequest) -> bytes:
-    """The fingerprint of the other page that redirects led a GET to, or nothing."""
+    """The fingerprint of the other page that redirects led a GET to, or b"" if there is none."""
+    if queued.redirect_target is None or queued.spec.method != "GET":
+        return b""
     # With no callback nothing is parsed, so the other page is still to be done.
-    if (
-        queued.redirect_target is None
-        or queued.spec.method != "GET"
-        or queued.spec.callback == NO_CALLBACK
-    ):
+    if queued.spec.callback == NO_CALLBACK:
         return b""
     key = fingerprint(queued.redirect_target)
     return b"" if key == queued.fingerprint else key

@@ -1,19 +1,29 @@
-"""The rows of the derived tables.
+"""The rows of the derived tables. verdicts.py and history.py have the rest.
 
 These are stored as arrays: add fields only at the end, with a default.
 """
 
 import enum
+from typing import NamedTuple
 
 import msgspec
 
+from crawlkit.model.history import ChangeCounts
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import RequestSpec
+from crawlkit.model.verdicts import (
+    Baseline,
+    MutableRow,
+    PageTally,
+    Problem,
+    RunProfile,
+    SecondTries,
+    Verdict,
+)
 from crawlkit.web.record import Record
 
-
-class MutableRow(msgspec.Struct, array_like=True, gc=False):
-    """A record that `apply` changes in place."""
+# What `Invocation.urls` holds when the seed list came through a pipe.
+PIPED = "-"
 
 
 class Invocation(Record, frozen=True):
@@ -22,18 +32,26 @@ class Invocation(Record, frozen=True):
     name: str = ""
     file: str = ""
     class_name: str = ""
-    source: str = ""  # A hash of the file.
+    source: str = ""  # A hash of the spider's code.
     arguments: dict[str, str] = {}
     overrides: dict[str, str] = {}  # As given to `-s`.
     outputs: tuple[str, ...] = ()
     plugins: tuple[str, ...] = ()  # As given to `--plugin`.
     csv_raw: bool = False  # So that `export` need not load the spider.
-    urls: str = ""  # The list that the run was given with `--urls`, or "-" for a pipe.
+    urls: str = ""  # The seed list that the run was given with `--urls`, or PIPED.
     urls_hash: str = ""
     item_key: tuple[str, ...] = ()
+    volatile_fields: tuple[str, ...] = ()
+    scope: str = ""  # A hash of the start URLs, and of the scope and item settings.
+    ignore_params: tuple[str, ...] = ()  # URL parameters that are left out of fingerprints.
+    user_agent: str = ""  # Whose robots.txt rules the crawl obeyed. Empty if it obeyed none.
+    start_url: str = ""  # The URL that was given in place of a spider's file.
+    seed_host: str = ""  # The origin of a seed list that has exactly one host.
 
 
 class Bloom(MutableRow):
+    """The shape of a Bloom filter."""
+
     blocks: int
     hashes: int
     room: int  # How many more fingerprints it takes before it would pass its error rate.
@@ -43,45 +61,92 @@ class JobState(MutableRow):
     """The job as a whole, and its current run."""
 
     seq: int = 0  # The last event applied.
-    at: float = 0.0
+    at: float = 0.0  # The time of the last event that was not maintenance.
     run: int = 0
     incremental: bool = False
     first_seq: int = 0  # The run's RunStarted.
     started_at: float = 0.0
     opened_at: float = 0.0  # When the latest process began.
-    earlier_seconds: float = 0.0
+    earlier_seconds: float = 0.0  # How long earlier processes worked on the run.
     finished: bool = False
-    paused: str = ""
+    paused: str = ""  # A PauseReason.
     seeding: int = 0  # The latest SeedingStarted.
-    seeded: bool = False
+    seeded: bool = False  # All the start requests have been read.
     frontier_epoch: int = 0  # The latest run that began with an empty frontier.
     last_retraction: int = 0  # The latest ItemRetracted.
     pending: int = 0
-    busy_hosts: int = 0
+    busy_hosts: int = 0  # Hosts with pending requests.
     callbacks: dict[str, int] = {}  # Pending requests, by callback.
     counts: dict[str, int] = {}
     invocation: Invocation = Invocation()
-    in_maintenance: bool = False  # The latest events are upkeep, which does not move `at`.
+    in_maintenance: bool = False  # The latest events come from `compact` or `replay --commit`.
     run_filter: Bloom | None = None
     cross_run_filter: Bloom | None = None
 
+    finished_at: float = 0.0
+    utc_offset: int = 0  # Of local time when the run began, in seconds.
+    login_started_at: float = 0.0
+    login_finished_at: float = 0.0
+
+    # Judging the run.
+    profile: RunProfile = msgspec.field(default_factory=RunProfile)
+    baseline: Baseline = msgspec.field(default_factory=Baseline)
+    second_tries: dict[str, SecondTries] = {}  # By group of doubtful pages.
+    verdict: Verdict | None = None
+    concluded: bool = False  # The verdict covers all that the run has done, and was acted on.
+    open_problems: tuple[Problem, ...] = ()  # Why the latest held run since `baseline` was held.
+    changes: ChangeCounts = msgspec.field(default_factory=ChangeCounts)  # Since `baseline`.
+
+    # The latest RunAccepted. It can be the current run's.
+    accepted_run: int = 0
+    accepted_seq: int = 0
+    accepted_at: float = 0.0
+
+    # While these are False, the rules need not look in DOUBTS and ERRBACK_ITEMS for each page.
+    has_doubts: bool = False
+    has_errback_items: bool = False
+
+    upgraded: bool = False  # The job had format 1, and has been given its baseline.
+
     @property
     def elapsed(self) -> float:
+        """Seconds of work on this run, over all its restarts."""
         return self.earlier_seconds + max(self.at - self.opened_at, 0.0)
 
     @property
     def clean(self) -> bool:
         """Nothing failed, and the run crawled something or had good reason not to."""
         counts = self.counts
-        return not counts.get("failed") and bool(counts.get("pages") or counts.get("excused"))
+        if counts.get("failed"):
+            return False
+        return bool(counts.get("pages") or counts.get("expected_skips"))
+
+    @property
+    def ignored_params(self) -> tuple[str, ...]:
+        return self.invocation.ignore_params
+
+    @property
+    def is_held(self) -> bool:
+        return self.verdict is not None and not self.verdict.accepted
+
+    @property
+    def is_accepted(self) -> bool:
+        """The current run was accepted, and all that waited for that has been published."""
+        return self.run > 0 and self.accepted_run == self.run
 
 
 class Run(MutableRow):
+    """One run, past or current."""
+
     first_seq: int
     started_at: float
     incremental: bool
     finished_at: float = 0.0
     counts: dict[str, int] = {}
+    verdict: Verdict | None = None
+    accepted_at: float = 0.0
+    changes: ChangeCounts = msgspec.field(default_factory=ChangeCounts)
+    baseline_run: int = 0  # The accepted run before it, since which its changes are counted.
 
 
 class RequestStatus(enum.IntEnum):
@@ -101,15 +166,20 @@ class SeenEntry(MutableRow):
     run: int = 0  # The latest run that met it.
     last: int = 0  # The latest event about it.
     done: int = 0  # The latest event in which its page reached a callback.
-    fetched: int = 0  # The latest in which `self.fetch` got it.
-    first_done_run: int = 0
-    parsed_run: int = 0
+    fetched: int = 0  # The latest event in which `self.fetch` got it.
+    first_done_run: int = 0  # What `seen()` and `once` go by. 0 while it is doubtful.
+    parsed_run: int = 0  # The latest run in which a callback's result for it was used.
     fetched_at: int = 0
     failed_run: int = 0  # The latest run that it failed in.
-    failed_runs: int = 0
+    failed_runs: int = 0  # How many runs it has failed in since it last worked.
+    failing_since: int = 0  # The first of them.
+    requested_run: int = 0  # The latest run that asked for it directly, not through a redirect.
+    productive_since: int = 0  # For a start page: the first run in which it produced something.
 
 
 class Failure(Record, frozen=True):
+    """A failed request, which `retry` can put back in the frontier."""
+
     queued: QueuedRequest
     run: int
     runs: int  # How many runs it has failed in.
@@ -117,14 +187,18 @@ class Failure(Record, frozen=True):
     status: int
     cause: str
     traceback: str
+    compared: bool = False  # It counts against its callback when its run is judged.
+    proven_start: bool = False  # It is a start page that has produced something before.
 
 
 class Health(Record, frozen=True):
+    """Whether a host is up, as far as its recent answers show."""
+
     down: bool = False
-    since: float = 0.0  # When it went down, or when the streak began.
+    since: float = 0.0  # When it went down, or when the consecutive failures began.
     cause: str = ""
-    consecutive_failures: tuple[int, ...] = ()  # The requests that have met trouble in a row.
-    paused_until: float = 0.0
+    consecutive_failures: tuple[int, ...] = ()  # The ids of the requests.
+    paused_until: float = 0.0  # By Retry-After.
     probes: int = 0  # Those that have failed since this process began.
     probed_at: float = 0.0
     robots_failures: int = 0
@@ -132,7 +206,9 @@ class Health(Record, frozen=True):
 
 
 class Host(MutableRow):
-    frontier_epoch: int = 0  # The counts below are void unless this is the state's `floor`.
+    """One host's queue lengths, pace and health."""
+
+    frontier_epoch: int = 0  # The three counts are out of date unless this equals the state's.
     pending: int = 0
     due: int = 0
     held: int = 0
@@ -143,22 +219,52 @@ class Host(MutableRow):
 
 
 class Robots(Record, frozen=True):
+    """An origin's robots.txt, and when it was read."""
+
     at: float
     text: str
 
 
 class ItemVersion(Record, frozen=True):
-    """The latest item under a key, or the owner of a piece of content."""
+    """The latest item under an identity. In CONTENT, `digest` is the key of the text's owner."""
 
-    run: int
+    run: int  # The latest run that found it.
     digest: bytes
+    first_seen: float = 0.0  # Only for an item with no key. KEYS has the others'.
+
+
+class PreparedItem(NamedTuple):
+    """An item that has been checked and packed, with the hashes by which repeats are known."""
+
+    data: bytes
+    key: bytes  # A hash of its `item_key`, if any.
+    digest: bytes  # A hash of all but its volatile fields.
+    content: bytes  # A hash of its `content_key`, if any.
+
+
+class ProvisionalItem(Record, frozen=True):
+    """An item of a doubtful page or of an errback, which a later result for its page replaces."""
+
+    item: PreparedItem
+    request: int
+    fingerprint: bytes  # Of that request.
+    run: int
+    sole: bool = False  # Its page gave no other.
+    blank: bool = False  # It lacks all the usual fields, its URL aside.
+    waiting: bool = False  # It has not been published.
+    # The ItemEmitted that published it, if it was no repeat, and what it took to undo that.
+    emitted: int = 0
+    update: bool = False
+    replaced: ItemVersion | None = None
 
 
 class RedirectTarget(Record, frozen=True):
-    """The first `once` request or walked id that a redirect sent to a page."""
+    """The first request that a redirect sent to a page."""
 
     queued: QueuedRequest
-    shared: bool = False
+    shared: bool = False  # Another has been sent there since.
+    tally: PageTally | None = None  # Of the first request, if its page was believed.
+    run: int = 0
 
 
 class SeedCounts(MutableRow):
@@ -166,12 +272,14 @@ class SeedCounts(MutableRow):
 
     run: int = 0
     issued: int = 0  # In that run, or carried into it.
-    unsettled: int = 0
-    seeding: int = 0
-    times_read: int = 0  # How often that reading of `start_requests` has given it.
+    unsettled: int = 0  # Those that are pending or have failed.
+    seeding: int = 0  # The reading of `start_requests` that last gave it.
+    times_read: int = 0  # How often that reading has given it.
 
 
 class Walk(Record, frozen=True):
+    """How far an id walk has got."""
+
     template: QueuedRequest  # Its URL has `{}` for the id.
     start: int
     max_misses: int

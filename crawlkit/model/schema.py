@@ -1,11 +1,11 @@
 """The derived tables: ordered rows of bytes, and what each table's rows mean."""
 
 from collections.abc import Iterator
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
-from crawlkit.model import rows
+from crawlkit.model import history, rows, verdicts
 from crawlkit.model.queued import QueuedRequest
 
 T = TypeVar("T")
@@ -15,6 +15,8 @@ _SCAN_STEP = 512
 
 
 class ReadableRows(Protocol):
+    """Named tables of bytes, each sorted by key."""
+
     def get(self, table: str, key: bytes) -> bytes | None: ...
 
     def scan(self, table: str, prefix: bytes, start: bytes, limit: int) -> list[Pair]:
@@ -22,51 +24,78 @@ class ReadableRows(Protocol):
 
 
 class Rows(ReadableRows, Protocol):
+    """Tables that can be changed."""
+
     def put(self, table: str, key: bytes, value: bytes) -> None: ...
 
     def delete(self, table: str, key: bytes) -> bool:
-        """Whether there was such a row."""
+        """Delete a row, and return whether it existed."""
 
     def clear(self, table: str) -> None: ...
 
 
 class Table(Generic[T]):
-    def __init__(self, name: str, kind: type[T]) -> None:
+    """A table's name and number, which are both stored, and the codec of its rows."""
+
+    def __init__(self, number: int, name: str, kind: type[T]) -> None:
+        self.number = number
         self.name = name
         self.decode = msgspec.msgpack.Decoder(kind).decode
         self.encode = msgspec.msgpack.Encoder().encode
 
 
-STATE = Table("state", rows.JobState)  # One row.
-RUNS = Table("runs", rows.Run)  # By run number.
-FRONTIER = Table("frontier", QueuedRequest)  # By slot.
-SEEN = Table("seen", rows.SeenEntry)  # By fingerprint.
-FAILED = Table("failed", rows.Failure)  # By fingerprint, and id if `dont_filter`.
-HOSTS = Table("hosts", rows.Host)  # By host.
-TROUBLED = Table("troubled", str)  # Hosts' names, so that `status` need not scan HOSTS.
-ROBOTS = Table("robots", rows.Robots)  # By origin.
-COOKIES = Table("cookies", bytes)  # By session and site.
-ITEMS = Table("items", rows.ItemVersion)  # By key, or by digest where there is none.
-CONTENT = Table("content", rows.ItemVersion)  # By content hash.
-RETRACTED = Table("retracted", bool)  # By the sequence number of the ItemEmitted.
-LANDINGS = Table("landings", rows.RedirectTarget)  # By the fingerprint of the page.
-SEEDS = Table("seeds", rows.SeedCounts)  # By fingerprint.
-WALKS = Table("walks", rows.Walk)  # By a hash of the walk.
+STATE = Table(1, "state", rows.JobState)  # One row.
+RUNS = Table(2, "runs", rows.Run)  # By run number.
+FRONTIER = Table(3, "frontier", QueuedRequest)  # By `frontier_key`.
+SEEN = Table(4, "seen", rows.SeenEntry)  # By fingerprint.
+FAILED = Table(5, "failed", rows.Failure)  # By fingerprint, and id if `dont_filter`.
+HOSTS = Table(6, "hosts", rows.Host)  # By host.
+TROUBLED = Table(7, "troubled", str)  # Hosts' names, so that `status` need not scan HOSTS.
+ROBOTS = Table(8, "robots", rows.Robots)  # By origin.
+COOKIES = Table(9, "cookies", bytes)  # By session and site.
+ITEMS = Table(10, "items", rows.ItemVersion)  # By key, or by digest where there is none.
+CONTENT = Table(11, "content", rows.ItemVersion)  # By content hash.
+RETRACTED = Table(12, "retracted", bool)  # By the sequence number of the ItemEmitted.
+LANDINGS = Table(13, "landings", rows.RedirectTarget)  # By the fingerprint of the target.
+SEEDS = Table(14, "seeds", rows.SeedCounts)  # By fingerprint.
+WALKS = Table(15, "walks", rows.Walk)  # By a hash of the walk.
 # Blocks of raw bits, by number: the pages done in this run, and the `once` pages done in any.
-RUN_FILTER = Table("run filter", bytes)
-CROSS_RUN_FILTER = Table("lasting filter", bytes)
+RUN_FILTER = Table(16, "run filter", bytes)
+CROSS_RUN_FILTER = Table(17, "lasting filter", bytes)
 
-# TROUBLED lists the hosts that are ailing, by name, and those that asked for a pause, by its end.
+PROFILES = Table(18, "profiles", verdicts.Profile)  # By callback.
+DOUBTS = Table(19, "doubts", verdicts.Doubt)  # By `page_id`.
+SECOND_TRIES = Table(20, "second tries", bytes)  # A `page_id`, by its group and itself.
+# Empty pages of a callback that has never produced anything, by callback and request id.
+EARLY_EMPTIES = Table(21, "early empties", verdicts.Doubt)
+# Both by `page_id`, request id and position: this run's items of doubtful pages, and errbacks'.
+WITHHELD = Table(22, "withheld", rows.ProvisionalItem)
+ERRBACK_ITEMS = Table(23, "errback items", rows.ProvisionalItem)
+SOLE_ITEMS = Table(24, "sole items", rows.ItemVersion)  # A page's one keyless item, by `page_id`.
+KEYS = Table(25, "keys", history.KeyRecord)  # By key.
+CHANGES = Table(26, "changes", history.Change)  # By the accepted run before the change, and key.
+ROUTES = Table(27, "routes", history.PageRoute)  # By fingerprint.
+LARGE_VALUES = Table(28, "large values", int)  # This run's ValueStored events, by value hash.
+
+TABLES: tuple[Table[Any], ...] = (
+    *(STATE, RUNS, FRONTIER, SEEN, FAILED, HOSTS, TROUBLED, ROBOTS, COOKIES, ITEMS, CONTENT),
+    *(RETRACTED, LANDINGS, SEEDS, WALKS, RUN_FILTER, CROSS_RUN_FILTER, PROFILES, DOUBTS),
+    *(SECOND_TRIES, EARLY_EMPTIES, WITHHELD, ERRBACK_ITEMS, SOLE_ITEMS, KEYS, CHANGES, ROUTES),
+    LARGE_VALUES,
+)
+TABLE_NAMES = tuple(table.name for table in TABLES)
+
+# Key prefixes in TROUBLED: unhealthy hosts by name, and paused hosts by the end of the pause.
 UNHEALTHY, PAUSED = b"a", b"p"
-
-TABLE_NAMES = tuple(table.name for table in list(globals().values()) if isinstance(table, Table))
 
 
 def number_key(number: int) -> bytes:
+    """A key that sorts as its number does."""
     return number.to_bytes(8, "big")
 
 
 def all_rows(rows: ReadableRows, table: str, prefix: bytes = b"") -> Iterator[Pair]:
+    """Every row whose key has the prefix, in order, read a batch at a time."""
     start = prefix
     while batch := rows.scan(table, prefix, start, _SCAN_STEP):
         yield from batch

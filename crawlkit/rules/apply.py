@@ -49,6 +49,7 @@ def _run_started(tables: Tables, event: events.RunStarted) -> None:
     tables.put(schema.RUNS, number_key(event.run), Run(event.seq, event.at, event.incremental))
     state.run, state.incremental, state.first_seq = event.run, event.incremental, event.seq
     state.started_at = state.opened_at = event.at
+    state.utc_offset = event.utc_offset
     state.earlier_seconds, state.counts = 0.0, {}
     state.finished = state.seeded = False
     tables.rows.clear(schema.RUN_FILTER.name)
@@ -78,7 +79,7 @@ def _run_paused(tables: Tables, event: events.RunPaused) -> None:
 
 @_handles
 def _run_finished(tables: Tables, event: events.RunFinished) -> None:
-    tables.state.finished = True
+    tables.state.finished, tables.state.finished_at = True, event.at
     if run := tables.get(schema.RUNS, number_key(tables.state.run)):
         run.finished_at, run.counts = event.at, event.counts
         tables.put(schema.RUNS, number_key(tables.state.run), run)
@@ -87,6 +88,16 @@ def _run_finished(tables: Tables, event: events.RunFinished) -> None:
 @_handles
 def _run_reopened(tables: Tables, event: events.RunReopened) -> None:
     tables.state.finished = False
+
+
+@_handles
+def _login_started(tables: Tables, event: events.LoginStarted) -> None:
+    tables.state.login_started_at = event.at
+
+
+@_handles
+def _login_finished(tables: Tables, event: events.LoginFinished) -> None:
+    tables.state.login_finished_at = event.at
 
 
 # Start requests
@@ -269,7 +280,7 @@ def _link_dropped(tables: Tables, event: events.LinkDropped) -> None:
         tables.put(schema.SEEN, event.fingerprint, known)
     tables.count(f"dropped:{event.reason}")
     if event.reason in (SEEN, TOO_OLD):
-        tables.count("excused")
+        tables.count("expected_skips")
 
 
 @_handles
@@ -339,7 +350,7 @@ def _attempted(tables: Tables, event: events.Attempted) -> None:
         _count_pending(tables, queued, name, -1)
     if event.sent:
         host = tables.host_to_change(name)
-        host.sent_at = max(host.sent_at, event.sent)
+        host.sent_at = min(max(host.sent_at, event.sent), event.at)
         tables.count("requests")
         if event.status:
             tables.count(f"status:{event.status}")
@@ -436,7 +447,7 @@ def _trouble_keys(name: str, health: Health) -> list[bytes]:
 def _walk_moved(tables: Tables, event: events.WalkMoved) -> None:
     tables.put(schema.WALKS, event.key, event.walk)
     if event.missed:
-        tables.count("excused")
+        tables.count("expected_skips")
 
 
 # Upkeep

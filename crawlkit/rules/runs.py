@@ -25,6 +25,8 @@ _REOPEN_STEP = 2000
 
 class PauseReason(enum.StrEnum):
     MAX_PAGES = "max_pages"
+    MAX_TIME = "max_time"
+    MAX_ITEMS = "max_items"
     OUTAGE = "outage"
     SIGNAL = "signal"
     ASKED = "pause()"
@@ -36,6 +38,7 @@ class StartMode(enum.Enum):
     CONTINUE = enum.auto()  # Resume an unfinished run, or start the next.
     FRESH = enum.auto()
     RETRY = enum.auto()
+    ACCEPT = enum.auto()  # Publish the held run.
     JOIN = enum.auto()  # As CONTINUE, but a finished run stays finished, since others share it.
 
 

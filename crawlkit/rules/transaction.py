@@ -27,6 +27,11 @@ class Transaction(Tables):
         # Fingerprints that will be duplicates for the rest of the run, once this is committed.
         self.settled: list[bytes] = []
 
+    @property
+    def next_seq(self) -> int:
+        """The sequence number that the next event will have."""
+        return self.state.seq + 1
+
     def stamp(self) -> tuple[int, float]:
         """The `seq` and `at` of the next event."""
         return self.state.seq + 1, self.now
