@@ -3,7 +3,9 @@
 import dataclasses
 import datetime
 import enum
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from hashlib import blake2b
 from typing import Any
@@ -15,26 +17,94 @@ from msgspec.msgpack import Ext
 MAX_DEPTH = 100
 MAX_VALUE_SIZE = 256 * 2**20
 
+# The types that msgpack holds as they are. A subclass of one of them is not among them.
+_PLAIN_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+_PLAIN_KEYS = frozenset({str, int})
+_SCALARS = (*_PLAIN_SCALARS, bytearray, datetime.date, Decimal, enum.Enum)
+
+# The other types are msgpack extensions, each holding ASCII text. These codes are stored.
 _DATE, _DATETIME, _DECIMAL, _BIG_INT = 1, 2, 3, 4
-_READERS: dict[int, Callable[[str], object]] = {
+_EXTENSION_READERS: dict[int, Callable[[str], object]] = {
     _DATE: datetime.date.fromisoformat,
     _DATETIME: datetime.datetime.fromisoformat,
     _DECIMAL: Decimal,
     _BIG_INT: int,
 }
+
+
+def _read_extension(code: int, data: memoryview) -> object:
+    return _EXTENSION_READERS[code](str(data, "ascii"))
+
+
 _encoder = msgspec.msgpack.Encoder()
-_decoder = msgspec.msgpack.Decoder(ext_hook=lambda code, data: _READERS[code](str(data, "ascii")))
+_decoder = msgspec.msgpack.Decoder(ext_hook=_read_extension)
+# For hashing: this pair leaves extensions unread, and writes each dict in the order of its keys.
+_raw_decoder = msgspec.msgpack.Decoder()
+_sorting_encoder = msgspec.msgpack.Encoder(order="sorted")
+
+
+def pack(value: object, name: str = "value") -> bytes:
+    """The value as msgpack.
+
+    Raises TypeError or ValueError, naming the part of `name` that cannot be stored.
+    """
+    packed = _encode(value, name)
+    if len(packed) > MAX_VALUE_SIZE:
+        raise ValueError(f"{name} is larger than the limit of {MAX_VALUE_SIZE >> 20} MiB")
+    return packed
+
+
+def unpack(packed: bytes) -> Any:
+    """The value that `pack` was given. Records come back as dicts, and tuples as lists."""
+    return _decoder.decode(packed)
+
+
+def digest(value: object) -> bytes:
+    """A hash that equal values share, whatever the order of their fields."""
+    return digest_packed(_encode(value, "value"))
+
+
+def digest_packed(packed: bytes, without: Collection[str] = ()) -> bytes:
+    """The `digest` of a packed value, less the named fields. It is the quicker of the two."""
+    value = _raw_decoder.decode(packed)
+    for name in without:
+        value.pop(name, None)
+    try:
+        canonical = _sorting_encoder.encode(value)
+    except TypeError:  # msgspec sorts only keys that are text.
+        canonical = _encoder.encode(_with_sorted_keys(value))
+    return blake2b(canonical, digest_size=16).digest()
 
 
 def is_record(value: object) -> bool:
-    """Whether the value is a mapping, or an instance of a dataclass or attrs class."""
+    """Whether it can be an item: a mapping, or a dataclass, attrs, msgspec or pydantic instance."""
     kind = type(value)
-    return isinstance(value, Mapping) or dataclasses.is_dataclass(kind) or attrs.has(kind)
+    return (
+        kind is dict
+        or isinstance(value, Mapping | msgspec.Struct)
+        or dataclasses.is_dataclass(kind)
+        or attrs.has(kind)
+        or _is_pydantic_model(value)
+    )
 
 
 def fields_of(record: Any) -> dict[Any, Any]:
+    """A record's fields, as a new dict."""
     if isinstance(record, Mapping):
         return dict(record)
+    if isinstance(record, msgspec.Struct):
+        given = msgspec.structs.asdict(record).items()
+        return {
+            name: _convert_foreign(value, msgspec.to_builtins)
+            for name, value in given
+            if value is not msgspec.UNSET
+        }
+    if _is_pydantic_model(record):
+        dumped = record.model_dump()
+        if not isinstance(dumped, dict):
+            raise TypeError(f"The model {type(record).__name__} has no named fields.")
+        to_json = sys.modules["pydantic_core"].to_jsonable_python
+        return {name: _convert_foreign(value, to_json) for name, value in dumped.items()}
     kind = type(record)
     fields = attrs.fields(kind) if attrs.has(kind) else dataclasses.fields(kind)
     return {field.name: getattr(record, field.name) for field in fields}
@@ -49,68 +119,117 @@ def well_formed(text: str) -> str:
     return text
 
 
-def pack(value: object, name: str = "value") -> bytes:
-    """Raises TypeError or ValueError, naming the part of `name` that cannot be stored."""
-    packed = _encoder.encode(_storable(value, (name,), sort=False))
-    if len(packed) > MAX_VALUE_SIZE:
-        raise ValueError(f"{name} is larger than the limit of {MAX_VALUE_SIZE >> 20} MiB")
-    return packed
+def _is_pydantic_model(value: object) -> bool:
+    # pydantic is not a dependency. If the spider has not imported it, this is no model.
+    module = sys.modules.get("pydantic.main")
+    return module is not None and isinstance(value, module.BaseModel)
 
 
-def unpack(packed: bytes) -> Any:
-    return _decoder.decode(packed)
+def _convert_foreign(value: Any, to_json: Callable[[Any], Any], depth: int = 0) -> Any:
+    """A model's field, with the types that we do not store (a URL, a UUID, a set) in JSON form."""
+    if isinstance(value, _SCALARS) or depth > MAX_DEPTH:
+        return value
+    if isinstance(value, list | tuple):
+        return [_convert_foreign(part, to_json, depth + 1) for part in value]
+    if isinstance(value, set | frozenset):
+        # In a fixed order, or the item would seem to have changed on every run.
+        return sorted((_convert_foreign(part, to_json, depth + 1) for part in value), key=str)
+    if isinstance(value, Mapping):
+        return {key: _convert_foreign(part, to_json, depth + 1) for key, part in value.items()}
+    if is_record(value):
+        return value
+    try:
+        return to_json(value)
+    except (TypeError, ValueError):
+        return value  # `pack` refuses it, and names the field.
 
 
-def digest(value: object) -> bytes:
-    """A hash that equal values share, whatever the order of their fields."""
-    packed = _encoder.encode(_storable(value, ("value",), sort=True))
-    return blake2b(packed, digest_size=16).digest()
+def _encode(value: object, name: str) -> bytes:
+    if _is_plain(value, depth=1):
+        # Half a surrogate pair, or an integer beyond 64 bits, needs converting after all.
+        with suppress(UnicodeEncodeError, OverflowError):
+            return _encoder.encode(value)
+    return _encoder.encode(_storable(value, (name,)))
 
 
-def _storable(value: Any, path: tuple[object, ...], *, sort: bool) -> object:
+def _is_plain(value: Any, depth: int) -> bool:
+    """Whether it holds only what JSON does, as most items do, and so needs no converting."""
+    kind = type(value)
+    if kind is dict:
+        if not _PLAIN_KEYS.issuperset(map(type, value)):
+            return False
+        parts = value.values()
+    elif kind is list or kind is tuple:
+        parts = value
+    else:
+        return kind in _PLAIN_SCALARS
+    if depth > MAX_DEPTH:
+        return False
+    for part in parts:  # noqa: SIM110 (a generator would double the time)
+        if type(part) not in _PLAIN_SCALARS and not _is_plain(part, depth + 1):
+            return False
+    return True
+
+
+def _storable(value: Any, path: tuple[object, ...]) -> object:
+    """The value in msgpack's own types. `path` leads to it, for error messages."""
     if type(value) is str:
         return value if value.isascii() else well_formed(value)
     if type(value) is dict:
-        return _storable_container(value, path, sort=sort)
+        return _storable_container(value, path)
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, enum.Enum):
-        return _storable(value.value, path, sort=sort)
+        return _storable(value.value, path)
     if isinstance(value, str):
         return well_formed(str(value))
     if isinstance(value, int):
         return int(value) if -(2**63) <= value < 2**64 else Ext(_BIG_INT, b"%d" % value)
     if isinstance(value, float):
         return float(value)
-    if isinstance(value, bytes | bytearray):
-        return bytes(value)
+    if isinstance(value, Decimal):
+        return Ext(_DECIMAL, str(value).encode())
     if isinstance(value, datetime.date):
         code = _DATETIME if isinstance(value, datetime.datetime) else _DATE
         return Ext(code, value.isoformat().encode())
-    if isinstance(value, Decimal):
-        return Ext(_DECIMAL, str(value).encode())
-    return _storable_container(value, path, sort=sort)
+    if isinstance(value, bytes | bytearray):
+        return bytes(value)
+    return _storable_container(value, path)
 
 
-def _storable_container(value: Any, path: tuple[object, ...], *, sort: bool) -> object:
+def _storable_container(value: Any, path: tuple[object, ...]) -> object:
     if len(path) > MAX_DEPTH:
         raise ValueError(f"{path[0]} is nested more than {MAX_DEPTH} deep, or contains itself")
-    if isinstance(value, (list, tuple)):
-        return [_storable(part, (*path, n), sort=sort) for n, part in enumerate(value)]
-    if type(value) is not dict and not is_record(value):
+    if isinstance(value, list | tuple):
+        return [_storable(part, (*path, index)) for index, part in enumerate(value)]
+    if not is_record(value):
         hint = " Call .get() on it." if hasattr(value, "getall") else ""
         raise TypeError(
-            f"{_spell(path)} is a {type(value).__name__}, which cannot be stored. Use text,"
+            f"{_format_path(path)} is a {type(value).__name__}, which cannot be stored. Use text,"
             f" numbers, booleans, None, lists, dicts, bytes, date, datetime or Decimal.{hint}"
         )
     fields = value if type(value) is dict else fields_of(value)
     stored: dict[object, object] = {}
-    for key in sorted(fields, key=str) if sort else fields:
-        if not isinstance(key, (str, int)):
-            raise TypeError(f"{_spell(path)} has the key {key!r}. Keys must be text or integers.")
-        stored[_storable(key, path, sort=sort)] = _storable(fields[key], (*path, key), sort=sort)
+    for key, part in fields.items():
+        if type(key) is str and key.isascii():
+            stored_key: object = key
+        elif isinstance(key, str | int):
+            stored_key = _storable(key, path)
+        else:
+            raise TypeError(
+                f"{_format_path(path)} has the key {key!r}. Keys must be text or integers."
+            )
+        stored[stored_key] = _storable(part, (*path, key))
     return stored
 
 
-def _spell(path: tuple[object, ...]) -> str:
+def _with_sorted_keys(value: object) -> object:
+    if isinstance(value, list):
+        return [_with_sorted_keys(part) for part in value]
+    if isinstance(value, dict):
+        return {key: _with_sorted_keys(value[key]) for key in sorted(value, key=str)}
+    return value
+
+
+def _format_path(path: tuple[object, ...]) -> str:
     return str(path[0]) + "".join(f"[{step!r}]" for step in path[1:])

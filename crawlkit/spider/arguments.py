@@ -3,8 +3,9 @@
 import datetime
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import unquote_plus, urlencode
 
 import msgspec
 from msgspec.structs import replace
@@ -15,25 +16,132 @@ from crawlkit.net.proxies import check_proxy
 from crawlkit.spider.callbacks import callback_name
 from crawlkit.spider.cookies import set_cookie_values
 from crawlkit.spider.headers import checked_headers
-from crawlkit.web.urls import Url, parse_url, split_url
+from crawlkit.web.urls import parse_url
 
-Fields = Mapping[str, Any] | Iterable[tuple[str, Any]]
+FormFields = Mapping[str, Any] | Iterable[tuple[str, Any]]
 Published = str | datetime.date | float | None
 
+PROXY_IN_META = (
+    'meta["proxy"] sets no proxy here, so the request would go out directly.'
+    " Write Request(url, proxy=...), or set proxies on the spider."
+)
+
 _METHOD = re.compile(r"[A-Z-]+")
-_SESSION_NAME_LENGTH = 100
-_JSON = ("Content-Type", "application/json")
-_FORM = ("Content-Type", "application/x-www-form-urlencoded")
+_MAX_SID_BYTES = 100
+_SHARED_VALUE_BYTES = 1024
+_JSON_TYPE = ("Content-Type", "application/json")
+_FORM_TYPE = ("Content-Type", "application/x-www-form-urlencoded")
+
+
+def with_options(spec: RequestSpec, options: dict[str, Any]) -> RequestSpec:
+    """A copy with `Request`'s options applied, other than `url` and `params`.
+
+    It takes entries out of `options`.
+    """
+    if "headers" in options:
+        spec = _with_headers(spec, checked_headers(options.pop("headers") or {}))
+    if "data" in options or "json" in options:
+        spec = _with_body(spec, data=options.pop("data", None), json=options.pop("json", None))
+    if "method" in options and not options["method"]:
+        options["method"] = "POST" if spec.body else "GET"
+
+    fields = {}
+    for name, value in options.items():
+        if name not in _CHECKS:
+            raise TypeError(f"A request has no argument {name!r}. Pass your values in meta.")
+        fields[name] = _CHECKS[name](value)
+    return replace(spec, **fields)
+
+
+def with_params(url: str, params: FormFields) -> str:
+    """The URL, which may be relative, with these parameters in its query.
+
+    A name that the URL has already is replaced where it stands. A value of None removes it.
+    """
+    given = list(params.items() if isinstance(params, Mapping) else params)
+    rest, hash_sign, fragment = url.partition("#")
+    path, _, query = rest.partition("?")
+
+    given_names = {str(name) for name, _ in given}
+    placed: set[str] = set()
+    parts = []
+    for part in query.split("&"):
+        name = unquote_plus(part.partition("=")[0])
+        if name not in given_names:
+            parts.append(part)
+        elif name not in placed:
+            placed.add(name)
+            parts.append(encode_fields(pair for pair in given if str(pair[0]) == name))
+    parts.append(encode_fields(pair for pair in given if str(pair[0]) not in placed))
+
+    new_query = "&".join(part for part in parts if part)
+    question_mark = "?" if new_query else ""
+    return path + question_mark + new_query + hash_sign + fragment
+
+
+def encode_fields(fields: FormFields) -> str:
+    """Fields as a query or a form's body. A list gives its name several values, and None none."""
+    pairs = []
+    for name, given in fields.items() if isinstance(fields, Mapping) else fields:
+        values = given if isinstance(given, list | tuple) else [given]
+        for value in values:
+            if isinstance(value, bool):
+                pairs.append((name, "true" if value else "false"))
+            elif value is not None:
+                pairs.append((name, value))
+    return urlencode(pairs, errors="xmlcharrefreplace")
 
 
 def published_text(published: Published) -> str:
+    """A date of publication as it is stored. Text is kept, and is read only if `max_age` asks."""
+    if published is None:
+        return ""
     if isinstance(published, datetime.date):
         return published.isoformat()
     if isinstance(published, int | float):
         return str(int(published))
-    if published is not None and not isinstance(published, str):
+    if not isinstance(published, str):
         raise TypeError(f"published must be text or a date, not a {type(published).__name__}.")
-    return well_formed(" ".join((published or "").split()))
+    return well_formed(" ".join(published.split()))
+
+
+def _with_headers(spec: RequestSpec, headers: Headers) -> RequestSpec:
+    """Set the headers. A Referer URL is kept apart, so that redirects can trim it."""
+    referer = next((value for name, value in headers if name.lower() == "referer"), None)
+    if referer is None:
+        return replace(spec, headers=headers)
+    url = parse_url(referer)
+    if url and url.text == referer:
+        others = tuple(pair for pair in headers if pair[0].lower() != "referer")
+        return replace(spec, headers=others, referer=referer)
+    return replace(spec, headers=headers, referer="")
+
+
+def _with_body(spec: RequestSpec, *, data: Any, json: Any) -> RequestSpec:
+    """Set the body and its Content-Type. Giving a body to a plain GET makes it a POST."""
+    if data is None and json is None:
+        return replace(spec, body=b"")
+    if data is not None and json is not None:
+        raise ValueError("A request takes data or json, not both.")
+
+    # A GET that has a body already was asked for by name, as search APIs need.
+    if spec.method == "GET" and not spec.body:
+        spec = replace(spec, method="POST")
+    if isinstance(data, str):
+        return replace(spec, body=data.encode())
+    if isinstance(data, bytes):
+        return replace(spec, body=data)
+    if json is not None:
+        body, content_type = msgspec.json.encode(unpack(pack(json, "json"))), _JSON_TYPE
+    else:
+        body, content_type = encode_fields(data).encode(), _FORM_TYPE
+
+    headers = spec.headers
+    if spec.body:  # The Content-Type that we gave an earlier body goes with that body.
+        headers = tuple(pair for pair in headers if pair not in (_JSON_TYPE, _FORM_TYPE))
+    if not any(name.lower() == "content-type" for name, _ in headers):
+        headers += (content_type,)
+    return replace(spec, body=body, headers=headers)
 
 
 def _method(method: object) -> str:
@@ -47,7 +155,9 @@ def _meta(meta: object) -> bytes:
         return b""
     if not isinstance(meta, Mapping):
         raise TypeError(f"meta must be a dict, not a {type(meta).__name__}.")
-    return pack(meta, "meta") if meta else b""
+    if meta.get("proxy"):
+        raise ValueError(PROXY_IN_META)
+    return _pack_shared(meta, "meta")
 
 
 def _cb_kwargs(cb_kwargs: object) -> bytes:
@@ -55,7 +165,21 @@ def _cb_kwargs(cb_kwargs: object) -> bytes:
         return b""
     if not isinstance(cb_kwargs, Mapping) or not all(isinstance(name, str) for name in cb_kwargs):
         raise TypeError("cb_kwargs must be a dict of the callback's argument names to values.")
-    return pack(cb_kwargs, "cb_kwargs") if cb_kwargs else b""
+    return _pack_shared(cb_kwargs, "cb_kwargs")
+
+
+def _pack_shared(values: Mapping[Any, Any], name: str) -> bytes:
+    """Pack values so that a large one, which a loop gives to each link, is held only once."""
+    if not values:
+        return b""
+    packed = pack(values, name)
+    return _first_copy(packed) if len(packed) >= _SHARED_VALUE_BYTES else packed
+
+
+@lru_cache(4)
+def _first_copy(packed: bytes) -> bytes:
+    """The cache answers with the equal object that it saw first."""
+    return packed
 
 
 def _errback(errback: object) -> str:
@@ -68,14 +192,19 @@ def _priority(priority: object) -> int:
     return int(priority)
 
 
+def _proxy(proxy: Any) -> str:
+    return check_proxy(proxy) if proxy else ""
+
+
 def _sid(sid: object) -> str:
     if sid is None or sid == "default":
         return ""
-    if not isinstance(sid, str) or len(sid.encode()) > _SESSION_NAME_LENGTH:
-        raise TypeError(f"sid must be text of at most {_SESSION_NAME_LENGTH} bytes, not {sid!r}.")
+    if not isinstance(sid, str) or len(sid.encode()) > _MAX_SID_BYTES:
+        raise TypeError(f"sid must be text of at most {_MAX_SID_BYTES} bytes, not {sid!r}.")
     return sid
 
 
+# For each option that is a field of RequestSpec, the function that checks and converts it.
 _CHECKS: dict[str, Callable[[Any], object]] = {
     "callback": callback_name,
     "errback": _errback,
@@ -87,62 +216,6 @@ _CHECKS: dict[str, Callable[[Any], object]] = {
     "dont_filter": bool,
     "once": bool,
     "published": published_text,
-    "proxy": lambda proxy: check_proxy(proxy) if proxy else "",
+    "proxy": _proxy,
     "sid": _sid,
 }
-
-
-def changed(spec: RequestSpec, changes: dict[str, Any]) -> RequestSpec:
-    if "headers" in changes:
-        spec = _with_headers(spec, checked_headers(changes.pop("headers") or {}))
-    if "data" in changes or "json" in changes:
-        spec = _with_body(spec, changes.pop("data", None), changes.pop("json", None))
-    if unknown := changes.keys() - _CHECKS.keys():
-        raise TypeError(f"A request has no argument {min(unknown)!r}. Pass your values in meta.")
-    return replace(spec, **{name: _CHECKS[name](value) for name, value in changes.items()})
-
-
-def _with_headers(spec: RequestSpec, headers: Headers) -> RequestSpec:
-    """A Referer that is a URL is kept apart, so that redirects can trim it as browsers do."""
-    given = next((value for name, value in headers if name.lower() == "referer"), None)
-    if given is None:
-        return replace(spec, headers=headers)
-    url = parse_url(given)
-    if url and url.text == given:
-        headers = tuple(pair for pair in headers if pair[0].lower() != "referer")
-        return replace(spec, headers=headers, referer=given)
-    return replace(spec, headers=headers, referer="")
-
-
-def _with_body(spec: RequestSpec, data: Any, json: Any) -> RequestSpec:
-    if data is not None and json is not None:
-        raise ValueError("A request takes data or json, not both.")
-    if json is not None:
-        body, kind = msgspec.json.encode(unpack(pack(json, "json"))), _JSON
-    elif data is None or isinstance(data, str | bytes):
-        return replace(spec, body=data.encode() if isinstance(data, str) else data or b"")
-    else:
-        body, kind = encode_fields(data).encode(), _FORM
-    # The label that an earlier body was given here goes with that body.
-    headers = tuple(pair for pair in spec.headers if not spec.body or pair not in (_JSON, _FORM))
-    if not any(name.lower() == "content-type" for name, _ in headers):
-        headers += (kind,)
-    return replace(spec, body=body, headers=headers)
-
-
-def encode_fields(fields: Fields, encoding: str = "utf-8") -> str:
-    """A list gives its name several values, and None gives it none."""
-    pairs = [
-        (name, str(value).lower() if isinstance(value, bool) else value)
-        for name, values in (fields.items() if isinstance(fields, Mapping) else fields)
-        for value in (values if isinstance(values, list | tuple) else [values])
-        if value is not None
-    ]
-    return urlencode(pairs, encoding=encoding, errors="xmlcharrefreplace")
-
-
-def with_query(url: Url, params: Fields) -> Url:
-    rest, hash_sign, fragment = url.text.partition("#")
-    joint = "" if rest.endswith(("?", "&")) else "&" if "?" in rest else "?"
-    query = encode_fields(params)
-    return split_url(rest + joint + query + hash_sign + fragment) if query else url

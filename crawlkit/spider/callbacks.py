@@ -1,32 +1,37 @@
-"""Callbacks are stored by name, so each must be an async generator method of the spider."""
+"""Callbacks are stored by name, so each must be a method of the spider."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-Callback = Callable[[Any], AsyncIterator[Any]] | str
+Callback = Callable[..., Any] | str
+
+DEFAULT_CALLBACK = "parse"
 
 
 def callback_name(callback: object) -> str:
+    """The name under which the spider has this method. Raises TypeError if it is no method."""
+    if inspect.ismethod(callback):
+        owner: type = type(callback.__self__)
+        return _method_name(owner, callback.__func__)
     if callback is None or isinstance(callback, str):
-        return callback or "parse"
-    if not inspect.ismethod(callback):
-        name = getattr(callback, "__qualname__", None) or type(callback).__name__
-        raise TypeError(
-            f"The callback {name} cannot be stored, because it is not a method of the spider."
-            " Make it one, and pass values to it in meta."
-        )
-    owner: type = type(callback.__self__)
-    return _method_name(owner, callback.__func__)
+        return callback or DEFAULT_CALLBACK
+    name = getattr(callback, "__qualname__", None) or type(callback).__name__
+    raise TypeError(
+        f"The callback {name} cannot be stored, because it is not a method of the spider."
+        " Make it one, and pass values to it in cb_kwargs."
+    )
 
 
 @lru_cache(1024)
 def _method_name(owner: type, function: Any) -> str:
-    names = (name for base in owner.__mro__ for name, v in vars(base).items() if v is function)
-    name = next(names, function.__name__)
-    check_generator(name, function)
-    return name
+    """The attribute that holds it. A decorator or a `__private` name makes `__name__` differ."""
+    for base in owner.__mro__:
+        for name, value in vars(base).items():
+            if value is function:
+                return name
+    return str(function.__name__)
 
 
 def check_generator(name: str, function: Any) -> None:

@@ -1,99 +1,125 @@
 """A request, as a spider writes it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from hashlib import blake2b
-from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from msgspec.structs import replace
 
 from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.values import unpack, well_formed
-from crawlkit.spider.arguments import Fields, Published, changed, with_query
+from crawlkit.spider.arguments import (
+    PROXY_IN_META,
+    FormFields,
+    Published,
+    with_options,
+    with_params,
+)
 from crawlkit.spider.callbacks import Callback
 from crawlkit.spider.cookies import Cookies, cookie_dicts
 from crawlkit.spider.headers import HeaderMap
 from crawlkit.text.redaction import redact
 from crawlkit.web.urls import parse_url, split_url
 
+_BLANK_SPEC = RequestSpec("")
+
 
 class Request:
-    """Frozen: `replace` makes a changed copy.
+    """A page to fetch, and the callback to give it to. It is frozen: `replace` makes a copy.
 
     A URL that cannot be fetched is no error here. The crawl drops the request, and counts it.
     """
 
+    # The rest of crawlkit reads these through the functions at the end of this module.
     __slots__ = ("_fingerprint", "_owner", "_spec", "_task")
 
     _spec: RequestSpec
-    _fingerprint: bytes  # Empty if the URL cannot be fetched.
-    _owner: object  # The spider whose method the callback is, if that is known.
-    _task: int  # The task that this is the request of, if it came back with a response.
+    _fingerprint: bytes
+    _owner: object
+    _task: int
 
     def __init__(
         self,
         url: str | None,
-        *,
         callback: Callback | None = None,
+        *,
         method: str | None = None,
-        params: Fields | None = None,
+        params: FormFields | None = None,
         headers: Mapping[str, Any] | None = None,
-        data: Fields | str | bytes | None = None,
+        data: FormFields | str | bytes | None = None,
         json: Any = None,
+        cookies: Cookies | None = None,
         meta: Mapping[str, Any] | None = None,
+        cb_kwargs: Mapping[str, Any] | None = None,
+        errback: Callback | None = None,
         priority: int = 0,
         dont_filter: bool = False,
         once: bool = False,
         published: Published = None,
         proxy: str | None = None,
         sid: str = "",
-        cookies: Cookies | None = None,
-        cb_kwargs: Mapping[str, Any] | None = None,
-        errback: Callback | None = None,
     ) -> None:
-        self._owner, self._task = None, 0
-        self._change(
-            RequestSpec(""),
-            url=url,
-            callback=callback,
-            method=method or ("GET" if data is None and json is None else "POST"),
-            params=params,
-            headers=headers,
-            data=data,
-            json=json,
-            meta=meta,
-            priority=priority,
-            dont_filter=dont_filter,
-            once=once,
-            published=published,
-            proxy=proxy,
-            sid=sid,
-            cookies=cookies,
-            cb_kwargs=cb_kwargs,
-            errback=errback,
-        )
-
-    def _change(self, spec: RequestSpec, **changes: Any) -> None:
-        self._owner = getattr(changes.get("callback"), "__self__", self._owner)
-        if "url" in changes:
-            text = changes.pop("url")
-            if text is not None and not isinstance(text, str):
-                raise TypeError(not_a_link(text))
-            parsed = parse_url(text or "")
-            url, spec = parsed, replace(spec, url=parsed.text if parsed else well_formed(str(text)))
-        else:
-            url = split_url(spec.url) if self._fingerprint else None
-        if (params := changes.pop("params", None)) and url:
-            url = with_query(url, params)
-            spec = replace(spec, url=url.text)
-        self._spec = changed(spec, changes) if changes else spec
-        self._fingerprint = fingerprint(self._spec, url) if url else b""
+        options = {
+            "callback": callback,
+            "method": method,
+            "params": params,
+            "headers": headers,
+            "data": data,
+            "json": json,
+            "cookies": cookies,
+            "meta": meta,
+            "cb_kwargs": cb_kwargs,
+            "errback": errback,
+            "priority": None if priority == 0 else priority,
+            "dont_filter": dont_filter or None,
+            "once": once or None,
+            "published": published,
+            "proxy": proxy,
+            "sid": sid or None,
+        }
+        # Checking only what was given halves the cost of a usual request.
+        given = {name: value for name, value in options.items() if value is not None}
+        given["url"] = url
+        self._spec, self._fingerprint, self._owner, self._task = _BLANK_SPEC, b"", None, 0
+        self._apply(given)
 
     def replace(self, **changes: Any) -> Self:
+        """A copy with these options changed."""
         copy = object.__new__(type(self))
-        copy._owner, copy._task, copy._fingerprint = self._owner, self._task, self._fingerprint
-        copy._change(self._spec, **changes)
+        copy._spec, copy._fingerprint = self._spec, self._fingerprint
+        copy._owner, copy._task = self._owner, self._task
+        copy._apply(changes)
         return copy
+
+    def _apply(self, options: dict[str, Any]) -> None:
+        """Set these options on a request that nobody else has seen yet."""
+        spec = self._spec
+        self._note_owner(options.get("callback"), options.get("errback"))
+        params = options.pop("params", None)
+        if "url" in options or params:
+            text = _url_text(options.pop("url", spec.url))
+            if params and text:
+                text = with_params(text, params)
+            url = parse_url(text)
+            # A relative URL is kept as it was written, for its page to complete.
+            spec = replace(spec, url=url.text if url else well_formed(text))
+        elif self._fingerprint:
+            url = split_url(spec.url)
+        else:
+            url = None
+        self._spec = with_options(spec, options) if options else spec
+        self._fingerprint = fingerprint(self._spec, url) if url else b""
+
+    def _note_owner(self, callback: object, errback: object) -> None:
+        """Remember whose methods these are, so that `check_owner` can refuse a stranger's."""
+        owner = getattr(callback, "__self__", None)
+        errback_owner = getattr(errback, "__self__", None)
+        if owner is None:
+            owner = errback_owner
+        elif errback_owner is not None and not _same_spider(owner, errback_owner):
+            raise TypeError("A request's callback and errback must both be methods of the spider.")
+        if owner is not None:
+            self._owner = owner
 
     @property
     def url(self) -> str:
@@ -112,7 +138,7 @@ class Request:
 
     @property
     def cb_kwargs(self) -> Mapping[str, Any]:
-        return MappingProxyType(unpack(self._spec.cb_kwargs) if self._spec.cb_kwargs else {})
+        return _FrozenValues("cb_kwargs", self._spec.cb_kwargs)
 
     @property
     def cookies(self) -> dict[str, str]:
@@ -125,8 +151,9 @@ class Request:
 
     @property
     def headers(self) -> HeaderMap:
-        referer = (("Referer", self._spec.referer),) if self._spec.referer else ()
-        return HeaderMap({**dict(referer), **dict(self._spec.headers)}.items())
+        headers = {"Referer": self._spec.referer} if self._spec.referer else {}
+        headers.update(self._spec.headers)
+        return HeaderMap(headers.items())
 
     @property
     def body(self) -> bytes:
@@ -134,7 +161,7 @@ class Request:
 
     @property
     def meta(self) -> Mapping[str, Any]:
-        return MappingProxyType(unpack(self._spec.meta) if self._spec.meta else {})
+        return _FrozenValues("meta", self._spec.meta)
 
     @property
     def priority(self) -> int:
@@ -162,7 +189,7 @@ class Request:
 
     @property
     def fingerprint(self) -> bytes:
-        """Requests that share this are duplicates."""
+        """Requests that share this are duplicates. A job's `ignore_params` is not applied here."""
         return self._fingerprint or blake2b(self.url.encode(), digest_size=15).digest()
 
     def to_dict(self) -> dict[str, Any]:
@@ -181,6 +208,7 @@ class Request:
 
     @classmethod
     def from_dict(cls, arguments: Mapping[str, Any]) -> Self:
+        """The reverse of `to_dict`."""
         return cls(**arguments)
 
     def __eq__(self, other: object) -> bool:
@@ -193,8 +221,46 @@ class Request:
         return f"<Request {self.method} {redact(self.url)}>"
 
 
+class _FrozenValues(Mapping[str, Any]):
+    """A request's `meta` or `cb_kwargs`. Scrapy lets one assign to these, so say what to write."""
+
+    def __init__(self, option: str, packed: bytes) -> None:
+        self._option = option
+        self._values: dict[str, Any] = unpack(packed) if packed else {}
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __setitem__(self, name: str, value: object) -> NoReturn:
+        option = self._option
+        if option == "meta" and name == "proxy":
+            raise TypeError(PROXY_IN_META)
+        raise TypeError(
+            f"A request is frozen. Pass {option}= when you make it, or write"
+            f" request.replace({option}={{**request.{option}, {name!r}: ...}})."
+        )
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __or__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self._values, **other}
+
+    def __ror__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**other, **self._values}
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self._values)
+
+    def __repr__(self) -> str:
+        return repr(self._values)
+
+
 def request_of(spec: RequestSpec, key: bytes, owner: object = None, queued: int = 0) -> Request:
-    """Wraps an ask that has been checked already."""
+    """Wrap a spec that has been checked already. The functions below give each part back."""
     request = object.__new__(Request)
     request._spec, request._fingerprint = spec, key
     request._owner, request._task = owner, queued
@@ -222,14 +288,29 @@ def queued_id_of(request: Request) -> int:
 
 
 def not_a_link(value: object) -> str:
+    """The message for a URL of the wrong type."""
     return f"A URL must be text, not a {type(value).__name__}."
 
 
 def check_owner(request: Request, spider: object) -> None:
-    """A callback is stored by name, so another object's method would become the spider's."""
+    """Refuse another object's method. It is stored by name, so it would become the spider's."""
     owner = request._owner
-    if owner is not None and owner is not spider and owner is not type(spider):
+    if owner is not None and not _same_spider(owner, spider):
         raise TypeError(
-            f"The callback {type(owner).__name__}.{request._spec.callback} cannot be stored,"
+            f"A method of {type(owner).__name__} cannot be stored as a callback or errback,"
             " because it is not a method of the spider."
         )
+
+
+def _same_spider(one: object, other: object) -> bool:
+    """A class method belongs to the spider's class, and any other method to the spider."""
+    return one is other or one is type(other) or other is type(one)
+
+
+def _url_text(url: object) -> str:
+    """The URL as text. None, which is what a missing link gives, becomes empty."""
+    if url is None:
+        return ""
+    if not isinstance(url, str):
+        raise TypeError(not_a_link(url))
+    return url
