@@ -9,6 +9,7 @@ from crawlkit.net.errors import too_large
 from crawlkit.net.http import HttpSession
 from crawlkit.net.proxies import parse_proxy
 from crawlkit.net.session import Call, Reply, Session
+from crawlkit.net.tls import tls_context
 from crawlkit.web.cookies import Cookie, Jar, site_of
 from crawlkit.web.headers import RawHeaders, header
 from crawlkit.web.urls import Url, parse_url
@@ -32,5 +33,6 @@ __all__ = [
     "parse_proxy",
     "parse_url",
     "site_of",
+    "tls_context",
     "too_large",
 ]

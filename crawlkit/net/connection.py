@@ -2,25 +2,32 @@
 
 from abc import ABC, abstractmethod
 
-from crawlkit.net.connect import Link, Route
-from crawlkit.net.wire import ResponseParser, request_head
+from crawlkit.net.routes import OpenStream, Route
+from crawlkit.net.tunnels import proxy_headers, refused_password, wants_password
+from crawlkit.net.wire import ResponseHead, ResponseParser, request_head
 from crawlkit.web.headers import RawHeaders
+from crawlkit.web.urls import Url
+
+
+class Http1Required(Exception):
+    """An HTTP/2 server wants this request sent again by HTTP/1.1 (RFC 9113, section 7)."""
 
 
 class Connection(ABC):
-    """Its methods raise FetchError or OSError."""
+    """A stream, and the state of its protocol. Its methods raise FetchError or OSError."""
 
-    def __init__(self, route: Route, link: Link) -> None:
+    def __init__(self, route: Route, opened: OpenStream) -> None:
         self.route = route
-        self.stream = link.stream
-        self.public = link.public
+        self.stream = opened.stream
+        self.public = opened.public
+        self.peer_address = opened.peer_address
         self.answered = False  # The server has begun to answer the latest request.
 
     @abstractmethod
-    async def ask(
-        self, method: str, target: bytes, headers: RawHeaders, body: bytes
-    ) -> tuple[int, RawHeaders]:
-        """Sends a request, and returns the status and headers of its response."""
+    async def send_request(
+        self, method: str, url: Url, headers: RawHeaders, body: bytes
+    ) -> ResponseHead:
+        """Sends a request, and waits for the head of its response."""
 
     @abstractmethod
     async def read(self) -> bytes:
@@ -32,27 +39,36 @@ class Connection(ABC):
 
 
 class Http1Connection(Connection):
-    _parser: ResponseParser
-    _early_body = b""
+    """HTTP/1.1, to a server or to a proxy that forwards requests."""
 
-    async def ask(
-        self, method: str, target: bytes, headers: RawHeaders, body: bytes
-    ) -> tuple[int, RawHeaders]:
+    _parser: ResponseParser
+    _body_with_head = b""  # The part of the body that came in the same read as the head.
+
+    async def send_request(
+        self, method: str, url: Url, headers: RawHeaders, body: bytes
+    ) -> ResponseHead:
         self.answered = False
         parser = self._parser = ResponseParser(method)
+        forwarder = self.route.forwarder
+        if forwarder:
+            head = request_head(method, url.bare.encode(), headers + proxy_headers(forwarder))
+        else:
+            head = request_head(method, url.target.encode(), headers)
         try:
-            await self.stream.send(request_head(method, target, headers) + body)
+            await self.stream.send(head + body)
         except ConnectionError:
-            if not body:  # Else the server may have refused the upload, and said why.
+            # A server that refuses an upload may close early, and its answer says why.
+            if not body:
                 raise
-        while not parser.status:
-            data = await self.stream.receive()
-            self._early_body = parser.feed(data)
+        while parser.head is None:
+            self._body_with_head = parser.feed(await self.stream.receive())
             self.answered = True
-        return parser.status, parser.headers
+        if forwarder and wants_password(parser.head):
+            raise refused_password(forwarder, status=407)
+        return parser.head
 
     async def read(self) -> bytes:
-        data, self._early_body = self._early_body, b""
+        data, self._body_with_head = self._body_with_head, b""
         while not data and not self._parser.done:
             data = self._parser.feed(await self.stream.receive())
         return data

@@ -37,4 +37,5 @@ def describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
         return "too many open files: lower `concurrent_requests`, or raise `ulimit -n`"
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    return text[0].lower() + text[1:]
+    # The system's messages begin with a capital. An acronym, as in "HTTP 503", keeps its own.
+    return text if text[:2].isupper() else text[0].lower() + text[1:]

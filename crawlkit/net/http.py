@@ -2,127 +2,154 @@
 
 import math
 from collections.abc import Awaitable, Callable
-from functools import lru_cache
+from typing import TYPE_CHECKING
 
-import httpx
+import trio
 
 from crawlkit.model.errors import FetchError
 from crawlkit.model.settings import Settings
-from crawlkit.net.decompress import ACCEPT_ENCODING, Decompressor, too_large
+from crawlkit.net.body import BodyCollector
+from crawlkit.net.decompress import ACCEPT_ENCODING, Decompressor
+from crawlkit.net.errors import BodyCutOff
 from crawlkit.net.session import Call, Reply, Session
-from crawlkit.net.streams import describe
-from crawlkit.net.transport import Transport
-from crawlkit.net.wire import declared_length, has_body
-from crawlkit.web.headers import RawHeaders, header
+from crawlkit.net.transport import IncomingResponse, PooledTransport, Transport
+from crawlkit.net.wire import has_body
+from crawlkit.web.headers import RawHeaders, is_redirect
 
-Write = Callable[[bytes], Awaitable[object]]
+if TYPE_CHECKING:
+    from crawlkit.net.httpx_transport import HttpxTransportOrFactory
 
-_REDIRECTS = (301, 302, 303, 307, 308)
-_ALWAYS_SIZED = ("POST", "PUT", "PATCH")
+WritePiece = Callable[[bytes], Awaitable[object]]
+
+# Methods whose requests state a length even with no body, as some servers insist.
+METHODS_WITH_BODY = ("POST", "PUT", "PATCH")
 # Pasted from a browser, these would misframe the request or hand the site a proxy's password.
-_NEVER_PASSED_ON = frozenset((b"content-length", b"transfer-encoding", b"proxy-authorization"))
+NEVER_FORWARDED = frozenset((b"content-length", b"transfer-encoding", b"proxy-authorization"))
+# Under `allow_truncated`, a body that is silent for this long has ended.
+MAX_SILENCE_SECONDS = 10.0
 
 
 class HttpSession(Session):
-    """Fetches over HTTP. Proxies and the address rule need the default transport."""
+    """Fetches over HTTP.
 
-    _transport: httpx.AsyncBaseTransport
-    _max_body_size: int
+    `transport` replaces crawlkit's own connections with an `httpx.AsyncBaseTransport`. It may also
+    be a function that makes one from the crawl's settings.
+    """
 
-    def __init__(self, transport: Callable[[Settings], httpx.AsyncBaseTransport] = Transport):
-        self._make_transport = transport
+    def __init__(self, transport: "HttpxTransportOrFactory | None" = None) -> None:
+        self._httpx_transport = transport
+        self._transport: Transport | None = None
 
     async def open(self, settings: Settings) -> None:
-        self._max_body_size = settings.max_body_size
-        self._transport = self._make_transport(settings)
+        self._settings = settings
+        if self._httpx_transport is None:
+            self._transport = PooledTransport(settings)
+        else:
+            from crawlkit.net.httpx_transport import HttpxTransport  # httpx is slow to import.
+
+            self._transport = HttpxTransport(self._httpx_transport, settings)
 
     async def close(self) -> None:
-        if hasattr(self, "_transport"):
+        if self._transport:
             await self._transport.aclose()
 
     async def exchange(self, call: Call) -> Reply:
-        return await self._fetch(call, None)
+        return await self._fetch(call, write=None)
 
-    async def stream(self, call: Call, write: Write) -> Reply:
+    async def stream(self, call: Call, write: WritePiece) -> Reply:
         """Like `exchange`, but a 2xx body goes to `write` in pieces, and may be of any size.
 
         Any other body is in the reply, as usual. After a FetchError, what was written is not whole.
         """
         return await self._fetch(call, write)
 
-    async def _fetch(self, call: Call, write: Write | None) -> Reply:
+    async def _fetch(self, call: Call, write: WritePiece | None) -> Reply:
+        assert self._transport, "the session has not been opened"
+        response = await self._transport.send(call, _headers_to_send(call))
+        status, headers, http_version, reason = response.head
+        body, gzipped_body, truncated = b"", b"", False
         try:
-            response = await self._transport.handle_async_request(_request(call))
-            stream = response.stream
-            assert isinstance(stream, httpx.AsyncByteStream)
-            try:
-                status = response.status_code
-                headers = [(name.lower(), value) for name, value in response.headers.raw]
-                body = b""
-                try:
-                    sized = has_body(call.spec.method, status)
-                    body = await self._read(stream, headers, sized, write if status < 300 else None)
-                except (FetchError, httpx.TransportError):
-                    # Browsers follow a redirect without reading its body.
-                    if status not in _REDIRECTS or not header(headers, b"location"):
-                        raise
-            finally:
-                await stream.aclose()
-        except httpx.TransportError as error:
-            raise FetchError(describe(error)) from error
-        return Reply(status, headers, body, response.extensions.get("public", True))
+            if call.check_headers:
+                call.check_headers(status, headers)
+            if not has_body(call.spec.method, status):
+                await response.read()  # Only reaches the end, so that the connection is reused.
+            elif write and status < 300:
+                await _stream_body(response, write)
+            else:
+                collector = BodyCollector(headers, self._settings)
+                await self._collect_body(response, collector, call)
+                body = collector.finish()
+                gzipped_body, truncated = collector.gzipped(), collector.truncated
+        except FetchError:
+            # Browsers follow a redirect without reading its body, so a broken one does not matter.
+            if not is_redirect(status, headers):
+                raise
+        finally:
+            await response.aclose()
+        return Reply(
+            status,
+            headers,
+            body,
+            public=response.public,
+            truncated=truncated,
+            http_version=http_version,
+            reason=reason,
+            peer_address=response.peer_address,
+            gzipped_body=gzipped_body,
+        )
 
-    async def _read(
-        self, stream: httpx.AsyncByteStream, headers: RawHeaders, sized: bool, write: Write | None
-    ) -> bytes:
-        limit = math.inf if write else self._max_body_size
-        if sized and (declared_length(header(headers, b"content-length") or b"") or 0) > limit:
-            raise too_large(limit)
-        decompressor = Decompressor(headers, limit)
-        kept: list[bytes] = []
-        received = aiter(stream)
-        while True:
-            data = await anext(received, None)
-            for piece in decompressor.decode(data or b"", last=data is None):
-                if write:
-                    await write(piece)
-                else:
-                    kept.append(piece)
-            if data is None:
-                return b"".join(kept)
+    async def _collect_body(
+        self, response: IncomingResponse, collector: BodyCollector, call: Call
+    ) -> None:
+        """Reads the body to its end, or to where it was cut off if that is allowed."""
+        read = self._read_unless_silent if self._settings.allow_truncated else _read
+        try:
+            while data := await read(response):
+                size = collector.add(data)
+                if call.count_bytes:
+                    await call.count_bytes(size)
+        except BodyCutOff as error:
+            collector.cut_off(error)
+
+    async def _read_unless_silent(self, response: IncomingResponse) -> bytes:
+        # A server that overstates the length and keeps the connection open never marks the end.
+        with trio.move_on_after(silence_limit(self._settings)):
+            return await response.read()
+        raise BodyCutOff("the server fell silent before the end of the body")
 
 
-@lru_cache(4096)
-def _origin(scheme: str, host: str) -> httpx.URL:
-    """httpx would be slow to parse every URL, and would respell it."""
-    try:
-        return httpx.URL(f"{scheme}://{host}")
-    except httpx.InvalidURL:
-        raise FetchError(f"no such host: {host}", retryable=False) from None
+def silence_limit(settings: Settings) -> float:
+    """The seconds of silence that end a body under `allow_truncated`, well within `timeout`."""
+    return min(MAX_SILENCE_SECONDS, settings.timeout / 3)
 
 
-def _request(call: Call) -> httpx.Request:
-    url, method, body = call.url, call.spec.method, call.spec.body
-    headers = call.headers
-    names = {name.lower() for name, _ in headers}
-    if not names.isdisjoint(_NEVER_PASSED_ON):
-        headers = [field for field in headers if field[0].lower() not in _NEVER_PASSED_ON]
-    headers = [*headers] if b"host" in names else [(b"Host", url.host.encode()), *headers]
+def _read(response: IncomingResponse) -> Awaitable[bytes]:
+    return response.read()
+
+
+async def _stream_body(response: IncomingResponse, write: WritePiece) -> None:
+    decompressor = Decompressor(response.head.headers, limit=math.inf)
+    ended = False
+    while not ended:
+        data = await response.read()
+        ended = not data
+        for piece in decompressor.decode(data, last=ended):
+            await write(piece)
+
+
+def _headers_to_send(call: Call) -> RawHeaders:
+    """The call's headers, with those that belong to the connection."""
+    names = {name.lower() for name, _ in call.headers}
+    headers = [] if b"host" in names else [(b"Host", call.url.host.encode())]
+    if names.isdisjoint(NEVER_FORWARDED):
+        headers += call.headers
+    else:
+        headers += [field for field in call.headers if field[0].lower() not in NEVER_FORWARDED]
     if b"accept" not in names:
         headers.append((b"Accept", b"*/*"))
     if b"accept-encoding" not in names:
-        # Part of a compressed body could not be read.
+        # A range of a compressed body could not be decompressed.
         headers.append((b"Accept-Encoding", b"identity" if b"range" in names else ACCEPT_ENCODING))
-    if body or method in _ALWAYS_SIZED:
-        headers.append((b"Content-Length", b"%d" % len(body)))
-    return httpx.Request(
-        method,
-        _origin(url.scheme, url.host),
-        headers=headers,
-        stream=httpx.ByteStream(body),
-        extensions={
-            "target": url.target.encode(),
-            "proxy": call.proxy,
-            "may_be_private": call.may_be_private(url.hostname),
-        },
-    )
+    if call.spec.body or call.spec.method in METHODS_WITH_BODY:
+        headers.append((b"Content-Length", b"%d" % len(call.spec.body)))
+    return headers

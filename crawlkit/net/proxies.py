@@ -1,23 +1,26 @@
-"""Which proxy a request goes through, and which proxies are resting."""
+"""Which proxy a request goes through, and which proxies are cooling down after a failure."""
 
 import ipaddress
+import math
 import os
 import re
-from collections import OrderedDict, deque
+from collections import deque
 from contextlib import suppress
 from functools import lru_cache
 from itertools import count
+from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
 import attrs
 
 from crawlkit.model.errors import UsageError
 from crawlkit.model.settings import Proxies
+from crawlkit.web.cache import BoundedCache
 from crawlkit.web.urls import Url, parse_url
 
-FIRST_REST = 5.0
-LONGEST_REST = 600.0
-_REMEMBERED_RESTS = 50_000
+FIRST_COOLDOWN = 5.0
+LONGEST_COOLDOWN = 600.0
+_REMEMBERED_COOLDOWNS = 50_000
 # After so many dead proxies in a row, the fault is likely the provider's or this machine's.
 MAX_DEAD_IN_A_ROW = 40
 
@@ -31,6 +34,8 @@ _PROXY = re.compile(
 
 @attrs.frozen
 class Proxy:
+    """A proxy's URL, in parts."""
+
     scheme: str
     hostname: str
     port: int
@@ -44,7 +49,7 @@ class Proxy:
 
 @lru_cache(1024)
 def parse_proxy(text: str) -> Proxy:
-    """Raises ValueError. No part of a bad URL is quoted, since any part may be the password."""
+    """Reads a proxy's URL. A ValueError quotes no part of it, since any may be the password."""
     match = _PROXY.fullmatch(text.strip())
     url = match and parse_url(f"http://{match['hostname']}/")
     if not match or not url:
@@ -56,7 +61,8 @@ def parse_proxy(text: str) -> Proxy:
     port = int(match["port"] or _DEFAULT_PORTS[scheme])
     if not 0 < port < 2**16:
         raise ValueError("a proxy's port must be from 1 to 65535")
-    user, password = map(unquote_to_bytes, (match["userinfo"] or "").partition(":")[::2])
+    quoted_user, _, quoted_password = (match["userinfo"] or "").partition(":")
+    user, password = unquote_to_bytes(quoted_user), unquote_to_bytes(quoted_password)
     if scheme == "socks5" and max(len(user), len(password)) > 255:
         raise ValueError("a SOCKS5 user name or password can have at most 255 bytes")
     return Proxy(scheme, url.hostname, port, user, password)
@@ -71,95 +77,123 @@ def check_proxy(text: str) -> str:
     return str(proxy).replace("://", f"://{userinfo}@")
 
 
-def _variable(name: str) -> str:
+def _environment_variable(name: str) -> str:
+    """The lower-case spelling wins, as it does for curl."""
     return os.environ.get(name, os.environ.get(name.upper(), "")).strip()
 
 
 def _environment_proxy(scheme: str) -> tuple[str, ...]:
+    """The environment's proxy for URLs of this scheme, as a list of one or none."""
     for name in (f"{scheme}_proxy", "all_proxy"):
-        if value := _variable(name):
+        if value := _environment_variable(name):
             try:
                 return (check_proxy(value),)
             except ValueError as error:
                 raise UsageError(
                     f"The environment variable {name} (or {name.upper()}) is wrong: {error}. "
-                    "Mend it, unset it, or set `proxies`."
+                    "Fix it, unset it, or set `proxies`."
                 ) from None
     return ()
 
 
+class _Cooldown(NamedTuple):
+    until: float
+    seconds: float
+
+
 class ProxyPool:
-    """Hands out each domain's proxies in turn. A request meant for a proxy never goes direct."""
+    """Rotates through each domain's proxies. A request meant for a proxy never goes direct."""
 
     def __init__(self, proxies: Proxies | None) -> None:
+        """With None, the proxies are the environment's."""
         self._direct_networks: list[ipaddress.IPv4Network | ipaddress.IPv6Network] = []
+        # By the URL's scheme, and then by domain.
+        self._rotations: dict[str, dict[str, deque[str]]]
         if proxies is None:
             direct = self._read_no_proxy()
-            tables = {s: {"": _environment_proxy(s), **direct} for s in ("http", "https")}
-            self._turns = {scheme: _rotations(table) for scheme, table in tables.items()}
+            self._rotations = {
+                scheme: _rotations({"": _environment_proxy(scheme), **direct})
+                for scheme in ("http", "https")
+            }
         else:
-            self._turns = dict.fromkeys(("http", "https"), _rotations(proxies))
-        self._unused = not any(any(table.values()) for table in self._turns.values())
-        # (proxy, host or None) -> (when its rest ends, how long that rest is)
-        self._rests: OrderedDict[tuple[str, str | None], tuple[float, float]] = OrderedDict()
+            self._rotations = dict.fromkeys(("http", "https"), _rotations(proxies))
+        self._has_proxies = any(any(table.values()) for table in self._rotations.values())
+        # By proxy and host. The host is None if the proxy is dead for every host.
+        self._cooldowns: BoundedCache[tuple[str, str | None], _Cooldown] = BoundedCache(
+            _REMEMBERED_COOLDOWNS
+        )
         self._dead_in_a_row = 0
-        self._answers = count(1)
+        self._answer_numbers = count(1)
         self._last_answer: dict[str, int] = {}
 
-    def pick(self, url: Url, now: float, *, surest: bool = False) -> str:
-        """The next proxy that is not resting, else the first to recover. "" means direct.
+    def pick(
+        self, url: Url, now: float, *, prefer_proven: bool = False, surest: bool = False
+    ) -> str:
+        """The next proxy that is not cooling down, else the first to recover. "" means direct.
 
-        A retry or a probe takes the `surest` of them, so that its failure is not a proxy's.
+        With `prefer_proven` it is the one that answered last, unless that has failed since. Retries
+        and probes ask for that, so that their failure is the site's and not a proxy's.
         """
-        turns = self._turns_for(url)
-        if not turns:
+        rotation = self._rotation_for(url)
+        if not rotation:
             return ""
-        if surest and (proven := [p for p in turns if self._is_proven(p, url.host)]):
-            return max(proven, key=self._last_answer.__getitem__)
-        for _ in range(len(turns)):
-            turns.rotate(-1)
-            if self._ready_at(turns[-1], url.host) <= now:
-                return turns[-1]
-        return min(turns, key=lambda proxy: self._ready_at(proxy, url.host))
+        if prefer_proven or surest:
+            proven = [proxy for proxy in rotation if self._is_proven(proxy, url.host)]
+            if proven:
+                return max(proven, key=self._last_answer.__getitem__)
+        for _ in range(len(rotation)):
+            proxy = rotation[0]
+            rotation.rotate(-1)
+            if self._ready_at(proxy, url.host) <= now:
+                return proxy
+        return min(rotation, key=lambda proxy: self._ready_at(proxy, url.host))
 
     def has_spare(self, url: Url, now: float) -> bool:
-        """Whether any of this URL's proxies is not resting, and worth a try."""
+        """Whether any of this URL's proxies is not cooling down, and worth a try."""
         if self._dead_in_a_row >= MAX_DEAD_IN_A_ROW:
             return False
-        return any(self._ready_at(proxy, url.host) <= now for proxy in self._turns_for(url) or ())
+        rotation = self._rotation_for(url) or ()
+        return any(self._ready_at(proxy, url.host) <= now for proxy in rotation)
 
-    def rest(self, proxy: str, now: float, host: str | None = None) -> None:
-        """The proxy is dead, or is banned by one `Url.host`."""
-        until, length = self._rests.get((proxy, host), (now, FIRST_REST / 2))
-        if until > now:  # Requests that were in flight together report one fault.
-            return
-        self._dead_in_a_row += host is None
-        length = min(2 * length, LONGEST_REST)
-        self._rests[proxy, host] = (now + length, length)
-        self._rests.move_to_end((proxy, host))
-        if len(self._rests) > _REMEMBERED_RESTS:
-            self._rests.popitem(last=False)
+    def cool_down(self, proxy: str, now: float, host: str | None = None) -> None:
+        """Sets aside a proxy that is dead, or is banned by one `Url.host`. The time doubles."""
+        previous = self._cooldowns.get((proxy, host))
+        if previous and previous.until > now:
+            return  # Requests that were in flight together report one fault.
+        if host is None:
+            self._dead_in_a_row += 1
+        seconds = min(2 * previous.seconds, LONGEST_COOLDOWN) if previous else FIRST_COOLDOWN
+        self._cooldowns.put((proxy, host), _Cooldown(now + seconds, seconds))
+
+    rest = cool_down
 
     def worked(self, proxy: str, host: str) -> None:
-        self._rests.pop((proxy, None), None)
-        self._rests.pop((proxy, host), None)
-        self._dead_in_a_row, self._last_answer[proxy] = 0, next(self._answers)
+        """Notes that the host answered through this proxy, which clears its failures."""
+        self._cooldowns.pop((proxy, None))
+        self._cooldowns.pop((proxy, host))
+        self._dead_in_a_row = 0
+        self._last_answer[proxy] = next(self._answer_numbers)
 
     def _is_proven(self, proxy: str, host: str) -> bool:
-        return proxy in self._last_answer and self._ready_at(proxy, host) == float("-inf")
+        return proxy in self._last_answer and not self._cooldowns_of(proxy, host)
 
     def _ready_at(self, proxy: str, host: str) -> float:
-        never_rested = (float("-inf"), 0.0)
-        return max(self._rests.get((proxy, whom), never_rested)[0] for whom in (None, host))
+        cooldowns = self._cooldowns_of(proxy, host)
+        return max((cooldown.until for cooldown in cooldowns), default=-math.inf)
 
-    def _turns_for(self, url: Url) -> deque[str] | None:
-        if self._unused or self._in_direct_network(url.hostname):
+    def _cooldowns_of(self, proxy: str, host: str) -> list[_Cooldown]:
+        """The proxy's cooldowns since it last worked, whether or not they have ended."""
+        found = (self._cooldowns.get((proxy, None)), self._cooldowns.get((proxy, host)))
+        return [cooldown for cooldown in found if cooldown]
+
+    def _rotation_for(self, url: Url) -> deque[str] | None:
+        """The proxies of the longest domain that covers the URL."""
+        if not self._has_proxies or self._in_direct_network(url.hostname):
             return None
-        table = self._turns[url.scheme]
+        table = self._rotations[url.scheme]
         name = url.hostname.rstrip(".")
-        port = url.host[len(url.hostname) :] or f":{_DEFAULT_PORTS[url.scheme]}"
         while name:
-            for key in (name + port, name):
+            for key in (f"{name}:{url.port}", name):
                 if key in table:
                     return table[key]
             name = name.partition(".")[2]
@@ -173,8 +207,9 @@ class ProxyPool:
         return False
 
     def _read_no_proxy(self) -> dict[str, tuple[str, ...]]:
+        """Notes the networks in `no_proxy`, and returns its names as domains with no proxy."""
         names: dict[str, tuple[str, ...]] = {}
-        for entry in _variable("no_proxy").replace(",", " ").split():
+        for entry in _environment_variable("no_proxy").replace(",", " ").split():
             try:
                 self._direct_networks.append(ipaddress.ip_network(entry, strict=False))
             except ValueError:
@@ -184,4 +219,5 @@ class ProxyPool:
 
 
 def _rotations(proxies: Proxies) -> dict[str, deque[str]]:
+    """Each domain's proxies. "*.example.com" is the same as "example.com", and "*" as ""."""
     return {domain.lower().strip("*."): deque(urls) for domain, urls in proxies.items()}

@@ -15,11 +15,12 @@ import trio
 from crawlkit.model.errors import Drop, FetchError
 from crawlkit.model.settings import Settings
 from crawlkit.net import tunnels
-from crawlkit.net.connect import Connector, Route
-from crawlkit.net.decompress import too_large
+from crawlkit.net.connect import Connector
+from crawlkit.net.errors import describe, too_large
 from crawlkit.net.proxies import parse_proxy
+from crawlkit.net.routes import Route
 from crawlkit.net.session import Call
-from crawlkit.net.streams import Stream, describe
+from crawlkit.net.streams import Stream
 from crawlkit.net.wire import MAX_HEAD_SIZE, ResponseParser, declared_length
 from crawlkit.web.headers import RawHeaders, header
 from crawlkit.web.urls import Url, parse_url
@@ -86,7 +87,7 @@ class Relay:
         self, client: trio.SocketStream, url: Url, method: str, headers: RawHeaders, body: bytes
     ) -> None:
         route = self._route(url)
-        link = await self._connector.connect(route, self._may_be_private(url), handshake=False)
+        link = await self._connector.connect_without_tls(route, self._may_be_private(url))
         self.faults.pop(url.host, None)
         if link.public:
             self._public_hosts.add(url.host)
@@ -190,10 +191,10 @@ async def _send_body(
 async def _read_answer(server: Stream, parser: ResponseParser, route: Route) -> bytes:
     """Its beginning, marked so that the browser sends no second request on this connection."""
     data = b""
-    while not parser.status:
+    while parser.head is None:
         more = await server.receive()
         parser.feed(more)
         data += more
-    if route.forwarder and tunnels.wants_password(parser.status, parser.headers):
+    if route.forwarder and tunnels.wants_password(parser.head):
         raise tunnels.refused_password(route.forwarder, 407)
     return _STATUS_LINE.sub(rb"\g<0>Connection: close\r\n", data, count=1)

@@ -2,6 +2,8 @@
 
 RawHeaders = list[tuple[bytes, bytes]]
 
+REDIRECT_STATUSES = frozenset({301, 302, 303, 307, 308})
+
 
 def header(headers: RawHeaders, name: bytes) -> bytes | None:
     """The first value under a name. Raw headers' names are in lower case."""
@@ -17,3 +19,8 @@ def media_type(headers: RawHeaders) -> str:
         if name == b"content-type":
             return value.partition(b";")[0].strip().lower().decode("latin-1")
     return ""
+
+
+def is_redirect(status: int, headers: RawHeaders) -> bool:
+    """Whether a response sends the client on to another URL."""
+    return status in REDIRECT_STATUSES and bool(header(headers, b"location"))

@@ -86,9 +86,11 @@ class Origin(socketserver.ThreadingTCPServer):
             connection.sendall(response)
 
 
-def call(url, method="GET", body=b"", headers=(), proxy="", private=True):
+def call(url, method="GET", body=b"", headers=(), proxy="", private=True, **hooks):
     spec = RequestSpec(url, method, body=body)
-    return Call(spec, parse_url(url), list(headers), proxy, lambda hostname: private, Jar())
+    return Call(
+        spec, parse_url(url), list(headers), proxy, lambda hostname: private, Jar(), **hooks
+    )
 
 
 @asynccontextmanager

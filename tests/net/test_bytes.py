@@ -46,7 +46,7 @@ def parse(pieces):
         for piece in itertools.chain(pieces, [b""]):
             body += parser.feed(piece)
             if parser.done:
-                return parser.status, parser.headers, body
+                return parser.head.status, parser.head.headers, body
     except FetchError as error:
         return str(error)
     pytest.fail("The stream ended with neither a response nor an error.")

@@ -1,19 +1,20 @@
 """Names, addresses, TLS and the pool."""
 
+import errno
 import os
 import socket
 import subprocess
 import sys
 from datetime import datetime
 
-import httpx
 import pytest
 import trio
 
 from crawlkit.model.errors import CrawlkitError, Drop, FetchError
 from crawlkit.model.settings import Settings
-from crawlkit.net import connect, pool, transport
+from crawlkit.net import addresses, connect, dial, pool, transport
 from crawlkit.net.addresses import DNS_SECONDS, Resolver, is_public
+from crawlkit.net.errors import NetworkDown
 from tests.net.origin import Origin, answer, call, opened
 from tests.support.servers import free_port
 
@@ -53,10 +54,10 @@ async def test_names_are_remembered_for_a_while(names, mock_clock):
 
 
 async def test_a_silent_address_does_not_hold_up_the_next(origin, names, monkeypatch):
-    async def dial(address, port, real=connect._dial):
+    async def fake_dial(address, port, real=dial._dial):
         return await (trio.sleep_forever() if address == "::1" else real(address, port))
 
-    monkeypatch.setattr(connect, "_dial", dial)
+    monkeypatch.setattr(dial, "_dial", fake_dial)
     names.addresses["site.test"] = ["::1", "127.0.0.1"]
     async with opened() as session:
         assert (await session.exchange(call(f"http://site.test:{origin.port}/"))).body == b"ok"
@@ -94,12 +95,13 @@ async def test_a_kept_connection_is_no_way_round_the_rule(origin):
 async def test_only_a_names_public_addresses_are_tried(origin, names, monkeypatch):
     dialled = []
 
-    async def dial(address, port, real=connect._dial):
+    async def fake_dial(address, port, real=dial._dial):
         dialled.append(address)
         return await real(address, port)
 
-    monkeypatch.setattr(connect, "_dial", dial)
-    monkeypatch.setattr(connect, "is_public", lambda address: address == "127.0.0.1")
+    monkeypatch.setattr(dial, "_dial", fake_dial)
+    for module in (addresses, connect):
+        monkeypatch.setattr(module, "is_public", lambda address: address == "127.0.0.1")
     names.addresses["site.test"] = ["::1", "127.0.0.1"]
     async with opened() as session:
         reply = await session.exchange(call(f"http://site.test:{origin.port}/", private=False))
@@ -130,13 +132,13 @@ async def test_tls_errors_give_the_real_cause(server_tls, ca_file, origin):
 def test_a_bad_ca_file_is_refused_at_once(tmp_path, name, cause):
     (tmp_path / "text").write_text("hello")
     with pytest.raises(CrawlkitError, match=f"ca_file.*{cause}"):
-        transport.Transport(Settings(ca_file=str(tmp_path / name)))
+        transport.PooledTransport(Settings(ca_file=str(tmp_path / name)))
 
 
 def test_http2_without_h2_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "h2", None)
     with pytest.raises(CrawlkitError, match="pip install h2"):
-        transport.Transport(Settings(http2=True))
+        transport.PooledTransport(Settings(http2=True))
 
 
 @pytest.mark.parametrize(
@@ -197,7 +199,40 @@ def test_many_hosts_fit_a_low_file_limit(origin, pytestconfig):
     assert "raise `ulimit -n`" in run(200).stderr
 
 
-async def test_it_serves_an_ordinary_httpx_client(origin):
-    origin.respond = lambda hit: answer(hit.target.encode() + hit.body)
-    async with httpx.AsyncClient(transport=transport.Transport(Settings())) as client:
-        assert (await client.post(origin.url + "/a?b", content=b"=c")).text == "/a?b=c"
+@pytest.mark.parametrize("code", [socket.EAI_AGAIN, socket.EAI_NONAME])
+async def test_our_own_dns_outage_is_told_from_a_dead_domain(monkeypatch, code):
+    alive = {"a.test", "b.test"}
+
+    def getaddrinfo(host, *arguments, **options):
+        if host not in alive:
+            raise socket.gaierror(code, "It failed")
+        return [(0, 0, 0, "", ("127.0.0.1", 0))]
+
+    async def error_for(hostname):
+        with pytest.raises(FetchError) as caught:
+            await resolver.resolve(hostname)
+        return type(caught.value)
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    resolver = Resolver()
+    assert await error_for("new.test") is (NetworkDown if code == socket.EAI_AGAIN else FetchError)
+    for name in sorted(alive):
+        await resolver.resolve(name)
+    assert await error_for("new.test") is FetchError
+    alive.remove("b.test")
+    assert await error_for("new.test") is FetchError
+    alive.clear()
+    assert await error_for("new.test") is NetworkDown
+
+
+@pytest.mark.parametrize(
+    ("found", "kind"),
+    [(["127.0.0.1"], NetworkDown), (["::1", "127.0.0.1"], NetworkDown), (["::1"], FetchError)],
+)
+async def test_no_route_for_ipv4_means_that_we_are_offline(names, monkeypatch, found, kind):
+    def connect(sock, address):
+        raise OSError(errno.ENETUNREACH, "Network is unreachable")
+
+    monkeypatch.setattr(socket.socket, "connect", connect)
+    names.addresses["site.test"] = found
+    assert type(await failure(call("http://site.test/"))) is kind

@@ -10,9 +10,9 @@ import httpx
 import pytest
 import trio
 
-from crawlkit.model.errors import FetchError
+from crawlkit.model.errors import Drop, FetchError
+from crawlkit.net.binary import refuse_binary
 from crawlkit.net.http import HttpSession
-from crawlkit.net.transport import Transport
 from tests.net.origin import answer, call, opened
 from tests.support.servers import free_port
 
@@ -23,7 +23,7 @@ def stock(settings):
     return httpx.AsyncHTTPTransport(verify=ssl.create_default_context(cafile=settings.ca_file))
 
 
-@pytest.fixture(params=[Transport, stock], ids=["ours", "stock"])
+@pytest.fixture(params=[None, stock], ids=["ours", "stock"])
 async def session(request, ca_file):
     async with opened(HttpSession(request.param), ca_file=ca_file, max_body_size=LIMIT) as session:
         yield session
@@ -210,3 +210,77 @@ async def test_a_closed_port_is_retryable(session):
     with pytest.raises(FetchError) as caught:
         await session.exchange(call(f"http://127.0.0.1:{free_port()}/"))
     assert caught.value.retryable
+
+
+async def test_a_reply_tells_how_it_came(session, either):
+    reply = await session.exchange(call(either.url))
+    assert (reply.http_version, reply.reason, reply.peer_address) == ("HTTP/1.1", "X", "127.0.0.1")
+    assert not reply.public and not reply.truncated
+
+
+async def test_header_names_keep_their_case(session, origin):
+    heads = []
+    origin.finish_request = lambda sock, _: (heads.append(sock.recv(9999)), sock.send(answer()))
+    await session.exchange(call(origin.url, headers=[(b"ShopKEY", b"1"), (b"accept", b"a/b")]))
+    assert b"\r\nShopKEY: 1\r\naccept: a/b\r\nAccept-Encoding: " in heads[0]
+
+
+async def test_a_binary_body_is_refused_at_its_headers(session, origin):
+    head = b"HTTP/1.1 200 OK\r\nContent-Type: Video/MP4; x=1\r\nContent-Length: 99999999999\r\n\r\n"
+    origin.respond = lambda hit: head if hit.target == "/video" else answer()
+    with pytest.raises(Drop, match="video/mp4"):
+        await session.exchange(call(origin.url + "/video", check_headers=refuse_binary))
+    assert (await session.exchange(call(origin.url, check_headers=refuse_binary))).body == b"ok"
+
+
+async def test_decompressed_bytes_are_counted_as_they_come(session, origin):
+    body, counts = random.Random(1).randbytes(400_000).hex().encode(), []
+
+    async def count(size):
+        counts.append(size)
+
+    origin.respond = lambda hit: answer(gzip.compress(body, 1), b"Content-Encoding: gzip")
+    await session.exchange(call(origin.url, count_bytes=count))
+    assert sum(counts) == len(body) and len(counts) > 1
+
+
+@pytest.mark.parametrize("after", [b"", b"<!-- junk -->", gzip.compress(b"", mtime=0)])
+async def test_only_one_clean_gzip_stream_is_offered_for_storage(session, origin, after):
+    sent = gzip.compress(b"page" * 999)
+    origin.respond = lambda hit: answer(sent + after, b"Content-Encoding: gzip")
+    reply = await session.exchange(call(origin.url))
+    assert (reply.body, reply.gzipped_body) == (b"page" * 999, b"" if after else sent)
+
+
+TEXT = b"".join(b"<p>%d</p>" % n for n in range(3000))
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        [answer(TEXT + b"more")[:-4]],
+        answer(TEXT + b"more")[:-4],
+        [b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n" % (len(TEXT), TEXT)],
+        [answer(gzip.compress(TEXT)[:-8], b"Content-Encoding: gzip")],
+        [b"HTTP/1.1 200 OK\r\nContent-Length: 99999999999\r\n\r\n" + TEXT],
+    ],
+    ids=["closed", "kept-open", "chunked", "gzip", "absurd"],
+)
+async def test_allow_truncated_keeps_what_came(either, ca_file, sent):
+    either.respond = lambda hit: sent if hit.target == "/cut" else answer()
+    async with opened(allow_truncated=True, timeout=1.5, ca_file=ca_file) as session:
+        cut = await session.exchange(call(either.url + "/cut"))
+        whole = await session.exchange(call(either.url))
+    assert (cut.body, cut.truncated, cut.gzipped_body) == (TEXT, True, b"")
+    assert (whole.body, whole.truncated) == (b"ok", False)
+
+
+async def test_a_mock_transport_can_stand_in_for_the_web():
+    mock = httpx.MockTransport(lambda request: httpx.Response(200, text=str(request.url)))
+    async with opened(HttpSession(transport=mock)) as session:
+        reply = await session.exchange(call("http://127.0.0.1:1/a?b"))
+        assert reply.body == b"http://127.0.0.1:1/a?b"
+        with pytest.raises(Drop, match="private"):
+            await session.exchange(call("http://127.0.0.1:1/", private=False))
+        with pytest.raises(FetchError, match="its own proxy"):
+            await session.exchange(call("http://127.0.0.1:1/", proxy="http://127.0.0.1:2"))

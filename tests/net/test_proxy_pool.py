@@ -3,7 +3,7 @@ import os
 import pytest
 
 from crawlkit.model.errors import UsageError
-from crawlkit.net.proxies import FIRST_REST, LONGEST_REST, ProxyPool, check_proxy
+from crawlkit.net.proxies import FIRST_COOLDOWN, LONGEST_COOLDOWN, ProxyPool, check_proxy
 from crawlkit.web.urls import parse_url
 
 A, B, C = "http://a:1", "http://b:1", "http://c:1"
@@ -56,27 +56,27 @@ def test_the_longest_domain_wins():
     assert picks(pool, *(f"https://{host}/" for host in hosts)) == [A, B, B, ""]
 
 
-def test_rotation_skips_resting_proxies_and_never_goes_direct():
+def test_rotation_skips_proxies_that_cool_down_and_never_goes_direct():
     pool = ProxyPool({"": (A, B, C)})
     assert [pool.pick(SITE, 0) for _ in range(4)] == [A, B, C, A]
-    pool.rest(B, 0)
+    pool.cool_down(B, 0)
     assert [pool.pick(SITE, 1) for _ in range(4)] == [C, A, C, A]
-    pool.rest(A, 1)
-    pool.rest(C, 1, SITE.host)
+    pool.cool_down(A, 1)
+    pool.cool_down(C, 1, SITE.host)
     assert (pool.has_spare(SITE, 2), pool.pick(SITE, 2)) == (False, B)
     assert (pool.has_spare(OTHER, 2), pool.pick(OTHER, 2)) == (True, C)
 
 
-def test_rests_grow_until_the_proxy_works():
+def test_cooldowns_grow_until_the_proxy_works():
     pool, now = ProxyPool({"": (A,)}), 0
     for failures in range(10):
         for _ in range(4):
-            pool.rest(A, now)
-        now += min(FIRST_REST * 2**failures, LONGEST_REST)
+            pool.cool_down(A, now)
+        now += min(FIRST_COOLDOWN * 2**failures, LONGEST_COOLDOWN)
         assert not pool.has_spare(SITE, now - 0.1) and pool.has_spare(SITE, now)
     pool.worked(A, SITE.host)
-    pool.rest(A, now)
-    assert pool.has_spare(SITE, now + FIRST_REST)
+    pool.cool_down(A, now)
+    assert pool.has_spare(SITE, now + FIRST_COOLDOWN)
 
 
 def test_the_environment(environment):

@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from crawlkit.net import connect
+from crawlkit.net import addresses, connect
 from tests.support.servers import Server, free_port, require
 from tests.support.simulation import Titles
 from tests.support.site import Site, html, moved, status
@@ -70,7 +70,8 @@ async def test_a_dead_proxy_pauses_the_run_and_is_never_bypassed(tmp_path, site,
 @pytest.mark.parametrize("named", [False, True])
 async def test_a_public_page_leads_to_no_private_address(tmp_path, site, names, monkeypatch, named):
     # One loopback address plays the open internet, and the other a private network.
-    monkeypatch.setattr(connect, "is_public", lambda ip: ip == "127.0.0.1")
+    for module in (addresses, connect):
+        monkeypatch.setattr(module, "is_public", lambda ip: ip == "127.0.0.1")
     names.addresses = {"open.test": ["127.0.0.1"], "inner.test": ["127.0.0.2"]}
 
     async def parse(self, response):
