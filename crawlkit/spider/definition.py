@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import AsyncIterator, Coroutine, Generator, Iterable, Sequence
 from typing import Any, Protocol, Self
 
@@ -14,8 +15,10 @@ from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 from crawlkit.spider.sessions import SessionManager
-from crawlkit.spider.settings import SETTING_NAMES, settings_of
+from crawlkit.spider.settings import COMMON_NAMES, SETTING_NAMES, settings_of
 from crawlkit.spider.sitemaps import sitemap_requests
+
+_LOGIN_HOOKS = ("authenticate", "is_logged_out")
 
 
 class Running(Protocol):
@@ -42,6 +45,8 @@ class SpiderDefinition:
     plugins: Sequence[Plugin] = ()
     crawldir: str | os.PathLike[str] | None = None
 
+    # What the constructor was given, and the part of it that names the job.
+    _given: dict[str, Any]
     _arguments: dict[str, Any]
     _running: Running | None = None
 
@@ -51,6 +56,7 @@ class SpiderDefinition:
         if cls.__init__ is not SpiderDefinition.__init__:
             arguments.update((str(n), value) for n, value in enumerate(positional))
         names = arguments.keys() - SETTING_NAMES - {"crawldir", "plugins"}
+        spider._given = arguments
         spider._arguments = {name: arguments[name] for name in names}
         return spider
 
@@ -58,29 +64,32 @@ class SpiderDefinition:
         if crawldir is not None:
             self.crawldir = crawldir
         for name, value in arguments.items():
-            if callable(getattr(type(self), name, None)) or name in ("logger", "settings"):
+            if _is_reserved(type(self), name):
                 raise CrawlkitError(f"The argument {name!r} would hide the spider's own {name}.")
             setattr(self, name, value)
 
     def __getattr__(self, name: str) -> Any:
-        if name in SETTING_NAMES:
+        """The default of a setting that the spider does not set."""
+        # Not for a common name: `getattr(self, "max_items", 100)` must give the spider's default.
+        if name in SETTING_NAMES and name not in COMMON_NAMES:
             return getattr(Settings(), name)
         return object.__getattribute__(self, name)
 
     async def start_requests(self) -> AsyncIterator[Any]:
-        """Read lazily, and again after a restart only if it had not finished."""
+        """Yield the first requests. After a restart it is read again only if it had not ended."""
         for url in self.start_urls:
             yield url if isinstance(url, Request) else Request(url)
 
     async def parse(self, response: Response) -> AsyncIterator[Any]:
         """The default callback. It yields items and requests."""
-        raise NotImplementedError(f"{type(self).__name__} needs `async def parse(self, response)`")
+        raise NotImplementedError(f"{type(self).__name__} needs `def parse(self, response)`")
         yield
 
     async def parse_sitemap(self, response: Response) -> AsyncIterator[Request]:
         """The callback of `sitemap_urls`, and of the sitemaps that those lead to."""
         for request, is_sitemap in sitemap_requests(response, self.settings.max_body_size):
-            if wanted := request if is_sitemap else await self.on_sitemap_entry(request):
+            wanted = request if is_sitemap else await self.on_sitemap_entry(request)
+            if wanted:
                 yield wanted
 
     async def on_sitemap_entry(self, request: Request) -> Request | None:
@@ -122,14 +131,15 @@ class SpiderDefinition:
         """Fetch now. It is paced and retried, but not deduplicated. Raises FetchError."""
         return await self._crawl("fetch").fetch(_as_request(request))
 
-    def seen(self, request: Request | str) -> "Answer":
+    def seen(self, request: Request | str) -> "MustAwait":
         """Whether an earlier run of this incremental job did it. Use it with `await`."""
-        return Answer(self._crawl("seen").seen(_as_request(request)))
+        return MustAwait(self._crawl("seen").seen(_as_request(request)))
 
     def too_old(self, request_or_date: Request | Published) -> bool:
         """Whether it was published before `max_age`. A date that cannot be read was not."""
-        date = request_or_date
-        return self._crawl("too_old").too_old(date.published if isinstance(date, Request) else date)
+        if isinstance(request_or_date, Request):
+            return self._crawl("too_old").too_old(request_or_date.published)
+        return self._crawl("too_old").too_old(request_or_date)
 
     def pause(self) -> None:
         """Let the requests in flight finish, then stop. It may be called from any thread."""
@@ -137,10 +147,12 @@ class SpiderDefinition:
 
     @property
     def settings(self) -> Settings:
+        """Every setting, checked and in its final units."""
         return settings_of(self)
 
     @property
     def logger(self) -> structlog.typing.FilteringBoundLogger:
+        """A structlog logger that writes where the crawl's own messages go."""
         return self._crawl("logger").log
 
     def _crawl(self, wanted: str) -> Running:
@@ -149,8 +161,11 @@ class SpiderDefinition:
         return self._running
 
 
-class Answer:
-    """A bare coroutine is always true, so a forgotten `await` would end every crawl early."""
+class MustAwait:
+    """The result of `seen()`, which raises if it is tested without `await`.
+
+    A bare coroutine is always true, so `if self.seen(...)` would silently skip every page.
+    """
 
     def __init__(self, question: Coroutine[Any, Any, bool]) -> None:
         self._question = question
@@ -164,6 +179,14 @@ class Answer:
 
     def __eq__(self, other: object) -> bool:
         return bool(self)
+
+
+def _is_reserved(kind: type[SpiderDefinition], name: str) -> bool:
+    """Whether an argument of this name would hide a method or property that the crawl needs."""
+    member = getattr(kind, name, None)
+    if name in _LOGIN_HOOKS and member is getattr(SpiderDefinition, name):
+        return False  # A spider with no login may take `-a authenticate=yes`.
+    return callable(member) or name in ("logger", "settings")
 
 
 def _as_request(request: Request | str) -> Request:
@@ -180,8 +203,42 @@ def has_login(spider: SpiderDefinition) -> bool:
         return False
     if not inspect.ismethod(method) or not inspect.iscoroutinefunction(inspect.unwrap(method)):
         return False
-    return not inspect.signature(method).parameters
+    try:
+        inspect.signature(method).bind()
+    except TypeError:
+        return False
+    return True
+
+
+def job_arguments(spider: SpiderDefinition, *, with_common_names: bool = False) -> dict[str, str]:
+    """The arguments that name the spider's job, as text that is the same in every process.
+
+    So a script and `-a` find one job. `with_common_names` shows what they would be after
+    `keep_common_names_as_arguments`.
+    """
+    arguments = spider._arguments
+    if with_common_names:
+        arguments = {**arguments, **_given_common_names(spider)}
+    return {name: _stable_text(value) for name, value in sorted(arguments.items())}
+
+
+def keep_common_names_as_arguments(spider: SpiderDefinition) -> None:
+    """Take a constructor argument such as `max_items` for the spider's own, and not a setting."""
+    spider._arguments.update(_given_common_names(spider))
+
+
+def _given_common_names(spider: SpiderDefinition) -> dict[str, Any]:
+    return {name: value for name, value in spider._given.items() if name in COMMON_NAMES}
+
+
+def _stable_text(value: object) -> str:
+    if isinstance(value, str | os.PathLike):
+        return str(value)
+    if isinstance(value, set | frozenset):
+        return repr(sorted(map(_stable_text, value)))
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
 
 
 def name_of(spider: SpiderDefinition) -> str:
+    """The spider's `name`, or else that of its class in lower case."""
     return str(spider.name or type(spider).__name__.lower())

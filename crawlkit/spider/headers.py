@@ -13,7 +13,7 @@ _LINE_BREAK = re.compile(r"[\0\r\n]")
 
 
 class HeaderMap(Mapping[str, str]):
-    """Read-only, and blind to letter case. A repeated header's values are joined by commas."""
+    """Read-only headers, found in any letter case. Repeated values are joined by commas."""
 
     def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
         self._names: dict[str, str] = {}
@@ -24,12 +24,14 @@ class HeaderMap(Mapping[str, str]):
 
     @classmethod
     def of(cls, raw: RawHeaders) -> "HeaderMap":
+        """Decode headers as they came off the wire."""
         return cls((name.decode("latin-1"), value.decode(errors="replace")) for name, value in raw)
 
     def __getitem__(self, name: str) -> str:
         return ", ".join(self._values[name.lower()])
 
     def get_list(self, name: str) -> list[str]:
+        """Each value of a repeated header, apart."""
         return list(self._values.get(name.lower(), ()))
 
     def __iter__(self) -> Iterator[str]:
@@ -43,16 +45,22 @@ class HeaderMap(Mapping[str, str]):
 
 
 def checked_headers(headers: Mapping[str, Any]) -> Headers:
-    """Of two spellings of one name the later wins. A value of None leaves the header out."""
+    """Headers as pairs of text that are safe to send. Raises TypeError or ValueError.
+
+    Of two spellings of one name the later wins. A value of None leaves the header out.
+    """
     if not isinstance(headers, Mapping):
         raise TypeError(f"headers must be a dict, not a {type(headers).__name__}.")
-    checked = {}
+    checked: dict[str, tuple[str, str]] = {}
     for name, value in headers.items():
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise ValueError(f"{name!r} is not a header name.")
+        if value is None:
+            checked.pop(name.lower(), None)
+            continue
         text = (value.decode() if isinstance(value, bytes) else str(value)).strip()
         if _LINE_BREAK.search(text):
             raise ValueError(f"The header {name} holds a line break or NUL, which cannot be sent.")
         text.encode()  # Half a surrogate pair can be neither stored nor sent.
-        checked[name.lower()] = None if value is None else (name, text)
-    return tuple(pair for pair in checked.values() if pair)
+        checked[name.lower()] = (name, text)
+    return tuple(checked.values())

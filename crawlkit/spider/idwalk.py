@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from crawlkit.model.results import WalkPlan
 from crawlkit.rules.id_walks import PLACEHOLDER, url_for
-from crawlkit.spider.request import Request
+from crawlkit.spider.request import Request, spec_of
 
 MAX_MISSES = 100_000
 _MAX_ID = 2**62
@@ -29,4 +29,4 @@ class IdWalk:
         if "params" in options:
             raise TypeError("IdWalk takes no params. Write the query in its URL.")
         request = Request(first.text, **options)
-        self.plan = WalkPlan(replace(request._spec, url=template), start, max_misses)
+        self.plan = WalkPlan(replace(spec_of(request), url=template), start, max_misses)

@@ -17,13 +17,16 @@ item_source: ContextVar[Response] = ContextVar("item_source")
 class Plugin:
     """Define any of these. A step returns what it was given, changed or not, or raises `Drop`."""
 
+    # Set this if the steps await trio. They then stay on trio under `event_loop = "asyncio"`.
+    steps_use_trio: bool = False
+
     @cached_property
     def name(self) -> str:
-        """Its actor's cursor and state are kept under this. A subclass may set it."""
+        """The name that its actor's cursor and state are kept under. A subclass may set it."""
         return type(self).__name__
 
     def current_response(self) -> Response:
-        """In `on_item`: the page that the item came from."""
+        """The page that the item came from. Call it inside `on_item`."""
         response = item_source.get(None)
         if response is None:
             raise CrawlkitError("current_response() works only inside on_item.")
@@ -39,21 +42,21 @@ class Plugin:
         """Called however the crawl stops, short of a kill."""
 
     async def on_request(self, request: Request) -> Request:
-        """Before each fetch, with retries and redirects."""
+        """Called before each fetch, with retries and redirects."""
         return request
 
     async def on_response(self, response: Response) -> Response:
-        """Before the callback."""
+        """Called with each page, before its callback."""
         return response
 
     async def on_item(self, item: dict[str, Any]) -> Any:
-        """Before the commit."""
+        """Called with each item, before it is committed."""
         return item
 
     async def run(self, context: Context) -> None:
-        """An actor that follows the log, after the commit."""
+        """An actor that reads the log, and so sees only what has been committed."""
 
 
 def defines(instance: object, base: type, method: str) -> bool:
-    """Whether it has a version of its own. Those that have none are not called at all."""
+    """Whether the instance overrides this method of `base`. If not, it need not be called."""
     return getattr(getattr(instance, method), "__func__", None) is not getattr(base, method)

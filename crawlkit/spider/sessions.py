@@ -7,13 +7,13 @@ ENTRY_POINTS = "crawlkit.sessions"
 
 
 class SessionManager:
-    """A name that is never added here is a plain HTTP session with cookies of its own."""
+    """Holds the sessions by name. Any other name is a plain HTTP session with its own cookies."""
 
     def __init__(self) -> None:
         self.sessions: dict[str, Session] = {}
 
     def add(self, sid: str, session: Session | str, *, default: bool = False) -> None:
-        """`session` may be the name of an installed kind, such as "browser".
+        """Name a session. `session` may be the name of an installed kind, such as "browser".
 
         With `default`, requests that name no `sid` use it too.
         """
@@ -29,6 +29,7 @@ class SessionManager:
 
 
 def _installed(kind: str) -> Session:
+    """A new session of the kind that a package has registered under this name."""
     from importlib.metadata import entry_points
 
     entries = entry_points(group=ENTRY_POINTS)

@@ -11,6 +11,8 @@ from crawlkit.rules.scope import OFFSITE, ROBOTS, SEEN
 
 @attrs.frozen
 class Stats:
+    """What `--json` prints. docs/spiders.md says what each figure counts."""
+
     run: int
     items_scraped: int
     items_updated: int
@@ -35,6 +37,7 @@ class Stats:
 
     @classmethod
     def of(cls, state: JobState) -> Self:
+        """The figures of the job's current run."""
         counts = state.counts
         dropped = _under("dropped:", counts)
         return cls(
@@ -66,4 +69,5 @@ class Stats:
 
 
 def _under(prefix: str, counts: Mapping[str, int]) -> dict[str, int]:
+    """The counts whose names have this prefix, without it."""
     return {name.removeprefix(prefix): n for name, n in counts.items() if name.startswith(prefix)}

@@ -5,6 +5,8 @@ import pytest
 
 from crawlkit import Spider
 from crawlkit.model.errors import UsageError
+from crawlkit.spider.definition import has_login, job_arguments, keep_common_names_as_arguments
+from crawlkit.spider.ignored_names import ignored_name_warnings
 from crawlkit.spider.settings import near_misses, settings_of, value_from_text
 
 
@@ -29,6 +31,9 @@ def read(name, value):
         ),
         ("allowed_domains", ["bücher.example"], {"xn--bcher-kva.example"}),
         ("item_key", "id", ("id",)),
+        ("max_drop", "30%", 0.3),
+        ("max_time", "2h", 7200),
+        ("ignore_params", [], ()),
         ("handle_statuses", range(500, 502), {500, 501}),
         (
             "proxies",
@@ -57,6 +62,12 @@ def test_values_as_people_write_them(name, value, expected):
         ("encoding", "klingon"),
         ("user_agent", "a\nb"),
         ("ca_file", "absent.pem"),
+        ("max_drop", 50),
+        ("callback_workers", "all"),
+        ("event_loop", "uvloop"),
+        ("http_auth", "user:password"),
+        ("ignore_params", "a=b"),
+        ("outputs", [3]),
     ],
 )
 def test_a_wrong_value_is_refused_by_name(name, value):
@@ -75,6 +86,8 @@ def test_a_refusal_shows_no_password():
     [
         ("robots_txt_obey", "false", False),
         ("incremental", "1", True),
+        ("item_key", "no", ("no",)),
+        ("ignore_params", "utm_*, ref", ("utm_*", "ref")),
         ("max_pages", "None", None),
         ("download_delay", "1,3", (1, 3)),
         ("allowed_domains", "a.test, b.test", {"a.test", "b.test"}),
@@ -99,3 +112,40 @@ def test_near_misses_on_the_class_are_found():
         "allowed_domain": "allowed_domains",
     }
     assert Shouting().retries == 3
+
+
+def test_a_spiders_own_names_are_not_taken_for_settings_or_hooks():
+    class Own(Spider):
+        def max_time(self):
+            return 5
+
+        async def authenticate(self, response):
+            yield {}
+
+    spider = Own()
+    assert spider.settings.max_time is None and not has_login(spider)
+    assert getattr(spider, "max_items", 100) == 100
+    assert not has_login(Spider(authenticate="yes"))
+
+
+def test_an_argument_with_a_common_name_can_stay_the_spiders_own():
+    spider = Spider(max_items=5, retries=1)
+    assert (spider.settings.max_items, job_arguments(spider)) == (5, {})
+    keep_common_names_as_arguments(spider)
+    assert (spider.settings.max_items, job_arguments(spider)) == (None, {"max_items": "5"})
+
+
+def test_scrapys_names_draw_a_warning_with_our_spelling():
+    class Ported(Spider):
+        handle_httpstatus_list = [404]
+        custom_settings = {"DOWNLOAD_DELAY": 1, "RETRY_TIMES": 2}
+        ROBOTSTXT_OBEY = False
+
+        def closed(self, reason):
+            pass
+
+    warnings = list(ignored_name_warnings(Ported()))
+    assert len(warnings) == 4
+    for ours in ("handle_statuses", "download_delay", "retries", "robots_txt_obey", "on_close"):
+        assert ours in " ".join(warnings)
+    assert not list(ignored_name_warnings(Spider()))
