@@ -12,7 +12,7 @@ from typing import Any, TextIO
 import trio
 
 from crawlkit.cli.finding import command_for
-from crawlkit.launch.config import RunConfig, arguments_of
+from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.progress import show_progress
 from crawlkit.launch.signals import Signals
@@ -21,13 +21,14 @@ from crawlkit.launch.summary import RunSummary
 from crawlkit.model.errors import StorageError
 from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.context import has_failure
+from crawlkit.spider.definition import job_arguments
 from crawlkit.spider.logs import make_log, print_stderr
 from crawlkit.text.redaction import MASK, escape_controls, redact
 from crawlkit.text.secrets import make_redactor
 
 
 def crawl(spider: Spider, options: Namespace, **planned: Any) -> int:
-    signals, hide = Signals(owns_process=True), make_redactor(arguments_of(spider))
+    signals, hide = Signals(owns_process=True), make_redactor(job_arguments(spider))
     level = logging.DEBUG if options.verbose else logging.WARNING if options.quiet else logging.INFO
     with _log_file(options.log_file) as file:
         log = make_log(level=level, file=file, hide=hide)

@@ -74,7 +74,7 @@ def find_job(options: JobOptions) -> JobLocation:
 
 
 def _job_of_spider(source: str, options: JobOptions) -> JobLocation:
-    from crawlkit.launch.config import job_location_of
+    from crawlkit.launch.invocation import job_location_of
 
     spec = SpiderSpec(
         source=source, arguments=dict(options.arguments), overrides={}, job=options.job
@@ -193,7 +193,7 @@ def remembered_spider(
 
 
 def _remembered_source(location: JobLocation, last: Invocation) -> str:
-    from crawlkit.launch.config import resolve_from_job
+    from crawlkit.launch.invocation import resolve_from_job
 
     if not last.file:
         raise UsageError("This job was not run from a file. Name the spider's file.")

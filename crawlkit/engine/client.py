@@ -1,124 +1,146 @@
-"""One exchange: the right session, headers, cookies and proxy, under one deadline."""
+"""Makes one exchange, with the right session, headers, cookies and proxy, under one deadline."""
 
-from base64 import b64encode
-from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
-from urllib.parse import unquote_to_bytes
+from collections.abc import Mapping
 
 import attrs
 import trio
 
+from crawlkit.engine.request_headers import RequestHeaders
 from crawlkit.model import schema
 from crawlkit.model.errors import FetchError, ProxyError
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import CookieChanges, TransientFailure
 from crawlkit.model.settings import Settings
+from crawlkit.net.errors import NetworkDown
 from crawlkit.net.http import HttpSession
 from crawlkit.net.proxies import ProxyPool
-from crawlkit.net.session import Admit, Call, Reply, Session, admit_all
-from crawlkit.store.interfaces import JobWriter
-from crawlkit.text.redaction import is_secret_name
+from crawlkit.net.session import Admit, Call, Reply, Session
+from crawlkit.rules.tables import Tables
+from crawlkit.store.interfaces import JobReader
+from crawlkit.web.cache import BoundedCache
 from crawlkit.web.cookies import Jar, site_of
 from crawlkit.web.headers import RawHeaders
-from crawlkit.web.urls import Url, split_url, within
+from crawlkit.web.urls import Url, split_url
 
-_ACCEPT = b"text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"
 _SPARE_JARS = 2000
 
 
 @attrs.frozen
-class Exchange:
-    spec: RequestSpec
+class FetchResult:
+    spec: RequestSpec  # As it was sent, after the plugins' steps.
     reply: Reply
     cookies: CookieChanges
-    proxy: str  # Set if it came from the `proxies` setting.
+    pooled_proxy: str  # The proxy that was used, if it came from the `proxies` setting.
 
 
 class Client:
     def __init__(
         self,
-        store: JobWriter,
+        store: JobReader,
         settings: Settings,
         sessions: Mapping[str, Session],
+        headers: RequestHeaders,
         network: Session | None = None,
     ) -> None:
-        """`network` stands in for every session, for crawls that must not touch the real one."""
+        """`network` replaces every session, for crawls that must not touch the real network."""
         self._store = store
         self._settings = settings
         self._sessions = sessions
+        self._headers = headers
         self._network = network
-        self.admit: Admit = admit_all
         self._plain = HttpSession()
         self._opened: list[Session] = []
         self._opening = trio.Lock()
         self._proxies = ProxyPool({} if network else settings.proxies)
-        self._jars: OrderedDict[str, Jar] = OrderedDict()
-        self._trusted: dict[str, str] = {}
-        self._common = {b"user-agent": settings.user_agent.encode(), b"accept": _ACCEPT}
-        self._secret: dict[bytes, bytes] = {}
-        for name, value in settings.headers.items():
-            headers = self._secret if is_secret_name(name) else self._common
-            headers[name.lower().encode()] = value.encode()
+        self._jars: BoundedCache[str, Jar] = BoundedCache(settings.credits + _SPARE_JARS)
 
     def has_session(self, sid: str) -> bool:
         return not sid or sid in self._sessions
-
-    def trust(self, urls: Iterable[Url]) -> None:
-        """Let these hosts have the spider's secret headers, as the start requests' hosts do."""
-        for url in urls if self._secret else ():
-            if self._trusted.get(url.host) != "http":
-                self._trusted[url.host] = url.scheme
 
     async def send(
         self,
         spec: RequestSpec,
         *,
         public: bool,
-        extra: RawHeaders | None = None,
+        admit: Admit,
+        extra_headers: RawHeaders | None = None,
         robots: bool = False,
         probe: bool = False,
         retry: bool = False,
-    ) -> Exchange:
-        """Raises FetchError, or Drop for a private address."""
-        url, settings = split_url(spec.url), self._settings
-        session = self._sessions.get(spec.sid, self._plain)
-        sid = spec.sid if session.shares_cookies_with is None else session.shares_cookies_with
-        if robots and not session.fetches_robots:
-            session = self._plain
-        session = self._network or session
+    ) -> FetchResult:
+        """Send one request. Raises FetchError, or Drop for a private address."""
+        url = split_url(spec.url)
+        session = self._session_for(spec, robots=robots)
         if session not in self._opened:
             await self._open(session)
 
-        jar_name = f"{sid}\0{site_of(url.hostname)}"
-        stored, start_scheme = await self._store.read(
-            lambda tables: (
-                tables.get(schema.COOKIES, jar_name.encode()),
-                tables.host(url.host).start_scheme if self._secret else "",
-            )
-        )
-        jar, now = self._jar(jar_name), self._store.now()
-        if stored:
-            jar.merge_stored(stored)
-        headers = self._headers(spec, url, jar, start_scheme, now) + (extra or [])
-        pooled = "" if spec.proxy else self._proxies.pick(url, now, surest=probe or retry)
-        may_be_private = settings.allowed_domains.__contains__ if public else _any_host
-        call = Call(
-            spec,
-            url,
-            headers,
-            spec.proxy or pooled,
-            may_be_private,
-            jar,
-            probe,
-            self._proxy_for,
-            self.admit,
-        )
+        jar_name = self._jar_name(spec, url)
+        has_secrets = self._headers.has_secrets
 
+        def read(tables: Tables) -> tuple[bytes | None, str]:
+            start_scheme = tables.host(url.host).start_scheme if has_secrets else ""
+            return tables.get(schema.COOKIES, jar_name.encode()), start_scheme
+
+        stored_cookies, start_scheme = await self._store.read(read)
+        jar, now = self._jar(jar_name), self._store.now()
+        if stored_cookies:
+            jar.merge_stored(stored_cookies)
+        with_secrets = has_secrets and self._headers.may_have_secrets(url, start_scheme)
+        headers = self._headers.build(spec, url, jar, now, with_secrets=with_secrets)
+        pooled = "" if spec.proxy else self._proxies.pick(url, now, prefer_proven=probe or retry)
+        call = Call(
+            spec=spec,
+            url=url,
+            headers=headers + (extra_headers or []),
+            proxy=spec.proxy or pooled,
+            may_be_private=self._is_allowed_by_name if public else _any_host,
+            jar=jar,
+            probe=probe,
+            proxy_for=self._proxy_for,
+            admit=admit,
+        )
         reply = await self._exchange(session, call, pooled)
         if set_cookies := [value for name, value in reply.headers if name == b"set-cookie"]:
             jar.receive(url, set_cookies, self._store.now())
         changes = jar.take_changes()
-        return Exchange(spec, reply, ((jar_name, changes),) if changes else (), pooled)
+        return FetchResult(spec, reply, ((jar_name, changes),) if changes else (), pooled)
+
+    def failure_from(self, spec: RequestSpec, error: FetchError) -> TransientFailure:
+        """Describe an exchange that got no answer."""
+        proxy_fault = isinstance(error, ProxyError) and self._has_spare_proxy(spec)
+        return TransientFailure(
+            str(error),
+            retryable=error.retryable,
+            proxy_fault=proxy_fault,
+            network_down=isinstance(error, NetworkDown),
+        )
+
+    def note_ban(self, result: FetchResult, failure: TransientFailure) -> TransientFailure:
+        """Cool down the proxy that met a ban. The request is worth retrying if there is another."""
+        self._cool_down(result.pooled_proxy, split_url(result.spec.url))
+        if result.pooled_proxy and self._has_spare_proxy(result.spec):
+            return attrs.evolve(failure, retryable=True)
+        return failure
+
+    def note_success(self, result: FetchResult) -> None:
+        if result.pooled_proxy:
+            self._proxies.worked(result.pooled_proxy, split_url(result.spec.url).host)
+
+    async def close(self) -> None:
+        while self._opened:
+            await self._opened.pop().close()
+
+    def _session_for(self, spec: RequestSpec, *, robots: bool) -> Session:
+        if self._network:
+            return self._network
+        session = self._sessions.get(spec.sid, self._plain)
+        return self._plain if robots and not session.fetches_robots else session
+
+    async def _open(self, session: Session) -> None:
+        async with self._opening:
+            if session not in self._opened:
+                await session.open(self._settings)
+                self._opened.append(session)
 
     async def _exchange(self, session: Session, call: Call, pooled: str) -> Reply:
         timeout = session.timeout or self._settings.timeout
@@ -127,98 +149,42 @@ class Client:
                 return await session.exchange(call)
         except ProxyError:
             if pooled:
-                self._proxies.rest(pooled, self._store.now())
+                self._proxies.cool_down(pooled, self._store.now())  # For every host.
             raise
         except FetchError:
-            self._rest(pooled, call.url)
+            self._cool_down(pooled, call.url)
             raise
-        self._rest(pooled, call.url)
+        self._cool_down(pooled, call.url)
         raise FetchError(f"timeout: no whole answer within {timeout:g} s")
 
-    def trouble_from(self, spec: RequestSpec, error: FetchError) -> TransientFailure:
-        spare = isinstance(error, ProxyError) and self._has_spare(spec)
-        return TransientFailure(str(error), retryable=error.retryable, proxy_fault=spare)
-
-    def banned(self, exchange: Exchange, trouble: TransientFailure) -> TransientFailure:
-        """Rest the proxy that met a ban. The request is worth retrying if there is another."""
-        self._rest(exchange.proxy, split_url(exchange.spec.url))
-        if exchange.proxy and self._has_spare(exchange.spec):
-            return attrs.evolve(trouble, retryable=True)
-        return trouble
-
-    def worked(self, exchange: Exchange) -> None:
-        if exchange.proxy:
-            self._proxies.worked(exchange.proxy, split_url(exchange.spec.url).host)
+    def _is_allowed_by_name(self, hostname: str) -> bool:
+        return hostname in self._settings.allowed_domains
 
     def _proxy_for(self, url: Url) -> str:
         return self._proxies.pick(url, self._store.now())
 
-    def _has_spare(self, spec: RequestSpec) -> bool:
+    def _has_spare_proxy(self, spec: RequestSpec) -> bool:
         return not spec.proxy and self._proxies.has_spare(split_url(spec.url), self._store.now())
 
-    def _rest(self, proxy: str, url: Url) -> None:
+    def _cool_down(self, proxy: str, url: Url) -> None:
+        """Keep a proxy away from one host for a while."""
         if proxy:
-            self._proxies.rest(proxy, self._store.now(), url.host)
+            self._proxies.cool_down(proxy, self._store.now(), url.host)
 
-    def _headers(
-        self, spec: RequestSpec, url: Url, jar: Jar, start_scheme: str, now: float
-    ) -> RawHeaders:
-        headers = dict(self._common)
-        if self._secret and self._may_have_secrets(url, start_scheme):
-            headers.update(self._secret)
-            if pasted := headers.pop(b"cookie", None):
-                jar.import_header(url, pasted, now)
-        if spec.referer:
-            headers[b"referer"] = spec.referer.encode()
-        if url.userinfo:
-            user, _, password = url.userinfo.partition(":")
-            headers[b"authorization"] = b"Basic " + b64encode(
-                unquote_to_bytes(f"{user}:{password}")
-            )
-        for name, value in spec.headers:
-            headers[name.lower().encode()] = value.encode()
-        if kept := jar.header(url, now):
-            given = headers.get(b"cookie")
-            headers[b"cookie"] = _joined_cookies(given, kept) if given else kept
-        return list(headers.items())
-
-    def _may_have_secrets(self, url: Url, start_scheme: str) -> bool:
-        # A host that the spider named with https never gets them in the clear.
-        if named_with := start_scheme or self._trusted.get(url.host):
-            return url.scheme in ("https", named_with)
-        return within(url.hostname, self._settings.allowed_domains)
+    def _jar_name(self, spec: RequestSpec, url: Url) -> str:
+        """Return the key of the cookies that a request uses: one jar for each session and site."""
+        shared_with = self._sessions.get(spec.sid, self._plain).shares_cookies_with
+        sid = spec.sid if shared_with is None else shared_with
+        return f"{sid}\0{site_of(url.hostname)}"
 
     def _jar(self, name: str) -> Jar:
-        """Holds what is not yet committed, so it must outlast every lease that is out."""
+        """Return a jar. It holds uncommitted cookies, so it must outlast every open lease."""
         jar = self._jars.get(name)
         if jar is None:
-            jar = self._jars[name] = Jar()
-            if len(self._jars) > self._settings.credits + _SPARE_JARS:
-                self._jars.popitem(last=False)
-        self._jars.move_to_end(name)
+            jar = Jar()
+            self._jars.put(name, jar)
         return jar
-
-    async def _open(self, session: Session) -> None:
-        async with self._opening:
-            if session not in self._opened:
-                await session.open(self._settings)
-                self._opened.append(session)
-
-    async def close(self) -> None:
-        while self._opened:
-            await self._opened.pop().close()
 
 
 def _any_host(hostname: str) -> bool:
     return True
-
-
-def _joined_cookies(given: bytes, kept: bytes) -> bytes:
-    """A request's own Cookie header wins over the jar, name by name."""
-    names = {_cookie_name(pair) for pair in given.split(b";")}
-    others: Sequence[bytes] = [p for p in kept.split(b"; ") if _cookie_name(p) not in names]
-    return b"; ".join([given.rstrip(b"; "), *others])
-
-
-def _cookie_name(pair: bytes) -> bytes:
-    return pair.partition(b"=")[0].strip()

@@ -17,11 +17,13 @@ from crawlkit.spider.tracebacks import wrap_user_error
 T = TypeVar("T")
 Step = tuple[str, Callable[[Any], Awaitable[Any]]]
 # The hook may log in with `self.fetch`, which the same ban would send back to the hook.
-_mending: ContextVar[bool] = ContextVar("mending", default=False)
+_replacing: ContextVar[bool] = ContextVar("replacing", default=False)
 
 
 class Hooks:
-    def __init__(self, spider: SpiderDefinition, plugins: Sequence[Plugin]) -> None:
+    def __init__(
+        self, spider: SpiderDefinition, plugins: Sequence[Plugin], *, test_blocking: bool = True
+    ) -> None:
         def steps(method: str) -> list[Step]:
             defining = (plugin for plugin in plugins if defines(plugin, Plugin, method))
             return [(f"{plugin.name}.{method}", getattr(plugin, method)) for plugin in defining]
@@ -32,8 +34,8 @@ class Hooks:
         self.for_items = steps("on_item")
         if defines(spider, SpiderDefinition, "on_scraped_item"):
             self.for_items.insert(0, ("on_scraped_item", self._scraped))
-        self.tests_blocking = defines(spider, SpiderDefinition, "is_blocked")
-        self.mends_blocking = defines(spider, SpiderDefinition, "retry_blocked_request")
+        self._tests_blocking = test_blocking and defines(spider, SpiderDefinition, "is_blocked")
+        self._replaces_blocked = defines(spider, SpiderDefinition, "retry_blocked_request")
 
     def request(self, spec: RequestSpec, queued: int = 0) -> Request:
         return request_of(spec, fingerprint(spec), self._spider, queued)
@@ -57,25 +59,25 @@ class Hooks:
 
     async def is_blocked(self, response: Response) -> bool:
         # The spider's test is of its own pages, and would take a saved file for a blank one.
-        if not self.tests_blocking or response.request._spec.callback == NO_CALLBACK:
+        if not self._tests_blocking or response.request._spec.callback == NO_CALLBACK:
             return False
         return bool(await _through([("is_blocked", self._spider.is_blocked)], response, None))
 
-    async def mended(self, response: Response) -> RequestSpec | None:
+    async def replacement_request(self, response: Response) -> RequestSpec | None:
         """What the spider would send in place of a blocked request, if that differs."""
-        if not self.mends_blocking or _mending.get():
+        if not self._replaces_blocked or _replacing.get():
             return None
         step: Step = (
             "retry_blocked_request",
             lambda request: self._spider.retry_blocked_request(request, response),
         )
-        token = _mending.set(True)
+        token = _replacing.set(True)
         try:
             request = await _through([step], response.request, _is_request)
         except FetchFailed:
             return None
         finally:
-            _mending.reset(token)
+            _replacing.reset(token)
         return None if request == response.request else _spec_of(request)
 
     async def _scraped(self, item: dict[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""What actors send one another, and the two ways in which they use their channels."""
+"""What actors send one another, beside the `Lease` and the `Outcome` of the model."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -7,57 +7,49 @@ import attrs
 import trio
 
 from crawlkit.model.leases import Lease
-from crawlkit.model.results import CookieChanges, Outcome, WalkPlan
+from crawlkit.model.results import CandidateRequest, CookieChanges, StoredBody, WalkPlan
 from crawlkit.rules.transaction import Transaction
-from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 
 T = TypeVar("T")
+Rule = Callable[[Transaction], Any]
 
 
 @attrs.frozen
-class Fetched:
-    """From a fetcher to a parser."""
+class FetchedPage:
+    """From a fetcher to a parser: a response that is ready for its callback."""
 
     lease: Lease
     response: Response
     sent: float
     cookies: CookieChanges
-    public: bool
-    unchanged: bool
+    public: bool  # It came from a public address.
+    unchanged: bool  # The server answered 304, so this is the stored copy.
 
 
 @attrs.frozen
-class Harvest:
-    """From a parser to dedup: a page's outcome, and the requests that are still to be screened."""
+class EnqueueRequests:
+    """To dedup: requests that come from no page, but from the seeder or a plugin's actor."""
 
-    outcome: Outcome
-    requests: Sequence[Request]
-
-
-@attrs.frozen
-class Submission:
-    """Requests that come from no page: start requests, or a plugin actor's."""
-
-    requests: Sequence[Request]
+    requests: Sequence[CandidateRequest]
     walks: Sequence[WalkPlan]
     start: bool
-    # False once another worker has taken over from whoever submitted them.
-    stands: Callable[[Transaction], bool] = lambda tables: not tables.state.finished
+    # False once the run is over, or another worker has taken over from whoever sent this.
+    is_current: Callable[[Transaction], bool]
     committed: trio.Event = attrs.Factory(trio.Event)
 
 
 @attrs.frozen
-class Entry:
-    """A rule for the journal to commit with the outcomes that have gathered."""
+class Command:
+    """To the journal: a rule to commit together with the outcomes that have gathered."""
 
-    rule: Callable[[Transaction], Any]
-    body: tuple[bytes, bytes] | None = None
+    rule: Rule
+    body: StoredBody | None = None
     committed: trio.Event = attrs.Factory(trio.Event)
 
 
 async def put(channel: trio.MemorySendChannel[T], message: T) -> None:
-    """Waits only if the channel is full, which saves a trip through trio's scheduler."""
+    """Send a message. It waits only if the channel is full, which saves a task switch."""
     try:
         channel.send_nowait(message)
     except trio.WouldBlock:
@@ -65,7 +57,7 @@ async def put(channel: trio.MemorySendChannel[T], message: T) -> None:
 
 
 async def receive_batch(channel: trio.MemoryReceiveChannel[T]) -> list[T]:
-    """The next message, and all that are waiting behind it."""
+    """Wait for the next message, and return it with all that are waiting behind it."""
     batch = [await channel.receive()]
     for _ in range(channel.statistics().current_buffer_used):
         batch.append(channel.receive_nowait())

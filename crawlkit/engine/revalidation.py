@@ -1,16 +1,23 @@
-"""Asking a server whether the copy from an earlier run is still good."""
+"""Asks a server whether the copy from an earlier run is still good."""
 
 import attrs
 
-from crawlkit.engine.crawl import Crawl
 from crawlkit.model.events import PageDone
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.net.session import Reply
+from crawlkit.store.codec import Codec
+from crawlkit.store.interfaces import JobReader
 from crawlkit.web.headers import RawHeaders
 from crawlkit.web.urls import split_url
 
-_CONDITIONS = {b"etag": b"if-none-match", b"last-modified": b"if-modified-since"}
+# Each validator in a response, with the header that sends it back.
+_CONDITIONS = {b"etag": b"If-None-Match", b"last-modified": b"If-Modified-Since"}
+# These describe the stored body, which a 304 does not replace.
+_BODY_HEADERS = frozenset(
+    b"content-" + name
+    for name in (b"length", b"type", b"encoding", b"range", b"md5", b"digest", b"language")
+) | {b"transfer-encoding", b"repr-digest", b"content-location", b"content-disposition"}
 
 
 @attrs.frozen
@@ -18,31 +25,41 @@ class CachedResponse:
     page: StoredPage
     compressed: bytes
 
-    def as_reply(self, crawl: Crawl, not_modified: Reply) -> Reply:
-        newer = {name: value for name, value in not_modified.headers if name in _CONDITIONS}
-        headers = [(name, newer.get(name, value)) for name, value in self.page.headers]
-        body = crawl.codec.decompress(self.compressed)
-        return Reply(self.page.status, headers, body, not_modified.public)
+    def conditions(self) -> RawHeaders:
+        """Return the headers that ask for a 304 if the page has not changed."""
+        headers = self.page.headers
+        return [(_CONDITIONS[name], value) for name, value in headers if name in _CONDITIONS]
 
 
-def conditions(copy: CachedResponse) -> RawHeaders:
-    return [(_CONDITIONS[name], value) for name, value in copy.page.headers if name in _CONDITIONS]
+class Revalidator:
+    def __init__(self, store: JobReader) -> None:
+        self._store = store
+        self._codec = Codec()
 
+    async def cached_response(self, spec: RequestSpec) -> CachedResponse | None:
+        """Return the stored copy of a request's page, if it can be revalidated."""
+        is_conditional = any(name.lower().startswith(("if-", "range")) for name, _ in spec.headers)
+        if spec.method != "GET" or is_conditional:
+            return None
+        key = fingerprint(spec)
+        done = await self._store.read(lambda tables: tables.seen_entry(key).done)
+        event = await self._store.event(done) if done else None
+        if not isinstance(event, PageDone):
+            return None
+        page = event.page
+        is_this_url = split_url(page.url).key == split_url(spec.url).key  # Not a redirect's target.
+        has_validator = any(name in _CONDITIONS for name, _ in page.headers)
+        if not (page.status == 200 and page.body and is_this_url and has_validator):
+            return None
+        compressed = await self._store.page(page.body)
+        return CachedResponse(page, compressed) if compressed else None
 
-async def stored_copy(crawl: Crawl, spec: RequestSpec) -> CachedResponse | None:
-    if spec.method != "GET" or any(
-        name.lower().startswith(("if-", "range")) for name, _ in spec.headers
-    ):
-        return None
-    key = fingerprint(spec)
-    done = await crawl.store.read(lambda tables: tables.seen_entry(key).done)
-    event = await crawl.store.event(done) if done else None
-    if not isinstance(event, PageDone):
-        return None
-    page = event.page
-    is_this_url = split_url(page.url).key == split_url(spec.url).key
-    has_validator = any(name in _CONDITIONS for name, _ in page.headers)
-    if not (page.status == 200 and page.body and is_this_url and has_validator):
-        return None
-    compressed = await crawl.store.page(page.body)
-    return CachedResponse(page, compressed) if compressed else None
+    def reply_from(self, cached: CachedResponse, not_modified: Reply) -> Reply:
+        """Return the stored page, with its headers updated by a 304 (RFC 9111, section 3.2)."""
+        updates = [pair for pair in not_modified.headers if pair[0] not in _BODY_HEADERS]
+        updated = {name for name, _ in updates}
+        kept = [pair for pair in cached.page.headers if pair[0] not in updated]
+        body = self._codec.decompress(cached.compressed)
+        return attrs.evolve(
+            not_modified, status=cached.page.status, headers=kept + updates, body=body
+        )

@@ -1,6 +1,6 @@
-"""Joins the actors, and takes them through one process's share of a run.
+"""Builds the actors, joins them, and takes them through one process's share of a run.
 
-            leases             pages              harvests          outcomes
+            leases             pages              outcomes          outcomes
 scheduler ─────────▶ fetchers ───────▶ parsers ───────────▶ dedup ───────────▶ journal ──▶ LOG
     ▲                                          seeder ──────▶┘                             │
     └─────────────────────── frontier (a table derived from the log) ◀─────────────────────┤
@@ -10,95 +10,273 @@ scheduler ─────────▶ fetchers ───────▶ parse
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
+import attrs
 import trio
+from structlog.typing import FilteringBoundLogger
 
-from crawlkit.engine.actors.consumers import Consumers
+from crawlkit.engine.actors.consumers import (
+    Consumer,
+    Consumers,
+    output_consumers,
+    plugin_consumers,
+)
 from crawlkit.engine.actors.dedup import Dedup
-from crawlkit.engine.actors.fetcher import fetcher
-from crawlkit.engine.actors.journal import journal
-from crawlkit.engine.actors.parser import parser
+from crawlkit.engine.actors.fetcher import Fetcher
+from crawlkit.engine.actors.journal import Journal
+from crawlkit.engine.actors.parser import Parser
 from crawlkit.engine.actors.scheduler import Scheduler
-from crawlkit.engine.actors.seeder import Source, ToDedup, carry_failures, seeder
-from crawlkit.engine.crawl import Crawl, starting
-from crawlkit.engine.direct_fetch import DirectFetch
-from crawlkit.engine.messages import Entry, Fetched, Harvest, Submission
+from crawlkit.engine.actors.seeder import Seeder, Source
+from crawlkit.engine.answers import AnswerChecker
+from crawlkit.engine.backlog import Backlog
+from crawlkit.engine.callbacks import CallbackRunner, candidate_from
+from crawlkit.engine.caller import Caller, calling_as
+from crawlkit.engine.client import Client
+from crawlkit.engine.commit_queue import CommitQueue
+from crawlkit.engine.control import RunControl
+from crawlkit.engine.direct_fetch import DirectFetcher
+from crawlkit.engine.event_logger import EventLogger
+from crawlkit.engine.hooks import Hooks
+from crawlkit.engine.limits import Limits
+from crawlkit.engine.messages import Command, EnqueueRequests, FetchedPage
+from crawlkit.engine.page_packer import PagePacker
+from crawlkit.engine.raised_errors import RaisedErrors, report_failures
+from crawlkit.engine.reopening import carry_over
+from crawlkit.engine.request_headers import RequestHeaders
+from crawlkit.engine.revalidation import Revalidator
+from crawlkit.engine.runtime import SpiderRuntime
+from crawlkit.engine.side_requests import SideRequests
 from crawlkit.model.leases import Lease
-from crawlkit.rules.runs import PauseReason, close_run
-from crawlkit.spider.context import LogSource
+from crawlkit.model.results import Outcome
+from crawlkit.model.rows import JobState
+from crawlkit.model.settings import Settings
+from crawlkit.outputs.output import Output
+from crawlkit.rules.runs import close_run
+from crawlkit.spider.context import Context, LogSource
+from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.plugin import defines
 from crawlkit.spider.request import Request, check_owner
+from crawlkit.store.interfaces import JobWriter
 
 
-async def run_actors(
-    crawl: Crawl, feed: LogSource, followers: Consumers, starts: Sequence[Source], *, resuming: bool
-) -> None:
-    # Each lease gives one message at each stage, so `credits` is all the room that a channel needs.
-    credits = crawl.settings.credits
-    to_fetchers, leases = trio.open_memory_channel[Lease](credits)
-    to_parsers, pages = trio.open_memory_channel[Fetched](credits)
-    to_dedup, harvests = trio.open_memory_channel[Harvest | Submission](credits)
-    dedup, scheduler = Dedup(crawl), Scheduler(crawl, to_fetchers)
-    crawl.client.admit = partial(DirectFetch.admit, crawl)
-    feed.submit = partial(_submit, crawl, to_dedup)
+class Engine:
+    """Owns the actors. Each is given only the parts that it uses, and none is given this."""
 
-    async with trio.open_nursery() as nursery:
-        for _ in range(crawl.settings.concurrent_requests):
-            nursery.start_soon(fetcher, crawl, leases, to_parsers)
-            nursery.start_soon(parser, crawl, pages, to_dedup)
-        nursery.start_soon(dedup.run, harvests)
-        nursery.start_soon(journal, crawl, dedup.remember)
+    def __init__(
+        self,
+        *,
+        spider: SpiderDefinition,
+        hooks: Hooks,
+        settings: Settings,
+        store: JobWriter,
+        job: JobState,
+        client: Client,
+        headers: RequestHeaders,
+        control: RunControl,
+        limits: Limits,
+        errors: RaisedErrors,
+        log: FilteringBoundLogger,
+        starts: Sequence[Source],
+    ) -> None:
+        """`job` is the job's state as it was when this process joined the run."""
+        self._spider = spider
+        self._hooks = hooks
+        self._settings = settings
+        self._store = store
+        self._job = job
+        self._control = control
+        self._errors = errors
 
-        started = starting.set(True)
-        await _until_hurried(crawl, partial(_hook, crawl, "on_start", resuming))
-        starting.reset(started)
-        await carry_failures(crawl)
-        nursery.start_soon(followers.run)
+        # Each lease gives one message at each stage, so no channel needs more room than that.
+        credits = settings.credits
+        to_fetchers, self._leases = trio.open_memory_channel[Lease](credits)
+        to_parsers, self._pages = trio.open_memory_channel[FetchedPage](credits)
+        self._to_dedup, self._unchecked = trio.open_memory_channel[Outcome | EnqueueRequests](
+            credits
+        )
+        to_journal, self._uncommitted = trio.open_memory_channel[Outcome | Command](2 * credits)
+        self._commits = journal = CommitQueue(to_journal)
+
+        backlog = Backlog()
+        packer = PagePacker(settings, job, store_keeps_pages=store.keeps_pages)
+        answers = AnswerChecker(
+            store=store, settings=settings, client=client, hooks=hooks, journal=journal
+        )
+        side_requests = SideRequests(
+            store=store,
+            settings=settings,
+            client=client,
+            hooks=hooks,
+            answers=answers,
+            journal=journal,
+        )
+        direct_fetcher = DirectFetcher(
+            store=store,
+            settings=settings,
+            client=client,
+            hooks=hooks,
+            answers=answers,
+            side_requests=side_requests,
+            packer=packer,
+            journal=journal,
+            control=control,
+            log=log,
+        )
+        self._runtime = SpiderRuntime(
+            log=log,
+            store=store,
+            job=job,
+            settings=settings,
+            fetcher=direct_fetcher,
+            headers=headers,
+            control=control,
+        )
+        self._scheduler = Scheduler(
+            store=store,
+            settings=settings,
+            run=job.run,
+            control=control,
+            limits=limits,
+            backlog=backlog,
+            fetchers=to_fetchers,
+        )
+        self._fetcher = Fetcher(
+            store=store,
+            settings=settings,
+            client=client,
+            hooks=hooks,
+            answers=answers,
+            side_requests=side_requests,
+            revalidator=Revalidator(store) if job.incremental else None,
+            errors=errors,
+            scheduler=self._scheduler,
+            backlog=backlog,
+            parsers=to_parsers,
+            journal=journal,
+        )
+        self._parser = Parser(
+            settings=settings,
+            runner=CallbackRunner(spider, hooks, settings),
+            packer=packer,
+            errors=errors,
+            backlog=backlog,
+            control=control,
+            dedup=self._to_dedup,
+        )
+        self._dedup = Dedup(settings=settings, now=store.now, backlog=backlog, journal=journal)
+        self._journal = Journal(
+            store=store,
+            settings=settings,
+            run=job.run,
+            control=control,
+            scheduler=self._scheduler,
+            dedup=self._dedup,
+            logger=EventLogger(log),
+        )
+        self._seeder = Seeder(
+            store=store,
+            run=job.run,
+            spider=spider,
+            sources=starts,
+            control=control,
+            scheduler=self._scheduler,
+            dedup=self._to_dedup,
+            journal=journal,
+        )
+
+    async def crawl(
+        self, source: LogSource, outputs: Sequence[Output], *, resuming: bool, with_actors: bool
+    ) -> None:
+        """Crawl until the run finishes or pauses. `with_actors` adds plugins' and `on_error`."""
+        source = attrs.evolve(source, submit=self._submit)
+        actors = self._actors(source) if with_actors else []
+        consumers = Consumers(
+            [*actors, *output_consumers(source, outputs)],
+            store=self._store,
+            source=source,
+            control=self._control,
+        )
+        with self._spider._attached(self._runtime):
+            async with trio.open_nursery() as nursery:
+                for _ in range(self._settings.concurrent_requests):
+                    nursery.start_soon(self._fetcher.run, self._leases)
+                    nursery.start_soon(self._parser.run, self._pages)
+                nursery.start_soon(self._dedup.run, self._unchecked)
+                nursery.start_soon(self._journal.run, self._uncommitted)
+
+                await self._unless_signalled(partial(self._start, resuming))
+                await carry_over(self._store, self._job)
+                nursery.start_soon(consumers.run)
+                await self._schedule(consumers)
+                await self._close(consumers)
+                nursery.cancel_scope.cancel()
+
+    def _actors(self, source: LogSource) -> list[Consumer]:
+        actors = list(plugin_consumers(source, self._spider.plugins))
+        if defines(self._spider, SpiderDefinition, "on_error"):
+            body = partial(report_failures, self._spider, self._hooks, self._errors)
+            actors.append(Consumer("on_error", Context(source, "on_error"), body, is_actor=True))
+        return actors
+
+    async def _start(self, resuming: bool) -> None:
+        with calling_as(Caller(starting=True)):
+            await self._call_hook("on_start", resuming)
+
+    async def _schedule(self, consumers: Consumers) -> None:
         async with trio.open_nursery() as seeding:
-            if not crawl.pause:
-                seeding.start_soon(seeder, crawl, starts, to_dedup)
-            await scheduler.run(followers.actors_caught_up)
+            if not (self._control.pause or self._job.seeded):
+                seeding.start_soon(self._seeder.run)
+            await self._scheduler.run(consumers.actors_caught_up)
             seeding.cancel_scope.cancel()
 
-        if await followers.finish():
-            crawl.pause = None
-        pause = crawl.pause
-        await _hook(crawl, "on_close")
-        await crawl.write(Entry(partial(close_run, run=crawl.job.run, pause=pause)))
-        nursery.cancel_scope.cancel()
+    async def _close(self, consumers: Consumers) -> None:
+        """Let the consumers catch up, then record that the run has finished or paused."""
+        if await consumers.finish():
+            self._control.withdraw_pause()
+        pause = self._control.pause
+        await self._call_hook("on_close")
+        await self._commits.commit(partial(close_run, run=self._job.run, pause=pause))
+
+    async def _submit(self, requests: Sequence[Request]) -> None:
+        """Enqueue requests for a plugin's actor, and wait until they are durable."""
+        for request in requests:
+            if not isinstance(request, Request):
+                raise TypeError(f"submit() takes requests, not a {type(request).__name__}.")
+            check_owner(request, self._spider)
+        message = EnqueueRequests(
+            requests=[candidate_from(request) for request in requests],
+            walks=(),
+            start=False,
+            is_current=lambda tables: not tables.state.finished,
+        )
+        await self._to_dedup.send(message)
+        await message.committed.wait()
+
+    async def _call_hook(self, name: str, *arguments: object) -> None:
+        try:
+            await getattr(self._spider, name)(*arguments)
+        except Exception as error:
+            self._control.hook_raised(name, error)
+
+    async def _unless_signalled(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Do the work, but cancel it on Ctrl-C: a login may be waiting for a host that is down."""
+
+        async def cancel_on_signal(scope: trio.CancelScope) -> None:
+            await self._control.wait_for_signal()
+            scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(cancel_on_signal, nursery.cancel_scope)
+            await work()
+            nursery.cancel_scope.cancel()
 
 
-async def fill_outputs(followers: Consumers) -> None:
-    """All that is left to do for a worker that finds the run finished."""
+async def fill_outputs(
+    store: JobWriter, source: LogSource, outputs: Sequence[Output], control: RunControl
+) -> None:
+    """Bring the outputs up to date with a run that has finished already."""
+    consumers = Consumers(
+        list(output_consumers(source, outputs)), store=store, source=source, control=control
+    )
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(followers.run)
-        await followers.finish()
-
-
-async def _submit(crawl: Crawl, dedup: ToDedup, requests: Sequence[Request]) -> None:
-    for request in requests:
-        if not isinstance(request, Request):
-            raise TypeError(f"submit() takes requests, not a {type(request).__name__}.")
-        check_owner(request, crawl.spider)
-    submission = Submission(requests, (), start=False)
-    await dedup.send(submission)
-    await submission.committed.wait()
-
-
-async def _hook(crawl: Crawl, name: str, *arguments: object) -> None:
-    try:
-        await getattr(crawl.spider, name)(*arguments)
-    except Exception as error:
-        crawl.hook_raised(name, error)
-
-
-async def _until_hurried(crawl: Crawl, work: Callable[[], Awaitable[None]]) -> None:
-    """A login that is waiting for a host must not keep Ctrl-C waiting too."""
-
-    async def watch(scope: trio.CancelScope) -> None:
-        while crawl.pause is not PauseReason.SIGNAL:
-            await crawl.store.frontier.changed.wait()
-        scope.cancel()
-
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(watch, nursery.cancel_scope)
-        await work()
-        nursery.cancel_scope.cancel()
+        nursery.start_soon(consumers.run)
+        await consumers.finish()

@@ -10,7 +10,8 @@ from crawlkit.model.schema import FRONTIER, TABLE_NAMES, Pair, Table
 from crawlkit.model.settings import Settings
 from crawlkit.net.addresses import is_public
 from crawlkit.net.connect import Connector
-from crawlkit.net.decompress import Decompressor, too_large
+from crawlkit.net.decompress import Decompressor
+from crawlkit.net.errors import too_large
 from crawlkit.net.http import HttpSession
 from crawlkit.net.proxies import parse_proxy
 from crawlkit.net.relay import Relay

@@ -14,11 +14,11 @@ from typing import NamedTuple
 import attrs
 import trio
 
-from crawlkit.engine.crawl import Crawl
-from crawlkit.launch.config import arguments_of
+from crawlkit.launch.config import RunningCrawl
 from crawlkit.model import schema
 from crawlkit.model.settings import Settings
 from crawlkit.rules.tables import Tables
+from crawlkit.spider.definition import job_arguments
 from crawlkit.spider.stats import Stats
 from crawlkit.text.formatting import format_duration
 from crawlkit.text.redaction import escape_controls
@@ -49,7 +49,7 @@ class ProgressSnapshot:
         return counts + hosts + ("; more hosts are waiting" if self.more_waiting else "")
 
 
-async def show_progress(crawl: Crawl, *, outputs: Sequence[str] = ()) -> None:
+async def show_progress(crawl: RunningCrawl, *, outputs: Sequence[str] = ()) -> None:
     """A companion for a `Plan`. `outputs` are those that were given beside the spider's own."""
     if not crawl.log.is_enabled_for(logging.INFO):
         return
@@ -86,9 +86,9 @@ def _can_redraw(*, items_to_stdout: bool) -> bool:
 
 
 class _Meter:
-    def __init__(self, crawl: Crawl) -> None:
+    def __init__(self, crawl: RunningCrawl) -> None:
         self._crawl = crawl
-        self._hide = make_redactor(arguments_of(crawl.spider))
+        self._hide = make_redactor(job_arguments(crawl.spider))
         self._samples: deque[tuple[float, int]] = deque()
 
     async def glance(self) -> ProgressSnapshot:

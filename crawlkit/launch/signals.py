@@ -7,7 +7,7 @@ from types import FrameType
 
 import trio
 
-from crawlkit.engine.crawl import Crawl
+from crawlkit.launch.config import RunningCrawl
 from crawlkit.rules.runs import PauseReason
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -20,14 +20,14 @@ class Signals:
         self._owns_process = owns_process
         self.received: int | None = None
 
-    async def watch(self, crawl: Crawl) -> None:
+    async def watch(self, crawl: RunningCrawl) -> None:
         if threading.current_thread() is not threading.main_thread():
             return
         token = trio.lowlevel.current_trio_token()
 
         def pause() -> None:
             crawl.log.info("Pausing when the requests in flight are done. Ctrl-C again stops now.")
-            crawl.stop(PauseReason.SIGNAL)
+            crawl.control.stop(PauseReason.SIGNAL)
 
         def handle(number: int, frame: FrameType | None) -> None:
             if self.received is None:

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import trio
 
-from crawlkit.launch.config import RunConfig, arguments_of
+from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.progress import show_progress
 from crawlkit.launch.result import CrawlResult, result_of
@@ -15,7 +15,7 @@ from crawlkit.launch.signals import Signals
 from crawlkit.launch.streaming import stream_items
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.rules.runs import StartMode
-from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.definition import SpiderDefinition, job_arguments
 from crawlkit.spider.logs import make_log, print_stderr
 from crawlkit.text.redaction import escape_controls
 from crawlkit.text.secrets import make_redactor
@@ -52,7 +52,7 @@ class Spider(SpiderDefinition):
 def _plan(spider: Spider, fresh: bool) -> RunConfig:
     if loading.get():
         raise Loaded
-    log = make_log(hide=make_redactor(arguments_of(spider)))
+    log = make_log(hide=make_redactor(job_arguments(spider)))
     return RunConfig(
         spider=spider, log=log, intent=StartMode.FRESH if fresh else StartMode.CONTINUE
     )
@@ -60,7 +60,7 @@ def _plan(spider: Spider, fresh: bool) -> RunConfig:
 
 async def _run(plan: RunConfig) -> CrawlResult:
     report = await launch(plan)
-    hide = make_redactor(arguments_of(plan.spider))
+    hide = make_redactor(job_arguments(plan.spider))
     print_stderr("\n".join(escape_controls(hide(line)) for line in report.summary()))
     if report.error:
         raise report.error

@@ -7,13 +7,17 @@ from pathlib import Path
 import attrs
 
 from crawlkit.engine.actors.seeder import Source
-from crawlkit.launch.config import RunConfig, check_start, relative_to_job, resolve_from_job
+from crawlkit.engine.request_headers import SecretHosts
+from crawlkit.launch.config import RunConfig
+from crawlkit.launch.invocation import relative_to_job, resolve_from_job
 from crawlkit.launch.seeds import STDIN, SeedList, lost_list
+from crawlkit.launch.spider_checks import check_start
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.request import SITEMAP_CALLBACK
-from crawlkit.model.rows import JobState
+from crawlkit.model.rows import Invocation, JobState
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.request import Request
+from crawlkit.web.urls import Url, parse_url
 
 
 @attrs.frozen
@@ -25,16 +29,18 @@ class Starts:
     read_again: bool = False  # Though the run has read its start requests to their end.
 
 
-def starts_of(plan: RunConfig, before: JobState, anchor: Path | None, *, new_run: bool) -> Starts:
+def starts_of(
+    config: RunConfig, before: JobState, job_folder: Path | None, *, new_run: bool
+) -> Starts:
     last = before.invocation
-    if plan.starts:
-        return Starts([plan.starts])
-    if not plan.urls and (new_run or not last.urls):
-        check_start(plan.spider)
+    if config.starts:
+        return Starts([config.starts])
+    if not config.urls and (new_run or not last.urls):
+        check_start(config.spider)
         # Sitemaps come first, since `start_requests` may never end.
-        return Starts([partial(_sitemaps, plan.spider), plan.spider.start_requests])
-    if not plan.urls:
-        seeds = SeedList(resolve_from_job(last.urls, anchor), plan.log, must_have_urls=True)
+        return Starts([partial(_sitemaps, config.spider), config.spider.start_requests])
+    if not config.urls:
+        seeds = SeedList(resolve_from_job(last.urls, job_folder), config.log, must_have_urls=True)
         source: Source = lost_list if last.urls == STDIN else seeds.requests
         return Starts([source], last.urls, last.urls_hash)
     if not new_run and not last.urls:
@@ -42,18 +48,39 @@ def starts_of(plan: RunConfig, before: JobState, anchor: Path | None, *, new_run
             "This job holds a run that was begun without --urls."
             " Continue it as it was begun, or abandon it with --fresh."
         )
-    check_start(plan.spider, from_a_list=True)
-    seeds = SeedList(plan.urls, plan.log, must_have_urls=not (new_run or before.seeded))
+    check_start(config.spider, from_a_list=True)
+    seeds = SeedList(config.urls, config.log, must_have_urls=not (new_run or before.seeded))
     content = seeds.content_hash()
     if not new_run and content and last.urls_hash not in ("", content):
-        plan.log.warning(
-            f"{plan.urls} is not the list that the run had. Its new URLs are added, and those that"
-            " are queued stay; use --fresh to start the run again."
+        config.log.warning(
+            f"{config.urls} is not the list that the run had. Its new URLs are added, and those"
+            " that are queued stay; use --fresh to start the run again."
         )
     # What the run has already is dropped as a duplicate, so a list that may differ is read whole.
     may_differ = not content or content != last.urls_hash
-    urls = relative_to_job(plan.urls, anchor) if content else STDIN
+    urls = relative_to_job(config.urls, job_folder) if content else STDIN
     return Starts([seeds.requests], urls, content, not new_run and before.seeded and may_differ)
+
+
+def secret_hosts_of(spider: SpiderDefinition, invocation: Invocation) -> SecretHosts:
+    """Return the hosts that get the spider's secret headers, beside its `allowed_domains`."""
+    named = _urls_in(spider.start_urls)
+    if invocation.urls:
+        # A seed list often comes from elsewhere, so its hosts are not trusted as the spider's are.
+        named += _urls_in(spider.sitemap_urls) + _urls_in([invocation.seed_host])
+    # With no `start_urls`, the hosts that a login fetches stand in for the start requests' hosts,
+    # which are not known yet.
+    return SecretHosts(
+        named, start_requests=not invocation.urls, early_fetches=not spider.start_urls
+    )
+
+
+def _urls_in(starts: object) -> list[Url]:
+    """Return the URLs in a list of start URLs. A generator is left unread."""
+    if not isinstance(starts, list | tuple | set | frozenset):
+        return []
+    texts = [start.url if isinstance(start, Request) else str(start) for start in starts]
+    return [url for url in map(parse_url, texts) if url]
 
 
 async def _sitemaps(spider: SpiderDefinition) -> AsyncIterator[Request]:

@@ -1,17 +1,19 @@
-"""The right to send one request."""
+"""A lease: the right to send one request. Its request stays in the frontier until it ends."""
 
 import enum
 from collections.abc import Sequence
+from typing import Self
 
 import attrs
 
 from crawlkit.model.queued import QueuedRequest
+from crawlkit.model.request import RequestSpec
 
 
 class LeaseKind(enum.Enum):
     PAGE = enum.auto()
-    ROBOTS = enum.auto()  # Fetch the rules of the task's origin.
-    PROBE = enum.auto()  # Repeat a GET that once worked. Its task is not in the frontier.
+    ROBOTS = enum.auto()  # Fetch the robots.txt of the request's origin first.
+    PROBE = enum.auto()  # Repeat a GET that once worked, to see whether the host is up.
     ROBOTS_DISALLOWED = enum.auto()  # Send nothing: robots.txt forbids it.
     HOST_GAVE_UP = enum.auto()  # Send nothing: the host has been down for days.
 
@@ -22,8 +24,14 @@ class Lease:
     queued: QueuedRequest
     host: str
     frontier_key: bytes
-    detail: str = ""
-    probing: bool = False  # Its host is down, so sending it is no sign of progress.
+    detail: str = ""  # Why nothing is to be sent.
+    probing: bool = False  # Its host is down or suspect, so sending it is no sign of progress.
+
+    @classmethod
+    def for_probe(cls, spec: RequestSpec, host: str, *, public: bool) -> Self:
+        """Make a probe's lease. A probe is never queued, so it has no id, fingerprint or key."""
+        unqueued = QueuedRequest(id=0, spec=spec, fingerprint=b"", as_of=0, public=public)
+        return cls(LeaseKind.PROBE, unqueued, host, frontier_key=b"", probing=True)
 
     @property
     def sends(self) -> bool:

@@ -9,8 +9,7 @@ import trio
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.actors.seeder import Source
-from crawlkit.engine.crawl import Crawl
-from crawlkit.launch.config import RunConfig
+from crawlkit.launch.config import RunConfig, RunningCrawl
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.starts import starts_of
 from crawlkit.model.rows import JobState
@@ -66,17 +65,15 @@ async def run_replay(
     total = sum(1 for _ in archive.copies.values()) or 1
     raised: list[BaseException] = []
 
-    def is_the_spiders(error: BaseException) -> bool:
-        return NOT_STORED not in str(error)
+    def note_exception(error: BaseException) -> None:
+        if rehearsal.stops_at_error and NOT_STORED not in str(error):
+            raised.append(error)
 
-    async def watch(crawl: Crawl) -> None:
-        # What was blocked was never stored, and there is no other answer to wait for.
-        crawl.steps.tests_blocking = False
-        while rehearsal.stops_at_error and not raised:
+    async def watch(crawl: RunningCrawl) -> None:
+        while rehearsal.stops_at_error and not crawl.control.pause:
             await stage.frontier.changed.wait()
-            if error := next((e for e in crawl.raised.values() if is_the_spiders(e)), None):
-                raised.append(error)
-                crawl.stop(PauseReason.ASKED)
+            if raised:
+                crawl.control.stop(PauseReason.ASKED)
         while True:
             advance(stage.txn.state.counts.get("pages", 0) / total)
             await trio.sleep(0.1)
@@ -86,16 +83,14 @@ async def run_replay(
         log=rehearsal.log,
         settings=settings,
         side_effects=False,
+        # What was blocked was never stored, and there is no other answer to wait for.
+        inspects_answers=False,
         network=network,
+        first_plugins=[AsAsked()],
+        on_exception=note_exception,
         background_tasks=[watch],
     )
-    plugins = spider.plugins
-    if isinstance(plugins, list | tuple):
-        spider.plugins = [AsAsked(), *plugins]
-    try:
-        report = await launch(attrs.evolve(plan, starts=_starts(rehearsal, plan, archive)), stage)
-    finally:
-        spider.plugins = plugins
+    report = await launch(attrs.evolve(plan, starts=_starts(rehearsal, plan, archive)), stage)
     if report.error:
         raise report.error
     return Ending(findings, not report.completed, next(iter(raised), None))

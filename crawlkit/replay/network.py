@@ -4,7 +4,7 @@ from contextvars import ContextVar
 
 import trio
 
-from crawlkit.engine.crawl import working
+from crawlkit.engine.caller import current_caller
 from crawlkit.model.errors import Drop
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.queued import QueuedRequest
@@ -51,12 +51,12 @@ class StoredPages(Session):
 
     async def exchange(self, call: Call) -> Reply:
         await trio.lowlevel.checkpoint()
-        asked, work = _asked.get(), working.get()
+        asked, work = _asked.get(), current_caller.get()
         # If a step fetches something itself, the request that it was given comes after that.
         _asked.set(None)
-        if work and work.holds_place and _is_own(asked, work.queued):
+        if work.queued and work.holds_slot and _is_own(asked, work.queued):
             return await self._page(work.queued)
-        return await self._fetch(asked or call.spec, work.queued if work else None)
+        return await self._fetch(asked or call.spec, work.queued)
 
     async def _page(self, queued: QueuedRequest) -> Reply:
         archive = self._archive

@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 from crawlkit.engine.actors.consumers import output_context
-from crawlkit.launch.config import resolve_from_job
-from crawlkit.launch.launcher import anchor_of, open_outputs
+from crawlkit.launch.invocation import folder_of, resolve_from_job
+from crawlkit.launch.launcher import open_outputs
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.outputs.output import Output
@@ -27,7 +27,7 @@ async def own_outputs(
     The function that it gives does the writing, and returns the targets and their notes.
     """
     feed = LogSource(store, settings, job.invocation.name, job)
-    targets = [resolve_from_job(target, anchor_of(store)) for target in job.invocation.outputs]
+    targets = [resolve_from_job(target, folder_of(store)) for target in job.invocation.outputs]
     named = (output_for(target, overwrite=False) for target in (*targets, *settings.outputs))
     # What went to standard output cannot be taken back.
     outputs = list({output.name: output for output in named if output.name != "-"}.values())

@@ -1,89 +1,75 @@
-"""One host's outages and bans, as a state machine.
+"""One host's outages and bans, as a state machine. Each function returns the next `Health`.
 
-up ──five URLs in a row meet trouble, or one runs out of retries──▶ in doubt
-in doubt ──a probe or a later request is answered──▶ up, and the failures stand
-in doubt ──the probe meets trouble──▶ down, and the failures are requeued
+up ──five URLs in a row fail, or one runs out of retries──▶ suspect
+suspect ──a probe or a later request is answered──▶ up, and those requests fail
+suspect ──the probe fails too──▶ down, and those requests are requeued
 down ──a probe is answered──▶ up
+
+A probe repeats a GET that worked earlier. `opened_at` is the time at which this process began.
 """
 
 from msgspec.structs import replace
 
 from crawlkit.model.rows import Health, Host
 from crawlkit.model.settings import Settings
+from crawlkit.rules.fetch_policy import probe_delay
 
-STREAK = 5
-MAX_PROBE_DELAY = 30.0
-MAX_RETRY_DELAY = 300.0
+FAILURES_BEFORE_PROBE = 5
 MAX_RETRY_AFTER = 86_400.0
 GIVE_UP_AFTER = 3 * 86_400.0
 # A machine that wakes after days may fail its first probes for reasons of its own.
 PROBES_BEFORE_GIVING_UP = 3
 
 
-def backoff(settings: Settings, failures: int, limit: float = MAX_RETRY_DELAY) -> float:
-    return _doubled(settings.retry_delay, failures, limit)
-
-
-def probe_delay(settings: Settings, failures: int) -> float:
-    """Probes have no limit to their number, so they slow down even with no `retry_delay`."""
-    return _doubled(settings.retry_delay or 0.01, failures, MAX_PROBE_DELAY)
-
-
-def _doubled(first: float, failures: int, limit: float) -> float:
-    doubled: float = first * 2 ** min(max(failures - 1, 0), 32)
-    return min(doubled, max(limit, first))
-
-
 def needs_probe(host: Host) -> bool:
-    return len(host.health.consecutive_failures) >= STREAK and bool(host.probe_requests)
+    """Whether so many requests have failed in a row that the host must be checked first."""
+    suspect = len(host.health.consecutive_failures) >= FAILURES_BEFORE_PROBE
+    return suspect and bool(host.probe_requests)
 
 
-def probes_made(health: Health, opened_at: float) -> int:
-    """A new process starts again at none, so it probes at once."""
+def failed_probes(health: Health, opened_at: float) -> int:
+    """Return how many probes have failed in this process. A new process so probes at once."""
     return health.probes if health.probed_at >= opened_at else 0
 
 
-def next_probe(health: Health, opened_at: float, settings: Settings) -> float:
-    probes = probes_made(health, opened_at)
-    return health.probed_at + probe_delay(settings, probes) if probes else 0.0
+def next_probe_at(health: Health, opened_at: float, settings: Settings) -> float:
+    """Return the earliest time for the next probe."""
+    failed = failed_probes(health, opened_at)
+    return health.probed_at + probe_delay(settings, failed) if failed else 0.0
 
 
 def should_give_up(health: Health, opened_at: float) -> bool:
-    tried = probes_made(health, opened_at) >= PROBES_BEFORE_GIVING_UP
-    return health.down and tried and health.probed_at - health.since > GIVE_UP_AFTER
+    """Whether the host has been down for so long that its requests should fail."""
+    tried_enough = failed_probes(health, opened_at) >= PROBES_BEFORE_GIVING_UP
+    return health.down and tried_enough and health.probed_at - health.since > GIVE_UP_AFTER
 
 
-def paused(health: Health, seconds: float, now: float) -> Health:
+def after_retry_after(health: Health, seconds: float, now: float) -> Health:
+    """Pause the host for as long as its Retry-After asks. An earlier, longer pause stands."""
     if seconds <= 0:
         return health
     until = max(health.paused_until, now + min(seconds, MAX_RETRY_AFTER))
     return replace(health, paused_until=until)
 
 
-def after_trouble(health: Health, request: int, cause: str, now: float) -> Health:
-    if (
-        health.down
-        or request in health.consecutive_failures
-        or len(health.consecutive_failures) >= STREAK
-    ):
+def after_failure(health: Health, request_id: int, cause: str, now: float) -> Health:
+    """Count a request among those that have failed in a row. Its own retries count only once."""
+    failures = health.consecutive_failures
+    if health.down or request_id in failures or len(failures) >= FAILURES_BEFORE_PROBE:
         return health
-    since = health.since if health.consecutive_failures else now
-    return replace(
-        health,
-        consecutive_failures=(*health.consecutive_failures, request),
-        since=since,
-        cause=cause,
-    )
+    since = health.since if failures else now
+    return replace(health, consecutive_failures=(*failures, request_id), since=since, cause=cause)
 
 
 def after_failed_probe(health: Health, cause: str, opened_at: float, now: float) -> Health:
+    """Mark the host as down, and lengthen the wait for its next probe."""
     return replace(
         health,
         down=True,
         since=health.since if health.down else now,
         cause=cause,
         consecutive_failures=(),
-        probes=probes_made(health, opened_at) + 1,
+        probes=failed_probes(health, opened_at) + 1,
         probed_at=now,
     )
 
@@ -91,18 +77,24 @@ def after_failed_probe(health: Health, cause: str, opened_at: float, now: float)
 def after_robots_failure(
     health: Health, cause: str, settings: Settings, opened_at: float, now: float
 ) -> Health:
+    """Count a failure to read robots.txt. It is paced as a probe, and ends in an outage."""
     health = replace(health, robots_failures=health.robots_failures + 1, cause=cause)
     if health.down or health.robots_failures > settings.retries:
         return after_failed_probe(health, cause, opened_at, now)
-    return replace(health, probes=probes_made(health, opened_at) + 1, probed_at=now)
+    return replace(health, probes=failed_probes(health, opened_at) + 1, probed_at=now)
 
 
 def after_answer(health: Health, sent: float, now: float) -> Health:
-    """An answer to a request that went out before the trouble began proves nothing."""
-    if (
-        not (health.down or health.consecutive_failures or health.robots_failures)
-        or sent < health.since
-    ):
+    """Mark the host as up, because it has answered a request that went out at `sent`."""
+    is_healthy = not (health.down or health.consecutive_failures or health.robots_failures)
+    # A slow answer to a request from before the failures began says nothing of the present.
+    if is_healthy or sent < health.since:
         return health
     recovered_at = now if health.down else health.recovered_at
     return Health(paused_until=health.paused_until, recovered_at=recovered_at)
+
+
+def with_times_moved_back(health: Health, seconds: float) -> Health:
+    """Correct the times that were recorded by a clock which was that far ahead."""
+    names = ("since", "paused_until", "probed_at", "recovered_at")
+    return replace(health, **{name: max(getattr(health, name) - seconds, 0.0) for name in names})

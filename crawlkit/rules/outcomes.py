@@ -9,7 +9,7 @@ from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import CookieChanges, DropReason, Outcome, Parsed, PermanentFailure
 from crawlkit.model.rows import RedirectTarget, RequestStatus, SeenEntry
 from crawlkit.model.settings import Settings
-from crawlkit.rules import admission, health, id_walks, retries, scope
+from crawlkit.rules import admission, endings, id_walks, retries, scope
 from crawlkit.rules.redirects import MAX_HOPS, PERMANENT, login_key
 from crawlkit.rules.transaction import Transaction
 
@@ -25,8 +25,13 @@ def record_outcome(txn: Transaction, outcome: Outcome, settings: Settings) -> No
         return
     keep_cookies(txn, outcome.cookies)
     match result:
-        case results.TransientFailure() | results.RobotsUnavailable() | results.RobotsText():
-            _settle_host(txn, outcome, settings)
+        case (
+            results.TransientFailure()
+            | results.RobotsUnavailable()
+            | results.RobotsText()
+            | results.Postponed()
+        ):
+            retries.record_attempt(txn, outcome, settings)
             return
         case results.Redirected():
             # A ban can take the form of a redirect, so this says nothing of the host's health.
@@ -48,38 +53,11 @@ def record_outcome(txn: Transaction, outcome: Outcome, settings: Settings) -> No
             id_walks.missed(txn, lease.queued)
 
 
-def _settle_host(txn: Transaction, outcome: Outcome, settings: Settings) -> None:
-    lease, result, now = outcome.lease, outcome.result, txn.now
-    was, opened_at = txn.host(lease.host).health, txn.state.opened_at
-    unread = lease.kind is LeaseKind.ROBOTS and was.robots_failures
-    if unread and isinstance(result, results.TransientFailure) and not result.proxy_fault:
-        # A server that gave a 5xx and now gives nothing is still in the same outage.
-        result = results.RobotsUnavailable(result.cause)
-    match result:
-        case results.TransientFailure() if lease.kind is not LeaseKind.PROBE:
-            retries.handle_failure(txn, outcome, result, settings)
-        case results.TransientFailure(proxy_fault=False):
-            worse = health.after_failed_probe(was, result.cause, opened_at, now)
-            retries.set_health(txn, lease.host, health.paused(worse, result.retry_after, now))
-        case results.RobotsUnavailable():
-            worse = health.after_robots_failure(was, result.cause, settings, opened_at, now)
-            retries.set_health(txn, lease.host, health.paused(worse, result.retry_after, now))
-        case results.RobotsText():
-            txn.emit(events.RobotsRead, lease.queued.url.origin, result.text)
-            # Sites serve robots.txt to those they ban, so it ends only its own outage.
-            if was.robots_failures:
-                retries.set_health(txn, lease.host, health.after_answer(was, now, now))
-
-
 def _redirect(
     txn: Transaction, outcome: Outcome, result: results.Redirected, settings: Settings
 ) -> None:
     queued = outcome.lease.queued
-    if outcome.lease.probing:
-        # Without a verdict the probe would be repeated at once, and for ever.
-        was = txn.host(outcome.lease.host).health
-        again = health.after_failed_probe(was, was.cause, txn.state.opened_at, txn.now)
-        retries.set_health(txn, outcome.lease.host, again)
+    retries.note_redirect(txn, outcome)
     if queued.redirect_count >= MAX_HOPS:
         _fail(txn, outcome, PermanentFailure(f"more than {MAX_HOPS} redirects"), settings)
         return
@@ -90,6 +68,7 @@ def _redirect(
         temporary=queued.temporary or outcome.status not in PERMANENT,
         public=queued.public or result.public,
         due=0.0,
+        redirected_at=queued.redirected_at or outcome.sent,
         previous=txn.state.seq + 1,
     )
     txn.append(events.RequestRedirected(*_attempt(txn, outcome), then))
@@ -220,4 +199,4 @@ def _drop(txn: Transaction, outcome: Outcome, drop_reason: DropReason) -> None:
 
 
 def _fail(txn: Transaction, outcome: Outcome, fault: PermanentFailure, settings: Settings) -> None:
-    retries.fail(txn, outcome.lease.queued, fault, settings, outcome.sent, outcome.status)
+    endings.fail(txn, outcome.lease.queued, fault, settings, outcome.sent, outcome.status)

@@ -6,6 +6,7 @@ from urllib.parse import quote_from_bytes
 from msgspec.structs import replace
 
 from crawlkit.model.request import RequestSpec
+from crawlkit.web.headers import RawHeaders, header
 from crawlkit.web.urls import Url, parse_url, referrer, split_url
 
 MAX_HOPS = 20
@@ -21,23 +22,30 @@ _BODY_HEADERS = frozenset(
 _TRAVELLING_HEADERS = _BODY_HEADERS | {"accept", "accept-language", "range", "user-agent"}
 
 
+def redirect_location(status: int, headers: RawHeaders, handled: frozenset[int]) -> bytes | None:
+    """Return where an answer redirects to, unless its status is one that the spider handles."""
+    if status in REDIRECTS and status not in handled:
+        return header(headers, b"location")
+    return None
+
+
 def location_text(location: bytes) -> str:
-    """Browsers escape the raw bytes, whatever their encoding."""
+    """Return a Location header as text. Browsers escape its raw bytes, whatever their encoding."""
     return quote_from_bytes(location, safe=_ASCII)
 
 
 def login_key(url: Url) -> bytes:
-    """One key for all of `/login?next=…`, or nothing if the path names no login form."""
+    """Return one key for all of `/login?next=…`, or nothing if the path names no login form."""
     return split_url(url.origin + url.path).key if _LOGIN_PATH.search(url.path) else b""
 
 
 def same_party(source: Url, target: Url) -> bool:
-    """The same origin, or its upgrade to https."""
+    """Whether the target is the same origin, or that origin's upgrade to https."""
     return source.host == target.host and target.scheme in (source.scheme, "https")
 
 
 def next_hop(spec: RequestSpec, status: int, location: bytes) -> RequestSpec | None:
-    """None if the location cannot be fetched."""
+    """Return the request that follows a redirect, or None if its location cannot be fetched."""
     source = split_url(spec.url)
     target = parse_url(location_text(location), source.bare)
     if target is None:
@@ -48,8 +56,10 @@ def next_hop(spec: RequestSpec, status: int, location: bytes) -> RequestSpec | N
     elif source.userinfo and not target.userinfo:
         url = url.replace("://", f"://{source.userinfo}@", 1)
     referer = referrer(split_url(spec.referer), target) if spec.referer else ""
-    hop = replace(spec, url=url, headers=headers, referer=referer)
-    if (status == 303 and spec.method != "HEAD") or (status < 303 and spec.method == "POST"):
+    # The request's own cookies went into the jar with its first hop.
+    hop = replace(spec, url=url, headers=headers, referer=referer, cookies=())
+    becomes_get = spec.method != "HEAD" if status == 303 else status < 303 and spec.method == "POST"
+    if becomes_get:
         headers = tuple(pair for pair in headers if pair[0].lower() not in _BODY_HEADERS)
         return replace(hop, method="GET", body=b"", headers=headers)
     return hop

@@ -1,156 +1,289 @@
-"""What becomes of a request that met trouble, given its host's health."""
+"""Applies the fetch policy to the frontier, and keeps each host's health up to date.
+
+A request that is out of retries is *held*: it stays in its host's queue, unsent, until the host has
+answered another request (then it fails) or has proved to be down (then it is requeued).
+"""
 
 from msgspec.structs import replace
 
 from crawlkit.model import schema
-from crawlkit.model.events import (
-    HostChanged,
-    HostWorked,
-    RequestFailed,
-    RequestHeld,
-    RequestRetried,
-)
-from crawlkit.model.leases import Lease
+from crawlkit.model.events import HostChanged, HostWorked, RequestHeld, RequestRetried, RobotsRead
+from crawlkit.model.leases import Lease, LeaseKind
 from crawlkit.model.queued import HELD, QueuedRequest
 from crawlkit.model.request import RequestSpec
-from crawlkit.model.results import Outcome, PermanentFailure, TransientFailure
-from crawlkit.model.rows import Health
+from crawlkit.model.results import (
+    Outcome,
+    PermanentFailure,
+    Postponed,
+    RobotsText,
+    RobotsUnavailable,
+    TransientFailure,
+)
+from crawlkit.model.rows import Health, Host
 from crawlkit.model.settings import Settings
-from crawlkit.rules import health, id_walks
+from crawlkit.rules import fetch_policy, health
+from crawlkit.rules.endings import fail
+from crawlkit.rules.fetch_policy import Action, Attempts, HostStatus
 from crawlkit.rules.transaction import Transaction
 
-# Outages refund retries, so without this a page that crashes its server would never fail.
-MAX_FREE_TRIES = 50
-# If proof that the host is up comes later than this, an outage may have ended in between.
-PROOF_SECONDS = 1.0
-_MAX_HELD = 10_000
+_MAX_HELD_AT_ONCE = 10_000
+# Clocks that differ by less than this are taken to agree.
+_CLOCK_TOLERANCE = 1.0
 
 
-def set_health(txn: Transaction, name: str, new: Health) -> None:
-    if new != txn.host(name).health:
-        txn.emit(HostChanged, name, new)
-        if new.down:
-            for queued in _held(txn, name):
-                _release(txn, queued)
+def record_attempt(txn: Transaction, outcome: Outcome, settings: Settings) -> None:
+    """Record an outcome that did not end its request: a failure, a postponement or robots.txt."""
+    lease, result = outcome.lease, outcome.result
+    if isinstance(result, RobotsText):
+        _record_robots(txn, lease, result.text)
+    elif isinstance(result, RobotsUnavailable):
+        _record_robots_failure(txn, lease.host, result, settings)
+    elif isinstance(result, Postponed):
+        if lease.kind is not LeaseKind.PROBE:
+            _postpone(txn, outcome, result)
+    elif isinstance(result, TransientFailure):
+        _record_transient_failure(txn, outcome, result, settings)
 
 
-def fail(
-    txn: Transaction,
-    queued: QueuedRequest,
-    fault: PermanentFailure,
-    settings: Settings,
-    sent: float,
-    status: int,
-) -> None:
-    txn.emit(RequestFailed, queued, sent, status, fault.cause, fault.traceback, fault.page)
-    id_walks.failed(txn, queued, settings)
+def note_redirect(txn: Transaction, outcome: Outcome) -> None:
+    """Keep a host that is down as it is, though it has redirected a waiting request.
+
+    A ban can take the form of a redirect. Counting this as a failed probe delays the next one,
+    which would otherwise be sent at once, and for ever.
+    """
+    if outcome.lease.probing:
+        host = outcome.lease.host
+        _record_failed_probe(txn, host, txn.host(host).health.cause)
 
 
-def restarted(queued: QueuedRequest) -> QueuedRequest:
-    """A GET begins its redirects again, since they may have led to an error page."""
-    if queued.spec.method != "GET":
-        return queued
-    return replace(queued, redirect_target=None, redirect_count=0, temporary=False)
-
-
-def handle_failure(
-    txn: Transaction, outcome: Outcome, trouble: TransientFailure, settings: Settings
-) -> None:
-    lease, now = outcome.lease, txn.now
-    queued, name = lease.queued, _host_to_blame(txn, lease)
-    host = txn.host(name)
-    if not trouble.proxy_fault:
-        if lease.probing:
-            worse = health.after_failed_probe(host.health, trouble.cause, txn.state.opened_at, now)
-        else:
-            worse = health.after_trouble(host.health, queued.id, trouble.cause, now)
-        set_health(txn, name, worse)
-        asked_to_wait = health.paused(txn.host(lease.host).health, trouble.retry_after, now)
-        set_health(txn, lease.host, asked_to_wait)
-
-    free = trouble.proxy_fault or host.health.down
-    spent = queued.retries_used if queued.tried_at > host.health.recovered_at else 0
-    then = replace(
-        queued,
-        retries_used=spent + (not free),
-        total_failures=queued.total_failures + (not host.health.down),
-        tried_at=now,
-        status=outcome.status,
-        previous=txn.state.seq + 1,
-    )
-    attempt = (*txn.stamp(), queued, outcome.sent, outcome.status)
-    hopeful = then.total_failures <= settings.retries + MAX_FREE_TRIES
-    if hopeful and (free or (trouble.retryable and then.retries_used <= settings.retries)):
-        if trouble.spec:
-            then = replace(
-                then, spec=trouble.spec, redirect_target=None, redirect_count=0, temporary=False
-            )
-        delay = 0.0 if free else health.backoff(settings, then.retries_used) * _jitter(then)
-        # By way of a host that is up, each probe would pass for progress, and the run never pause.
-        stays = lease.probing and restarted(then).url.host != name
-        then = replace(then if stays else restarted(then), due=now + delay)
-        txn.append(RequestRetried(*attempt, then, trouble.cause))
-    elif hopeful and host.probe_requests:
-        if queued.redirect_target and not queued.extra_retry_used:
-            # The redirect came earlier, perhaps in a ban that has ended, so no proof is prompt.
-            then = replace(then, tried_at=now - 2 * PROOF_SECONDS)
-        then = replace(
-            then if name == lease.host else restarted(then), pending_failure=trouble.cause, due=None
+def host_answered(txn: Transaction, host: str, sent: float, settings: Settings) -> None:
+    """Note that the host was up at `sent`, and decide about the requests held before then."""
+    current = txn.host(host).health
+    recovered = health.after_answer(current, sent, txn.now)
+    if recovered is not current:
+        _set_health(txn, host, recovered)
+    for queued in _held_requests(txn, host):
+        failed_by_wrong_clock = queued.tried_at > txn.now
+        if queued.tried_at > sent and not failed_by_wrong_clock:
+            break  # This one, and those behind it, failed after the answered request went out.
+        decision = fetch_policy.after_host_is_up(
+            _attempts_of(queued),
+            seconds_since_failure=sent - queued.tried_at,
+            failure_is_stale=queued.failed_after_redirect or failed_by_wrong_clock,
         )
-        txn.append(RequestHeld(*attempt, then, trouble.cause))
-    else:
-        fail(txn, queued, PermanentFailure(trouble.cause), settings, outcome.sent, outcome.status)
-
-
-def _host_to_blame(txn: Transaction, lease: Lease) -> str:
-    """A ban can be a redirect to another host's error page. Only the first host can show that."""
-    if lease.probing or txn.host(lease.host).probe_requests:
-        return lease.host
-    first = restarted(lease.queued).url.host
-    return first if txn.host(first).probe_requests else lease.host
-
-
-def host_worked(txn: Transaction, name: str, spec: RequestSpec) -> None:
-    if all(other.url != spec.url for other in txn.host(name).probe_requests):
-        txn.emit(HostWorked, name, replace(spec, meta=b""))
-
-
-def host_answered(txn: Transaction, name: str, sent: float, settings: Settings) -> None:
-    """The host was up at `sent`, so the failures that it held before then are the pages' own."""
-    host = txn.host(name)
-    better = health.after_answer(host.health, sent, txn.now)
-    if better is not host.health:
-        set_health(txn, name, better)
-    for queued in _held(txn, name):
-        if queued.tried_at > sent:
-            break
-        if sent - queued.tried_at < PROOF_SECONDS or queued.extra_retry_used:
+        if decision.action is Action.RETRY:
+            _release(txn, queued, decision.attempts)
+        else:
             fail(
                 txn, queued, PermanentFailure(queued.pending_failure), settings, 0.0, queued.status
             )
-        else:
-            _release(txn, queued, extra_retry_used=True)
 
 
-def _held(txn: Transaction, name: str) -> list[QueuedRequest]:
-    if not txn.host(name).held:
-        return []
-    return [
-        queued for _, queued in txn.scan(schema.FRONTIER, name.encode() + HELD, limit=_MAX_HELD)
-    ]
+def add_probe_request(txn: Transaction, host: str, spec: RequestSpec) -> None:
+    """Remember a GET that worked, so that it can be repeated to check the host."""
+    if all(known.url != spec.url for known in txn.host(host).probe_requests):
+        txn.emit(HostWorked, host, replace(spec, meta=b"", cb_kwargs=b""))
 
 
-def _release(txn: Transaction, queued: QueuedRequest, *, extra_retry_used: bool = False) -> None:
-    then = replace(
-        restarted(queued),
-        pending_failure="",
-        due=txn.now,
-        extra_retry_used=extra_retry_used,
-        previous=txn.state.seq + 1,
+def pause_host(txn: Transaction, host: str, seconds: float) -> None:
+    """Send the host nothing for as long as its Retry-After asks."""
+    _set_health(txn, host, health.after_retry_after(txn.host(host).health, seconds, txn.now))
+
+
+def correct_for_clock(txn: Transaction) -> None:
+    """If the log's last event lies in the future, move the hosts' waits back to the present.
+
+    Call it before a process records anything. An earlier process's clock was then ahead.
+    """
+    ahead = txn.state.at - txn.now
+    if ahead > _CLOCK_TOLERANCE:
+        for host in {host for _, host in txn.each(schema.TROUBLED)}:
+            _set_health(txn, host, health.with_times_moved_back(txn.host(host).health, ahead))
+
+
+def _record_robots(txn: Transaction, lease: Lease, text: str) -> None:
+    txn.emit(RobotsRead, lease.queued.url.origin, text)
+    # Sites serve robots.txt to those they ban, so reading it ends only robots.txt's own outage.
+    current = txn.host(lease.host).health
+    if current.robots_failures:
+        _set_health(txn, lease.host, health.after_answer(current, txn.now, txn.now))
+
+
+def _record_robots_failure(
+    txn: Transaction, host: str, failure: RobotsUnavailable, settings: Settings
+) -> None:
+    current, opened_at = txn.host(host).health, txn.state.opened_at
+    worse = health.after_robots_failure(current, failure.cause, settings, opened_at, txn.now)
+    _set_health(txn, host, health.after_retry_after(worse, failure.retry_after, txn.now))
+
+
+def _record_failed_probe(txn: Transaction, host: str, cause: str) -> None:
+    worse = health.after_failed_probe(txn.host(host).health, cause, txn.state.opened_at, txn.now)
+    _set_health(txn, host, worse)
+
+
+def _record_transient_failure(
+    txn: Transaction, outcome: Outcome, failure: TransientFailure, settings: Settings
+) -> None:
+    lease = outcome.lease
+    robots_is_failing = (
+        lease.kind is LeaseKind.ROBOTS and txn.host(lease.host).health.robots_failures
     )
+    if lease.kind is LeaseKind.PROBE:
+        if not failure.proxy_fault:
+            _record_failed_probe(txn, lease.host, failure.cause)
+            pause_host(txn, lease.host, failure.retry_after)
+    elif robots_is_failing and not failure.proxy_fault:
+        # A server that answered robots.txt with a 5xx, and now refuses connections, is still in
+        # the same outage. The request that waits for the rules must not spend its retries on it.
+        _record_robots_failure(txn, lease.host, RobotsUnavailable(failure.cause), settings)
+    else:
+        blamed = _host_to_blame(txn, lease)
+        if not failure.proxy_fault:
+            _count_against_host(txn, lease, blamed, failure)
+            pause_host(txn, lease.host, failure.retry_after)
+        _retry_hold_or_fail(txn, outcome, failure, blamed, settings)
+
+
+def _host_to_blame(txn: Transaction, lease: Lease) -> str:
+    """Return the host that a failure counts against, which is the one that was asked, as a rule.
+
+    But a ban can be a redirect to a challenge page on another host, where nothing has ever worked.
+    Only a probe of the host that redirected can show such a ban.
+    """
+    if lease.probing or txn.host(lease.host).probe_requests:
+        return lease.host
+    first = _from_the_start(lease.queued).url.host
+    return first if txn.host(first).probe_requests else lease.host
+
+
+def _count_against_host(
+    txn: Transaction, lease: Lease, host: str, failure: TransientFailure
+) -> None:
+    row = txn.host(host)
+    if failure.network_down:
+        # Any host waits for our own network, even one that has never answered and has no probe.
+        _record_failed_probe(txn, host, failure.cause)
+    elif lease.probing and (row.probe_requests or row.health.robots_failures):
+        _record_failed_probe(txn, host, failure.cause)
+    else:
+        current = row.health
+        if lease.probing:
+            # It was down only because our network was. That is back, so this failure is its own.
+            current = Health(paused_until=current.paused_until)
+        _set_health(
+            txn, host, health.after_failure(current, lease.queued.id, failure.cause, txn.now)
+        )
+
+
+def _retry_hold_or_fail(
+    txn: Transaction, outcome: Outcome, failure: TransientFailure, blamed: str, settings: Settings
+) -> None:
+    lease, queued, host = outcome.lease, outcome.lease.queued, txn.host(blamed)
+    attempts = _attempts_of(queued)
+    if queued.tried_at <= host.health.recovered_at <= txn.now:
+        # Its earlier failures came before the end of an outage, so it gets those retries back.
+        attempts = Attempts(0, attempts.total_failures, attempts.extra_retry_used)
+    decision = fetch_policy.after_failure(
+        attempts, failure, _status_of(host), settings, jitter_seed=queued.id
+    )
+    if decision.action is Action.FAIL:
+        fail(txn, queued, PermanentFailure(failure.cause), settings, outcome.sent, outcome.status)
+        return
+
+    then = replace(
+        _with_attempts(queued, decision.attempts), tried_at=txn.now, status=outcome.status
+    )
+    if decision.action is Action.CHECK_HOST:
+        # It waits in the queue of the host whose answer will decide about it.
+        then = then if blamed == lease.host else _from_the_start(then)
+        then = replace(then, failed_after_redirect=queued.redirect_target is not None)
+        _hold(txn, outcome, then, failure.cause)
+        return
+
+    if failure.spec:
+        then = replace(then.without_redirects(), spec=failure.spec)
+    restarted = _from_the_start(then)
+    # Keep the request in the queue of the host that is down. If it restarted from its first URL on
+    # another host, each successful redirect would count as progress, and the run would never
+    # reach outage_wait.
+    stays = lease.probing and restarted.url.host != blamed
+    _requeue(txn, outcome, then if stays else restarted, failure.cause, decision.delay)
+
+
+def _postpone(txn: Transaction, outcome: Outcome, result: Postponed) -> None:
+    """Requeue or hold a request through no fault of its own or its host's. It spends no retry."""
+    queued = outcome.lease.queued
+    then = queued.without_redirects() if result.restart else _from_the_start(queued)
+    host = txn.host(then.url.host)
+    # A held request waits for a probe or another request, so the host must have one of those.
+    others_in_queue = host.pending - host.held - (1 if then.url.host == queued.url.host else 0)
+    if result.hold and (host.probe_requests or others_in_queue > 0):
+        then = replace(then, tried_at=txn.now, status=outcome.status, failed_after_redirect=False)
+        _hold(txn, outcome, then, result.cause)
+    else:
+        _requeue(txn, outcome, then, result.cause, delay=0.0)
+
+
+def _requeue(
+    txn: Transaction, outcome: Outcome, then: QueuedRequest, cause: str, delay: float
+) -> None:
+    then = replace(then, due=txn.now + delay, previous=txn.state.seq + 1)
+    txn.emit(RequestRetried, outcome.lease.queued, outcome.sent, outcome.status, then, cause)
+
+
+def _hold(txn: Transaction, outcome: Outcome, then: QueuedRequest, cause: str) -> None:
+    then = replace(then, pending_failure=cause, due=None, previous=txn.state.seq + 1)
+    txn.emit(RequestHeld, outcome.lease.queued, outcome.sent, outcome.status, then, cause)
+
+
+def _release(txn: Transaction, queued: QueuedRequest, attempts: Attempts) -> None:
+    """Move a held request back among those that are due."""
+    then = _with_attempts(_from_the_start(queued), attempts)
+    then = replace(then, pending_failure="", due=txn.now, previous=txn.state.seq + 1)
     txn.emit(RequestRetried, queued, 0.0, queued.status, then, queued.pending_failure)
 
 
-def _jitter(queued: QueuedRequest) -> float:
-    """From 1 to 1.25. It needs to differ between requests, not to be unpredictable."""
-    return 1 + (queued.id * 2_654_435_761 + queued.total_failures * 40_503) % 1000 / 4000
+def _set_health(txn: Transaction, host: str, new: Health) -> None:
+    """Record a change of health. If the host is down, its held requests were not to blame."""
+    if new == txn.host(host).health:
+        return
+    txn.emit(HostChanged, host, new)
+    if new.down:
+        for queued in _held_requests(txn, host):
+            _release(txn, queued, fetch_policy.after_host_is_down(_attempts_of(queued)))
+
+
+def _held_requests(txn: Transaction, host: str) -> list[QueuedRequest]:
+    """Return the host's held requests, in the order in which they failed."""
+    if not txn.host(host).held:
+        return []
+    rows = txn.scan(schema.FRONTIER, host.encode() + HELD, limit=_MAX_HELD_AT_ONCE)
+    return [queued for _, queued in rows]
+
+
+def _from_the_start(queued: QueuedRequest) -> QueuedRequest:
+    """Make a GET begin its redirects again, since they may have led to an error page.
+
+    Any other request keeps its place, because its first hop may have had an effect.
+    """
+    return queued.without_redirects() if queued.spec.method == "GET" else queued
+
+
+def _status_of(host: Host) -> HostStatus:
+    if host.health.down:
+        return HostStatus.DOWN
+    return HostStatus.UP if host.probe_requests else HostStatus.UNKNOWN
+
+
+def _attempts_of(queued: QueuedRequest) -> Attempts:
+    return Attempts(queued.retries_used, queued.total_failures, queued.extra_retry_used)
+
+
+def _with_attempts(queued: QueuedRequest, attempts: Attempts) -> QueuedRequest:
+    return replace(
+        queued,
+        retries_used=attempts.retries_used,
+        total_failures=attempts.total_failures,
+        extra_retry_used=attempts.extra_retry_used,
+    )

@@ -3,7 +3,8 @@
 import inspect
 import os
 import re
-from collections.abc import AsyncIterator, Coroutine, Generator, Iterable, Sequence
+from collections.abc import AsyncIterator, Coroutine, Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol, Self
 
 import structlog
@@ -154,6 +155,15 @@ class SpiderDefinition:
     def logger(self) -> structlog.typing.FilteringBoundLogger:
         """A structlog logger that writes where the crawl's own messages go."""
         return self._crawl("logger").log
+
+    @contextmanager
+    def _attached(self, running: Running) -> Iterator[None]:
+        """Make `fetch`, `seen` and the rest work, for as long as a crawl runs."""
+        self._running = running
+        try:
+            yield
+        finally:
+            self._running = None
 
     def _crawl(self, wanted: str) -> Running:
         if self._running is None:

@@ -43,7 +43,9 @@ class Web(Session):
 
     async def exchange(self, call: Call) -> Reply:
         await trio.lowlevel.checkpoint()
-        headers = {name.decode(): value.decode(errors="replace") for name, value in call.headers}
+        headers = {
+            name.decode().lower(): value.decode(errors="replace") for name, value in call.headers
+        }
         request = request_of(call.spec, fingerprint(call.spec)).replace(headers=headers)
         if call.url.target != "/robots.txt":
             self._asked(request)

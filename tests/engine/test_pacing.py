@@ -3,7 +3,7 @@
 import pytest
 
 from crawlkit import Request
-from crawlkit.engine.actors import parser
+from crawlkit.engine import backlog
 from crawlkit.rules.runs import PauseReason
 from tests.support.simulation import A, B, Titles
 from tests.support.site import Answer, html, moved, status
@@ -179,7 +179,7 @@ async def test_pages_with_many_results_are_committed_a_few_at_a_time(world, web,
             for n in range(60):
                 yield {"title": n}
 
-    monkeypatch.setattr(parser, "_UNCOMMITTED_RESULTS", 100)
+    monkeypatch.setattr(backlog, "MAX_RESULTS", 100)
     web.tree(20)
     await world.run(Prolific, start_urls=list(web.pages), concurrent_requests_per_domain=0)
     commits = [len(world.store.codec.events(record)) for _, record in world.job.records]

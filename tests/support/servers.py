@@ -14,7 +14,6 @@ from pathlib import Path
 
 import pytest
 
-
 _NOBODY = 65534
 
 

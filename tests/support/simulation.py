@@ -40,7 +40,7 @@ class Web(Session):
         self.active, self.busiest = Counter(), Counter()
 
     async def exchange(self, call):
-        headers = {name.decode(): value.decode() for name, value in call.headers}
+        headers = {name.decode().lower(): value.decode() for name, value in call.headers}
         spec, now = call.spec, trio.current_time()
         sent = Sent(call.url.bare, spec.method, headers, spec.body, now, call.proxy)
         self.log.append(sent)

@@ -11,13 +11,14 @@ from crawlkit.cli.finding import JobOptions, as_dict, find_job, last_invocation,
 from crawlkit.cli.loading import make_spider
 from crawlkit.cli.prompt import run_prompt
 from crawlkit.cli.typed_values import typed_url
-from crawlkit.launch.config import RunConfig, arguments_of
+from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.spider import Spider
 from crawlkit.model import events
 from crawlkit.model.errors import CrawlkitError, FetchError
 from crawlkit.model.schema import SEEN
 from crawlkit.rules.runs import StartMode
+from crawlkit.spider.definition import job_arguments
 from crawlkit.spider.logs import make_log, print_stderr
 from crawlkit.spider.request import Request, request_of
 from crawlkit.spider.response import Response
@@ -96,7 +97,7 @@ class _Shell:
         self.spider = spider
         self.names: dict[str, Any] = {"fetch": self.fetch, "spider": spider, "Request": Request}
         self._job = MemoryJob()
-        self._hide = make_redactor(arguments_of(spider))
+        self._hide = make_redactor(job_arguments(spider))
         settings = spider.settings
         # An error page or a challenge is just what one comes here to look at.
         vars(spider).update(

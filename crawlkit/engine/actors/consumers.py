@@ -1,5 +1,6 @@
-"""Outputs and plugin actors: each follows the log from its own cursor, under supervision."""
+"""Log consumers: outputs, plugins' actors and `on_error`. Each reads from its own cursor."""
 
+import enum
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
@@ -7,175 +8,191 @@ from functools import partial
 import attrs
 import trio
 
-from crawlkit.engine.crawl import Crawl
+from crawlkit.engine.control import RunControl
 from crawlkit.model.errors import CrawlkitError, FetchError
-from crawlkit.model.events import RequestFailed
 from crawlkit.outputs.output import Output
-from crawlkit.rules import health
+from crawlkit.rules import fetch_policy
 from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.context import Context, LogSource
-from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.plugin import Plugin, defines
 from crawlkit.spider.tracebacks import describe, user_traceback, wrap_user_error
+from crawlkit.store.interfaces import JobWriter
 
 # An actor that raises this often without getting any further pauses the run.
 MAX_ACTOR_FAILURES = 5
-# How long actors get to catch up once somebody has asked the crawl to stop.
+# How long consumers get to catch up once somebody has asked the crawl to stop.
 _GRACE_SECONDS = 5
+
+Body = Callable[[Context], Awaitable[None]]
+
+
+class _Stage(enum.Enum):
+    RUNNING = enum.auto()
+    WAITING = enum.auto()  # For the leader lock, which another worker may hold.
+    DONE = enum.auto()
 
 
 @attrs.define
 class Consumer:
-    label: str
+    label: str  # Its name in messages.
     context: Context
-    run: Callable[[Context], Awaitable[None]]
-    is_actor: bool
-    shared: bool = True  # In a cluster, one worker at a time runs it.
-    done: bool = False
-    elsewhere: bool = False  # Another worker may be running it.
+    body: Body
+    is_actor: bool  # As against an output. An actor may submit requests, and is restarted.
+    needs_leader: bool = True  # In a cluster, one worker at a time runs it.
+    stage: _Stage = _Stage.RUNNING
 
     @property
-    def settled(self) -> bool:
-        return self.done or (self.is_actor and (self.elsewhere or self.context.caught_up))
+    def is_idle_actor(self) -> bool:
+        return self.is_actor and self.context.caught_up
 
 
-def output_context(feed: LogSource, output: Output) -> Context:
-    return Context(feed, f"output:{output.name}", ends_on_pause=True)
+def output_context(source: LogSource, output: Output) -> Context:
+    return Context(source, f"output:{output.name}", ends_on_pause=True)
+
+
+def output_consumers(source: LogSource, outputs: Sequence[Output]) -> Iterator[Consumer]:
+    for output in outputs:
+        label, context = f"The output {output.target}", output_context(source, output)
+        yield Consumer(label, context, output.run, is_actor=False, needs_leader=output.shared)
+
+
+def plugin_consumers(source: LogSource, plugins: Sequence[Plugin]) -> Iterator[Consumer]:
+    """Give a consumer for each plugin with an actor. Plugins of one name are numbered from #2."""
+    uses: Counter[str] = Counter()
+    for plugin in plugins:
+        if defines(plugin, Plugin, "run"):
+            uses[plugin.name] += 1
+            name = plugin.name if uses[plugin.name] == 1 else f"{plugin.name}#{uses[plugin.name]}"
+            context = Context(source, f"plugin:{name}")
+            yield Consumer(f"The plugin {name}", context, plugin.run, is_actor=True)
 
 
 class Consumers:
-    def __init__(
-        self, crawl: Crawl, feed: LogSource, outputs: Sequence[Output], *, actors: bool
-    ) -> None:
-        self._crawl = crawl
-        self._feed = feed
-        self._all = list(self._actors()) if actors else []
-        for output in outputs:
-            label, context = f"The output {output.target}", output_context(feed, output)
-            self._all.append(Consumer(label, context, output.run, False, output.shared))
-        self._scope = trio.CancelScope()
+    """Runs the consumers, restarts actors that raise, and ends them all with the run."""
 
-    def _actors(self) -> Iterator[Consumer]:
-        namesakes: Counter[str] = Counter()
-        for plugin in self._crawl.plugins:
-            if defines(plugin, Plugin, "run"):
-                namesakes[plugin.name] += 1
-                name = f"{plugin.name}#{namesakes[plugin.name]}".removesuffix("#1")
-                context = Context(self._feed, f"plugin:{name}")
-                yield Consumer(f"The plugin {name}", context, plugin.run, is_actor=True)
-        if defines(self._crawl.spider, SpiderDefinition, "on_error"):
-            context = Context(self._feed, "on_error")
-            yield Consumer("on_error", context, self._tell_of_errors, is_actor=True)
+    def __init__(
+        self,
+        consumers: Sequence[Consumer],
+        *,
+        store: JobWriter,
+        source: LogSource,
+        control: RunControl,
+    ) -> None:
+        self._all = consumers
+        self._store = store
+        self._source = source
+        self._control = control
+        self._scope = trio.CancelScope()
 
     async def run(self) -> None:
         with self._scope:
             async with trio.open_nursery() as nursery:
-                for follower in self._all:
-                    nursery.start_soon(self._supervise, follower)
+                for consumer in self._all:
+                    nursery.start_soon(self._supervise, consumer)
 
     def actors_caught_up(self) -> bool:
-        actors = [follower for follower in self._all if follower.is_actor]
+        """Whether no actor of this process has events left that might make it submit requests."""
+        actors = [consumer for consumer in self._all if consumer.is_actor]
         if actors:
-            self._feed.hurried.set()
-        return all(actor.settled for actor in actors)
+            self._source.hurried.set()
+        return all(actor.stage is not _Stage.RUNNING or actor.is_idle_actor for actor in actors)
 
     async def finish(self) -> bool:
         """End their loops, and wait for them. Returns whether all came to the end of the run."""
-        crawl, finished = self._crawl, self._crawl.pause is None
-        self._feed.end("finished" if finished else "paused")
+        control = self._control
+        finished = control.pause is None
+        self._source.end("finished" if finished else "paused")
 
-        def at_its_end(follower: Consumer) -> bool:
-            # One that another worker has is waited for, since that worker may yet die.
-            return follower.done if finished else follower.settled or follower.elsewhere
+        def is_at_its_end(consumer: Consumer) -> bool:
+            if finished:
+                # One that another worker runs is waited for too, since that worker may yet die.
+                return consumer.stage is _Stage.DONE
+            return consumer.stage is not _Stage.RUNNING or consumer.is_idle_actor
 
-        await self._until(lambda follower: at_its_end(follower) or crawl.hurrying)
+        await self._until(lambda consumer: is_at_its_end(consumer) or control.urgent)
         with trio.move_on_after(_GRACE_SECONDS):
-            await self._until(at_its_end)
-        in_time = all(map(at_its_end, self._all))
+            await self._until(is_at_its_end)
+        in_time = all(map(is_at_its_end, self._all))
         if not in_time:
-            self._feed.end("paused")  # So that an output stops waiting for its database.
-        await self._until(lambda follower: follower.done or follower.is_actor or follower.elsewhere)
+            self._source.end("paused")  # So that an output stops waiting for its database.
+        # An actor is cancelled, but an output is left to close its file properly.
+        await self._until(
+            lambda consumer: consumer.is_actor or consumer.stage is not _Stage.RUNNING
+        )
         self._scope.cancel()
-        return finished and in_time and not crawl.error
+        return finished and in_time and not control.error
 
     async def _until(self, condition: Callable[[Consumer], bool]) -> None:
         while not all(map(condition, self._all)):
-            await self._crawl.store.frontier.changed.wait()
+            await self._store.frontier.changed.wait()
 
-    async def _supervise(self, follower: Consumer) -> None:
-        crawl, context = self._crawl, follower.context
-        follow = partial(self._follow, follower)
+    def _set_stage(self, consumer: Consumer, stage: _Stage) -> None:
+        consumer.stage = stage
+        self._store.frontier.changed.fire()
+
+    async def _supervise(self, consumer: Consumer) -> None:
         try:
-            if follower.shared:
-                follower.elsewhere = True
-                await crawl.store.coordinator.run_as_leader(
-                    context.name, follow, may_submit=follower.is_actor
+            if consumer.needs_leader:
+                consumer.stage = _Stage.WAITING
+                await self._store.coordinator.run_as_leader(
+                    consumer.context.name,
+                    partial(self._lead, consumer),
+                    may_submit=consumer.is_actor,
                 )
             else:
-                await follow()
+                await self._run_output(consumer)
         except CrawlkitError as error:
-            crawl.stop(PauseReason.ERROR, error)
+            self._control.stop(PauseReason.ERROR, error)
         except Exception as error:
-            crawl.stop(PauseReason.ERROR, wrap_user_error(follower.label, error))
-        follower.done = True
-        crawl.store.frontier.changed.fire()
+            self._control.stop(PauseReason.ERROR, wrap_user_error(consumer.label, error))
+        self._set_stage(consumer, _Stage.DONE)
 
-    async def _follow(self, follower: Consumer) -> None:
-        store, context = self._crawl.store, follower.context
-        follower.elsewhere = False
+    async def _lead(self, consumer: Consumer) -> None:
+        """Run a consumer whose leader lock this worker has got."""
+        is_leaving = self._store.coordinator.shared and self._source.ending == "paused"
+        if consumer.is_actor and is_leaving:
+            await trio.sleep_forever()  # The next worker will get the lock.
+        consumer.stage = _Stage.RUNNING
         try:
-            if not follower.is_actor:
-                await context.load()
-                if store.coordinator.shared and not follower.shared:
-                    # The cursor of that name may be another worker's, and each gets the whole run.
-                    context.position = context.job.first_seq
-                await follower.run(context)
-            elif store.coordinator.shared and self._feed.ending == "paused":
-                follower.elsewhere = True
-                store.frontier.changed.fire()
-                await trio.sleep_forever()  # We are leaving, so it is for the next worker.
-            elif not await store.read(lambda tables: tables.state.finished):
-                await self._keep_running(follower)
+            if not consumer.is_actor:
+                await self._run_output(consumer)
+            elif not await self._store.read(lambda tables: tables.state.finished):
+                await self._run_actor(consumer)
         finally:
-            follower.elsewhere = follower.shared
-            store.frontier.changed.fire()
+            self._set_stage(consumer, _Stage.WAITING)
 
-    async def _keep_running(self, follower: Consumer) -> None:
-        crawl, context = self._crawl, follower.context
+    async def _run_output(self, consumer: Consumer) -> None:
+        context = consumer.context
+        await context.load()
+        if self._store.coordinator.shared and not consumer.needs_leader:
+            # The cursor of that name may be another worker's, and each gets the whole run.
+            context.position = context.job.first_seq
+        await consumer.body(context)
+
+    async def _run_actor(self, consumer: Consumer) -> None:
+        """Run an actor to its end, restarting it from its cursor whenever it raises."""
+        context, label = consumer.context, consumer.label
         failures, stuck_at = 0, -1
         while True:
             await context.load()
             try:
-                # A new actor's place is kept from the start, so that it outlasts a --fresh.
+                # A new actor's cursor is saved at once, so that it outlasts a --fresh.
                 await context.save()
-                await follower.run(context)
+                await consumer.body(context)
                 await context.leave()
                 return
             except Exception as error:
                 if isinstance(error, CrawlkitError) and not isinstance(error, FetchError):
-                    # It names something that the user must mend, which no restart will.
-                    raise CrawlkitError(f"{follower.label} stopped. {error}") from None
+                    # It names something that the user must fix, which no restart will.
+                    raise CrawlkitError(f"{label} stopped. {error}") from None
                 failures = failures + 1 if context.position <= stuck_at else 1
                 stuck_at = max(stuck_at, context.position)
                 if failures >= MAX_ACTOR_FAILURES:
-                    raise wrap_user_error(
-                        f"{follower.label}, for the {failures}th time,", error
-                    ) from error
+                    raise wrap_user_error(f"{label}, for the {failures}th time,", error) from error
                 shown = {"traceback": user_traceback(error)} if failures == 1 else {}
-                crawl.log.warning(f"{follower.label} restarts", cause=describe(error), **shown)
+                context.log.warning(f"{label} restarts", cause=describe(error), **shown)
             finally:
                 with trio.CancelScope(shield=True):
                     await context.save_finished_work()
-            await trio.sleep(health.backoff(crawl.settings, failures, health.MAX_PROBE_DELAY))
-
-    async def _tell_of_errors(self, context: Context) -> None:
-        crawl = self._crawl
-        context.position = max(context.position, context.job.first_seq)
-        async for event in context.events(RequestFailed):
-            raised = crawl.raised.pop(event.queued.id, None)
-            if not isinstance(raised, Exception):
-                raised = FetchError(event.cause, retryable=False, status=event.status)
-            try:
-                await crawl.spider.on_error(crawl.steps.request(event.queued.spec), raised)
-            except Exception as error:
-                crawl.log.warning("on_error raised", url=event.url, traceback=user_traceback(error))
+            limit = fetch_policy.MAX_PROBE_DELAY
+            await trio.sleep(fetch_policy.backoff(context.settings, failures, limit))

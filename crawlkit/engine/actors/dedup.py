@@ -1,92 +1,95 @@
-"""Dedup: screens requests by scope and limits, and discards the ones that are plainly repeats.
+"""Dedup: checks new requests against scope and limits, and discards the plain repeats.
 
-The journal has the last word, against the seen-set. This spares it most of the look-ups.
+The journal has the last word on repeats, against the seen-set. This spares it most look-ups.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import attrs
 import trio
 
-from crawlkit.engine.crawl import Crawl
-from crawlkit.engine.messages import Entry, Harvest, Submission, put, receive_batch
-from crawlkit.model.results import CandidateRequest, DropReason, Outcome, Parsed
+from crawlkit.engine.backlog import Backlog
+from crawlkit.engine.commit_queue import CommitQueue
+from crawlkit.engine.messages import Command, EnqueueRequests, receive_batch
+from crawlkit.model.results import CandidateRequest, Outcome, Parsed
+from crawlkit.model.settings import Settings
 from crawlkit.rules import admission, id_walks, scope
 from crawlkit.rules.transaction import Transaction
-from crawlkit.spider.request import Request
 from crawlkit.web.urls import split_url
 
 _RECENT_FINGERPRINTS = 200_000
 
 
+@attrs.frozen(kw_only=True)
 class Dedup:
-    def __init__(self, crawl: Crawl) -> None:
-        self._crawl = crawl
-        self._recent: set[bytes] = set()
+    _settings: Settings
+    _now: Callable[[], float]
+    _backlog: Backlog
+    _journal: CommitQueue
+    _recent: set[bytes] = attrs.field(factory=set, init=False)
 
     def remember(self, fingerprints: Iterable[bytes]) -> None:
-        """Only committed ones: a link of a page that is refused must still be new to the next."""
+        """Treat these as repeats from now on.
+
+        They must have been committed: if a page's outcome is discarded, its links are still new.
+        """
         if len(self._recent) > _RECENT_FINGERPRINTS:
             self._recent.clear()
         self._recent.update(fingerprints)
 
-    async def run(self, inbox: trio.MemoryReceiveChannel[Harvest | Submission]) -> None:
+    async def run(self, inbox: trio.MemoryReceiveChannel[Outcome | EnqueueRequests]) -> None:
         while True:
-            for message in await receive_batch(inbox):
-                screened = (
-                    self._page(message) if isinstance(message, Harvest) else self._loose(message)
-                )
-                await put(self._crawl.to_journal, screened)
+            await self._pass_on(await receive_batch(inbox))
 
-    def _page(self, harvest: Harvest) -> Outcome:
-        outcome, result = harvest.outcome, harvest.outcome.result
-        if not harvest.requests or not isinstance(result, Parsed):
+    async def _pass_on(self, batch: Sequence[Outcome | EnqueueRequests]) -> None:
+        for message in batch:
+            if isinstance(message, Outcome):
+                await self._journal.send(self._check_page(message))
+            else:
+                rule = partial(self._admit, message, self._check(message.requests, depth=0))
+                await self._journal.send(Command(rule, committed=message.committed))
+
+    def _check_page(self, outcome: Outcome) -> Outcome:
+        parsed = outcome.result
+        if not isinstance(parsed, Parsed) or not parsed.links:
             return outcome
-        links = self._screen(harvest.requests, outcome.lease.queued.child_depth)
-        duplicates = len(harvest.requests) - len(links)
-        self._crawl.traffic.results -= duplicates
+        links = self._check(parsed.links, outcome.lease.queued.child_depth)
+        duplicates = len(parsed.links) - len(links)
+        self._backlog.remove_links(duplicates)
         return attrs.evolve(
-            outcome, result=attrs.evolve(result, links=links, duplicates=duplicates)
+            outcome, result=attrs.evolve(parsed, links=links, duplicates=duplicates)
         )
 
-    def _loose(self, submission: Submission) -> Entry:
-        links = self._screen(submission.requests, depth=0)
-        return Entry(partial(self._admit, submission, links), committed=submission.committed)
+    def _check(self, links: Sequence[CandidateRequest], depth: int) -> list[CandidateRequest]:
+        """Return the links that are not known repeats, each with any reason to drop it."""
+        recent, now = self._recent, self._now()
+        checked = []
+        for link in links:
+            spec = link.spec
+            if link.fingerprint in recent and not spec.dont_filter:
+                continue
+            if link.drop_reason is None:
+                reason = scope.check_scope(spec, split_url(spec.url), depth, self._settings, now)
+                if reason:
+                    link = CandidateRequest(spec, link.fingerprint, reason)
+            checked.append(link)
+        return checked
 
     def _admit(
-        self, submission: Submission, links: Sequence[CandidateRequest], txn: Transaction
+        self, message: EnqueueRequests, links: Sequence[CandidateRequest], txn: Transaction
     ) -> None:
-        if not submission.stands(txn):
+        if not message.is_current(txn):
             return
-        settings, start = self._crawl.settings, submission.start
-        # What an actor submits was scraped, as a rule. It may reach a private address only if the
-        # spider started at that host.
-        origin = admission.root_origin(txn.state.run, settings, start=start, public=not start)
-        local = admission.root_origin(txn.state.run, settings, start=start)
+        settings, start, run = self._settings, message.start, txn.state.run
+        # What a plugin's actor submits was scraped, as a rule, so it counts as public. It may reach
+        # a private address only at a host where the spider started.
+        origin = admission.root_origin(run, settings, start=start, public=not start)
+        at_start_host = admission.root_origin(run, settings, start=start)
         for link in links:
-            named = not link.drop_reason and txn.host(split_url(link.spec.url).host).start_scheme
-            admission.admit(txn, [link], local if named else origin)
-        for plan in submission.walks:
+            is_start_host = (
+                not link.drop_reason and txn.host(split_url(link.spec.url).host).start_scheme
+            )
+            admission.admit(txn, [link], at_start_host if is_start_host else origin)
+        for plan in message.walks:
             id_walks.begin(txn, plan, origin, settings)
-
-    def _screen(self, requests: Sequence[Request], depth: int) -> list[CandidateRequest]:
-        recent, settings, now = self._recent, self._crawl.settings, self._crawl.store.now()
-        links = []
-        for request in requests:
-            key, spec = request._fingerprint, request._spec
-            if key in recent and not spec.dont_filter:
-                continue
-            if key:
-                links.append(
-                    CandidateRequest(
-                        spec,
-                        key,
-                        scope.check_scope(spec, split_url(spec.url), depth, settings, now),
-                    )
-                )
-            else:
-                links.append(
-                    CandidateRequest(spec, request.fingerprint, DropReason(scope.UNFETCHABLE))
-                )
-        return links

@@ -1,57 +1,63 @@
-"""The journal: the only writer. It commits whatever has gathered in one transaction."""
+"""The journal: commits whatever outcomes and commands have gathered, in one transaction."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-from crawlkit.engine.crawl import Crawl
+import attrs
+import trio
+
+from crawlkit.engine.actors.dedup import Dedup
+from crawlkit.engine.actors.scheduler import Scheduler
+from crawlkit.engine.control import RunControl
 from crawlkit.engine.event_logger import EventLogger
-from crawlkit.engine.messages import Entry, receive_batch
-from crawlkit.model.events import Event
-from crawlkit.model.leases import LeaseKind
-from crawlkit.model.results import Missing, Outcome, Parsed, PermanentFailure
+from crawlkit.engine.messages import Command, receive_batch
+from crawlkit.model.events import Event, ItemEmitted
+from crawlkit.model.results import Outcome
 from crawlkit.model.settings import Settings
 from crawlkit.rules.outcomes import record_outcome
 from crawlkit.rules.runs import PauseReason
 from crawlkit.rules.transaction import Transaction
+from crawlkit.store.interfaces import JobWriter
 
 
-async def journal(crawl: Crawl, remember: Callable[[Iterable[bytes]], None]) -> None:
-    reporter = EventLogger(crawl.log)
-    while True:
-        batch = await receive_batch(crawl.journal_inbox)
-        pages = dict(message.body for message in batch if message.body)
-        leases = [message.lease for message in batch if isinstance(message, Outcome)]
-        rule = partial(_settle_all, batch, crawl.settings, crawl.job.run)
-        events, settled, run = await crawl.store.commit(rule, pages, leases)
-        if run != crawl.job.run:
-            crawl.stop(PauseReason.REPLACED)
-        remember(settled)
-        reporter.report(events)
+@attrs.frozen(kw_only=True)
+class Journal:
+    _store: JobWriter
+    _settings: Settings
+    _run: int
+    _control: RunControl
+    _scheduler: Scheduler
+    _dedup: Dedup
+    _logger: EventLogger
+
+    async def run(self, inbox: trio.MemoryReceiveChannel[Outcome | Command]) -> None:
+        while True:
+            # No name holds the batch, so that an idle journal keeps no page or item alive.
+            await self._commit(await receive_batch(inbox))
+
+    async def _commit(self, batch: Sequence[Outcome | Command]) -> None:
+        outcomes = [message for message in batch if isinstance(message, Outcome)]
+        bodies = dict(message.body for message in batch if message.body)
+        leases = [outcome.lease for outcome in outcomes]
+        events, settled, run = await self._store.commit(
+            partial(self._decide, batch), bodies, leases
+        )
+        if run != self._run:
+            self._control.stop(PauseReason.REPLACED)
+        self._dedup.remember(settled)
+        self._logger.report(events)
         for message in batch:
-            if isinstance(message, Outcome):
-                _return_credit(crawl, message)
-            else:
+            if isinstance(message, Command):
                 message.committed.set()
-        crawl.store.frontier.changed.fire()
+        items = sum(1 for event in events if type(event) is ItemEmitted)
+        self._scheduler.committed(outcomes, items)
 
-
-def _settle_all(
-    batch: Sequence[Outcome | Entry], settings: Settings, run: int, txn: Transaction
-) -> tuple[list[Event], list[bytes], int]:
-    for message in batch:
-        if isinstance(message, Entry):
-            message.rule(txn)
-        elif txn.state.run == run:
-            record_outcome(txn, message, settings)
-    return txn.emitted, txn.settled, txn.state.run
-
-
-def _return_credit(crawl: Crawl, outcome: Outcome) -> None:
-    traffic = crawl.traffic
-    traffic.out -= 1
-    if isinstance(result := outcome.result, Parsed):
-        traffic.results -= len(result.links) + len(result.items)
-    if outcome.lease.kind is LeaseKind.PAGE:
-        traffic.pages -= 1
-        traffic.probing -= outcome.lease.probing
-        traffic.ended += isinstance(result, (Parsed, Missing, PermanentFailure))
+    def _decide(
+        self, batch: Sequence[Outcome | Command], txn: Transaction
+    ) -> tuple[list[Event], list[bytes], int]:
+        for message in batch:
+            if isinstance(message, Command):
+                message.rule(txn)
+            elif txn.state.run == self._run:  # Otherwise another worker has begun the next run.
+                record_outcome(txn, message, self._settings)
+        return txn.emitted, txn.settled, txn.state.run

@@ -1,18 +1,18 @@
-"""The parser: runs a page's callback, and collects all that it yields into one outcome."""
-
-from collections.abc import AsyncGenerator
-from types import TracebackType
-from typing import Any
+"""The parser: runs a page's callback under its time limit, and makes an outcome of the result."""
 
 import attrs
 import trio
 
-from crawlkit.engine.crawl import Crawl, Working, working
-from crawlkit.engine.messages import Fetched, Harvest, put
-from crawlkit.model.errors import CrawlkitError, Drop, FetchFailed, HostDown
+from crawlkit.engine.backlog import Backlog
+from crawlkit.engine.callbacks import CallbackRunner
+from crawlkit.engine.caller import Caller, current_caller
+from crawlkit.engine.control import RunControl
+from crawlkit.engine.deadline import Deadline
+from crawlkit.engine.messages import EnqueueRequests, FetchedPage, put
+from crawlkit.engine.page_packer import PagePacker
+from crawlkit.engine.raised_errors import RaisedErrors
+from crawlkit.model.errors import Drop, FetchFailed, HostDown
 from crawlkit.model.pages import StoredPage
-from crawlkit.model.queued import QueuedRequest
-from crawlkit.model.request import NO_CALLBACK, RequestSpec
 from crawlkit.model.results import (
     Dropped,
     DropReason,
@@ -20,167 +20,66 @@ from crawlkit.model.results import (
     Outcome,
     Parsed,
     PermanentFailure,
-    PreparedItem,
+    Postponed,
     TransientFailure,
-    WalkPlan,
 )
-from crawlkit.model.values import fields_of, is_record, pack, unpack
-from crawlkit.rules.items import IncompleteItem, prepare_item
-from crawlkit.spider.callbacks import check_generator
-from crawlkit.spider.idwalk import IdWalk
-from crawlkit.spider.request import Request, check_owner
-from crawlkit.spider.response import Response
-
-CALLBACK_SECONDS = 600
-MAX_OUTPUTS = 500_000
-MAX_ITEM_BYTES = 512 * 2**20
-# Credits count pages, and a page can give thousands of results. This bounds a commit's memory.
-_UNCOMMITTED_RESULTS = 10_000
+from crawlkit.model.settings import Settings
+from crawlkit.rules.items import IncompleteItem
+from crawlkit.text.formatting import format_duration
 
 
-@attrs.define
-class _Yield:
-    requests: list[Request] = attrs.Factory(list)
-    walks: list[WalkPlan] = attrs.Factory(list)
-    # Packed at once, since a callback may change and yield one dict again and again.
-    items: list[bytes | dict[str, Any]] = attrs.Factory(list)
-    item_bytes: int = 0
-    again: RequestSpec | None = None
+@attrs.frozen(kw_only=True)
+class Parser:
+    _settings: Settings
+    _runner: CallbackRunner
+    _packer: PagePacker
+    _errors: RaisedErrors
+    _backlog: Backlog
+    _control: RunControl
+    _dedup: trio.MemorySendChannel[Outcome | EnqueueRequests]
 
+    async def run(self, pages: trio.MemoryReceiveChannel[FetchedPage]) -> None:
+        while True:
+            # No name holds the page, so that an idle parser keeps no tree alive.
+            await put(self._dedup, await self._parse(await pages.receive()))
 
-async def parser(
-    crawl: Crawl,
-    pages: trio.MemoryReceiveChannel[Fetched],
-    harvests: trio.MemorySendChannel[Harvest],
-) -> None:
-    while True:
-        # No name holds the page, so that an idle parser keeps no tree alive.
-        await put(harvests, await _parse(crawl, await pages.receive()))
+    async def _parse(self, fetched: FetchedPage) -> Outcome:
+        await self._backlog.wait_for_room_for_results()
+        page, body = self._packer.pack(fetched.response)
+        result = await self._run_callback(fetched, page)
+        self._backlog.remove_body(page.size)
+        self._backlog.add_results(result)
+        if not isinstance(result, Parsed | PermanentFailure):
+            body = None  # No event will refer to it.
+        return Outcome(fetched.lease, result, fetched.sent, page.status, fetched.cookies, body)
 
-
-async def _parse(crawl: Crawl, fetched: Fetched) -> Harvest:
-    while crawl.traffic.results > _UNCOMMITTED_RESULTS:
-        await crawl.store.frontier.changed.wait()
-    queued, found = fetched.lease.queued, _Yield()
-    time_limit = trio.CancelScope(deadline=trio.current_time() + CALLBACK_SECONDS)
-    working.set(Working(queued, queued.public or fetched.public, False, time_limit))
-    page, body = crawl.to_store(fetched.response)
-    result: LeaseResult | None = None
-    try:
-        with time_limit:
-            response = await crawl.steps.on_response(fetched.response)
-            if queued.spec.callback != NO_CALLBACK:
-                await _drain(crawl, _call(crawl, queued, response), queued, found)
-                _complete_relative_urls(found.requests, response)
-            result = await _parsed(crawl, fetched, page, found)
-    except Drop as drop:
-        result, body = Dropped(DropReason(drop.reason, drop.detail)), None
-    except HostDown as error:
-        crawl.hook_raised("self.fetch", error)
-        result, body = TransientFailure(f"self.fetch: {error}", proxy_fault=True), None
-    except FetchFailed as error:
-        result, body = TransientFailure(f"self.fetch: {error}", retryable=False), None
-    except IncompleteItem as error:
-        result = PermanentFailure(str(error), page=page)
-    except Exception as error:
-        result = crawl.broken(queued, error, page)
-    result = result or PermanentFailure(
-        f"the callback ran past {CALLBACK_SECONDS // 60} minutes", page=page
-    )
-    outcome = Outcome(fetched.lease, result, fetched.sent, page.status, fetched.cookies, body)
-    if not isinstance(result, Parsed):
-        return Harvest(outcome, ())
-    crawl.traffic.results += len(found.requests) + len(result.items)
-    return Harvest(outcome, found.requests)
-
-
-def _call(crawl: Crawl, queued: QueuedRequest, response: Response) -> AsyncGenerator[Any, None]:
-    name = queued.spec.callback
-    callback = getattr(crawl.spider, name, None)
-    if callback is None:
-        raise CrawlkitError(f"The spider has no method {name!r}, which is this request's callback.")
-    check_generator(name, callback)
-    generator: AsyncGenerator[Any, None] = callback(response)
-    return generator
-
-
-async def _drain(
-    crawl: Crawl, generator: AsyncGenerator[Any, None], queued: QueuedRequest, found: _Yield
-) -> None:
-    """It awaits nothing between yields, where the callback may have a cancel scope open."""
-    requests, spider, room = found.requests, crawl.spider, MAX_OUTPUTS
-    try:
-        async for value in generator:
-            room -= 1
-            if type(value) is Request and value._owner is spider and not value._task and room >= 0:
-                requests.append(value)
-                continue
-            try:
-                if room < 0:
-                    raise ValueError(f"The callback yielded more than {MAX_OUTPUTS:,} results.")
-                _take(crawl, value, queued, found)
-            except (TypeError, ValueError) as error:
-                raise error.with_traceback(at_the_yield(generator)) from None
-    finally:
-        await generator.aclose()
-
-
-def _complete_relative_urls(requests: list[Request], response: Response) -> None:
-    """`Request(href)` can only mean a link on this page, and dropping it would lose pages."""
-    for n, request in enumerate(requests):
-        if not request._fingerprint and request.url not in ("", str(None)):
-            requests[n] = request.replace(url=response.urljoin(request.url))
-
-
-def at_the_yield(generator: Any) -> TracebackType | None:
-    """A traceback that points at the line on which the generator has stopped."""
-    frame = getattr(generator, "ag_frame", None)
-    return TracebackType(None, frame, frame.f_lasti, frame.f_lineno) if frame else None
-
-
-def _take(crawl: Crawl, value: object, queued: QueuedRequest, found: _Yield) -> None:
-    if isinstance(value, Request):
-        check_owner(value, crawl.spider)
-        if (
-            value._task == queued.id
-            and value._fingerprint == crawl.steps.request(queued.spec).fingerprint
-        ):
-            found.again = value._spec
-        else:
-            found.requests.append(value)
-    elif isinstance(value, IdWalk):
-        found.walks.append(value.plan)
-    elif is_record(value):
+    async def _run_callback(self, fetched: FetchedPage, page: StoredPage) -> LeaseResult:
+        queued, timeout = fetched.lease.queued, self._settings.callback_timeout
+        deadline = Deadline(timeout)
+        current_caller.set(Caller(queued, queued.public or fetched.public, deadline=deadline))
         try:
-            packed = pack(value, "item")
-        except TypeError:
-            if not crawl.steps.for_items:
-                raise
-            found.items.append(fields_of(value))  # A step may yet make it storable.
-            return
-        found.items.append(packed)
-        found.item_bytes += len(packed)
-        if found.item_bytes > MAX_ITEM_BYTES:
-            raise ValueError(f"One page's items came to more than {MAX_ITEM_BYTES >> 20} MiB.")
-    elif value is not None:
-        hint = " Yield its members one by one." if isinstance(value, list | tuple) else ""
-        raise TypeError(
-            f"A callback yields dicts and requests, not a {type(value).__name__}.{hint}"
-        )
-
-
-async def _parsed(crawl: Crawl, fetched: Fetched, page: StoredPage, found: _Yield) -> Parsed:
-    items: list[PreparedItem] = []
-    dropped: list[str] = []
-    for yielded in found.items:
-        item, data = (unpack(yielded), yielded) if isinstance(yielded, bytes) else (yielded, None)
-        if crawl.steps.for_items:
-            try:
-                item, data = await crawl.steps.on_item(item, fetched.response), None
-            except Drop as drop:
-                dropped.append(drop.reason)
-                continue
-        items.append(prepare_item(item, data, crawl.settings))
-    return Parsed(
-        page, fetched.public, fetched.unchanged, items, dropped, (), found.walks, 0, found.again
-    )
+            with deadline.scope:
+                found = await self._runner.run(fetched.response)
+                return Parsed(
+                    page=page,
+                    public=fetched.public,
+                    unchanged=fetched.unchanged,
+                    items=found.items,
+                    dropped_items=found.dropped_items,
+                    links=found.links,
+                    walks=found.walks,
+                    again=found.again,
+                )
+        except Drop as drop:
+            return Dropped(DropReason(drop.reason, drop.detail))
+        except HostDown as error:
+            self._control.hook_raised("self.fetch", error)
+            return Postponed(f"self.fetch: {error}")
+        except FetchFailed as error:
+            return TransientFailure(f"self.fetch: {error}", retryable=False)
+        except IncompleteItem as error:
+            return PermanentFailure(str(error), page=page)
+        except Exception as error:
+            return self._errors.record(queued.id, error, page)
+        cause = f"the callback ran past callback_timeout, {format_duration(timeout or 0)}"
+        return PermanentFailure(cause, page=page)

@@ -1,87 +1,142 @@
-"""The scheduler: hands out leases while there is credit, until the run ends or pauses."""
+"""The scheduler: hands out leases while there is room, until the run is drained or pauses.
+
+Leases are credits. Each gives exactly one outcome, and comes back when that has been committed.
+"""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import trio
 
-from crawlkit.engine.crawl import Crawl
+from crawlkit.engine.backlog import Backlog
+from crawlkit.engine.control import RunControl
+from crawlkit.engine.limits import Limits
 from crawlkit.model.leases import Lease, LeaseBatch, LeaseKind
+from crawlkit.model.results import Missing, Outcome, Parsed, PermanentFailure
+from crawlkit.model.settings import Settings
 from crawlkit.rules.runs import PauseReason, is_drained
 from crawlkit.rules.tables import Tables
+from crawlkit.store.interfaces import JobWriter
+
+
+class Scheduler:
+    def __init__(
+        self,
+        *,
+        store: JobWriter,
+        settings: Settings,
+        run: int,
+        control: RunControl,
+        limits: Limits,
+        backlog: Backlog,
+        fetchers: trio.MemorySendChannel[Lease],
+    ) -> None:
+        self._store = store
+        self._settings = settings
+        self._run = run
+        self._control = control
+        self._limits = limits
+        self._backlog = backlog
+        self._fetchers = fetchers
+        self._leases_out = 0
+        self._fetching = 0  # Leases that a fetcher has not finished with.
+        self._pages_out = 0  # Leases for pages, as against robots.txt and probes.
+        self._probing_pages_out = 0  # Those of them that went to a host that is down.
+        self._give_up_at = math.inf
+        # All that is left is waiting for hosts that are down, or have told us to wait.
+        self.stalled = False
+
+    async def run(self, consumers_caught_up: Callable[[], bool]) -> None:
+        """Return when no lease is out, and the crawl has been paused or has nothing left to do."""
+        frontier = self._store.frontier
+        while True:
+            changes = frontier.changed.fired
+            if not self._leases_out and await self._is_over(consumers_caught_up):
+                return
+            wake_at = await self._hand_out_leases()
+            if frontier.changed.fired == changes:
+                await frontier.wait_for_change(wake_at)
+            else:
+                await trio.lowlevel.checkpoint()
+
+    def fetch_ended(self) -> None:
+        """Note that a fetcher is free again."""
+        self._fetching -= 1
+
+    def committed(self, outcomes: Sequence[Outcome], items: int) -> None:
+        """Take back the credits of leases whose outcomes are durable, with that many items."""
+        pages = 0
+        for outcome in outcomes:
+            self._leases_out -= 1
+            self._backlog.remove_results(outcome.result)
+            if outcome.lease.kind is not LeaseKind.PAGE:
+                continue
+            self._pages_out -= 1
+            if outcome.lease.probing:
+                self._probing_pages_out -= 1
+            if isinstance(outcome.result, Parsed | Missing | PermanentFailure):
+                pages += 1
+        self._limits.count(pages=pages, items=items)
+        self._store.frontier.changed.fire()
+
+    async def _is_over(self, consumers_caught_up: Callable[[], bool]) -> bool:
+        """Decide, while no lease is out, whether this process has no more to fetch."""
+        run, drained = await self._store.read(_progress)
+        if run != self._run:
+            self._control.stop(PauseReason.REPLACED)
+        if self._control.pause:
+            return True
+        if drained:
+            # A plugin's actor that is behind, here or on another worker, may yet submit requests.
+            return consumers_caught_up() and await self._store.coordinator.vote_to_finish()
+        if limit := self._limits.reached():
+            self._control.stop(limit)
+        return False
+
+    async def _hand_out_leases(self) -> float:
+        """Give the fetchers what may be sent now. Returns when to look again if nothing changes."""
+        room = self._room()
+        if room <= 0:
+            return math.inf
+        batch = await self._store.frontier.lease(room, self._settings)
+        for lease in batch.leases:
+            self._hand_out(lease)
+        self._watch_for_stall(batch)
+        if self._room() <= 0:
+            return math.inf
+        return min(batch.wake_at, self._give_up_at, self._limits.deadline)
+
+    def _room(self) -> int:
+        """Return how many more leases may be out."""
+        if self._control.pause or self._limits.reached() or not self._backlog.has_room_for_pages:
+            return 0
+        settings = self._settings
+        idle_fetchers = settings.concurrent_requests - self._fetching
+        pages_left = self._limits.pages_left() - self._pages_out
+        return int(min(idle_fetchers, settings.credits - self._leases_out, pages_left))
+
+    def _hand_out(self, lease: Lease) -> None:
+        self._leases_out += 1
+        self._fetching += 1
+        if lease.kind is LeaseKind.PAGE:
+            self._pages_out += 1
+            if lease.probing:
+                self._probing_pages_out += 1
+            else:
+                self._give_up_at = math.inf
+        self._fetchers.send_nowait(lease)
+
+    def _watch_for_stall(self, batch: LeaseBatch) -> None:
+        """Pause the run once nothing but probes has been sent for `outage_wait`."""
+        self.stalled = batch.stalled and self._pages_out == self._probing_pages_out
+        if not self.stalled:
+            self._give_up_at = math.inf
+            return
+        now = self._store.now()
+        self._give_up_at = min(self._give_up_at, now + self._settings.outage_wait)
+        if now >= self._give_up_at:
+            self._control.stop(PauseReason.OUTAGE)
 
 
 def _progress(tables: Tables) -> tuple[int, bool]:
     return tables.state.run, is_drained(tables.state)
-
-
-class Scheduler:
-    def __init__(self, crawl: Crawl, fetchers: trio.MemorySendChannel[Lease]) -> None:
-        self._crawl = crawl
-        self._fetchers = fetchers
-        self._give_up_at = math.inf
-
-    async def run(self, followers_caught_up: Callable[[], bool]) -> None:
-        """Returns when no lease is out, and `crawl.pause` is set or there is nothing left to do."""
-        crawl, store, traffic = self._crawl, self._crawl.store, self._crawl.traffic
-        while True:
-            fired = store.frontier.changed.fired
-            wake_at = math.inf
-            if not traffic.out:
-                run, drained = await store.read(_progress)
-                if run != crawl.job.run:
-                    crawl.stop(PauseReason.REPLACED)
-                # An actor that is behind, here or on another worker, may yet submit requests.
-                if crawl.pause or (
-                    drained and followers_caught_up() and await store.coordinator.vote_to_finish()
-                ):
-                    return
-                if not drained and self._pages_left() <= 0:
-                    crawl.stop(PauseReason.MAX_PAGES)
-            if (room := self._room()) > 0:
-                offer = await store.frontier.lease(room, crawl.settings)
-                for lease in offer.leases:
-                    self._hand_out(lease)
-                self._watch_for_stall(offer)
-                if self._room() > 0:
-                    wake_at = min(offer.wake_at, self._give_up_at)
-            if store.frontier.changed.fired == fired:
-                await store.frontier.wait_for_change(wake_at)
-            else:
-                await trio.lowlevel.checkpoint()
-
-    def _pages_left(self) -> int:
-        limit, traffic = self._crawl.settings.max_pages, self._crawl.traffic
-        return (
-            self._crawl.settings.credits if limit is None else limit - traffic.ended - traffic.pages
-        )
-
-    def _room(self) -> int:
-        settings, traffic = self._crawl.settings, self._crawl.traffic
-        if self._crawl.pause:
-            return 0
-        fetchers = settings.concurrent_requests - traffic.fetching
-        room = min(fetchers, settings.credits - traffic.out)
-        return room if settings.max_pages is None else min(room, self._pages_left())
-
-    def _hand_out(self, lease: Lease) -> None:
-        traffic = self._crawl.traffic
-        traffic.out += 1
-        traffic.fetching += 1
-        if lease.kind is LeaseKind.PAGE:
-            traffic.pages += 1
-            traffic.probing += lease.probing
-            if not lease.probing:
-                self._give_up_at = math.inf
-        self._fetchers.send_nowait(lease)
-
-    def _watch_for_stall(self, offer: LeaseBatch) -> None:
-        crawl, traffic = self._crawl, self._crawl.traffic
-        traffic.stalled = offer.stalled and traffic.pages == traffic.probing
-        if not traffic.stalled:
-            self._give_up_at = math.inf
-            return
-        now = crawl.store.now()
-        self._give_up_at = min(self._give_up_at, now + crawl.settings.outage_wait)
-        if now >= self._give_up_at:
-            crawl.stop(PauseReason.OUTAGE)

@@ -1,18 +1,23 @@
-"""The seeder: reads `start_requests` as the frontier has room, and requeues carried failures."""
+"""The seeder: reads `start_requests` as the frontier has room."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Any
 
+import attrs
 import trio
 
-from crawlkit.engine.actors.parser import at_the_yield
-from crawlkit.engine.crawl import Crawl, starting
-from crawlkit.engine.messages import Entry, Harvest, Submission, put, receive_batch
+from crawlkit.engine.actors.scheduler import Scheduler
+from crawlkit.engine.callbacks import at_the_yield, candidate_from
+from crawlkit.engine.caller import Caller, current_caller
+from crawlkit.engine.commit_queue import CommitQueue
+from crawlkit.engine.control import RunControl
+from crawlkit.engine.messages import EnqueueRequests, put, receive_batch
 from crawlkit.model.events import SeedingFinished
-from crawlkit.model.rows import Failure, JobState
-from crawlkit.rules.runs import begin_seeding, is_carried, reopen_failures
+from crawlkit.model.results import CandidateRequest, Outcome, WalkPlan
+from crawlkit.rules.runs import begin_seeding
+from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 from crawlkit.spider.idwalk import IdWalk
 from crawlkit.spider.request import Request, check_owner
@@ -22,118 +27,109 @@ from crawlkit.store.interfaces import JobWriter
 _AHEAD_PER_HOST = 10_000
 _AHEAD = 1_000_000
 _BATCH = 1000
-_TURN_SECONDS = 0.02
+_YIELD_EVERY_SECONDS = 0.02
 
-Seed = Request | IdWalk
 Source = Callable[[], AsyncIterator[Any]]
-Stands = Callable[[Transaction], bool]
-ToDedup = trio.MemorySendChannel[Harvest | Submission]
+_Seed = CandidateRequest | WalkPlan
+_IsCurrent = Callable[[Tables], bool]
 
 
-async def reopen(store: JobWriter, wanted: Callable[[Failure], bool]) -> None:
-    start = b""
-    while start := await store.commit(partial(reopen_failures, start=start, wanted=wanted)):
-        pass
+@attrs.frozen(kw_only=True)
+class Seeder:
+    _store: JobWriter
+    _run: int
+    _spider: object
+    _sources: Sequence[Source]
+    _control: RunControl
+    _scheduler: Scheduler
+    _dedup: trio.MemorySendChannel[Outcome | EnqueueRequests]
+    _journal: CommitQueue
 
+    async def run(self) -> None:
+        await self._store.coordinator.run_as_leader("start_requests", self._seed)
 
-async def seeder(crawl: Crawl, sources: Sequence[Source], dedup: ToDedup) -> None:
-    async def seed() -> None:
-        while reading := await crawl.store.commit(partial(begin_seeding, run=crawl.job.run)):
-            stands = partial(_is_latest, crawl.job.run, reading)
-            faults = await _read_through(crawl, sources, dedup, stands)
-            if faults:
-                crawl.hook_raised("start_requests", faults[0])
+    async def _seed(self) -> None:
+        """Read the start requests from their beginning, until one reading has reached their end."""
+        while reading := await self._store.commit(partial(begin_seeding, run=self._run)):
+            is_current = partial(_is_latest_reading, self._run, reading)
+            if error := await self._read_through(is_current):
+                self._control.hook_raised("start_requests", error)
                 return
-            await crawl.write(Entry(partial(_finish, stands)))
+            await self._journal.commit(partial(_finish_seeding, is_current))
 
-    if not crawl.job.seeded:
-        await crawl.store.coordinator.run_as_leader("start_requests", seed)
+    async def _read_through(self, is_current: _IsCurrent) -> Exception | None:
+        """Enqueue what the sources give. Returns what one of them raised, if any did."""
+        send, receive = trio.open_memory_channel[_Seed](_BATCH)
+        errors: list[Exception] = []
 
+        async def read() -> None:
+            current_caller.set(Caller(starting=True))
+            with send:
+                try:
+                    for source in self._sources:
+                        await self._read_source(source(), send)
+                except Exception as error:
+                    errors.append(error)
 
-def _is_latest(run: int, reading: int, txn: Transaction) -> bool:
-    """A worker that takes over begins a new reading, which fences off the one before."""
-    return (txn.state.run, txn.state.seeding) == (run, reading)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(read)
+            await self._enqueue(receive, is_current)
+            nursery.cancel_scope.cancel()
+        return errors[0] if errors else None
 
+    async def _read_source(self, generator: Any, send: trio.MemorySendChannel[_Seed]) -> None:
+        yield_at = 0.0
+        async with aclosing(generator):
+            async for value in generator:
+                try:
+                    seed = self._seed_from(value)
+                except TypeError as error:
+                    raise error.with_traceback(at_the_yield(generator)) from None
+                await put(send, seed)
+                # A generator that blocks, or never awaits, must not hold up the crawl.
+                if trio.current_time() >= yield_at:
+                    await trio.lowlevel.checkpoint()
+                    yield_at = trio.current_time() + _YIELD_EVERY_SECONDS
 
-def _finish(stands: Stands, txn: Transaction) -> None:
-    if stands(txn):
-        txn.emit(SeedingFinished)
+    def _seed_from(self, value: object) -> _Seed:
+        if isinstance(value, Request):
+            check_owner(value, self._spider)
+            return candidate_from(value)
+        if isinstance(value, IdWalk):
+            return value.plan
+        if isinstance(value, CandidateRequest):
+            return value  # From a seed list, with the reason why one of its lines is no URL.
+        raise TypeError(f"start_requests yields Request(url), not a {type(value).__name__}.")
 
-
-async def _read_through(
-    crawl: Crawl, sources: Sequence[Source], dedup: ToDedup, stands: Stands
-) -> list[Exception]:
-    send, receive = trio.open_memory_channel[Seed](_BATCH)
-    faults: list[Exception] = []
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(_read, crawl, sources, send, faults)
-        await _submit(crawl, receive, dedup, stands)
-        nursery.cancel_scope.cancel()
-    return faults
-
-
-async def carry_failures(crawl: Crawl) -> None:
-    """Before any start request, so that a link to one of them finds it pending."""
-    if crawl.job.incremental and not crawl.job.seeded:
-        await reopen(crawl.store, partial(is_carried, run=crawl.job.run))
-
-
-async def _read(
-    crawl: Crawl,
-    sources: Sequence[Source],
-    send: trio.MemorySendChannel[Seed],
-    faults: list[Exception],
-) -> None:
-    starting.set(True)
-    with send:
-        try:
-            for source in sources:
-                await _read_one(crawl, source(), send)
-        except Exception as error:
-            faults.append(error)
-
-
-async def _read_one(crawl: Crawl, generator: Any, send: trio.MemorySendChannel[Seed]) -> None:
-    turn_ends = 0.0
-    async with aclosing(generator):
-        async for seed in generator:
+    async def _enqueue(
+        self, seeds: trio.MemoryReceiveChannel[_Seed], is_current: _IsCurrent
+    ) -> None:
+        while await self._store.read(is_current):
             try:
-                _check(seed, crawl.spider)
-            except TypeError as error:
-                raise error.with_traceback(at_the_yield(generator)) from None
-            await put(send, seed)
-            # A generator that blocks, or never awaits, must not hold up the crawl.
-            if trio.current_time() >= turn_ends:
-                await trio.lowlevel.checkpoint()
-                turn_ends = trio.current_time() + _TURN_SECONDS
+                batch = await receive_batch(seeds)
+            except trio.EndOfChannel:
+                return
+            requests = [seed for seed in batch if isinstance(seed, CandidateRequest)]
+            walks = [seed for seed in batch if isinstance(seed, WalkPlan)]
+            message = EnqueueRequests(requests, walks, start=True, is_current=is_current)
+            await self._dedup.send(message)
+            await message.committed.wait()
+            while not await self._store.read(self._has_room):
+                await self._store.frontier.changed.wait()
+
+    def _has_room(self, tables: Tables) -> bool:
+        state, limit = tables.state, _AHEAD
+        # While every host with work is down, the seeds of other hosts may lie far ahead.
+        if not self._scheduler.stalled:
+            limit = min(limit, _AHEAD_PER_HOST * max(state.busy_hosts, 1))
+        return state.pending < limit
 
 
-def _check(seed: object, spider: object) -> None:
-    if isinstance(seed, Request):
-        check_owner(seed, spider)
-    elif not isinstance(seed, IdWalk):
-        raise TypeError(f"start_requests yields Request(url), not a {type(seed).__name__}.")
+def _is_latest_reading(run: int, reading: int, tables: Tables) -> bool:
+    """A worker that takes over begins a new reading, which fences off the one before."""
+    return (tables.state.run, tables.state.seeding) == (run, reading)
 
 
-async def _submit(
-    crawl: Crawl, seeds: trio.MemoryReceiveChannel[Seed], dedup: ToDedup, stands: Stands
-) -> None:
-    def has_room(txn: Transaction) -> bool:
-        return txn.state.pending < _read_ahead(txn.state, stalled=crawl.traffic.stalled)
-
-    while await crawl.store.read(stands):
-        try:
-            batch = await receive_batch(seeds)
-        except trio.EndOfChannel:
-            return
-        requests = [seed for seed in batch if isinstance(seed, Request)]
-        walks = [seed.plan for seed in batch if isinstance(seed, IdWalk)]
-        submission = Submission(requests, walks, start=True, stands=stands)
-        await dedup.send(submission)
-        await submission.committed.wait()
-        while not await crawl.store.read(has_room):
-            await crawl.store.frontier.changed.wait()
-
-
-def _read_ahead(state: JobState, *, stalled: bool) -> int:
-    return _AHEAD if stalled else min(_AHEAD, _AHEAD_PER_HOST * max(state.busy_hosts, 1))
+def _finish_seeding(is_current: _IsCurrent, txn: Transaction) -> None:
+    if is_current(txn):
+        txn.emit(SeedingFinished)

@@ -1,0 +1,93 @@
+"""Tells a page from an error or a ban, for the fetcher and for `self.fetch` alike."""
+
+from functools import partial
+
+import attrs
+
+from crawlkit.engine.client import Client, FetchResult
+from crawlkit.engine.commit_queue import CommitQueue
+from crawlkit.engine.hooks import Hooks
+from crawlkit.engine.messages import Command
+from crawlkit.model.request import RequestSpec
+from crawlkit.model.results import TransientFailure
+from crawlkit.model.settings import Settings
+from crawlkit.rules.retries import add_probe_request
+from crawlkit.rules.statuses import BANS, failure_from_status, is_refusal
+from crawlkit.spider.request import spec_of
+from crawlkit.spider.response import Response
+from crawlkit.store.interfaces import JobReader
+from crawlkit.web.urls import split_url
+
+_MAX_NOTED_HOSTS = 50_000
+
+
+class AnswerChecker:
+    def __init__(
+        self,
+        *,
+        store: JobReader,
+        settings: Settings,
+        client: Client,
+        hooks: Hooks,
+        journal: CommitQueue,
+    ) -> None:
+        self._store = store
+        self._settings = settings
+        self._client = client
+        self._hooks = hooks
+        self._journal = journal
+        self._noted_hosts: set[str] = set()
+
+    def response_for(self, spec: RequestSpec, result: FetchResult, request_id: int = 0) -> Response:
+        """Wrap an answer for the user's code, as the response to `spec`."""
+        reply = result.reply
+        request = self._hooks.request(spec, request_id)
+        url = reply.url or result.spec.url
+        return Response(
+            request, url, reply.status, reply.headers, reply.body, self._settings.encoding
+        )
+
+    async def failure_in(
+        self, result: FetchResult, response: Response, *, any_refusal: bool = True
+    ) -> TransientFailure | None:
+        """Return the error or ban that an answer shows, by its status or by `is_blocked`.
+
+        Without `any_refusal`, a status such as 400 or 401 counts as an ordinary answer.
+        """
+        status = response.status
+        failure = None
+        if status not in self._settings.handle_statuses:
+            now = self._store.now()
+            failure = failure_from_status(
+                status, response.raw_headers, now, any_refusal=any_refusal
+            )
+        blocked = await self._hooks.is_blocked(response)
+        if blocked:
+            retry_after = failure.retry_after if failure else 0.0
+            cause = f"blocked, says is_blocked (HTTP {status})"
+            failure = TransientFailure(cause, retry_after=retry_after)
+
+        if failure is None:
+            self._client.note_success(result)
+            if 200 <= status < 300:
+                await self.offer_as_probe(spec_of(response.request))
+            return None
+        if blocked or is_refusal(status):
+            failure = self._client.note_ban(result, failure)
+        if (blocked or status in BANS) and (
+            replacement := await self._hooks.replacement_request(response)
+        ):
+            return attrs.evolve(failure, retryable=True, spec=replacement)
+        return failure
+
+    async def offer_as_probe(self, spec: RequestSpec) -> None:
+        """Record a host's first working GET now, since a ban may begin before its page is done."""
+        if spec.method != "GET":
+            return
+        host = split_url(spec.url).host
+        if host in self._noted_hosts:
+            return
+        if len(self._noted_hosts) >= _MAX_NOTED_HOSTS:
+            self._noted_hosts.clear()
+        self._noted_hosts.add(host)
+        await self._journal.send(Command(partial(add_probe_request, host=host, spec=spec)))

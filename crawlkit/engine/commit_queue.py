@@ -1,0 +1,21 @@
+"""The journal's inbox, as the rest of the engine uses it."""
+
+import trio
+
+from crawlkit.engine.messages import Command, Rule, put
+from crawlkit.model.results import Outcome, StoredBody
+
+
+class CommitQueue:
+    def __init__(self, channel: trio.MemorySendChannel[Outcome | Command]) -> None:
+        self._channel = channel
+
+    async def send(self, message: Outcome | Command) -> None:
+        """Hand over a message, without waiting for its commit."""
+        await put(self._channel, message)
+
+    async def commit(self, rule: Rule, body: StoredBody | None = None) -> None:
+        """Have a rule committed, and wait until its events are durable."""
+        command = Command(rule, body)
+        await put(self._channel, command)
+        await command.committed.wait()

@@ -1,0 +1,54 @@
+"""Whether this process's crawl should stop, and why."""
+
+from structlog.typing import FilteringBoundLogger
+
+from crawlkit.concurrency import Signal
+from crawlkit.model.errors import CrawlkitError, HostDown, StorageError
+from crawlkit.rules.runs import PauseReason
+from crawlkit.spider.tracebacks import wrap_user_error
+
+# After one of these, somebody is waiting for the crawl to stop, so no actor waits for a server.
+_URGENT = frozenset(
+    {PauseReason.SIGNAL, PauseReason.ASKED, PauseReason.ERROR, PauseReason.REPLACED}
+)
+
+
+class RunControl:
+    """Lets any part of a crawl pause it."""
+
+    def __init__(self, changed: Signal, log: FilteringBoundLogger) -> None:
+        """`changed` is the signal on which the scheduler waits."""
+        self._changed = changed
+        self._log = log
+        self.pause: PauseReason | None = None
+        self.error: CrawlkitError | None = None
+        self.urgent = False
+
+    def stop(self, reason: PauseReason, error: CrawlkitError | None = None) -> None:
+        """Send nothing new, and let what is in flight finish. The first reason is kept."""
+        # REPLACED alone would make this worker join the next run, so any other reason overrides it.
+        if self.pause in (None, PauseReason.REPLACED):
+            self.pause = reason
+        self.error = self.error or error
+        if reason in _URGENT:
+            self.urgent = True
+        self._changed.fire()
+
+    def withdraw_pause(self) -> None:
+        """Forget a pause that was asked for too late, when all the run's work was done."""
+        self.pause = None
+
+    def hook_raised(self, hook: str, error: Exception) -> None:
+        """Pause because a hook such as `on_start` raised."""
+        if isinstance(error, HostDown):
+            self._log.warning(f"{hook} met an outage", cause=str(error))
+            self.stop(PauseReason.OUTAGE)
+        elif isinstance(error, StorageError):
+            self.stop(PauseReason.ERROR, error)
+        else:
+            self.stop(PauseReason.ERROR, wrap_user_error(hook, error))
+
+    async def wait_for_signal(self) -> None:
+        """Return once Ctrl-C or SIGTERM has paused the crawl."""
+        while self.pause is not PauseReason.SIGNAL:
+            await self._changed.wait()

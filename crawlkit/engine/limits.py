@@ -1,0 +1,48 @@
+"""The limits that pause one command's crawl: `max_pages`, `max_items` and `max_time`."""
+
+import math
+from collections.abc import Callable
+
+import attrs
+
+from crawlkit.model.settings import Settings
+from crawlkit.rules.runs import PauseReason
+
+
+@attrs.define
+class Usage:
+    """What a command has used up. It outlives a process that a callback crashes."""
+
+    pages: int = 0
+    items: int = 0
+    seconds: float = 0.0  # Before this process began to crawl.
+
+
+class Limits:
+    def __init__(self, settings: Settings, usage: Usage, now: Callable[[], float]) -> None:
+        self._settings = settings
+        self._usage = usage
+        self._now = now
+        self.deadline = math.inf  # On the job's clock.
+        if settings.max_time is not None:
+            self.deadline = now() + settings.max_time - usage.seconds
+
+    def count(self, *, pages: int, items: int) -> None:
+        """Count what has been committed."""
+        self._usage.pages += pages
+        self._usage.items += items
+
+    def pages_left(self) -> float:
+        limit = self._settings.max_pages
+        return math.inf if limit is None else limit - self._usage.pages
+
+    def reached(self) -> PauseReason | None:
+        """Return the limit that has been reached, if any has."""
+        max_items = self._settings.max_items
+        if self.pages_left() <= 0:
+            return PauseReason.MAX_PAGES
+        if max_items is not None and self._usage.items >= max_items:
+            return PauseReason.MAX_ITEMS
+        if self._now() >= self.deadline:
+            return PauseReason.MAX_TIME
+        return None
