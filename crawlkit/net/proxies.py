@@ -126,9 +126,7 @@ class ProxyPool:
         self._answer_numbers = count(1)
         self._last_answer: dict[str, int] = {}
 
-    def pick(
-        self, url: Url, now: float, *, prefer_proven: bool = False, surest: bool = False
-    ) -> str:
+    def pick(self, url: Url, now: float, *, prefer_proven: bool = False) -> str:
         """The next proxy that is not cooling down, else the first to recover. "" means direct.
 
         With `prefer_proven` it is the one that answered last, unless that has failed since. Retries
@@ -137,7 +135,7 @@ class ProxyPool:
         rotation = self._rotation_for(url)
         if not rotation:
             return ""
-        if prefer_proven or surest:
+        if prefer_proven:
             proven = [proxy for proxy in rotation if self._is_proven(proxy, url.host)]
             if proven:
                 return max(proven, key=self._last_answer.__getitem__)
@@ -164,8 +162,6 @@ class ProxyPool:
             self._dead_in_a_row += 1
         seconds = min(2 * previous.seconds, LONGEST_COOLDOWN) if previous else FIRST_COOLDOWN
         self._cooldowns.put((proxy, host), _Cooldown(now + seconds, seconds))
-
-    rest = cool_down
 
     def worked(self, proxy: str, host: str) -> None:
         """Notes that the host answered through this proxy, which clears its failures."""

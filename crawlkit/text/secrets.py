@@ -6,11 +6,12 @@ from urllib.parse import quote, quote_plus
 
 from crawlkit.text.redaction import MASK, is_secret_name, redact
 
+# Six or more characters that mix letters and digits, and are no URL.
 _LOOKS_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?!.*://)\S{6,}")
 
 
 def make_redactor(values: Mapping[str, str]) -> Callable[[str], str]:
-    """`values` are a spider's arguments or headers.
+    """A `redact` that also masks the secrets among a spider's arguments or headers.
 
     A plain word under a plain name, such as a category, stays legible inside URLs.
     """

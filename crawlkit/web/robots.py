@@ -1,10 +1,16 @@
-"""robots.txt, as RFC 9309 defines it, with Crawl-delay, Request-rate and Sitemap."""
+"""robots.txt, as RFC 9309 defines it, with Crawl-delay, Request-rate and Sitemap.
+
+This is our own parser because `crawlkit why` must name the rule that forbids a URL, which neither
+Protego nor `urllib.robotparser` can. Protego also matches agents by substring, so that a group for
+"crawl" would bind crawlkit, where the RFC asks for the whole product token.
+"""
 
 import codecs
 import re
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+
+from crawlkit.web.cache import BoundedCache
 
 MAX_ROBOTS_SIZE = 500 * 1024
 MAX_DELAY = 3600.0
@@ -75,18 +81,18 @@ def _normalise(text: str) -> str:
 
 
 class _Rule(NamedTuple):
-    """Of those that match, the greatest decides: the longest, and then an Allow."""
+    """One Allow or Disallow line. Rules sort by precedence: the longest, and then an Allow."""
 
     length: int
     allows: bool
-    written: str
+    written: str  # The line, for messages.
     pieces: tuple[str, ...]  # What lies between the wildcards.
-    anchored: bool
+    anchored: bool  # It ends with "$".
 
     def matches(self, target: str) -> bool:
-        """Given that the target starts with the first piece.
+        """Whether the rule matches a target that is known to start with its first piece.
 
-        Each piece is taken at its earliest place, which never needs undoing.
+        Each piece is taken at its earliest place, so no pattern needs backtracking.
         """
         position = len(self.pieces[0])
         if len(self.pieces) == 1:
@@ -100,6 +106,7 @@ class _Rule(NamedTuple):
 
 
 def _compile(allows: bool, pattern: str) -> Iterator[_Rule]:
+    """A rule for each spelling of the pattern."""
     written = f"{'Allow' if allows else 'Disallow'}: {pattern}"
     anchored = pattern.endswith("$")
     # Authors write whole URLs, and leave out the first slash.
@@ -109,7 +116,9 @@ def _compile(allows: bool, pattern: str) -> Iterator[_Rule]:
     path, mark, query = pattern.partition("?")
     # A URL within a query is the same whether it is escaped or not.
     escaped = path + mark + query.replace(":", "%3A").replace("/", "%2F")
-    length = len("*".join(map(_normalise, pattern.split("*")))) + anchored
+    length = len("*".join(map(_normalise, pattern.split("*"))))
+    if anchored:
+        length += len("$")
     for spelling in {pattern, escaped}:
         pieces = tuple(map(_normalise, re.split(r"\*+", spelling)))
         yield _Rule(length, allows, written, pieces, anchored)
@@ -149,6 +158,7 @@ class Rules:
 
 
 def _delay(field: str, value: str) -> float:
+    """The seconds between requests that a Crawl-delay or Request-rate line asks for."""
     value = value.replace(",", ".")
     if field == "crawldelay":
         match = _CRAWL_DELAY.match(value)
@@ -156,14 +166,16 @@ def _delay(field: str, value: str) -> float:
     match = _REQUEST_RATE.match(value)
     if not match or not float(match[1]):
         return 0.0
-    return float(match[2] or 1) * _SECONDS[match[3].casefold()] / float(match[1])
+    requests, period, unit = match.groups()
+    return float(period or 1) * _SECONDS[unit.casefold()] / float(requests)
 
 
 def _parse(text: str, token: str) -> Rules:
+    """Merges the groups that name the token, or failing that those for `*`."""
     groups: dict[str, list[tuple[str, str]]] = {}
     sitemaps = []
     agents: set[str] = set()
-    naming_agents = False
+    naming_agents = False  # User-agent lines in a row share the rules that follow them.
     for line in _LINE_BREAK.split(text.removeprefix("\ufeff")):
         match = _RECORD.match(line.partition("#")[0])
         if not match:
@@ -190,30 +202,14 @@ def _footprint(text: str, rules: Rules) -> int:
     return 2 * len(text) + 400 * (rules.count + 2)
 
 
-class _Cache:
-    """Bounded by the size of the files, since they range from nothing to half a megabyte."""
-
-    def __init__(self) -> None:
-        self._rules: OrderedDict[tuple[str, str], Rules] = OrderedDict()
-        self._size = 0
-
-    def get(self, text: str, user_agent: str) -> Rules:
-        key = (text, user_agent)
-        rules = self._rules.get(key)
-        if rules is not None:
-            self._rules.move_to_end(key)
-            return rules
-        rules = self._rules[key] = _parse(text, product_token(user_agent))
-        self._size += _footprint(text, rules)
-        while self._size > CACHE_BYTES:
-            (old_text, _), old_rules = self._rules.popitem(last=False)
-            self._size -= _footprint(old_text, old_rules)
-        return rules
-
-
-_cache = _Cache()
+# Bounded by the size of the files, since they range from nothing to half a megabyte.
+_cache: BoundedCache[tuple[str, str], Rules] = BoundedCache(CACHE_BYTES)
 
 
 def rules_for(text: str, user_agent: str) -> Rules:
     """The rules of the groups that name our product token, or else of those for `*`."""
-    return _cache.get(text, user_agent)
+    rules = _cache.get((text, user_agent))
+    if rules is None:
+        rules = _parse(text, product_token(user_agent))
+        _cache.put((text, user_agent), rules, weight=_footprint(text, rules))
+    return rules

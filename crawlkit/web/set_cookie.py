@@ -27,7 +27,7 @@ _DATE_PARTS = {
 
 
 class Cookie(Record, frozen=True):
-    """Stored as an array: add fields only at the end, with a default."""
+    """One cookie. Stored as an array: add fields only at the end, with a default."""
 
     name: bytes
     value: bytes
@@ -40,7 +40,7 @@ class Cookie(Record, frozen=True):
     expires: float | None = None  # None lasts as long as the job.
     set_at: float = 0.0
     created: float = 0.0  # Orders the Cookie header.
-    pasted: bool = False
+    pasted: bool = False  # It came from a Cookie header that the user pasted.
 
     def __repr__(self) -> str:
         return f"<Cookie {self.name!r} for {self.domain}{self.path}>"
@@ -64,8 +64,12 @@ class Cookie(Record, frozen=True):
         )
 
     def covers_path(self, path: str) -> bool:
+        """Whether the path is the cookie's or lies under it. "/a" covers "/a/b", and not "/ab"."""
         own = self.path
-        return path.startswith(own) and (own[-1:] == "/" or path[len(own) :][:1] in ("", "/"))
+        if not path.startswith(own):
+            return False
+        rest = path[len(own) :]
+        return not rest or own.endswith("/") or rest.startswith("/")
 
 
 @cache
@@ -104,16 +108,19 @@ def parse_set_cookie(line: bytes, url: Url, now: float) -> Cookie | None:
         attributes[key] = text
         if key == b"max-age" and text.removeprefix(b"-").isdigit():
             max_age = max(0, min(int(text), MAX_LIFETIME))
-        elif key == b"expires" and (date := parse_cookie_date(text)) is not None:
-            expires = min(date, now + MAX_LIFETIME)
+        elif key == b"expires":
+            date = parse_cookie_date(text)
+            if date is not None:
+                expires = min(date, now + MAX_LIFETIME)
     domain = attributes.get(b"domain", b"").decode("latin-1").removeprefix(".").lower()
     path = attributes.get(b"path", b"").decode("latin-1")
     same_site = attributes.get(b"samesite", b"").decode("latin-1").lower()
+    default_path = url.path.rpartition("/")[0] or "/"
     cookie = Cookie(
         name,
         value,
         domain or url.hostname,
-        path if path.startswith("/") else url.path.rpartition("/")[0] or "/",
+        path if path.startswith("/") else default_path,
         host_only=not domain or "." not in domain or bool(_IP_ADDRESS.fullmatch(domain)),
         secure=b"secure" in attributes,
         http_only=b"httponly" in attributes,
@@ -122,10 +129,11 @@ def parse_set_cookie(line: bytes, url: Url, now: float) -> Cookie | None:
         set_at=now,
         created=now,
     )
-    return cookie if _may_set(url, cookie, said_root=path == "/") else None
+    return cookie if _may_set(url, cookie, states_root_path=path == "/") else None
 
 
-def _may_set(url: Url, cookie: Cookie, said_root: bool) -> bool:
+def _may_set(url: Url, cookie: Cookie, states_root_path: bool) -> bool:
+    """Whether a response from this URL may set the cookie: its domain, prefix and flags fit."""
     if not cookie.is_well_formed() or not cookie.covers_host(url.hostname):
         return False
     if cookie.domain != url.hostname and site_of(cookie.domain) != site_of(url.hostname):
@@ -133,7 +141,7 @@ def _may_set(url: Url, cookie: Cookie, said_root: bool) -> bool:
     if not cookie.name and cookie.value.lower().startswith(_PREFIXES):
         return False
     name = cookie.name.lower()
-    if name.startswith(b"__host-") and not (cookie.host_only and said_root):
+    if name.startswith(b"__host-") and not (cookie.host_only and states_root_path):
         return False
     if cookie.secure:
         return is_secure(url)
@@ -151,6 +159,7 @@ def parse_cookie_header(header: bytes) -> dict[bytes, bytes]:
 
 
 def _split_pair(pair: bytes) -> tuple[bytes, bytes]:
+    """A name and a value. With no "=", browsers take the text for the value."""
     name, equals, value = pair.partition(b"=")
     if not equals:
         name, value = b"", name
@@ -158,11 +167,11 @@ def _split_pair(pair: bytes) -> tuple[bytes, bytes]:
 
 
 def parse_cookie_date(text: bytes) -> float | None:
-    """Takes the first token that can be a time, a day, a month and a year, in any order."""
+    """The timestamp of an Expires value, whose time, day, month and year may be in any order."""
     found: dict[str, re.Match[bytes]] = {}
     for token in _DATE_DELIMITERS.split(text.lower()):
-        for part, origin in _DATE_PARTS.items():
-            if part not in found and (match := origin.match(token)):
+        for part, pattern in _DATE_PARTS.items():
+            if part not in found and (match := pattern.match(token)):
                 found[part] = match
                 break
     if len(found) < len(_DATE_PARTS):

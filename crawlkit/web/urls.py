@@ -7,12 +7,14 @@ from urllib.parse import quote_from_bytes
 
 import ada_url
 import msgspec
+from msgspec.structs import replace
 
 MAX_URL_LENGTH = 16_384
 # Parameters that track a visitor or carry a session, and never select content.
 DEFAULT_IGNORED_PARAMS = ("utm_*", "fbclid", "gclid", "jsessionid", "PHPSESSID")
 
 _MAX_HOST_LENGTH = 300
+_MAX_REFERER_LENGTH = 4096
 _CACHED_URLS = 16_384
 _CACHED_LENGTH = 512
 
@@ -20,8 +22,11 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 _ROUTE_PREFIXES = ("#/", "#!/")
 
 _PARTS = re.compile(r"(https?)://(?:([^/@]*)@)?((\[[^\]]*\]|[^:/]*)(?::\d+)?)([^#]*)")
-# Browsers skip tabs and line breaks anywhere in a link, even within its scheme.
+# A link such as "?page=2" or "#top", which depends on the whole of the base's path. Browsers skip
+# tabs and line breaks anywhere in a link, even within its scheme.
 _KEEPS_BASE_PATH = re.compile(r"[\0- ]*+(?:[htps\t\n\r]+:)?[\0- ]*+(?:[?#]|$)", re.IGNORECASE)
+# A fragment that normalising would not change.
+_PLAIN_FRAGMENT = re.compile(r"[\w!$%&'()*+,./:;=?@~-]*", re.ASCII)
 _CREDENTIALS = re.compile(r"^([a-z][a-z0-9+.-]*://)[^/?#]*@", re.IGNORECASE)
 _NOT_ASCII = re.compile(r"[^\0-\x7f]")
 
@@ -29,7 +34,7 @@ _NOT_ASCII = re.compile(r"[^\0-\x7f]")
 class Url(msgspec.Struct, frozen=True, gc=False):
     """A normalised http or https URL, in parts."""
 
-    text: str
+    text: str  # The whole URL, with any credentials and fragment.
     scheme: str
     userinfo: str
     hostname: str
@@ -91,7 +96,7 @@ _split_cached = lru_cache(_CACHED_URLS)(_split)
 
 
 def canonical_target(target: str) -> str:
-    """Sorts the query by name alone, because the order of one name's values can matter."""
+    """The target with its query sorted by name alone, as the order of one name's values matters."""
     path, _, query = target.partition("?")
     if not query:
         return path
@@ -139,6 +144,19 @@ def without_credentials(url: str) -> str:
     return _CREDENTIALS.sub(r"\1", url) if "@" in url else url
 
 
+def inherit_credentials(url: Url, source: Url) -> Url:
+    """The URL with the source's `user:password@`, if it has none and is at the source's origin.
+
+    An upgrade to https counts as the same origin.
+    """
+    if not source.userinfo or url.userinfo:
+        return url
+    if url.host != source.host or url.scheme not in (source.scheme, "https"):
+        return url
+    text = url.text.replace("://", f"://{source.userinfo}@", 1)
+    return replace(url, text=text, userinfo=source.userinfo)
+
+
 def join_url(base: str, link: str, encoding: str = "utf-8") -> str:
     """The URL that a browser makes of a link, in any scheme. Raises ValueError if there is none."""
     if encoding != "utf-8" and not link.isascii():
@@ -156,15 +174,16 @@ def parse_url(link: str, base: str = "about:blank", encoding: str = "utf-8") -> 
 
 
 def sending_codec(encoding: str) -> str:
-    """What browsers encode a page's queries and forms in. They read more than they will write."""
+    """The codec for the queries and forms of a page in this encoding, as browsers choose it."""
     if encoding.startswith(("utf", "replacement", "x-")):
         return "utf-8"
     return "cp950" if encoding == "big5hkscs" else encoding
 
 
 def _encode_query(link: str, encoding: str) -> str:
-    """Browsers send a link's query in its page's charset, and its path in UTF-8."""
-    if (encoding := sending_codec(encoding)) == "utf-8":
+    """Escapes a link's query in its page's charset, as browsers do. The path is always UTF-8."""
+    encoding = sending_codec(encoding)
+    if encoding == "utf-8":
         return link
     rest, hash_sign, fragment = link.partition("#")
     path, question_mark, query = rest.partition("?")
@@ -172,64 +191,10 @@ def _encode_query(link: str, encoding: str) -> str:
     def escape(match: re.Match[str]) -> str:
         try:
             return quote_from_bytes(match[0].encode(encoding), safe="")
-        except UnicodeError:
+        except UnicodeError:  # The charset lacks it, so browsers send "&#NUMBER;".
             return f"%26%23{ord(match[0])}%3B"
 
     return path + question_mark + _NOT_ASCII.sub(escape, query) + hash_sign + fragment
-
-
-class _Answers:
-    """Resolved links, each under as much of the base URL as it depends on."""
-
-    def __init__(self) -> None:
-        self._by_base: dict[str, dict[str, Url]] = {}
-        self._count = 0
-
-    def under(self, base: str) -> dict[str, Url]:
-        if len(base) > _CACHED_LENGTH:
-            return {}
-        if base not in self._by_base:
-            self.count_one()
-        return self._by_base.setdefault(base, {})
-
-    def count_one(self) -> None:
-        self._count += 1
-        if self._count > _CACHED_URLS:
-            self._by_base, self._count = {}, 0
-
-
-_answers = _Answers()
-
-
-class LinkResolver:
-    """Resolves one page's links. Most recur on other pages, so answers are shared between pages."""
-
-    __slots__ = ("_absolute", "_relative", "_rooted", "base", "encoding")
-
-    def __init__(self, base: str, encoding: str) -> None:
-        self.base = base
-        self.encoding = encoding
-        path = base.partition("#")[0].partition("?")[0]
-        self._relative = _answers.under(path[: path.rfind("/") + 1])
-        self._rooted = _answers.under(path[: path.find("/", len("https://"))])
-        self._absolute = _answers.under("")
-
-    def resolve(self, link: str) -> Url | None:
-        known = self._rooted.get(link) or self._relative.get(link) or self._absolute.get(link)
-        return known or self._resolve_anew(link)
-
-    def _resolve_anew(self, link: str) -> Url | None:
-        url = parse_url(link, self.base, self.encoding)
-        if url is None or not link.isascii() or len(link) + len(self.base) > _CACHED_LENGTH:
-            return url
-        if link.startswith(("http://", "https://")):
-            self._absolute[link] = url
-        elif link.startswith("/"):
-            self._rooted[link] = url
-        elif not _KEEPS_BASE_PATH.match(link):
-            self._relative[link] = url
-        _answers.count_one()
-        return url
 
 
 def within(hostname: str, domains: frozenset[str]) -> bool:
@@ -245,7 +210,96 @@ def within(hostname: str, domains: frozenset[str]) -> bool:
 def referrer(source: Url, destination: Url) -> str:
     """The Referer that browsers send by default (strict-origin-when-cross-origin)."""
     if source.scheme == destination.scheme and source.host == destination.host:
-        return source.bare if len(source.text) <= 4096 else source.origin + "/"
+        return source.bare if len(source.text) <= _MAX_REFERER_LENGTH else source.origin + "/"
     if source.scheme == "https" and destination.scheme == "http":
         return ""
     return source.origin + "/"
+
+
+class _ResolvedLinkCache:
+    """Resolved links, each filed under as much of the base URL as it depends on.
+
+    It is emptied when full, because keeping an order of use would slow every look-up.
+    """
+
+    def __init__(self) -> None:
+        self._by_base: dict[str, dict[str, Url]] = {}
+        self._size = 0
+
+    def under(self, base: str) -> dict[str, Url]:
+        """The links that depend on just this much of a base. Count each that is added."""
+        if len(base) > _CACHED_LENGTH:
+            return {}
+        if base not in self._by_base:
+            self.count_one()
+        return self._by_base.setdefault(base, {})
+
+    def count_one(self) -> None:
+        self._size += 1
+        if self._size > _CACHED_URLS:
+            self._by_base, self._size = {}, 0
+
+
+_cache = _ResolvedLinkCache()
+
+
+class LinkResolver:
+    """Resolves the links of one page, with a cache that pages share, as most links recur."""
+
+    __slots__ = ("_absolute", "_login", "_own", "_relative", "_rooted", "base", "encoding")
+
+    def __init__(self, base: str, encoding: str) -> None:
+        self.base = base
+        self.encoding = encoding
+        path = base.partition("#")[0].partition("?")[0]
+        folder = path[: path.rfind("/") + 1]
+        origin = path[: path.find("/", len("https://"))]
+        self._relative = _cache.under(folder)
+        self._rooted = _cache.under(origin)
+        self._own: dict[str, Url] = {}  # Links that hold for this page alone.
+        # A base with `user:password@` passes it to absolute links too, which are then its own.
+        self._login = parse_url(base) if "@" in origin else None
+        self._absolute = self._own if self._login else _cache.under("")
+
+    def resolve(self, link: str) -> Url | None:
+        """The URL to fetch for a link, or None if it cannot be fetched."""
+        if "#" in link:
+            return self._resolve_with_fragment(link)
+        return (
+            self._rooted.get(link)
+            or self._relative.get(link)
+            or self._absolute.get(link)
+            or self._own.get(link)
+            or self._resolve_and_cache(link)
+        )
+
+    def _resolve_with_fragment(self, link: str) -> Url | None:
+        """A manual links to thousands of places in one page, so only the page is cached."""
+        address, _, fragment = link.partition("#")
+        # A space before the "#" belongs to the path, but at the end of a link it is stripped.
+        ends_in_space = bool(address) and address[-1] <= " "
+        if ends_in_space or not _PLAIN_FRAGMENT.fullmatch(fragment):
+            return self._parse(link)
+        page = self.resolve(address)
+        return page and replace(page, text=f"{page.text}#{fragment}")
+
+    def _resolve_and_cache(self, link: str) -> Url | None:
+        url = self._parse(link)
+        if url is None or len(link) + len(self.base) > _CACHED_LENGTH:
+            return url
+        depends_on_encoding = "?" in link and not link.isascii()
+        if depends_on_encoding or _KEEPS_BASE_PATH.match(link):
+            self._own[link] = url
+            return url
+        if link.startswith(("http://", "https://")):
+            self._absolute[link] = url
+        elif link.startswith("/"):
+            self._rooted[link] = url
+        else:
+            self._relative[link] = url
+        _cache.count_one()
+        return url
+
+    def _parse(self, link: str) -> Url | None:
+        url = parse_url(link, self.base, self.encoding)
+        return inherit_credentials(url, self._login) if url and self._login else url

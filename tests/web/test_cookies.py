@@ -1,3 +1,4 @@
+import itertools
 import random
 from datetime import UTC, datetime
 
@@ -233,3 +234,25 @@ def test_the_stored_form_stays_readable():
     assert merge(stored, b"", 2.0) == stored
     url = parse_url("/x", API.text)
     assert [restored(stored).header(url, now) for now in (8, 9)] == [b"a=1", b""]
+
+
+def test_given_cookies_replace_their_namesakes():
+    jar, url = Jar(), parse_url("https://www.shop.test/a/b")
+    jar.receive(url, [b"lang=en; Domain=shop.test; Path=/", b"id=1; Path=/"], 1.0)
+    jar.add_given(url, ["lang=de; Path=/"], 2.0)
+    assert jar.header(url, 3.0) == b"id=1; lang=de"
+
+
+def test_local_storage_merges_in_any_order_and_within_its_limit():
+    jar, origin, commits = Jar(), "https://shop.test", []
+    steps = [{"token": "a", "cart": "1"}, {"token": "b", "cache": "x" * 6_000_000}, {"cart": None}]
+    for changes in steps:
+        jar.change_local_storage(origin, changes, 1.0)
+        commits.append(jar.take_changes())
+    for order in itertools.permutations(commits):
+        stored, resumed = b"", Jar()
+        for changes in order:
+            stored = merge(stored, changes, 2.0)
+        resumed.merge_stored(stored)
+        assert resumed.local_storage(origin) == {"token": "b"}
+        assert not resumed.local_storage("https://www.shop.test")

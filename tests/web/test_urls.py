@@ -4,7 +4,16 @@ import random
 import pytest
 
 from crawlkit.model.request import RequestSpec, fingerprint
-from crawlkit.web.urls import LinkResolver, canonical_target, parse_url, split_url
+from crawlkit.web.urls import (
+    DEFAULT_IGNORED_PARAMS,
+    LinkResolver,
+    canonical_target,
+    inherit_credentials,
+    parse_url,
+    split_url,
+    url_key,
+    without_credentials,
+)
 
 PARTS = [
     *[
@@ -107,10 +116,10 @@ def test_spellings_of_one_resource_share_a_key(spellings):
 
 def test_fingerprints_cover_method_body_and_session():
     choices = itertools.product(["GET", "POST"], [b"", b"a", b"ab"], ["", "a", "b"])
-    asks = [RequestSpec("http://a/", method, body=body, sid=sid) for method, body, sid in choices]
-    assert len(set(map(fingerprint, asks))) == len(asks)
+    specs = [RequestSpec("http://a/", method, body=body, sid=sid) for method, body, sid in choices]
+    assert len(set(map(fingerprint, specs))) == len(specs)
     assert fingerprint(RequestSpec("http://a/", callback="other", priority=1)) == fingerprint(
-        asks[0]
+        specs[0]
     )
 
 
@@ -119,4 +128,38 @@ def test_the_shared_cache_never_changes_an_answer():
     for link in [*links(3, 3000), "ht\ttp:", "h\nttp:?x", "http://", "/\t/b/"]:
         for resolver in resolvers:
             expected = parse_url(link, resolver.base, resolver.encoding)
+            base = parse_url(resolver.base)
+            if base and expected:
+                expected = inherit_credentials(expected, base)
             assert resolver.resolve(link) == expected, (link, resolver.base)
+
+
+def test_credentials_pass_only_to_their_own_origin():
+    resolve = LinkResolver("http://u:p@a/", "utf-8").resolve
+    links = ["/b", "http://a/b", "https://a/b", "http://x:y@a/", "http://a:81/", "http://b/"]
+    assert [resolve(link).userinfo for link in links] == ["u:p", "u:p", "u:p", "x:y", "", ""]
+    assert not LinkResolver("http://a/", "utf-8").resolve("http://a/b").userinfo
+    assert not LinkResolver("https://u:p@a/", "utf-8").resolve("http://a/b").userinfo
+    assert without_credentials("ftp://u:p@a/b@c?d@e") == "ftp://a/b@c?d@e"
+
+
+@pytest.mark.parametrize(
+    ("link", "same_as"),
+    [
+        ("/a?utm_source=x&UTM_Medium=y", "/a"),
+        ("/a?z=1&fbclid=x&b=2&gclid", "/a?b=2&z=1"),
+        ("/a;JSESSIONID=1F.node2?phpsessid=3&q=1", "/a?q=1"),
+        ("/a;jsessionid=1;v=2/b", "/a;v=2/b"),
+        ("/a?sid=1&ref=2&xutm_a=3&gclid2=4&q=utm_a", "/a?sid=1&ref=2&xutm_a=3&gclid2=4&q=utm_a"),
+    ],
+)
+def test_ignored_parameters_are_left_out_of_the_key(link, same_as):
+    url = parse_url(link, "http://site.test/")
+    assert url_key(url, DEFAULT_IGNORED_PARAMS) == key(same_as)
+    assert url_key(url, ()) == url.key
+
+
+def test_only_routes_are_part_of_a_key():
+    urls = [parse_url("http://a/" + end) for end in ("", "#top", "#/a", "#!/a", "#/b")]
+    assert len({url_key(url, ()) for url in urls}) == 1
+    assert len({url_key(url, (), with_route=True) for url in urls}) == 4
