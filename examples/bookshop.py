@@ -20,7 +20,7 @@ class Bookshop(Spider):
     name = "bookshop"
     start_urls = [f"http://127.0.0.1:{PORT}/books/"]
     outputs = ["books.jsonl"]
-    download_delay = 0.18  # Slow enough to be caught in the act.
+    download_delay = 0.18  # Slow enough to leave time for killing it.
     proxies = {}  # The shop is on this machine, whatever proxy the environment names.
 
     async def parse(self, response: Response):

@@ -1,8 +1,9 @@
 """A small site to practise on, served on this machine only. It needs nothing but Python.
 
-    python examples/practice_site.py [--port N] [--day N]
+    python examples/practice_site.py [--port N] [--day N] [--redesigned]
 
-/books/      a shop: a paged list, and a page a book under ids that have gaps
+/books/      a shop: a paged list, and a page a book under ids that have gaps;
+             --redesigned shows the same books in new markup
 /members/    members' prices, behind /login (reader, bookworm); a login lasts 25 pages
 /news/       a newspaper with a feed; each --day has more stories than the one before
 /api/books   the shop as paged JSON
@@ -47,12 +48,18 @@ class Book(NamedTuple):
 _MOODS = "Silent Last Glass Northern Paper Hidden Long Salt Winter Borrowed".split()  # noqa: SIM905
 _PLACES = "Harbour Orchard Atlas Bridge Letter Garden Tide Lantern Road Island".split()  # noqa: SIM905
 _AUTHORS = ["Anonymous", "A Lighthouse Keeper", "Une Voyageuse Égarée", "佚名"]
-# The ids come in runs of eight, with two unused between runs.
-BOOKS = {
-    book.id: book
-    for n, (mood, place) in enumerate(product(_MOODS, _PLACES))
-    for book in [Book(1 + n + n // 8 * 2, f"The {mood} {place}", _AUTHORS[n % 4], 5.5 + n * 7 % 30)]
-}
+
+
+def make_books() -> dict[int, Book]:
+    """A hundred books by id. The ids come in runs of eight, with two unused between runs."""
+    books = {}
+    for n, (mood, place) in enumerate(product(_MOODS, _PLACES)):
+        book_id = 1 + n + n // 8 * 2
+        books[book_id] = Book(book_id, f"The {mood} {place}", _AUTHORS[n % 4], 5.5 + n * 7 % 30)
+    return books
+
+
+BOOKS = make_books()
 
 
 class Answer(NamedTuple):
@@ -89,12 +96,15 @@ class Visit(NamedTuple):
 
     @property
     def page_number(self) -> int:
-        return int(text) if re.fullmatch("[0-9]{1,6}", text := self.query.get("page", "")) else 1
+        text = self.query.get("page", "")
+        return int(text) if re.fullmatch("[0-9]{1,6}", text) else 1
 
-    def listing(self, title: str, rows: Iterable[str]) -> Answer:
+    def listing(self, title: str, rows: Iterable[str], *, redesigned: bool = False) -> Answer:
+        """The page of a list that was asked for, with a link to the next one."""
         shown, more = paged(list(rows), self.page_number)
-        onward = f'<a class="next" href="?page={self.page_number + 1}">Next</a>' if more else ""
-        return page(title, "<ul>", *shown, "</ul>", onward)
+        mark = 'rel="next"' if redesigned else 'class="next"'
+        next_link = f'<a {mark} href="?page={self.page_number + 1}">Next</a>' if more else ""
+        return page(title, "<ul>", *shown, "</ul>", next_link)
 
 
 def home(visit: Visit) -> Answer:
@@ -121,16 +131,24 @@ def sitemap(visit: Visit) -> Answer:
     return Answer(f'<urlset xmlns="{namespace}">\n{urls}</urlset>', "application/xml")
 
 
-def shelf(visit: Visit) -> Answer:
-    rows = (f'<li class="book"><a href="{n}">{book.title}</a>' for n, book in BOOKS.items())
-    return visit.listing("Books", rows)
+def book_list(visit: Visit) -> Answer:
+    name = "tile mb-2" if visit.site.redesigned else "book"
+    rows = (f'<li class="{name}"><a href="{n}">{book.title}</a>' for n, book in BOOKS.items())
+    return visit.listing("Books", rows, redesigned=visit.site.redesigned)
 
 
 def book_page(visit: Visit, number: str, discount: float = 0) -> Answer | None:
-    if (book := BOOKS.get(int(number))) is None:
+    book = BOOKS.get(int(number))
+    if book is None:
         return None
-    author = f'<p class="author">{book.author}</p>'
-    return page(book.title, author, f'<p class="price">£{book.price - discount:.2f}</p>')
+    price = f"£{book.price - discount:.2f}"
+    if visit.site.redesigned:
+        return page(
+            book.title,
+            f'<p>By <span itemprop="author">{book.author}</span></p>',
+            f'<p><s class="amount">£{book.price + 4:.2f}</s> <b class="amount">{price}</b></p>',
+        )
+    return page(book.title, f'<p class="author">{book.author}</p>', f'<p class="price">{price}</p>')
 
 
 def login(visit: Visit) -> Answer:
@@ -154,7 +172,7 @@ def members(visit: Visit, number: str) -> Answer | None:
     if visit.site.sessions.get(session, 0) <= 0:
         return redirect("/login")
     visit.site.sessions[session] -= 1
-    return book_page(visit, number, discount=2) if number else shelf(visit)
+    return book_page(visit, number, discount=2) if number else book_list(visit)
 
 
 def news(visit: Visit) -> Answer:
@@ -185,8 +203,8 @@ def feed(visit: Visit) -> Answer:
 
 def api(visit: Visit) -> Answer:
     books, more = paged(list(BOOKS.values()), visit.page_number)
-    onward = f"/api/books?page={visit.page_number + 1}" if more else None
-    data = {"results": [book._asdict() for book in books], "next": onward}
+    next_page = f"/api/books?page={visit.page_number + 1}" if more else None
+    data = {"results": [book._asdict() for book in books], "next": next_page}
     return Answer(json.dumps(data), "application/json")
 
 
@@ -204,7 +222,7 @@ ROUTES = {
     "/": home,
     "/robots.txt": robots,
     "/sitemap.xml": sitemap,
-    "/books/": shelf,
+    "/books/": book_list,
     "/books/([0-9]{1,9})": book_page,
     "/login": login,
     "/members/([0-9]{0,9})": members,
@@ -224,7 +242,7 @@ class Handler(BaseHTTPRequestHandler):
     server: "PracticeSite"
 
     def handle(self) -> None:
-        with suppress(ConnectionError):  # Crawlers get killed here.
+        with suppress(ConnectionError):  # A crawler may be killed in mid-request.
             super().handle()
 
     def do_GET(self) -> None:
@@ -263,7 +281,7 @@ class PracticeSite(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, port: int = PORT, day: int = 1) -> None:
+    def __init__(self, port: int = PORT, day: int = 1, *, redesigned: bool = False) -> None:
         try:
             super().__init__(("127.0.0.1", port), Handler)
         except (OSError, OverflowError) as error:
@@ -273,17 +291,16 @@ class PracticeSite(socketserver.ThreadingTCPServer):
             )
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
         self.day = day
+        self.redesigned = redesigned
         self.form_token = secrets.token_hex(8)
         self.sessions: dict[str, int] = {}  # How many more pages each login is good for.
-        self.asked: list[str] = []
+        self.asked: list[str] = []  # The path of every request so far.
 
     @property
     def stories(self) -> dict[int, datetime.datetime]:
         """When each was published, newest first. The site's `day` is always today."""
-        now, newest = (
-            datetime.datetime.now(datetime.UTC),
-            STORIES_A_DAY * (DAYS_OF_ARCHIVE + self.day),
-        )
+        now = datetime.datetime.now(datetime.UTC)
+        newest = STORIES_A_DAY * (DAYS_OF_ARCHIVE + self.day)
         days_old = {n: (newest - n) // STORIES_A_DAY for n in range(newest, 0, -1)}
         return {n: now - datetime.timedelta(days) for n, days in days_old.items()}
 
@@ -300,7 +317,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Serve a small site to practise crawling on.")
     parser.add_argument("--port", type=int, default=PORT)
     parser.add_argument("--day", type=int, default=1, help="each day has more news")
+    parser.add_argument("--redesigned", action="store_true", help="give the shop new markup")
     options = parser.parse_args()
-    with PracticeSite(options.port, options.day) as site, suppress(KeyboardInterrupt):
+    site = PracticeSite(options.port, options.day, redesigned=options.redesigned)
+    with site, suppress(KeyboardInterrupt):
         print(f"The practice site is at {site.url}/ until you press Ctrl-C.", flush=True)
         threading.Event().wait()
