@@ -67,6 +67,8 @@ class Settings:
     seen_filter: Literal["exact", "bloom"] = "exact"
     bloom_capacity: int = 10_000_000
     bloom_error_rate: float = 1e-6
+    # No setting, but worked out from the plugins: whether any has `follows_unchanged_items`.
+    logs_unchanged_items: bool = False
 
     @property
     def credits(self) -> int:

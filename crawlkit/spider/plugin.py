@@ -19,6 +19,9 @@ class Plugin:
 
     # Set this if the steps await trio. They then stay on trio under `event_loop = "asyncio"`.
     steps_use_trio: bool = False
+    # Set this to have an incremental job log an ItemUnchanged, for this plugin's actor, for each
+    # item that it finds again and so does not deliver.
+    follows_unchanged_items: bool = False
 
     @cached_property
     def name(self) -> str:

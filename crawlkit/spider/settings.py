@@ -15,7 +15,7 @@ from crawlkit.model.settings import Settings
 from crawlkit.spider.setting_readers import READERS
 from crawlkit.spider.setting_readers import duration as duration
 
-SETTING_NAMES = frozenset(attrs.fields_dict(Settings))
+SETTING_NAMES = frozenset(READERS)
 # Spiders also use these names for their own purposes, so after `-a` they are plain arguments.
 COMMON_NAMES = frozenset(
     {"max_items", "min_items", "max_time", "max_drop", "ignore_params", "http_auth", "event_loop"}
@@ -42,7 +42,7 @@ def settings_of(spider: object) -> Settings:
     checked = {
         name: _checked(name, value) for name, value in given.items() if not inspect.isroutine(value)
     }
-    settings = Settings(**checked)
+    settings = Settings(**checked, logs_unchanged_items=_follows_unchanged_items(spider))
     if settings.seen_filter == "bloom" and settings.keep_pages:
         raise UsageError(
             'With seen_filter = "bloom" a job cannot tell which stored page is whose.'
@@ -71,6 +71,13 @@ def near_misses(spider: object) -> Iterator[tuple[str, str]]:
         nearest = _nearest_setting(name, cutoff=0.88)
         if nearest:
             yield name, nearest
+
+
+def _follows_unchanged_items(spider: object) -> bool:
+    plugins = getattr(spider, "plugins", ())
+    if not isinstance(plugins, list | tuple):
+        return False  # The check of the spider explains this.
+    return any(getattr(plugin, "follows_unchanged_items", False) for plugin in plugins)
 
 
 def _checked(name: str, value: object) -> Any:
