@@ -1,131 +1,169 @@
-"""A page's tree, and parsel's selectors over it."""
+"""An HTML page, and the views of it that some queries need.
 
-import re
-from collections.abc import Mapping
-from html import escape
-from typing import Any
+Most queries run on the page's own tree, which is a browser's. Two kinds run on a changed copy,
+called a view: those that look into `<template>`, and those that spell a table as its source does.
+A view is made when first needed, and its results are mapped back to the page's own nodes.
+"""
 
-from lxml import etree, html
-from parsel import Selector
+import copy
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, Protocol
 
-from crawlkit.html.feeds import hit_a_limit, parse_xml, without_controls
-from crawlkit.html.selectors import HtmlSelector
-from crawlkit.model.errors import CrawlkitError
+from turbohtml import Document, Element, Formatter, Html, Node, XPath
 
-MAX_NESTING = 200_000
+from crawlkit.html.tree import Tree, parse_html
+from crawlkit.web.urls import join_url, parse_url, without_credentials
 
-_XML_TYPE = re.compile(r"(?!.*xhtml)[^;]*[/+]xml\b", re.IGNORECASE)
-_ROOT = re.compile(
-    r"(?>\s+|<\?[^>]*>|<!--.*?-->)*+<(?:!doctype\s+)?([\w:.-]+)", re.DOTALL | re.IGNORECASE
-)
-_FEED_ROOTS = frozenset({"rss", "feed", "urlset", "sitemapindex", "rdf:rdf"})
-_BODY_TAG = re.compile("<body", re.IGNORECASE)
-_HEAD_TAGS = frozenset({"base", "link", "meta", "noscript", "script", "style", "template", "title"})
-_RAW_TEXT_TAGS = frozenset({"iframe", "noembed", "noframes", "plaintext", "script", "style", "xmp"})
-# lxml.html's own look-up runs Python code for every element that a query returns.
-_CLASSES = etree.ElementDefaultClassLookup(element=html.HtmlElement, comment=html.HtmlComment)
+# Called after each query with the selector that was asked, "css" or "xpath", the query and its
+# result. Selector repair uses it.
+QueryObserver = Callable[[Any, str, str, Any], None]
+
+_ELEMENTS_AND_COMMENTS = XPath("//* | //comment()")
+# A no-break space stays a character, as in parsel, so that `\s` in `re()` matches it.
+_SERIALIZATION = Html(formatter=Formatter.MINIMAL)
 
 
-def parse_document(text: str, content_type: str, utf8: bytes | None = None) -> Selector:
-    """`utf8` is the same text, if it is at hand as bytes."""
-    if _is_xml(text, content_type):
-        return parse_xml(text)
-    root = _parse_html(utf8 or text.encode())
-    _gather_strays(root)
-    if not _BODY_TAG.search(text):
-        _end_head(root)
-    return HtmlSelector(root=root, type="html")
+def base_url(page_url: str, base_href: str | None, encoding: str) -> str:
+    """Returns the URL that a page's links are relative to."""
+    base = None if base_href is None else parse_url(base_href, page_url, encoding)
+    return page_url if base is None else base.text
 
 
-def _is_xml(text: str, content_type: str) -> bool:
-    root = match[1].lower() if (match := _ROOT.match(text, 0, 16_384)) else ""
-    if root == "html":
-        return False
-    declared = text.startswith("<?xml") and "html" not in content_type.lower()
-    return declared or root in _FEED_ROOTS or bool(_XML_TYPE.match(content_type))
+def absolute_url(base: str, link: str, encoding: str) -> str:
+    """Resolves a link for use in an item, so without a password. A bad link stays as it was."""
+    try:
+        return without_credentials(join_url(base, link, encoding))
+    except ValueError:
+        return link
 
 
-def _parser(target: object = None) -> Any:
-    options: dict[str, Any] = {"encoding": "utf-8", "huge_tree": True, "target": target}
-    parser = etree.HTMLParser(collect_ids=False, **options)
-    parser.set_element_class_lookup(_CLASSES)
-    return parser
+class Query(Protocol):
+    """A compiled CSS or XPath query."""
+
+    names_template: bool
+    skips_tbody: bool  # It may step from a table straight to a row.
+
+    def run(self, node: Node, tree: Tree, options: Mapping[str, Any], /) -> list[Any]: ...
 
 
-def _parse_html(utf8: bytes) -> Any:
-    source, parser = utf8.replace(b"\0", b"") or b" ", _parser()
-    root = etree.fromstring(source, parser)
-    if hit_a_limit(parser):
-        shallower: Any = etree.fromstring(source, _parser(_Unnester()))
-        root = etree.fromstring(shallower.encode(), parser)
-    return etree.fromstring(b"<html></html>", parser) if root is None else root
+class View(Tree):
+    """A copy of a page's tree, with the mapping between its nodes and the page's."""
+
+    def __init__(self, original: Document, *, without_implied_tbody: bool) -> None:
+        super().__init__(copy.copy(original))
+        nodes: Any = _ELEMENTS_AND_COMMENTS(original)
+        copies: Any = _ELEMENTS_AND_COMMENTS(self.document)
+        self.copies: dict[Node, Node] = dict(zip(nodes, copies, strict=True))
+        if without_implied_tbody:
+            for tbody in filter(_is_implied_tbody, original.select("tbody")):
+                self.copies.pop(tbody).unwrap()
+        self.originals = {node_copy: node for node, node_copy in self.copies.items()}
+        self.root = self.copies[original.root]  # type: ignore[assignment,index]
 
 
-class _Unnester:
-    """Writes a page again, closing the tags that have piled up because nothing else closes them.
-
-    libxml2 drops all that follows depth 2,048. Chromium stops nesting at 512, and loses nothing.
-    """
-
-    _DEEPEST, _BACK_TO = 2000, 512
-
-    def __init__(self) -> None:
-        self._written: list[str] = []
-        self._open: list[tuple[int, str]] = []  # Each with its depth in the page as it came.
-        self._depth = 0
-
-    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
-        self._depth += 1
-        if self._depth > MAX_NESTING:
-            raise CrawlkitError(f"The page is nested more than {MAX_NESTING:,} deep.")
-        if len(self._open) >= self._DEEPEST:
-            while len(self._open) > self._BACK_TO:
-                self._close_one()
-        pairs = "".join(f' {name}="{escape(value or "")}"' for name, value in attributes.items())
-        self._written.append(f"<{tag}{pairs}>")
-        self._open.append((self._depth, tag))
-
-    def end(self, tag: str) -> None:
-        if self._open and self._open[-1][0] == self._depth:
-            self._close_one()
-        self._depth -= 1
-
-    def _close_one(self) -> None:
-        self._written.append(f"</{self._open.pop()[1]}>")
-
-    def data(self, text: str) -> None:
-        is_raw = self._open and self._open[-1][1] in _RAW_TEXT_TAGS
-        self._written.append(text if is_raw else escape(text))
-
-    def close(self) -> str:
-        return "".join(self._written)
+def _is_implied_tbody(node: Node) -> bool:
+    """Returns whether this is a `<tbody>` that the parser added, and that the source lacks."""
+    return isinstance(node, Element) and node.tag == "tbody" and node.source_line is None
 
 
-def _body_of(root: Any) -> Any:
-    body = root.find("body")
-    return etree.SubElement(root, "body") if body is None else body
+class HtmlDocument(Tree):
+    """A page's tree, with the content of its templates set aside."""
 
+    def __init__(self, text: str, url: str = "", encoding: str = "utf-8") -> None:
+        super().__init__(parse_html(text))
+        self.text = text
+        self.url = url
+        self.encoding = encoding
+        self.has_dropped = False
+        self.observer: QueryObserver | None = None
+        self.namespaces: dict[str, str] = {}
+        self._views: dict[tuple[bool, bool], View] = {}
+        # Each template's content, in the fragment that the parser made for it.
+        self._contents: dict[Element, Any] = {}
+        # The templates, and the nodes inside them. A query from one of these sees the content.
+        self.template_nodes: set[Node] = set()
+        for template in self.document.select("template"):
+            if template.namespace.value == "html" and len(template):
+                self._contents[template] = template[0].extract()
+        for template, content in self._contents.items():
+            self.template_nodes.update([template], content.descendants)
 
-def _gather_strays(root: Any) -> None:
-    """Browsers put what follows `</body>` or `</html>` into the body. libxml2 leaves it outside."""
-    body, extras = next(root.iterchildren("body"), None), list(root.itersiblings("html"))
-    if not extras and (body is None or (body.getnext() is None and not (body.tail or "").strip())):
-        return
-    body = _body_of(root)
-    # Text can only be moved with an element, so each stray's wrapper goes along and is then undone.
-    after_body = etree.Element("html")
-    after_body.text, body.tail = without_controls(body.tail or ""), None
-    after_body.extend(list(body.itersiblings()))
-    body.extend([after_body, *extras])
-    etree.strip_tags(body, "html", "head", "body")
+    def select(self, selector: str) -> list[Element]:
+        """Returns the elements that match standard CSS. This is for crawlkit's own queries."""
+        return self.document.select(selector)
 
+    @property
+    def base_href(self) -> str | None:
+        """The `href` of the page's first `<base>`, as written."""
+        base = self.document.select_one("base[href]:not(svg *)")
+        return None if base is None else base.attr("href")
 
-def _end_head(root: Any) -> None:
-    """With no `<body>`, libxml2 takes the elements that HTML 4 lacked for part of the head."""
-    for element in root.iterfind("head/*"):
-        if element.tag not in _HEAD_TAGS:
-            body, moved = _body_of(root), [element, *element.itersiblings()]
-            between = without_controls((moved[-1].tail or "") + (body.text or ""))
-            moved[-1].tail, body.text = between, None
-            body[:0] = moved
-            return
+    def absolute_url(self, link: str) -> str:
+        """Resolves a link of the page. A link that makes no URL comes back as it was."""
+        return absolute_url(self._base_url, link, self.encoding)
+
+    @cached_property
+    def _base_url(self) -> str:
+        return base_url(self.url, self.base_href, self.encoding)
+
+    def run(self, query: Query, node: Node, options: Mapping[str, Any]) -> list[Any]:
+        """Runs a query from a node, on the tree or the view that its spelling calls for."""
+        templates = bool(self._contents) and (query.names_template or node in self.template_nodes)
+        if query.skips_tbody and self.document.select_one("tbody") is not None:
+            # If this finds nothing, the query may be spelt for a browser, as `table > * > tr` is.
+            view = self._view(templates=templates, without_implied_tbody=True)
+            if node in view.copies and (found := self._run_on(view, query, node, options)):
+                return found
+        if templates:
+            view = self._view(templates=True, without_implied_tbody=False)
+            if node in view.copies:
+                return self._run_on(view, query, node, options)
+        return query.run(node, self, options)
+
+    @staticmethod
+    def _run_on(view: View, query: Query, node: Node, options: Mapping[str, Any]) -> list[Any]:
+        found = query.run(view.copies[node], view, options)
+        return [view.originals.get(result, result) for result in found]
+
+    def _view(self, *, templates: bool, without_implied_tbody: bool) -> View:
+        key = (templates, without_implied_tbody)
+        if key not in self._views:
+            # The content is put back only for as long as it takes to copy the tree.
+            filled = self._contents if templates else {}
+            for template, content in filled.items():
+                template.extend(list(content))
+            self._views[key] = View(self.document, without_implied_tbody=without_implied_tbody)
+            for template, content in filled.items():
+                for child in list(template):
+                    content.append(child)
+        return self._views[key]
+
+    def with_templates(self, node: Node) -> tuple[Tree, Node]:
+        """Returns the tree in which templates have their content, and the node's place in it."""
+        if self._contents:
+            view = self._view(templates=True, without_implied_tbody=False)
+            if node in view.copies:
+                return view, view.copies[node]
+        return self, node
+
+    def serialize(self, node: Node) -> str:
+        """Returns a node's HTML. As in a browser, that includes the content of templates."""
+        if self._contents and (node in self.template_nodes or node.select_one("template")):
+            _, node = self.with_templates(node)
+        return node.serialize(_SERIALIZATION)
+
+    def lxml_element(self, node: Node) -> Any:
+        """Returns the node's counterpart in an lxml copy of the whole page."""
+        tree, node = self.with_templates(node)
+        return tree.lxml_copy_with(node).copies[node]
+
+    def drop(self, node: Node) -> None:
+        """Removes a node from the page and from its views."""
+        self.has_dropped = True
+        if _is_implied_tbody(node):
+            self._views.clear()  # Some views have its rows, but not the node itself.
+        for view in self._views.values():
+            if node in view.copies:
+                view.drop(view.copies[node])
+        super().drop(node)

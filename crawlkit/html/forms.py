@@ -1,47 +1,40 @@
-"""Fills and encodes a form by the HTML standard's rules."""
+"""Fills in a form by the HTML standard's rules."""
 
-import mimetypes
 import re
+from bisect import bisect
 from collections.abc import Iterator, Mapping, Sequence
-from hashlib import blake2b
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote_plus
 
 import attrs
-from parsel import Selector
+import parsel
+import turbohtml
+from turbohtml import Element, TokenType
 from w3lib.encoding import resolve_encoding
 
-from crawlkit.html.document import parse_document
+from crawlkit.html.css import compile_css
+from crawlkit.html.document import HtmlDocument
+from crawlkit.html.form_encoding import (
+    LINE_BREAK,
+    URLENCODED,
+    FormEntry,
+    Upload,
+    encode_entries,
+    web_name,
+)
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.web.urls import sending_codec
 
-_URLENCODED, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
-_PLAIN = "text/plain"
-# The tree does not show where `</form>` stood, so a mark is put before it.
-_END_TAG, _END_MARK = re.compile(r"</form\b", re.IGNORECASE), "<wbr form-end>"
-_FORMS_AND_CONTROLS = (
-    "//*[self::form or self::input or self::button or self::select or self::textarea"
-    " or self::wbr[@form-end]][not(ancestor::template)]"
-)
-_IN_DISABLED_FIELDSET = "ancestor-or-self::*[parent::fieldset[@disabled]]"
-_LINE_BREAK = re.compile(r"\r\n?|\n")
+_CONTROLS = "input, button, select, textarea"
+_SUBMIT_KINDS = ("submit", "image")
+_BUTTON_KINDS = (*_SUBMIT_KINDS, "button", "reset")
 _SPACES = re.compile(r"[ \t\n\f\r]+")
-# Python's names for the encodings whose names in the Encoding Standard differ by more than case.
-_WEB_NAMES = {"cp932": "Shift_JIS", "cp949": "EUC-KR", "cp950": "Big5", "gb18030": "gb18030"}
+_SIZE_OVER_ONE = re.compile(r"\s*0*(?:[2-9]|1\d)")
+_MAX_FORMS_NAMED = 10
 
 
 @attrs.frozen
-class Upload:
-    name: str = ""
-    content: bytes = b""
-
-
-Entry = tuple[str, str | Upload]
-
-
-@attrs.frozen
-class Submission:
+class FormSubmission:
     """What a form sends. For a GET, `body` is the query."""
 
     action: str
@@ -51,219 +44,234 @@ class Submission:
 
 
 def fill_form(
-    text: str, css: str, data: Mapping[str, Any], click: str | bool, encoding: str
-) -> Submission:
-    page = parse_document(_END_TAG.sub(rf"{_END_MARK}\g<0>", text), "text/html")
-    owners = dict(_owners(page.root))
-    page.xpath("//wbr[@form-end]").drop()
+    page: HtmlDocument, css: str, data: Mapping[str, Any], click: str | bool
+) -> FormSubmission:
+    """Returns what the form that `css` selects would send, with `data` typed in."""
+    owners = _form_owners(page)
     form = _find_form(page, css, owners)
-    controls = _without_rivals([control for control, owner in owners.items() if owner is form])
-    button = _button(controls, data, click, page)
-    encoding = _encoding_of(form, encoding)
-    entries: list[Entry] = [
-        (name, value.replace(_END_MARK, "") if isinstance(value, str) else value)
-        for control in controls
-        for name, value in _entries(control, button, encoding)
-    ]
+    if form in page.template_nodes:
+        controls = form.select(_CONTROLS)
+    else:
+        controls = [control for control, owner in owners.items() if owner == form]
+    controls = _without_unchecked_radios(controls)
+    button = _pressed_button(page, controls, data, click)
+    encoding = _sending_encoding(form, page.encoding)
+    entries = [entry for control in controls for entry in _entries(control, button, encoding)]
     entries = _with_data(entries, data, controls)
 
     def setting(name: str) -> str:
-        own = form.get(name, "")
-        return str(own if button is None else button.get(f"form{name}", own))
+        """Returns the form's attribute, unless the button overrides it, as `formaction` does."""
+        own = form.attr(name)
+        return (own if button is None else button.attr(f"form{name}", own)) or ""
 
-    action, kind = setting("action").strip(), setting("enctype").lower()
-    if setting("method").lower() != "post":
-        return Submission(action, "GET", "", _urlencoded(entries, encoding))
-    if kind == _MULTIPART:
-        return Submission(action, "POST", *_multipart(entries, encoding))
-    if kind == _PLAIN:
-        lines = "".join(f"{name}={_as_text(value)}\n" for name, value in entries)
-        return Submission(action, "POST", _PLAIN, _encoded(lines, encoding))
-    return Submission(action, "POST", _URLENCODED, _urlencoded(entries, encoding))
-
-
-def _find_form(page: Selector, css: str, owners: Mapping[Any, Any]) -> Any:
-    for match in page.css(css):
-        if owners.get(match.root) is not None:
-            return owners[match.root]
-        if forms := match.xpath("ancestor-or-self::form[1]") or match.xpath(".//form"):
-            return forms[0].root
-    names = [
-        f"form#{form.get('id')}" if form.get("id") else f"form[action={form.get('action', '')!r}]"
-        for form in page.root.iter("form")
-    ]
-    found = f"It has: {', '.join(names[:10])}." if names else "It has none."
-    raise CrawlkitError(f"No form on the page matches {css!r}. {found}")
-
-
-def _owners(root: Any) -> Iterator[tuple[Any, Any]]:
-    """Each control with its form, which has all that lies between its tags, however they nest."""
-    by_id = {form.get("id"): form for form in reversed(list(root.iter("form")))}
-    open_form = None
-    for element in root.xpath(_FORMS_AND_CONTROLS):
-        if element.tag == "form":
-            open_form = element if open_form is None else open_form
-        elif element.tag == "wbr":
-            open_form = None
-        elif (named := element.get("form")) is not None:
-            yield element, by_id.get(named)
-        elif open_form is None:
-            yield element, next(element.iterancestors("form"), None)
-        else:
-            yield element, open_form
-
-
-def _without_rivals(controls: Sequence[Any]) -> list[Any]:
-    """Of the radio buttons that claim to be checked, the last is."""
-    radios = [control for control in controls if _kind(control) == "radio"]
-    last = {radio.get("name"): radio for radio in radios if radio.get("checked") is not None}
-    return [c for c in controls if _kind(c) != "radio" or last.get(c.get("name")) is c]
-
-
-def _kind(control: Any) -> str:
-    kind: str = control.get("type", "").lower()
-    if control.tag == "button":
-        return kind if kind in ("button", "reset") else "submit"
-    return kind if control.tag == "input" else str(control.tag)
-
-
-def _is_disabled(control: Any) -> bool:
-    return control.get("disabled") is not None or any(
-        part is not part.getparent().find("legend") for part in control.xpath(_IN_DISABLED_FIELDSET)
+    is_post = setting("method").lower() == "post"
+    enctype = setting("enctype").lower() if is_post else URLENCODED
+    content_type, body = encode_entries(entries, enctype, encoding)
+    return FormSubmission(
+        action=setting("action").strip(),
+        method="POST" if is_post else "GET",
+        content_type=content_type,
+        body=body,
     )
 
 
-def _button(
-    controls: Sequence[Any], data: Mapping[str, Any], click: str | bool, page: Selector
-) -> Any:
-    buttons = [control for control in controls if _kind(control) in ("submit", "image")]
+def _select(page: HtmlDocument, css: str) -> list[Element]:
+    """Runs a spider's selector, and keeps the elements among its results."""
+    found = page.run(compile_css(css), page.root, {})
+    return [result for result in found if isinstance(result, Element)]
+
+
+def _find_form(page: HtmlDocument, css: str, owners: Mapping[Element, Element | None]) -> Element:
+    """Returns the form that is selected, or whose field is, or that lies inside what is."""
+    for match in _select(page, css):
+        form = owners.get(match) or match.closest("form") or match.select_one("form")
+        if form is not None:
+            return form
+    names = [_describe(form) for form in page.select("form")[:_MAX_FORMS_NAMED]]
+    found = f"It has: {', '.join(names)}." if names else "It has none."
+    raise CrawlkitError(f"No form on the page matches {css!r}. {found}")
+
+
+def _describe(form: Element) -> str:
+    if form.attr("id"):
+        return f"form#{form.attr('id')}"
+    return f"form[action={form.attr('action', '')!r}]"
+
+
+def _form_owners(page: HtmlDocument) -> dict[Element, Element | None]:
+    """Returns each control's form, with the controls in document order.
+
+    A form owns what lies between its tags in the source. That may be outside its element: the
+    parser leaves the form in `<table><form><tr>` empty.
+    """
+    forms = page.select("form")
+    by_id = {form.attr("id"): form for form in reversed(forms)}
+    # Positions inside <noscript> can be relative to it, so there only nesting counts.
+    starts = [(form.position, form) for form in forms if not form.closest("noscript")]
+    ends = [(position, None) for position in _end_tag_positions(page.text)]
+    tags: list[Any] = sorted([*starts, *ends], key=lambda tag: tag[0] or (0, 0))
+    positions = [position or (0, 0) for position, _ in tags]
+
+    owners = {}
+    for control in page.select(_CONTROLS):
+        if control.attr("form") is not None:
+            owners[control] = by_id.get(control.attr("form"))
+            continue
+        tags_before = bisect(positions, control.position or (0, 0))
+        open_form = tags[tags_before - 1][1] if tags_before else None
+        if open_form is None or control.closest("noscript"):
+            open_form = control.closest("form")
+        owners[control] = open_form
+    return owners
+
+
+def _end_tag_positions(text: str) -> Iterator[tuple[int, int]]:
+    """Yields the line and column of each `</form>` outside templates. The tree does not show them."""
+    template_depth = 0
+    for token in turbohtml.tokenize(text, capture_attributes=False):
+        is_end_tag = token.type == TokenType.END_TAG
+        if token.tag == "template":
+            template_depth = max(template_depth - 1, 0) if is_end_tag else template_depth + 1
+        elif token.tag == "form" and is_end_tag and not template_depth:
+            yield token.line, token.col
+
+
+def _kind(control: Element) -> str:
+    """Returns an input's type, a button's, or else the control's tag."""
+    declared = (control.attr("type") or "").lower()
+    if control.tag == "button":
+        return declared if declared in ("button", "reset") else "submit"
+    return declared if control.tag == "input" else control.tag
+
+
+def _has(element: Element, attribute: str) -> bool:
+    return element.attr(attribute) is not None
+
+
+def _without_unchecked_radios(controls: Sequence[Element]) -> list[Element]:
+    """Keeps one radio button of each name: the last that claims to be checked."""
+    checked = {
+        control.attr("name"): control
+        for control in controls
+        if _kind(control) == "radio" and _has(control, "checked")
+    }
+    return [
+        control
+        for control in controls
+        if _kind(control) != "radio" or checked.get(control.attr("name")) == control
+    ]
+
+
+def _pressed_button(
+    page: HtmlDocument, controls: Sequence[Element], data: Mapping[str, Any], click: str | bool
+) -> Element | None:
+    """Returns the button that `click` selects, or that `data` names, or that Enter would press."""
+    buttons = [control for control in controls if _kind(control) in _SUBMIT_KINDS]
     if isinstance(click, str):
-        for match in page.css(click):
-            if match.root in buttons:
-                return match.root
+        for match in _select(page, click):
+            if match in buttons:
+                return match
         raise CrawlkitError(f"No submit button of the form matches {click!r}.")
     if not click:
         return None
-    # To give a button's name and value is to choose it. Otherwise it is the one that Enter presses.
-    named = [button for button in buttons if data.get(button.get("name")) is not None]
-    exact = [button for button in named if button.get("value") == data[button.get("name")]]
-    return next(iter(exact or named or buttons), None)
+    given = {button: data.get(button.attr("name") or "") for button in buttons}
+    by_name = [button for button in buttons if given[button] is not None]
+    by_value = [button for button in by_name if button.attr("value") == given[button]]
+    return next(iter(by_value or by_name or buttons), None)
 
 
-def _entries(control: Any, button: Any, encoding: str) -> Iterator[Entry]:
-    name, kind, value = control.get("name", ""), _kind(control), control.get("value")
-    # A script would have enabled the button by the time that anyone pressed it.
-    if control is not button and (
-        kind in ("submit", "image", "button", "reset") or _is_disabled(control)
-    ):
+def _entries(control: Element, button: Element | None, encoding: str) -> Iterator[FormEntry]:
+    """Yields the names and values that one control sends."""
+    name, kind, value = control.attr("name") or "", _kind(control), control.attr("value")
+    # The pressed button counts even if it is disabled: a script would have enabled it by then.
+    if control != button and (kind in _BUTTON_KINDS or control.matches(":disabled")):
         return
     if kind == "image":
-        yield from ((f"{name}.{axis}" if name else axis, "0") for axis in "xy")
+        prefix = f"{name}." if name else ""
+        yield f"{prefix}x", "0"
+        yield f"{prefix}y", "0"
     elif not name:
         return
     elif kind == "select":
-        yield from ((name, _option_value(option)) for option in _selected(control))
+        yield from ((name, _option_value(option)) for option in _selected_options(control))
     elif kind in ("checkbox", "radio"):
-        if control.get("checked") is not None:
+        if _has(control, "checked"):
             yield name, "on" if value is None else value
     elif kind == "file":
         yield name, Upload()
     elif kind == "textarea":
-        yield name, (control.text or "").removeprefix("\n")
+        yield name, control.text
     elif kind == "hidden" and name.lower() == "_charset_":
-        yield name, _web_name(encoding)
+        yield name, web_name(encoding)
     elif kind == "submit" and control.tag == "input" and value is None:
         yield name, "Submit"
     elif kind in ("hidden", "submit"):
         yield name, value or ""
     else:
-        text = _LINE_BREAK.sub("", value or "")
+        text = LINE_BREAK.sub("", value or "")
         yield name, text.strip() if kind in ("email", "url") else text
 
 
-def _selected(select: Any) -> list[Any]:
-    def enabled(option: Any) -> bool:
-        return not option.xpath("@disabled | parent::optgroup/@disabled")
+def _selected_options(select: Element) -> list[Element]:
+    """Returns the options that a `<select>` sends."""
+    options = select.select("option")
+    enabled = select.select("option:not([disabled], optgroup[disabled] > *)")
+    chosen = [option for option in options if _has(option, "selected")]
+    if not _has(select, "multiple"):
+        # A drop-down list always shows one option. A list box may have none selected.
+        is_list_box = _SIZE_OVER_ONE.match(select.attr("size") or "")
+        default = [] if is_list_box else enabled[:1]
+        chosen = chosen[-1:] or default
+    can_be_sent = set(enabled)
+    return [option for option in chosen if option in can_be_sent]
 
-    options = list(select.iter("option"))
-    chosen = [option for option in options if option.get("selected") is not None]
-    if select.get("multiple") is None:
-        is_list_box = re.match(r"\s*0*(?:[2-9]|1\d)", select.get("size", ""))
-        chosen = chosen[-1:] or ([] if is_list_box else list(filter(enabled, options))[:1])
-    return list(filter(enabled, chosen))
 
-
-def _option_value(option: Any) -> str:
-    return str(option.get("value", _SPACES.sub(" ", option.text_content()).strip(" ")))
+def _option_value(option: Element) -> str:
+    value = option.attr("value")
+    return _SPACES.sub(" ", option.text).strip(" ") if value is None else value
 
 
 def _with_data(
-    entries: Sequence[Entry], data: Mapping[str, Any], controls: Sequence[Any]
-) -> list[Entry]:
-    """A given value takes the place of the form's own. Those that have none go last."""
-    boxes = {c.get("name"): c.get("value", "on") for c in controls if _kind(c) == "checkbox"}
-    given = {name: _given(name, value, boxes.get(name)) for name, value in data.items()}
-    result: list[Entry] = []
+    entries: Sequence[FormEntry], data: Mapping[str, Any], controls: Sequence[Element]
+) -> list[FormEntry]:
+    """Puts the spider's values in place of the form's own. Names that the form lacks go last."""
+    checkbox_values = {
+        control.attr("name"): control.attr("value", "on")
+        for control in controls
+        if _kind(control) == "checkbox"
+    }
+    unplaced = {
+        name: _given_entries(name, value, checkbox_values.get(name)) for name, value in data.items()
+    }
+    result: list[FormEntry] = []
     for name, value in entries:
-        result += given.pop(name, []) if name in data else [(name, value)]
-    return result + [entry for rest in given.values() for entry in rest]
+        if name in data:
+            result += unplaced.pop(name, [])
+        else:
+            result.append((name, value))
+    return result + [entry for remaining in unplaced.values() for entry in remaining]
 
 
-def _given(name: str, given: object, ticked: str | None) -> list[Entry]:
-    entries: list[Entry] = []
+def _given_entries(name: str, given: object, checkbox_value: str | None) -> list[FormEntry]:
+    """Converts one of the spider's values. `checkbox_value` is None unless it is for a checkbox."""
+    entries: list[FormEntry] = []
     for value in given if isinstance(given, list | tuple) else [given]:
-        if isinstance(value, bool):
-            value = str(value).lower() if ticked is None else ticked if value else None
+        if isinstance(value, bool) and checkbox_value is not None:
+            value = checkbox_value if value else None
+        elif isinstance(value, bool):
+            value = str(value).lower()
+
         if isinstance(value, Path):
             entries.append((name, Upload(value.name, value.read_bytes())))
-        elif isinstance(value, bytes | Selector | Mapping):
+        elif isinstance(value, bytes | parsel.Selector | Mapping):
             raise TypeError(f"The field {name!r} takes text, not a {type(value).__name__}.")
         elif value is not None:
             entries.append((name, str(value)))
     return entries
 
 
-def _encoding_of(form: Any, page_encoding: str) -> str:
-    labels = form.get("accept-charset", "").replace(",", " ").split()
-    return sending_codec(next(filter(None, map(resolve_encoding, labels)), page_encoding))
-
-
-def _web_name(encoding: str) -> str:
-    if encoding in _WEB_NAMES:
-        return _WEB_NAMES[encoding]
-    name = encoding.upper().replace("_", "-").replace("ISO", "ISO-")
-    return name.replace("CP", "windows-") if name != "CP866" else "IBM866"
-
-
-def _encoded(text: str, encoding: str) -> bytes:
-    return _LINE_BREAK.sub("\r\n", text).encode(encoding, "xmlcharrefreplace")
-
-
-def _as_text(value: str | Upload) -> str:
-    return value.name if isinstance(value, Upload) else value
-
-
-def _urlencoded(entries: Sequence[Entry], encoding: str) -> bytes:
-    def quoted(text: str) -> str:
-        return quote_plus(_encoded(text, encoding), safe="*").replace("~", "%7E")
-
-    return "&".join(f"{quoted(name)}={quoted(_as_text(value))}" for name, value in entries).encode()
-
-
-def _multipart(entries: Sequence[Entry], encoding: str) -> tuple[str, bytes]:
-    def quoted(text: str) -> bytes:
-        return _encoded(text, encoding).replace(b"\r\n", b"%0D%0A").replace(b'"', b"%22")
-
-    parts = []
-    for name, value in entries:
-        head = b'Content-Disposition: form-data; name="%s"' % quoted(name)
-        if isinstance(value, Upload):
-            kind = mimetypes.guess_type(value.name)[0] or "application/octet-stream"
-            head += b'; filename="%s"\r\nContent-Type: %s' % (quoted(value.name), kind.encode())
-        content = value.content if isinstance(value, Upload) else _encoded(value, encoding)
-        parts.append(b"%s\r\n\r\n%s\r\n" % (head, content))
-    # Not random, so that equal submissions are duplicates, and replay finds their pages.
-    boundary = blake2b(b"".join(parts), digest_size=16).hexdigest()
-    line = f"--{boundary}".encode()
-    body = b"".join(b"%s\r\n%s" % (line, part) for part in parts) + line + b"--\r\n"
-    return f"{_MULTIPART}; boundary={boundary}", body
+def _sending_encoding(form: Element, page_encoding: str) -> str:
+    """Returns the first encoding in `accept-charset` that exists, or else the page's."""
+    labels = (form.attr("accept-charset") or "").replace(",", " ").split()
+    known = filter(None, map(resolve_encoding, labels))
+    return sending_codec(next(known, page_encoding))

@@ -1,80 +1,360 @@
-"""parsel's selectors, made cheaper for what spiders do on every page."""
+"""Selectors with parsel's API: for HTML elements, for values, for XML and for JSON."""
 
+import json
 import re
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Iterable, Mapping
+from html import escape
+from types import MappingProxyType
 from typing import Any
 
-from lxml import etree
-from parsel import Selector, SelectorList, css2xpath
+import jmespath
+import parsel
+from parsel.selector import CannotDropElementWithoutParent
+from turbohtml import Element, Node
 
-_PREFIX = re.compile(r"\w:[\w*]")
+from crawlkit.html import rendering, scripts, tables
+from crawlkit.html.css import compile_css
+from crawlkit.html.document import HtmlDocument, QueryObserver
+from crawlkit.html.tree import attributes_of
+from crawlkit.html.xml import without_default_prefixes
+from crawlkit.html.xpath import compile_xpath
+
+_NO_OPTIONS: Mapping[str, Any] = {}
+_PARSEL_NAMESPACES = MappingProxyType(parsel.Selector(root=None).namespaces)
+_MAX_REPR_LENGTH = 40
+# parsel's constructor checks its arguments, which costs more than most queries do.
+_new = object.__new__
 
 
-class HtmlSelector(Selector):
-    """Runs plain queries compiled, and wraps their results without parsel's checks of each."""
+class SelectorList(parsel.SelectorList[Any]):
+    """The results of a query. Its methods apply to each result, and join the answers."""
 
     __slots__ = ()
 
-    def css(self, query: str) -> SelectorList[Any]:
-        return self._select(_from_css(query)) if self.type == "html" else super().css(query)
+    def css(self, query: str) -> "SelectorList":
+        return SelectorList([found for selector in self for found in selector.css(query)])
+
+    def xpath(
+        self, xpath: str, namespaces: Mapping[str, str] | None = None, **kwargs: Any
+    ) -> "SelectorList":
+        return SelectorList(
+            [found for selector in self for found in selector.xpath(xpath, namespaces, **kwargs)]
+        )
+
+    def get_text(self) -> str:
+        """Returns the text of the results as a browser shows it, with a blank line between them."""
+        return _paragraphs(selector.get_text() for selector in self)
+
+    def markdown(self) -> str:
+        """Returns the results as Markdown, with a blank line between them."""
+        return _paragraphs(selector.markdown() for selector in self)
+
+    def table(self) -> list[dict[str, str]]:
+        """Returns a dict for each row of each selected table."""
+        return [row for selector in self for row in selector.table()]
+
+    def js_object(self, name: str | None = None) -> Any:
+        """Returns the first object or array literal in the selected scripts, or None."""
+        objects = (selector.js_object(name) for selector in self)
+        return next((found for found in objects if found is not None), None)
+
+
+def _paragraphs(parts: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, parts))
+
+
+class Selector(parsel.Selector):
+    """One result of a query. It adds ways to read data without further selectors to parsel's."""
+
+    __slots__ = ()
+    selectorlist_cls = SelectorList
+
+    @property
+    def node(self) -> Node | None:
+        """The turbohtml node behind an HTML element, and None for any other result."""
+        return None
+
+    @property
+    def base_href(self) -> str | None:
+        """The base for links that the document declares, as written."""
+        return None
+
+    def observe(self, observer: QueryObserver) -> None:
+        """Reports each later query on this HTML page. For other documents it does nothing."""
+
+    def _own_text(self) -> str:
+        """Returns the text in which to look for JSON or JavaScript."""
+        raise NotImplementedError
+
+    def _as_html(self) -> "ElementSelector":
+        """Returns the HTML element to render for this result."""
+        raise NotImplementedError
+
+    def get_text(self) -> str:
+        """Returns the text as a browser shows it: blocks apart, and no scripts or styles."""
+        return rendering.to_text(self._as_html().shown_node())
+
+    def markdown(self) -> str:
+        """Returns the content as Markdown, with absolute links."""
+        element = self._as_html()
+        return rendering.to_markdown(element.shown_node(), element.document.absolute_url)
+
+    def table(self) -> list[dict[str, str]]:
+        """Returns a dict for each row of this table, or of the first table inside this element."""
+        return tables.table_rows(self._as_html().shown_node())
+
+    def js_object(self, name: str | None = None) -> Any:
+        """Returns the first object or array literal, or the one assigned to `name`, or None."""
+        return scripts.js_object(self._own_text(), name)
+
+    def jmespath(self, query: str, **kwargs: Any) -> SelectorList:
+        """Runs a JMESPath query on this result's text. Text that is not JSON has no answers."""
+        return search_json(query, _json_or_none(self._own_text()), **kwargs)
+
+    def __repr__(self) -> str:
+        data = str(self.get())
+        if len(data) > _MAX_REPR_LENGTH:
+            data = data[: _MAX_REPR_LENGTH - 3] + "..."
+        return f"<Selector {data!r}>"
+
+
+def _json_or_none(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return None
+
+
+class ElementSelector(Selector):
+    """An element or comment of an HTML page."""
+
+    __slots__ = ("document", "node")
+    type = "html"
+    node: Node
+
+    def __init__(self, node: Node, document: HtmlDocument) -> None:
+        self.node = node
+        self.document = document
+
+    def css(self, query: str) -> SelectorList:
+        compiled, document = compile_css(query), self.document
+        if compiled.skips_tbody or document.template_nodes:
+            found = document.run(compiled, self.node, _NO_OPTIONS)
+        else:
+            found = compiled.run(self.node, document, _NO_OPTIONS)
+        results = _wrap(found, document)
+        if document.observer is not None:
+            document.observer(self, "css", query, results)
+        return results
 
     def xpath(
         self, query: str, namespaces: Mapping[str, str] | None = None, **kwargs: Any
-    ) -> SelectorList[Any]:
-        if namespaces or kwargs:
-            return super().xpath(query, namespaces, **kwargs)
-        return self._select(query)
+    ) -> SelectorList:
+        document = self.document
+        if namespaces or document.namespaces:
+            kwargs["namespaces"] = {**document.namespaces, **(namespaces or {})}
+        results = _wrap(document.run(compile_xpath(query), self.node, kwargs), document)
+        if document.observer is not None:
+            document.observer(self, "xpath", query, results)
+        return results
 
-    def _select(self, query: str) -> SelectorList[Any]:
-        compiled = _compiled(query)
-        if compiled is None or not isinstance(self.root, etree.ElementBase):
-            return super().xpath(query)
-        try:
-            found: Any = compiled(self.root)
-        except etree.XPathError:
-            return super().xpath(query)  # For its message.
-        selected: SelectorList[Any] = SelectorList()
-        for node in found if type(found) is list else [found]:
-            if type(node) is str:
-                text = _new(_Text)
-                text.root = node
-                selected.append(text)
-            else:
-                selected.append(
-                    HtmlSelector(root=node, type="html", namespaces=self.namespaces, _expr=query)
-                )
-        return selected
+    def get(self) -> str:
+        return self.document.serialize(self.node)
+
+    extract = get
+
+    @property
+    def attrib(self) -> dict[str, str]:
+        return attributes_of(self.node) if isinstance(self.node, Element) else {}
+
+    @property
+    def root(self) -> Any:  # type: ignore[override]
+        """This element in an lxml copy of the page. Changes to the copy do not reach the page."""
+        return self.document.lxml_element(self.node)
+
+    @property
+    def namespaces(self) -> dict[str, str]:  # type: ignore[override]
+        return {**_PARSEL_NAMESPACES, **self.document.namespaces}
+
+    def register_namespace(self, prefix: str, uri: str) -> None:
+        self.document.namespaces[prefix] = uri
+
+    def remove_namespaces(self) -> None:
+        """Does nothing: queries on HTML never need a namespace."""
+
+    def drop(self) -> None:
+        if self.node.parent is None or self.node == self.document.root:
+            raise CannotDropElementWithoutParent("The node has no parent to be dropped from.")
+        self.document.drop(self.node)
+
+    @property
+    def base_href(self) -> str | None:
+        return self.document.base_href
+
+    def observe(self, observer: QueryObserver) -> None:
+        self.document.observer = observer
+
+    def at(self, node: Node) -> "ElementSelector":
+        """Returns the selector for another node of the same page."""
+        return ElementSelector(node, self.document)
+
+    def shown_node(self) -> Node:
+        """Returns the node to render. A template that was itself selected shows its content."""
+        if self.node in self.document.template_nodes:
+            return self.document.with_templates(self.node)[1]
+        return self.node
+
+    def _own_text(self) -> str:
+        # A JSON response is parsed as a page that is all text, so its source is the JSON.
+        return self.document.text if self.node is self.document.root else self.node.text
+
+    def _as_html(self) -> "ElementSelector":
+        return self
+
+    def __bool__(self) -> bool:
+        return True
 
 
-class _Text(Selector):
-    """A `::text` or `::attr` result. All but the text is the same for each, so the class has it."""
+def html_selector(text: str, url: str = "", encoding: str = "utf-8") -> ElementSelector:
+    """Parses HTML, and returns the selector for its `<html>` element."""
+    document = HtmlDocument(text, url, encoding)
+    return ElementSelector(document.root, document)
+
+
+def _wrap(found: list[Any], document: HtmlDocument) -> SelectorList:
+    """Wraps each of a query's results in a selector. This is the hottest loop of most spiders."""
+    results = SelectorList()
+    for result in found:
+        if type(result) is str:
+            text = _new(TextSelector)
+            text.root = result
+            results.append(text)
+        elif isinstance(result, Node):
+            element = _new(ElementSelector)
+            element.node = result
+            element.document = document
+            results.append(element)
+        else:
+            results.append(NumberSelector(result))
+    return results
+
+
+class TextSelector(Selector):
+    """A text node, an attribute's value, or a string that XPath computed."""
 
     __slots__ = ()
     type = "html"
-    namespaces = dict(Selector._default_namespaces)
-    _expr = _text = None
+    namespaces = _PARSEL_NAMESPACES  # type: ignore[assignment]
 
-    def __new__(cls, *arguments: Any, **options: Any) -> Any:
-        # parsel makes further results with `self.__class__(...)`.
-        return Selector(*arguments, **options)
+    def __init__(self, value: Any) -> None:
+        self.root = value
 
     def get(self) -> Any:
         return self.root
 
-    extract = get
+    def extract(self) -> Any:
+        return self.get()
+
+    def css(self, query: str) -> SelectorList:
+        return SelectorList()
+
+    def xpath(
+        self, query: str, namespaces: Mapping[str, str] | None = None, **kwargs: Any
+    ) -> SelectorList:
+        return SelectorList([self] if query.strip() == "." else [])
+
+    @property
+    def attrib(self) -> dict[str, str]:
+        return {}
+
+    def _own_text(self) -> str:
+        return str(self.get())
+
+    def _as_html(self) -> ElementSelector:
+        return html_selector(escape(self._own_text()))
 
 
-_new = object.__new__
-_from_css = lru_cache(2048)(css2xpath)
+class NumberSelector(TextSelector):
+    """A number or truth value that XPath computed. As in parsel, `get()` gives it as text."""
+
+    __slots__ = ()
+
+    def get(self) -> str:
+        return str(int(self.root) if isinstance(self.root, bool) else self.root)
 
 
-@lru_cache(2048)
-def _compiled(query: str) -> etree.XPath | None:
-    """None for a query that is wrong, or may need a namespace."""
-    if _PREFIX.search(query):
+class JsonSelector(TextSelector):
+    """A JMESPath result. A string can be queried and rendered as HTML, which APIs often send."""
+
+    __slots__ = ("_url",)
+
+    def __init__(self, value: Any, url: str) -> None:
+        self.root = value
+        self._url = url
+
+    @property
+    def type(self) -> str:  # type: ignore[override]
+        return "text" if isinstance(self.root, str) else "json"
+
+    def css(self, query: str) -> SelectorList:
+        return self._as_html().css(query)
+
+    def xpath(
+        self, query: str, namespaces: Mapping[str, str] | None = None, **kwargs: Any
+    ) -> SelectorList:
+        return self._as_html().xpath(query, namespaces, **kwargs)
+
+    def jmespath(self, query: str, **kwargs: Any) -> SelectorList:
+        data = _json_or_none(self.root) if isinstance(self.root, str) else self.root
+        return search_json(query, data, self._url, **kwargs)
+
+    def _as_html(self) -> ElementSelector:
+        if not isinstance(self.root, str):
+            raise ValueError(f"This JSON value is a {type(self.root).__name__}, not HTML text.")
+        return html_selector(self.root, self._url)
+
+
+def search_json(query: str, data: Any, url: str = "", **options: Any) -> SelectorList:
+    """Runs a JMESPath query. As in parsel, an answer that is a list gives a result per member."""
+    answer = jmespath.search(query, data, **options)
+    if answer is None:
+        return SelectorList()
+    values = answer if isinstance(answer, list) else [answer]
+    return SelectorList([JsonSelector(value, url) for value in values])
+
+
+class XmlSelector(Selector):
+    """A result in an XML document, which parsel and lxml query themselves."""
+
+    __slots__ = ()
+
+    def xpath(
+        self, query: str, namespaces: Mapping[str, str] | None = None, **kwargs: Any
+    ) -> Any:
+        """Runs XPath. `//entry` matches in a default namespace, as does a prefix bound to it."""
+        prefixes = {**self.namespaces, **(namespaces or {})}
+        return super().xpath(without_default_prefixes(query, prefixes), namespaces, **kwargs)
+
+    @property
+    def is_element(self) -> bool:
+        return hasattr(self.root, "tag")
+
+    @property
+    def base_href(self) -> str | None:
+        """The URL that `xml:base` gives this element, if it or an ancestor has that attribute."""
+        if self.is_element and self.root.xpath("ancestor-or-self::*/@xml:base"):
+            return str(self.root.base)
         return None
-    try:
-        return etree.XPath(query, smart_strings=False, regexp=False)
-    except etree.XPathError:
-        return None
+
+    def _own_text(self) -> str:
+        return (self.root.text or "") if self.is_element else str(self.get())
+
+    def _as_html(self) -> ElementSelector:
+        """Reads the text as HTML, which is what a feed's descriptions hold."""
+        if not self.is_element:
+            return html_selector(self._own_text())
+        if self.root.get("type") == "xhtml":  # Atom's way to include HTML as elements.
+            markup = re.sub(r"^<[^>]*>|</[^>]*>$", "", self.get())
+        else:
+            markup = "".join(f"<div>{text}</div>" for text in self.root.itertext())
+        return html_selector(markup, self.root.base or "")

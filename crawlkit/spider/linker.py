@@ -6,53 +6,102 @@ from msgspec.structs import replace
 
 from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.values import well_formed
-from crawlkit.spider.request import Request, request_of
-from crawlkit.web.urls import LinkResolver, Url, referrer
+from crawlkit.spider.request import Request, owner_of, request_of, spec_of
+from crawlkit.web.link_resolver import LinkResolver
+from crawlkit.web.urls import Url, referrer, split_url
 
-# A page's links tend to share these, so their effect is worked out once.
-_SHARED = frozenset({"callback", "priority", "once", "dont_filter"})
+# Options that cannot be changed in place, so that equal ones always make an equal template.
+_IMMUTABLE_OPTIONS = frozenset({"callback", "errback", "priority", "once", "dont_filter", "sid"})
+# Options that do the same to every link. Others, such as `params`, are applied to each request.
+_TEMPLATE_OPTIONS = _IMMUTABLE_OPTIONS | {"meta", "cb_kwargs", "published"}
 
 
 class Linker:
-    __slots__ = ("_here", "_inherited", "_last", "_resolve")
+    """Makes each link's request from a template: a request that lacks only the link's URL."""
 
-    def __init__(self, parent: Request, here: Url, links: LinkResolver) -> None:
-        spec = parent._spec
+    __slots__ = ("_last", "_last_options", "_page", "inherited", "resolve")
+
+    def __init__(self, parent: Request, page: Url, links: LinkResolver) -> None:
+        spec = spec_of(parent)
         inherited = RequestSpec(
-            here.text,
+            page.text,
             callback=spec.callback,
+            cb_kwargs=spec.cb_kwargs,
+            errback=spec.errback,
             meta=spec.meta,
             priority=spec.priority,
             sid=spec.sid,
-            referer=referrer(here, here),
+            referer=referrer(page, page),
         )
-        self._here = here
-        self._resolve = links.resolve
-        self._inherited = request_of(inherited, here.key, parent._owner)
-        self._last: tuple[dict[str, Any], Request] = ({}, self._inherited)
+        self._page = page
+        self.resolve = links.resolve
+        self.inherited = request_of(inherited, page.key, owner_of(parent))
+        self._last = self.inherited
+        self._last_options: dict[str, Any] | None = None
 
-    def request(self, href: str | None, changes: dict[str, Any]) -> Request:
-        if not changes:
-            pattern = self._inherited
-        elif changes == self._last[0]:
-            pattern = self._last[1]
-        elif changes.keys() <= _SHARED:
-            pattern = self._inherited.replace(**changes)
-            self._last = (changes, pattern)
-        else:
-            return _changed(self.request(href, {}), changes)
+    def requests(
+        self, links: list[tuple[str | None, bool]], options: dict[str, Any]
+    ) -> list[Request]:
+        """Makes requests with the same options. Each link comes with its `skip_binary` flag."""
+        shared = {name: value for name, value in options.items() if name in _TEMPLATE_OPTIONS}
+        others = {name: value for name, value in options.items() if name not in shared}
+        plain = self.template(shared)
+        skipping = _with_fields(plain, skip_binary=True)
+        requests = [self.fill(skipping if skip else plain, href) for href, skip in links]
+        return [request.replace(**others) for request in requests] if others else requests
 
-        url, here, spec = None if href is None else self._resolve(href), self._here, pattern._spec
+    def request(self, href: str | None, options: dict[str, Any]) -> Request:
+        """Makes the request for one link."""
+        if options.keys() <= _TEMPLATE_OPTIONS:
+            return self.fill(self.template(options), href)
+        return self.requests([(href, False)], options)[0]
+
+    def template(self, options: dict[str, Any]) -> Request:
+        """Applies options to the inherited request. A page's links tend to have the same ones."""
+        if not options:
+            return self.inherited
+        if options == self._last_options:
+            return self._last
+        # The inherited arguments and errback were meant for the inherited callback.
+        reset = {"cb_kwargs": None, "errback": None} if "callback" in options else {}
+        template = self.inherited.replace(**{**reset, **options})
+        self._last = self._sharing_values(template)
+        self._last_options = options if options.keys() <= _IMMUTABLE_OPTIONS else None
+        return self._last
+
+    def _sharing_values(self, template: Request) -> Request:
+        """Reuses the last template's packed values if they are equal, to hold large ones once."""
+        spec, last = spec_of(template), spec_of(self._last)
+        if spec.meta is not last.meta and spec.meta == last.meta:
+            template = _with_fields(template, meta=last.meta)
+        if spec.cb_kwargs is not last.cb_kwargs and spec.cb_kwargs == last.cb_kwargs:
+            template = _with_fields(template, cb_kwargs=last.cb_kwargs)
+        return template
+
+    def fill(self, template: Request, href: str | None) -> Request:
+        """Returns a template with a link's URL, and with the Referer that a browser would send."""
+        if href is None:
+            return template.replace(url=None)
+        url, page, spec = self.resolve(href), self._page, spec_of(template)
         if url is None:
-            return request_of(replace(spec, url=well_formed(str(href))), b"", pattern._owner)
-        if url.host == here.host and url.scheme == here.scheme:
-            spec = replace(spec, url=url.text)
+            return request_of(replace(spec, url=well_formed(href)), b"", owner_of(template))
+        if url.host != page.host or url.scheme != page.scheme:
+            spec = replace(spec, url=url.text, referer=referrer(page, url))
+        elif page.userinfo:
+            spec = replace(spec, url=with_credentials(url, page).text)
         else:
-            spec = replace(spec, url=url.text, referer=referrer(here, url))
-        return request_of(spec, fingerprint(spec, url) if spec.sid else url.key, pattern._owner)
+            spec = replace(spec, url=url.text)
+        key = fingerprint(spec, url) if spec.sid else url.key
+        return request_of(spec, key, owner_of(template))
 
 
-def _changed(request: Request, changes: dict[str, Any]) -> Request:
-    if changes.get("data") is not None or changes.get("json") is not None:
-        changes.setdefault("method", "POST")
-    return request.replace(**changes)
+def _with_fields(template: Request, **fields: Any) -> Request:
+    spec = replace(spec_of(template), **fields)
+    return request_of(spec, template.fingerprint, owner_of(template))
+
+
+def with_credentials(url: Url, page: Url) -> Url:
+    """Gives a link the `user:password` of its page's URL, if it stays on that origin."""
+    if url.userinfo or not page.userinfo or url.origin != page.origin:
+        return url
+    return split_url(url.text.replace("://", f"://{page.userinfo}@", 1))

@@ -1,30 +1,48 @@
 """A response, as a callback receives it."""
 
 import json
-from codecs import BOM_UTF8
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from parsel import Selector, SelectorList
-from w3lib.encoding import html_to_unicode
+import msgspec
 
-from crawlkit.html.document import parse_document
-from crawlkit.html.forms import fill_form
+from crawlkit.html.decoding import decode_body
+from crawlkit.html.document import absolute_url, base_url
+from crawlkit.html.media_types import content_type
+from crawlkit.html.parsing import parse_page
+from crawlkit.html.selectors import (
+    ElementSelector,
+    Selector,
+    SelectorList,
+    html_selector,
+    search_json,
+)
 from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.request import SITEMAP_CALLBACK
 from crawlkit.model.values import unpack
-from crawlkit.spider.callbacks import Callback
+from crawlkit.spider.callbacks import Callback, callback_name
 from crawlkit.spider.headers import HeaderMap, checked_headers
 from crawlkit.spider.linker import Linker
-from crawlkit.spider.links import Link, LinkFilter, Patterns, href_of, hrefs_in
-from crawlkit.spider.request import Request
+from crawlkit.spider.links import Link, LinkFilter, Patterns, href_of, hrefs_in, page_hrefs
+from crawlkit.spider.request import Request, spec_of
 from crawlkit.text.redaction import redact
-from crawlkit.web.headers import RawHeaders, header
-from crawlkit.web.urls import LinkResolver, join_url, parse_url, split_url
+from crawlkit.web.captured import CapturedResponse
+from crawlkit.web.headers import RawHeaders
+from crawlkit.web.link_resolver import LinkResolver
+from crawlkit.web.set_cookie import site_of
+from crawlkit.web.urls import parse_url, split_url
+
+if TYPE_CHECKING:
+    from crawlkit.html.article import Article
 
 
 class Response:
-    """`url` is where the redirects ended. `request` is what was asked for, before them."""
+    """The answer to a request, with ways to read it and to follow its links.
+
+    `url` is where the redirects ended, and `request` is what was asked for before them.
+    """
 
     def __init__(
         self,
@@ -34,19 +52,24 @@ class Response:
         raw_headers: RawHeaders,
         body: bytes,
         encoding: str | None = None,
+        *,
+        truncated: bool = False,
+        captured: Sequence[CapturedResponse] = (),
     ) -> None:
         self.request = request
         self.status = status
         self.raw_headers = raw_headers
         self.body = body
+        self.truncated = truncated  # The body is shorter than the server said it would be.
+        self.captured_replies = captured
         self._url = split_url(url)
         self._forced_encoding = encoding
         self._meta: dict[str, Any] | None = None
-        self._linker: Linker | None = None
 
     @property
     def url(self) -> str:
-        return self._url.bare
+        """The URL without credentials. A fragment stays only if it is a route, such as `#/a`."""
+        return self._url.bare + self._url.route
 
     @cached_property
     def headers(self) -> HeaderMap:
@@ -56,9 +79,53 @@ class Response:
     def meta(self) -> dict[str, Any]:
         """A copy of the request's. Changes to it pass on to the links that are followed."""
         if self._meta is None:
-            packed = self.request._spec.meta
+            packed = spec_of(self.request).meta
             self._meta = unpack(packed) if packed else {}
         return self._meta
+
+    @cached_property
+    def captured(self) -> list["Response"]:
+        """The XHR and fetch answers that a browser session captured while it showed this page."""
+        return [
+            Response(
+                Request(reply.url, method=reply.method, sid=self.request.sid),
+                reply.url,
+                reply.status,
+                reply.headers,
+                reply.body,
+            )
+            for reply in self.captured_replies
+        ]
+
+    def replace(
+        self,
+        *,
+        status: int | None = None,
+        headers: dict[str, str] | None = None,
+        body: bytes | str | None = None,
+    ) -> "Response":
+        """Returns a changed copy, for a plugin's `on_response`."""
+        raw_headers, encoding = self.raw_headers, self._forced_encoding
+        if headers is not None:
+            pairs = checked_headers(headers)
+            raw_headers = [(name.lower().encode(), value.encode()) for name, value in pairs]
+        if isinstance(body, str):
+            body, encoding = body.encode(), "utf-8"
+        return Response(
+            self.request,
+            self._url.text,
+            status or self.status,
+            raw_headers,
+            self.body if body is None else body,
+            encoding,
+            truncated=self.truncated,
+            captured=self.captured_replies,
+        )
+
+    def __repr__(self) -> str:
+        return f"<Response {self.status} {redact(self.url)}>"
+
+    # Text and JSON
 
     @property
     def text(self) -> str:
@@ -70,78 +137,134 @@ class Response:
 
     @cached_property
     def _content_type(self) -> str:
-        return (header(self.raw_headers, b"content-type") or b"").decode("latin-1")
+        return content_type(self.raw_headers)
 
     @cached_property
     def _decoded(self) -> tuple[str, str]:
-        forced = self._forced_encoding
-        label = f"text/html; charset={forced}" if forced else self._content_type
-        if "json" in label:
-            label += "; charset=utf-8"  # Unless one is named. A <meta> in a string means nothing.
-        return html_to_unicode(label, self.body, url=self.url)
+        return decode_body(self.body, self._content_type, self._url.bare, self._forced_encoding)
 
     def json(self, **options: Any) -> Any:
+        """Parses the body as JSON. The options are those of `json.loads`."""
+        if not options:
+            # msgspec is faster, but reads only UTF-8, and refuses NaN and a byte order mark.
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):
+                return msgspec.json.decode(self.body)
         return json.loads(self.text, **options)
+
+    def jmespath(self, query: str, **options: Any) -> SelectorList:
+        """Runs a JMESPath query on a JSON body. Raises ValueError if the body is not JSON."""
+        return search_json(query, self._json_for_queries, self.url, **options)
+
+    @cached_property
+    def _json_for_queries(self) -> Any:
+        return self.json()
+
+    # Selectors, and data without them
 
     @cached_property
     def selector(self) -> Selector:
-        encoding, text = self._decoded
-        verbatim = encoding == "utf-8" and "\ufffd" not in text
-        utf8 = self.body.removeprefix(BOM_UTF8) if verbatim else None
-        return parse_document(text, self._content_type, utf8)
+        return parse_page(self.text, self._content_type, self._url.bare, self.encoding)
 
-    def css(self, query: str) -> SelectorList[Selector]:
-        return self.selector.css(query)
+    @cached_property
+    def _html(self) -> ElementSelector:
+        """The page as HTML, even if `selector` reads it as XML."""
+        if isinstance(self.selector, ElementSelector):
+            return self.selector
+        return html_selector(self.text, self._url.bare, self.encoding)
 
-    def xpath(self, query: str, **options: Any) -> SelectorList[Selector]:
-        return self.selector.xpath(query, **options)
+    def css(self, query: str) -> SelectorList:
+        return self.selector.css(query)  # type: ignore[return-value]
+
+    def xpath(self, query: str, **options: Any) -> SelectorList:
+        return self.selector.xpath(query, **options)  # type: ignore[return-value]
+
+    def get_text(self) -> str:
+        """Returns the page's text as a browser shows it: blocks apart, and no scripts or styles."""
+        return self.text if self._is_plain_text else self.selector.get_text()
+
+    def markdown(self) -> str:
+        """Returns the whole page as Markdown, with absolute links."""
+        return self.text if self._is_plain_text else self.selector.markdown()
+
+    @property
+    def _is_plain_text(self) -> bool:
+        label = self._content_type.lower()
+        return label.startswith(("text/plain", "text/markdown")) and not self._starts_with_a_tag
+
+    @property
+    def _starts_with_a_tag(self) -> bool:
+        return self.text.lstrip().startswith("<")
+
+    def main_content(self) -> ElementSelector:
+        """Returns the element that holds the page's main content, or else its body."""
+        from crawlkit.html.article import main_element
+
+        return self._html.at(main_element(self._html.document))
+
+    def article(self) -> "Article":
+        """Returns the title, text, Markdown, author and date of the page's article."""
+        from crawlkit.html.article import extract_article
+
+        return extract_article(self._html.document)
+
+    def structured(self, type: str | None = None) -> list[dict[str, Any]]:
+        """Returns the page's JSON-LD, microdata and OpenGraph objects, or those of one type."""
+        from crawlkit.html.structured import structured_data
+
+        return structured_data(self._html.document, type)
+
+    # Links and forms
 
     @cached_property
     def _links(self) -> LinkResolver:
-        base = self._url
-        is_page = "html" in self._content_type or self.text.lstrip().startswith("<")
-        for element in self.selector.root.iter("base") if is_page else ():
-            href = element.get("href")
-            if href is not None and next(element.iterancestors("template"), None) is None:
-                base = parse_url(href, base.text, self.encoding) or base
-                break
-        return LinkResolver(base.text, self.encoding)
+        # JSON and plain text have no <base>, so they need no tree.
+        is_markup = "html" in self._content_type or self._starts_with_a_tag
+        base_href = self.selector.base_href if is_markup else None
+        return LinkResolver(base_url(self._url.bare, base_href, self.encoding), self.encoding)
+
+    @cached_property
+    def _linker(self) -> Linker:
+        return Linker(self.request, self._url, self._links)
 
     def urljoin(self, link: str | None) -> str:
-        """The absolute URL. A link that makes none comes back as it was, and None as ""."""
-        try:
-            return "" if link is None else join_url(self._links.base, link, self.encoding)
-        except ValueError:
-            return link or ""
+        """Returns a link's absolute URL. A link that makes none comes back as it was, None as ""."""
+        return "" if link is None else absolute_url(self._links.base, link, self.encoding)
 
-    def follow(self, link: Link, callback: Callback | None = None, **changes: Any) -> Request:
-        """A request for a link, or for the `href` of a selected element.
+    def follow(self, link: Link, callback: Callback | None = None, **options: Any) -> Request:
+        """Returns the request for a link, or for the `href` of a selected element.
 
         It inherits the callback, meta, priority and sid, and takes any of `Request`'s arguments.
-        A `meta` that is given is added to the inherited one.
+        A `meta` that is given is added to the inherited one. It inherits `cb_kwargs` and `errback`
+        only along with the callback.
         """
         linker = self._linker
-        if linker is None:
-            linker = self._linker = Linker(self.request, self._url, self._links)
         href = link if type(link) is str else href_of(link)
+        if callback is None and not options and self._meta is None:
+            return linker.fill(linker.inherited, href)
+        return linker.request(href, self._link_options(callback, options))
+
+    def _link_options(self, callback: Callback | None, options: dict[str, Any]) -> dict[str, Any]:
+        """Adds the callback, and this page's `meta` as the spider may have changed it."""
         if callback is not None:
-            changes["callback"] = callback
-        if self._meta is not None or "meta" in changes:
-            changes["meta"] = {**self.meta, **(changes.get("meta") or {})}
-        return linker.request(href, changes)
+            options["callback"] = callback
+        meta_may_differ = self._meta is not None and (self._meta or spec_of(self.request).meta)
+        if meta_may_differ or "meta" in options:
+            options["meta"] = {**self.meta, **(options.get("meta") or {})}
+        return options
 
     def follow_all(
         self,
         links: Iterable[Link] | None = None,
+        callback: Callback | None = None,
         *,
         css: str | None = None,
         xpath: str | None = None,
         allow: Patterns = None,
         deny: Patterns = None,
         binary: bool | None = None,
-        **changes: Any,
+        **options: Any,
     ) -> list[Request]:
-        """Requests for the page's links: all of them, those in `css` or `xpath`, or those given.
+        """Returns requests for all the page's links, those in `css` or `xpath`, or those given.
 
         `allow` and `deny` are regular expressions, searched for in the whole URL. Links to binary
         files are skipped, unless they are given as `links` or `binary` is true.
@@ -150,21 +273,51 @@ class Response:
             raise TypeError("follow_all takes a list of links, or css=. For one link, use follow.")
         if [links, css, xpath].count(None) < 2:
             raise TypeError("follow_all takes one of links, css and xpath.")
-        chosen = LinkFilter(allow, deny, binary=links is not None if binary is None else binary)
-        resolve = self._links.resolve
+        if binary is None:
+            name = callback_name(callback) if callback else spec_of(self.request).callback
+            binary = links is not None or name == SITEMAP_CALLBACK  # Sitemaps are often gzipped.
+        link_filter = LinkFilter(allow, deny, binary=binary)
+
         if links is not None:
-            # One that cannot be fetched stays, to be counted as `follow` would have it.
-            return [
-                self.follow(href, **changes)
-                for href in map(href_of, links)
-                if href is None or (url := resolve(href)) is None or chosen.passes(url)
-            ]
-        selected = self.css(css) if css else self.xpath(xpath) if xpath else [self.selector]
-        distinct: dict[bytes, str] = {}
-        for href in hrefs_in(selected):
-            if (url := resolve(href)) and url.key not in distinct and chosen.passes(url):
-                distinct[url.key] = href
-        return [self.follow(href, **changes) for href in distinct.values()]
+            chosen = self._choose_given(links, link_filter)
+        elif css or xpath:
+            selected = self.css(css) if css else self.xpath(xpath or "")
+            chosen = self._choose_found(hrefs_in(selected), link_filter)
+        else:
+            chosen = self._choose_found(page_hrefs(self.selector, self._is_same_site), link_filter)
+        return self._linker.requests(chosen, self._link_options(callback, options))
+
+    def _choose_given(
+        self, links: Iterable[Link], link_filter: LinkFilter
+    ) -> list[tuple[str | None, bool]]:
+        """Filters a spider's own list. What cannot be fetched stays, to be counted as a drop."""
+        chosen = []
+        for href in map(href_of, links):
+            url = None if href is None else self._links.resolve(href)
+            if url is None:
+                chosen.append((href, False))
+            elif link_filter.passes(url):
+                chosen.append((href, not link_filter.wants_binary(url)))
+        return chosen
+
+    def _choose_found(
+        self, hrefs: Iterable[str], link_filter: LinkFilter
+    ) -> list[tuple[str | None, bool]]:
+        """Filters a page's links, and keeps only the first link to each page."""
+        resolve = self._links.resolve
+        chosen: dict[tuple[bytes, str], tuple[str | None, bool]] = {}
+        for href in dict.fromkeys(hrefs):
+            url = resolve(href)
+            if url is None:
+                continue
+            page = (url.key, url.route if "#" in href else "")
+            if page not in chosen and link_filter.passes(url):
+                chosen[page] = (href, not link_filter.wants_binary(url))
+        return list(chosen.values())
+
+    def _is_same_site(self, href: str) -> bool:
+        url = self._links.resolve(href)
+        return url is not None and site_of(url.hostname) == site_of(self._url.hostname)
 
     def submit(
         self,
@@ -172,39 +325,27 @@ class Response:
         data: Mapping[str, Any] | None = None,
         *,
         click: str | bool = True,
-        **changes: Any,
+        **options: Any,
     ) -> Request:
-        """The request that a browser would send for a form, with `data` typed into it.
+        """Returns the request that a browser would send for a form, with `data` typed into it.
 
-        `click` selects the submit button. True is the first, and False none. Others are follow's.
+        `click` selects the submit button. True is the first, and False none. The other options
+        are `follow`'s.
         """
+        from crawlkit.html.forms import fill_form
+
         if not isinstance(css, str):
             raise TypeError('submit takes a selector first, as in submit("form", {"q": "tea"}).')
-        form = fill_form(self.text, css, dict(data or {}), click, self.encoding)
-        action = self.urljoin(form.action) if form.action else self.url
-        if parse_url(action) is None:
-            raise CrawlkitError(f"The form's action is {action[:80]!r}, which cannot be fetched.")
+        form = fill_form(self._html.document, css, dict(data or {}), click)
+        action = parse_url(form.action or self._url.bare, self._links.base, self.encoding)
+        if action is None:
+            raise CrawlkitError(
+                f"The form's action is {form.action[:80]!r}, which cannot be fetched."
+            )
         if form.method == "GET":
-            path = action.partition("#")[0].partition("?")[0]
-            return self.follow(f"{path}?{form.body.decode()}", **changes)
+            path = action.text.partition("#")[0].partition("?")[0]
+            return self.follow(f"{path}?{form.body.decode()}", **options)
         headers = {"Content-Type": form.content_type, "Origin": self._url.origin}
-        headers.update(changes.pop("headers", None) or {})
-        return self.follow(action, data=form.body, headers=headers, **changes)
-
-    def replace(
-        self,
-        *,
-        status: int | None = None,
-        headers: dict[str, str] | None = None,
-        body: bytes | str | None = None,
-    ) -> "Response":
-        """A changed copy, for a plugin's `on_response`."""
-        raw = self.raw_headers
-        if headers is not None:
-            raw = [(name.lower().encode(), v.encode()) for name, v in checked_headers(headers)]
-        encoding = "utf-8" if isinstance(body, str) else self._forced_encoding
-        body = body.encode() if isinstance(body, str) else self.body if body is None else body
-        return Response(self.request, self._url.text, status or self.status, raw, body, encoding)
-
-    def __repr__(self) -> str:
-        return f"<Response {self.status} {redact(self.url)}>"
+        headers.update(options.pop("headers", None) or {})
+        options.setdefault("method", "POST")
+        return self.follow(action.text, data=form.body, headers=headers, **options)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crawlkit import CrawlkitError
-from crawlkit.html.document import MAX_NESTING
+MAX_NESTING = 5000
 from tests.support.responses import page
 
 ATOM = "http://www.w3.org/2005/Atom"

@@ -3,7 +3,7 @@
 import pytest
 from parsel import Selector
 
-from crawlkit.html.document import parse_document
+from crawlkit.html.parsing import parse_page
 
 PAGE = '<body><p class="a b">One <b id="x">2</b><!-- c --></p><a href="/x?a=1&amp;b">é</a>'
 QUERIES = {
@@ -30,10 +30,10 @@ QUERIES = {
 @pytest.mark.parametrize("query", QUERIES)
 def test_the_answers_agree(query):
     ask = QUERIES[query]
-    assert ask(parse_document(PAGE, "text/html")) == ask(Selector(text=PAGE, type="html"))
+    assert ask(parse_page(PAGE, "text/html")) == ask(Selector(text=PAGE, type="html"))
 
 
 @pytest.mark.parametrize("query", ["//p[", "//p[$missing]", "unknown()"])
 def test_a_wrong_query_is_named(query):
     with pytest.raises(ValueError, match="XPath error"):
-        parse_document(PAGE, "text/html").xpath(query)
+        parse_page(PAGE, "text/html").xpath(query)

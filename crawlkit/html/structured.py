@@ -1,0 +1,129 @@
+"""Reads a page's JSON-LD, microdata and OpenGraph tags as objects of one shape: JSON-LD's."""
+
+import json
+import re
+from collections.abc import Iterator
+from html import unescape
+from html.entities import html5
+from typing import Any
+
+from turbohtml import MicrodataItem
+
+from crawlkit.html.document import HtmlDocument
+from crawlkit.html.scripts import js_object
+
+_JSON_LD = "script[type^='application/ld+json' i]"
+_OPEN_GRAPH_PREFIXES = ("og:", "article:", "book:", "music:", "product:", "profile:", "video:")
+# Only with its semicolon: the "&copy" in "?id=1&copy=2" is no entity.
+_ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|(?P<name>[A-Za-z]\w{1,31}));")
+_SCHEMA_ORG = re.compile(r"^https?://(?:www\.)?schema\.org/")
+
+
+def structured_data(page: HtmlDocument, type_name: str | None = None) -> list[dict[str, Any]]:
+    """Returns the page's objects, or those of one type.
+
+    If no top-level object has that type, objects inside them count, such as a WebPage's Product.
+    """
+    objects = [*_json_ld(page), *_microdata(page), *_open_graph(page)]
+    if type_name is None:
+        return objects
+    wanted = _short_type(type_name)
+    top_level = [found for found in objects if _has_type(found, wanted)]
+    return top_level or [found for found in _all_objects(objects) if _has_type(found, wanted)]
+
+
+def _short_type(name: str) -> str:
+    """Returns "product" for "Product", "schema:Product" and "https://schema.org/Product"."""
+    return re.split(r"[/#:]", name.rstrip("/"))[-1].lower()
+
+
+def _has_type(found: dict[str, Any], wanted: str) -> bool:
+    declared = found.get("@type")
+    names = declared if isinstance(declared, list) else [declared]
+    return any(isinstance(name, str) and _short_type(name) == wanted for name in names)
+
+
+def _all_objects(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+        value = list(value.values())
+    if isinstance(value, list):
+        for member in value:
+            yield from _all_objects(member)
+
+
+def _json_ld(page: HtmlDocument) -> Iterator[dict[str, Any]]:
+    """Yields the objects of each JSON-LD block. turbohtml would skip a block with any mistake."""
+    for script in page.select(_JSON_LD):
+        try:
+            yield from _flatten(_decode_entities(_parse_block(script.text)))
+        except RecursionError:
+            continue  # It is nested hundreds deep. The page's other blocks are still good.
+
+
+def _parse_block(text: str) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except ValueError:
+        # Sites leave trailing commas and comments, and wrap the block in CDATA.
+        return js_object(text.replace("<![CDATA[", ""))
+
+
+def _flatten(value: Any) -> Iterator[dict[str, Any]]:
+    """Yields the objects in a block, with each `@graph` replaced by its members."""
+    if isinstance(value, list):
+        for member in value:
+            yield from _flatten(member)
+    elif isinstance(value, dict):
+        graph = value.pop("@graph", None)
+        if graph is None or "@type" in value:
+            yield value
+        yield from _flatten(graph)
+
+
+def _decode_entities(value: Any) -> Any:
+    if isinstance(value, str):
+        return _ENTITY.sub(_decode_entity, value)
+    if isinstance(value, list):
+        return [_decode_entities(member) for member in value]
+    if isinstance(value, dict):
+        return {name: _decode_entities(member) for name, member in value.items()}
+    return value
+
+
+def _decode_entity(match: re.Match[str]) -> str:
+    return html5.get(f"{match['name']};", match[0]) if match["name"] else unescape(match[0])
+
+
+def _microdata(page: HtmlDocument) -> list[dict[str, Any]]:
+    try:
+        return [_from_microdata(item) for item in page.document.microdata(page.url or None)]
+    except RecursionError:
+        return []  # Its itemref attributes form a cycle. The page's other data is still good.
+
+
+def _from_microdata(item: MicrodataItem) -> dict[str, Any]:
+    """Converts an item to JSON-LD's shape, where a property with one value is not a list."""
+    properties: dict[str, list[Any]] = {}
+    if item.type:
+        properties["@type"] = [_SCHEMA_ORG.sub("", name) for name in item.type.split()]
+    if item.id:
+        properties["@id"] = [item.id]
+    for name, values in item.properties.items():
+        properties[name] = [
+            " ".join(value.split()) if isinstance(value, str) else _from_microdata(value)
+            for value in values
+        ]
+    return {name: values[0] if len(values) == 1 else values for name, values in properties.items()}
+
+
+def _open_graph(page: HtmlDocument) -> list[dict[str, Any]]:
+    """Returns the OpenGraph tags as one object. Of repeated tags the first wins, as its spec says."""
+    properties: dict[str, Any] = {}
+    for meta in page.select("meta[content]"):
+        name = (meta.attr("property") or meta.attr("name") or "").lower()
+        if name.startswith(_OPEN_GRAPH_PREFIXES):
+            properties.setdefault(name.removeprefix("og:"), meta.attr("content"))
+    for name in properties.keys() & {"url", "image", "video", "audio"}:
+        properties[name] = page.absolute_url(properties[name]) if properties[name] else ""
+    return [{"@type": "OpenGraph", **_decode_entities(properties)}] if properties else []

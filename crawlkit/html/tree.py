@@ -1,0 +1,109 @@
+"""A page's HTML5 tree, as turbohtml builds it, and its lxml copy."""
+
+from functools import cache, cached_property
+from typing import Any, cast
+
+import turbohtml
+from lxml import html
+from turbohtml import Comment, Document, Element, Node, Text
+
+from crawlkit.html.xml import without_controls
+
+
+def parse_html(text: str) -> Document:
+    """Parses a page as a browser does, except that `<noscript>` holds elements, not raw text."""
+    document = _parse(text, scripting=False)
+    if document.select_one("head > noscript:last-child") is None:
+        return document
+    # With scripts off, a tracking pixel in <head><noscript> ends the head, and the <title> and
+    # <meta> after it land in the body. People's browsers run scripts, and keep them in the head.
+    document = _parse(text, scripting=True)
+    for noscript in document.select("noscript"):
+        if all(isinstance(child, Text) for child in noscript):
+            fragment = turbohtml.parse_fragment(noscript.text, "template")
+            noscript.clear()
+            noscript.extend(list(fragment))
+    return document
+
+
+def _parse(text: str, *, scripting: bool) -> Document:
+    return turbohtml.parse(text, scripting=scripting, allow_declarative_shadow_roots=False)
+
+
+@cache
+def svg_spelling(name: str, *, is_attribute: bool) -> str:
+    """Returns a lower-case name as the parser spells it inside `<svg>`, such as `viewBox`."""
+    markup = f"<svg {name}>" if is_attribute else f"<svg><{name}>"
+    last = turbohtml.parse_fragment(markup).select("*")[-1]
+    spelling = next(iter(last.attrs), name) if is_attribute else last.tag
+    return spelling if spelling.lower() == name else name
+
+
+def attributes_of(element: Element) -> dict[str, str]:
+    """Returns an element's attributes as plain text, under lower-case names as in parsel."""
+    return {name.lower(): element.attr(name) or "" for name in element.attrs}
+
+
+class Tree:
+    """A parsed document that queries run on."""
+
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.root = cast(Element, document.root)  # The parser always supplies <html>.
+
+    @cached_property
+    def _lxml_copy(self) -> "LxmlCopy":
+        return LxmlCopy(self.root)
+
+    def lxml_copy_with(self, node: Node) -> "LxmlCopy":
+        """Returns the lxml copy of the tree, or of `node` alone if that is outside `<html>`."""
+        return self._lxml_copy if node in self._lxml_copy.copies else LxmlCopy(node)
+
+    def drop(self, node: Node) -> None:
+        """Removes a node, and joins the text on its two sides."""
+        before, after = node.previous_sibling, node.next_sibling
+        node.extract()
+        if isinstance(before, Text) and isinstance(after, Text):
+            before.data += after.data
+            after.extract()
+        if "_lxml_copy" in vars(self):
+            copy = self._lxml_copy.copies.get(node)
+            if copy is not None and copy.getparent() is not None:
+                copy.drop_tree()
+
+
+class LxmlCopy:
+    """A subtree as lxml.html elements, with names in lower case as lxml's own parser has them."""
+
+    def __init__(self, top: Node) -> None:
+        self._make_element = html.HTMLParser().makeelement
+        self.copies: dict[Node, Any] = {top: self._copy(top)}
+        for node in top.descendants:
+            parent = self.copies[cast(Node, node.parent)]
+            if not isinstance(node, Text):
+                self.copies[node] = self._copy(node)
+                parent.append(self.copies[node])
+                continue
+            text = without_controls(node.data)
+            last_child = next(parent.iterchildren(reversed=True), None)
+            if last_child is None:
+                parent.text = (parent.text or "") + text
+            else:
+                last_child.tail = (last_child.tail or "") + text
+        self.originals = {copy: node for node, copy in self.copies.items()}
+
+    def _copy(self, node: Node) -> Any:
+        """Copies one node without its children, leaving out what lxml refuses to hold."""
+        if not isinstance(node, Element):
+            comment = html.HtmlComment("")
+            comment.text = without_controls(node.data) if isinstance(node, Comment) else ""
+            return comment
+        try:
+            element: Any = self._make_element(node.tag.lower())
+        except ValueError:  # Broken markup, such as <a"b>, gives a name with punctuation in it.
+            element = self._make_element("unknown")
+        for name, value in attributes_of(node).items():
+            # lxml reads "{" as the start of a namespace. Unrendered templates leave such names.
+            if not name.startswith("{") and name == without_controls(name):
+                element.set(name, without_controls(value))
+        return element
