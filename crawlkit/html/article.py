@@ -33,7 +33,10 @@ def extract_article(page: HtmlDocument) -> Article:
             "response.article() needs the article extra: pip install 'crawlkit[article]'"
         ) from None
 
-    source = page.serialize(page.root) if page.has_dropped else page.text
+    # trafilatura's accuracy is measured on pages as they are served, so it gets the source if it
+    # can. It refuses a source that leaves out <html>.
+    use_source = not page.has_dropped and page.root.source_line is not None
+    source = page.text if use_source else page.root.html
     text = trafilatura.extract(source, include_comments=False)
     # trafilatura resolves links against the site's root, so it is given absolute ones.
     linked = HtmlDocument(source)

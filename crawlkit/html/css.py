@@ -39,6 +39,7 @@ _ROW_STEP = re.compile(
     r"|>\s*tr(?![\w-])|(?<![\w.#-])table(?![\w-])[^\s>+~,]*\s*>\s*[.#\[*:]",
     re.IGNORECASE,
 )
+_NAME_TEST = re.compile(r"name\(\) = '([a-z]+)'")
 _WITHIN_SCOPE = ":is(:scope, :scope *)"
 _literal = GenericTranslator.xpath_literal
 
@@ -159,7 +160,13 @@ class _Alternative:
             raise ExpressionError(f"{error}. Try a tag name before the pseudo-class.") from None
         for stand_in, test in self._xpath_tests.items():
             path = path.replace(stand_in, test)
-        return path + self.value_path
+        return _NAME_TEST.sub(_with_svg_spelling, path) + self.value_path
+
+
+def _with_svg_spelling(name_test: re.Match[str]) -> str:
+    """Lets `clippath`, to which the translation lowers the name, match SVG's `clipPath`."""
+    spelling = svg_spelling(name_test[1], is_attribute=False)
+    return name_test[0] if spelling == name_test[1] else f"({name_test[0]} or name() = '{spelling}')"
 
 
 def _joined(selectors: list[str | None]) -> str:

@@ -110,7 +110,7 @@ class HtmlDocument(Tree):
     def run(self, query: Query, node: Node, options: Mapping[str, Any]) -> list[Any]:
         """Runs a query from a node, on the tree or the view that its spelling calls for."""
         templates = bool(self._contents) and (query.names_template or node in self.template_nodes)
-        if query.skips_tbody and self.document.select_one("tbody") is not None:
+        if query.skips_tbody and (templates or self.document.select_one("tbody")):
             # If this finds nothing, the query may be spelt for a browser, as `table > * > tr` is.
             view = self._view(templates=templates, without_implied_tbody=True)
             if node in view.copies and (found := self._run_on(view, query, node, options)):

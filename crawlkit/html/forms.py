@@ -106,7 +106,7 @@ def _form_owners(page: HtmlDocument) -> dict[Element, Element | None]:
     """
     forms = page.select("form")
     by_id = {form.attr("id"): form for form in reversed(forms)}
-    # Positions inside <noscript> can be relative to it, so there only nesting counts.
+    # Positions inside <noscript> are relative to it, so there only nesting counts.
     starts = [(form.position, form) for form in forms if not form.closest("noscript")]
     ends = [(position, None) for position in _end_tag_positions(page.text)]
     tags: list[Any] = sorted([*starts, *ends], key=lambda tag: tag[0] or (0, 0))

@@ -12,8 +12,7 @@ MAX_DELAY = 5  # Seconds. A page that waits for longer is there to be read.
 
 _HTML_TYPES = ("text/html", "application/xhtml+xml", "")
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
-# One pattern for each letter case of the hyphen's neighbour would be slower than this one, which
-# starts with a character that has no case, so that the search can skip ahead to it.
+# It starts at the hyphen of "http-equiv", which has no letter case, so the search can skip to it.
 _REFRESH_ATTRIBUTE = re.compile(rb"""-(?i:equiv\s*=\s*["']?refresh)""")
 _META = "meta[http-equiv=refresh i][content]:not(noscript *)"
 # The HTML standard's "shared declarative refresh steps".

@@ -1,6 +1,6 @@
 """A page's HTML5 tree, as turbohtml builds it, and its lxml copy."""
 
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from typing import Any, cast
 
 import turbohtml
@@ -12,25 +12,18 @@ from crawlkit.html.xml import without_controls
 
 def parse_html(text: str) -> Document:
     """Parses a page as a browser does, except that `<noscript>` holds elements, not raw text."""
-    document = _parse(text, scripting=False)
-    if document.select_one("head > noscript:last-child") is None:
-        return document
-    # With scripts off, a tracking pixel in <head><noscript> ends the head, and the <title> and
-    # <meta> after it land in the body. People's browsers run scripts, and keep them in the head.
-    document = _parse(text, scripting=True)
+    # With scripting off, markup in <noscript> would change the rest of the tree: a tracking pixel
+    # ends the head, and an unclosed <div> swallows the page. So each is parsed by itself.
+    document = turbohtml.parse(text, scripting=True, allow_declarative_shadow_roots=False)
     for noscript in document.select("noscript"):
-        if all(isinstance(child, Text) for child in noscript):
+        if len(noscript) == 1 and isinstance(noscript[0], Text):
             fragment = turbohtml.parse_fragment(noscript.text, "template")
             noscript.clear()
             noscript.extend(list(fragment))
     return document
 
 
-def _parse(text: str, *, scripting: bool) -> Document:
-    return turbohtml.parse(text, scripting=scripting, allow_declarative_shadow_roots=False)
-
-
-@cache
+@lru_cache(maxsize=4096)
 def svg_spelling(name: str, *, is_attribute: bool) -> str:
     """Returns a lower-case name as the parser spells it inside `<svg>`, such as `viewBox`."""
     markup = f"<svg {name}>" if is_attribute else f"<svg><{name}>"

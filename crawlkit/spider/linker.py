@@ -13,7 +13,7 @@ from crawlkit.web.urls import Url, referrer, split_url
 # Options that cannot be changed in place, so that equal ones always make an equal template.
 _IMMUTABLE_OPTIONS = frozenset({"callback", "errback", "priority", "once", "dont_filter", "sid"})
 # Options that do the same to every link. Others, such as `params`, are applied to each request.
-_TEMPLATE_OPTIONS = _IMMUTABLE_OPTIONS | {"meta", "cb_kwargs", "published"}
+_TEMPLATE_OPTIONS = _IMMUTABLE_OPTIONS | {"meta", "cb_kwargs", "cookies", "published"}
 
 
 class Linker:

@@ -347,5 +347,4 @@ class Response:
             return self.follow(f"{path}?{form.body.decode()}", **options)
         headers = {"Content-Type": form.content_type, "Origin": self._url.origin}
         headers.update(options.pop("headers", None) or {})
-        options.setdefault("method", "POST")
         return self.follow(action.text, data=form.body, headers=headers, **options)

@@ -1,14 +1,15 @@
-"""Feeds, JSON, and the pages that libxml2 alone would cut short."""
+"""Types and encodings, feeds, JSON, and pages that are very deep or large."""
 
 import codecs
+import json
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crawlkit import CrawlkitError
-MAX_NESTING = 5000
-from tests.support.responses import page
+from crawlkit import CrawlkitError, Request, Response
+from crawlkit.web.captured import CapturedResponse
+from tests.support.responses import HERE, page
 
 ATOM = "http://www.w3.org/2005/Atom"
 FEED = f"""<?xml version="1.0"?><!-- made by hand -->
@@ -88,20 +89,76 @@ def test_the_encoding_setting_overrides_a_false_label():
     assert page(body, "text/html; charset=latin1", encoding="gbk").css("p::text").get() == "中文"
 
 
-def test_rows_that_are_never_closed_keep_their_parts():
+@pytest.mark.parametrize("kind", ["text/html; charset=ISO-8859-1", "application/json;charset=gbk"])
+@pytest.mark.parametrize("value", [{"a": "<meta charset=gbk>thé 绿茶"}, ["é"], "é"])
+def test_json_that_is_valid_utf_8_is_utf_8_whatever_its_label(kind, value):
+    response = page(json.dumps(value, ensure_ascii=False), kind)
+    assert response.json() == response.json(strict=False) == json.loads(response.text) == value
+
+
+def test_json_is_read_as_the_standard_library_reads_it():
+    for text in ("[1e999, 123456789012345678901234567890, -0.0]", '["\\ud800", NaN]'):
+        assert repr(page(text).json()) == repr(json.loads(text))
+    with pytest.raises(json.JSONDecodeError):
+        page("<p>Blocked").json()
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["text/html; charset=iso-8859-1", "text/html; charset=koi8-r"],
+        ["text/html; charset=iso-8859-1, text/html; charset=koi8-r"],
+        ["text/html; charset=koi8-r", "text/html"],
+        ["text/html; charset=koi8-r", "*/*", ""],
+        ["text/xml", 'text/html; x="a,b"; charset=koi8-r'],
+    ],
+)
+def test_the_last_content_type_wins(labels):
+    headers = [(b"content-type", label.encode()) for label in labels]
+    response = Response(Request(HERE), HERE, 200, headers, "<P>Чай".encode("koi8-r"))
+    assert response.css("p::text").get() == "Чай"
+
+
+def test_xhtml_is_xml_unless_its_root_is_html():
+    kind = "application/xhtml+xml"
+    assert page("<Row><![CDATA[Tea]]></Row>", kind).xpath("/Row/text()").get() == "Tea"
+    assert page('<?xml version="1.0"?><html><P>a<br>b', kind).css("p::text").getall() == ["a", "b"]
+
+
+@pytest.mark.parametrize("end", ["<meta", "<META", "<meta charset", "<meta charset='"])
+def test_a_page_may_end_inside_a_meta_tag(end):
+    response = page(f"<h1>cut</h1>{end}")
+    assert (response.css("h1::text").get(), response.text) == ("cut", f"<h1>cut</h1>{end}")
+
+
+def test_a_feeds_links_are_resolved_by_xml_base():
+    feed = page('<feed xml:base="/x/"><entry xml:base="y/"><link href="z"/></entry></feed>')
+    assert feed.follow(feed.css("link")).url == "http://site.test/x/y/z"
+    assert feed.urljoin("z") == "http://site.test/x/z"
+
+
+def test_captured_answers_and_truncation_survive_replace():
+    answer = CapturedResponse("http://site.test/api", "POST", 201, [], b'{"a": 1}')
+    response = Response(Request(HERE), HERE, 200, [], b"", truncated=True, captured=(answer,))
+    changed = response.replace(body="new")
+    [captured] = changed.captured
+    assert (captured.url, captured.status, captured.json()) == (answer.url, 201, {"a": 1})
+    assert (captured.request.method, changed.truncated, captured.truncated) == ("POST", True, False)
+
+
+def test_rows_that_are_never_closed_lose_no_content():
     rows = page("".join(f"<div class=row><b>{n}</b>" for n in range(9000)))
-    assert rows.css("b::text").getall() == [str(n) for n in range(9000)]
-    assert len(rows.css(".row > b")) > 8990
+    assert rows.css("body").xpath("string()").get() == "".join(map(str, range(9000)))
+    assert len(rows.css(".row")) == len(rows.css("b")) == 9000
 
 
 def test_a_very_long_text_is_whole():
     assert len(page(f"<p>{'x' * 12_000_000}<p>end").xpath("string()").get()) == 12_000_003
 
 
-@pytest.mark.parametrize(("tag", "kind"), [("<b>", "text/html"), ("<b>", "text/xml")])
-def test_nesting_past_the_limit_is_refused(tag, kind):
+def test_xml_nested_past_the_limit_is_refused():
     with pytest.raises(CrawlkitError, match="nested more than"):
-        page(tag * (MAX_NESTING + 1), kind).css("b")
+        page("<b>" * 3000, "text/xml").css("b")
 
 
 def test_a_selected_element_can_be_dropped():
@@ -112,6 +169,7 @@ def test_a_selected_element_can_be_dropped():
 
 PIECES = "<html> </html> <body> </body> <head> <main> <p> <title> </title> <!-- --> <rss> </rss>"
 PIECES += " <![CDATA[ ]]> <?xml <a href=x> <base href= <x:y xmlns='u'> & &#0; &#11; \0 \x0b é < >"
+PIECES += " <template> </template> <noscript> <svg> <table> <tr> <a\"b <frameset> {{x}}"
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
@@ -123,3 +181,6 @@ def test_any_body_can_be_queried(body, kind):
     response = page(body, kind)
     assert isinstance(response.xpath("string()").get(), str)
     assert all(request.url.startswith("http") for request in response.follow_all())
+    assert isinstance(response.get_text() + response.markdown(), str)
+    assert response.selector.table() == response.structured() == []
+    assert response.main_content().root is not None

@@ -122,7 +122,8 @@ def test_text_and_links(chromium, case):
     response = page(body, kind, url)
     assert response.xpath("string(//body)").get() == text
     assert [response.follow(anchor).url for anchor in response.css("a")] == links
-    assert [response.urljoin(href) for href in response.css("a::attr(href)").getall()] == links
+    joined = [response.urljoin(href) for href in response.css("a::attr(href)").getall()]
+    assert joined == [link.replace("//u:p@", "//") for link in links]  # Items get no password.
 
 
 def test_unlabelled_pages_are_guessed_alike(tmp_path):
