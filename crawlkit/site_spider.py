@@ -25,7 +25,10 @@ class SiteSpider(Spider):
         types = response.headers.get_list("content-type") or ["text/html"]
         media_type = types[-1].lower()
         if "html" in media_type:
-            title = response.css("title:not(svg *)").get_text() or response.css("h1")[:1].get_text()
+            title = (
+                response.css("title:not(svg *)").get_text()
+                or response.xpath("(//h1)[1]").get_text()
+            )
             markdown = response.main_content().markdown()
             yield {"url": response.url, "title": title, "markdown": markdown}
             for request in response.follow_all(allow=inside):

@@ -57,7 +57,7 @@ def extract_article(page: HtmlDocument) -> Article:
 
 
 def main_element(page: HtmlDocument) -> Element:
-    """Returns the element that the page marks as main, or that holds its prose, or else the body."""
+    """Returns the element that is marked as main, or that holds the prose, or else the body."""
     for query in _MARKED_AS_MAIN:
         marked = page.select(query)
         if len(marked) == 1 and marked[0].text.strip():

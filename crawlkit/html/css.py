@@ -31,7 +31,9 @@ _EXTENSION = re.compile(
     rf"|(?P<empty>:empty\b)|(?P<contains>:contains{_ARGUMENT})",
     re.IGNORECASE,
 )
-_ATTRIBUTE_PARTS = re.compile(r"\[\s*(?P<name>[\w-]+)\s*(?:!=\s*(?P<unequal>.*?)\s*\]$)?", re.DOTALL)
+_ATTRIBUTE_PARTS = re.compile(
+    r"\[\s*(?P<name>[\w-]+)\s*(?:!=\s*(?P<unequal>.*?)\s*\]$)?", re.DOTALL
+)
 _PSEUDO_ELEMENT = re.compile(rf"::(?:text|attr{_ARGUMENT})$", re.IGNORECASE)
 _TEMPLATE = re.compile(r"(?<![^\s>+~,(])(?<!:not\()template(?![\w-])", re.IGNORECASE)
 _ROW_STEP = re.compile(
@@ -166,7 +168,9 @@ class _Alternative:
 def _with_svg_spelling(name_test: re.Match[str]) -> str:
     """Lets `clippath`, to which the translation lowers the name, match SVG's `clipPath`."""
     spelling = svg_spelling(name_test[1], is_attribute=False)
-    return name_test[0] if spelling == name_test[1] else f"({name_test[0]} or name() = '{spelling}')"
+    return (
+        name_test[0] if spelling == name_test[1] else f"({name_test[0]} or name() = '{spelling}')"
+    )
 
 
 def _joined(selectors: list[str | None]) -> str:

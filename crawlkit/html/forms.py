@@ -126,7 +126,7 @@ def _form_owners(page: HtmlDocument) -> dict[Element, Element | None]:
 
 
 def _end_tag_positions(text: str) -> Iterator[tuple[int, int]]:
-    """Yields the line and column of each `</form>` outside templates. The tree does not show them."""
+    """Yields the line and column of each `</form>` outside templates, which the tree lacks."""
     template_depth = 0
     for token in turbohtml.tokenize(text, capture_attributes=False):
         is_end_tag = token.type == TokenType.END_TAG

@@ -9,7 +9,9 @@ import attrs
 MAX_LENGTH = 1000
 
 _NUMBER = re.compile(r"(?:(?<![\w.])[.,](?=\d))?\d+(?:(?:[.,'’]| (?=\d{3}(?!\d)))\d+)*")
-_WELL_GROUPED = re.compile(r"(?:\d*|\d{1,3}(?:([.,' ])\d{2,3}(?:\1\d{2,3})*(?<=\d{3})))(?:[.,]\d+)?")
+_WELL_GROUPED = re.compile(
+    r"(?:\d*|\d{1,3}(?:([.,' ])\d{2,3}(?:\1\d{2,3})*(?<=\d{3})))(?:[.,]\d+)?"
+)
 # Numbers that are plainly no price: "19% VAT", and the quantity in "per 100 g" or "/ 100 g".
 _NOT_A_PRICE = re.compile(
     r"\d[\d.,]* ?%|(?:/|\b(?:per|pro|je|le|les|par|por)\b) ?\d[\d.,]* ?(?:[kmc]?[glm]|oz|lbs?)\b",
@@ -22,7 +24,9 @@ _MULTIPLIER = re.compile(
     re.IGNORECASE,
 )
 # A dash after a word and a space, as in "Tea - $5", is no minus sign.
-_MINUS = re.compile(r"(?:^[-−–] ?|(?<![\w])[-−–]|(?<=[A-Z]{3})[-−–])[^\w\s-]{0,2}(?:[A-Z]{1,3}\$? ?)? ?$")
+_MINUS = re.compile(
+    r"(?:^[-−–] ?|(?<![\w])[-−–]|(?<=[A-Z]{3})[-−–])[^\w\s-]{0,2}(?:[A-Z]{1,3}\$? ?)? ?$"
+)
 _ACCOUNTING_SIGN = re.compile(r"^\(.*\)$|\d[-−](?: ?\W{0,2})$")
 _THREE_DIGITS_LAST = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 # With these, "1.250" may be a thousand or one and a quarter: dinars have three decimals, and the
@@ -40,7 +44,7 @@ class Price:
 
 
 def parse_price(text: str | None, *, decimal_separator: str | None = None) -> Price:
-    """Reads a price such as "1.299,50 €". The amount is None if there is none, or if it is ambiguous.
+    """Reads a price such as "1.299,50 €". The amount is None if it is missing or ambiguous.
 
     `decimal_separator`, "." or ",", settles numbers such as "1.250".
     """

@@ -35,11 +35,9 @@ def shown_copy(node: Node) -> Element:
     """
     node = copy.copy(node)
     node.remove(_NOT_SHOWN)
-    if isinstance(node, Element) and node.tag in ("script", "style"):
-        return Element("div")
-    if isinstance(node, Element) and node.tag in ("template", "noscript", "title", "head"):
-        node.tag = "div"
-    return Element("div", children=[node])
+    # turbohtml renders nothing for these, so only their children are handed to it.
+    is_container = node.matches("template, title, head")
+    return Element("div", children=list(node) if is_container else [node])
 
 
 def to_text(node: Node) -> str:

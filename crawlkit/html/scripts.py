@@ -24,7 +24,9 @@ def js_object(script: str, name: str | None = None) -> Any:
     import chompjs
 
     if name is not None:
-        assignment = re.search(rf"""(?<![\w$]){re.escape(name)}["'\]]*\s*[=:]\s*(?=[{{\[])""", script)
+        assignment = re.search(
+            rf"""(?<![\w$]){re.escape(name)}["'\]]*\s*[=:]\s*(?=[{{\[])""", script
+        )
         if assignment is None:
             return None
         script = script[assignment.end() :]
@@ -35,7 +37,7 @@ def js_object(script: str, name: str | None = None) -> Any:
     script = _CONSTANT.sub(lambda match: _CONSTANTS.get(match["constant"], match[0]), script)
     if name is None:
         # `window.dataLayer = window.dataLayer || []` often comes before the data.
-        return next(chompjs.parse_js_objects(script, omitempty=True), None)
+        return next(iter(chompjs.parse_js_objects(script, omitempty=True)), None)
     try:
         return chompjs.parse_js_object(script)
     except ValueError:

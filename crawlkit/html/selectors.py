@@ -168,7 +168,7 @@ class ElementSelector(Selector):
         return attributes_of(self.node) if isinstance(self.node, Element) else {}
 
     @property
-    def root(self) -> Any:  # type: ignore[override]
+    def root(self) -> Any:
         """This element in an lxml copy of the page. Changes to the copy do not reach the page."""
         return self.document.lxml_element(self.node)
 
@@ -328,9 +328,7 @@ class XmlSelector(Selector):
 
     __slots__ = ()
 
-    def xpath(
-        self, query: str, namespaces: Mapping[str, str] | None = None, **kwargs: Any
-    ) -> Any:
+    def xpath(self, query: str, namespaces: Mapping[str, str] | None = None, **kwargs: Any) -> Any:
         """Runs XPath. `//entry` matches in a default namespace, as does a prefix bound to it."""
         prefixes = {**self.namespaces, **(namespaces or {})}
         return super().xpath(without_default_prefixes(query, prefixes), namespaces, **kwargs)

@@ -118,7 +118,7 @@ def _from_microdata(item: MicrodataItem) -> dict[str, Any]:
 
 
 def _open_graph(page: HtmlDocument) -> list[dict[str, Any]]:
-    """Returns the OpenGraph tags as one object. Of repeated tags the first wins, as its spec says."""
+    """Returns the OpenGraph tags as one object. By its spec, the first of repeated tags wins."""
     properties: dict[str, Any] = {}
     for meta in page.select("meta[content]"):
         name = (meta.attr("property") or meta.attr("name") or "").lower()

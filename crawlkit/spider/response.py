@@ -227,7 +227,7 @@ class Response:
         return Linker(self.request, self._url, self._links)
 
     def urljoin(self, link: str | None) -> str:
-        """Returns a link's absolute URL. A link that makes none comes back as it was, None as ""."""
+        """Returns a link's absolute URL, or "" for None. A link that makes none stays as it was."""
         return "" if link is None else absolute_url(self._links.base, link, self.encoding)
 
     def follow(self, link: Link, callback: Callback | None = None, **options: Any) -> Request:

@@ -169,7 +169,7 @@ def test_a_selected_element_can_be_dropped():
 
 PIECES = "<html> </html> <body> </body> <head> <main> <p> <title> </title> <!-- --> <rss> </rss>"
 PIECES += " <![CDATA[ ]]> <?xml <a href=x> <base href= <x:y xmlns='u'> & &#0; &#11; \0 \x0b é < >"
-PIECES += " <template> </template> <noscript> <svg> <table> <tr> <a\"b <frameset> {{x}}"
+PIECES += ' <template> </template> <noscript> <svg> <table> <tr> <a"b <frameset> {{x}}'
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
