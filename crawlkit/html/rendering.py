@@ -1,6 +1,7 @@
 """Renders HTML as plain text or Markdown, with turbohtml's renderers."""
 
 import copy
+import re
 from collections.abc import Callable
 
 from turbohtml import Element, Markdown, Node, PlainText, Text
@@ -24,6 +25,7 @@ _PLAIN_TAGS = {
     "th": "span",
 }
 _SECTIONS = "thead, tbody, tfoot"
+_BLANK_LINES = re.compile(r"\n{3,}")
 _TEXT_STYLE = PlainText(layout="strict", bullet="")
 _MARKDOWN_STYLE = Markdown(tables=Markdown.Tables(cell_blocks="text"))
 
@@ -48,7 +50,7 @@ def to_text(node: Node) -> str:
     shown.strip_tags(_SECTIONS)
     for element in shown.select(", ".join(_PLAIN_TAGS)):
         element.tag = _PLAIN_TAGS[element.tag]
-    return shown.to_text(_TEXT_STYLE).strip("\n")
+    return _BLANK_LINES.sub("\n\n", shown.to_text(_TEXT_STYLE)).strip("\n")
 
 
 def to_markdown(node: Node, absolute_url: Callable[[str], str]) -> str:

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.values import well_formed
+from crawlkit.spider.link_resolver import LinkResolver
 from crawlkit.spider.request import Request, owner_of, request_of, spec_of
-from crawlkit.web.link_resolver import LinkResolver
 from crawlkit.web.urls import Url, referrer, split_url
 
 # Options that cannot be changed in place, so that equal ones always make an equal template.

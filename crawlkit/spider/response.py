@@ -24,13 +24,13 @@ from crawlkit.model.request import SITEMAP_CALLBACK
 from crawlkit.model.values import unpack
 from crawlkit.spider.callbacks import Callback, callback_name
 from crawlkit.spider.headers import HeaderMap, checked_headers
+from crawlkit.spider.link_resolver import LinkResolver
 from crawlkit.spider.linker import Linker
 from crawlkit.spider.links import Link, LinkFilter, Patterns, href_of, hrefs_in, page_hrefs
 from crawlkit.spider.request import Request, spec_of
 from crawlkit.text.redaction import redact
 from crawlkit.web.captured import CapturedResponse
 from crawlkit.web.headers import RawHeaders
-from crawlkit.web.link_resolver import LinkResolver
 from crawlkit.web.set_cookie import site_of
 from crawlkit.web.urls import parse_url, split_url
 
