@@ -1,64 +1,86 @@
-"""What `run` and `retry` share: the log, signals, the closing summary and the exit code."""
+"""What the commands that crawl share: the log, signals, the closing summary and the exit code."""
 
 import json
-import logging
 import shlex
 import signal
-from argparse import Namespace
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, TextIO
+from typing import TextIO
 
 import trio
 
-from crawlkit.cli.finding import command_for
-from crawlkit.launch.config import RunConfig
+from crawlkit.cli.crawl_options import CrawlOptions
+from crawlkit.cli.finding import SpiderSpec, command_for
+from crawlkit.launch.config import RunConfig, RunningCrawl
 from crawlkit.launch.launcher import launch
+from crawlkit.launch.metrics import MetricsFile
 from crawlkit.launch.progress import show_progress
 from crawlkit.launch.signals import Signals
-from crawlkit.launch.spider import Spider
-from crawlkit.launch.summary import RunSummary
+from crawlkit.launch.summary import RunSummary, run_fields
 from crawlkit.model.errors import StorageError
-from crawlkit.rules.runs import PauseReason
+from crawlkit.model.rows import Failure
+from crawlkit.model.verdicts import Doubt
+from crawlkit.rules.runs import PauseReason, StartMode
 from crawlkit.spider.context import has_failure
 from crawlkit.spider.definition import job_arguments
 from crawlkit.spider.logs import make_log, print_stderr
 from crawlkit.text.redaction import MASK, escape_controls, redact
 from crawlkit.text.secrets import make_redactor
 
+EXIT_FAILURES = 3
+EXIT_OUTAGE = 4
+EXIT_HELD = 5
 
-def crawl(spider: Spider, options: Namespace, **planned: Any) -> int:
-    signals, hide = Signals(owns_process=True), make_redactor(job_arguments(spider))
-    level = logging.DEBUG if options.verbose else logging.WARNING if options.quiet else logging.INFO
-    with _log_file(options.log_file) as file:
-        log = make_log(level=level, file=file, hide=hide)
-        plan = RunConfig(
+
+def crawl(
+    spec: SpiderSpec,
+    options: CrawlOptions,
+    mode: StartMode,
+    *,
+    urls: str = "",
+    retried: Callable[[Failure | Doubt], bool] = lambda result: True,
+) -> int:
+    """Load the spider, crawl, print the summary, and return the exit code."""
+    spider = spec.load()
+    hide = make_redactor(job_arguments(spider))
+    signals = Signals(owns_process=True)
+    progress = partial(show_progress, outputs=[*options.outputs, *options.overwritten])
+    background_tasks: list[Callable[[RunningCrawl], Awaitable[None]]] = [signals.watch, progress]
+    if options.metrics:
+        background_tasks.append(MetricsFile(options.metrics).keep_current)
+    with _open_log_file(options.log_file) as file:
+        log = make_log(level=options.log_level, file=file, hide=hide)
+        config = RunConfig(
             spider=spider,
             log=log,
+            intent=mode,
+            retried=retried,
             outputs=options.outputs,
             overwritten=options.overwritten,
-            background_tasks=[
-                signals.watch,
-                partial(show_progress, outputs=[*options.outputs, *options.overwritten]),
-            ],
-            **planned,
+            urls=urls,
+            background_tasks=background_tasks,
+            overrides=spec.overrides,
+            plugin_names=spec.plugins,
+            start_url=spec.source if spec.is_url else "",
         )
-        report = trio.run(launch, plan)
-        figures = {**report.stats.to_dict(), "completed": report.completed}
-        log.info("finished" if report.completed else "paused", file_only=True, **figures)
+        summary = trio.run(launch, config)
+        fields = run_fields(summary.state)
+        log.info("finished" if summary.completed else "paused", file_only=True, **fields)
 
-    code = _exit_code(report, signals.received)
+    code = _exit_code(summary, signals.received)
     if code or not options.quiet:
-        lines = [*report.summary(), *_next_steps(report, options)]
+        command = partial(command_for, options, summary.address)
+        lines = [*summary.summary(command), *_next_steps(summary, options, mode)]
         print_stderr("\n".join(escape_controls(hide(line)) for line in lines))
     if options.json:
-        print(json.dumps(figures))
-    if report.error:
-        raise report.error
+        print(json.dumps(fields))
+    if summary.error:
+        raise summary.error
     return code
 
 
-def _log_file(path: str | None) -> AbstractContextManager[TextIO | None]:
+def _open_log_file(path: str | None) -> AbstractContextManager[TextIO | None]:
     if path is None:
         return nullcontext()
     try:
@@ -67,53 +89,53 @@ def _log_file(path: str | None) -> AbstractContextManager[TextIO | None]:
         raise StorageError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
 
 
-def _exit_code(report: RunSummary, received: int | None) -> int:
-    if report.error:
+def _exit_code(summary: RunSummary, received_signal: int | None) -> int:
+    if summary.error:
         return 1
-    if report.completed:
-        return 0 if report.stats.clean and not has_failure(report.notes) else 3
-    if received or report.pause is PauseReason.SIGNAL:
-        return 128 + (received or signal.SIGINT)
-    return 4 if report.pause is PauseReason.OUTAGE else 0
+    if not summary.completed:
+        if received_signal or summary.pause is PauseReason.SIGNAL:
+            return 128 + (received_signal or signal.SIGINT)
+        # A limit such as max_pages, or the spider's own pause(), is what the user asked for.
+        return EXIT_OUTAGE if summary.pause is PauseReason.OUTAGE else 0
+    if summary.stats.failed_requests_count:
+        return EXIT_FAILURES
+    if summary.state.is_held:
+        return EXIT_HELD
+    return 0 if summary.stats.clean and not has_failure(summary.notes) else EXIT_FAILURES
 
 
-def _next_steps(report: RunSummary, options: Namespace) -> list[str]:
-    command = partial(command_for, options, report.address)
-    if not report.completed:
-        when = " once the site is back" if report.pause is PauseReason.OUTAGE else ""
-        fresh = options.command == "run" and options.fresh
-        again = "it without --fresh" if fresh else "the same command"
-        return [f"To continue{when}, run {again}{_spelt_out(options, _kept(options))}"]
-    if report.stats.failed_requests_count:
+def _next_steps(summary: RunSummary, options: CrawlOptions, mode: StartMode) -> list[str]:
+    """Suggest the command that the user is most likely to want now."""
+    command = partial(command_for, options, summary.address)
+    stats, state = summary.stats, summary.state
+    if not summary.completed:
+        when = " once the site is back" if summary.pause is PauseReason.OUTAGE else ""
+        again = "it without --fresh" if mode is StartMode.FRESH else "the same command"
+        return [f"To continue{when}, run {again}{_same_command(options)}"]
+    if stats.failed_requests_count:
         return [f"To list the failures: {command('failed')}", f"To retry them: {command('retry')}"]
-    if not report.stats.clean:
-        return [f"To see why: {command('why', 'URL')}"]
-    if report.stats.items_scraped and not report.outputs:
-        return [f"To save the items: {command('export', '-o', 'items.jsonl')}"]
-    if options.command != "run":
+    if state.is_held:  # The summary has listed the next commands already.
         return []
-    what = "what is new" if report.address.settings.incremental else "again"
-    fresh = ["--fresh"] if report.shared else []
-    how = " with --fresh" if fresh else ""
-    return [
-        f"To crawl {what}, run the same command{how}{_spelt_out(options, _kept(options) + fresh)}"
-    ]
+    if not stats.clean:
+        return [f"To see why: {command('why', 'URL')}"]
+    if stats.items_scraped and not summary.outputs:
+        return [f"To save the items: {command('export', '-o', 'items.jsonl')}"]
+    steps = []
+    if state.counts.get("doubtful"):
+        steps.append(f"To list the doubtful pages: {command('failed', '--doubtful')}")
+    if summary.has_changes:
+        steps.append(f"To see what changed: {command('changes')}")
+    if options.command == "run":
+        what = "what is new" if summary.address.settings.incremental else "again"
+        if summary.shared:  # Within join_window, the same command would only join this run.
+            steps.append(f"To crawl {what} now, add --fresh{_same_command(options, '--fresh')}")
+        else:
+            steps.append(f"To crawl {what}, run the same command{_same_command(options)}")
+    return steps
 
 
-def _spelt_out(options: Namespace, kept: list[str]) -> str:
-    """A command with a masked part would do something else if it were pasted, so it is left out."""
-    words = [options.spider] if options.spider else []
-    words += ["--job", options.job] if options.job else []
-    line = shlex.join(["crawlkit", options.command, *words, *kept])
+def _same_command(options: CrawlOptions, *more: str) -> str:
+    """End a sentence with the command that was typed, or with a full stop if that has secrets."""
+    line = shlex.join(["crawlkit", options.command, *options.words_to_repeat(), *more])
+    # With a part masked, the command would do something else if it were pasted.
     return "." if options.arguments or MASK in redact(line) else f": {line}"
-
-
-def _kept(options: Namespace) -> list[str]:
-    """The options worth typing again."""
-    words = [word for out in (*options.outputs, *options.overwritten) for word in ("-o", out)]
-    words += [word for plugin in options.plugins for word in ("--plugin", plugin)]
-    for name, value in options.settings:
-        words += ["-s", f"{name}={MASK if name in ('headers', 'proxies') else value}"]
-    words += ["--incremental"] if getattr(options, "incremental", False) else []
-    words += ["--urls", options.urls] if getattr(options, "urls", None) else []
-    return words

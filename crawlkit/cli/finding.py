@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
@@ -15,6 +15,7 @@ from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.rows import Invocation
 from crawlkit.store.folder import JOBS_FOLDER, Folder
 from crawlkit.store.opening import JobLocation, arguments_tag, is_remote, open_reader
+from crawlkit.text.redaction import redact
 
 if TYPE_CHECKING:
     from crawlkit.launch.spider import Spider
@@ -23,6 +24,12 @@ if TYPE_CHECKING:
 _INVOCATION_LIMITS = ("max_pages", "max_items", "max_time")
 # A glob pattern for the hash of a spider's arguments, which ends its job's name.
 _ANY_ARGUMENTS_TAG = "[0-9a-f]" * 12
+_MAX_SEARCH_DEPTH = 4
+
+
+def is_url(source: str) -> bool:
+    """Check whether a command was given a URL in place of a spider's file."""
+    return "://" in source
 
 
 def as_dict(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -43,11 +50,15 @@ class JobOptions:
 class SpiderSpec:
     """A spider as a command line describes it."""
 
-    source: str  # FILE or FILE:Name.
+    source: str  # FILE, FILE:Name, or the URL of a site to mirror.
     arguments: Mapping[str, str]  # As given to -a.
     overrides: Mapping[str, str]  # As given to -s.
     plugins: Sequence[str] = ()  # As given to --plugin.
     job: str | None = None
+
+    @property
+    def is_url(self) -> bool:
+        return is_url(self.source)
 
     def load(self) -> "Spider":
         # Importing the crawler takes longer than most commands do, so it waits until now.
@@ -55,14 +66,10 @@ class SpiderSpec:
 
         return make_spider(self.source, self.arguments, self.overrides, self.plugins, self.job)
 
-    @property
-    def where(self) -> str:
-        return self.source
-
 
 def find_job(options: JobOptions) -> JobLocation:
     """Find the job that the options name or, if they name none, the only one in this folder."""
-    if options.spider and Folder(Path(options.spider)).log.exists():
+    if options.spider and not is_url(options.spider) and Folder(Path(options.spider)).log.exists():
         raise UsageError(f"{options.spider} is a job. Write --job {options.spider}.")
     # A server may hold several jobs, and it takes the spider's name to choose among them.
     if options.job and not (options.spider and is_remote(options.job)):
@@ -76,9 +83,7 @@ def find_job(options: JobOptions) -> JobLocation:
 def _job_of_spider(source: str, options: JobOptions) -> JobLocation:
     from crawlkit.launch.invocation import job_location_of
 
-    spec = SpiderSpec(
-        source=source, arguments=dict(options.arguments), overrides={}, job=options.job
-    )
+    spec = SpiderSpec(source=source, arguments=options.arguments, overrides={}, job=options.job)
     try:
         # What the spider's file prints as it loads is no part of the command's data.
         with redirect_stdout(sys.stderr):
@@ -96,20 +101,20 @@ def _job_of_spider(source: str, options: JobOptions) -> JobLocation:
     if spider.crawldir or Folder(path).log.exists():
         return location
     # A spider that has only ever been run with one set of arguments needs no -a.
-    jobs = [] if options.arguments else local_jobs(f"{path.name}-{_ANY_ARGUMENTS_TAG}")
+    jobs = [] if options.arguments else _local_jobs(f"{path.name}-{_ANY_ARGUMENTS_TAG}")
     return attrs.evolve(location, location=_only_job(jobs, _describe(source, options)))
 
 
 def command_for(options: JobOptions, location: JobLocation, name: str, *words: str) -> str:
     """Spell another command for the same job, ready to paste."""
     job_words = [options.spider] if options.spider else []
-    if options.arguments:
-        # The values of -a may be secret, so --job names the job in their place.
+    if options.arguments or (options.spider and redact(options.spider) != options.spider):
+        # The values of -a may be secret, as may a part of a URL, so --job names the job instead.
         job_words = ["--job", options.job or location.location]
         if options.spider and is_remote(location.location):
             # One server may hold several jobs, which only their arguments tell apart.
             job_words.append(options.spider)
-            for argument in dict(options.arguments):
+            for argument in options.arguments:
                 job_words += ["-a", f"{argument}=VALUE"]
     elif options.job:
         job_words += ["--job", options.job]
@@ -124,9 +129,25 @@ def split_source(source: str) -> tuple[str, str]:
     return file, name
 
 
-def local_jobs(pattern: str = "*") -> list[Path]:
+def _local_jobs(pattern: str = "*") -> list[Path]:
     """List the jobs in the working folder's `.crawlkit` whose names match a glob pattern."""
     return sorted(path for path in JOBS_FOLDER.glob(pattern) if Folder(path).log.exists())
+
+
+def jobs_under(folder: Path) -> list[Path]:
+    """Find the jobs in a folder and the folders below it, such as those of several projects."""
+    jobs = []
+    for parent, children, _ in os.walk(folder):
+        path = Path(parent)
+        is_job = os.path.exists(Folder(path).log)
+        if is_job:
+            jobs.append(path)
+        is_too_deep = len(path.relative_to(folder).parts) >= _MAX_SEARCH_DEPTH
+        if is_job or is_too_deep:
+            children.clear()
+        # Hidden folders such as .git and .venv are large, and hold no jobs.
+        children[:] = [name for name in children if name == JOBS_FOLDER.name or name[0] != "."]
+    return sorted(jobs)
 
 
 def last_invocation(location: JobLocation) -> Invocation:
@@ -141,7 +162,7 @@ def last_invocation(location: JobLocation) -> Invocation:
 
 def _jobs_with_arguments(arguments: dict[str, str]) -> list[Path]:
     """List the local jobs that have these arguments, or all of them if there are no arguments."""
-    return local_jobs(f"*-{arguments_tag(dict(arguments))}" if arguments else "*")
+    return _local_jobs(f"*-{arguments_tag(arguments)}" if arguments else "*")
 
 
 def _jobs_run_from(source: str, arguments: dict[str, str]) -> list[Path]:
@@ -185,7 +206,7 @@ def remembered_spider(
     kept = {name: text for name, text in last.overrides.items() if name not in _INVOCATION_LIMITS}
     return SpiderSpec(
         source=options.spider or _remembered_source(location, last),
-        arguments={**last.arguments, **dict(options.arguments)},
+        arguments={**last.arguments, **options.arguments},
         overrides={**kept, **settings},
         plugins=tuple(plugins or last.plugins),
         job=location.location,
@@ -195,14 +216,9 @@ def remembered_spider(
 def _remembered_source(location: JobLocation, last: Invocation) -> str:
     from crawlkit.launch.invocation import resolve_from_job
 
+    if last.start_url:
+        return last.start_url
     if not last.file:
         raise UsageError("This job was not run from a file. Name the spider's file.")
     folder = None if is_remote(location.location) else Path(location.location).absolute()
     return f"{resolve_from_job(last.file, folder)}:{last.class_name}"
-
-
-Recalled = SpiderSpec
-
-
-def recall(options: Any, address: JobLocation, last: Invocation) -> SpiderSpec:
-    return remembered_spider(options, address, last, settings=dict(options.settings))

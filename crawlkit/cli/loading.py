@@ -1,4 +1,4 @@
-"""Finds the spider in a file, and the plugins that are named on the command line."""
+"""Loads the spider and the plugins that a command line names."""
 
 import importlib
 import inspect
@@ -8,32 +8,37 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 
-from crawlkit.cli.finding import split_source
+from crawlkit.cli.finding import is_url, split_source
+from crawlkit.cli.typed_values import typed_url
 from crawlkit.launch.spider import Loaded, Spider, loading
 from crawlkit.model.errors import CrawlkitError, UsageError
-from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.definition import SpiderDefinition, keep_common_names_as_arguments
 from crawlkit.spider.plugin import Plugin
-from crawlkit.spider.settings import SETTING_NAMES, value_from_text
+from crawlkit.spider.settings import COMMON_NAMES, SETTING_NAMES, value_from_text
 from crawlkit.spider.tracebacks import wrap_user_error
 
 
 def make_spider(
-    where: str,
+    source: str,
     arguments: Mapping[str, str],
     overrides: Mapping[str, str],
     plugins: Sequence[str] = (),
     job: str | None = None,
 ) -> Spider:
-    """`where` is FILE or FILE:Name. `overrides` are as given to `-s`."""
-    texts = {**{n: v for n, v in arguments.items() if n in SETTING_NAMES}, **overrides}
+    """Make the spider that a command line describes. The parameters are those of `SpiderSpec`."""
+    # `-a timeout=5` sets a setting too. A name such as max_items may be the spider's own argument.
+    setting_names = SETTING_NAMES - COMMON_NAMES
+    texts = {name: text for name, text in arguments.items() if name in setting_names}
+    texts.update(overrides)
     settings = {name: value_from_text(name, text) for name, text in texts.items()}
-    kind = spider_class(where)
+    kind = _mirror_class(source) if is_url(source) else _class_in_file(source)
     try:
         spider = kind(**arguments)
     except CrawlkitError:
         raise
     except Exception as error:
         raise wrap_user_error(f"{kind.__name__}()", error) from error
+    keep_common_names_as_arguments(spider)
     for name, value in settings.items():
         setattr(spider, name, value)
     if plugins:
@@ -42,26 +47,31 @@ def make_spider(
     return spider
 
 
-def spider_class(where: str) -> type[Spider]:
-    if "://" in where:
-        raise UsageError("Name a spider's .py file, not a URL. crawlkit new NAME URL writes one.")
-    file, wanted = split_source(where)
+def _mirror_class(url: str) -> type[Spider]:
+    from crawlkit.mirror import mirror_spider
+
+    return mirror_spider(typed_url(url).text)
+
+
+def _class_in_file(source: str) -> type[Spider]:
+    """Load FILE or FILE:Name, and choose the spider in it."""
+    file, wanted = split_source(source)
     module = _load_file(Path(file))
-    found = {
-        kind: None
-        for kind in vars(module).values()
-        if inspect.isclass(kind) and issubclass(kind, Spider) and kind is not Spider
-    }
-    own = [kind for kind in found if kind.__module__ == module.__name__] or list(found)
+    # A class may have two names in the file, so this keeps each once.
+    spiders = list(dict.fromkeys(filter(_is_spider_class, vars(module).values())))
+    # An imported spider is only a base class, unless the file defines none of its own.
+    own = [kind for kind in spiders if kind.__module__ == module.__name__] or spiders
     if not own:
         raise CrawlkitError(
             f"{file} has no spider. Define a subclass of crawlkit.Spider, or see crawlkit new."
         )
     if wanted:
-        chosen = [kind for kind in found if kind.__name__ == wanted]
-        chosen = chosen or [kind for kind in found if kind.name == wanted]
+        by_class_name = [kind for kind in spiders if kind.__name__ == wanted]
+        chosen = by_class_name or [kind for kind in spiders if kind.name == wanted]
+    elif len(own) == 1:
+        chosen = own
     else:
-        chosen = own if len(own) == 1 else [kind for kind in own if _has_a_start(kind)]
+        chosen = [kind for kind in own if _has_start_requests(kind)]
     if len(chosen) != 1:
         problem = f"has no spider {wanted}" if wanted else "has several spiders"
         choices = ", ".join(f"{file}:{kind.__name__}" for kind in own)
@@ -69,27 +79,37 @@ def spider_class(where: str) -> type[Spider]:
     return chosen[0]
 
 
-def _has_a_start(kind: type[Spider]) -> bool:
-    """One that has none is a base for the others."""
+def _is_spider_class(value: object) -> bool:
+    return inspect.isclass(value) and issubclass(value, Spider) and value is not Spider
+
+
+def _has_start_requests(kind: type[Spider]) -> bool:
+    """Check that a spider has somewhere to start. One that has not is a base for the others."""
     return (
         bool(kind.start_urls or kind.sitemap_urls)
         or kind.start_requests is not SpiderDefinition.start_requests
     )
 
 
+def _hint_for_unreadable(path: Path) -> str:
+    if Path(f"{path}.py").is_file():
+        return f"Did you mean {path}.py?"
+    return "Name a spider's .py file, or a URL that begins with https://."
+
+
 def _load_file(path: Path) -> ModuleType:
+    """Run a Python file as a module. A script that starts its own crawl is stopped there."""
     try:
         source = path.read_bytes()
     except OSError as error:
-        script = f"{path}.py"
-        hint = f"Did you mean {script}?" if Path(script).is_file() else "Name a spider's .py file."
+        hint = _hint_for_unreadable(path)
         raise UsageError(f"Cannot read {path}: {error.strerror}. {hint}") from None
     folder = str(path.absolute().parent)
-    # Last, so that a neighbour called csv.py does not stand in for the standard library's.
+    # It goes last, so that a neighbour called csv.py does not hide the standard library's.
     if folder not in sys.path:
         sys.path.append(folder)
-    taken = path.stem in sys.modules or path.stem in sys.stdlib_module_names
-    module = ModuleType(f"_spider_{path.stem}" if taken else path.stem)
+    is_taken = path.stem in sys.modules or path.stem in sys.stdlib_module_names
+    module = ModuleType(f"_spider_{path.stem}" if is_taken else path.stem)
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     token = loading.set(True)
@@ -109,6 +129,7 @@ def _load_file(path: Path) -> ModuleType:
 
 
 def _plugin(where: str) -> Plugin:
+    """Make the plugin that MODULE:Class or FILE.py:Class names. It may also name an instance."""
     source, _, name = where.rpartition(":")
     if not source:
         raise UsageError(f"Write --plugin as MODULE:Class or FILE.py:Class, not {where!r}.")
@@ -130,7 +151,8 @@ def _plugin_module(source: str) -> ModuleType:
     try:
         return importlib.import_module(source)
     except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and source.startswith(error.name or "?"):
+        # A module that the plugin itself imports may be the one that is missing.
+        if isinstance(error, ModuleNotFoundError) and error.name and source.startswith(error.name):
             raise UsageError(
                 f"There is no module {source}. Check the name after --plugin."
             ) from None

@@ -16,14 +16,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, by default the process's own, and return its exit code."""
     values = vars(build_parser().parse_args(arguments))
     try:
-        name = values.pop("command")
-        command = _import_command(name)
-        if command.__name__ == "crawlkit.cli.replay":
-            from argparse import Namespace
-
-            code: int = command.main(Namespace(command=name, **values))
-        else:
-            code = command.main(command.Options(**values))
+        command = _import_command(values.pop("command"))
+        code: int = command.main(command.Options(**values))
         sys.stdout.flush()
     except CrawlkitError as error:
         _show_error(error, spider_arguments=dict(values.get("arguments", ())))
@@ -48,10 +42,6 @@ def _import_command(name: str) -> ModuleType:
     # Imported objects live as long as the process, so the collector need never look at them.
     gc.disable()
     try:
-        if name == "replay" and not os.path.exists(
-            f"{os.path.dirname(__file__)}/commands/replay.py"
-        ):
-            return import_module("crawlkit.cli.replay")
         return import_module(f"crawlkit.cli.commands.{name}")
     finally:
         gc.freeze()

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 from crawlkit.version import VERSION
 
 _EXIT_CODES = """exit codes:
-  0 done, or paused by max_pages    3 finished with failures
-  1 error                           4 paused by an outage
-  2 usage                           130, 143 paused by a signal"""
+  0 done, or paused by a limit    4 paused by an outage
+  1 error                         5 held, since it differs from earlier runs
+  2 usage                         130, 143 paused by a signal
+  3 finished with failures"""
 
 
 class Argument:
@@ -57,7 +58,7 @@ def _name_and_value(text: str) -> tuple[str, str]:
     return name.strip(), value
 
 
-_SPIDER_HELP = "the spider's file; FILE:Name picks one of several"
+_SPIDER_HELP = "the spider's file (FILE:Name picks one of several), or a URL to mirror"
 _JOB_OPTIONS = [
     Argument("--job", help="the job's folder or redis:// URL (default: .crawlkit/NAME)"),
     _repeated(
@@ -79,7 +80,8 @@ _JSON_LINES = _flag("--json", help="print a JSON object a line")
 # The options of the commands that start a crawl.
 _CRAWLING = [
     _outputs(
-        "where items go: .jsonl, .json, .csv, .sqlite, .parquet, .xlsx, -, mongodb:// or redis://"
+        "where items go: .jsonl, .csv (both also .gz or .zst), .json, .sqlite, .parquet, .xlsx,"
+        " -, postgresql://, mongodb://, redis:// or s3://"
     ),
     _repeated(
         "-O",
@@ -94,6 +96,7 @@ _CRAWLING = [
     _VERBOSE,
     _flag("-q", "--quiet", help="only warnings and errors"),
     Argument("--log-file", metavar="FILE", help="append the messages as JSON lines"),
+    Argument("--metrics", metavar="FILE", help="keep a Prometheus text file current"),
 ]
 
 COMMANDS = [
@@ -110,13 +113,13 @@ COMMANDS = [
             Argument(
                 "--urls",
                 metavar="FILE",
-                help="start from these URLs, one a line; - reads standard input",
+                help="start from this list or CSV file of URLs; - reads standard input",
             ),
         ],
     ),
     Command(
         "retry",
-        "try the failed requests again, and follow on from them",
+        "fetch failed requests and doubtful pages again, and follow on from them",
         "--status 503",
         [
             *_JOB,
@@ -129,6 +132,9 @@ COMMANDS = [
                 help="only those that had this status",
             ),
         ],
+    ),
+    Command(
+        "accept", "publish a held run, and make it the baseline", "shop.py", [*_JOB, *_CRAWLING]
     ),
     Command(
         "replay",
@@ -169,9 +175,22 @@ COMMANDS = [
         "status",
         "show how far the job has got",
         "--json",
-        [*_JOB, _flag("--json", help="print one JSON object")],
+        [
+            *_JOB,
+            _flag("--all", help="list every job under this folder, one a line"),
+            _flag("--json", help="print a JSON object for each job"),
+        ],
     ),
-    Command("failed", "list the requests that failed, and why", "--json", [*_JOB, _JSON_LINES]),
+    Command(
+        "failed",
+        "list the requests that failed, and why",
+        "--json",
+        [
+            *_JOB,
+            _flag("--doubtful", help="list the doubtful and believed pages instead"),
+            _JSON_LINES,
+        ],
+    ),
     Command(
         "log",
         "print the job's events",

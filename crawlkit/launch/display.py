@@ -1,4 +1,4 @@
-"""The lines of progress at the foot of a terminal. Messages scroll by above them."""
+"""Draws the lines of progress at the foot of a terminal. Messages scroll by above them."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -17,27 +17,36 @@ _GAP = "   "
 
 @contextmanager
 def live_display() -> Iterator[Callable[["ProgressSnapshot"], None]]:
+    """Give a function that draws a snapshot in place of the last. The end removes the display."""
     # Soft wrapping leaves a message's long URL in one piece, to be clicked or copied.
     console = Console(file=sys.stderr, soft_wrap=True, markup=False, emoji=False, highlight=False)
-    own_stdout = sys.stdout is sys.__stdout__ and sys.stdout is not None and sys.stdout.isatty()
+    # What a spider prints to the same terminal must scroll by above the display too.
+    shares_terminal = (
+        sys.stdout is sys.__stdout__ and sys.stdout is not None and sys.stdout.isatty()
+    )
     with Live(
-        console=console, auto_refresh=False, transient=True, redirect_stdout=own_stdout
+        console=console, auto_refresh=False, transient=True, redirect_stdout=shares_terminal
     ) as live:
-        console.show_cursor()  # After kill -9 nobody could bring it back.
-        yield lambda glance: live.update(_drawn(glance, console.width), refresh=True)
+        console.show_cursor()  # rich hides it, and after kill -9 it would stay hidden.
+        yield lambda snapshot: live.update(_lay_out(snapshot, console.width), refresh=True)
 
 
-def _drawn(glance: "ProgressSnapshot", width: int) -> Group:
-    lines = [Text()]
-    for number, unit, style in glance.figures:
+def _lay_out(snapshot: "ProgressSnapshot", width: int) -> Group:
+    """Arrange a snapshot in lines that fit the terminal, since a wrapped line is not erased."""
+    lines: list[Text] = []
+    for number, unit, style in snapshot.figures:
         figure = Text.assemble((number, style), f" {unit}")
-        if len(lines[-1]) + len(_GAP) + len(figure) >= width:
-            lines.append(Text())
-        lines[-1] += Text(_GAP if lines[-1] else "") + figure
-    for host, why in glance.waiting:
-        line = Text.assemble((host, "yellow"), f" {why}")
-        lines += [line] if line.cell_len < width else [line[: len(host)], Text(f"  {why}")]
-    if glance.more_waiting:
+        if lines and len(lines[-1]) + len(_GAP) + len(figure) < width:
+            lines[-1] += Text(_GAP) + figure
+        else:
+            lines.append(figure)
+    for host, reason in snapshot.waiting:
+        line = Text.assemble((host, "yellow"), f" {reason}")
+        if line.cell_len < width:
+            lines.append(line)
+        else:
+            lines += [Text(host, "yellow"), Text(f"  {reason}")]
+    if snapshot.more_waiting:
         lines.append(Text("More hosts are waiting: see crawlkit status.", "dim"))
     for line in lines:
         line.truncate(width - 1, overflow="ellipsis")

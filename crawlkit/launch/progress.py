@@ -1,4 +1,4 @@
-"""How a crawl is getting on: redrawn in a terminal, and elsewhere a plain line now and then."""
+"""Shows a crawl's progress: redrawn in a terminal, and elsewhere as a plain line now and then."""
 
 import logging
 import os
@@ -15,86 +15,96 @@ import attrs
 import trio
 
 from crawlkit.launch.config import RunningCrawl
-from crawlkit.model import schema
-from crawlkit.model.settings import Settings
-from crawlkit.rules.tables import Tables
+from crawlkit.launch.waiting_hosts import waiting_hosts
 from crawlkit.spider.definition import job_arguments
 from crawlkit.spider.stats import Stats
-from crawlkit.text.formatting import format_duration
 from crawlkit.text.redaction import escape_controls
 from crawlkit.text.secrets import make_redactor
-from crawlkit.web.robots import rules_for
 
 _REDRAW_SECONDS = 0.25
-_FIRST_LINE_SECONDS, _LINE_SECONDS = 5, 60  # The gap doubles from one to the other.
-_RATE_SECONDS = 10
-_HOSTS_SHOWN, _HOSTS_LOOKED_AT = 4, 20
+# The gap between plain lines doubles from the first of these to the second.
+_FIRST_GAP_SECONDS = 5
+_LONGEST_GAP_SECONDS = 60
+_RATE_WINDOW_SECONDS = 10
+_HOSTS_SHOWN = 4
+_HOSTS_CHECKED = 20
 
 
 class Figure(NamedTuple):
+    """One number on the progress line."""
+
     number: str
     unit: str
-    style: str = "bold"
+    style: str = "bold"  # As rich spells it.
 
 
 @attrs.frozen
 class ProgressSnapshot:
+    """What the progress display shows at one moment."""
+
     figures: Sequence[Figure]
-    waiting: Sequence[tuple[str, str]]  # Hosts, each with the reason.
+    waiting: Sequence[tuple[str, str]]  # Hosts, each with the reason why it waits.
     more_waiting: bool
 
     def __str__(self) -> str:
-        counts = ", ".join(f"{figure.number} {figure.unit}" for figure in self.figures)
-        hosts = "".join(f"; {host} {why}" for host, why in self.waiting)
-        return counts + hosts + ("; more hosts are waiting" if self.more_waiting else "")
+        parts = [", ".join(f"{figure.number} {figure.unit}" for figure in self.figures)]
+        parts += [f"{host} {reason}" for host, reason in self.waiting]
+        if self.more_waiting:
+            parts.append("more hosts are waiting")
+        return "; ".join(parts)
 
 
 async def show_progress(crawl: RunningCrawl, *, outputs: Sequence[str] = ()) -> None:
-    """A companion for a `Plan`. `outputs` are those that were given beside the spider's own."""
+    """Show progress until cancelled. `outputs` are those given in addition to the spider's own."""
     if not crawl.log.is_enabled_for(logging.INFO):
         return
     meter = _Meter(crawl)
-    await meter.glance()
+    await meter.snapshot()  # The rate is measured from here.
     if _can_redraw(items_to_stdout="-" in (*outputs, *crawl.settings.outputs)):
+        # rich is slow to import, and a crawl that ends this soon needs no display.
+        await trio.sleep(_REDRAW_SECONDS)
         from crawlkit.launch.display import live_display
 
+        # The terminal may go away in mid-crawl, as when an SSH session drops.
         with suppress(OSError), live_display() as draw:
             while True:
+                draw(await meter.snapshot())
                 await trio.sleep(_REDRAW_SECONDS)
-                draw(await meter.glance())
         return
-    gap = _FIRST_LINE_SECONDS
+    gap = _FIRST_GAP_SECONDS
     while True:
         await trio.sleep(gap)
-        crawl.log.info(str(await meter.glance()))
-        gap = min(2 * gap, _LINE_SECONDS)
+        crawl.log.info(str(await meter.snapshot()))
+        gap = min(2 * gap, _LONGEST_GAP_SECONDS)
 
 
 def _can_redraw(*, items_to_stdout: bool) -> bool:
-    if sys.stderr is not sys.__stderr__ or not os.isatty(2):
+    """Check that stderr is a terminal on which nothing else is being written."""
+    if sys.stderr is not sys.__stderr__ or not os.isatty(2) or os.environ.get("TERM") == "dumb":
         return False
-    if (
-        os.environ.get("TERM") == "dumb"
-        or threading.current_thread() is not threading.main_thread()
-    ):
-        return False
+    if threading.current_thread() is not threading.main_thread():
+        return False  # The program's main thread may be using the terminal.
     with suppress(OSError):
         if os.tcgetpgrp(2) != os.getpgrp():
             return False  # A background job would draw over the prompt.
-    # What goes down a pipe is likely to come out on this same terminal.
+    # Items that go down a pipe are likely to come out on this same terminal.
     return not items_to_stdout or stat.S_ISREG(os.fstat(1).st_mode)
 
 
 class _Meter:
-    def __init__(self, crawl: RunningCrawl) -> None:
-        self._crawl = crawl
-        self._hide = make_redactor(job_arguments(crawl.spider))
-        self._samples: deque[tuple[float, int]] = deque()
+    """Reads the job's counts, and works out the recent rate of pages."""
 
-    async def glance(self) -> ProgressSnapshot:
-        store, now = self._crawl.store, self._crawl.store.now()
-        stats = await store.read(lambda tables: Stats.of(tables.state))
-        waiting = await store.read(partial(_waiting, settings=self._crawl.settings, now=now))
+    def __init__(self, crawl: RunningCrawl) -> None:
+        self._store = crawl.store
+        self._hide = make_redactor(job_arguments(crawl.spider))
+        self._samples: deque[tuple[float, int]] = deque()  # Times, each with the pages done.
+
+    async def snapshot(self) -> ProgressSnapshot:
+        now = self._store.now()
+        stats = await self._store.read(lambda tables: Stats.of(tables.state))
+        waiting = await self._store.read(
+            partial(waiting_hosts, now=now, max_unhealthy=_HOSTS_CHECKED, max_slowed=1)
+        )
         failed = stats.failed_requests_count
         figures = [
             Figure(f"{stats.pages_count:,}", "pages"),
@@ -103,36 +113,17 @@ class _Meter:
             Figure(f"{stats.pending:,}", "pending"),
             Figure(f"{failed:,}", "failed", "bold red" if failed else "bold"),
         ]
-        shown = [(host, escape_controls(self._hide(why))) for host, why in waiting[:_HOSTS_SHOWN]]
-        return ProgressSnapshot(figures, shown, len(waiting) > _HOSTS_SHOWN)
+        shown = [
+            (wait.host, escape_controls(self._hide(wait.reason))) for wait in waiting[:_HOSTS_SHOWN]
+        ]
+        return ProgressSnapshot(figures, shown, more_waiting=len(waiting) > _HOSTS_SHOWN)
 
     def _rate(self, now: float, pages: int) -> Figure:
         samples = self._samples
         samples.append((now, pages))
-        while len(samples) > 2 and samples[1][0] <= now - _RATE_SECONDS:
+        # Keep one sample from before the window, so that the rate covers all of it.
+        while len(samples) > 2 and samples[1][0] <= now - _RATE_WINDOW_SECONDS:
             samples.popleft()
-        rate = (pages - samples[0][1]) / max(now - samples[0][0], 1e-3)
+        earlier_time, earlier_pages = samples[0]
+        rate = (pages - earlier_pages) / max(now - earlier_time, 1e-3)
         return Figure(f"{rate:,.0f}" if rate >= 100 else f"{rate:.1f}", "pages/s")
-
-
-def _waiting(tables: Tables, settings: Settings, now: float) -> list[tuple[str, str]]:
-    """A few of the hosts that are in trouble, and the first in the frontier if it is slowed."""
-    reasons = {}
-    for name in tables.unhealthy_hosts(now, _HOSTS_LOOKED_AT):
-        host = tables.host(name)
-        health = host.health
-        if not host.pending:
-            continue
-        if health.paused_until > now:
-            reasons[name] = f"asked us to wait, {format_duration(health.paused_until - now)} more"
-        elif health.down:
-            reasons[name] = (
-                f"has been down for {format_duration(now - health.since)}: {health.cause}"
-            )
-        elif health.consecutive_failures or health.robots_failures:
-            reasons[name] = f"is being retried after {health.cause}"
-    for _, queued in tables.scan(schema.FRONTIER) if settings.robots_txt_obey else ():
-        robots = tables.robots(queued.url.origin)
-        if robots and (delay := rules_for(robots.text, settings.user_agent).delay) >= 1:
-            reasons.setdefault(queued.url.host, f"allows a request every {delay:g} s (robots.txt)")
-    return list(reasons.items())

@@ -16,6 +16,9 @@ from w3lib.encoding import read_bom
 
 from crawlkit.launch.seed_formats import SAMPLE_LINES, SeedLine, SeedParser, is_clean_url
 from crawlkit.model.errors import StorageError, UsageError
+from crawlkit.model.request import RequestSpec
+from crawlkit.model.results import CandidateRequest, DropReason
+from crawlkit.rules.scope import UNFETCHABLE
 from crawlkit.spider.request import Request, key_of
 from crawlkit.web.urls import Url, parse_url
 
@@ -77,7 +80,7 @@ class SeedList:
                 self._close()
         return first
 
-    async def requests(self) -> AsyncGenerator[Request, None]:
+    async def requests(self) -> AsyncGenerator[Request | CandidateRequest, None]:
         """Give a request for each line that should hold a URL."""
         is_empty = True
         try:
@@ -95,7 +98,8 @@ class SeedList:
         if is_empty:
             self._log.warning(f"There are no URLs in {self._name}.")
 
-    def _request(self, line: SeedLine) -> Request:
+    def _request(self, line: SeedLine) -> Request | CandidateRequest:
+        """Make a line's request, or one that the crawl will log and count as dropped."""
         if is_clean_url(line.text):
             request = Request(line.text)
             if key_of(request):
@@ -103,7 +107,9 @@ class SeedList:
         detail = f"line {line.number} of {self._name}"
         if "\ufffd" in line.text:
             detail += ", which is not UTF-8"
-        return Request(f"{detail}: {line.text[:_SHOWN_LENGTH]}")
+        text = line.text[:_SHOWN_LENGTH]
+        key = hashlib.blake2b(f"{detail}: {text}".encode(errors="replace"), digest_size=15).digest()
+        return CandidateRequest(RequestSpec(text), key, DropReason(UNFETCHABLE, detail))
 
     async def _seed_lines(
         self, chunks: AsyncGenerator[bytes, None]
@@ -112,7 +118,7 @@ class SeedList:
         is_csv = self.path.lower().endswith((".csv", ".tsv"))
         try:
             async with aclosing(chunks), aclosing(_decode_lines(chunks)) as batches:
-                lines = await anext(batches, [])
+                lines: list[str] = await anext(batches, [])
                 # A pipe is crawled as it comes, so its format is chosen from what has come so far.
                 if len(lines) < SAMPLE_LINES and not self._is_pipe():
                     lines += await anext(batches, [])

@@ -1,81 +1,175 @@
-"""How a process's crawl ended."""
+"""How a crawl ended, in words and as JSON. `status` shows a run with the same lines."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Iterator, Sequence
 
 import attrs
 
 from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.history import ChangeCounts
 from crawlkit.model.rows import JobState
+from crawlkit.model.verdicts import RUNS_TO_BELIEVE, Verdict
 from crawlkit.rules.runs import PauseReason
 from crawlkit.rules.scope import SEEN
 from crawlkit.spider.stats import Stats
 from crawlkit.store.opening import JobLocation
-from crawlkit.text.formatting import format_bytes, format_duration
+from crawlkit.text.formatting import format_bytes, format_duration, labelled_rows, plural, ranked
+
+Rows = dict[str, Sequence[str]]
+# Spells a command for the same job, given its name and further words.
+CommandSpeller = Callable[..., str]
+
+_MAX_EXAMPLES = 3
+# Every other reason is named after the setting, method or option that caused it.
+_PAUSE_CAUSES: dict[str, str] = {
+    PauseReason.OUTAGE: "an outage",
+    PauseReason.SIGNAL: "a signal",
+    PauseReason.ERROR: "an error",
+}
 
 
 @attrs.frozen(kw_only=True)
 class RunSummary:
+    """The state of a run when one process stopped working on it."""
+
     address: JobLocation
     state: JobState
     stats: Stats
     pause: PauseReason | None
     error: CrawlkitError | None
     outputs: Sequence[str]
-    notes: Sequence[str]
+    notes: Sequence[str]  # From the outputs and plugins.
     size: int
-    shared: bool = False  # A finished run then stays finished until --fresh.
+    shared: bool = False  # The job is a cluster's.
 
     @property
     def completed(self) -> bool:
         return self.pause is None
 
-    def summary(self) -> list[str]:
-        stats = self.stats
-        ending = "finished" if self.completed else f"paused by {_PAUSES[self.pause]}"
-        pages = _counted(
-            done=stats.pages_count,
-            unchanged=stats.unchanged_pages_count,
-            missing=stats.missing_count,
-            failed=stats.failed_requests_count,
-            skipped=stats.skipped_requests_count,
-            pending=stats.pending,
-        )
-        items = f"{stats.items_scraped:,}"
-        if self.state.incremental:
-            changed = stats.items_updated
-            items = f"{stats.items_scraped - changed:,} new, {changed:,} changed"
-        dropped = {why: n for why, n in stats.dropped_requests.items() if why != SEEN}
+    @property
+    def has_changes(self) -> bool:
+        return has_change_counts(self.state) and any(change_fields(self.state.changes).values())
+
+    def summary(self, command: CommandSpeller | None = None) -> list[str]:
+        """Write the closing lines of a crawl. The caller redacts them."""
+        state, stats = self.state, self.stats
+        ending = f"paused by {pause_cause(self.pause)}" if self.pause else "finished"
+        held = ", and is held" if self.completed and state.is_held else ""
+        duration = format_duration(stats.elapsed_seconds)
+        outputs = f" to {', '.join(self.outputs)}" if self.outputs else ""
         rows = {
-            "pages": pages or "0",
-            "items": items + (f" to {', '.join(self.outputs)}" if self.outputs else ""),
-            "requests dropped": _by_reason(dropped),
-            "items dropped": _by_reason(stats.dropped_items),
-            "job": f"{self.address.location} ({format_bytes(self.size)})",
+            "pages": [page_counts(state, with_pending=True)],
+            "items": [item_counts(state) + outputs],
+            **result_rows(state),
+            "job": [f"{self.address.location} ({format_bytes(self.size)})"],
         }
-        time = format_duration(stats.elapsed_seconds)
-        head = f"Run {stats.run} of {self.address.name} {ending} after {time}."
-        width = max(len(name) for name, text in rows.items() if text)
-        lines = [head, *(f"  {name:{width}}  {text}" for name, text in rows.items() if text)]
+        lines = [f"Run {stats.run} of {self.address.name} {ending} after {duration}{held}."]
+        lines += labelled_rows(rows)
         if self.completed and not stats.clean and not stats.failed_requests_count:
             lines.append("No start request could be crawled.")
-        return [*lines, *self.notes]
+        lines += self.notes
+        if self.completed and state.verdict:
+            lines += verdict_lines(state.verdict)
+        if self.completed and state.is_held:
+            lines += held_advice(state, command or self._command)
+        return lines
+
+    def _command(self, name: str, *words: str) -> str:
+        return shlex.join(["crawlkit", name, "--job", self.address.location, *words])
 
 
-_PAUSES = {
-    PauseReason.MAX_PAGES: "max_pages",
-    PauseReason.OUTAGE: "an outage",
-    PauseReason.SIGNAL: "a signal",
-    PauseReason.ASKED: "pause()",
-    PauseReason.ERROR: "an error",
-    PauseReason.REPLACED: "--fresh",
-    None: "",
-}
+def run_fields(state: JobState) -> dict[str, object]:
+    """Give the JSON fields that describe the current run, for `run --json` and `status --json`."""
+
+    has_changes = state.is_accepted and state.invocation.item_key
+    return {
+        **Stats.of(state).to_dict(),
+        "completed": state.finished,
+        "accepted": state.is_accepted,
+        "problems": state.verdict.problem_texts if state.verdict and state.is_held else [],
+        "changes": change_fields(state.changes) if has_changes else None,
+    }
 
 
-def _counted(**counts: int) -> str:
-    return ", ".join(f"{n:,} {name}" for name, n in counts.items() if n)
+def pause_cause(reason: str) -> str:
+    """Give the words that follow "paused by"."""
+    return _PAUSE_CAUSES.get(reason, reason)
 
 
-def _by_reason(counts: dict[str, int]) -> str:
-    ranked = sorted(counts.items(), key=lambda pair: -pair[1])
-    return ", ".join(f"{n:,} {reason}" for reason, n in ranked)
+def page_counts(state: JobState, *, with_pending: bool) -> str:
+    """Count the run's pages by outcome, as in "120 done, 2 failed"."""
+    stats = Stats.of(state)
+    counts = {
+        "unchanged": stats.unchanged_pages_count,
+        "missing": stats.missing_count,
+        "failed": stats.failed_requests_count,
+        "skipped": stats.skipped_requests_count,
+        "pending": stats.pending if with_pending else 0,
+    }
+    others = [f"{count:,} {name}" for name, count in counts.items() if count]
+    return ", ".join([f"{stats.pages_count:,} done", *others])
+
+
+def item_counts(state: JobState) -> str:
+    """Count the items that the run has delivered."""
+    stats = Stats.of(state)
+    if not state.incremental:
+        return f"{stats.items_scraped:,}"
+    return f"{stats.items_scraped - stats.items_updated:,} new, {stats.items_updated:,} changed"
+
+
+def has_change_counts(state: JobState) -> bool:
+    """Check that the run's changes are known and worth showing. A first run only adds items."""
+    return state.is_accepted and bool(state.invocation.item_key and state.baseline.run)
+
+
+def change_fields(changes: ChangeCounts) -> dict[str, int]:
+    return {"added": changes.added, "changed": changes.changed, "removed": changes.removed}
+
+
+def change_counts(changes: ChangeCounts) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in change_fields(changes).items())
+
+
+def result_rows(state: JobState) -> Rows:
+    """List the run's changes, its doubtful pages with examples, and what it dropped."""
+    stats, counts = Stats.of(state), state.counts
+    verdict = state.verdict
+    rows: Rows = {}
+    if has_change_counts(state):
+        rows["changes"] = [f"{change_counts(state.changes)} since run {state.baseline.run}"]
+    if counts.get("doubtful"):
+        text = plural(counts["doubtful"], "page")
+        if counts.get("withheld"):
+            text += f", with {plural(counts['withheld'], 'item')} withheld"
+        rows["doubtful"] = [text, *(verdict.doubtful[:_MAX_EXAMPLES] if verdict else ())]
+    if counts.get("believed"):
+        pages = plural(counts["believed"], "page")
+        text = f"{pages}, after the same result in {RUNS_TO_BELIEVE} accepted runs"
+        rows["believed"] = [text, *(verdict.believed[:_MAX_EXAMPLES] if verdict else ())]
+    # The requests that were dropped as already seen are counted among the pages, as skipped.
+    rows["requests dropped"] = [ranked({**stats.dropped_requests, SEEN: 0})]
+    rows["items dropped"] = [ranked(stats.dropped_items)]
+    return rows
+
+
+def verdict_lines(verdict: Verdict) -> Iterator[str]:
+    """Say why a run is held, with example URLs, or give a first run's notes."""
+    yield from verdict.notes
+    if verdict.accepted:
+        return
+    for problem in verdict.problems:
+        yield problem.text
+        yield from (f"  {url}" for url in problem.examples[:_MAX_EXAMPLES])
+
+
+def held_advice(state: JobState, command: CommandSpeller) -> Iterator[str]:
+    """Say what holding a run means, and which command suits each possible cause."""
+    if state.accepted_run:
+        yield f"Run {state.accepted_run} stays the last accepted run, and none of its data is lost."
+    steps = {"If the site had a fault, once it is over:": [command("retry")]}
+    if not state.invocation.start_url:  # With a URL alone, there is no spider to edit.
+        steps["If it was redesigned, for new selectors:"] = [command("repair")]
+        steps["Once you have fixed the spider:"] = [command("replay", "--commit")]
+    steps["If this run is right as it is:"] = [command("accept")]
+    yield from labelled_rows(steps)

@@ -1,1 +1,1 @@
-"""What the reading commands show of a job. They use only `JobReader`, and never load a spider."""
+"""What the reading commands show of a job. They need only a `JobReader`, and load no spider."""

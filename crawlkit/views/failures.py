@@ -1,58 +1,105 @@
-"""The requests that have failed, and have not been tried again since."""
+"""The requests that have failed and the pages that are doubtful, as `failed` lists them."""
 
 from collections.abc import AsyncGenerator, Iterator
 from functools import partial
+from typing import TypeVar
 
 from crawlkit.model import schema
+from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.rows import Failure
+from crawlkit.model.schema import Table
+from crawlkit.model.verdicts import RUNS_TO_BELIEVE, Doubt
 from crawlkit.rules.admission import MAX_FAILED_RUNS
 from crawlkit.rules.tables import Tables
 from crawlkit.store.interfaces import JobReader
-from crawlkit.views.printer import iso_time, local_time
+from crawlkit.text.formatting import iso_time, local_time
 
-_BATCH = 256
+T = TypeVar("T")
+
+_BATCH_SIZE = 256
 
 
-async def failures(store: JobReader) -> AsyncGenerator[Failure]:
+def failures(store: JobReader) -> AsyncGenerator[Failure]:
+    """Give the requests that have failed, and have not been tried again since."""
+    return _rows_of(store, schema.FAILED)
+
+
+async def doubts(store: JobReader) -> AsyncGenerator[Doubt]:
+    """Give the pages that are doubtful, and those that were and are now believed."""
+    epoch = await store.read(lambda tables: tables.state.frontier_epoch)
+    async for doubt in _rows_of(store, schema.DOUBTS):
+        # A plain job also remembers earlier runs' doubts, for pages that it may meet again.
+        if doubt.run >= epoch:
+            yield doubt
+
+
+async def _rows_of(store: JobReader, table: Table[T]) -> AsyncGenerator[T]:
+    def read_batch(start: bytes, tables: Tables) -> list[tuple[bytes, T]]:
+        return tables.scan(table, start=start, limit=_BATCH_SIZE)
+
     start = b""
-    while rows := await store.read(partial(_batch, start)):
-        for _, failure in rows:
-            yield failure
-        start = rows[-1][0] + b"\0"
-
-
-def _batch(start: bytes, tables: Tables) -> list[tuple[bytes, Failure]]:
-    return tables.scan(schema.FAILED, start=start, limit=_BATCH)
+    while rows := await store.read(partial(read_batch, start)):
+        for _, row in rows:
+            yield row
+        last_key, _ = rows[-1]
+        start = last_key + b"\0"
 
 
 def failure_fields(failure: Failure) -> dict[str, object]:
-    queued = failure.queued
     return {
-        "url": queued.spec.url,
-        "method": queued.spec.method,
-        "status": failure.status or None,
-        "cause": failure.cause,
-        "redirected_to": queued.redirect_target.url if queued.redirect_target else None,
-        "callback": queued.spec.callback,
-        "sid": queued.spec.sid or None,
-        "referer": queued.spec.referer or None,
-        "time": iso_time(failure.at),
-        "run": failure.run,
+        **_result_fields(failure),
         "failed_runs": failure.runs,
         "waits_for_retry": failure.runs >= MAX_FAILED_RUNS,
         "traceback": failure.traceback or None,
     }
 
 
+def doubt_fields(doubt: Doubt) -> dict[str, object]:
+    return {
+        **_result_fields(doubt),
+        "accepted_runs": doubt.accepted_runs,
+        "believed": doubt.believed,
+    }
+
+
+def _result_fields(result: Failure | Doubt) -> dict[str, object]:
+    spec, target = result.queued.spec, result.queued.redirect_target
+    return {
+        "url": spec.url,
+        "method": spec.method,
+        "status": result.status or None,
+        "cause": result.cause,
+        "redirected_to": target.url if target else None,
+        "callback": spec.callback,
+        "sid": spec.sid or None,
+        "referer": spec.referer or None,
+        "time": iso_time(result.at),
+        "run": result.run,
+    }
+
+
 def failure_lines(failure: Failure) -> Iterator[str]:
-    queued = failure.queued
-    yield (
-        queued.spec.url
-        if queued.spec.method == "GET"
-        else f"{queued.spec.method} {queued.spec.url}"
-    )
+    details = [f"run {failure.run}", local_time(failure.at)]
+    if failure.runs > 1:
+        details.append(f"failed in {failure.runs} runs")
+    if failure.runs >= MAX_FAILED_RUNS:
+        details.append("waits for retry")
+    yield from _request_lines(failure.queued)
+    yield f"  {failure.cause}  ({', '.join(details)})"
+
+
+def doubt_lines(doubt: Doubt) -> Iterator[str]:
+    details = [f"run {doubt.run}", local_time(doubt.at)]
+    if doubt.believed:
+        details.append("believed")
+    else:
+        details.append(f"in {doubt.accepted_runs} of {RUNS_TO_BELIEVE} accepted runs")
+    yield from _request_lines(doubt.queued)
+    yield f"  {doubt.cause}  ({', '.join(details)})"
+
+
+def _request_lines(queued: QueuedRequest) -> Iterator[str]:
+    spec = queued.spec
+    yield spec.url if spec.method == "GET" else f"{spec.method} {spec.url}"
     if queued.redirect_target:
         yield f"  redirected to {queued.redirect_target.url}"
-    runs = f", failed in {failure.runs} runs" if failure.runs > 1 else ""
-    waits = ", waits for retry" if failure.runs >= MAX_FAILED_RUNS else ""
-    yield f"  {failure.cause}  (run {failure.run}, {local_time(failure.at)}{runs}{waits})"

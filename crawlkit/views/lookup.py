@@ -1,4 +1,4 @@
-"""From a URL as somebody typed it to what the job remembers, or to URLs like it."""
+"""Looks up a URL, as somebody typed it, among a job's requests, or finds URLs like it."""
 
 import difflib
 import re
@@ -17,18 +17,22 @@ from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import read_batches
 from crawlkit.text.redaction import MASK
 from crawlkit.views.printer import SafePrinter
-from crawlkit.web.urls import Url, parse_url
+from crawlkit.web.urls import Url, parse_url, url_key
 
 MAX_VARIANTS = 20
-# A URL's hash leads to no similar URL, so those are looked for among this many latest events.
+# The tables know URLs only by their hashes, so similar URLs are sought in this many latest events.
 _RECENT_EVENTS = 30_000
-_MAX_NEAR, _MAX_COMPARED, _COMPARED_LENGTH = 5, 200, 200
-_HAS_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?!\d)", re.IGNORECASE)
+_MAX_SIMILAR = 5
+# difflib is slow, so it compares only this many paths, and only their first characters.
+_MAX_COMPARED = 200
+_COMPARED_LENGTH = 200
+# In "localhost:8000", what comes before the colon is no scheme.
+HAS_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?!\d)", re.IGNORECASE)
 
 
 @attrs.frozen
 class SeenUrl:
-    """One request for a URL. Others differ from it in method, body or session."""
+    """One request for a URL. Others for the same URL differ in method, body or session."""
 
     url: str
     fingerprint: bytes
@@ -37,95 +41,110 @@ class SeenUrl:
 
 @attrs.frozen
 class Nearby:
-    urls: list[str]
-    # A redirect that is refused is recorded under the URL that gave it.
+    """What the recent log says of a URL that the tables do not know."""
+
+    urls: list[str]  # Similar ones.
+    # A redirect that is refused is recorded under the URL that it came from.
     refused_redirect: events.RequestDropped | None
 
 
 def possible_urls(typed: str) -> list[Url]:
-    """The web URLs that the text may mean."""
+    """List the web URLs that a text may mean. With no scheme, it may be https or http."""
+    if typed.startswith("/") and not typed.startswith("//"):  # A path alone.
+        return []
     texts = [typed]
-    if not _HAS_SCHEME.match(typed):
+    if not HAS_SCHEME.match(typed):
         texts = [f"{scheme}://{typed.removeprefix('//')}" for scheme in ("https", "http")]
-    is_path = typed.startswith("/") and not typed.startswith("//")
-    return [] if is_path else [url for text in texts if (url := parse_url(text))]
+    return list(filter(None, map(parse_url, texts)))
+
+
+def possible_keys(tables: Tables, url: Url) -> list[bytes]:
+    """List the keys that the job may know a URL by: with its #/route, in a browser, or without."""
+    ignored = tables.state.ignored_params
+    keys = [url_key(url, ignored, with_route=True), url_key(url, ignored), url.key]
+    return list(dict.fromkeys(keys))
 
 
 async def look_up(store: JobReader, typed: str, printer: SafePrinter) -> list[SeenUrl]:
-    """More than `MAX_VARIANTS` means that there are others."""
-    found = await store.read(partial(_seen_urls, possible_urls(typed), typed))
-    if not found and MASK in typed:
-        # It was copied from our own output.
-        issued, _ = await _recent(store)
-        same = [url for url in issued if MASK not in url and printer.hide(url) == typed]
-        urls = [url for text in same[:MAX_VARIANTS] if (url := parse_url(text))]
-        found = await store.read(partial(_seen_urls, urls, typed))
-    return found
+    """Find the requests for a URL. More than `MAX_VARIANTS` means that there are others."""
+    found = await store.read(partial(_requests_for, possible_urls(typed), typed))
+    if found or MASK not in typed:
+        return found
+    # The URL was copied from our own redacted output, so look for one that prints the same.
+    recent, _ = await _recent_urls(store)
+    matching = [url for url in recent if MASK not in url and printer.hide(url) == typed]
+    urls = list(filter(None, map(parse_url, matching[:MAX_VARIANTS])))
+    return await store.read(partial(_requests_for, urls, typed))
 
 
-def _seen_urls(urls: list[Url], typed: str, tables: Tables) -> list[SeenUrl]:
-    found = [
-        SeenUrl(url.bare, key, known)
-        for url in urls
-        for key, known in tables.scan(schema.SEEN, url.key, limit=MAX_VARIANTS + 1)
-    ]
-    # A link that is no web URL, such as mailto:, is known by its text.
-    key = blake2b(typed.encode(errors="replace"), digest_size=15).digest()
-    if known := tables.get(schema.SEEN, key):
-        found.append(SeenUrl(typed, key, known))
+def _requests_for(urls: list[Url], typed: str, tables: Tables) -> list[SeenUrl]:
+    found = []
+    for url in urls:
+        for key in possible_keys(tables, url):
+            rows = tables.scan(schema.SEEN, key, limit=MAX_VARIANTS + 1)
+            found += [SeenUrl(url.bare, fingerprint, entry) for fingerprint, entry in rows]
+            if rows:
+                break
+    # A link that is no web URL, such as mailto:, is known by a hash of its text.
+    text_key = blake2b(typed.encode(errors="replace"), digest_size=15).digest()
+    entry = tables.get(schema.SEEN, text_key)
+    if entry:
+        found.append(SeenUrl(typed, text_key, entry))
     return found
 
 
 async def nearby(store: JobReader, typed: str) -> Nearby:
+    """Find known URLs that resemble this one, and any redirect to it that was refused."""
     urls = possible_urls(typed)
-    respelt = [other for url in urls for text in _respellings(url) if (other := parse_url(text))]
-    near = await store.read(
-        lambda tables: [url.bare for url in respelt if tables.scan(schema.SEEN, url.key)]
+    spellings = [text for url in urls for text in _other_spellings(url)]
+    others = list(filter(None, map(parse_url, spellings)))
+    similar = await store.read(
+        lambda tables: [url.bare for url in others if tables.scan(schema.SEEN, url.key)]
     )
-    recent, refusals = await _recent(store)
-    wanted = urls[0].bare if urls else typed
-    near += _similar(wanted, recent)
+    recent, drops = await _recent_urls(store)
+    similar += _similar(urls[0].bare if urls else typed, recent)
     openings = tuple(f"redirected to {url.text[:200]}: " for url in urls)
-    refusal = next((e for e in reversed(refusals) if e.detail.startswith(openings)), None)
-    return Nearby(list(dict.fromkeys(near))[:_MAX_NEAR], refusal)
+    refused = next((drop for drop in reversed(drops) if drop.detail.startswith(openings)), None)
+    return Nearby(list(dict.fromkeys(similar))[:_MAX_SIMILAR], refused)
 
 
-def _respellings(url: Url) -> Iterator[str]:
-    """The ways in which one page's address is most often written differently."""
+def _other_spellings(url: Url) -> Iterator[str]:
+    """Vary a URL's scheme, www, final slash, query and letter case, as people often do."""
     path, mark, query = url.target.partition("?")
-    other_host = url.host.removeprefix("www.") if url.host[:4] == "www." else f"www.{url.host}"
+    has_www = url.host.startswith("www.")
+    other_host = url.host.removeprefix("www.") if has_www else f"www.{url.host}"
     other_path = path.removesuffix("/") if path.endswith("/") else f"{path}/"
-    targets = [url.target, other_path + mark + query, path, url.target.lower()]
+    targets = dict.fromkeys([url.target, other_path + mark + query, path, url.target.lower()])
     for scheme in ("https", "http"):
         for host in (url.host, other_host):
-            yield from (f"{scheme}://{host}{target}" for target in dict.fromkeys(targets))
+            yield from (f"{scheme}://{host}{target}" for target in targets)
 
 
-async def _recent(store: JobReader) -> tuple[list[str], list[events.RequestDropped]]:
+async def _recent_urls(store: JobReader) -> tuple[list[str], list[events.RequestDropped]]:
+    """Collect the URLs of the latest events, and the requests that were dropped among them."""
     urls: dict[str, None] = {}
-    refusals = []
+    drops = []
     kinds = (events.RequestIssued, events.RequestDropped, events.RequestFailed, events.LinkDropped)
     async for batch in read_batches(store, max(store.head - _RECENT_EVENTS, 0), store.head, kinds):
         for event in batch:
             if isinstance(event, events.RequestEvent | events.LinkDropped):
                 urls[event.url] = None
             if isinstance(event, events.RequestDropped):
-                refusals.append(event)
-    return list(urls), refusals
+                drops.append(event)
+    return list(urls), drops
 
 
 def _similar(wanted: str, urls: list[str]) -> list[str]:
-    """Those that hold the text, then those whose path is nearly the same."""
-    text = unquote(wanted.partition("://")[2] or wanted).lower()
-    holding = sorted((url for url in urls if text in unquote(url).lower()), key=len)
-    host, _, path = wanted.partition("://")[2].partition("/")
-    origin = f"://{host}/"
-    paths = {url.partition(origin)[2][:_COMPARED_LENGTH]: url for url in urls if origin in url}
-    path = path[:_COMPARED_LENGTH]
-    letters = set(pairwise(path))
-    likely = sorted(paths, key=lambda other: len(letters ^ set(pairwise(other))))
-    close = difflib.get_close_matches(path, likely[:_MAX_COMPARED], _MAX_NEAR, cutoff=0.85)
-    return [*holding[:_MAX_NEAR], *(paths[other] for other in close)]
+    """List the URLs that contain the wanted text, and then those with nearly the same path."""
+    address = wanted.partition("://")[2]
+    text = unquote(address or wanted).lower()
+    containing = sorted((url for url in urls if text in unquote(url).lower()), key=len)
 
-
-readings = possible_urls
+    host, _, path = address.partition("/")
+    path, origin = path[:_COMPARED_LENGTH], f"://{host}/"
+    by_path = {url.partition(origin)[2][:_COMPARED_LENGTH]: url for url in urls if origin in url}
+    # Comparing sets of letter pairs is cheap, and picks the paths that are worth giving to difflib.
+    pairs = set(pairwise(path))
+    likely = sorted(by_path, key=lambda other: len(pairs ^ set(pairwise(other))))
+    close = difflib.get_close_matches(path, likely[:_MAX_COMPARED], _MAX_SIMILAR, cutoff=0.85)
+    return [*containing[:_MAX_SIMILAR], *(by_path[other] for other in close)]

@@ -1,44 +1,56 @@
-"""The one way out for what is read from a job: without secrets, and harmless to a terminal."""
+"""Prints what was read from a job: without secrets, and without codes that a terminal obeys."""
 
 import json
 import math
-import time
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
 from functools import lru_cache
 
 from crawlkit.outputs.cells import to_text
+from crawlkit.text.formatting import local_time as local_time
+from crawlkit.text.formatting import ranked as ranked
+from crawlkit.text.formatting import shortened as shortened
 from crawlkit.text.redaction import MASK, escape_controls, is_secret_name
 from crawlkit.text.secrets import make_redactor
 
-_LONGEST_LINE = 4000
-_CACHED, _CACHED_LENGTH = 4096, 300
+# The values of these settings are never printed.
+SECRET_SETTINGS = ("headers", "proxies", "http_auth")
+
+_MAX_LINE_LENGTH = 4000
+_CACHE_SIZE = 4096
+_MAX_CACHED_LENGTH = 300
 
 
 class SafePrinter:
+    """Redacts and prints. `arguments` are the spider's -a arguments, which may be secrets."""
+
     def __init__(self, arguments: Mapping[str, str]) -> None:
-        self._hiders = [make_redactor(arguments)]
-        self._known = [arguments]
-        self._values = set(filter(None, arguments.values()))
+        self._arguments = arguments
+        self._redact = make_redactor(arguments)
+        self._earlier_arguments = arguments
+        self._redact_earlier = self._redact
+        self._argument_values = set(filter(None, arguments.values()))
         # A URL, a time or a callback's name recurs in event after event.
-        self._hide_short = lru_cache(_CACHED)(self._hide)
+        self._hide_cached = lru_cache(_CACHE_SIZE)(self._hide)
 
     def learn(self, arguments: Mapping[str, str]) -> None:
-        """Hide an earlier invocation's arguments too, until those of another are learnt."""
-        if arguments not in self._known:
-            self._known[1:], self._hiders[1:] = [arguments], [make_redactor(arguments)]
-            self._values.update(filter(None, arguments.values()))
-            self._hide_short.cache_clear()
+        """Also hide the arguments of an earlier invocation, while its events are being read."""
+        if arguments in (self._arguments, self._earlier_arguments):
+            return
+        self._earlier_arguments = arguments
+        self._redact_earlier = make_redactor(arguments)
+        self._argument_values.update(filter(None, arguments.values()))
+        self._hide_cached.cache_clear()
 
     def hide(self, text: str) -> str:
-        return self._hide_short(text) if len(text) <= _CACHED_LENGTH else self._hide(text)
+        """Replace the secrets in a text by `***`."""
+        return self._hide_cached(text) if len(text) <= _MAX_CACHED_LENGTH else self._hide(text)
 
     def _hide(self, text: str) -> str:
-        for hide in self._hiders:
-            text = hide(text)
-        return text
+        text = self._redact(text)
+        return text if self._redact_earlier is self._redact else self._redact_earlier(text)
 
-    def text(self, text: str, limit: int = _LONGEST_LINE) -> str:
+    def text(self, text: str, limit: int = _MAX_LINE_LENGTH) -> str:
+        """Make a text safe to print as one line."""
         # Cutting first could leave half a secret, which would not be recognised.
         return escape_controls(shortened(self.hide(text), limit))
 
@@ -47,11 +59,11 @@ class SafePrinter:
             print(self.text(line))
 
     def lines_of(self, text: str) -> list[str]:
-        """Masked before it is split, since a secret may span lines."""
+        """Redact a text and then split it, in that order since a secret may span lines."""
         return self.hide(text).rstrip().split("\n")
 
     def value(self, value: object) -> object:
-        """An item, a `meta` or the like as JSON's types, with its secrets masked."""
+        """Convert the user's data, such as an item or a `meta`, to redacted JSON types."""
         if isinstance(value, dict):
             return {
                 self.hide(str(name)): MASK if is_secret_name(str(name)) else self.value(part)
@@ -66,14 +78,14 @@ class SafePrinter:
         if value is None or isinstance(value, int | float):
             return value
         text = to_text(value)
-        return MASK if text in self._values else self.hide(text)
+        return MASK if text in self._argument_values else self.hide(text)
 
     def print_json(self, fields: Mapping[str, object]) -> None:
-        """Only ASCII is written, so that control codes are escaped."""
+        """Print our own fields as one JSON object. It is ASCII, so control codes are escaped."""
         print(json.dumps({name: self.hidden(value) for name, value in fields.items()}))
 
     def hidden(self, value: object) -> object:
-        """A field of our own, with its texts masked. Its names say nothing of secrecy."""
+        """Redact the texts in one of our own fields. Unlike `value`, it masks none by its name."""
         if isinstance(value, str):
             return self.hide(value)
         if isinstance(value, dict):
@@ -83,27 +95,6 @@ class SafePrinter:
         return value
 
 
-def shortened(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"
-
-
 def one_line(value: object) -> str:
+    """Write a value as JSON for a person, who would rather read é than \\u00e9."""
     return json.dumps(value, ensure_ascii=False)
-
-
-@lru_cache(1)
-def local_time(at: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(at))
-
-
-@lru_cache(1)
-def iso_time(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")
-
-
-def ranked(counts: Mapping[str, int], most: int = 8) -> str:
-    """Such as "12 offsite, 3 too old"."""
-    pairs = sorted(((n, name) for name, n in counts.items() if n), key=lambda pair: -pair[0])
-    words = [f"{n:,} {name}" for n, name in pairs[:most]]
-    rest = sum(n for n, _ in pairs[most:])
-    return ", ".join([*words, f"{rest:,} other"] if rest else words)

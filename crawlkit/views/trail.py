@@ -1,6 +1,6 @@
-"""Walks back through the log by the numbers that events hold, so nothing is searched for.
+"""Follows the sequence numbers that events hold back through the log, so nothing is searched for.
 
-Compaction may have folded any event away. Each walk then ends early, and says so.
+Compaction may have removed any event. Each walk then ends early, and its result shows that.
 """
 
 from collections import Counter
@@ -12,17 +12,22 @@ from crawlkit.model.events import Event, PageDone, RequestEvent
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.store.interfaces import JobReader
 
-MAX_LINKS, MAX_STEPS, MAX_ITEMS = 2000, 500, 5
-_MAX_YIELDS = 100_000
+MAX_LINKS = 2000
+MAX_STEPS = 500
+_MAX_ITEMS = 5
+_MAX_EVENTS_PER_PAGE = 100_000
 
 
 @attrs.frozen
 class Ancestry:
+    """The pages whose links led to a request."""
+
     pages: list[QueuedRequest]  # The earliest first.
-    whole: bool
+    whole: bool  # It reaches back to a request that has no parent.
 
 
 async def ancestry(store: JobReader, parent: int) -> Ancestry:
+    """Walk from the request with the id `parent` back to a start request."""
     pages: list[QueuedRequest] = []
     while parent and len(pages) < MAX_LINKS:
         event = await store.event(parent)
@@ -34,7 +39,7 @@ async def ancestry(store: JobReader, parent: int) -> Ancestry:
 
 
 async def steps_up_to(store: JobReader, last: RequestEvent) -> list[RequestEvent]:
-    """A request's life, the earliest step first. If whole, it begins with RequestIssued."""
+    """List a request's events, earliest first. A whole list begins with RequestIssued."""
     steps = [last]
     while len(steps) < MAX_STEPS:
         step = steps[-1]
@@ -47,18 +52,24 @@ async def steps_up_to(store: JobReader, last: RequestEvent) -> list[RequestEvent
 
 
 @attrs.define
-class Yield:
-    """What a page's callback gave."""
+class PageResults:
+    """The items and links that a page's callback gave."""
 
     items: list[events.ItemEmitted] = attrs.Factory(list)  # The first few.
+    withheld: list[events.ItemWithheld] = attrs.Factory(list)  # The first few.
     dropped_items: Counter[str] = attrs.Factory(Counter)
     queued: int = 0
     dropped_links: Counter[str] = attrs.Factory(Counter)
 
     def add(self, event: Event, request: int) -> None:
+        """Count an event, if it came from the page of the request with this id."""
         match event:
-            case events.ItemEmitted() if event.request == request and len(self.items) < MAX_ITEMS:
-                self.items.append(event)
+            case events.ItemEmitted() if event.request == request:
+                if len(self.items) < _MAX_ITEMS:
+                    self.items.append(event)
+            case events.ItemWithheld() if event.provisional.request == request:
+                if len(self.withheld) < _MAX_ITEMS:
+                    self.withheld.append(event)
             case events.ItemDropped() if event.request == request:
                 self.dropped_items[event.reason] += 1
             case events.RequestIssued() if event.queued.parent == request:
@@ -67,19 +78,29 @@ class Yield:
                 self.dropped_links[event.reason] += 1
 
 
-async def yield_of(store: JobReader, done: PageDone) -> Yield:
-    """It was committed with the page, so it lies just before it and has the same time."""
-    found, floor = Yield(), max(done.queued.previous, done.seq - _MAX_YIELDS)
-    after, reach = done.seq, 64
-    while after > floor:
-        after, reach = max(done.seq - reach, floor), reach * 4
-        batch, _ = await store.events(after - 1)
-        if not batch or batch[0].at < done.at:
-            break
+async def results_of(store: JobReader, done: PageDone) -> PageResults:
+    """Collect what a page gave, from the events that were committed just before its PageDone."""
+    results = PageResults()
+    after = await _start_of_commit(store, done)
     while after < done.seq:
         batch, reached = await store.events(after)
         for event in batch:
             if event.seq < done.seq:
-                found.add(event, done.queued.id)
-        after = reached if reached > after else done.seq
-    return found
+                results.add(event, done.queued.id)
+        if reached <= after:
+            break
+        after = reached
+    return results
+
+
+async def _start_of_commit(store: JobReader, done: PageDone) -> int:
+    """Find a sequence number before a page's commit, whose events all have the same time."""
+    earliest = max(done.queued.previous, done.seq - _MAX_EVENTS_PER_PAGE)
+    after, distance = done.seq, 64
+    while after > earliest:
+        after = max(done.seq - distance, earliest)
+        batch, _ = await store.events(after - 1)
+        if not batch or batch[0].at < done.at:
+            break
+        distance *= 4
+    return after

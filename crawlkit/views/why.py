@@ -1,32 +1,36 @@
-"""The story of one request: how it ended, what led to it, each attempt, and what it gave."""
+"""The history of one request: how it ended, what led to it, each attempt, and what it gave."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import attrs
 
+from crawlkit.launch.waiting_hosts import wait_of
 from crawlkit.model import events, schema
 from crawlkit.model.events import Event, LinkDropped, PageDone, PageFetched, RequestEvent
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import RequestSpec
-from crawlkit.model.rows import JobState, RequestStatus
+from crawlkit.model.rows import Failure, JobState, RequestStatus, SeenEntry
+from crawlkit.model.verdicts import RUNS_TO_BELIEVE
 from crawlkit.rules import scope
 from crawlkit.rules.admission import MAX_FAILED_RUNS, SAME_CONTENT, SAME_KEY, UNCHANGED
 from crawlkit.store.interfaces import JobReader
-from crawlkit.text.formatting import format_bytes, plural
-from crawlkit.views.hosts import wait_of
+from crawlkit.text.formatting import format_bytes, local_time, plural, ranked
+from crawlkit.views.attempts import drop_explanation, request_name, step_line
 from crawlkit.views.lookup import SeenUrl
-from crawlkit.views.printer import SafePrinter, local_time, one_line, ranked
+from crawlkit.views.printer import SafePrinter, one_line
 from crawlkit.views.runs import run_at
-from crawlkit.views.trail import MAX_LINKS, MAX_STEPS, ancestry, steps_up_to, yield_of
+from crawlkit.views.trail import MAX_LINKS, MAX_STEPS, ancestry, results_of, steps_up_to
 
-_FIRST_SHOWN, _LAST_SHOWN = 8, 16
+# Of a long route or list of attempts, only the beginning and the end are shown.
+_FIRST_SHOWN = 8
+_LAST_SHOWN = 16
 _ITEM_LENGTH = 300
 _ITEM_DROPS = {
     UNCHANGED: "an earlier run delivered it unchanged",
     SAME_KEY: "an earlier item of the run had its item_key",
     SAME_CONTENT: "another item had the same content_key text",
 }
-_FOLDED = {
+_STATUS_WORDS = {
     RequestStatus.REDIRECT_TARGET: "A redirect led through it",
     RequestStatus.PENDING: "Pending",
     RequestStatus.DONE: "Done",
@@ -39,252 +43,258 @@ _FOLDED = {
 
 @attrs.frozen
 class RequestHistory:
+    """Writes the lines of `crawlkit why`."""
+
     store: JobReader
-    job: JobState
+    state: JobState
     printer: SafePrinter
 
     async def describe(self, seen: SeenUrl) -> list[str]:
-        known = seen.entry
-        last = await self._event(known.last)
+        """Describe a request's latest fate, the last time it was parsed, and any `self.fetch`."""
+        entry = seen.entry
+        last = await self._event(entry.last)
         lines: list[str] = []
         if isinstance(last, RequestEvent):
-            lines = await self._of_request(seen, last)
+            lines = await self._describe_request(seen, last)
         elif isinstance(last, LinkDropped):
-            lines = await self._of_link(last)
-        elif known.last or not known.fetched:
-            lines = await self._of_folded(seen)
-        if known.done and known.done != known.last:
-            lines += await self._earlier_page(known.done)
-        if known.fetched:
-            lines += await self._of_fetch(seen, heading=not lines)
+            lines = await self._describe_dropped_link(last)
+        elif entry.last or not entry.fetched:
+            lines = await self._describe_compacted(seen)
+        if entry.done and entry.done != entry.last:
+            lines += await self._describe_earlier_page(entry.done)
+        if entry.fetched:
+            lines += await self._describe_direct_fetch(seen, is_all=not lines)
         return lines
 
     async def _event(self, seq: int) -> Event | None:
         return await self.store.event(seq) if seq else None
 
-    async def _run(self, seq: int) -> int:
+    async def _run_of(self, seq: int) -> int:
         return await self.store.read(lambda tables: run_at(tables, seq))
 
-    async def _of_request(self, seen: SeenUrl, last: RequestEvent) -> list[str]:
-        key = last.queued.fingerprint
-        if key == seen.fingerprint:
-            lines = [_named(last.queued.spec)]
+    async def _entry(self, fingerprint: bytes) -> SeenEntry:
+        return await self.store.read(lambda tables: tables.seen_entry(fingerprint))
+
+    async def _failure(self, fingerprint: bytes) -> Failure | None:
+        return await self.store.read(lambda tables: tables.get(schema.FAILED, fingerprint))
+
+    async def _describe_request(self, seen: SeenUrl, last: RequestEvent) -> list[str]:
+        name = request_name(last.queued.spec)
+        if last.queued.fingerprint == seen.fingerprint:
+            lines = [name]
         else:
-            lines = [seen.url, f"  Reached by a redirect from {_named(last.queued.spec)}"]
-            latest = await self._event(
-                await self.store.read(lambda tables: tables.seen_entry(key).last)
-            )
+            # The URL is a redirect's hop or target, so tell of the request that was redirected.
+            lines = [seen.url, f"  Reached by a redirect from {name}"]
+            entry = await self._entry(last.queued.fingerprint)
+            latest = await self._event(entry.last)
             if isinstance(latest, RequestEvent) and latest.queued.id == last.queued.id:
                 last = latest
-        run = await self._run(last.seq)
-        lines += _indented(await self._ending(last, run))
-        lines += await self._route(last.queued.parent, last.queued.spec, _origin(last.queued))
-        steps = await steps_up_to(self.store, last)
-        told = [f"{local_time(_time_of(step))}  {_step(step)}" for step in steps]
-        if not isinstance(steps[0], events.RequestIssued):
-            told.insert(0, "… earlier steps" if len(steps) == MAX_STEPS else _compacted("steps"))
-        lines += _section("Attempts", _abridged(told, "step"))
+        queued = last.queued
+        lines += _indented([*await self._outcome(last), *await self._doubt(queued)])
+        lines += await self._route(queued.parent, queued.spec, _origin(queued))
+        lines += await self._attempts(last)
         if isinstance(last, PageDone):
-            lines += await self._gave(last)
+            lines += await self._results(last)
         elif isinstance(last, events.RequestFailed) and last.traceback:
             lines += ["", *self.printer.lines_of(last.traceback)]
         return lines
 
-    async def _ending(self, last: RequestEvent, run: int) -> list[str]:
+    async def _outcome(self, last: RequestEvent) -> list[str]:
+        """Say how the request ended, or that it is pending."""
+        run = await self._run_of(last.seq)
         match last:
             case PageDone():
-                items = plural(last.items, "new item" if self.job.incremental else "item")
-                lines = [f"Done in run {run}: {last.queued.spec.callback}() delivered {items}."]
+                items = plural(last.items, "new item" if self.state.incremental else "item")
+                line = f"Done in run {run}: {last.queued.spec.callback}() delivered {items}."
             case events.PageMissing():
-                lines = [f"Missing in run {run}: HTTP {last.status}, so no callback ran."]
+                line = f"Missing in run {run}: HTTP {last.status}, so no callback ran."
             case events.RequestDropped():
-                lines = [f"Dropped in run {run}: {_refusal(last.reason, last.detail)}"]
+                line = f"Dropped in run {run}: {drop_explanation(last.reason, last.detail)}"
             case events.RequestFailed():
-                return [f"Failed in run {run}: {last.cause}", await self._next_try(last, run)]
+                return [f"Failed in run {run}: {last.cause}", *await self._next_try(last, run)]
             case _:
                 return await self._pending(last, run)
-        return [*lines, *self._since(run)]
+        return [line, *self._not_linked_since(run)]
 
-    def _since(self, run: int) -> list[str]:
-        yet = "has had no link to it yet" if not self.job.finished else "had no link to it"
-        return [f"Run {self.job.run} {yet}."] if run < self.job.run else []
+    async def _doubt(self, queued: QueuedRequest) -> list[str]:
+        """Say whether the page's result is doubtful or believed, and what follows from that."""
+        doubt = await self.store.read(lambda tables: tables.get(schema.DOUBTS, queued.page_id))
+        if doubt is None:
+            return []
+        if doubt.believed:
+            return [
+                f"Believed, after {RUNS_TO_BELIEVE} accepted runs with this result: {doubt.cause}",
+                "crawlkit retry asks for it again.",
+            ]
+        runs = (
+            f"It has had this result in {doubt.accepted_runs} of {RUNS_TO_BELIEVE} accepted runs."
+        )
+        return [f"Doubtful: {doubt.cause}", runs, self._who_retries()]
 
-    async def _next_try(self, last: events.RequestFailed, run: int) -> str:
-        if run < self.job.frontier_epoch:
-            return self._since(run)[0]
-        key = last.queued.fingerprint
-        runs = await self.store.read(lambda tables: tables.seen_entry(key).failed_runs)
-        if self.job.incremental and runs >= MAX_FAILED_RUNS:
-            return f"It has failed in {runs} runs, so it waits for crawlkit retry."
-        carried = ", and so does the next run" if self.job.incremental else ""
+    def _not_linked_since(self, run: int) -> list[str]:
+        if run == self.state.run:
+            return []
+        verb = "had no link to it" if self.state.finished else "has had no link to it yet"
+        return [f"Run {self.state.run} {verb}."]
+
+    async def _next_try(self, failed: events.RequestFailed, run: int) -> list[str]:
+        if run < self.state.frontier_epoch:  # A plain run forgets the failures before it.
+            return self._not_linked_since(run)
+        entry = await self._entry(failed.queued.fingerprint)
+        if self.state.incremental and entry.failed_runs >= MAX_FAILED_RUNS:
+            return [f"It has failed in {entry.failed_runs} runs, so it waits for crawlkit retry."]
+        return [self._who_retries()]
+
+    def _who_retries(self) -> str:
+        carried = ", and so does the next run" if self.state.incremental else ""
         return f"crawlkit retry tries it again{carried}."
 
     async def _pending(self, last: RequestEvent, run: int) -> list[str]:
-        if run < self.job.frontier_epoch:
-            return [f"Abandoned: it was pending when run {run} was given up.", *self._since(run)]
-        queued, now = (
-            last.then if isinstance(last, events.Requeued) else last.queued,
-            self.store.now(),
+        """Say what a request that has not ended is waiting for."""
+        if run < self.state.frontier_epoch:
+            abandoned = f"Abandoned: it was pending when run {run} was given up."
+            return [abandoned, *self._not_linked_since(run)]
+        queued = last.then if isinstance(last, events.Requeued) else last.queued
+        host, now = queued.url.host, self.store.now()
+        wait, pending = await self.store.read(
+            lambda tables: (wait_of(tables, queued, now), tables.host(host).pending)
         )
-        name = queued.url.host
-        wait, queue = await self.store.read(
-            lambda tables: (wait_of(tables, queued, now), tables.host(name).pending)
-        )
-        lines = [f"Pending: it is among {plural(queue, 'request')} queued for {name}."]
+        lines = [f"Pending: it is among {plural(pending, 'request')} queued for {host}."]
         if queued.pending_failure:
             lines.append("It is out of retries, and fails unless its host proves to be down.")
         elif queued.due and queued.due > now:
             lines.append(f"Its next attempt is due at {local_time(queued.due)}.")
         if wait:
-            lines.append(f"That host is {wait.state} {wait.why}")
+            lines.append(f"That host {wait.reason}")
         if not await self.store.workers():
             lines.append("No process is running the job. Run it again to continue.")
         return lines
 
     async def _route(self, parent: int, spec: RequestSpec, origin: str) -> list[str]:
-        """`origin` says where a request with no parent came from."""
+        """List the pages that led to a request. `origin` says where it came from if none did."""
         found = await ancestry(self.store, parent)
-        path = [_named(queued.spec) for queued in found.pages]
-        for n, queued in enumerate(found.pages):
-            if n < _FIRST_SHOWN or n >= len(path) - _LAST_SHOWN:
-                path[n] += await self._landing(queued)
-        if not path and parent and spec.referer:
-            path.append(spec.referer)
-        path.append(_named(spec))
+        route = [request_name(queued.spec) for queued in found.pages]
+        for index, queued in enumerate(found.pages):
+            is_shown = index < _FIRST_SHOWN or index >= len(route) - _LAST_SHOWN
+            if is_shown:
+                route[index] += await self._redirect_note(queued)
+        if parent and not route and spec.referer:  # The parent's events were compacted away.
+            route.append(spec.referer)
+        route.append(request_name(spec))
         if found.whole:
-            path[0] += f"  ({_origin(found.pages[0]) if found.pages else origin})"
+            route[0] += f"  ({_origin(found.pages[0]) if found.pages else origin})"
         elif len(found.pages) == MAX_LINKS:
-            path.insert(0, f"… {plural(found.pages[0].depth, 'earlier page')}")
+            route.insert(0, f"… {plural(found.pages[0].depth, 'earlier page')}")
         else:
-            path.insert(0, _compacted("links"))
-        return _section("Route", _abridged([path[0], *(f"-> {url}" for url in path[1:])], "page"))
+            route.insert(0, _compacted("links"))
+        arrows = [route[0], *(f"-> {url}" for url in route[1:])]
+        return _section("Route", _abridged(arrows, "page"))
 
-    async def _landing(self, queued: QueuedRequest) -> str:
-        seq = await self.store.read(lambda tables: tables.seen_entry(queued.fingerprint).done)
-        done = await self._event(seq)
-        moved = (
-            isinstance(done, PageDone)
-            and done.queued.id == queued.id
-            and done.queued.redirect_target
-        )
-        return f", redirected to {moved.url}" if moved else ""
+    async def _redirect_note(self, queued: QueuedRequest) -> str:
+        """Say where a page on the route was redirected, if it was."""
+        entry = await self._entry(queued.fingerprint)
+        done = await self._event(entry.done)
+        if not isinstance(done, PageDone) or done.queued.id != queued.id:
+            return ""
+        target = done.queued.redirect_target
+        return f", redirected to {target.url}" if target else ""
 
-    async def _gave(self, done: PageDone) -> list[str]:
-        found = await yield_of(self.store, done)
-        taken_back = await self.store.read(
-            lambda tables: [tables.retracted(item.seq) for item in found.items]
+    async def _attempts(self, last: RequestEvent) -> list[str]:
+        steps = await steps_up_to(self.store, last)
+        lines = [step_line(step) for step in steps]
+        if not isinstance(steps[0], events.RequestIssued):
+            lines.insert(0, "… earlier steps" if len(steps) == MAX_STEPS else _compacted("steps"))
+        return _section("Attempts", _abridged(lines, "step"))
+
+    async def _results(self, done: PageDone) -> list[str]:
+        """List a page's first items, and count its other items and its links."""
+        results = await results_of(self.store, done)
+        retracted = await self.store.read(
+            lambda tables: {event.seq for event in results.items if tables.retracted(event.seq)}
         )
-        items = [
-            self.printer.text(one_line(self.printer.value(event.item)), _ITEM_LENGTH)
-            + ("  (an update)" if event.update else "")
-            + ("  (taken back by replay --commit)" if retracted else "")
-            for event, retracted in zip(found.items, taken_back, strict=True)
-        ]
-        if any(taken_back):
+        items = []
+        for event in results.items:
+            update = "  (an update)" if event.update else ""
+            taken_back = "  (taken back later)" if event.seq in retracted else ""
+            items.append(self._item_line(event.item) + update + taken_back)
+        if retracted:
             items.append("crawlkit log --url URL shows any that took their place.")
-        if (unshown := done.items - len(found.items)) > 0:
-            items.append(f"… and {unshown:,} more" if items else _compacted("items"))
-        for reason, count in found.dropped_items.most_common(_FIRST_SHOWN):
+        not_shown = done.items - len(results.items)
+        if not_shown > 0:
+            items.append(f"… and {not_shown:,} more" if items else _compacted("items"))
+        for withheld in results.withheld:
+            items.append(f"{self._item_line(withheld.item)}  (withheld for the run's verdict)")
+        for reason, count in results.dropped_items.most_common(_FIRST_SHOWN):
             items.append(f"{count:,} dropped: {_ITEM_DROPS.get(reason, reason)}")
-        dropped = {f"dropped ({reason})": n for reason, n in found.dropped_links.items()}
-        links = ranked({"queued": found.queued, "already known": done.duplicates, **dropped})
+        dropped = {f"dropped ({reason})": n for reason, n in results.dropped_links.items()}
+        links = ranked({"queued": results.queued, "already known": done.duplicates, **dropped})
         return [*_section("Items", items), *_section("Links", [links] if links else [])]
 
-    async def _of_link(self, link: LinkDropped) -> list[str]:
-        run, verb = await self._run(link.seq), "Skipped" if link.reason == scope.SEEN else "Dropped"
-        ending = f"{verb} in run {run}, with no attempt: {_refusal(link.reason, link.detail)}"
-        lines = [link.url, *_indented([ending, *self._since(run)])]
-        if failure := await self.store.read(
-            lambda tables: tables.get(schema.FAILED, link.fingerprint)
-        ):
-            lines.append(f"  It last failed in run {failure.run}: {failure.cause}")
-        origin = "a start request" if link.start else "submitted by a plugin"
-        return lines + await self._route(link.parent, RequestSpec(link.url), origin)
+    def _item_line(self, item: object) -> str:
+        return self.printer.text(one_line(self.printer.value(item)), _ITEM_LENGTH)
 
-    async def _of_folded(self, seen: SeenUrl) -> list[str]:
-        known = seen.entry
-        ending = _FOLDED[known.status] + (f" in run {known.run}" if known.run else "")
-        failure = await self.store.read(lambda tables: tables.get(schema.FAILED, seen.fingerprint))
-        lines = [seen.url, f"  {ending}: {failure.cause}" if failure else f"  {ending}."]
-        if known.fetched_at:
-            lines.append(f"  That was at {local_time(known.fetched_at)}.")
+    async def _describe_dropped_link(self, link: LinkDropped) -> list[str]:
+        run = await self._run_of(link.seq)
+        verb = "Skipped" if link.reason == scope.SEEN else "Dropped"
+        why = drop_explanation(link.reason, link.detail)
+        outcome = [f"{verb} in run {run}, with no attempt: {why}", *self._not_linked_since(run)]
+        failure = await self._failure(link.fingerprint)
+        if failure:
+            outcome.append(f"It last failed in run {failure.run}: {failure.cause}")
+        origin = "a start request" if link.start else "submitted by a plugin"
+        route = await self._route(link.parent, RequestSpec(link.url), origin)
+        return [link.url, *_indented(outcome), *route]
+
+    async def _describe_compacted(self, seen: SeenUrl) -> list[str]:
+        """Say what the tables still know of a request whose events compaction has removed."""
+        entry = seen.entry
+        outcome = _STATUS_WORDS[entry.status]
+        if entry.run:
+            outcome += f" in run {entry.run}"
+        failure = await self._failure(seen.fingerprint)
+        lines = [seen.url, f"  {outcome}: {failure.cause}" if failure else f"  {outcome}."]
+        if entry.fetched_at:
+            lines.append(f"  That was at {local_time(entry.fetched_at)}.")
         lines.append("  Its route and attempts are no longer in the log, which was compacted.")
         if failure and failure.traceback:
             lines += ["", *self.printer.lines_of(failure.traceback)]
         return lines
 
-    async def _earlier_page(self, seq: int) -> list[str]:
+    async def _describe_earlier_page(self, seq: int) -> list[str]:
+        """Describe the last time that a page was parsed, if something else has happened since."""
         done = await self._event(seq)
         if not isinstance(done, PageDone):
             return []
-        title = f"Last parsed in run {await self._run(seq)}"
-        told = [f"{local_time(_time_of(done))}  {_step(done)}"]
+        lines = [step_line(done)]
         if done.queued.redirect_target:
-            told.append(f"by a redirect from {_named(done.queued.spec)} to {done.url}")
-        return [*_section(title, told), *await self._gave(done)]
+            lines.append(f"by a redirect from {request_name(done.queued.spec)} to {done.url}")
+        title = f"Last parsed in run {await self._run_of(seq)}"
+        return [*_section(title, lines), *await self._results(done)]
 
-    async def _of_fetch(self, seen: SeenUrl, *, heading: bool) -> list[str]:
-        fetched, run = await self._event(seen.entry.fetched), await self._run(seen.entry.fetched)
-        name, told = seen.url, [f"Fetched by self.fetch() in run {run}, so no link led to it."]
-        if not heading:
-            told = [f"It was also fetched by self.fetch(), in run {run}."]
+    async def _describe_direct_fetch(self, seen: SeenUrl, *, is_all: bool) -> list[str]:
+        """Describe the latest `self.fetch` of a URL. `is_all` means that no link led to it."""
+        fetched = await self._event(seen.entry.fetched)
+        run = await self._run_of(seen.entry.fetched)
+        name = seen.url
+        if is_all:
+            lines = [f"Fetched by self.fetch() in run {run}, so no link led to it."]
+        else:
+            lines = [f"It was also fetched by self.fetch(), in run {run}."]
         if isinstance(fetched, PageFetched):
-            page, name = fetched.page, _named(RequestSpec(fetched.url, fetched.method))
+            page = fetched.page
+            name = request_name(RequestSpec(fetched.url, fetched.method))
             moved = f" from {page.url}" if page.url != fetched.url else ""
             answer = f"HTTP {page.status}{moved}, {format_bytes(page.size)}"
-            told.append(
-                f"{local_time(fetched.at)}  {answer}, {plural(fetched.requests, 'request')}"
-            )
-        return [name if heading else "", *_indented(told)]
-
-
-def _named(spec: RequestSpec) -> str:
-    method = "" if spec.method == "GET" else f"{spec.method} "
-    return f"{method}{spec.url}" + (f"  (session {spec.sid})" if spec.sid else "")
+            requests = plural(fetched.requests, "request")
+            lines.append(f"{local_time(fetched.at)}  {answer}, {requests}")
+        return [name if is_all else "", *_indented(lines)]
 
 
 def _origin(queued: QueuedRequest) -> str:
+    """Say where a request with no parent came from."""
     if queued.walk:
         return "an id of an IdWalk"
     return "a start request" if queued.start else "submitted by a plugin"
-
-
-def _refusal(reason: str, detail: str) -> str:
-    if reason == scope.DUPLICATE:
-        return f"a duplicate of {detail}, which another request had reached"
-    if reason == scope.SEEN:
-        return f"it has once=True, and was {detail}"
-    return f"{reason}: {detail}" if detail else reason
-
-
-def _time_of(step: RequestEvent) -> float:
-    return (step.sent if isinstance(step, events.Attempted) else 0.0) or step.at
-
-
-def _step(step: RequestEvent) -> str:
-    if not isinstance(step, events.Attempted):
-        return "queued again" if isinstance(step, events.RequestReopened) else "queued"
-    status = f"HTTP {step.status}" if step.status and step.sent else ""
-    cause = getattr(step, "cause", "") if step.sent else ""
-    words = [cause] if status in cause else [status, cause]
-    match step:
-        case events.RequestRedirected():
-            words.append(f"redirected to {step.then.current.url}")
-        case events.RequestRetried():
-            words.append(
-                "to be tried again" if step.sent else "queued again: its host was in doubt"
-            )
-        case events.RequestHeld():
-            words.append("out of retries")
-        case events.RequestFailed() if not step.sent and step.queued.pending_failure:
-            words.append("failed, since its host proved to be up")
-        case events.RequestFailed():
-            words.append("failed" if step.sent else f"failed: {step.cause}")
-        case events.RequestDropped():
-            words.append(f"dropped: {step.reason}")
-        case PageDone():
-            words.append("the stored page" if step.unchanged else format_bytes(step.page.size))
-    return ", ".join(filter(None, words))
 
 
 def _compacted(things: str) -> str:
@@ -292,15 +302,16 @@ def _compacted(things: str) -> str:
 
 
 def _abridged(lines: list[str], noun: str) -> list[str]:
-    hidden = len(lines) - _FIRST_SHOWN - _LAST_SHOWN
-    if hidden < 2:
+    """Replace the middle of a long list by a count of what is left out."""
+    left_out = len(lines) - _FIRST_SHOWN - _LAST_SHOWN
+    if left_out < 2:
         return lines
-    return [*lines[:_FIRST_SHOWN], f"… {plural(hidden, f'more {noun}')}", *lines[-_LAST_SHOWN:]]
+    return [*lines[:_FIRST_SHOWN], f"… {plural(left_out, f'more {noun}')}", *lines[-_LAST_SHOWN:]]
 
 
 def _section(title: str, lines: list[str]) -> list[str]:
     return ["", title, *_indented(lines)] if lines else []
 
 
-def _indented(lines: list[str]) -> Iterator[str]:
-    return (f"  {line}" for line in lines)
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"  {line}" for line in lines]

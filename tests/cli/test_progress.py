@@ -64,9 +64,9 @@ def test_without_a_terminal_there_is_a_plain_line_at_growing_intervals(capsys):
     lines = messages_of_100_seconds(logging.INFO, capsys)
     assert len(lines) == 4
     assert "4 pages, 4 items, 0.1 pages/s, 23 pending, 0 failed" in lines[-1]
-    assert "busy.test asked us to wait, 13 min" in lines[-1]
-    assert re.search("down.test has been down for .*: HTTP 503", lines[-1])
-    assert "a-slow.test allows a request every 20 s" in lines[-1]
+    assert re.search("busy.test is paused until .*Retry-After", lines[-1])
+    assert re.search("down.test is down since .*: HTTP 503", lines[-1])
+    assert "a-slow.test is slowed to a request every 20 s" in lines[-1]
 
 
 def test_quiet_means_no_progress(capsys):

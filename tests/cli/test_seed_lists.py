@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from crawlkit import Request
 from crawlkit.launch.seeds import SeedList
 from crawlkit.spider.logs import make_log
 from tests.support.project import until
@@ -18,7 +19,8 @@ async def parse(self, response):
 
 async def read(path, content):
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return [request.url async for request in SeedList(str(path), make_log()).requests()]
+    seeds = [seed async for seed in SeedList(str(path), make_log()).requests()]
+    return [seed.url if isinstance(seed, Request) else seed.drop_reason.detail for seed in seeds]
 
 
 @pytest.mark.parametrize(
@@ -136,7 +138,7 @@ def test_a_list_replaces_the_spiders_start_and_bad_lines_are_counted(project, si
     project.spider(f"{site.url}/9", methods=TITLES, sitemap_urls=[f"{site.url}/map"])
     done = project.run("--urls", "-", input=listed([1, 2, 1]) + "\x1b[2Joops\n")
     assert (project.titles(), len(site.visits)) == (["1", "2"], 2)
-    assert r"line 4 of standard input: \x1b[2Joops" in done.stderr
+    assert "line 4 of standard input" in done.stderr and r"\x1b[2Joops" in done.stderr
     assert done.stats["dropped_requests"] == {"not a web link": 1}
 
 

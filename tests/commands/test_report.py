@@ -79,7 +79,7 @@ def test_a_field_that_has_emptied_comes_first(cli, project, site):
     assert rows(page, "statuses") == [["200 OK", "", "4"]]
     assert rows(page, "hosts")[0][2:4] == ["4", "4"]
     cli("compact", "--keep-last", "1", "--drop-items")
-    assert "Compaction has folded" in cli("report", "-o", "-", "--run", "1").out
+    assert "Compaction has removed" in cli("report", "-o", "-", "--run", "1").out
 
 
 def test_a_run_that_crawled_nothing_and_a_wrong_name(cli, project, site):

@@ -79,13 +79,14 @@ def test_a_host_is_listed_while_it_keeps_the_crawl_waiting(answer, state, why):
     on_a_mock_clock(crawl)
 
 
-def test_a_crawl_delay_is_named():
+def test_the_crawl_delay_for_the_spiders_own_user_agent_is_named():
     async def crawl():
         world = World()
         world.web.tree(20)
         world.web.tree(20, B)
-        world.web.pages[f"{B}/robots.txt"] = Answer("User-agent: *\nCrawl-delay: 30")
-        await world.run(kill_after=45, start_urls=[f"{A}/0", f"{B}/0"])
+        robots = "User-agent: *\nCrawl-delay: 90\n\nUser-agent: ours\nCrawl-delay: 30"
+        world.web.pages[f"{B}/robots.txt"] = Answer(robots)
+        await world.run(kill_after=45, start_urls=[f"{A}/0", f"{B}/0"], user_agent="ours")
         return "\n".join((await read_status(world.store)).lines())
 
     assert "b.test is slowed to a request every 30 s" in on_a_mock_clock(crawl)

@@ -173,7 +173,7 @@ def test_items_are_found_behind_thousands_of_links():
         world.web.tree(3001, fanout=3000)
         await world.run(max_pages=1)
         [done] = world.events(trail.PageDone)
-        found = await trail.yield_of(world.store, done)
+        found = await trail.results_of(world.store, done)
         assert ([event.item for event in found.items], found.queued) == ([{"title": "0"}], 3000)
 
     on_a_mock_clock(test)

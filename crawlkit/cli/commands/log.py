@@ -7,8 +7,9 @@ import attrs
 
 from crawlkit.cli.finding import JobOptions
 from crawlkit.cli.open_job import OpenJob, with_job
-from crawlkit.model.events import Event, Replayed, RequestEvent, RunStarted, SpiderStarted
-from crawlkit.views.events import UrlFilter, event_fields, event_line, kinds_named, stream
+from crawlkit.model.events import Event, RunStarted, SpiderStarted
+from crawlkit.views.event_filters import UrlFilter, kinds_named, stream
+from crawlkit.views.events import event_fields, event_line
 from crawlkit.views.runs import span_of
 
 
@@ -36,7 +37,7 @@ async def _show(options: Options, job: OpenJob) -> None:
         # The loop below and the URL filter need some events that are not shown.
         read_kinds += [*shown_kinds, SpiderStarted, RunStarted]
         if url_filter:
-            read_kinds += [RequestEvent, Replayed]
+            read_kinds += UrlFilter.NEEDED_KINDS
     async for batch in stream(job.store, after, until, read_kinds, on_idle=sys.stdout.flush):
         for event in batch:
             if isinstance(event, SpiderStarted):

@@ -10,7 +10,7 @@ from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.model.errors import UsageError
 from crawlkit.outputs.disk import Place
 from crawlkit.report.figures import gather
-from crawlkit.report.page import Page
+from crawlkit.report.page import render
 from crawlkit.views.runs import span_of
 
 
@@ -31,7 +31,7 @@ def main(options: Options) -> int:
 async def _write(options: Options, job: OpenJob) -> None:
     span = await span_of(job.store, job.state, options.run)
     figures = await gather(job.store, job.state, span, job.printer)
-    page = Page(figures, job.printer).render()
+    page = render(figures, job.printer)
     if options.output == "-":
         sys.stdout.buffer.write(page)
         return

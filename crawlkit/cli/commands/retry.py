@@ -1,4 +1,4 @@
-"""`crawlkit retry`: reopen the last run with its failed requests."""
+"""`crawlkit retry`: reopen the last run with its failed requests and doubtful pages."""
 
 import json
 from collections import Counter
@@ -7,23 +7,29 @@ from functools import partial
 import attrs
 
 from crawlkit.cli.crawl_options import CrawlOptions
-from crawlkit.cli.finding import SpiderSpec, remembered_spider
+from crawlkit.cli.finding import SpiderSpec
 from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.launch.summary import run_fields
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.rules.runs import StartMode
-from crawlkit.spider.stats import Stats
-from crawlkit.text.formatting import plural
-from crawlkit.views.failures import failures
-from crawlkit.views.printer import ranked
+from crawlkit.text.formatting import plural, ranked
+from crawlkit.views.failures import doubts, failures
 
 
 @attrs.frozen(kw_only=True)
 class Options(CrawlOptions):
     command = "retry"
+
     statuses: list[int]
 
     def selects(self, status: int) -> bool:
         return not self.statuses or status in self.statuses
+
+    def words_to_repeat(self) -> list[str]:
+        words = super().words_to_repeat()
+        for status in self.statuses:
+            words += ["--status", str(status)]
+        return words
 
 
 def main(options: Options) -> int:
@@ -33,12 +39,7 @@ def main(options: Options) -> int:
     from crawlkit.cli.crawling import crawl
 
     return crawl(
-        spec.load(),
-        options,
-        intent=StartMode.RETRY,
-        retried=lambda failure: options.selects(failure.status),
-        overrides=spec.overrides,
-        plugin_names=spec.plugins,
+        spec, options, StartMode.RETRY, retried=lambda result: options.selects(result.status)
     )
 
 
@@ -50,31 +51,39 @@ async def _prepare(options: Options, job: OpenJob) -> SpiderSpec | None:
     state = job.state
     if not state.run:
         raise CrawlkitError("This job has not run yet, so there is nothing to retry.")
-    statuses: Counter[int] = Counter()
+    failed: Counter[int] = Counter()  # By status, as are the doubtful.
     async for failure in failures(job.store):
-        statuses[failure.status] += 1
-    selected = sum(count for status, count in statuses.items() if options.selects(status))
+        failed[failure.status] += 1
+    doubtful: Counter[int] = Counter()
+    async for doubt in doubts(job.store):
+        doubtful[doubt.status] += 1
+    selected = []
+    for noun, statuses in (("failed request", failed), ("doubtful page", doubtful)):
+        count = sum(count for status, count in statuses.items() if options.selects(status))
+        if count:
+            selected.append(plural(count, noun))
     if not options.quiet:
-        unfinished = "" if state.finished else f" Run {state.run} is not finished, so it goes on."
-        job.note(_announcement(options, selected, statuses) + unfinished)
-    if selected or not state.finished or options.outputs or options.overwritten:
-        return remembered_spider(
-            options,
-            job.location,
-            state.invocation,
-            settings=dict(options.settings),
-            plugins=options.plugins,
-        )
+        job.note(_announcement(options, job, selected, failed + doubtful))
+    # A held run is judged again, since a setting such as max_drop may have been changed.
+    has_work = selected or state.is_held or not state.finished
+    if has_work or options.outputs or options.overwritten:
+        return options.spider_of(job)
     if options.json:
-        print(json.dumps({**Stats.of(state).to_dict(), "completed": True}))
+        print(json.dumps(run_fields(state)))
     return None
 
 
-def _announcement(options: Options, selected: int, statuses: Counter[int]) -> str:
+def _announcement(
+    options: Options, job: OpenJob, selected: list[str], statuses: Counter[int]
+) -> str:
     if selected:
-        return f"Retrying {plural(selected, 'failed request')}."
-    if not statuses:
-        return "Nothing to retry: no request has failed."
-    wanted = " or ".join(map(str, options.statuses))
-    had = ranked({f"had {status or 'no answer'}": count for status, count in statuses.items()})
-    return f"Nothing to retry: no failure had the status {wanted} ({had})."
+        text = f"Retrying {' and '.join(selected)}."
+    elif statuses:
+        wanted = " or ".join(map(str, options.statuses))
+        had = ranked({f"had {status or 'no answer'}": count for status, count in statuses.items()})
+        text = f"Nothing to retry: no failure had the status {wanted} ({had})."
+    else:
+        text = "Nothing to retry: no request has failed."
+    if not job.state.finished:
+        text += f" Run {job.state.run} is not finished, so it goes on."
+    return text

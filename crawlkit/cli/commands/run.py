@@ -11,10 +11,19 @@ from crawlkit.rules.runs import StartMode
 @attrs.frozen(kw_only=True)
 class Options(CrawlOptions):
     command = "run"
+
     spider: str
     fresh: bool
     incremental: bool
     urls: str | None
+
+    def words_to_repeat(self) -> list[str]:
+        words = super().words_to_repeat()
+        if self.incremental:
+            words.append("--incremental")
+        if self.urls:
+            words += ["--urls", self.urls]
+        return words
 
 
 def main(options: Options) -> int:
@@ -28,11 +37,5 @@ def main(options: Options) -> int:
         plugins=options.plugins,
         job=options.job,
     )
-    return crawl(
-        spec.load(),
-        options,
-        intent=StartMode.FRESH if options.fresh else StartMode.CONTINUE,
-        overrides=overrides,
-        plugin_names=options.plugins,
-        urls=options.urls or "",
-    )
+    mode = StartMode.FRESH if options.fresh else StartMode.CONTINUE
+    return crawl(spec, options, mode, urls=options.urls or "")

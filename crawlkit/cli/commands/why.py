@@ -11,7 +11,14 @@ from crawlkit.model.errors import UsageError
 from crawlkit.model.rows import JobState
 from crawlkit.rules.tables import Tables
 from crawlkit.text.formatting import plural
-from crawlkit.views.lookup import MAX_VARIANTS, SeenUrl, look_up, nearby, possible_urls
+from crawlkit.views.lookup import (
+    MAX_VARIANTS,
+    SeenUrl,
+    look_up,
+    nearby,
+    possible_keys,
+    possible_urls,
+)
 from crawlkit.views.why import RequestHistory
 
 _IN_BLOOM_FILTER = (
@@ -59,7 +66,8 @@ async def _show(typed: str, job: OpenJob) -> None:
 
 def _is_in_bloom_filter(typed: str, tables: Tables) -> bool:
     """Check a URL that has no row: `seen_entry` then answers from the Bloom filters."""
-    return any(tables.seen_entry(url.key).run for url in possible_urls(typed))
+    keys = [key for url in possible_urls(typed) for key in possible_keys(tables, url)]
+    return any(tables.seen_entry(key).run for key in keys)
 
 
 def _never_linked(state: JobState, typed: str, similar: list[str]) -> list[str]:

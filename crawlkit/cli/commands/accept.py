@@ -1,0 +1,46 @@
+"""`crawlkit accept`: publish a held run, and make it the baseline for later ones."""
+
+import json
+from functools import partial
+
+import attrs
+
+from crawlkit.cli.crawl_options import CrawlOptions
+from crawlkit.cli.finding import SpiderSpec
+from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.launch.summary import run_fields
+from crawlkit.model.errors import CrawlkitError
+from crawlkit.rules.runs import StartMode
+
+
+@attrs.frozen(kw_only=True)
+class Options(CrawlOptions):
+    command = "accept"
+
+
+def main(options: Options) -> int:
+    spec = with_job(options, partial(_prepare, options))
+    if spec is None:
+        return 0
+    from crawlkit.cli.crawling import crawl
+
+    # Nothing is fetched. It takes the spider to know the outputs and plugins that must be told.
+    return crawl(spec, options, StartMode.ACCEPT)
+
+
+async def _prepare(options: Options, job: OpenJob) -> SpiderSpec | None:
+    """Return the spider of the held run, or None if the last run is accepted already."""
+    state = job.state
+    if not state.run:
+        raise CrawlkitError("This job has not run yet, so there is nothing to accept.")
+    if state.finished and state.is_accepted:
+        job.note(f"Run {state.run} is accepted already.")
+        if options.json:
+            print(json.dumps(run_fields(state)))
+        return None
+    # An `accept` that was killed leaves the run reopened, with a verdict and nothing pending.
+    if state.verdict is None or state.pending:
+        raise CrawlkitError(
+            f"Run {state.run} is not finished, so it cannot be accepted yet. Run it to its end."
+        )
+    return options.spider_of(job)
