@@ -2,11 +2,13 @@
 
 import importlib
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
+from typing import TypeGuard
 
 from crawlkit.cli.finding import is_url, split_source
 from crawlkit.cli.typed_values import typed_url
@@ -16,6 +18,11 @@ from crawlkit.spider.definition import SpiderDefinition, keep_common_names_as_ar
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.settings import COMMON_NAMES, SETTING_NAMES, value_from_text
 from crawlkit.spider.tracebacks import wrap_user_error
+from crawlkit.text.redaction import redact
+from crawlkit.web.urls import Url
+
+# A spider's name is also its table's, and PostgreSQL allows 63 characters.
+_MAX_NAME_LENGTH = 48
 
 
 def make_spider(
@@ -31,7 +38,7 @@ def make_spider(
     texts = {name: text for name, text in arguments.items() if name in setting_names}
     texts.update(overrides)
     settings = {name: value_from_text(name, text) for name, text in texts.items()}
-    kind = _mirror_class(source) if is_url(source) else _class_in_file(source)
+    kind = _site_spider_class(typed_url(source)) if is_url(source) else _class_in_file(source)
     try:
         spider = kind(**arguments)
     except CrawlkitError:
@@ -47,10 +54,16 @@ def make_spider(
     return spider
 
 
-def _mirror_class(url: str) -> type[Spider]:
-    from crawlkit.mirror import mirror_spider
+def _site_spider_class(url: Url) -> type[Spider]:
+    """Make the spider that mirrors a site. Its name gives each URL a job of its own."""
+    from crawlkit.site_spider import SiteSpider
 
-    return mirror_spider(typed_url(url).text)
+    path = redact(url.text).partition("://")[2].partition("/")[2].partition("?")[0]
+    words = re.findall(r"[a-z0-9]+", f"{url.hostname.removeprefix('www.')} {path}".lower())
+    # The hash tells apart URLs that have the same words, such as /a/b/ and /a-b/.
+    name = f"{'_'.join(words)[:_MAX_NAME_LENGTH].rstrip('_')}_{url.key.hex()[:6]}"
+    members = {"name": name, "start_urls": [url.text], "__module__": SiteSpider.__module__}
+    return type(SiteSpider.__name__, (SiteSpider,), members)
 
 
 def _class_in_file(source: str) -> type[Spider]:
@@ -79,7 +92,7 @@ def _class_in_file(source: str) -> type[Spider]:
     return chosen[0]
 
 
-def _is_spider_class(value: object) -> bool:
+def _is_spider_class(value: object) -> TypeGuard[type[Spider]]:
     return inspect.isclass(value) and issubclass(value, Spider) and value is not Spider
 
 

@@ -132,7 +132,7 @@ def test_log_filters(cli, project, site):
     assert "runs 1 to 2" in cli("log", "--run", "3", exit=2).err
 
 
-def test_items_that_a_replay_mended_are_traced(cli, project, site):
+def test_items_that_a_replay_corrected_are_traced(cli, project, site):
     site.grow(3)
     project.spider(site.url + "/0")
     cli.crawl()
@@ -140,7 +140,7 @@ def test_items_that_a_replay_mended_are_traced(cli, project, site):
     project.crawlkit("replay", "--commit")
     emitted = cli("log", "--json", "--url", "/2", "--kind", "ItemEmitted").objects
     assert [event["item"] for event in emitted] == [{"title": "2"}, {"name": "2"}]
-    assert "taken back by replay" in cli("why", site.url + "/2").out
+    assert "taken back later" in cli("why", site.url + "/2").out
     assert sorted(item["name"] for item in cli("export", "-o", "-").objects) == ["0", "1", "2"]
 
 
