@@ -9,22 +9,18 @@ import trio
 from crawlkit.model.errors import FetchError
 from crawlkit.model.settings import Settings
 from crawlkit.net.body import BodyCollector
-from crawlkit.net.decompress import ACCEPT_ENCODING, Decompressor
+from crawlkit.net.decompress import Decompressor
 from crawlkit.net.errors import BodyCutOff
 from crawlkit.net.session import Call, Reply, Session
 from crawlkit.net.transport import IncomingResponse, PooledTransport, Transport
 from crawlkit.net.wire import has_body
-from crawlkit.web.headers import RawHeaders, is_redirect
+from crawlkit.web.headers import is_redirect
 
 if TYPE_CHECKING:
     from crawlkit.net.httpx_transport import HttpxTransportOrFactory
 
 WritePiece = Callable[[bytes], Awaitable[object]]
 
-# Methods whose requests state a length even with no body, as some servers insist.
-METHODS_WITH_BODY = ("POST", "PUT", "PATCH")
-# Pasted from a browser, these would misframe the request or hand the site a proxy's password.
-NEVER_FORWARDED = frozenset((b"content-length", b"transfer-encoding", b"proxy-authorization"))
 # Under `allow_truncated`, a body that is silent for this long has ended.
 MAX_SILENCE_SECONDS = 10.0
 
@@ -42,12 +38,15 @@ class HttpSession(Session):
 
     async def open(self, settings: Settings) -> None:
         self._settings = settings
-        if self._httpx_transport is None:
-            self._transport = PooledTransport(settings)
-        else:
-            from crawlkit.net.httpx_transport import HttpxTransport  # httpx is slow to import.
+        self._transport = self.create_transport(settings)
 
-            self._transport = HttpxTransport(self._httpx_transport, settings)
+    def create_transport(self, settings: Settings) -> Transport:
+        """What carries the requests. A subclass may supply another, and keep all else."""
+        if self._httpx_transport is None:
+            return PooledTransport(settings)
+        from crawlkit.net.httpx_transport import HttpxTransport  # httpx is slow to import.
+
+        return HttpxTransport(self._httpx_transport, settings)
 
     async def close(self) -> None:
         if self._transport:
@@ -65,7 +64,7 @@ class HttpSession(Session):
 
     async def _fetch(self, call: Call, write: WritePiece | None) -> Reply:
         assert self._transport, "the session has not been opened"
-        response = await self._transport.send(call, _headers_to_send(call))
+        response = await self._transport.send(call)
         status, headers, http_version, reason = response.head
         body, gzipped_body, truncated = b"", b"", False
         try:
@@ -113,14 +112,9 @@ class HttpSession(Session):
 
     async def _read_unless_silent(self, response: IncomingResponse) -> bytes:
         # A server that overstates the length and keeps the connection open never marks the end.
-        with trio.move_on_after(silence_limit(self._settings)):
+        with trio.move_on_after(min(MAX_SILENCE_SECONDS, self._settings.timeout / 3)):
             return await response.read()
         raise BodyCutOff("the server fell silent before the end of the body")
-
-
-def silence_limit(settings: Settings) -> float:
-    """The seconds of silence that end a body under `allow_truncated`, well within `timeout`."""
-    return min(MAX_SILENCE_SECONDS, settings.timeout / 3)
 
 
 def _read(response: IncomingResponse) -> Awaitable[bytes]:
@@ -135,21 +129,3 @@ async def _stream_body(response: IncomingResponse, write: WritePiece) -> None:
         ended = not data
         for piece in decompressor.decode(data, last=ended):
             await write(piece)
-
-
-def _headers_to_send(call: Call) -> RawHeaders:
-    """The call's headers, with those that belong to the connection."""
-    names = {name.lower() for name, _ in call.headers}
-    headers = [] if b"host" in names else [(b"Host", call.url.host.encode())]
-    if names.isdisjoint(NEVER_FORWARDED):
-        headers += call.headers
-    else:
-        headers += [field for field in call.headers if field[0].lower() not in NEVER_FORWARDED]
-    if b"accept" not in names:
-        headers.append((b"Accept", b"*/*"))
-    if b"accept-encoding" not in names:
-        # A range of a compressed body could not be decompressed.
-        headers.append((b"Accept-Encoding", b"identity" if b"range" in names else ACCEPT_ENCODING))
-    if call.spec.body or call.spec.method in METHODS_WITH_BODY:
-        headers.append((b"Content-Length", b"%d" % len(call.spec.body)))
-    return headers

@@ -10,9 +10,8 @@ from crawlkit.model.settings import Settings
 from crawlkit.net.addresses import Resolver, is_public, known_addresses, public_only
 from crawlkit.net.errors import BodyCutOff, describe
 from crawlkit.net.session import Call
-from crawlkit.net.transport import IncomingResponse
+from crawlkit.net.transport import IncomingResponse, headers_to_send
 from crawlkit.net.wire import ResponseHead
-from crawlkit.web.headers import RawHeaders
 
 HttpxTransportOrFactory = httpx.AsyncBaseTransport | Callable[[Settings], httpx.AsyncBaseTransport]
 
@@ -29,7 +28,7 @@ class HttpxTransport:
             )
         self._resolver = Resolver()
 
-    async def send(self, call: Call, headers: RawHeaders) -> IncomingResponse:
+    async def send(self, call: Call) -> IncomingResponse:
         if call.proxy:
             raise FetchError(
                 "the request is meant for a proxy, which HttpSession(transport=...) cannot use:"
@@ -41,7 +40,7 @@ class HttpxTransport:
             request = httpx.Request(
                 call.spec.method,
                 call.url.bare,
-                headers=headers,
+                headers=headers_to_send(call),
                 content=call.spec.body,
                 # httpx would respell the path and query.
                 extensions={"target": call.url.target.encode()},

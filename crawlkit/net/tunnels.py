@@ -4,13 +4,12 @@ A proxy that works but cannot reach the host is not at fault, so that is a plain
 """
 
 import ipaddress
-from base64 import b64encode
 
 from crawlkit.model.errors import FetchError, ProxyError
 from crawlkit.net.proxies import Proxy
 from crawlkit.net.streams import Stream
 from crawlkit.net.wire import ResponseHead, ResponseParser, request_head
-from crawlkit.web.headers import RawHeaders, header
+from crawlkit.web.headers import RawHeaders, basic_authorization, header
 
 _SOCKS5, _LOGIN_VERSION = 5, 1
 _NO_LOGIN, _PASSWORD_LOGIN = 0, 2
@@ -48,7 +47,7 @@ def proxy_headers(proxy: Proxy) -> RawHeaders:
     """The header that logs in to an HTTP proxy, if it has a login."""
     if not proxy.user and not proxy.password:
         return []
-    return [(b"Proxy-Authorization", b"Basic " + b64encode(proxy.user + b":" + proxy.password))]
+    return [(b"Proxy-Authorization", basic_authorization(proxy.user + b":" + proxy.password))]
 
 
 async def http_connect(stream: Stream, proxy: Proxy, hostname: str, port: int) -> None:

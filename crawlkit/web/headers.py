@@ -1,5 +1,7 @@
 """HTTP headers as they are received and stored."""
 
+from base64 import b64encode
+
 RawHeaders = list[tuple[bytes, bytes]]
 
 REDIRECT_STATUSES = frozenset({301, 302, 303, 307, 308})
@@ -24,3 +26,8 @@ def media_type(headers: RawHeaders) -> str:
 def is_redirect(status: int, headers: RawHeaders) -> bool:
     """Whether a response sends the client on to another URL."""
     return status in REDIRECT_STATUSES and bool(header(headers, b"location"))
+
+
+def basic_authorization(login: bytes) -> bytes:
+    """The value of an Authorization header for a `user:password`. The password may be left out."""
+    return b"Basic " + b64encode(login if b":" in login else login + b":")

@@ -22,11 +22,6 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 _ROUTE_PREFIXES = ("#/", "#!/")
 
 _PARTS = re.compile(r"(https?)://(?:([^/@]*)@)?((\[[^\]]*\]|[^:/]*)(?::\d+)?)([^#]*)")
-# A link such as "?page=2" or "#top", which depends on the whole of the base's path. Browsers skip
-# tabs and line breaks anywhere in a link, even within its scheme.
-_KEEPS_BASE_PATH = re.compile(r"[\0- ]*+(?:[htps\t\n\r]+:)?[\0- ]*+(?:[?#]|$)", re.IGNORECASE)
-# A fragment that normalising would not change.
-_PLAIN_FRAGMENT = re.compile(r"[\w!$%&'()*+,./:;=?@~-]*", re.ASCII)
 _CREDENTIALS = re.compile(r"^([a-z][a-z0-9+.-]*://)[^/?#]*@", re.IGNORECASE)
 _NOT_ASCII = re.compile(r"[^\0-\x7f]")
 
@@ -214,92 +209,3 @@ def referrer(source: Url, destination: Url) -> str:
     if source.scheme == "https" and destination.scheme == "http":
         return ""
     return source.origin + "/"
-
-
-class _ResolvedLinkCache:
-    """Resolved links, each filed under as much of the base URL as it depends on.
-
-    It is emptied when full, because keeping an order of use would slow every look-up.
-    """
-
-    def __init__(self) -> None:
-        self._by_base: dict[str, dict[str, Url]] = {}
-        self._size = 0
-
-    def under(self, base: str) -> dict[str, Url]:
-        """The links that depend on just this much of a base. Count each that is added."""
-        if len(base) > _CACHED_LENGTH:
-            return {}
-        if base not in self._by_base:
-            self.count_one()
-        return self._by_base.setdefault(base, {})
-
-    def count_one(self) -> None:
-        self._size += 1
-        if self._size > _CACHED_URLS:
-            self._by_base, self._size = {}, 0
-
-
-_cache = _ResolvedLinkCache()
-
-
-class LinkResolver:
-    """Resolves the links of one page, with a cache that pages share, as most links recur."""
-
-    __slots__ = ("_absolute", "_login", "_own", "_relative", "_rooted", "base", "encoding")
-
-    def __init__(self, base: str, encoding: str) -> None:
-        self.base = base
-        self.encoding = encoding
-        path = base.partition("#")[0].partition("?")[0]
-        folder = path[: path.rfind("/") + 1]
-        origin = path[: path.find("/", len("https://"))]
-        self._relative = _cache.under(folder)
-        self._rooted = _cache.under(origin)
-        self._own: dict[str, Url] = {}  # Links that hold for this page alone.
-        # A base with `user:password@` passes it to absolute links too, which are then its own.
-        self._login = parse_url(base) if "@" in origin else None
-        self._absolute = self._own if self._login else _cache.under("")
-
-    def resolve(self, link: str) -> Url | None:
-        """The URL to fetch for a link, or None if it cannot be fetched."""
-        if "#" in link:
-            return self._resolve_with_fragment(link)
-        return (
-            self._rooted.get(link)
-            or self._relative.get(link)
-            or self._absolute.get(link)
-            or self._own.get(link)
-            or self._resolve_and_cache(link)
-        )
-
-    def _resolve_with_fragment(self, link: str) -> Url | None:
-        """A manual links to thousands of places in one page, so only the page is cached."""
-        address, _, fragment = link.partition("#")
-        # A space before the "#" belongs to the path, but at the end of a link it is stripped.
-        ends_in_space = bool(address) and address[-1] <= " "
-        if ends_in_space or not _PLAIN_FRAGMENT.fullmatch(fragment):
-            return self._parse(link)
-        page = self.resolve(address)
-        return page and replace(page, text=f"{page.text}#{fragment}")
-
-    def _resolve_and_cache(self, link: str) -> Url | None:
-        url = self._parse(link)
-        if url is None or len(link) + len(self.base) > _CACHED_LENGTH:
-            return url
-        depends_on_encoding = "?" in link and not link.isascii()
-        if depends_on_encoding or _KEEPS_BASE_PATH.match(link):
-            self._own[link] = url
-            return url
-        if link.startswith(("http://", "https://")):
-            self._absolute[link] = url
-        elif link.startswith("/"):
-            self._rooted[link] = url
-        else:
-            self._relative[link] = url
-        _cache.count_one()
-        return url
-
-    def _parse(self, link: str) -> Url | None:
-        url = parse_url(link, self.base, self.encoding)
-        return inherit_credentials(url, self._login) if url and self._login else url

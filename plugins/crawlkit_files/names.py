@@ -4,7 +4,7 @@ import re
 import unicodedata
 from urllib.parse import unquote
 
-from crawlkit.extend import parse_url
+from crawlkit.extend.sessions import parse_url
 
 _SUFFIX = re.compile(r"(\.tar)?\.[a-z0-9]{1,8}\Z", re.IGNORECASE | re.ASCII)
 _MAX_STEM_BYTES = 100
@@ -17,15 +17,16 @@ def path_for(url: str) -> str | None:
     if parts is None:
         return None
     name = unquote(parts.path.rpartition("/")[2])
-    suffix = found[0] if (found := _SUFFIX.search(name)) else ""
-    stem = _plain(name.removesuffix(suffix)) or "file"
+    found = _SUFFIX.search(name)
+    suffix = found[0] if found else ""
+    stem = _safe_name(name.removesuffix(suffix)) or "file"
     # The hash keeps URLs apart, even on a file system that ignores case.
-    mark = parts.key.hex()[:_HASH_DIGITS]
-    return f"{_plain(parts.hostname) or 'host'}/{stem}-{mark}{suffix.lower()}"
+    url_hash = parts.key.hex()[:_HASH_DIGITS]
+    return f"{_safe_name(parts.hostname) or 'host'}/{stem}-{url_hash}{suffix.lower()}"
 
 
-def _plain(text: str) -> str:
-    """Letters and digits of any script, joined by marks that no shell or file system minds."""
+def _safe_name(text: str) -> str:
+    """The text with "_" for all but dots, hyphens, and letters and digits of any script."""
     kept = "".join(
         c if c in ".-" or unicodedata.category(c)[0] in "LMN" else "_"
         for c in unicodedata.normalize("NFC", text)

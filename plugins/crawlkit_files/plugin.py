@@ -17,19 +17,25 @@ from crawlkit import (
     Response,
     SessionManager,
 )
-from crawlkit.extend import NO_CALLBACK, UsageError, parse_url
+from crawlkit.extend import UsageError
+from crawlkit.extend.sessions import NO_CALLBACK, parse_url, without_credentials
 from crawlkit_files.names import path_for
-from crawlkit_files.session import SOURCE, FileSession
+from crawlkit_files.session import SOURCE_URL, FileSession
+from crawlkit_files.validators import ValidatorFile
 
-_ANYTHING = {"Accept": "*/*"}
+_ACCEPT_ANYTHING = {"Accept": "*/*"}
 _MAX_WARNINGS = 10
 
 
 class Files(Plugin):
     """Downloads the URLs in each item's `field`, and lists them with their paths under `into`.
 
-    The downloads have the cookies of the session `cookies_of`.
+    The downloads have the cookies of the session `cookies_of`. A web page that comes in place of a
+    file is a failure, unless `allow_html` is set.
     """
+
+    # A file can change on the server while the item that names it stays the same.
+    follows_unchanged_items = True
 
     def __init__(
         self,
@@ -38,6 +44,7 @@ class Files(Plugin):
         field: str = "file_urls",
         into: str = "files",
         max_size: int = 64 * 2**30,
+        allow_html: bool = False,
         cookies_of: str = "",
     ) -> None:
         if not isinstance(max_size, int) or max_size <= 0:
@@ -47,6 +54,7 @@ class Files(Plugin):
         self._field = field
         self._into = into
         self._max_size = max_size
+        self._allow_html = allow_html
         self._cookies_of = cookies_of
         self._sid = f"files:{field}"
         self._refused_hosts: set[str] = set()
@@ -54,9 +62,16 @@ class Files(Plugin):
     def configure_sessions(self, manager: SessionManager) -> None:
         if self._sid in manager.sessions:
             raise UsageError(f"Two Files plugins read the field {self._field!r}. Keep one.")
-        manager.add(self._sid, FileSession(self._folder, self._max_size, self._cookies_of))
+        session = FileSession(
+            self._folder,
+            max_size=self._max_size,
+            allow_html=self._allow_html,
+            cookies_of=self._cookies_of,
+        )
+        manager.add(self._sid, session)
 
     async def on_item(self, item: dict[str, Any]) -> dict[str, Any]:
+        """Adds the list of the item's files, each with its URL and its path."""
         if self._field not in item:
             return item
         if self._into in item and self._into != self._field:
@@ -68,10 +83,11 @@ class Files(Plugin):
         if not isinstance(links, list | tuple) or not all(isinstance(x, str | None) for x in links):
             raise CrawlkitError(f"The field {self._field!r} must hold a URL, or a list of URLs.")
         page = self.current_response()
-        urls = [page.urljoin(link) for link in links if link and link.strip()]
+        urls = [without_credentials(page.urljoin(link)) for link in links if link and link.strip()]
         return {**item, self._into: [{"url": url, "path": path_for(url)} for url in urls]}
 
     async def run(self, context: Context) -> None:
+        """Submits a request for each file that a committed item names, if it may be needed."""
         kinds: tuple[type[Event], ...] = (ItemEmitted, LinkDropped)
         async for batch in context.batches(*kinds):
             requests: list[Request] = []
@@ -80,34 +96,56 @@ class Files(Plugin):
                     requests += await self._requests_for(context, event)
                 elif isinstance(event, LinkDropped):
                     self._warn_if_ours(context, event)
-            if missing := await trio.to_thread.run_sync(self._missing, requests):
-                await context.submit(*missing)
+            if needed := await trio.to_thread.run_sync(self._not_settled, requests):
+                await context.submit(*needed)
 
     async def _requests_for(self, context: Context, event: ItemEmitted) -> list[Request]:
         urls = [url for url in self._urls_in(event.item) if parse_url(url)]
         source = await context.request_for(event) if urls else None
-        # Following from the page sets the Referer, without which many hosts refuse an image.
+        # Following from the item's page sets the Referer, without which many hosts refuse an
+        # image, and passes on the `user:password@` of the page's URL to its own origin.
         make = Response(Request(source.url), source.url, 200, [], b"").follow if source else Request
         return [
-            make(url, callback=NO_CALLBACK, sid=self._sid, headers=_ANYTHING, meta={SOURCE: url})
+            make(
+                url,
+                callback=NO_CALLBACK,
+                sid=self._sid,
+                headers=_ACCEPT_ANYTHING,
+                meta={SOURCE_URL: without_credentials(url)},
+            )
             for url in urls
         ]
 
     def _urls_in(self, item: dict[str, Any]) -> list[str]:
-        # An item from before this plugin was added has only its own field.
-        listed = item.get(self._into, item.get(self._field))
-        entries = listed if isinstance(listed, list) else [listed]
-        if self._into in item:
-            entries = [e.get("url") for e in entries if isinstance(e, dict) and "path" in e]
-        return [url for url in entries if isinstance(url, str)]
+        """The URLs to download for an item, with any password that the spider wrote into one."""
+        given = [link for link in _as_list(item.get(self._field)) if isinstance(link, str)]
+        if self._into not in item:  # The item is from before this plugin was added.
+            return given
+        entries = [entry for entry in _as_list(item[self._into]) if isinstance(entry, dict)]
+        urls = [entry.get("url") for entry in entries if "path" in entry]
+        logins = [url for url in map(parse_url, given) if url and url.userinfo]
+        with_login = {without_credentials(url.text): url.text for url in logins}
+        return [with_login.get(url, url) for url in urls if isinstance(url, str)]
 
-    def _missing(self, requests: list[Request]) -> list[Request]:
-        return [r for r in requests if not os.path.exists(self._folder / str(path_for(r.url)))]
+    def _not_settled(self, requests: list[Request]) -> list[Request]:
+        """The requests whose files are not in the folder, or can be revalidated."""
+        return [
+            request
+            for request in requests
+            if not ValidatorFile(self._folder, str(path_for(request.url))).is_download_settled()
+        ]
 
     def _warn_if_ours(self, context: Context, event: LinkDropped) -> None:
+        """Names each host whose files are refused: often a CDN that `allowed_domains` lacks."""
         url, hosts = parse_url(event.url), self._refused_hosts
         if event.parent or not url or url.host in hosts or len(hosts) >= _MAX_WARNINGS:
             return
-        if event.fingerprint == Request(event.url, sid=self._sid).fingerprint:
+        # The part after the URL's own key stands for the session.
+        ours = Request(event.url, sid=self._sid).fingerprint[len(url.key) :]
+        if event.fingerprint.endswith(ours):
             hosts.add(url.host)
             context.log.warning(f"{self.name} skips a file on {url.host}: {event.detail}")
+
+
+def _as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,8 +1,6 @@
-"""A session whose bodies go to files, piece by piece."""
+"""A session that writes each body to a file as it arrives."""
 
 import math
-import mimetypes
-import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
@@ -11,128 +9,179 @@ import attrs
 import trio
 
 from crawlkit import FetchError
-from crawlkit.extend import Call, HttpSession, Reply, Session, Settings, StorageError, header
-from crawlkit_files.draft import Draft, sweep
+from crawlkit.extend import StorageError
+from crawlkit.extend.sessions import Call, HttpSession, RawHeaders, Reply, Session, Settings
 from crawlkit_files.names import path_for
+from crawlkit_files.partial_file import PartialFile, delete_abandoned
+from crawlkit_files.validators import ValidatorFile, Validators
+from crawlkit_files.web_pages import SAMPLE_SIZE, is_web_page
 
 T = TypeVar("T")
 
 # The key in a request's meta for the URL that the item gave, which outlasts redirects.
-SOURCE = "file_url"
+SOURCE_URL = "file_url"
 
 _WRITE_BYTES = 2**20
 # A download that gains less than this within `timeout` has stalled.
 _PROGRESS_BYTES = 1024
-_CLAIM_SECONDS = 0.2
-_WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html)", re.IGNORECASE)
-# These would have the job ask whether its own copy, which is empty, is still good.
-_VALIDATORS = (b"etag", b"last-modified")
+_CLAIM_RETRY_SECONDS = 0.2
+_DISK_THREADS = 8
+# The job stores an empty body for a download, and with these it would revalidate that.
+_VALIDATOR_HEADERS = (b"etag", b"last-modified")
+_NOTHING_TO_DOWNLOAD = Reply(200, [], b"", public=True)
 
 
-class _Answered(Exception):
-    """A probe needs only the first bytes."""
+class _BodyNotNeeded(Exception):
+    """The headers said all that was wanted, so the connection is closed."""
 
 
 class FileSession(Session):
-    timeout = math.inf
+    """Saves each 2xx body in the folder, and gives the crawl an empty one."""
+
+    timeout = math.inf  # A download may take any time, so long as it does not stall.
     fetches_robots = False
 
-    def __init__(self, folder: Path, max_size: int, cookies_of: str) -> None:
+    def __init__(self, folder: Path, *, max_size: int, allow_html: bool, cookies_of: str) -> None:
         self.shares_cookies_with = cookies_of
         self._folder = folder
         self._max_size = max_size
+        self._allow_html = allow_html
         self._http = HttpSession()
 
     async def open(self, settings: Settings) -> None:
         self._stall_seconds = settings.timeout
-        self._threads = trio.CapacityLimiter(8)
-        await self._on_disk(sweep, self._folder)
+        self._threads = trio.CapacityLimiter(_DISK_THREADS)
+        await self._on_disk(delete_abandoned, self._folder)
         await self._http.open(settings)
 
     async def close(self) -> None:
         await self._http.close()
 
     async def exchange(self, call: Call) -> Reply:
-        if call.probe:
-            return await self._probe(call)
-        target = self._folder / str(path_for(call.meta.get(SOURCE, call.spec.url)))
-        draft = Draft(self._folder, target)
         try:
-            while not await self._on_disk(draft.claim):
-                await trio.sleep(_CLAIM_SECONDS)
-            # A kill can come between the rename and the commit.
-            if await self._on_disk(target.exists):
-                return Reply(200, [], b"", public=True)
-            return await self._download(call, draft, target.name)
-        finally:
-            draft.discard()
+            return await (self._probe(call) if call.probe else self._update_file(call))
+        except _BodyNotNeeded:
+            return _NOTHING_TO_DOWNLOAD
 
-    async def _download(self, call: Call, draft: Draft, name: str) -> Reply:
-        gathered, start, size = bytearray(), b"", 0
+    async def _update_file(self, call: Call) -> Reply:
+        """Downloads the file, unless the one in the folder is still good."""
+        path = str(path_for(call.meta.get(SOURCE_URL, call.spec.url)))
+        partial = PartialFile(self._folder, self._folder / path)
+        validator_file = ValidatorFile(self._folder, path)
+        try:
+            while not await self._on_disk(partial.claim):
+                await trio.sleep(_CLAIM_RETRY_SECONDS)
+            # A kill can come between the rename and the commit.
+            if await self._on_disk(validator_file.is_download_settled):
+                return _NOTHING_TO_DOWNLOAD
+            reply = await self._download(call, partial, await self._on_disk(validator_file.load))
+            if 200 <= reply.status < 300:
+                validators = Validators.of(call.url, reply.headers)
+                await self._on_disk(_publish, partial, validator_file, validators)
+        finally:
+            partial.discard()
+        headers = [field for field in reply.headers if field[0] not in _VALIDATOR_HEADERS]
+        return attrs.evolve(reply, headers=headers)
+
+    async def _download(self, call: Call, partial: PartialFile, known: Validators) -> Reply:
+        """Writes a 2xx body to `partial`. Raises _BodyNotNeeded if it is the `known` version."""
+        conditions = known.conditions(call.url)
+        response_headers: RawHeaders = []
+        unwritten = bytearray()
+        size = 0
+
+        def check_headers(status: int, headers: RawHeaders) -> None:
+            # Some servers ignore the conditions, and send the same version again.
+            same_again = status == 200 and Validators.of(call.url, headers) == known
+            if same_again or (conditions and status == 304):
+                raise _BodyNotNeeded
+            if 200 <= status < 300 and status not in (200, 203):
+                raise FetchError(f"HTTP {status} is not a whole file", retryable=False)
+            response_headers.extend(headers)
+
+        async def flush() -> None:
+            is_first_write = size == len(unwritten)
+            if is_first_write:
+                self._refuse_web_page(response_headers, bytes(unwritten[:SAMPLE_SIZE]))
+            await self._on_disk(partial.write, unwritten)
+            unwritten.clear()
 
         async def write(piece: bytes) -> None:
-            nonlocal start, size
-            start, size = start + piece[: 256 - len(start)], size + len(piece)
+            nonlocal size
+            size += len(piece)
             if size > self._max_size:
-                limit = f"the file is larger than Files' max_size ({self._max_size:,} bytes)"
-                raise FetchError(limit, retryable=False)
-            gathered.extend(piece)
-            if len(gathered) >= _WRITE_BYTES:
-                await self._on_disk(draft.write, gathered)
-                gathered.clear()
+                cause = f"the file is larger than Files' max_size ({self._max_size:,} bytes)"
+                raise FetchError(cause, retryable=False)
+            unwritten.extend(piece)
+            if len(unwritten) >= _WRITE_BYTES:
+                await flush()
 
+        call = attrs.evolve(call, headers=call.headers + conditions, check_headers=check_headers)
         reply = await self._stream(call, write)
         if 200 <= reply.status < 300:
-            _check(reply, name, start)
-            await self._on_disk(draft.write, gathered)
-            await self._on_disk(draft.publish)
-        return attrs.evolve(reply, headers=[h for h in reply.headers if h[0] not in _VALIDATORS])
+            await flush()
+        return reply
+
+    def _refuse_web_page(self, headers: RawHeaders, sample: bytes) -> None:
+        if not self._allow_html and is_web_page(headers, sample):
+            raise FetchError(
+                "a web page came in place of the file: has a login expired?"
+                " (to save web pages, pass allow_html=True to Files)",
+                retryable=False,
+            )
 
     async def _probe(self, call: Call) -> Reply:
-        async def hang_up(piece: bytes) -> None:
-            raise _Answered
+        """Asks whether the host is up, without downloading the file again."""
 
-        try:
-            return await self._stream(call, hang_up)
-        except _Answered:
-            return Reply(200, [], b"", public=True)
+        def check_headers(status: int, headers: RawHeaders) -> None:
+            if 200 <= status < 300:
+                raise _BodyNotNeeded
+
+        async def ignore(piece: bytes) -> None:
+            pass
+
+        return await self._stream(attrs.evolve(call, check_headers=check_headers), ignore)
 
     async def _stream(self, call: Call, write: Callable[[bytes], Awaitable[None]]) -> Reply:
+        """Streams a body to `write`, under a deadline that moves on whenever it makes progress."""
         gained = 0
 
-        async def watch(piece: bytes) -> None:
+        async def write_and_note_progress(piece: bytes) -> None:
             nonlocal gained
-            deadline, stall.deadline = stall.deadline, math.inf  # A slow disk is no stall.
+            deadline = stall.deadline
+            stall.deadline = math.inf  # A slow disk is not the server's stall.
             await write(piece)
             gained += len(piece)
             if gained >= _PROGRESS_BYTES:
-                gained, deadline = 0, trio.current_time() + self._stall_seconds
+                gained = 0
+                deadline = trio.current_time() + self._stall_seconds
             stall.deadline = deadline
 
-        if not header(call.headers, b"accept-encoding"):
-            call = attrs.evolve(call, headers=[*call.headers, (b"accept-encoding", b"identity")])
+        # Most files are compressed already, and a server may mislabel a .gz as gzip-encoded.
+        if not call.header(b"accept-encoding"):
+            call = attrs.evolve(call, headers=[*call.headers, (b"Accept-Encoding", b"identity")])
         with trio.move_on_after(self._stall_seconds) as stall:
-            return await self._http.stream(call, watch)
+            return await self._http.stream(call, write_and_note_progress)
         raise FetchError(f"timeout: the download stalled for {self._stall_seconds:g} s")
 
     async def _on_disk(self, step: Callable[..., T], *arguments: object) -> T:
+        """Runs a blocking step in a thread. A failure stops the crawl: every file would fail."""
         try:
             return await trio.to_thread.run_sync(step, *arguments, limiter=self._threads)
         except OSError as error:
             raise StorageError(
                 f"Files cannot write to {self._folder}: {error.strerror}."
-                " Mend that, and run the command again. No file is lost."
+                " Fix that, and run the command again. No file is lost."
             ) from None
 
 
-def _check(reply: Reply, name: str, start: bytes) -> None:
-    """A file on disk is never fetched again, so nothing else may be saved in its place."""
-    if reply.status not in (200, 203):
-        raise FetchError(f"HTTP {reply.status} is not a whole file", retryable=False)
-    expected = mimetypes.guess_type(name)[0] or "text/"
-    is_binary = not expected.startswith("text/") and not re.search("html|[/+]xml|httpd", expected)
-    labelled = b"html" in (header(reply.headers, b"content-type") or b"").lower()
-    if is_binary and labelled and _WEB_PAGE.match(start):
-        raise FetchError(
-            "a web page came in place of the file: has a login expired?", retryable=False
-        )
+def _publish(
+    partial: PartialFile, validator_file: ValidatorFile, validators: Validators | None
+) -> None:
+    """Puts a whole download in place, in an order that no kill can leave looking up to date."""
+    stat = partial.sync()
+    if validators:
+        validator_file.save(validators, stat)
+    partial.publish()
+    if not validators:
+        validator_file.delete()

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import trio
 from crawlkit_files import Files, path_for
+from crawlkit_files.web_pages import is_web_page
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -43,16 +44,20 @@ def crawl(tmp_path, folder):
     return run
 
 
+def file(body, **headers):
+    return Answer(body, headers={"Content-Type": "application/octet-stream", **headers})
+
+
 def saved(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.glob("*/*") if p.is_file()}
 
 
 async def test_each_item_names_its_files_and_none_is_fetched_twice(site, crawl, folder):
     links = "a.pdf", "/x/a.pdf", "/x/a.pdf#2", "/latest", "mailto:x", "/gone.pdf"
     site.pages = {
         "/docs/": html("docs", *links, headers={"Set-Cookie": "login=1"}),
-        "/docs/a.pdf": Answer(b"one", headers={"ETag": '"1"'}),
-        "/x/a.pdf": Answer(b"two"),
+        "/docs/a.pdf": file(b"one"),
+        "/x/a.pdf": file(b"two"),
         "/latest": moved("/x/a.pdf"),
     }
     result = await crawl(site.url + "/docs/", incremental=True, concurrent_requests=1)
@@ -97,8 +102,10 @@ async def test_nothing_but_a_whole_file_is_saved(site, crawl, folder):
     site.pages |= {"/": html("", *site.pages, "/page.html"), "/login": html("log in")}
     site.pages["/page.html"] = html("wanted")
     result = await crawl(site.url, Files(folder, max_size=1000), retries=0)
-    assert list(saved(folder)) == [path_for(site.url + "/page.html")]
-    assert result.stats.failed_requests_count == 5
+    assert not saved(folder) and result.stats.failed_requests_count == 6
+
+    await crawl(site.url, Files(folder, max_size=1000, allow_html=True), retries=0)
+    assert saved(folder).keys() == {path_for(site.url + p) for p in ("/page.html", "/secret.pdf")}
 
 
 async def test_a_download_may_outlast_the_timeout_but_not_stall(crawl, folder):
@@ -178,7 +185,7 @@ async def test_a_file_outside_allowed_domains_is_warned_of(site, other_site, cra
 
 
 async def test_a_folder_that_cannot_be_written_loses_nothing(site, crawl, folder):
-    site.pages = {"/": html("", "/a"), "/a": Answer("a")}
+    site.pages = {"/": html("", "/a"), "/a": file("a")}
     folder.write_text("in the way")
     with pytest.raises(CrawlkitError, match="Files cannot write to"):
         await crawl(site.url)
@@ -214,7 +221,7 @@ def test_no_url_names_a_path_outside_the_folder_or_anothers(host, pieces):
 
 
 def test_downloads_fail_while_the_plugin_is_removed(project, site):
-    site.pages = {"/": html("docs"), **{f"/{n}.pdf": Answer(b"pdf") for n in range(3)}}
+    site.pages = {"/": html("docs"), **{f"/{n}.pdf": file(b"pdf") for n in range(3)}}
     methods = """
     async def parse(self, response):
         yield {"file_urls": ["0.pdf", "1.pdf", "2.pdf"]}
@@ -225,3 +232,63 @@ def test_downloads_fail_while_the_plugin_is_removed(project, site):
     assert "put back the plugin" in project.run(exit=3).stderr
     project.crawlkit("retry", *plugin)
     assert list(saved(project.path / "files").values()) == [b"pdf"] * 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "disposition", "body", "expected"),
+    [
+        (b"text/html", b"", b"Session expired", True),
+        (b"text/csv", b"", b"\xef\xbb\xbf\n<!-- x --><!DOCTYPE html>", True),
+        (b"text/html", b"attachment", b"<h1>Log in</h1>", True),
+        (b"text/html", b"attachment", b"a,b", False),
+        (b"text/html", b"", b"%PDF-1.4", False),
+        (b"text/html", b"", b"PK\3\4", False),
+        (b"image/svg+xml", b"", b"<?xml version='1.0'?><svg><title>a</title>", False),
+    ],
+)
+def test_what_counts_as_a_web_page(kind, disposition, body, expected):
+    headers = [(b"content-type", kind), (b"content-disposition", disposition)]
+    assert is_web_page(headers, body) == expected
+
+
+@pytest.mark.parametrize("incremental", [False, True])
+async def test_an_unchanged_item_gets_its_changed_and_late_files(site, crawl, folder, incremental):
+    version, bodies_sent = ["1"], []
+
+    def tagged(visit):
+        if visit.headers.get("if-none-match") == version[0]:
+            return status(304)
+        bodies_sent.append(version[0])
+        return file(version[0], ETag=version[0])
+
+    site.pages = {"/": html("", "/latest", "/late"), "/latest": moved("/a"), "/a": tagged}
+    for _ in range(2):
+        await crawl(site.url, incremental=incremental)
+    assert list(saved(folder).values()) == [b"1"] and bodies_sent == ["1"]
+
+    version[0], site.pages["/late"] = "2", file("late")
+    await crawl(site.url, incremental=incremental)
+    assert sorted(saved(folder).values()) == [b"2", b"late"]
+
+    site.pages["/a"] = html("Please log in")
+    result = await crawl(site.url, incremental=incremental)
+    assert sorted(saved(folder).values()) == [b"2", b"late"]
+    assert result.stats.failed_requests_count == 1
+
+
+async def test_validators_of_another_version_are_not_used(site, crawl, folder):
+    """A kill just before the rename leaves the old file beside the new version's validators."""
+    site.pages = {"/": html("", "/a"), "/a": file("new", ETag="2")}
+    await crawl(site.url)
+    (folder / path_for(site.url + "/a")).write_text("older")
+    await crawl(site.url)
+    assert list(saved(folder).values()) == [b"new"]
+
+
+async def test_a_urls_password_reaches_the_server_and_not_the_list(site, other_site, crawl):
+    site.pages = {"/": html("", "/a", other_site.url.replace("//", "//b:s3cret@") + "/b")}
+    site.pages["/a"] = other_site.pages["/b"] = file("x")
+    result = await crawl(site.url.replace("//", "//a:s3cret@"))
+    assert "s3cret" not in str(result.items[0]["files"])
+    logins = {v.path: v.headers.get("authorization") for v in (*site.visits, *other_site.visits)}
+    assert logins["/a"] == logins["/"] != logins["/b"] and logins["/b"]

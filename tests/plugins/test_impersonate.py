@@ -7,8 +7,10 @@ import pytest
 import trio
 from crawlkit_impersonate import ImpersonatingSession
 
-from crawlkit import CrawlkitError, Request, SessionManager
-from tests.net.origin import Origin, answer
+from crawlkit import CrawlkitError, Drop, FetchError, Request, SessionManager
+from crawlkit.net.binary import refuse_binary
+from tests.net.origin import Origin, answer, call, opened
+from tests.net.pki import Certificate
 from tests.support.servers import free_port
 from tests.support.site import Answer, html, moved
 
@@ -138,3 +140,46 @@ async def test_the_handshake_is_chromes(fetch_all, nursery):
     # Chrome's list of ciphers begins with a GREASE value (RFC 8701), and OpenSSL's does not.
     first_ciphers = [hello[46 + hello[43] :][:2] for hello in hellos]
     assert [all(byte & 15 == 10 for byte in cipher) for cipher in first_ciphers] == [True, False]
+
+
+async def test_one_connection_carries_requests_of_every_kind():
+    large = bytes(range(256)) * 20_000
+    requests = [("GET", b""), ("POST", large), ("GET", b""), ("HEAD", b""), ("GET", b"")]
+    with Origin() as origin:
+        origin.respond = lambda hit: b"HTTP/1.1 100 Continue\r\n\r\n" + answer(hit.body)
+        async with opened(ImpersonatingSession()) as session:
+            for number, (method, body) in enumerate(requests):
+                headers = [(b"X-%d" % number, b"1")]
+                reply = await session.exchange(call(origin.url, method, body, headers))
+                assert (reply.status, reply.body, reply.peer_address) == (200, body, "127.0.0.1")
+    assert [(hit.method, hit.body) for hit in origin.hits] == requests
+    assert [sum(name.startswith("x-") for name in hit.headers) for hit in origin.hits] == [1] * 5
+    assert len(origin.connections) == 1
+
+
+async def test_a_body_can_be_refused_or_kept_though_truncated():
+    with Origin() as origin:
+        origin.respond = lambda hit: answer(b"whole", b"Content-Type: video/mp4")[:-1]
+        async with opened(ImpersonatingSession(), allow_truncated=True, timeout=1) as session:
+            with pytest.raises(Drop, match="video"):
+                await session.exchange(call(origin.url, check_headers=refuse_binary))
+            reply = await session.exchange(call(origin.url))
+            assert (reply.body, reply.truncated) == (b"whol", True)
+        origin.respond = lambda hit: [answer(b"whole")[:-1]]
+        async with opened(ImpersonatingSession()) as session:
+            with pytest.raises(FetchError, match="before the end"):
+                await session.exchange(call(origin.url))
+
+
+async def test_a_missing_intermediate_is_fetched_and_not_trusted_by_itself(tmp_path):
+    with Origin() as authority:
+        root = Certificate("root")
+        issuer = Certificate("issuer", root)
+        leaf = Certificate("leaf", issuer, authority.url, is_site=True)
+        authority.respond = lambda hit: answer(issuer.der)
+        with Origin(leaf.server_context(tmp_path)) as site:
+            async with opened(ImpersonatingSession(), ca_file=root.saved(tmp_path)) as session:
+                assert (await session.exchange(call(site.url))).body == b"ok"
+            async with opened(ImpersonatingSession()) as session:
+                with pytest.raises(FetchError, match="was refused"):
+                    await session.exchange(call(site.url))

@@ -6,7 +6,6 @@ import pytest
 from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.web.urls import (
     DEFAULT_IGNORED_PARAMS,
-    LinkResolver,
     canonical_target,
     inherit_credentials,
     parse_url,
@@ -45,23 +44,6 @@ PARTS = [
         "https://",
     ],
     *[" ", "\t", "\n", "\0", "site.test", ":81", "[::1]", "ht", "tp:"],
-]
-BASES = [
-    "http://a/",
-    "http://a/x",
-    "http://a/y?q=/r/",
-    "http://a/d/x#/f/",
-    "http://a/d/y",
-    "https://a/d/y",
-    "http://ab/",
-    "http://u:p@site.test:81/d/",
-    "http://[::1]/",
-    "ftp://a/d/x",
-    "ftp://b/d/x",
-    "file:///d/x",
-    "about:blank",
-    "x://a",
-    "x://b",
 ]
 
 
@@ -123,23 +105,13 @@ def test_fingerprints_cover_method_body_and_session():
     )
 
 
-def test_the_shared_cache_never_changes_an_answer():
-    resolvers = [LinkResolver(base, encoding) for base in BASES for encoding in ("utf-8", "gbk")]
-    for link in [*links(3, 3000), "ht\ttp:", "h\nttp:?x", "http://", "/\t/b/"]:
-        for resolver in resolvers:
-            expected = parse_url(link, resolver.base, resolver.encoding)
-            base = parse_url(resolver.base)
-            if base and expected:
-                expected = inherit_credentials(expected, base)
-            assert resolver.resolve(link) == expected, (link, resolver.base)
-
-
 def test_credentials_pass_only_to_their_own_origin():
-    resolve = LinkResolver("http://u:p@a/", "utf-8").resolve
-    links = ["/b", "http://a/b", "https://a/b", "http://x:y@a/", "http://a:81/", "http://b/"]
-    assert [resolve(link).userinfo for link in links] == ["u:p", "u:p", "u:p", "x:y", "", ""]
-    assert not LinkResolver("http://a/", "utf-8").resolve("http://a/b").userinfo
-    assert not LinkResolver("https://u:p@a/", "utf-8").resolve("http://a/b").userinfo
+    def login_for(link, source="http://u:p@a/"):
+        return inherit_credentials(parse_url(link), parse_url(source)).userinfo
+
+    links = ["http://a/b", "https://a/b", "http://x:y@a/", "http://a:81/", "http://b/"]
+    assert list(map(login_for, links)) == ["u:p", "u:p", "x:y", "", ""]
+    assert not login_for("http://a/b", "https://u:p@a/")
     assert without_credentials("ftp://u:p@a/b@c?d@e") == "ftp://a/b@c?d@e"
 
 
