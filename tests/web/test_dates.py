@@ -35,6 +35,12 @@ PLAIN = [
     "发布时间：2020-03-03",
     "\u200e2020-03-03",
 ]
+COMMON = [
+    "2020-03-03T10:00:00Z",
+    "2020年3月3日",
+    "March 3, 2020",
+    "Tue, 03 Mar 2020 10:00:00 +0000",
+]
 WORDED = [
     "March 3, 2020",
     "3rd March 2020",
@@ -49,6 +55,12 @@ WORDED = [
     "3 Mart 2020",
     "٣ مارس ٢٠٢٠",
     "2020-03-03 来源：新华网",
+    "mar, 3 mar. 2020",
+    "2020. március 3.",
+    "3 मार्च 2020",
+    "03-MAR-20",
+    "3 tháng 3 năm 2020",
+    "Tue Mar 3 10:00:00 2020",
 ]
 
 
@@ -67,6 +79,9 @@ def test_a_day_lasts_until_it_ends_in_the_last_time_zone(text):
         ("12/30/2026 1:05 PM", "2026-12-31 01:05"),
         ("Wed, 30 Dec 2026 10:00:00 +0800", "2026-12-30 02:00"),
         ("Wed, 30 Dec 2026 10:00:00 GMT", "2026-12-30 10:00"),
+        ("30 Dec 26 10:00:00 GMT", "2026-12-30 10:00"),
+        ("3 listopada 2020", "2020-11-04 12:00"),  # October in Croatian, November in Polish.
+        ("Jan 3 2020, updated Dec 5", "2026-12-06 12:00"),
         ("Dec 30, 2026 10:00 AM CST", "2026-12-30 22:00"),
         ("1798700000", "2026-12-31 06:53"),
         ("1798700000123", "2026-12-31 06:53"),
@@ -98,6 +113,8 @@ def test_doubt_is_settled_towards_the_later_time(text, latest):
         ("5 hours ago", 4.5 * HOUR),
         *((text, 2.5 * DAY) for text in ["3 days ago", "3天前", "3日前", "3일 전", "vor 3 Tagen"]),
         *((text, 2.5 * DAY) for text in ["发布于3天前", "Updated 3 days ago by Jo", "3 дня назад"]),
+        *((text, 2.5 * DAY) for text in ["il y a 3 jours", "3天前更新", "3 दिन पहले", "3 gün önce"]),
+        ("an hour ago", HOUR / 2),
         ("hace 2 semanas", 10.5 * DAY),
         ("2 months ago", 46 * DAY),
         ("2020-01-02 (updated 3 days ago)", 2.5 * DAY),
@@ -122,6 +139,7 @@ def test_a_cached_relative_date_moves_with_the_clock():
     [
         *["", "no idea", "May", "42", "1.2.3", "10.30", "14:30", "2026-13-45", "Xyz 3, 2020"],
         *["1970-01-01", "0001-01-01", "1405/10/09", "8年12月30日", "99999999999 years ago"],
+        "2020-03-03, updated in the autumn of 2026",
         "2020-03-03 " + "x" * MAX_LENGTH,
     ],
 )
@@ -135,10 +153,10 @@ def test_no_text_raises(text):
     assert isinstance(latest_reading(text, NOW), int | float | None)
 
 
-def test_plain_dates_do_not_import_the_slow_library():
+def test_the_commonest_dates_do_not_import_the_slow_library():
     program = (
         "import sys; from crawlkit.web.dates import latest_reading\n"
-        f"assert all(latest_reading(text, {NOW}) for text in {PLAIN!r})\n"
+        f"assert all(latest_reading(text, {NOW}) for text in {COMMON!r})\n"
         "assert 'dateparser' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
