@@ -8,7 +8,7 @@ from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.values import well_formed
 from crawlkit.spider.link_resolver import LinkResolver
 from crawlkit.spider.request import Request, owner_of, request_of, spec_of
-from crawlkit.web.urls import Url, referrer, split_url
+from crawlkit.web.urls import Url, inherit_credentials, referrer
 
 # Options that cannot be changed in place, so that equal ones always make an equal template.
 _IMMUTABLE_OPTIONS = frozenset({"callback", "errback", "priority", "once", "dont_filter", "sid"})
@@ -16,10 +16,14 @@ _IMMUTABLE_OPTIONS = frozenset({"callback", "errback", "priority", "once", "dont
 _TEMPLATE_OPTIONS = _IMMUTABLE_OPTIONS | {"meta", "cb_kwargs", "cookies", "published"}
 
 
-class Linker:
-    """Makes each link's request from a template: a request that lacks only the link's URL."""
+# All that a link's request has apart from its URL, and the spider whose method its callback is.
+Template = tuple[RequestSpec, object]
 
-    __slots__ = ("_last", "_last_options", "_page", "inherited", "resolve")
+
+class Linker:
+    """Makes each link's request from a template, which the links of a page mostly share."""
+
+    __slots__ = ("_last", "_last_options", "_page", "_resolve", "inherited")
 
     def __init__(self, parent: Request, page: Url, links: LinkResolver) -> None:
         spec = spec_of(parent)
@@ -34,10 +38,16 @@ class Linker:
             referer=referrer(page, page),
         )
         self._page = page
-        self.resolve = links.resolve
-        self.inherited = request_of(inherited, page.key, owner_of(parent))
+        self._resolve = links.resolve
+        self.inherited: Template = (inherited, owner_of(parent))
         self._last = self.inherited
         self._last_options: dict[str, Any] | None = None
+
+    def request(self, href: str | None, options: dict[str, Any]) -> Request:
+        """Makes the request for one link."""
+        if options.keys() <= _TEMPLATE_OPTIONS:
+            return self.fill(self._template(options), href)
+        return self.requests([(href, False)], options)[0]
 
     def requests(
         self, links: list[tuple[str | None, bool]], options: dict[str, Any]
@@ -45,63 +55,43 @@ class Linker:
         """Makes requests with the same options. Each link comes with its `skip_binary` flag."""
         shared = {name: value for name, value in options.items() if name in _TEMPLATE_OPTIONS}
         others = {name: value for name, value in options.items() if name not in shared}
-        plain = self.template(shared)
-        skipping = _with_fields(plain, skip_binary=True)
+        plain = spec, owner = self._template(shared)
+        skipping = (replace(spec, skip_binary=True), owner)
         requests = [self.fill(skipping if skip else plain, href) for href, skip in links]
         return [request.replace(**others) for request in requests] if others else requests
 
-    def request(self, href: str | None, options: dict[str, Any]) -> Request:
-        """Makes the request for one link."""
-        if options.keys() <= _TEMPLATE_OPTIONS:
-            return self.fill(self.template(options), href)
-        return self.requests([(href, False)], options)[0]
-
-    def template(self, options: dict[str, Any]) -> Request:
-        """Applies options to the inherited request. A page's links tend to have the same ones."""
+    def _template(self, options: dict[str, Any]) -> Template:
+        """Applies options to what is inherited."""
         if not options:
             return self.inherited
         if options == self._last_options:
             return self._last
         # The inherited arguments and errback were meant for the inherited callback.
         reset = {"cb_kwargs": None, "errback": None} if "callback" in options else {}
-        template = self.inherited.replace(**{**reset, **options})
-        self._last = self._sharing_values(template)
+        spec, owner = self.inherited
+        request = request_of(spec, self._page.key, owner).replace(**{**reset, **options})
+
+        # Equal packed values become one object, so that a large one is held once for all links.
+        spec, last = spec_of(request), self._last[0]
+        if spec.meta and spec.meta == last.meta:
+            spec = replace(spec, meta=last.meta)
+        if spec.cb_kwargs and spec.cb_kwargs == last.cb_kwargs:
+            spec = replace(spec, cb_kwargs=last.cb_kwargs)
+        self._last = (spec, owner_of(request))
         self._last_options = options if options.keys() <= _IMMUTABLE_OPTIONS else None
         return self._last
 
-    def _sharing_values(self, template: Request) -> Request:
-        """Reuses the last template's packed values if they are equal, to hold large ones once."""
-        spec, last = spec_of(template), spec_of(self._last)
-        if spec.meta is not last.meta and spec.meta == last.meta:
-            template = _with_fields(template, meta=last.meta)
-        if spec.cb_kwargs is not last.cb_kwargs and spec.cb_kwargs == last.cb_kwargs:
-            template = _with_fields(template, cb_kwargs=last.cb_kwargs)
-        return template
-
-    def fill(self, template: Request, href: str | None) -> Request:
-        """Returns a template with a link's URL, and with the Referer that a browser would send."""
-        if href is None:
-            return template.replace(url=None)
-        url, page, spec = self.resolve(href), self._page, spec_of(template)
+    def fill(self, template: Template, href: str | None) -> Request:
+        """Makes a request from a template and a link, with the Referer that a browser sends."""
+        spec, owner = template
+        url = None if href is None else self._resolve(href)
         if url is None:
-            return request_of(replace(spec, url=well_formed(href)), b"", owner_of(template))
-        if url.host != page.host or url.scheme != page.scheme:
-            spec = replace(spec, url=url.text, referer=referrer(page, url))
-        elif page.userinfo:
-            spec = replace(spec, url=with_credentials(url, page).text)
-        else:
+            return request_of(replace(spec, url=well_formed(href or "")), b"", owner)
+        page = self._page
+        if page.userinfo:
+            url = inherit_credentials(url, page)
+        if url.host == page.host and url.scheme == page.scheme:
             spec = replace(spec, url=url.text)
-        key = fingerprint(spec, url) if spec.sid else url.key
-        return request_of(spec, key, owner_of(template))
-
-
-def _with_fields(template: Request, **fields: Any) -> Request:
-    spec = replace(spec_of(template), **fields)
-    return request_of(spec, template.fingerprint, owner_of(template))
-
-
-def with_credentials(url: Url, page: Url) -> Url:
-    """Gives a link the `user:password` of its page's URL, if it stays on that origin."""
-    if url.userinfo or not page.userinfo or url.origin != page.origin:
-        return url
-    return split_url(url.text.replace("://", f"://{page.userinfo}@", 1))
+        else:
+            spec = replace(spec, url=url.text, referer=referrer(page, url))
+        return request_of(spec, fingerprint(spec, url) if spec.sid else url.key, owner)
