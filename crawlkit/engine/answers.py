@@ -8,7 +8,9 @@ from crawlkit.engine.client import Client, FetchResult
 from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.messages import Command
-from crawlkit.model.request import RequestSpec
+from crawlkit.model.request import NO_CALLBACK, RequestSpec
+from crawlkit.html.refresh import refresh_target
+from crawlkit.engine.caller import current_caller
 from crawlkit.model.results import TransientFailure
 from crawlkit.model.settings import Settings
 from crawlkit.rules.retries import add_probe_request
@@ -41,11 +43,25 @@ class AnswerChecker:
     def response_for(self, spec: RequestSpec, result: FetchResult, request_id: int = 0) -> Response:
         """Wrap an answer for the user's code, as the response to `spec`."""
         reply = result.reply
-        request = self._hooks.request(spec, request_id)
-        url = reply.url or result.spec.url
         return Response(
-            request, url, reply.status, reply.headers, reply.body, self._settings.encoding
+            self._hooks.request(spec, request_id),
+            reply.url or result.spec.url,
+            reply.status,
+            reply.headers,
+            reply.body,
+            self._settings.encoding,
         )
+
+    def refresh_location(self, result: FetchResult) -> bytes | None:
+        """Return where a `<meta refresh>` or a Refresh header sends a browser at once, if anywhere."""
+        reply, settings = result.reply, self._settings
+        if not (settings.follow_refresh and 200 <= reply.status < 300):
+            return None
+        if result.spec.callback == NO_CALLBACK:
+            return None  # Its session has saved the body, and there is no page to leave.
+        url = split_url(reply.url or result.spec.url)
+        target = refresh_target(url, reply.headers, reply.body, settings.encoding)
+        return target.text.encode() if target else None
 
     async def failure_in(
         self, result: FetchResult, response: Response, *, any_refusal: bool = True
@@ -82,7 +98,8 @@ class AnswerChecker:
 
     async def offer_as_probe(self, spec: RequestSpec) -> None:
         """Record a host's first working GET now, since a ban may begin before its page is done."""
-        if spec.method != "GET":
+        # A login's form is no probe: it says "logged out", or redirects.
+        if spec.method != "GET" or current_caller.get().in_login:
             return
         host = split_url(spec.url).host
         if host in self._noted_hosts:

@@ -1,55 +1,60 @@
-"""Bounds the memory that is held by pages and results which are not yet committed.
+"""Bounds the memory that is held by bodies and results which are not yet committed.
 
 Leases bound the number of pages in flight, but one page can be large, or give thousands of results.
+Each limit stops new work while it is exceeded, so the work at hand can always go on.
 """
 
 from crawlkit.concurrency import Signal
-from crawlkit.model.results import LeaseResult, Parsed
+from crawlkit.model.results import ErrbackResult, Outcome, Parsed
 
 MAX_RESULTS = 10_000
-MAX_ITEM_BYTES = 32 * 2**20
-MAX_BODY_BYTES = 64 * 2**20
+MAX_RESULT_BYTES = 32 * 2**20  # Items and compressed bodies, on their way to the log.
+MAX_WAITING_BYTES = 64 * 2**20  # Bodies that wait for a parser, or are in one.
 
 
 class Backlog:
     def __init__(self) -> None:
         self._results = 0
-        self._item_bytes = 0
-        self._body_bytes = 0
+        self._result_bytes = 0
+        self._waiting_bytes = 0
         self._shrank = Signal()
 
     @property
     def has_room_for_pages(self) -> bool:
-        return self._body_bytes <= MAX_BODY_BYTES
+        return self._waiting_bytes <= MAX_WAITING_BYTES
 
     def add_body(self, size: int) -> None:
-        self._body_bytes += size
+        self._waiting_bytes += size
 
     def remove_body(self, size: int) -> None:
-        self._body_bytes -= size
+        self._waiting_bytes -= size
 
     async def wait_for_room_for_results(self) -> None:
-        while self._results > MAX_RESULTS or self._item_bytes > MAX_ITEM_BYTES:
+        while self._results > MAX_RESULTS or self._result_bytes > MAX_RESULT_BYTES:
             await self._shrank.wait()
 
-    def add_results(self, result: LeaseResult) -> None:
-        count, size = _measure(result)
+    def add_results(self, outcome: Outcome) -> None:
+        count, size = _measure(outcome)
         self._results += count
-        self._item_bytes += size
+        self._result_bytes += size
 
     def remove_links(self, count: int) -> None:
         """Note that dedup has discarded some of a page's links."""
         self._results -= count
 
-    def remove_results(self, result: LeaseResult) -> None:
-        count, size = _measure(result)
+    def remove_results(self, outcome: Outcome) -> None:
+        count, size = _measure(outcome)
         self._results -= count
-        self._item_bytes -= size
+        self._result_bytes -= size
         self._shrank.fire()
 
 
-def _measure(result: LeaseResult) -> tuple[int, int]:
-    """Return the number of a page's requests and items, and the bytes of its items."""
-    if not isinstance(result, Parsed):
+def _measure(outcome: Outcome) -> tuple[int, int]:
+    """Return the number of a page's requests and items, and the bytes of its items and body."""
+    result = outcome.result
+    if not isinstance(result, Parsed | ErrbackResult):
         return 0, 0
-    return len(result.links) + len(result.items), sum(len(item.data) for item in result.items)
+    size = sum(len(item.data) for item in result.items)
+    if outcome.body:
+        size += len(outcome.body[1])
+    return len(result.links) + len(result.items), size

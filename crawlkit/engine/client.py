@@ -6,9 +6,13 @@ import attrs
 import trio
 
 from crawlkit.engine.request_headers import RequestHeaders
+from crawlkit.engine.caller import current_caller
+from crawlkit.engine.deadline import Deadline
+from crawlkit.engine.downloads import Download, Downloads
+from crawlkit.net.binary import refuse_binary
 from crawlkit.model import schema
 from crawlkit.model.errors import FetchError, ProxyError
-from crawlkit.model.request import RequestSpec
+from crawlkit.model.request import SITEMAP_CALLBACK, RequestSpec
 from crawlkit.model.results import CookieChanges, TransientFailure
 from crawlkit.model.settings import Settings
 from crawlkit.net.errors import NetworkDown
@@ -25,12 +29,24 @@ from crawlkit.web.urls import Url, split_url
 _SPARE_JARS = 2000
 
 
+@attrs.frozen(kw_only=True)
+class SendOptions:
+    public: bool  # The request descends from a public page, so it may not reach a private address.
+    admit: Admit
+    extra_headers: RawHeaders = attrs.Factory(list)
+    robots: bool = False
+    probe: bool = False
+    retry: bool = False
+    plain: bool = False  # Use plain HTTP, whatever the request's session.
+
+
 @attrs.frozen
 class FetchResult:
     spec: RequestSpec  # As it was sent, after the plugins' steps.
     reply: Reply
-    cookies: CookieChanges
-    pooled_proxy: str  # The proxy that was used, if it came from the `proxies` setting.
+    request_headers: RawHeaders = attrs.Factory(list)
+    cookies: CookieChanges = ()
+    pooled_proxy: str = ""  # The proxy that was used, if it came from the `proxies` setting.
 
 
 class Client:
@@ -53,57 +69,106 @@ class Client:
         self._opening = trio.Lock()
         self._proxies = ProxyPool({} if network else settings.proxies)
         self._jars: BoundedCache[str, Jar] = BoundedCache(settings.credits + _SPARE_JARS)
+        # When each jar was last used by a login.
+        self._logged_in_at: BoundedCache[str, float] = BoundedCache(_SPARE_JARS)
+        self._downloads = Downloads()
 
     def has_session(self, sid: str) -> bool:
         return not sid or sid in self._sessions
 
-    async def send(
-        self,
-        spec: RequestSpec,
-        *,
-        public: bool,
-        admit: Admit,
-        extra_headers: RawHeaders | None = None,
-        robots: bool = False,
-        probe: bool = False,
-        retry: bool = False,
-    ) -> FetchResult:
-        """Send one request. Raises FetchError, or Drop for a private address."""
+    async def send(self, spec: RequestSpec, options: SendOptions) -> FetchResult:
+        """Send one request. Raises FetchError, or Drop for a private address or a binary link."""
         url = split_url(spec.url)
-        session = self._session_for(spec, robots=robots)
+        self._headers.refresh()
+        auth = self._settings.http_auth
+        has_own_credentials = url.userinfo or any(
+            name.lower() == "authorization" for name, _ in spec.headers
+        )
+        if auth is None or has_own_credentials or not await self._may_have_secrets(url):
+            return await self._send_once(spec, options)
+
+        from crawlkit.engine.http_auth import send_with_auth
+
+        results: list[FetchResult] = []
+
+        async def send(request: RequestSpec, is_page: bool) -> Reply:
+            # The user named the token server, so it may have a private address.
+            token_options = SendOptions(public=False, admit=options.admit, plain=True)
+            results.append(await self._send_once(request, options if is_page else token_options))
+            return results[-1].reply
+
+        await send_with_auth(auth, spec, send)
+        # The request as it was given, so that a key which the flow put in the URL is not stored.
+        cookies = [change for result in results for change in result.cookies]
+        return attrs.evolve(results[-1], spec=spec, cookies=cookies)
+
+    async def _may_have_secrets(self, url: Url) -> bool:
+        start_scheme = await self._store.read(lambda tables: tables.host(url.host).start_scheme)
+        return self._headers.may_have_secrets(url, start_scheme)
+
+    async def _send_once(self, spec: RequestSpec, options: SendOptions) -> FetchResult:
+        url = split_url(spec.url)
+        session = self._session_for(spec, options)
         if session not in self._opened:
             await self._open(session)
 
         jar_name = self._jar_name(spec, url)
-        has_secrets = self._headers.has_secrets
+        stored = await self._store.read(lambda tables: tables.get(schema.COOKIES, jar_name.encode()))
+        with_secrets = self._headers.has_secrets and await self._may_have_secrets(url)
+        jar, sent = self._jar(jar_name), self._store.now()
+        if stored:
+            jar.merge_stored(stored)
+        # On a retry, the site may have renewed the request's own cookies already.
+        if spec.cookies and not (options.retry or options.probe):
+            jar.add_given(url, spec.cookies, sent)
+        headers = self._headers.build(spec, url, jar, sent, with_secrets=with_secrets)
+        pooled = ""
+        if not spec.proxy:
+            pooled = self._proxies.pick(url, sent, prefer_proven=options.probe or options.retry)
 
-        def read(tables: Tables) -> tuple[bytes | None, str]:
-            start_scheme = tables.host(url.host).start_scheme if has_secrets else ""
-            return tables.get(schema.COOKIES, jar_name.encode()), start_scheme
-
-        stored_cookies, start_scheme = await self._store.read(read)
-        jar, now = self._jar(jar_name), self._store.now()
-        if stored_cookies:
-            jar.merge_stored(stored_cookies)
-        with_secrets = has_secrets and self._headers.may_have_secrets(url, start_scheme)
-        headers = self._headers.build(spec, url, jar, now, with_secrets=with_secrets)
-        pooled = "" if spec.proxy else self._proxies.pick(url, now, prefer_proven=probe or retry)
+        timeout = session.timeout or self._settings.timeout
+        deadline = Deadline(timeout)
+        download = Download(self._downloads, deadline)
         call = Call(
             spec=spec,
             url=url,
-            headers=headers + (extra_headers or []),
+            headers=headers + options.extra_headers,
             proxy=spec.proxy or pooled,
-            may_be_private=self._is_allowed_by_name if public else _any_host,
+            may_be_private=self._is_allowed_by_name if options.public else _any_host,
             jar=jar,
-            probe=probe,
+            probe=options.probe,
             proxy_for=self._proxy_for,
-            admit=admit,
+            admit=options.admit,
+            check_headers=refuse_binary if _skips_binary(spec, options) else None,
+            count_bytes=download.count,
         )
-        reply = await self._exchange(session, call, pooled)
-        if set_cookies := [value for name, value in reply.headers if name == b"set-cookie"]:
-            jar.receive(url, set_cookies, self._store.now())
+        try:
+            reply = await self._exchange(session, call, pooled, deadline)
+        finally:
+            self._downloads.ended(download)
+        if reply is None:
+            self._cool_down(pooled, url)
+            raise FetchError(f"timeout: no whole answer within {timeout:g} s")
+        cookies = self._take_cookies(jar, jar_name, url, reply, sent)
+        return FetchResult(spec, reply, call.headers, cookies, pooled)
+
+    def _take_cookies(
+        self, jar: Jar, jar_name: str, url: Url, reply: Reply, sent: float
+    ) -> CookieChanges:
+        """Put a reply's cookies into the jar, and return all that has changed in it."""
+        now = self._store.now()
+        if current_caller.get().in_login:
+            self._logged_in_at.put(jar_name, now)
+            is_stale = False
+        else:
+            # A late answer to a request of the expired session may delete the session's cookie,
+            # which by now is the new login's.
+            is_stale = sent < (self._logged_in_at.get(jar_name) or 0.0)
+        set_cookies = [value for name, value in reply.headers if name == b"set-cookie"]
+        if set_cookies and not is_stale:
+            jar.receive(url, set_cookies, now)
         changes = jar.take_changes()
-        return FetchResult(spec, reply, ((jar_name, changes),) if changes else (), pooled)
+        return ((jar_name, changes),) if changes else ()
 
     def failure_from(self, spec: RequestSpec, error: FetchError) -> TransientFailure:
         """Describe an exchange that got no answer."""
@@ -130,11 +195,13 @@ class Client:
         while self._opened:
             await self._opened.pop().close()
 
-    def _session_for(self, spec: RequestSpec, *, robots: bool) -> Session:
+    def _session_for(self, spec: RequestSpec, options: SendOptions) -> Session:
         if self._network:
             return self._network
         session = self._sessions.get(spec.sid, self._plain)
-        return self._plain if robots and not session.fetches_robots else session
+        if options.plain or (options.robots and not session.fetches_robots):
+            return self._plain
+        return session
 
     async def _open(self, session: Session) -> None:
         async with self._opening:
@@ -142,10 +209,12 @@ class Client:
                 await session.open(self._settings)
                 self._opened.append(session)
 
-    async def _exchange(self, session: Session, call: Call, pooled: str) -> Reply:
-        timeout = session.timeout or self._settings.timeout
+    async def _exchange(
+        self, session: Session, call: Call, pooled: str, deadline: Deadline
+    ) -> Reply | None:
+        """Return the session's reply, or None if the deadline passes."""
         try:
-            with trio.move_on_after(timeout):
+            with deadline.scope:
                 return await session.exchange(call)
         except ProxyError:
             if pooled:
@@ -154,8 +223,7 @@ class Client:
         except FetchError:
             self._cool_down(pooled, call.url)
             raise
-        self._cool_down(pooled, call.url)
-        raise FetchError(f"timeout: no whole answer within {timeout:g} s")
+        return None
 
     def _is_allowed_by_name(self, hostname: str) -> bool:
         return hostname in self._settings.allowed_domains
@@ -184,6 +252,11 @@ class Client:
             jar = Jar()
             self._jars.put(name, jar)
         return jar
+
+
+def _skips_binary(spec: RequestSpec, options: SendOptions) -> bool:
+    """Whether to drop a video or an archive at its headers. A sitemap may well be gzipped."""
+    return spec.skip_binary and spec.callback != SITEMAP_CALLBACK and not options.probe
 
 
 def _any_host(hostname: str) -> bool:

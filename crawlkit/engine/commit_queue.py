@@ -1,5 +1,7 @@
 """The journal's inbox, as the rest of the engine uses it."""
 
+from collections.abc import Sequence
+
 import trio
 
 from crawlkit.engine.messages import Command, Rule, put
@@ -14,8 +16,8 @@ class CommitQueue:
         """Hand over a message, without waiting for its commit."""
         await put(self._channel, message)
 
-    async def commit(self, rule: Rule, body: StoredBody | None = None) -> None:
+    async def commit(self, rule: Rule, bodies: Sequence[StoredBody] = ()) -> None:
         """Have a rule committed, and wait until its events are durable."""
-        command = Command(rule, body)
+        command = Command(rule, bodies)
         await put(self._channel, command)
         await command.committed.wait()

@@ -1,6 +1,7 @@
 """`self.fetch`: a request that is retried where it was made, by the frontier's own fetch policy."""
 
 from functools import partial
+from typing import NamedTuple
 
 import attrs
 import trio
@@ -8,16 +9,17 @@ from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.answers import AnswerChecker
 from crawlkit.engine.caller import current_caller
-from crawlkit.engine.client import Client
+from crawlkit.engine.client import Client, FetchResult
 from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.hooks import Hooks
-from crawlkit.engine.page_packer import PagePacker
+from crawlkit.engine.login import Login
+from crawlkit.engine.page_packer import PackedPage, PagePacker
 from crawlkit.engine.side_requests import RequestSeries, SideRequests
 from crawlkit.model.errors import Drop, FetchError, FetchFailed, HostDown
 from crawlkit.model.events import PageFetched
 from crawlkit.model.request import RequestSpec, fingerprint
-from crawlkit.model.results import ProbeSucceeded, TransientFailure
+from crawlkit.model.results import PermanentFailure, ProbeSucceeded, TransientFailure
 from crawlkit.model.settings import Settings
 from crawlkit.rules import fetch_policy
 from crawlkit.rules.fetch_policy import Action, Attempts, Decision, HostStatus
@@ -27,6 +29,11 @@ from crawlkit.rules.transaction import Transaction
 from crawlkit.spider.response import Response
 from crawlkit.store.interfaces import JobReader
 from crawlkit.web.urls import split_url
+
+
+class _Answer(NamedTuple):
+    result: FetchResult
+    response: Response
 
 
 @attrs.frozen
@@ -43,6 +50,7 @@ class DirectFetcher:
     _hooks: Hooks
     _answers: AnswerChecker
     _side_requests: SideRequests
+    _login: Login
     _packer: PagePacker
     _journal: CommitQueue
     _control: RunControl
@@ -54,23 +62,23 @@ class DirectFetcher:
         """Return any answer but an error or a ban, a 404 too, once it has been committed."""
         series = RequestSeries(current_caller.get().public)
         try:
-            response = await self._fetch_with_retries(spec, series)
+            result, response = await self._fetch_with_retries(spec, series)
         except Exception:
             if series.cookies:
                 await self._journal.commit(partial(keep_cookies, cookies=series.cookies))
             raise
-        await self._record(spec, response, series)
+        await self._record(spec, self._packer.pack(result, response.url), series)
         try:
             return await self._hooks.on_response(response)
         except Drop as drop:
             raise FetchError(f"{spec.url} was dropped: {drop}", retryable=False) from None
 
-    async def _fetch_with_retries(self, spec: RequestSpec, series: RequestSeries) -> Response:
+    async def _fetch_with_retries(self, spec: RequestSpec, series: RequestSeries) -> _Answer:
         host, began = split_url(spec.url).host, self._store.now()
         attempts, failed_probes = Attempts(), 0
         while True:
             answer = await self._attempt(spec, series)
-            if isinstance(answer, Response):
+            if isinstance(answer, _Answer):
                 self._down_since.pop(host, None)
                 return answer
             failure = answer.failure
@@ -101,24 +109,48 @@ class DirectFetcher:
             with current_caller.get().waiting():
                 await trio.sleep(decision.delay)
 
-    async def _attempt(self, spec: RequestSpec, series: RequestSeries) -> Response | _FailedAttempt:
+    async def _attempt(self, spec: RequestSpec, series: RequestSeries) -> _Answer | _FailedAttempt:
         try:
-            result = await self._side_requests.fetch_page(spec, series)
+            result, response = await self._fetch_logged_in(spec, series)
         except Drop as drop:
             raise FetchError(f"{spec.url} was not fetched: {drop}", retryable=False) from None
         except FetchFailed:
             raise
         except FetchError as error:
             return _FailedAttempt(self._client.failure_from(spec, error))
-        response = self._answers.response_for(spec, result)
         # The spider may expect a 400 or a 401, as when it checks whether it is logged in.
         failure = await self._answers.failure_in(result, response, any_refusal=False)
         if failure is None:
-            return response
+            return _Answer(result, response)
         if failure.retry_after:
             host = split_url(result.spec.url).host
             await self._journal.commit(partial(pause_host, host=host, seconds=failure.retry_after))
         return _FailedAttempt(failure, response.status)
+
+    async def _fetch_logged_in(
+        self, spec: RequestSpec, series: RequestSeries
+    ) -> _Answer:
+        """Fetch a page, and again after a new login for as long as that may help."""
+        login = self._login
+        while True:
+            if login.applies:
+                with current_caller.get().waiting():
+                    await login.wait()
+                if login.has_failed:
+                    raise HostDown(f"the login has failed, so {spec.url} was not fetched")
+            began = self._store.now()
+            result = await self._side_requests.fetch_page(spec, series)
+            response = self._answers.response_for(spec, result)
+            if not login.applies:
+                return _Answer(result, response)
+            was_redirected = result.spec.url != spec.url
+            if was_redirected and await login.has_changed_since(began):
+                continue  # The login form may have sent us on to its home page.
+            caught = await login.check(response, began)
+            if caught is None:
+                return _Answer(result, response)
+            if isinstance(caught, PermanentFailure) or caught.hold:
+                raise FetchFailed(f"{caught.cause} for {spec.url}", status=response.status)
 
     def _may_wait_for(self, host: str, failure: TransientFailure) -> bool:
         """Whether an outage of this host is to be detected and waited out here."""
@@ -134,7 +166,8 @@ class DirectFetcher:
         uncounted = attrs.evolve(series)
         for spec in probes:
             try:
-                if isinstance(await self._side_requests.probe(spec, uncounted), ProbeSucceeded):
+                result = await self._side_requests.probe(spec, uncounted)
+                if not isinstance(result, TransientFailure):
                     return False
             except Drop:
                 return False
@@ -151,13 +184,13 @@ class DirectFetcher:
         if waited >= self._settings.outage_wait or self._control.urgent:
             raise error
 
-    async def _record(self, spec: RequestSpec, response: Response, series: RequestSeries) -> None:
+    async def _record(self, spec: RequestSpec, packed: PackedPage, series: RequestSeries) -> None:
         """Commit the answer, so that replay can give it again."""
-        page, body = self._packer.pack(response)
+        page = packed.page
 
         def record(txn: Transaction) -> None:
             keep_cookies(txn, series.cookies)
             # The request's body may hold a password, so only its fingerprint is stored.
             txn.emit(PageFetched, fingerprint(spec), spec.method, spec.url, page, series.requests)
 
-        await self._journal.commit(record, body)
+        await self._journal.commit(record, packed.bodies)

@@ -63,6 +63,15 @@ class Hooks:
             return False
         return bool(await _through([("is_blocked", self._spider.is_blocked)], response, None))
 
+    async def authenticate(self) -> None:
+        await self._spider.authenticate()
+
+    async def is_logged_out(self, response: Response) -> bool:
+        # The spider's test is of its own pages, so a saved file is judged by its status alone.
+        if response.request._spec.callback == NO_CALLBACK:
+            return response.status == 401
+        return bool(await _through([("is_logged_out", self._spider.is_logged_out)], response, None))
+
     async def replacement_request(self, response: Response) -> RequestSpec | None:
         """What the spider would send in place of a blocked request, if that differs."""
         if not self._replaces_blocked or _replacing.get():

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import attrs
 import trio
 
+from crawlkit.engine.page_packer import PackedPage
 from crawlkit.model.leases import Lease
 from crawlkit.model.results import CandidateRequest, CookieChanges, StoredBody, WalkPlan
 from crawlkit.rules.transaction import Transaction
@@ -21,6 +22,7 @@ class FetchedPage:
 
     lease: Lease
     response: Response
+    packed: PackedPage
     sent: float
     cookies: CookieChanges
     public: bool  # It came from a public address.
@@ -44,7 +46,7 @@ class Command:
     """To the journal: a rule to commit together with the outcomes that have gathered."""
 
     rule: Rule
-    body: StoredBody | None = None
+    bodies: Sequence[StoredBody] = ()
     committed: trio.Event = attrs.Factory(trio.Event)
 
 

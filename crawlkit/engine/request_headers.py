@@ -1,11 +1,14 @@
 """Builds a request's headers, and decides which hosts get the spider's secret ones."""
 
+import copy
 from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from urllib.parse import unquote_to_bytes
 
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.settings import Settings
+from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.settings import settings_of
 from crawlkit.text.redaction import is_secret_name
 from crawlkit.web.cookies import Jar
 from crawlkit.web.headers import RawHeaders
@@ -40,25 +43,41 @@ class SecretHosts:
 
 
 class RequestHeaders:
-    def __init__(self, settings: Settings, secret_hosts: SecretHosts) -> None:
+    def __init__(
+        self, spider: SpiderDefinition, settings: Settings, secret_hosts: SecretHosts
+    ) -> None:
+        self._spider = spider
         self._settings = settings
         self._secret_hosts = secret_hosts
         self._common: _Headers = {}
         self._secret: _Headers = {}
-        self.use(settings.headers)
+        self._last_attribute = copy.copy(self._attribute())
+        self._use(settings.headers)
 
-    def use(self, spider_headers: Mapping[str, str]) -> None:
-        """Take the spider's `headers`, which a hook may have changed."""
+    def refresh(self) -> None:
+        """Take up any change that a hook has made to the spider's `headers`."""
+        attribute = self._attribute()
+        if attribute != self._last_attribute:
+            self._use(settings_of(self._spider).headers)
+            self._last_attribute = copy.copy(attribute)
+
+    def _attribute(self) -> object:
+        """Return the spider's `headers`, without the cost of making a default if it has none."""
+        spider = self._spider
+        has_one = "headers" in vars(spider) or hasattr(type(spider), "headers")
+        return spider.headers if has_one else None
+
+    def _use(self, spider_headers: Mapping[str, str]) -> None:
         self._common, self._secret = {}, {}
-        _set(self._common, b"user-agent", self._settings.user_agent.encode())
-        _set(self._common, b"accept", _ACCEPT)
+        _set(self._common, b"User-Agent", self._settings.user_agent.encode())
+        _set(self._common, b"Accept", _ACCEPT)
         for name, value in spider_headers.items():
             headers = self._secret if is_secret_name(name) else self._common
-            _set(headers, name.lower().encode(), value.encode())
+            _set(headers, name.encode(), value.encode())
 
     @property
     def has_secrets(self) -> bool:
-        return bool(self._secret) or self._settings.http_auth is not None
+        return bool(self._secret)
 
     def note_early_fetch(self, url: Url) -> None:
         """Trust a host that was fetched before the start requests' hosts are known."""
@@ -85,15 +104,15 @@ class RequestHeaders:
             if pasted := headers.pop(b"cookie", None):
                 jar.import_header(url, pasted[1], now)
         if spec.referer:
-            _set(headers, b"referer", spec.referer.encode())
+            _set(headers, b"Referer", spec.referer.encode())
         if url.userinfo:
             user, _, password = url.userinfo.partition(":")
             credentials = b64encode(unquote_to_bytes(f"{user}:{password}"))
-            _set(headers, b"authorization", b"Basic " + credentials)
+            _set(headers, b"Authorization", b"Basic " + credentials)
         for name, value in spec.headers:
-            _set(headers, name.lower().encode(), value.encode())
+            _set(headers, name.encode(), value.encode())
         if from_jar := jar.header(url, now):
-            name_given, given = headers.get(b"cookie", (b"cookie", b""))
+            name_given, given = headers.get(b"cookie", (b"Cookie", b""))
             _set(headers, name_given, _merge_cookies(given, from_jar))
         return list(headers.values())
 

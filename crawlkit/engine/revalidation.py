@@ -8,6 +8,7 @@ from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.net.session import Reply
 from crawlkit.store.codec import Codec
 from crawlkit.store.interfaces import JobReader
+from crawlkit.web.gzip import GZIP_MAGIC
 from crawlkit.web.headers import RawHeaders
 from crawlkit.web.urls import split_url
 
@@ -44,7 +45,8 @@ class Revalidator:
         key = fingerprint(spec)
         done = await self._store.read(lambda tables: tables.seen_entry(key).done)
         event = await self._store.event(done) if done else None
-        if not isinstance(event, PageDone):
+        # A maintenance page's Last-Modified could keep the real page away for good.
+        if not isinstance(event, PageDone) or event.doubtful or event.page.truncated:
             return None
         page = event.page
         is_this_url = split_url(page.url).key == split_url(spec.url).key  # Not a redirect's target.
@@ -59,7 +61,7 @@ class Revalidator:
         updates = [pair for pair in not_modified.headers if pair[0] not in _BODY_HEADERS]
         updated = {name for name, _ in updates}
         kept = [pair for pair in cached.page.headers if pair[0] not in updated]
-        body = self._codec.decompress(cached.compressed)
+        stored = cached.compressed
         return attrs.evolve(
-            not_modified, status=cached.page.status, headers=kept + updates, body=body
+            not_modified, status=cached.page.status, headers=kept + updates, body=self._codec.body(stored), reason=cached.page.reason, gzipped_body=stored if stored.startswith(GZIP_MAGIC) else b"",
         )

@@ -9,6 +9,7 @@ from structlog.typing import FilteringBoundLogger
 from crawlkit.engine.caller import current_caller
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.direct_fetch import DirectFetcher
+from crawlkit.engine.recorded_fetch import RecordedFetcher
 from crawlkit.engine.request_headers import RequestHeaders
 from crawlkit.model.errors import FetchError
 from crawlkit.model.rows import JobState
@@ -28,7 +29,7 @@ class SpiderRuntime:
     _store: JobReader
     _job: JobState
     _settings: Settings
-    _fetcher: DirectFetcher
+    _fetcher: DirectFetcher | RecordedFetcher
     _headers: RequestHeaders
     _control: RunControl
     _trio: trio.lowlevel.TrioToken = attrs.field(

@@ -14,7 +14,9 @@ from msgspec.structs import replace
 
 from crawlkit.engine.answers import AnswerChecker
 from crawlkit.engine.caller import calling_as, current_caller
-from crawlkit.engine.client import Client, FetchResult
+from crawlkit.engine.client import Client, FetchResult, SendOptions
+from crawlkit.engine.login import Login
+from crawlkit.model.results import PermanentFailure, Postponed
 from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.hooks import Hooks
 from crawlkit.frontier.pacing import fresh_rules
@@ -58,6 +60,7 @@ class SideRequests:
         client: Client,
         hooks: Hooks,
         answers: AnswerChecker,
+        login: Login,
         journal: CommitQueue,
     ) -> None:
         self._store = store
@@ -65,6 +68,7 @@ class SideRequests:
         self._client = client
         self._hooks = hooks
         self._answers = answers
+        self._login = login
         self._journal = journal
 
     async def fetch_page(self, spec: RequestSpec, series: RequestSeries) -> FetchResult:
@@ -73,10 +77,17 @@ class SideRequests:
 
     async def probe(
         self, spec: RequestSpec, series: RequestSeries
-    ) -> TransientFailure | ProbeSucceeded:
+    ) -> TransientFailure | ProbeSucceeded | Postponed:
         """Repeat a GET that once worked, to learn whether its host is up."""
+        login, began = self._login, self._store.now()
         result = await self._follow(spec, series, probe=True)
         response = self._answers.response_for(spec, result)
+        if login.applies and (caught := await login.check(response, began)):
+            if isinstance(caught, PermanentFailure):
+                return ProbeSucceeded()  # The host is up, though this page has been closed to us.
+            if caught.hold:
+                login.give_up()  # Not even a page that worked before does so now.
+            return caught
         return await self._answers.failure_in(result, response) or ProbeSucceeded()
 
     async def read_robots(
@@ -124,17 +135,15 @@ class SideRequests:
             async with self._host_slot(sent, series):
                 if not robots:
                     series.requests += 1
-                result = await self._client.send(
-                    sent,
-                    public=public,
-                    admit=self.admit,
-                    robots=robots,
-                    probe=probe,
-                    retry=series.retrying,
+                options = SendOptions(
+                    public=public, admit=self.admit, robots=robots, probe=probe, retry=series.retrying
                 )
+                result = await self._client.send(sent, options)
             series.cookies += result.cookies
             reply = result.reply
             location = redirect_location(reply.status, reply.headers, handled)
+            if location is None and page:
+                location = await self._refresh_location(spec, result)
             if location is None:
                 return result
             hop = next_hop(replace(spec, url=sent.url), reply.status, location)
@@ -142,6 +151,13 @@ class SideRequests:
                 return result
             spec, public = hop, public or reply.public
         raise TooManyRedirects(f"more than {MAX_HOPS} redirects", retryable=False)
+
+    async def _refresh_location(self, spec: RequestSpec, result: FetchResult) -> bytes | None:
+        location = self._answers.refresh_location(result)
+        # A challenge page often refreshes, and must be reported as the block that it is.
+        if location and await self._hooks.is_blocked(self._answers.response_for(spec, result)):
+            return None
+        return location
 
     async def _after_plugin_steps(self, spec: RequestSpec, *, robots: bool) -> RequestSpec:
         if not robots:

@@ -40,6 +40,9 @@ from crawlkit.engine.limits import Limits
 from crawlkit.engine.messages import Command, EnqueueRequests, FetchedPage
 from crawlkit.engine.page_packer import PagePacker
 from crawlkit.engine.raised_errors import RaisedErrors, report_failures
+from crawlkit.engine.page_fetch import PageFetcher
+from crawlkit.engine.recorded_fetch import RecordedFetcher
+from crawlkit.engine.recorded_web import RecordedWeb
 from crawlkit.engine.reopening import carry_over
 from crawlkit.engine.request_headers import RequestHeaders
 from crawlkit.engine.revalidation import Revalidator
@@ -52,8 +55,10 @@ from crawlkit.model.settings import Settings
 from crawlkit.outputs.output import Output
 from crawlkit.rules.runs import close_run
 from crawlkit.spider.context import Context, LogSource
-from crawlkit.spider.definition import SpiderDefinition
-from crawlkit.spider.plugin import defines
+from crawlkit.spider.definition import SpiderDefinition, has_login
+from crawlkit.engine.login import Login
+from crawlkit.model.request import Fingerprinter
+from crawlkit.spider.plugin import Plugin, defines
 from crawlkit.spider.request import Request, check_owner
 from crawlkit.store.interfaces import JobWriter
 
@@ -71,20 +76,23 @@ class Engine:
         job: JobState,
         client: Client,
         headers: RequestHeaders,
+        fingerprinter: Fingerprinter,
         control: RunControl,
         limits: Limits,
         errors: RaisedErrors,
         log: FilteringBoundLogger,
         starts: Sequence[Source],
+        recorded: RecordedWeb | None = None,
     ) -> None:
         """`job` is the job's state as it was when this process joined the run."""
         self._spider = spider
         self._hooks = hooks
-        self._settings = settings
         self._store = store
         self._job = job
         self._control = control
         self._errors = errors
+        in_order = recorded is not None and recorded.in_order
+        self._concurrency = 1 if in_order else settings.concurrent_requests
 
         # Each lease gives one message at each stage, so no channel needs more room than that.
         credits = settings.credits
@@ -98,6 +106,7 @@ class Engine:
 
         backlog = Backlog()
         packer = PagePacker(settings, job, store_keeps_pages=store.keeps_pages)
+        self._login = login = Login(store=store, hooks=hooks, journal=journal, control=control, log=log)
         answers = AnswerChecker(
             store=store, settings=settings, client=client, hooks=hooks, journal=journal
         )
@@ -107,20 +116,40 @@ class Engine:
             client=client,
             hooks=hooks,
             answers=answers,
+            login=login,
             journal=journal,
         )
-        direct_fetcher = DirectFetcher(
-            store=store,
-            settings=settings,
-            client=client,
-            hooks=hooks,
-            answers=answers,
-            side_requests=side_requests,
-            packer=packer,
-            journal=journal,
-            control=control,
-            log=log,
-        )
+        direct_fetcher: DirectFetcher | RecordedFetcher
+        page_fetcher: PageFetcher | RecordedFetcher
+        if recorded:
+            direct_fetcher = page_fetcher = RecordedFetcher(
+                web=recorded, hooks=hooks, answers=answers, packer=packer
+            )
+        else:
+            direct_fetcher = DirectFetcher(
+                store=store,
+                settings=settings,
+                client=client,
+                hooks=hooks,
+                answers=answers,
+                side_requests=side_requests,
+                login=login,
+                packer=packer,
+                journal=journal,
+                control=control,
+                log=log,
+            )
+            page_fetcher = PageFetcher(
+                settings=settings,
+                client=client,
+                hooks=hooks,
+                answers=answers,
+                side_requests=side_requests,
+                login=login,
+                revalidator=Revalidator(store) if job.incremental else None,
+                fingerprinter=fingerprinter,
+                packer=packer,
+            )
         self._runtime = SpiderRuntime(
             log=log,
             store=store,
@@ -141,12 +170,9 @@ class Engine:
         )
         self._fetcher = Fetcher(
             store=store,
-            settings=settings,
             client=client,
-            hooks=hooks,
-            answers=answers,
+            pages=page_fetcher,
             side_requests=side_requests,
-            revalidator=Revalidator(store) if job.incremental else None,
             errors=errors,
             scheduler=self._scheduler,
             backlog=backlog,
@@ -156,13 +182,12 @@ class Engine:
         self._parser = Parser(
             settings=settings,
             runner=CallbackRunner(spider, hooks, settings),
-            packer=packer,
             errors=errors,
             backlog=backlog,
             control=control,
             dedup=self._to_dedup,
         )
-        self._dedup = Dedup(settings=settings, now=store.now, backlog=backlog, journal=journal)
+        self._dedup = Dedup(settings=settings, fingerprinter=fingerprinter, now=store.now, backlog=backlog, journal=journal)
         self._journal = Journal(
             store=store,
             settings=settings,
@@ -171,6 +196,7 @@ class Engine:
             scheduler=self._scheduler,
             dedup=self._dedup,
             logger=EventLogger(log),
+            recorded=recorded,
         )
         self._seeder = Seeder(
             store=store,
@@ -184,11 +210,11 @@ class Engine:
         )
 
     async def crawl(
-        self, source: LogSource, outputs: Sequence[Output], *, resuming: bool, with_actors: bool
+        self, source: LogSource, outputs: Sequence[Output], *, resuming: bool, plugins: Sequence[Plugin] | None
     ) -> None:
-        """Crawl until the run finishes or pauses. `with_actors` adds plugins' and `on_error`."""
+        """Crawl until the run finishes or pauses. With None for `plugins`, no actor runs."""
         source = attrs.evolve(source, submit=self._submit)
-        actors = self._actors(source) if with_actors else []
+        actors = [] if plugins is None else self._actors(source, plugins)
         consumers = Consumers(
             [*actors, *output_consumers(source, outputs)],
             store=self._store,
@@ -197,7 +223,7 @@ class Engine:
         )
         with self._spider._attached(self._runtime):
             async with trio.open_nursery() as nursery:
-                for _ in range(self._settings.concurrent_requests):
+                for _ in range(self._concurrency):
                     nursery.start_soon(self._fetcher.run, self._leases)
                     nursery.start_soon(self._parser.run, self._pages)
                 nursery.start_soon(self._dedup.run, self._unchecked)
@@ -210,8 +236,8 @@ class Engine:
                 await self._close(consumers)
                 nursery.cancel_scope.cancel()
 
-    def _actors(self, source: LogSource) -> list[Consumer]:
-        actors = list(plugin_consumers(source, self._spider.plugins))
+    def _actors(self, source: LogSource, plugins: Sequence[Plugin]) -> list[Consumer]:
+        actors = list(plugin_consumers(source, plugins))
         if defines(self._spider, SpiderDefinition, "on_error"):
             body = partial(report_failures, self._spider, self._hooks, self._errors)
             actors.append(Consumer("on_error", Context(source, "on_error"), body, is_actor=True))
@@ -220,6 +246,8 @@ class Engine:
     async def _start(self, resuming: bool) -> None:
         with calling_as(Caller(starting=True)):
             await self._call_hook("on_start", resuming)
+        if has_login(self._spider) and not self._control.pause:
+            await self._login.start()
 
     async def _schedule(self, consumers: Consumers) -> None:
         async with trio.open_nursery() as seeding:

@@ -147,6 +147,8 @@ def next_step(
     state = host.health
     head = _queue_head(tables, name, throttle, settings, now)
     queued = head.queued
+    if queued and queued.ending:
+        return Lease(LeaseKind.ERRBACK, queued, name, head.key)
     if queued and health.should_give_up(state, opened_at):
         return Lease(LeaseKind.HOST_GAVE_UP, queued, name, head.key, state.cause)
 

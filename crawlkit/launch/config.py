@@ -10,6 +10,7 @@ from structlog.typing import FilteringBoundLogger
 from crawlkit.engine.actors.seeder import Source
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.limits import Usage
+from crawlkit.engine.recorded_web import RecordedWeb
 from crawlkit.model.settings import Settings
 from crawlkit.net.session import Session
 from crawlkit.outputs.output import Output
@@ -58,6 +59,8 @@ class RunConfig:
     settings: Settings | None = None  # In place of the spider's own.
     starts: Source | None = None  # In place of its start requests and sitemaps.
     network: Session | None = None  # In place of every session.
+    recorded: RecordedWeb | None = None  # In place of all fetching.
+    plugins: Sequence[Plugin] | None = None  # In place of the spider's.
     first_plugins: Sequence[Plugin] = ()  # Their steps go before those of the spider's plugins.
     # False turns off plugins' actors, `on_error` and every output but the attached ones.
     side_effects: bool = True

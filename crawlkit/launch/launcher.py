@@ -24,11 +24,12 @@ from crawlkit.launch import announce, job_checks
 from crawlkit.launch.config import RunConfig, RunningCrawl
 from crawlkit.launch.invocation import folder_of, invocation_of, job_location_of, resolve_from_job
 from crawlkit.launch.spider_checks import check_spider
-from crawlkit.launch.starts import Starts, secret_hosts_of, starts_of
+from crawlkit.launch.starts import Starts, secret_hosts_of, seed_host_of, starts_of
 from crawlkit.launch.summary import RunSummary
 from crawlkit.model import schema
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.events import SeedingStarted
+from crawlkit.model.request import Fingerprinter
 from crawlkit.model.rows import Invocation, JobState
 from crawlkit.outputs.database import DatabaseOutput
 from crawlkit.outputs.file import FileOutput
@@ -106,7 +107,8 @@ class _Launch:
         self._config = config
         self._stack = stack
         self._control = RunControl(store.frontier.changed, config.log)
-        plugins = [*config.first_plugins, *config.spider.plugins]
+        self._plugins = config.spider.plugins if config.plugins is None else config.plugins
+        plugins = [*config.first_plugins, *self._plugins]
         self._hooks = Hooks(config.spider, plugins, test_blocking=config.inspects_answers)
 
     async def run(self) -> RunSummary | None:
@@ -122,11 +124,12 @@ class _Launch:
             invocation_of(config, settings, job_folder, given),
             urls=starts.urls,
             urls_hash=starts.urls_hash,
+            seed_host=await seed_host_of(starts, config.spider, settings),
         )
 
         # All that can be refused comes before the run is touched.
         self._check_job(before, invocation, new_run=new_run)
-        sessions = _sessions(config)
+        sessions = _sessions([*self._plugins, config.spider])
         source = LogSource(store, settings, self._location.name, before, log=config.log)
         targets = [*given, *settings.outputs] if config.side_effects else []
         outputs = _distinct([output_for(t, overwrite=t in config.overwritten) for t in targets])
@@ -136,7 +139,7 @@ class _Launch:
             incremental = incremental and before.incremental
             await _refuse_doubles(source, outputs, files_grow=incremental and new_run)
         await open_outputs([*outputs, *config.attached], source, self._stack)
-        for plugin in config.spider.plugins:
+        for plugin in self._plugins:
             await _open_plugin(plugin, config, self._stack)
 
         if starts.read_again and (config.intent is StartMode.RETRY or not before.finished):
@@ -228,13 +231,14 @@ class _Launch:
             else:
                 engine = self._engine(job, sessions, starts)
                 await engine.crawl(
-                    source, outputs, resuming=resuming, with_actors=config.side_effects
+                    source, outputs, resuming=resuming, plugins=self._plugins if config.side_effects else None
                 )
             nursery.cancel_scope.cancel()
 
     def _engine(self, job: JobState, sessions: SessionManager, starts: Starts) -> Engine:
         store, config, settings = self._store, self._config, self._settings
-        headers = RequestHeaders(settings, secret_hosts_of(config.spider, job.invocation))
+        secret_hosts = secret_hosts_of(config.spider, job.invocation)
+        headers = RequestHeaders(config.spider, settings, secret_hosts)
         client = Client(store, settings, sessions.sessions, headers, config.network)
         self._stack.push_async_callback(_close, client)
         return Engine(
@@ -245,11 +249,13 @@ class _Launch:
             job=job,
             client=client,
             headers=headers,
+            fingerprinter=Fingerprinter(job.ignored_params, _routed_sids(sessions)),
             control=self._control,
             limits=Limits(settings, config.usage, store.now),
             errors=RaisedErrors(config.on_exception),
             log=config.log,
             starts=starts.sources,
+            recorded=config.recorded,
         )
 
     async def _summary(
@@ -299,9 +305,8 @@ async def _refuse_doubles(
             )
 
 
-def _sessions(config: RunConfig) -> SessionManager:
+def _sessions(owners: Sequence[Plugin | SpiderDefinition]) -> SessionManager:
     manager = SessionManager()
-    owners: list[Plugin | SpiderDefinition] = [*config.spider.plugins, config.spider]
     for owner in owners:
         try:
             owner.configure_sessions(manager)
@@ -310,6 +315,11 @@ def _sessions(config: RunConfig) -> SessionManager:
         except Exception as error:
             raise wrap_user_error(f"{type(owner).__name__}.configure_sessions", error) from error
     return manager
+
+
+def _routed_sids(manager: SessionManager) -> frozenset[str]:
+    """Return the names of the sessions in which `#/route` names a page."""
+    return frozenset(sid for sid, session in manager.sessions.items() if session.has_fragment_routes)
 
 
 def _distinct(outputs: Sequence[Output]) -> list[Output]:

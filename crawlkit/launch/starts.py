@@ -15,7 +15,10 @@ from crawlkit.launch.spider_checks import check_start
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.request import SITEMAP_CALLBACK
 from crawlkit.model.rows import Invocation, JobState
-from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.definition import SpiderDefinition, has_login
+from crawlkit.spider.plugin import defines
+from crawlkit.model.settings import Settings
+from crawlkit.text.redaction import is_secret_name
 from crawlkit.spider.request import Request
 from crawlkit.web.urls import Url, parse_url
 
@@ -26,6 +29,8 @@ class Starts:
     # For the job to remember: the list's path, or "-" if it cannot be read again, and its hash.
     urls: str = ""
     urls_hash: str = ""
+    seed_list: SeedList | None = None  # If this process was given the list.
+    seed_host: str = ""  # Otherwise, what an earlier process found to be its only origin.
     read_again: bool = False  # Though the run has read its start requests to their end.
 
 
@@ -42,7 +47,7 @@ def starts_of(
     if not config.urls:
         seeds = SeedList(resolve_from_job(last.urls, job_folder), config.log, must_have_urls=True)
         source: Source = lost_list if last.urls == STDIN else seeds.requests
-        return Starts([source], last.urls, last.urls_hash)
+        return Starts([source], last.urls, last.urls_hash, seed_host=last.seed_host)
     if not new_run and not last.urls:
         raise CrawlkitError(
             "This job holds a run that was begun without --urls."
@@ -59,7 +64,25 @@ def starts_of(
     # What the run has already is dropped as a duplicate, so a list that may differ is read whole.
     may_differ = not content or content != last.urls_hash
     urls = relative_to_job(config.urls, job_folder) if content else STDIN
-    return Starts([seeds.requests], urls, content, not new_run and before.seeded and may_differ)
+    read_again = not new_run and before.seeded and may_differ
+    return Starts([seeds.requests], urls, content, seed_list=seeds, read_again=read_again)
+
+
+async def seed_host_of(starts: Starts, spider: SpiderDefinition, settings: Settings) -> str:
+    """Return the origin of a seed list with one host, if the spider has secrets and names no host.
+
+    Those secrets can then be meant only for that host. Finding it may read the whole list.
+    """
+    if starts.seed_list is None:
+        return starts.seed_host
+    if spider.start_urls or spider.sitemap_urls or settings.allowed_domains:
+        return ""
+    has_secrets = settings.http_auth is not None or any(map(is_secret_name, settings.headers))
+    may_set_secrets = has_login(spider) or defines(spider, SpiderDefinition, "on_start")
+    if not (has_secrets or may_set_secrets):
+        return ""
+    url = await starts.seed_list.sole_origin()
+    return url.origin if url else ""
 
 
 def secret_hosts_of(spider: SpiderDefinition, invocation: Invocation) -> SecretHosts:

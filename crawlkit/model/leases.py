@@ -16,6 +16,7 @@ class LeaseKind(enum.Enum):
     PROBE = enum.auto()  # Repeat a GET that once worked, to see whether the host is up.
     ROBOTS_DISALLOWED = enum.auto()  # Send nothing: robots.txt forbids it.
     HOST_GAVE_UP = enum.auto()  # Send nothing: the host has been down for days.
+    ERRBACK = enum.auto()  # Send nothing: the request has ended, and its errback is to be run.
 
 
 @attrs.frozen(eq=False)
@@ -35,7 +36,7 @@ class Lease:
 
     @property
     def sends(self) -> bool:
-        return self.kind not in (LeaseKind.ROBOTS_DISALLOWED, LeaseKind.HOST_GAVE_UP)
+        return self.kind in (LeaseKind.PAGE, LeaseKind.ROBOTS, LeaseKind.PROBE)
 
 
 @attrs.frozen

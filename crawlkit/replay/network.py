@@ -123,7 +123,7 @@ class StoredPages(Session):
             raise Drop(
                 NOT_STORED, "its body has been deleted" if page.body else "keep_pages was off"
             )
-        return Reply(page.status, page.headers, self._codec.decompress(compressed), False, page.url)
+        return Reply(page.status, page.headers, self._codec.body(compressed), False, page.url)
 
 
 def _is_own(asked: RequestSpec | None, queued: QueuedRequest) -> bool:

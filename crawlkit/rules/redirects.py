@@ -6,11 +6,10 @@ from urllib.parse import quote_from_bytes
 from msgspec.structs import replace
 
 from crawlkit.model.request import RequestSpec
-from crawlkit.web.headers import RawHeaders, header
+from crawlkit.web.headers import REDIRECT_STATUSES, RawHeaders, header
 from crawlkit.web.urls import Url, parse_url, referrer, split_url
 
 MAX_HOPS = 20
-REDIRECTS = frozenset({301, 302, 303, 307, 308})
 PERMANENT = frozenset({301, 308})
 
 _LOGIN_PATH = re.compile(r"((log|sign)[-_]?[io]n|authori[sz]e)(\.\w+)?/?$", re.IGNORECASE)
@@ -24,7 +23,7 @@ _TRAVELLING_HEADERS = _BODY_HEADERS | {"accept", "accept-language", "range", "us
 
 def redirect_location(status: int, headers: RawHeaders, handled: frozenset[int]) -> bytes | None:
     """Return where an answer redirects to, unless its status is one that the spider handles."""
-    if status in REDIRECTS and status not in handled:
+    if status in REDIRECT_STATUSES and status not in handled:
         return header(headers, b"location")
     return None
 
@@ -45,7 +44,10 @@ def same_party(source: Url, target: Url) -> bool:
 
 
 def next_hop(spec: RequestSpec, status: int, location: bytes) -> RequestSpec | None:
-    """Return the request that follows a redirect, or None if its location cannot be fetched."""
+    """Return the request that follows a redirect, or None if its location cannot be fetched.
+
+    A refresh counts as a redirect, with its page's own status.
+    """
     source = split_url(spec.url)
     target = parse_url(location_text(location), source.bare)
     if target is None:
@@ -58,8 +60,13 @@ def next_hop(spec: RequestSpec, status: int, location: bytes) -> RequestSpec | N
     referer = referrer(split_url(spec.referer), target) if spec.referer else ""
     # The request's own cookies went into the jar with its first hop.
     hop = replace(spec, url=url, headers=headers, referer=referer, cookies=())
-    becomes_get = spec.method != "HEAD" if status == 303 else status < 303 and spec.method == "POST"
-    if becomes_get:
+    if _becomes_get(spec.method, status):
         headers = tuple(pair for pair in headers if pair[0].lower() not in _BODY_HEADERS)
         return replace(hop, method="GET", body=b"", headers=headers)
     return hop
+
+
+def _becomes_get(method: str, status: int) -> bool:
+    if status in (307, 308) or method == "HEAD":
+        return False
+    return method == "POST" if status in (301, 302) else True

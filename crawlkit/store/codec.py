@@ -9,6 +9,7 @@ import zstandard
 from crawlkit.model import events as kinds
 from crawlkit.model.errors import StorageError
 from crawlkit.model.events import Event
+from crawlkit.web.gzip import GZIP_MAGIC, gunzip
 
 FORMAT = 1
 
@@ -32,6 +33,10 @@ class Codec:
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
         self.decompress = zstandard.ZstdDecompressor().decompress
+
+    def body(self, stored: bytes) -> bytes:
+        """Decompress a stored page's body, which is in zstd or, if it came so, in gzip."""
+        return gunzip(stored) if stored.startswith(GZIP_MAGIC) else self.decompress(stored)
 
     def records(self, events: Sequence[Event]) -> Iterator[tuple[int, bytes]]:
         """Each record, with the sequence number of its last event."""

@@ -82,7 +82,7 @@ async def _stored_page(location: JobLocation, url: Url, spider: Spider) -> Respo
                     request = Request(url.text)
                     if isinstance(event, events.RequestEvent):
                         request = request_of(event.queued.spec, event.queued.fingerprint, spider)
-                    body, encoding = Codec().decompress(body), spider.settings.encoding
+                    body, encoding = Codec().body(body), spider.settings.encoding
                     return Response(request, page.url, page.status, page.headers, body, encoding)
     raise CrawlkitError(
         f"The job has no stored copy of {url.bare}. crawlkit why says what became of it,"

@@ -12,7 +12,8 @@ import trio
 from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.messages import Command, EnqueueRequests, receive_batch
-from crawlkit.model.results import CandidateRequest, Outcome, Parsed
+from crawlkit.model.request import Fingerprinter
+from crawlkit.model.results import CandidateRequest, ErrbackResult, Outcome, Parsed
 from crawlkit.model.settings import Settings
 from crawlkit.rules import admission, id_walks, scope
 from crawlkit.rules.transaction import Transaction
@@ -24,6 +25,7 @@ _RECENT_FINGERPRINTS = 200_000
 @attrs.frozen(kw_only=True)
 class Dedup:
     _settings: Settings
+    _fingerprinter: Fingerprinter
     _now: Callable[[], float]
     _backlog: Backlog
     _journal: CommitQueue
@@ -52,7 +54,7 @@ class Dedup:
 
     def _check_page(self, outcome: Outcome) -> Outcome:
         parsed = outcome.result
-        if not isinstance(parsed, Parsed) or not parsed.links:
+        if not isinstance(parsed, Parsed | ErrbackResult) or not parsed.links:
             return outcome
         links = self._check(parsed.links, outcome.lease.queued.child_depth)
         duplicates = len(parsed.links) - len(links)
@@ -66,14 +68,13 @@ class Dedup:
         recent, now = self._recent, self._now()
         checked = []
         for link in links:
-            spec = link.spec
-            if link.fingerprint in recent and not spec.dont_filter:
+            spec, key, reason = link
+            if key in recent and not spec.dont_filter:
                 continue
-            if link.drop_reason is None:
+            if reason is None:
+                spec, key = self._fingerprinter.apply(spec, key)
                 reason = scope.check_scope(spec, split_url(spec.url), depth, self._settings, now)
-                if reason:
-                    link = CandidateRequest(spec, link.fingerprint, reason)
-            checked.append(link)
+            checked.append(CandidateRequest(spec, key, reason))
         return checked
 
     def _admit(

@@ -11,8 +11,9 @@ from crawlkit.engine.actors.scheduler import Scheduler
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.event_logger import EventLogger
 from crawlkit.engine.messages import Command, receive_batch
+from crawlkit.engine.recorded_web import RecordedWeb
 from crawlkit.model.events import Event, ItemEmitted
-from crawlkit.model.results import Outcome
+from crawlkit.model.results import Outcome, StoredBody
 from crawlkit.model.settings import Settings
 from crawlkit.rules.outcomes import record_outcome
 from crawlkit.rules.runs import PauseReason
@@ -29,6 +30,7 @@ class Journal:
     _scheduler: Scheduler
     _dedup: Dedup
     _logger: EventLogger
+    _recorded: RecordedWeb | None = None
 
     async def run(self, inbox: trio.MemoryReceiveChannel[Outcome | Command]) -> None:
         while True:
@@ -37,8 +39,10 @@ class Journal:
 
     async def _commit(self, batch: Sequence[Outcome | Command]) -> None:
         outcomes = [message for message in batch if isinstance(message, Outcome)]
-        bodies = dict(message.body for message in batch if message.body)
+        bodies = dict(body for message in batch for body in _bodies_of(message))
         leases = [outcome.lease for outcome in outcomes]
+        if recorded := self._recorded:
+            batch = [recorded.note(each) if isinstance(each, Outcome) else each for each in batch]
         events, settled, run = await self._store.commit(
             partial(self._decide, batch), bodies, leases
         )
@@ -61,3 +65,9 @@ class Journal:
             elif txn.state.run == self._run:  # Otherwise another worker has begun the next run.
                 record_outcome(txn, message, self._settings)
         return txn.emitted, txn.settled, txn.state.run
+
+
+def _bodies_of(message: Outcome | Command) -> Sequence[StoredBody]:
+    if isinstance(message, Command):
+        return message.bodies
+    return [message.body, *message.captured_bodies] if message.body else ()

@@ -32,7 +32,6 @@ from crawlkit.text.formatting import format_duration
 class Parser:
     _settings: Settings
     _runner: CallbackRunner
-    _packer: PagePacker
     _errors: RaisedErrors
     _backlog: Backlog
     _control: RunControl
@@ -45,13 +44,14 @@ class Parser:
 
     async def _parse(self, fetched: FetchedPage) -> Outcome:
         await self._backlog.wait_for_room_for_results()
-        page, body = self._packer.pack(fetched.response)
+        packed, page = fetched.packed, fetched.packed.page
         result = await self._run_callback(fetched, page)
         self._backlog.remove_body(page.size)
-        self._backlog.add_results(result)
-        if not isinstance(result, Parsed | PermanentFailure):
-            body = None  # No event will refer to it.
-        return Outcome(fetched.lease, result, fetched.sent, page.status, fetched.cookies, body)
+        outcome = Outcome(fetched.lease, result, fetched.sent, page.status, fetched.cookies)
+        if isinstance(result, Parsed | PermanentFailure):  # No other event refers to the page.
+            outcome = attrs.evolve(outcome, body=packed.body, captured_bodies=packed.captured_bodies)
+        self._backlog.add_results(outcome)
+        return outcome
 
     async def _run_callback(self, fetched: FetchedPage, page: StoredPage) -> LeaseResult:
         queued, timeout = fetched.lease.queued, self._settings.callback_timeout

@@ -68,7 +68,7 @@ class Scheduler:
         pages = 0
         for outcome in outcomes:
             self._leases_out -= 1
-            self._backlog.remove_results(outcome.result)
+            self._backlog.remove_results(outcome)
             if outcome.lease.kind is not LeaseKind.PAGE:
                 continue
             self._pages_out -= 1

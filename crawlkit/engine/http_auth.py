@@ -1,0 +1,77 @@
+"""Drives an `httpx.Auth`, such as Digest or an OAuth flow, with our own exchanges.
+
+Import it only when the `http_auth` setting is used, since httpx is slow to load.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+
+import httpx
+from msgspec.structs import replace
+
+from crawlkit.model.errors import FetchError
+from crawlkit.model.request import RequestSpec
+from crawlkit.net.session import Reply
+from crawlkit.spider.tracebacks import describe
+from crawlkit.web.urls import parse_url, split_url
+
+MAX_EXCHANGES = 10
+# The session sets these for each connection and body.
+_SESSION_HEADERS = frozenset({b"host", b"content-length"})
+
+# Takes a request, and whether it is for the page, as against a token.
+Send = Callable[[RequestSpec, bool], Awaitable[Reply]]
+
+
+async def send_with_auth(auth: httpx.Auth, page: RequestSpec, send: Send) -> Reply:
+    """Send all that the auth flow asks for, and return the last answer."""
+    headers = [(name.encode(), value.encode()) for name, value in page.headers]
+    first = httpx.Request(page.method, split_url(page.url).bare, headers=headers, content=page.body)
+    async with aclosing(auth.async_auth_flow(first)) as flow:
+        request = await _advance(anext(flow))
+        for _ in range(MAX_EXCHANGES):
+            if request is None:
+                break
+            spec, is_page = await _spec_for(request, page)
+            reply = await send(spec, is_page)
+            request = await _advance(flow.asend(_response_for(request, reply)))
+            if request is None and is_page:
+                return reply
+    raise FetchError(f"http_auth did not get to the page within {MAX_EXCHANGES} requests")
+
+
+async def _advance(step: Awaitable[httpx.Request]) -> httpx.Request | None:
+    """Return the flow's next request, or None if it has ended."""
+    try:
+        return await step
+    except StopAsyncIteration:
+        return None
+    except Exception as error:
+        # A token server that is down makes flows raise. That must be waited out, as any outage is.
+        raise FetchError(f"http_auth raised {describe(error)}") from error
+
+
+async def _spec_for(request: httpx.Request, page: RequestSpec) -> tuple[RequestSpec, bool]:
+    """Return a request of the flow as ours, and whether it is for the page."""
+    url, page_url = parse_url(str(request.url)), split_url(page.url)
+    if url is None:
+        raise FetchError("http_auth asked for a URL that is not http or https", retryable=False)
+    headers = tuple(
+        (name.decode(), value.decode())
+        for name, value in request.headers.raw
+        if name.lower() not in _SESSION_HEADERS
+    )
+    body = await request.aread()
+    # A flow may add a key to the query, and httpx escapes paths in its own way.
+    is_page = url.origin == page_url.origin and request.url.path == httpx.URL(page_url.bare).path
+    if not is_page:
+        return RequestSpec(url.text, request.method, headers, body, proxy=page.proxy), False
+    is_unchanged = request.url == httpx.URL(page_url.bare)
+    address = page.url if is_unchanged else url.text
+    return replace(page, url=address, method=request.method, headers=headers, body=body), True
+
+
+def _response_for(request: httpx.Request, reply: Reply) -> httpx.Response:
+    # The body has been decompressed, and httpx must not try that again.
+    headers = [pair for pair in reply.headers if pair[0] != b"content-encoding"]
+    return httpx.Response(reply.status, headers=headers, content=reply.body, request=request)

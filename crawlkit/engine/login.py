@@ -1,0 +1,152 @@
+"""Runs the spider's `authenticate`: at the start, and once each time that its login expires.
+
+A request is *caught* when `is_logged_out` says yes to its answer. A login has *helped* once a
+request that was caught gets through. The log records when each login began and ended, so that the
+workers of a cluster know of one another's.
+"""
+
+from functools import partial
+
+import attrs
+import trio
+from structlog.typing import FilteringBoundLogger
+
+from crawlkit.engine.caller import Caller, calling_as, current_caller
+from crawlkit.engine.commit_queue import CommitQueue
+from crawlkit.engine.control import RunControl
+from crawlkit.engine.hooks import Hooks
+from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.events import LoginFinished, LoginStarted
+from crawlkit.model.results import PermanentFailure, Postponed
+from crawlkit.rules.logins import MAX_UNHELPFUL_LOGINS, LoginAttempts, Step
+from crawlkit.rules.runs import PauseReason
+from crawlkit.rules.tables import Tables
+from crawlkit.spider.response import Response
+from crawlkit.store.interfaces import JobWriter
+
+LOGGED_OUT = "logged out, says is_logged_out"
+_STILL_LOGGED_OUT = f"{LOGGED_OUT}, and {MAX_UNHELPFUL_LOGINS} logins did not help"
+_LEADER_LOCK = "authenticate"
+
+
+@attrs.define(kw_only=True)
+class Login:
+    _store: JobWriter
+    _hooks: Hooks
+    _journal: CommitQueue
+    _control: RunControl
+    _log: FilteringBoundLogger
+    _lock: trio.Lock = attrs.field(factory=trio.Lock, init=False)
+    _attempts: LoginAttempts = attrs.field(factory=LoginAttempts, init=False)
+    _started: bool = attrs.field(default=False, init=False)
+    _failed: bool = attrs.field(default=False, init=False)  # It has paused the run.
+
+    @property
+    def applies(self) -> bool:
+        """Whether the current request is subject to logins. A login's own requests are not."""
+        return self._started and not current_caller.get().in_login
+
+    @property
+    def has_failed(self) -> bool:
+        return self._failed
+
+    async def start(self) -> None:
+        """Log in for the first time in this process."""
+        async with self._lock:
+            await self._store.coordinator.run_as_leader(_LEADER_LOCK, self._authenticate)
+        self._started = True
+
+    async def wait(self) -> bool:
+        """Wait for a login that is under way, and return whether there was one."""
+        if not self._lock.locked() and not await self._store.read(_is_logging_in):
+            return False
+        async with self._lock:
+            if await self._store.read(_is_logging_in):
+                await self._store.coordinator.run_as_leader(_LEADER_LOCK, self._take_over)
+        return True
+
+    async def has_changed_since(self, time: float) -> bool:
+        """Whether a login has been under way at any moment after that time."""
+        return await self._store.read(partial(_has_changed_since, time))
+
+    async def check(
+        self, response: Response, began: float
+    ) -> Postponed | PermanentFailure | None:
+        """Return None if an answer is no sign of a lost login, or else what becomes of its request.
+
+        `began` is when the request was sent, before any of its redirects.
+        """
+        if response.status >= 500 or response.status == 429:
+            return None  # Such an error says nothing of the login, and is retried.
+        with calling_as(attrs.evolve(current_caller.get(), in_login=True)):
+            is_caught = await self._hooks.is_logged_out(response)
+        key = response.request.fingerprint
+        if is_caught:
+            return await self._recover(key, began)
+        if self._attempts.in_question and not await self.has_changed_since(began):
+            self._attempts.got_through(key, worked=response.status < 400)
+        return None
+
+    def give_up(self) -> None:
+        """Pause the run, because no request is left that could show whether the login works."""
+        self._failed = True
+        error = CrawlkitError(
+            f"The site still treats us as logged out after {MAX_UNHELPFUL_LOGINS} logins. Check the"
+            " credentials, authenticate() and is_logged_out(), then run the same command."
+        )
+        self._control.stop(PauseReason.ERROR, error)
+
+    async def _recover(self, key: bytes, began: float) -> Postponed | PermanentFailure:
+        with current_caller.get().waiting():
+            async with self._lock:
+                if self._failed:
+                    return Postponed(LOGGED_OUT, restart=True)
+                step = self._attempts.caught(
+                    key,
+                    login_is_newer=await self.has_changed_since(began),
+                    run_has_pages=await self._store.read(_has_pages),
+                )
+                if step is Step.LOG_IN:
+                    self._log.info("The login has expired, so authenticate() runs again")
+                    work = partial(self._authenticate_unless_done, began)
+                    await self._store.coordinator.run_as_leader(_LEADER_LOCK, work)
+        if step is Step.FAIL:
+            return PermanentFailure(_STILL_LOGGED_OUT)
+        if step is Step.HOLD:
+            return Postponed(_STILL_LOGGED_OUT, restart=True, hold=True)
+        if step is Step.PAUSE:
+            self.give_up()
+        return Postponed(LOGGED_OUT, restart=True)
+
+    async def _authenticate_unless_done(self, since: float) -> None:
+        """Log in, unless another worker did so while this one waited for the leader lock."""
+        if await self._store.read(lambda tables: tables.state.login_finished_at <= since):
+            await self._authenticate()
+
+    async def _take_over(self) -> None:
+        """Log in if the worker that began to has died."""
+        if await self._store.read(_is_logging_in):
+            await self._authenticate()
+
+    async def _authenticate(self) -> None:
+        await self._journal.commit(lambda txn: txn.emit(LoginStarted))
+        # The requests that wait for it may hold all of the host's slots, so it waits for none.
+        with calling_as(Caller(holds_slot=True, starting=True, in_login=True)):
+            try:
+                await self._hooks.authenticate()
+            except Exception as error:
+                self._failed = True
+                self._control.hook_raised("authenticate", error)
+        await self._journal.commit(lambda txn: txn.emit(LoginFinished))
+
+
+def _is_logging_in(tables: Tables) -> bool:
+    return tables.state.login_started_at > tables.state.login_finished_at
+
+
+def _has_changed_since(time: float, tables: Tables) -> bool:
+    return _is_logging_in(tables) or tables.state.login_finished_at > time
+
+
+def _has_pages(tables: Tables) -> bool:
+    return bool(tables.state.counts.get("pages"))

@@ -1,0 +1,127 @@
+"""Makes one attempt at a queued request, and tells a page from a redirect, a ban or an error."""
+
+import attrs
+from msgspec.structs import replace
+
+from crawlkit.engine.answers import AnswerChecker
+from crawlkit.engine.client import Client, FetchResult, SendOptions
+from crawlkit.engine.hooks import Hooks
+from crawlkit.engine.login import Login
+from crawlkit.engine.messages import FetchedPage
+from crawlkit.engine.page_packer import PagePacker
+from crawlkit.engine.revalidation import Revalidator
+from crawlkit.engine.side_requests import SideRequests
+from crawlkit.model.leases import Lease
+from crawlkit.model.queued import QueuedRequest
+from crawlkit.model.request import NO_CALLBACK, Fingerprinter
+from crawlkit.model.results import Dropped, DropReason, LeaseResult, Missing, Outcome, PermanentFailure, Postponed, Redirected, TransientFailure
+from crawlkit.model.settings import Settings
+from crawlkit.rules import scope
+from crawlkit.rules.redirects import location_text, next_hop, redirect_location
+from crawlkit.rules.statuses import MISSING
+from crawlkit.spider.response import Response
+from crawlkit.web.urls import split_url
+
+_SHOWN_URL_LENGTH = 200
+_LOGIN_CAME_BETWEEN = "a login came between"
+
+
+@attrs.frozen(kw_only=True)
+class PageFetcher:
+    _settings: Settings
+    _client: Client
+    _hooks: Hooks
+    _answers: AnswerChecker
+    _side_requests: SideRequests
+    _login: Login
+    _revalidator: Revalidator | None  # Only an incremental job revalidates.
+    _fingerprinter: Fingerprinter
+    _packer: PagePacker
+
+    async def fetch_page(
+        self, lease: Lease, sent: float, cookies: list[tuple[str, bytes]]
+    ) -> FetchedPage | Outcome:
+        """Cookie changes are added to `cookies` at once, to be kept even if a hook then raises."""
+        queued = lease.queued
+        if queued.spec.callback == NO_CALLBACK and not self._client.has_session(queued.spec.sid):
+            # Its session does all the work, so a plain fetch would mark it done with nothing saved.
+            cause = f"its session {queued.spec.sid!r} is gone: put back the plugin that added it"
+            return Outcome(lease, PermanentFailure(cause))
+
+        login = self._login
+        # A request that has waited goes back to the frontier, so that its host's pace is kept.
+        if login.applies and (await login.wait() or await self._is_overtaken(queued)):
+            return Outcome(lease, Postponed(_LOGIN_CAME_BETWEEN, restart=queued.temporary))
+
+        fetched, unchanged = await self._send(queued)
+        cookies += fetched.cookies
+        response = self._answers.response_for(queued.spec, fetched, queued.id)
+        if result := await self._result_unless_a_page(queued, fetched, response, sent):
+            outcome = Outcome(lease, result, sent, response.status, cookies)
+            if queued.spec.errback and isinstance(result, Missing | TransientFailure | PermanentFailure):
+                # The errback may run much later, and gets the last answer from the job.
+                packed = self._packer.pack(fetched, response.url, needs_body=True)
+                return attrs.evolve(outcome, error_page=packed.page, body=packed.body)
+            return outcome
+        if queued.redirect_target and response.status < 300:
+            await self._answers.offer_as_probe(queued.redirect_target)
+        packed = self._packer.pack(fetched, response.url)
+        return FetchedPage(lease, response, packed, sent, cookies, fetched.reply.public, unchanged)
+
+    async def _result_unless_a_page(
+        self, queued: QueuedRequest, fetched: FetchResult, response: Response, sent: float
+    ) -> LeaseResult | None:
+        """Return what an answer leads to, or None if it is a page for the callback."""
+        status, handled, login = response.status, self._settings.handle_statuses, self._login
+        if login.applies and await self._is_overtaken(queued):
+            return Postponed(_LOGIN_CAME_BETWEEN, restart=True)
+        location = redirect_location(status, fetched.reply.headers, handled)
+        if location is not None:
+            return self._redirect(queued, fetched, location)
+        if login.applies and (caught := await login.check(response, queued.redirected_at or sent)):
+            return caught
+        if failure := await self._answers.failure_in(fetched, response):
+            return failure
+        if location := self._answers.refresh_location(fetched):
+            return self._redirect(queued, fetched, location)
+        if 200 <= status < 300 or status in handled:
+            return None
+        return Missing() if status in MISSING else PermanentFailure(f"HTTP {status}")
+
+    async def _is_overtaken(self, queued: QueuedRequest) -> bool:
+        """Whether there has been a login since the request was first redirected.
+
+        It may have been on its way to the login form, which would now send it to the home page.
+        """
+        return queued.temporary and await self._login.has_changed_since(queued.redirected_at)
+
+    async def _send(self, queued: QueuedRequest) -> tuple[FetchResult, bool]:
+        """Make the exchange. Also returns whether a 304 was replaced by the stored page."""
+        spec = await self._hooks.on_request(queued.current)
+        revalidator = self._revalidator
+        cached = await revalidator.cached_response(queued.current) if revalidator else None
+        options = SendOptions(
+            public=queued.public,
+            admit=self._side_requests.admit,
+            extra_headers=cached.conditions() if cached else [],
+            retry=queued.total_failures > 0,
+        )
+        fetched = await self._client.send(spec, options)
+        if revalidator and cached and fetched.reply.status == 304:
+            return attrs.evolve(fetched, reply=revalidator.reply_from(cached, fetched.reply)), True
+        return fetched, False
+
+    def _redirect(
+        self, queued: QueuedRequest, fetched: FetchResult, location: bytes
+    ) -> Redirected | Dropped:
+        # The location is relative to the URL that was sent, which a plugin's step may have changed.
+        # Its other changes are left out, since the steps will see the next hop too.
+        source = replace(queued.current, url=fetched.spec.url)
+        hop = next_hop(source, fetched.reply.status, location)
+        if hop is None:
+            detail = f"redirected to {location_text(location)[:_SHOWN_URL_LENGTH]}"
+            return Dropped(DropReason(scope.UNFETCHABLE, detail))
+        if reason := scope.check_url_scope(split_url(hop.url), self._settings):
+            detail = f"redirected to {hop.url[:_SHOWN_URL_LENGTH]}: {reason.detail}"
+            return Dropped(DropReason(reason.reason, detail))
+        return Redirected(self._fingerprinter.mark(hop), fetched.reply.public)

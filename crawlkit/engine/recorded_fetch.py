@@ -1,0 +1,46 @@
+"""Fetches from a job's stored answers, in place of `PageFetcher` and `DirectFetcher`."""
+
+import attrs
+
+from crawlkit.engine.answers import AnswerChecker
+from crawlkit.engine.client import FetchResult
+from crawlkit.engine.hooks import Hooks
+from crawlkit.engine.messages import FetchedPage
+from crawlkit.engine.page_packer import PagePacker
+from crawlkit.engine.recorded_web import RecordedWeb
+from crawlkit.model.errors import Drop, FetchError
+from crawlkit.model.leases import Lease
+from crawlkit.model.request import RequestSpec
+from crawlkit.model.results import Outcome
+from crawlkit.spider.response import Response
+
+
+@attrs.frozen(kw_only=True)
+class RecordedFetcher:
+    _web: RecordedWeb
+    _hooks: Hooks
+    _answers: AnswerChecker
+    _packer: PagePacker
+
+    async def fetch_page(
+        self, lease: Lease, sent: float, cookies: list[tuple[str, bytes]]
+    ) -> FetchedPage | Outcome:
+        """Answer a queued request."""
+        queued = lease.queued
+        spec = await self._hooks.on_request(queued.current)
+        reply = await self._web.answer(lease)
+        if isinstance(reply, Outcome):
+            return reply
+        result = FetchResult(spec, reply)
+        response = self._answers.response_for(queued.spec, result, queued.id)
+        packed = self._packer.pack(result, response.url)
+        return FetchedPage(lease, response, packed, sent, cookies, public=False, unchanged=False)
+
+    async def fetch(self, spec: RequestSpec) -> Response:
+        """Answer `self.fetch`."""
+        try:
+            sent = await self._hooks.on_request(spec)
+            result = FetchResult(sent, await self._web.fetch(spec))
+            return await self._hooks.on_response(self._answers.response_for(spec, result))
+        except Drop as drop:
+            raise FetchError(f"{spec.url} was dropped: {drop}", retryable=False) from None
