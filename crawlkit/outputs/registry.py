@@ -1,99 +1,87 @@
-"""Which output a target names. A format is imported only when it is used."""
+"""Which output a target names. Each kind is imported only when it is used."""
 
-import os
-import re
 from importlib import import_module
-from importlib.util import find_spec
 
-from crawlkit.model.errors import CrawlkitError, UsageError
+from crawlkit.model.errors import UsageError
+from crawlkit.outputs.destinations.stdout import StdoutOutput
+from crawlkit.outputs.entry_points import DESTINATIONS, OUTPUTS, installed, load_entry_point
+from crawlkit.outputs.file import AppendingOutput, FormattedOutput
+from crawlkit.outputs.formats.base import AppendableFormat
 from crawlkit.outputs.output import Output
+from crawlkit.outputs.targets import compression_suffix, format_suffix, scheme_of
 from crawlkit.text.redaction import redact
 
-ENTRY_POINTS = "crawlkit.outputs"
-
-# A kind is a file's suffix or a URL's scheme, spelt as here.
-_BUILT_IN = {
-    ".jsonl": "jsonl.JsonLinesOutput",
-    ".ndjson": "jsonl.JsonLinesOutput",
-    ".jl": "jsonl.JsonLinesOutput",
-    ".json": "json.JsonOutput",
-    ".csv": "csv.CsvOutput",
-    ".sqlite": "sqlite.SqliteOutput",
-    ".sqlite3": "sqlite.SqliteOutput",
-    ".db": "sqlite.SqliteOutput",
-    ".parquet": "parquet.ParquetOutput",
-    ".xlsx": "xlsx.XlsxOutput",
-    "-": "stdout.StdoutOutput",
+# By suffix: the module in `formats`, and its class.
+_FORMATS = {
+    ".jsonl": ("jsonl", "JsonLinesFormat"),
+    ".json": ("json", "JsonFormat"),
+    ".csv": ("csv", "CsvFormat"),
+    ".parquet": ("parquet", "ParquetFormat"),
+    ".xlsx": ("xlsx", "XlsxFormat"),
+    ".warc": ("warc", "WarcFormat"),
 }
 _STDOUT = ("-", "/dev/stdout", "/dev/fd/1")
-_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+
+
+def is_stdout(target: object) -> bool:
+    return target in _STDOUT
 
 
 def output_for(target: str, *, overwrite: bool) -> Output:
-    """Nothing is opened yet. Two spellings of one target give outputs with the same `name`."""
-    kind = _kind_of(target)
-    if kind in _BUILT_IN:
-        module, name = _BUILT_IN[kind].split(".")
-        make = getattr(import_module(f"crawlkit.outputs.{module}"), name)
-    else:
-        make = _registered(kind, target)
-    output: Output = make(target, overwrite=overwrite)
+    """Make the output that a target names. Nothing is opened yet."""
+    if is_stdout(target):
+        return StdoutOutput(target, overwrite=overwrite)
+    scheme = scheme_of(target)
+    if not scheme:
+        return _file_output(target, overwrite=overwrite)
+    kind = load_entry_point(OUTPUTS, scheme)
+    if kind:
+        output: Output = kind(target, overwrite=overwrite)
+        return output
+    if scheme not in installed(DESTINATIONS).names:
+        raise _unknown_kind(target)
+    output = _file_output(target, overwrite=overwrite)
+    if not isinstance(output, FormattedOutput):
+        raise UsageError(
+            f"{redact(target)} names a kind of file that can be written only on this machine."
+            " Use .jsonl, .json, .csv, .parquet or .xlsx."
+        )
     return output
 
 
-def require(module: str, *, extra: str, purpose: str) -> None:
-    """Say how to install an extra, if the module that it brings is absent."""
-    if find_spec(module) is None:
-        raise CrawlkitError(
-            f"{purpose} needs the extra crawlkit[{extra}], which is not installed."
-            f" Install it with: {_install_command(extra)}"
-        )
+def _file_output(target: str, *, overwrite: bool) -> Output:
+    """Make the output that a file's suffix names."""
+    suffix, compression = format_suffix(target), compression_suffix(target)
+    output: Output
+    if suffix in _FORMATS:
+        module, name = _FORMATS[suffix]
+        kind = getattr(import_module(f"crawlkit.outputs.formats.{module}"), name)
+        if (suffix, compression) == (".warc", ".gz"):
+            # The standard has each record compressed on its own, which the format does itself.
+            return FormattedOutput(target, kind(gzip=True), overwrite=overwrite)
+        output = FormattedOutput(target, kind(), overwrite=overwrite)
+        can_compress = issubclass(kind, AppendableFormat)
+    elif suffix == ".sqlite":
+        from crawlkit.outputs.databases.sqlite import SqliteOutput
 
-
-def _install_command(extra: str) -> str:
-    import shlex
-    import sys
-    from importlib.metadata import requires
-
-    # The extra's own packages: crawlkit may have come from a folder that is gone.
-    declared = (line.partition(";") for line in requires("crawlkit") or ())
-    wanted = [
-        name.strip() for name, _, marker in declared if re.search(f"['\"]{extra}['\"]", marker)
-    ]
-    installer = (
-        [sys.executable, "-m", "pip", "install"]
-        if find_spec("pip")
-        else ["uv", "pip", "install", "--python", sys.executable]
-    )
-    return shlex.join([*installer, *wanted])
-
-
-def _kind_of(target: str) -> str:
-    if target in _STDOUT:
-        return "-"
-    if scheme := _SCHEME.match(target):
-        return scheme[0].lower()
-    return os.path.splitext(target)[1].lower()
-
-
-def _registered(kind: str, target: str) -> type[Output]:
-    from importlib.metadata import entry_points  # Reading every package's metadata is slow.
-
-    # An entry point's name is `.suffix`, or a scheme with no punctuation after it.
-    entries = {
-        entry.name if entry.name.startswith(".") else f"{entry.name}://": entry
-        for entry in entry_points(group=ENTRY_POINTS)
-    }
-    if kind not in entries:
-        kinds = ", ".join([*_BUILT_IN, *sorted(entries)])
+        output, can_compress = SqliteOutput(target, overwrite=overwrite), False
+    elif compression and compression in installed(OUTPUTS).names:
+        output = load_entry_point(OUTPUTS, compression)(target, overwrite=overwrite)
+        can_compress = True
+    elif suffix in installed(OUTPUTS).names:
+        output = load_entry_point(OUTPUTS, suffix)(target, overwrite=overwrite)
+        can_compress = isinstance(output, AppendingOutput)
+    else:
+        raise _unknown_kind(target)
+    if compression and not can_compress:
         raise UsageError(
-            f"Cannot tell what kind of output {redact(target)!r} is. Use one of: {kinds}"
+            f"A {suffix} file cannot be written with {compression} compression. Leave that out."
         )
-    try:
-        make: type[Output] = entries[kind].load()
-    except ImportError as error:
-        raise CrawlkitError(
-            f"The output for {kind} ({entries[kind].value}) cannot be imported: {error}."
-            " Install what it lacks."
-        ) from error
-    return make
+    return output
+
+
+def _unknown_kind(target: str) -> UsageError:
+    added = sorted(installed(OUTPUTS).names | installed(DESTINATIONS).names)
+    spelt = [name if name.startswith(".") else f"{name}://" for name in added]
+    kinds = ", ".join([*_FORMATS, ".sqlite", "-", *spelt])
+    return UsageError(f"Cannot tell what kind of output {redact(target)!r} is. Use one of: {kinds}")

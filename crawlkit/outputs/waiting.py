@@ -1,4 +1,4 @@
-"""Waiting for a database that cannot be reached. Meanwhile its items are safe in the log."""
+"""Waiting for a server that cannot be reached. Meanwhile its items are safe in the log."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ class Unreachable(StorageError):
     """A fault that may pass by itself: the server is down, starting or busy."""
 
 
-class _LeftBehind(Unreachable):
+class _PausedWhileWaiting(Unreachable):
     """The run paused during the wait."""
 
 
@@ -42,15 +42,15 @@ async def retry_until_reachable(
         if delay == _FIRST_DELAY:
             context.log.warning(f"{fault} Waiting for up to {wait:g} s.")
         elif context.ending == "paused":
-            raise _LeftBehind(f"{fault} It gets its items when the run is resumed.")
+            raise _PausedWhileWaiting(f"{fault} It gets its items when the run is resumed.")
         await trio.sleep_until(min(trio.current_time() + delay, deadline))
         delay = min(2 * delay, _LONGEST_DELAY)
 
 
 @contextmanager
 def until_paused(context: Context) -> Iterator[None]:
-    """End the block, with a note, if the run pauses while `patiently` waits."""
+    """End the block, with a note, if the run pauses while `retry_until_reachable` waits."""
     try:
         yield
-    except _LeftBehind as error:
+    except _PausedWhileWaiting as error:
         context.note(str(error))

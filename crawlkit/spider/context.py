@@ -1,7 +1,7 @@
-"""A follower's place in the log: what plugin actors and outputs are given."""
+"""A log consumer's place in the log: what plugin actors and outputs are given."""
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Literal, TypeVar, cast
 
@@ -10,7 +10,7 @@ import trio
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.model.errors import CrawlkitError
-from crawlkit.model.events import Event, ItemEvent, RequestEvent
+from crawlkit.model.events import Event, ItemEvent, ItemWithheld, RequestEvent
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import pack, unpack
@@ -23,13 +23,16 @@ from crawlkit.store.reading import live_events, read_batches
 E = TypeVar("E", bound=Event)
 Ending = Literal["finished", "paused"]
 
-# Each save is an fsync, so a follower that has caught up lets events gather.
+# A batch ends with the item that takes it to this size, so that large items bound its length.
+MAX_BATCH_BYTES = 8 * 2**20
+
+# Each save is an fsync, so a consumer that has caught up lets events gather for a moment.
 _GATHER_SECONDS = 0.25
 _SAVE_SECONDS = 1.0
 _READS_PER_BATCH, _ENOUGH_EVENTS = 16, 1000
-# A larger state is copied only when it is saved.
+# A larger state is copied only when it is saved, and not after every event.
 _SMALL_STATE = 4096
-# Saved among the state while a repeatable batch is out: the last event in it.
+# A key that is saved with the state while a repeatable batch is out. It holds the batch's last event.
 _BATCH_END = "\0batch end"
 
 
@@ -43,7 +46,7 @@ def has_failure(notes: Iterable[str]) -> bool:
 
 @attrs.define
 class LogSource:
-    """What all the followers of one run share."""
+    """What all the log consumers of one run share."""
 
     store: JobReader
     settings: Settings
@@ -55,18 +58,30 @@ class LogSource:
     ending: Ending | None = None
     # Where a worker that pauses stops reading, since others may keep the log growing.
     last: float = math.inf
+    # Once it is set, consumers no longer wait for events to gather, because the run is ending.
     hurried: trio.Event = attrs.Factory(trio.Event)
     notes: list[str] = attrs.Factory(list)
     log: FilteringBoundLogger = attrs.Factory(make_log)
+    output_names: set[str] = attrs.Factory(set)  # Those of this process's outputs.
 
     @property
     def writer(self) -> JobWriter | None:
         """The job, unless it was opened only for reading, as `export` does."""
         return self.store if isinstance(self.store, JobWriter) else None
 
+    @property
+    def in_cluster(self) -> bool:
+        return self.writer is not None and self.writer.coordinator.shared
+
+    @property
+    def head(self) -> int:
+        """The last event that the consumers are to read for now."""
+        return int(min(self.store.head, self.last))
+
     def end(self, ending: Ending) -> None:
+        """End the consumers' loops, once they have caught up."""
         self.ending = ending
-        if ending == "paused" and self.writer and self.writer.coordinator.shared:
+        if ending == "paused" and self.in_cluster:
             self.last = self.store.head
         self.hurried.set()
         self.store.grew.fire()
@@ -78,154 +93,178 @@ class Context:
     The cursor moves only past events whose loop body has finished, and `state` is saved with it.
     """
 
-    def __init__(self, feed: LogSource, name: str, *, ends_on_pause: bool = False) -> None:
-        self._feed = feed
+    def __init__(self, source: LogSource, name: str, *, ends_on_pause: bool = False) -> None:
+        self.source = source
         self.name = name
-        self._ends_on_pause = ends_on_pause
-        self._saved = self._safe = b""
-        self._saved_at = 0.0
-        self._unsaved = self._in_body = False
-        self._batch_end = 0
         self.state: dict[str, Any] = {}
-        self.position = feed.job.first_seq
-        self.resting = False
+        self.position = source.job.first_seq
+        self._ends_on_pause = ends_on_pause
+        self._saved_cursor = b""
+        self._saved_at = 0.0
+        # The cursor after the last loop body that finished. It is what a failure may save.
+        self._finished_cursor = b""
+        self._has_unsaved_progress = False
+        self._in_loop_body = False
+        self._batch_end = 0  # The last event of the repeatable batch that is out.
+        self._idle = False
+        self._waiting_for_end = False
 
     @property
     def settings(self) -> Settings:
-        return self._feed.settings
+        return self.source.settings
 
     @property
     def log(self) -> FilteringBoundLogger:
-        return self._feed.log
+        return self.source.log
 
     @property
     def spider_name(self) -> str:
-        return self._feed.spider_name
+        return self.source.spider_name
 
     @property
     def job(self) -> JobState:
-        """The job when this process began: its `run`, `first_seq`, `incremental` and `revision`."""
-        return self._feed.job
+        """The job when this process began: its `run`, `first_seq` and `incremental`."""
+        return self.source.job
 
     @property
     def ending(self) -> Ending | None:
         """Why the loop ended, once it has."""
-        return self._feed.ending
+        return self.source.ending
 
     @property
     def caught_up(self) -> bool:
-        return self.resting and self.position >= min(self._feed.store.head, self._feed.last)
+        """Whether the consumer is waiting, with no event left to handle."""
+        return self._idle and (self._waiting_for_end or self.position >= self.source.head)
 
     async def stats(self) -> Stats:
-        return await self._feed.store.read(lambda tables: Stats.of(tables.state))
+        return await self.source.store.read(lambda tables: Stats.of(tables.state))
 
     def note(self, text: str, *, failure: bool = False) -> None:
         """Add a line to the closing summary. After a `failure`, a finished run exits with 3."""
-        self._feed.notes.append(FailureNote(text) if failure else text)
+        self.source.notes.append(FailureNote(text) if failure else text)
 
     async def submit(self, *requests: Request) -> None:
         """Add requests to the frontier. They are durable when this returns."""
-        if self._feed.submit is None or self.ending == "finished":
+        if self.source.submit is None or self.ending == "finished":
             raise CrawlkitError("The run is over. Call submit() inside the loop over events.")
-        await self._feed.submit(requests)
+        await self.source.submit(requests)
 
     async def request_for(self, event: ItemEvent) -> Request | None:
-        """The request whose page gave the item, unless compaction has folded it away."""
-        issued = await self._feed.store.event(event.request)
+        """Return the request whose page gave the item, unless compaction has removed it."""
+        issued = await self.source.store.event(event.request)
         if not isinstance(issued, RequestEvent):
             return None
         return request_of(issued.queued.spec, issued.queued.fingerprint)
 
     async def load(self) -> None:
         """Go back to the saved cursor and state, or to the run's start if there are none."""
-        cursors = {} if self._feed.until is not None else await self._feed.store.cursors()
-        self._saved = self._safe = cursors.get(self.name, b"")
-        place: Any = unpack(self._saved) if self._saved else (self.job.first_seq, {})
-        self.position, self.state = place
-        self._batch_end, self._in_body = self.state.pop(_BATCH_END, 0), False
+        cursors = await self.source.store.cursors() if self.source.until is None else {}
+        self._saved_cursor = self._finished_cursor = cursors.get(self.name, b"")
+        if self._saved_cursor:
+            self.position, self.state = unpack(self._saved_cursor)
+        else:
+            self.position, self.state = self.job.first_seq, {}
+        self._batch_end = self.state.pop(_BATCH_END, 0)
+        self._in_loop_body = False
 
     async def save(self) -> None:
         """Make `position` and `state` durable now."""
-        self._safe, self._unsaved = self._cursor(), False
+        self._finished_cursor = self._pack_cursor()
+        self._has_unsaved_progress = False
         await self.save_finished_work()
 
     async def leave(self) -> None:
-        """Save all that the follower did, unless it left its loop in the middle of a body."""
-        await (self.save_finished_work() if self._in_body else self.save())
+        """Save all that the consumer did, unless it left its loop in the middle of a body."""
+        if self._in_loop_body:
+            await self.save_finished_work()
+        else:
+            await self.save()
 
     async def save_finished_work(self) -> None:
         """Save the cursor as it was before the loop body that is running, or that raised."""
-        cursor = self._safe
-        if cursor != self._saved and self._feed.until is None:
-            assert self._feed.writer
-            await self._feed.writer.save_cursor(self.name, cursor)
-        self._saved, self._saved_at = cursor, trio.current_time()
+        cursor = self._finished_cursor
+        if cursor != self._saved_cursor and self.source.until is None:
+            assert self.source.writer
+            await self.source.writer.save_cursor(self.name, cursor)
+        self._saved_cursor, self._saved_at = cursor, trio.current_time()
 
     async def events(self, *kinds: type[E]) -> AsyncIterator[E]:
-        """Each event of those kinds, or of all kinds, until the run ends."""
+        """Yield each event of those kinds, or of all kinds, until the run ends."""
         async for batch in self.batches(*kinds):
             for event in batch:
                 yield event
-                await self._passed(event.seq)
+                await self._advance(event.seq)
 
     async def batches(
         self, *kinds: type[E], limit: int | None = None, repeatable: bool = False
     ) -> AsyncIterator[list[E]]:
-        """The same, in lists of whatever has gathered, up to `limit`.
+        """Yield the same events in lists: whatever has gathered, up to `limit` and about 8 MiB.
 
         A `repeatable` list is recorded before it is given, so one that comes again is the same.
         """
-        _check_wanted(kinds, limit)
-        while await self._more():
-            batches, reached = await self._cut(kinds, limit)
+        _check_arguments(kinds, limit)
+        while await self._wait_for_events():
+            batches, read_to = await self._next_batches(kinds, limit)
             for batch in batches:
-                last = batch[-1].seq
                 if repeatable:
-                    self._batch_end = last
+                    self._batch_end = batch[-1].seq
                     await self.save()
-                self._in_body = True
+                last = read_to if batch is batches[-1] else batch[-1].seq
+                self._in_loop_body = True
                 yield cast(list[E], batch)
-                self._in_body = False
-                await self._passed(reached if batch is batches[-1] else last)
+                self._in_loop_body = False
+                await self._advance(last)
             if not batches:
-                await self._passed(reached)
-        self._in_body = False
+                await self._advance(read_to)
+        self._in_loop_body = False
         await self.save()
 
     async def history(self, after: int, until: int, *kinds: type[E]) -> AsyncIterator[list[E]]:
-        """The events in `after < seq <= until`. Reading them does not move the cursor."""
-        async for batch in read_batches(self._feed.store, after, until, kinds):
-            yield cast(list[E], batch)
+        """Yield the events in `after < seq <= until`, in lists. It does not move the cursor."""
+        async for events in read_batches(self.source.store, after, until, kinds):
+            for batch in _split(events, limit=None):
+                yield cast(list[E], batch)
 
-    async def saved_states(self, prefix: str) -> list[dict[str, Any]]:
-        """The state of each follower whose name begins so."""
-        cursors = await self._feed.store.cursors()
-        return [unpack(saved)[1] for name, saved in cursors.items() if name.startswith(prefix)]
+    async def wait_for_end(self) -> int:
+        """Wait until the run ends, and return its last event. It does not move the cursor."""
+        self._waiting_for_end = True
+        try:
+            while not self._has_ended():
+                await self._idle_until_log_grows()
+        finally:
+            self._waiting_for_end = False
+        return self.source.head
 
-    async def _cut(self, kinds: Kinds, limit: int | None) -> tuple[list[list[Event]], int]:
-        """The next batches, and how far the log was read for them."""
-        if (reached := self._batch_end) > self.position:
-            parts = self.history(self.position, reached, *kinds)
-            events, limit = [event async for part in parts for event in part], None
-        else:
-            events, reached = await self._gather(kinds)
-        if (until := self._feed.until) is not None:
-            events = [event for event in events if event.seq <= until]
-        size = limit or len(events) or 1
-        return [events[at : at + size] for at in range(0, len(events), size)], reached
+    def _has_ended(self) -> bool:
+        return self.ending == "finished" or (self.ending == "paused" and self._ends_on_pause)
 
-    async def _gather(self, kinds: Kinds) -> tuple[list[Event], int]:
-        """A follower that is behind gets larger batches, since each may cost it an fsync."""
-        store, events, reached = self._feed.store, [], self.position
+    async def _next_batches(self, kinds: Kinds, limit: int | None) -> tuple[list[list[Event]], int]:
+        """Return the next batches, and how far the log was read for them."""
+        if self._batch_end > self.position:
+            # A repeatable batch was out when the last attempt stopped, so it is given again whole.
+            parts = self.history(self.position, self._batch_end, *kinds)
+            events = [event async for part in parts for event in part]
+            return [events] if events else [], self._batch_end
+        events, read_to = await self._read_ahead(kinds)
+        if self.source.until is not None:
+            events = [event for event in events if event.seq <= self.source.until]
+        return list(_split(events, limit)), read_to
+
+    async def _read_ahead(self, kinds: Kinds) -> tuple[list[Event], int]:
+        """Read several times if the consumer is behind, since each batch may cost it an fsync."""
+        store, read_to = self.source.store, self.position
+        events: list[Event] = []
+        size = 0
         for _ in range(_READS_PER_BATCH):
-            more, reached = await live_events(store, reached, kinds)
+            more, read_to = await live_events(store, read_to, kinds)
             events += more
-            if reached >= store.head or len(events) >= _ENOUGH_EVENTS:
+            size += sum(map(_item_bytes, more))
+            if read_to >= store.head or len(events) >= _ENOUGH_EVENTS or size >= MAX_BATCH_BYTES:
                 break
             await trio.lowlevel.checkpoint()
-        return events, reached
+        return events, read_to
 
-    def _cursor(self) -> bytes:
+    def _pack_cursor(self) -> bytes:
         state = self.state
         if self._batch_end > self.position:
             state = {**state, _BATCH_END: self._batch_end}
@@ -235,46 +274,70 @@ class Context:
             pack(state, "context.state")  # Raises the same, naming the part as the user would.
             raise
 
-    async def _passed(self, seq: int) -> None:
-        self.position, self._unsaved = seq, True
+    async def _advance(self, seq: int) -> None:
+        """Move the cursor past an event that has been handled, and save it about once a second."""
+        self.position, self._has_unsaved_progress = seq, True
         if trio.current_time() - self._saved_at >= _SAVE_SECONDS:
             await self.save()
-        elif len(self._safe) < _SMALL_STATE:
-            self._safe = self._cursor()
+        elif len(self._finished_cursor) < _SMALL_STATE:
+            self._finished_cursor = self._pack_cursor()
 
-    async def _more(self) -> bool:
-        feed, store = self._feed, self._feed.store
+    async def _wait_for_events(self) -> bool:
+        """Wait until there is more to read. Return False if the loop has ended instead."""
         await trio.lowlevel.checkpoint()
-        if feed.until is not None:
-            return self.position < feed.until
-        while self.position >= min(store.head, feed.last):
-            if feed.ending == "finished" or (feed.ending and self._ends_on_pause):
+        if self.source.until is not None:
+            return self.position < self.source.until
+        while self.position >= self.source.head:
+            if self._has_ended():
                 return False
-            await self._rest()
+            await self._idle_until_log_grows()
         return True
 
-    async def _rest(self) -> None:
-        feed = self._feed
-        self.resting = True
-        if feed.writer:
-            feed.writer.frontier.changed.fire()
+    async def _idle_until_log_grows(self) -> None:
+        """Wait for new events. If none come for a while, save the cursor instead."""
+        source = self.source
+        self._idle = True
+        if source.writer:
+            source.writer.frontier.changed.fire()  # The run may be waiting for us to catch up.
         try:
-            with trio.move_on_after(_SAVE_SECONDS if self._unsaved else float("inf")):
-                await feed.store.grew.wait()
+            with trio.move_on_after(_SAVE_SECONDS if self._has_unsaved_progress else math.inf):
+                await source.store.grew.wait()
                 with trio.move_on_after(_GATHER_SECONDS):
-                    await feed.hurried.wait()
+                    await source.hurried.wait()
                 return
         except trio.Cancelled:
             # A clean pause repeats nothing, however large the state.
             with suppress(TypeError, ValueError):
-                self._safe = self._cursor()
+                self._finished_cursor = self._pack_cursor()
             raise
         finally:
-            self.resting = False
+            self._idle = False
         await self.save()
 
 
-def _check_wanted(kinds: Sequence[object], limit: int | None) -> None:
+def _split(events: Sequence[Event], limit: int | None) -> Iterator[list[Event]]:
+    """Cut events into batches of at most `limit`, and of about MAX_BATCH_BYTES."""
+    batch: list[Event] = []
+    size = 0
+    for event in events:
+        batch.append(event)
+        size += _item_bytes(event)
+        if len(batch) == limit or size >= MAX_BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _item_bytes(event: Event) -> int:
+    if isinstance(event, ItemEvent):
+        return len(event.data)
+    if isinstance(event, ItemWithheld):
+        return len(event.provisional.item.data)
+    return 0
+
+
+def _check_arguments(kinds: Sequence[object], limit: int | None) -> None:
     for kind in kinds:
         if not (isinstance(kind, type) and issubclass(kind, Event)):
             raise CrawlkitError(f"Name events by their classes, like ItemEmitted, not {kind!r}.")

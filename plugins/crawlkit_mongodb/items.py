@@ -9,17 +9,34 @@ from urllib.parse import parse_qsl
 import trio
 
 from crawlkit import ItemEmitted
-from crawlkit.extend import DatabaseOutput, StorageError, Unreachable, UsageError, redact, require
+from crawlkit.extend.outputs import (
+    CHANGED_AT,
+    FIRST_SEEN,
+    ID,
+    REMOVED_AT,
+    DatabaseOutput,
+    ItemRemoved,
+    OldRow,
+    RowRefused,
+    StorageError,
+    Unreachable,
+    UsageError,
+    redact,
+    require,
+    utc,
+)
 
 require("pymongo", extra="mongodb", purpose="A MongoDB output")
 
 import bson  # noqa: E402
+import dns.exception  # noqa: E402
+import dns.resolver  # noqa: E402
 import pymongo  # noqa: E402
 from bson.raw_bson import RawBSONDocument  # noqa: E402
 from pymongo import errors  # noqa: E402
 from pymongo.collection import Collection  # noqa: E402
 
-from crawlkit_mongodb.documents import document_of  # noqa: E402
+from crawlkit_mongodb.documents import Document, document_of  # noqa: E402
 
 T = TypeVar("T")
 
@@ -32,31 +49,38 @@ _TIMEOUTS = {
     "connectTimeoutMS": 10_000,
     "socketTimeoutMS": 120_000,
 }
-# The server's codes for a fault in one document: a bad value or name, too deep, too large,
-# a failed validator, a unique index, an index that cannot take it.
-_DOCUMENT_FAULTS = {
-    2,
-    14,
-    15,
-    22,
-    52,
-    55,
-    56,
-    57,
-    121,
-    171,
-    10334,
-    11000,
-    16755,
-    17280,
-    17419,
-    17420,
+# The server's codes for a server that is stopping, or a replica set that is changing its primary.
+_TRANSIENT_CODES = {
+    6,
+    7,
+    24,
+    50,
+    64,
+    89,
+    91,
+    112,
+    189,
+    262,
+    9001,
+    10107,
+    11600,
+    11602,
+    13435,
+    13436,
 }
-# And for a server that is stopping, or a replica set that is changing its primary.
-_PASSING_FAULTS = {6, 7, 64, 89, 91, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
+# For a login that is wrong, or may not do this.
+_LOGIN_CODES = {13, 18}
+# And for a collection that can take no document: a read-only server, a missing or ill-named
+# collection, a view, a quota, a full disk. Any other error of a write is its document's fault:
+# validators and indexes have too many codes to list.
+_COLLECTION_CODES = {20, 26, 73, 166, 8000, 12501, 14031}
+# Codes with which the server refuses a whole command for one document that is too deep or large.
+_COMMAND_CODES = {15, 22, 10334}
 
 
 class MongoOutput(DatabaseOutput):
+    """The collection that is named after the spider."""
+
     def __init__(self, target: str, *, overwrite: bool = False) -> None:
         super().__init__(target, overwrite=overwrite)
         url = _URL.fullmatch(target)
@@ -96,29 +120,50 @@ class MongoOutput(DatabaseOutput):
 
     def upsert(self, events: Sequence[ItemEmitted]) -> Mapping[int, str]:
         refused, sent, writes = {}, [], []
-        for event in events:
-            try:
-                writes.append(_write_for(event))
-                sent.append(event.seq)
-            except (bson.errors.BSONError, OverflowError, ValueError) as error:
-                refused[event.seq] = str(error)[:200]
         with self._collection() as collection:
-            try:
-                if writes:
-                    collection.bulk_write(writes, ordered=False)
-            except errors.BulkWriteError as error:
-                for fault in error.details["writeErrors"] + error.details["writeConcernErrors"]:
-                    if fault["code"] not in _DOCUMENT_FAULTS or "index" not in fault:
-                        raise errors.OperationFailure(fault["errmsg"], fault["code"]) from None
-                    refused[sent[fault["index"]]] = fault["errmsg"][:200]
-        return dict(sorted(refused.items()))
+            wanted = {ID: {"$in": [event.identity for event in events]}}
+            stored = {old[ID]: old for old in collection.find(wanted, [FIRST_SEEN, CHANGED_AT])}
+            for event in events:
+                try:
+                    writes.append(_write_for(document_of(event, stored.get(event.identity, {}))))
+                    sent.append(event.seq)
+                except (bson.errors.BSONError, OverflowError, ValueError) as error:
+                    refused[event.seq] = str(error)
+            for index, cause in _write_each(collection, writes).items():
+                refused[sent[index]] = cause
+        return refused
 
     def delete(self, identities: Sequence[str]) -> None:
         with self._collection() as collection:
-            collection.delete_many({"_id": {"$in": list(identities)}})
+            collection.delete_many({ID: {"$in": list(identities)}})
+
+    def mark_removed(self, events: Sequence[ItemRemoved]) -> None:
+        writes = [
+            pymongo.UpdateOne({ID: event.identity}, {"$set": {REMOVED_AT: utc(event.at)}})
+            for event in events
+        ]
+        with self._collection() as collection:
+            for cause in _write_each(collection, writes).values():
+                raise RowRefused(cause)
+
+    def has_old_rows(self) -> bool:
+        with self._collection() as collection:
+            return collection.find_one({FIRST_SEEN: {"$exists": False}}, [ID]) is not None
+
+    def upgrade(self, rows: Sequence[OldRow]) -> None:
+        writes = []
+        for row in rows:
+            first_seen, changed_at = row.times
+            times = {FIRST_SEEN: first_seen, CHANGED_AT: changed_at, REMOVED_AT: None}
+            # A document in which the item has a field of one of these names is left as it is.
+            lacks_them = {name: {"$exists": False} for name in times}
+            writes.append(pymongo.UpdateOne({ID: row.identity, **lacks_them}, {"$set": times}))
+        with self._collection() as collection:
+            _write_each(collection, writes)  # A document that a validator refuses stays as it is.
 
     @contextmanager
     def _collection(self) -> Iterator[Collection[Any]]:
+        """Give the spider's collection, and translate the driver's errors."""
         try:
             database = self._connect().get_default_database()
             # Without the journal, a server acknowledges rows that its crash would lose.
@@ -132,11 +177,19 @@ class MongoOutput(DatabaseOutput):
             raise Unreachable(cause) from None
         except errors.OperationFailure as error:
             cause = str(error).partition(", full error:")[0]
-            if error.code in _PASSING_FAULTS:
+            if error.code in _TRANSIENT_CODES:
                 raise Unreachable(cause) from None
-            login = "Check the user, the password and ?authSource= in the URL"
-            raise self._refusal(cause, login if error.code in (13, 18) else "Mend that") from None
+            if error.code in _COMMAND_CODES:
+                raise RowRefused(cause) from None
+            step = "Fix that"
+            if error.code in _LOGIN_CODES:
+                step = "Check the user, the password and ?authSource= in the URL"
+            raise self._refusal(cause, step) from None
+        except errors.DocumentTooLarge as error:
+            raise RowRefused(str(error)) from None
         except (errors.PyMongoError, ValueError, OSError) as error:
+            if _is_dns_outage(error):
+                raise Unreachable(str(error)) from None
             raise self._refusal(str(error), "Check the URL and the spider's name") from None
 
     def _connect(self) -> "pymongo.MongoClient[Any]":
@@ -156,14 +209,42 @@ class MongoOutput(DatabaseOutput):
         )
 
 
-def _write_for(event: ItemEmitted) -> "pymongo.ReplaceOne[Any] | pymongo.UpdateOne":
-    document = document_of(event.identity, event.item)
+def _is_dns_outage(error: BaseException) -> bool:
+    """Return whether a mongodb+srv look-up got no answer, as opposed to "no such name".
+
+    The driver reports both as a ConfigurationError, raised while it handles the resolver's error.
+    """
+    no_answer = (
+        dns.exception.Timeout,
+        dns.resolver.NoNameservers,
+        dns.resolver.NoResolverConfiguration,  # A machine that is offline may list no server.
+    )
+    return isinstance(error.__cause__ or error.__context__, no_answer)
+
+
+def _write_each(collection: Collection[Any], writes: Sequence[Any]) -> dict[int, str]:
+    """Send writes that do not depend on one another. Return the cause, by index, for any refused."""
+    try:
+        if writes:
+            collection.bulk_write(writes, ordered=False)
+    except errors.BulkWriteError as error:
+        faults = error.details["writeErrors"]
+        general_codes = _TRANSIENT_CODES | _LOGIN_CODES | _COLLECTION_CODES
+        general = [fault for fault in faults if fault["code"] in general_codes]
+        for fault in general + error.details["writeConcernErrors"]:
+            raise errors.OperationFailure(fault["errmsg"], fault["code"]) from None
+        return {fault["index"]: fault["errmsg"] for fault in faults}
+    return {}
+
+
+def _write_for(document: Document) -> "pymongo.ReplaceOne[Any] | pymongo.UpdateOne":
+    """Return the upsert for a document."""
     # Encoded here, since one document that the driver cannot encode would fail its whole batch.
     raw = RawBSONDocument(bson.encode(document))
     if len(raw.raw) > MAX_DOCUMENT:
         raise ValueError(f"it is larger than {MAX_DOCUMENT >> 20} MiB")
-    row = {"_id": event.identity}
+    same_id = {ID: document[ID]}
     if any(field.startswith("$") for field in document):
         # A replacement may not have such a field, and `$literal` keeps it from being run.
-        return pymongo.UpdateOne(row, [{"$replaceWith": {"$literal": raw}}], upsert=True)
-    return pymongo.ReplaceOne(row, raw, upsert=True)
+        return pymongo.UpdateOne(same_id, [{"$replaceWith": {"$literal": raw}}], upsert=True)
+    return pymongo.ReplaceOne(same_id, raw, upsert=True)

@@ -1,6 +1,7 @@
 """`redis://HOST/N`: the list `NAME:items`, with a JSON object for each item.
 
-The cursor that counts is in Redis, and moves in the same script as the push.
+A push cannot be repeated safely. So the cursor that counts is kept in Redis, and moves in the same
+script as the push.
 """
 
 import secrets
@@ -9,7 +10,7 @@ from contextlib import aclosing, suppress
 from typing import Any, cast
 
 from crawlkit import Context, ItemEmitted
-from crawlkit.extend import (
+from crawlkit.extend.outputs import (
     Output,
     StorageError,
     Unreachable,
@@ -38,16 +39,19 @@ for i = 5, #ARGV, 3 do
 end
 return tonumber(ARGV[4])
 """
+_NO_CURSOR = -1
 
 
 class RedisListOutput(Output):
+    """Pushes each item once. `_cursor` is where Redis last said that its cursor was."""
+
     shared = True
 
     def __init__(self, target: str, *, overwrite: bool = False) -> None:
         super().__init__(target, overwrite=overwrite)
         self._server = Server.at(target)
         self._writer = secrets.token_hex(8)
-        self._cursor = -1
+        self._cursor = _NO_CURSOR
 
     @property
     def name(self) -> str:
@@ -77,7 +81,7 @@ class RedisListOutput(Output):
         """Push from Redis's cursor, and go back to it whenever a crash of Redis has moved it."""
         await self._push(context, start, self._cursor)
         while True:
-            if self._cursor >= 0:
+            if self._cursor != _NO_CURSOR:
                 context.position = self._cursor
             elif context.state.get("pushed", True):
                 context.position = start  # The database was emptied.
@@ -94,7 +98,7 @@ class RedisListOutput(Output):
     async def _push(
         self, context: Context, start: int, seq: int, events: Sequence[ItemEmitted] = ()
     ) -> bool:
-        """Whether Redis's cursor is now at `seq`."""
+        """Push the events and move Redis's cursor to `seq`. Return whether it is now there."""
         rows = [
             part for event in events for part in (event.identity, event.digest, to_json(event.item))
         ]
@@ -104,6 +108,7 @@ class RedisListOutput(Output):
         return self._cursor == seq
 
     async def _send(self, context: Context, start: int, seq: int, rows: Sequence[Any] = ()) -> int:
+        """Run the script once, and return Redis's cursor."""
         arguments: list[Any] = [self._writer, start, self._cursor, seq, *rows]
         try:
             with self._server.explaining():

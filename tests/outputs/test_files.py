@@ -14,12 +14,22 @@ from tests.support.logged_job import LoggedJob, numbered
 from tests.support.reading import numbers_in
 
 
-@pytest.fixture(params=["out.jsonl", "out.json", "out.csv", "out.parquet", "out.xlsx"])
+@pytest.fixture(
+    params=[
+        "out.jsonl",
+        "out.json",
+        "out.csv",
+        "out.csv.gz",
+        "out.jsonl.zst",
+        "out.parquet",
+        "out.xlsx",
+    ]
+)
 def out(request):
     return request.param
 
 
-@pytest.fixture(params=["out.jsonl", "out.json", "out.csv"])
+@pytest.fixture(params=["out.jsonl", "out.json", "out.csv", "out.json.gz", "out.csv.zst"])
 def growing(request):
     return request.param
 

@@ -11,8 +11,10 @@ import pyarrow.parquet
 import pytest
 
 from crawlkit.model.errors import StorageError
-from crawlkit.outputs import csv, parquet, xlsx
-from crawlkit.outputs.json import JsonOutput
+from crawlkit.outputs.destinations import tracked_file
+from crawlkit.outputs.file import FormattedOutput
+from crawlkit.outputs.formats import parquet, xlsx
+from crawlkit.outputs.formats.json import JsonFormat
 from tests.support.logged_job import numbered
 from tests.support.reading import numbers_in, rows_in
 
@@ -44,7 +46,7 @@ async def test_json_values(job, path):
 async def test_indented_json(job):
     items = [{"n": n, "tags": ["a"]} for n in range(5000)]
     await job.start(items)
-    await job.export(JsonOutput("out.json", overwrite=True, indent=True))
+    await job.export(FormattedOutput("out.json", JsonFormat(indent=True), overwrite=True))
     assert Path("out.json").read_text() == json.dumps(items, indent=2) + "\n"
 
 
@@ -80,7 +82,7 @@ async def test_csv_runs_no_formulas_unless_it_is_raw(job):
 
 @pytest.mark.parametrize("seed", range(8))
 async def test_a_csv_that_grew_equals_one_written_at_once(job, seed, monkeypatch):
-    monkeypatch.setattr(csv, "_SMALL_FILE", 0)
+    monkeypatch.setattr(tracked_file, "_SMALL_FILE", 0)
     dice = random.Random(seed)
     await job.start()
     for step in range(6):
@@ -96,7 +98,7 @@ async def test_a_csv_that_grew_equals_one_written_at_once(job, seed, monkeypatch
 
 
 async def test_a_csv_that_keeps_gaining_columns_is_copied_only_as_it_doubles(job, monkeypatch):
-    monkeypatch.setattr(csv, "_SMALL_FILE", 0)
+    monkeypatch.setattr(tracked_file, "_SMALL_FILE", 0)
     await job.start()
     headers = set()
     async with job.writing("out.csv") as deliver:

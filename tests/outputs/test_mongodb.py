@@ -8,6 +8,7 @@ from bson import Decimal128
 
 from crawlkit.model.errors import StorageError
 from tests.support.logged_job import numbered
+from tests.support.reading import without_own_columns
 from tests.support.servers import Server, free_port, require
 
 
@@ -35,6 +36,10 @@ def shop(url):
         yield client.test.shop
 
 
+def items_in(collection):
+    return [without_own_columns(document) for document in collection.find()]
+
+
 def numbers_in(collection):
     return sorted(document["n"] for document in collection.find())
 
@@ -45,7 +50,7 @@ async def test_a_key_has_one_document_through_reruns_and_retractions(job, url, s
     await job.write(url)
     _, second = await job.start([{"n": 1, "new": 1}, {"n": 2}])
     await job.write(url)
-    assert list(shop.find({}, {"_id": False})) == [{"n": 1, "new": 1}, {"n": 2}]
+    assert items_in(shop) == [{"n": 1, "new": 1}, {"n": 2}]
     await job.retract(second)
     await job.write(url)
     assert numbers_in(shop) == [1]
@@ -62,7 +67,7 @@ async def test_values_and_names_stay_data(job, url, shop):
     }
     await job.start([{**same, **turned}, {"a.b": 1}])
     await job.export(url)
-    assert list(shop.find({}, {"_id": False})) == [
+    assert items_in(shop) == [
         {
             **same,
             "_id_2": 5,

@@ -52,10 +52,10 @@ def test_another_package_can_add_a_kind(tmp_path, monkeypatch):
     (tmp_path / "mine-1.dist-info").mkdir()
     (tmp_path / "mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
     (tmp_path / "mine-1.dist-info/entry_points.txt").write_text(
-        "[crawlkit.outputs]\n.mine = crawlkit.outputs.json:JsonOutput\n"
+        "[crawlkit.outputs]\n.mine = crawlkit.outputs.databases.sqlite:SqliteOutput\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    assert type(output_for("out.MINE", overwrite=False)).__name__ == "JsonOutput"
+    assert type(output_for("out.MINE", overwrite=False)).__name__ == "SqliteOutput"
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ async def test_values(job):
     turned = {"big": 2**63, "price": Decimal("1.10"), "day": date(2026, 1, 2), "tags": ["é"]}
     await job.start([{}, {**kept, **turned}])
     await job.write(OUT)
-    texts = {"big": str(2**63), "price": "1.10", "day": "2026-01-02", "tags": '["é"]'}
+    texts = {"big": str(2**63), "price": 1.1, "day": "2026-01-02", "tags": '["é"]'}
     assert rows_in(OUT)[1] == {**kept, **texts}
 
 
@@ -107,7 +107,7 @@ async def test_a_retraction_leaves_what_still_stands(job):
 
 
 async def test_a_locked_database_is_waited_for_up_to_the_limit(job, monkeypatch):
-    monkeypatch.setattr("crawlkit.outputs.sqlite._BUSY_SECONDS", 0)
+    monkeypatch.setattr("crawlkit.outputs.databases.sqlite._BUSY_SECONDS", 0)
     await job.start(numbered(1))
     with closing(sqlite3.connect(OUT)) as db:
         db.execute("BEGIN EXCLUSIVE")

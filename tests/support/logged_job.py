@@ -1,23 +1,30 @@
 """A job whose log a test writes by hand, and which drives outputs as a crawl does."""
 
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from copy import deepcopy
 
 import attrs
 import trio
 
 from crawlkit.concurrency import first_leaf
-from crawlkit.model.events import ItemEmitted, ItemRetracted, RunStarted
+from crawlkit.model.events import ItemEmitted, ItemRemoved, ItemRetracted, RunAccepted, RunStarted
 from crawlkit.model.settings import Settings
 from crawlkit.outputs.export import export
+from crawlkit.outputs.output import output_context
 from crawlkit.outputs.registry import output_for
+from crawlkit.outputs.selection import RunOutputs
 from crawlkit.rules.items import prepare_item
-from crawlkit.spider.context import Context, LogSource
+from crawlkit.spider.context import LogSource
 from crawlkit.store.memory import MemoryStore
 
 
 def numbered(*numbers):
     return [{"n": n} for n in numbers]
+
+
+async def _run(output, context):
+    await context.load()
+    await output.run(context)
 
 
 class LoggedJob:
@@ -56,38 +63,47 @@ class LoggedJob:
 
         await self.store.commit(rule)
 
+    async def remove(self, *events):
+        def rule(txn):
+            for e in events:
+                txn.emit(ItemRemoved, e.data, 0, e.key, e.digest, e.content)
+
+        await self.store.commit(rule)
+
+    async def accept(self):
+        await self.store.commit(lambda txn: txn.emit(RunAccepted, txn.state.run, 0, 0, 0))
+
     def drop_log(self):
         """As `compact --drop-items` does."""
         self.store.job.records.clear()
 
     @asynccontextmanager
-    async def writing(self, target, *, overwrite=False, ending="finished"):
-        """Gives `deliver(items)`, which waits for the output. With no `ending`, it is killed."""
-        output = output_for(target, overwrite=overwrite)
-        feed = LogSource(self.store, self.settings, self.name, deepcopy(self.store.txn.state))
-        feed.hurried.set()
-        self.notes = feed.notes
-        context = Context(feed, f"output:{output.name}", ends_on_pause=True)
+    async def writing(self, *targets, overwrite=False, ending="finished"):
+        """Gives `deliver(items)`, which waits for the outputs. With no `ending`, they are killed."""
+        source = LogSource(self.store, self.settings, self.name, deepcopy(self.store.txn.state))
+        source.hurried.set()
+        self.notes = source.notes
+        outputs = RunOutputs(targets=targets, overwritten=targets if overwrite else ())
+        contexts = []
 
         async def deliver(items):
             await self.emit(items)
-            while not context.caught_up:
+            while not all(context.caught_up for context in contexts):
                 await self.store.frontier.changed.wait()
 
         try:
-            await context.load()
-            await output.open(context)
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(output.run, context)
+            async with AsyncExitStack() as stack, trio.open_nursery() as nursery:
+                await outputs.open(source, stack, new_run=False)
+                for output in await outputs.for_run(source, stack):
+                    contexts.append(output_context(source, output))
+                    nursery.start_soon(_run, output, contexts[-1])
                 yield deliver
-                feed.end(ending) if ending else nursery.cancel_scope.cancel()
+                source.end(ending) if ending else nursery.cancel_scope.cancel()
         except BaseExceptionGroup as group:
             raise first_leaf(group) from None
-        finally:
-            await output.close()
 
-    async def write(self, target, **options):
-        async with self.writing(target, **options):
+    async def write(self, *targets, **options):
+        async with self.writing(*targets, **options):
             pass
 
     async def export(self, target, *, after=0, until=None, overwrite=True):

@@ -1,15 +1,36 @@
 """Reads an output file back, with readers that are not crawlkit's."""
 
 import csv
+import gzip
 import json
 import sqlite3
+import tempfile
 from contextlib import closing
 from pathlib import Path
+
+import zstandard
+
+
+def _unzstd(data):
+    return zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True).read()
+
+
+_UNWRAP = {".partial": bytes, ".gz": gzip.decompress, ".zst": _unzstd}
+
+
+def without_own_columns(row):
+    own = ("_id", "_first_seen", "_changed_at", "_removed_at")
+    return {name: value for name, value in row.items() if name not in own}
 
 
 def rows_in(path, table="shop"):
     path = Path(path)
     match path.suffix:
+        case ".partial" | ".gz" | ".zst":
+            with tempfile.TemporaryDirectory() as folder:
+                inner = Path(folder, path.stem)
+                inner.write_bytes(_UNWRAP[path.suffix](path.read_bytes()))
+                return rows_in(inner)
         case ".jsonl":
             return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
         case ".json":
@@ -22,7 +43,7 @@ def rows_in(path, table="shop"):
             with closing(sqlite3.connect(path)) as db:
                 found = db.execute(f'SELECT * FROM "{table}"')
                 names = [column[0] for column in found.description]
-                return [dict(zip(names[1:], row[1:], strict=True)) for row in found]
+                return [without_own_columns(dict(zip(names, row, strict=True))) for row in found]
         case ".parquet":
             import pyarrow.parquet
 

@@ -7,10 +7,9 @@ from decimal import Decimal
 from typing import Any, BinaryIO
 
 from crawlkit.model.errors import StorageError
-from crawlkit.outputs.cells import Item, add_fields, to_text
-from crawlkit.outputs.file import FileOutput, Source
-from crawlkit.outputs.marks import Layout
-from crawlkit.outputs.registry import require
+from crawlkit.outputs.extras import require
+from crawlkit.outputs.formats.base import FileFormat, ItemSource, Layout
+from crawlkit.outputs.values import Item, add_fields, to_text
 
 require("xlsxwriter", extra="xlsx", purpose="An .xlsx output")
 
@@ -25,12 +24,14 @@ _EXACT_DIGITS = 15
 _FIRST_DAY = datetime.date(1900, 3, 1).toordinal()  # Excel's calendar is wrong before it.
 
 
-class XlsxOutput(FileOutput):
-    def write(self, file: BinaryIO, source: Source) -> Layout:
-        widths = self._survey(source)
-        # Rows wait in files there, so memory stays flat.
+class XlsxFormat(FileFormat):
+    """An Excel workbook. Its layout has the number of `sheets`, and of fields that were `split`."""
+
+    def write(self, file: BinaryIO, source: ItemSource) -> Layout:
+        widths = _field_widths(source)
+        # XlsxWriter keeps finished rows in files there, so memory stays flat.
         with tempfile.TemporaryDirectory(prefix="crawlkit-") as scratch:
-            book = _Book(file, scratch, widths)
+            book = _Workbook(file, scratch, widths)
             try:
                 for items in source():
                     for item in items:
@@ -39,41 +40,52 @@ class XlsxOutput(FileOutput):
                 book.abandon()
                 raise
             book.close()
-        return {"sheets": book.sheets, "split": sum(width > 1 for width in widths.values())}
+        split_fields = [field for field, width in widths.items() if width > 1]
+        return {"sheets": book.sheets, "split": len(split_fields)}
 
-    def remarks(self, layout: Layout) -> list[str]:
-        remarks = []
+    def summary_notes(self, layout: Layout) -> list[str]:
+        notes = []
         if layout["sheets"] > 1:
-            remarks.append(f"the items fill {layout['sheets']} sheets.")
+            notes.append(f"the items fill {layout['sheets']} sheets.")
         if layout["split"]:
-            remarks.append(
+            notes.append(
                 f"text of over {MAX_CELL:,} characters, Excel's limit, goes on in the next column."
             )
-        return remarks
-
-    def _survey(self, source: Source) -> dict[Any, int]:
-        """How many columns each field needs."""
-        widths: dict[Any, Any] = {}
-        for items in source():
-            add_fields(widths, items, MAX_COLUMNS, self.target)
-            for item in items:
-                for field, value in item.items():
-                    widths[field] = max(widths[field] or 1, len(_pieces(to_text(value))))
-        if sum(widths.values()) > MAX_COLUMNS:
-            raise StorageError(
-                f"The items' text needs over {MAX_COLUMNS:,} columns, the most that"
-                f" {self.target} can take. Write to a .jsonl file instead."
-            )
-        return widths
+        return notes
 
 
-class _Book:
+def _field_widths(source: ItemSource) -> dict[Any, int]:
+    """Return how many columns each field needs for its longest value."""
+    widths: dict[Any, Any] = {}
+    for items in source():
+        add_fields(widths, items, limit=MAX_COLUMNS, holder="a workbook")
+        for item in items:
+            for field, value in item.items():
+                widths[field] = max(widths[field] or 1, len(_split_text(to_text(value))))
+    if sum(widths.values()) > MAX_COLUMNS:
+        raise StorageError(
+            f"The items' text needs over {MAX_COLUMNS:,} columns, the most that"
+            " a workbook can take. Write to a .jsonl file instead."
+        )
+    return widths
+
+
+class _ExactFloat(float):
+    """A float that keeps its digits. XlsxWriter formats numbers to 16, and a float may need 17."""
+
+    def __format__(self, specification: str) -> str:
+        return repr(self).removesuffix(".0").upper()
+
+
+class _Workbook:
+    """Writes items as rows, and starts another sheet when one is full."""
+
     def __init__(self, file: BinaryIO, scratch: str, widths: dict[Any, int]) -> None:
         options = {"constant_memory": True, "tmpdir": scratch, "use_zip64": True}
         self._book = xlsxwriter.Workbook(file, options)
         self._bold = self._book.add_format({"bold": True})
-        self._day = self._book.add_format({"num_format": "yyyy-mm-dd"})
-        self._moment = self._book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
+        self._date = self._book.add_format({"num_format": "yyyy-mm-dd"})
+        self._date_time = self._book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"})
         self._columns: dict[Any, int] = {}
         self._header: list[str] = []
         for field, width in widths.items():
@@ -88,15 +100,16 @@ class _Book:
         self._row += 1
         for field, value in item.items():
             if value is not None:
-                self._put(self._columns[field], value)
+                self._write_cell(self._columns[field], value)
 
     def close(self) -> None:
         try:
             self._book.close()
         except FileCreateError as error:
-            raise error.args[0] from None
+            raise error.args[0] from None  # The OSError inside, such as a full disk.
 
     def abandon(self) -> None:
+        """Close the scratch files of a workbook that will not be finished."""
         for sheet in self._book.worksheets():
             sheet.row_data_fh.close()
 
@@ -109,38 +122,42 @@ class _Book:
         for column, name in enumerate(self._header):
             self._sheet.write_string(self._row, column, name, self._bold)
 
-    def _put(self, column: int, value: object) -> None:
+    def _write_cell(self, column: int, value: object) -> None:
         if isinstance(value, bool):
             self._sheet.write_boolean(self._row, column, value)
+        elif isinstance(value, float) and math.isfinite(value):
+            self._sheet.write_number(self._row, column, _ExactFloat(value))
         elif _is_exact_number(value):
             self._sheet.write_number(self._row, column, value)
         elif _is_exact_date(value):
-            style = self._moment if isinstance(value, datetime.datetime) else self._day
+            style = self._date_time if isinstance(value, datetime.datetime) else self._date
             self._sheet.write_datetime(self._row, column, value, style)
         else:
-            for offset, piece in enumerate(_pieces(to_text(value))):
+            for offset, piece in enumerate(_split_text(to_text(value))):
                 self._sheet.write_string(self._row, column + offset, piece)
 
 
 def _is_exact_number(value: object) -> bool:
-    """Excel keeps 15 digits, so a longer id must be text."""
+    """Return whether it is an int or Decimal that Excel, with its 15 digits, would not round."""
     if isinstance(value, int):
         return len(str(abs(value))) <= _EXACT_DIGITS
     if isinstance(value, Decimal):
         digits = len(value.as_tuple().digits)
         return value.is_finite() and digits <= _EXACT_DIGITS and abs(value.adjusted()) < 300
-    return isinstance(value, float) and math.isfinite(value)
+    return False
 
 
 def _is_exact_date(value: object) -> bool:
+    """Return whether it is a date that Excel, which has no time zones, would not change."""
     if not isinstance(value, datetime.date) or getattr(value, "tzinfo", None):
         return False
     return value.toordinal() >= _FIRST_DAY
 
 
-def _pieces(text: str) -> list[str]:
+def _split_text(text: str) -> list[str]:
+    """Cut text into pieces that each fit a cell."""
     if len(text) <= MAX_CELL // 2:
         return [text]
-    # An emoji counts twice.
+    # A character past U+FFFF, such as an emoji, takes two UTF-16 units.
     size = MAX_CELL if max(text) <= "\uffff" else MAX_CELL // 2
     return [text[start : start + size] for start in range(0, len(text), size)]

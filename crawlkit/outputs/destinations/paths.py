@@ -1,4 +1,4 @@
-"""Durable steps on an output's file. They block, so they run in a thread."""
+"""Durable operations on an output's file. They block, so callers run them in a thread."""
 
 import errno
 import fcntl
@@ -14,31 +14,43 @@ from typing import BinaryIO
 
 from crawlkit.model.errors import StorageError
 
-# Size, inode and times: while they stand, the file need not be read to know that it is unchanged.
-Stamp = tuple[int, ...]
+PARTIAL_SUFFIX = ".partial"
+
+# Size, inode and times, or () if there is no file. While they are the same, so is the content.
+FileStat = tuple[int, ...]
+
+_LOCK_OWNER_BYTES = 64
 
 
-class Place:
-    """Where an output's file is. A symbolic link stays, and what it points to is written."""
+class OutputPath:
+    """Where an output's file is. A symbolic link stays, and what it points to is written.
 
-    def __init__(self, target: str) -> None:
-        self.target = target
-        self.path = Path(os.path.realpath(os.path.expanduser(target)))
+    With `partial`, it is the file `NAME.EXT.partial` beside that one. The two share one lock, one
+    draft and their permissions.
+    """
+
+    def __init__(self, target: str, *, partial: bool = False) -> None:
+        main = self._main = Path(os.path.realpath(os.path.expanduser(target)))
+        self.target, self.path = target, main
+        if partial:
+            self.path = main.parent / (main.name + PARTIAL_SUFFIX)
+            is_link = os.path.islink(os.path.expanduser(target))
+            self.target = str(self.path) if is_link else target + PARTIAL_SUFFIX
         # Workers on two machines may use one path for two files.
         self.name = f"{socket.gethostname()}:{self.path}"
-        stem = f".{self.path.name[:48]}.{zlib.crc32(os.fsencode(self.path.name)):08x}"
-        self._draft = self.path.parent / f"{stem}.part"
-        self._lock_path = self.path.parent / f"{stem}.lock"
+        stem = f".{main.name[:48]}.{zlib.crc32(os.fsencode(main.name)):08x}"
+        self._draft = main.parent / f"{stem}.part"
+        self._lock_path = main.parent / f"{stem}.lock"
         self._lock: int | None = None
 
     @contextmanager
-    def explaining(self) -> Iterator[None]:
+    def translate_errors(self) -> Iterator[None]:
         """Turn the system's errors into ones that say what to do."""
         try:
             yield
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            step = "Free some space" if full else "Mend that or choose another path"
+            step = "Free some space" if full else "Fix that or choose another path"
             raise StorageError(
                 f"Cannot write {self.target}: {error.strerror or error}."
                 f" {step}, and run the command again. No item is lost."
@@ -61,24 +73,25 @@ class Place:
         _require_access(self.path.parent)
 
     def lock(self, owner: str) -> str | None:
-        """Become the file's only writer, or return the `owner` that the present one gave."""
+        """Become the file's only writer. If it has one, return the `owner` which that one gave."""
         while self._lock is None:
             fd = os.open(self._lock_path, os.O_RDWR | os.O_CREAT, 0o666)
             try:
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 # With no link left, its last holder removed it after we opened it.
                 if os.fstat(fd).st_nlink:
-                    os.pwrite(fd, owner.encode().ljust(64), 0)
+                    os.pwrite(fd, owner.encode().ljust(_LOCK_OWNER_BYTES), 0)
                     self._draft.unlink(missing_ok=True)
                     self._lock = fd
             except BlockingIOError:
-                return os.pread(fd, 64, 0).decode(errors="replace").strip()
+                return os.pread(fd, _LOCK_OWNER_BYTES, 0).decode(errors="replace").strip()
             finally:
                 if self._lock is None:
                     os.close(fd)
         return None
 
     def unlock(self) -> None:
+        """Release the lock, if we hold it, and remove the hidden files."""
         if self._lock is not None:
             with suppress(OSError):
                 self._draft.unlink(missing_ok=True)
@@ -86,25 +99,30 @@ class Place:
             os.close(self._lock)
             self._lock = None
 
-    def stamp(self) -> Stamp:
-        """Empty if there is no file."""
+    def stat(self) -> FileStat:
         try:
             found = self.path.stat()
         except FileNotFoundError:
             return ()
         return found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns
 
+    def has_content(self) -> bool:
+        """Return whether the file exists and is not empty."""
+        found = self.stat()
+        return bool(found) and found[0] > 0
+
     def checksum(self, length: int) -> int:
+        """Return the CRC-32 of the first `length` bytes."""
         with self.path.open("rb") as file:
             return _checksum(file, length)
 
     def ends_with(self, length: int, ending: bytes) -> bool:
-        """Whether `ending` is all that follows the first `length` bytes."""
+        """Return whether `ending` is all that follows the first `length` bytes."""
         with self.path.open("rb") as file:
             file.seek(length)
             return file.read(len(ending) + 1) == ending
 
-    def write_from(self, offset: int, data: bytes) -> Stamp:
+    def write_from(self, offset: int, data: bytes) -> FileStat:
         """Durably make `data` all that follows the first `offset` bytes."""
         fd = os.open(self.path, os.O_WRONLY)
         try:
@@ -117,32 +135,48 @@ class Place:
             os.fsync(fd)
         finally:
             os.close(fd)
-        return self.stamp()
+        return self.stat()
 
     @contextmanager
     def drafting(self) -> Iterator[BinaryIO]:
-        """A new file beside the real one. It is durable when the block ends."""
+        """Open the draft, a new file beside the real one. It is durable when the block ends."""
         with self._draft.open("w+b") as file:
-            with suppress(FileNotFoundError, PermissionError):
-                shutil.copymode(self.path, self._draft)
+            self._copy_permissions_to(self._draft)
             yield file
             file.flush()
             os.fsync(file.fileno())
 
-    def measure_draft(self, ending: int) -> tuple[int, int]:
-        """The draft's length and checksum, less its last `ending` bytes."""
-        length = self._draft.stat().st_size - ending
+    def measure_draft(self, ending: bytes) -> tuple[int, int]:
+        """Return the draft's length and checksum, both without its `ending`."""
+        length = self._draft.stat().st_size - len(ending)
         with self._draft.open("rb") as file:
             return length, _checksum(file, length)
 
-    def publish(self) -> Stamp:
-        """Put the draft in the file's place."""
-        os.replace(self._draft, self.path)
+    def publish(self, replacement: Path | None = None) -> FileStat:
+        """Durably put the draft, or another file of the same folder, in this file's place."""
+        if replacement:
+            self._copy_permissions_to(replacement)
+        os.replace(replacement or self._draft, self.path)
         self.sync_name()
-        return self.stamp()
+        return self.stat()
+
+    def delete(self) -> None:
+        """Durably remove the file, if there is one."""
+        self.path.unlink(missing_ok=True)
+        self.sync_name()
 
     def sync_name(self) -> None:
         sync_folder(self.path.parent)
+
+    def _copy_permissions_to(self, path: Path) -> None:
+        with suppress(FileNotFoundError, PermissionError):
+            shutil.copymode(self._main, path)
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """Split an `OutputPath.name` into the host's name and the path."""
+    host, _, path = name.partition(":")
+    return host, path
 
 
 def _require_access(path: Path) -> None:
@@ -160,6 +194,7 @@ def _checksum(file: BinaryIO, length: int) -> int:
 
 
 def sync_folder(folder: Path) -> None:
+    """Make the names in a folder durable, as is needed after creating or renaming a file."""
     fd = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(fd)

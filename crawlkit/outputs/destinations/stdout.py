@@ -10,11 +10,12 @@ import trio
 
 from crawlkit.model.errors import StorageError
 from crawlkit.model.events import ItemEmitted
-from crawlkit.outputs.cells import to_json
+from crawlkit.outputs.destinations.base import RowReader
 from crawlkit.outputs.output import Output
+from crawlkit.outputs.values import Item, to_json_lines
 from crawlkit.spider.context import Context
 
-# JSON escapes the other codes that a terminal obeys.
+# Control and text-direction characters that a terminal obeys, and that JSON does not escape.
 _UNSAFE = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -23,6 +24,8 @@ class PipeClosed(StorageError):
 
 
 class StdoutOutput(Output):
+    """Prints the items, and saves its cursor after each batch."""
+
     @property
     def name(self) -> str:
         return "-"
@@ -36,29 +39,37 @@ class StdoutOutput(Output):
         with suppress(PipeClosed):
             await self._print_items(context)
 
+    async def export_rows(self, context: Context, rows: RowReader) -> None:
+        """Print rows that are not the job's items."""
+        with suppress(PipeClosed):
+            async for batch in rows():
+                await self._print(batch)
+
     async def _print_items(self, context: Context) -> None:
         async for batch in context.batches(ItemEmitted):
-            data = b"".join(to_json(event.item) + b"\n" for event in batch)
-            try:
-                # A reader that has stopped reading must not keep Ctrl-C from working.
-                await trio.to_thread.run_sync(
-                    _print, data, limiter=self.limiter, abandon_on_cancel=True
-                )
-            except BrokenPipeError:
-                raise PipeClosed(
-                    "The program that read standard output has closed it."
-                    " Run the command again to go on from there."
-                ) from None
-            except OSError as error:
-                raise StorageError(
-                    f"Cannot write to standard output: {error.strerror}."
-                    " Mend that, and run the command again."
-                ) from error
+            await self._print([event.item for event in batch])
             context.position = batch[-1].seq
             await context.save()
 
+    async def _print(self, items: list[Item]) -> None:
+        try:
+            # A reader that has stopped reading must not keep Ctrl-C from working.
+            await trio.to_thread.run_sync(
+                _write_stdout, to_json_lines(items), limiter=self.limiter, abandon_on_cancel=True
+            )
+        except BrokenPipeError:
+            raise PipeClosed(
+                "The program that read standard output has closed it."
+                " Run the command again to go on from there."
+            ) from None
+        except OSError as error:
+            raise StorageError(
+                f"Cannot write to standard output: {error.strerror}."
+                " Fix that, and run the command again."
+            ) from error
 
-def _print(data: bytes) -> None:
+
+def _write_stdout(data: bytes) -> None:
     stream = sys.stdout
     if stream is None:
         raise BrokenPipeError
@@ -68,7 +79,7 @@ def _print(data: bytes) -> None:
         stream.write(data.decode())
         stream.flush()
         return
-    # Past the stream's buffer: an abandoned thread that held its lock would hang the exit.
+    # Bypass the stream's buffer: an abandoned thread that held its lock would hang the exit.
     stream.flush()
     rest = memoryview(data)
     while rest:

@@ -1,0 +1,51 @@
+"""The public names for authors of outputs, formats and destinations."""
+
+from crawlkit.model.errors import StorageError, UsageError
+from crawlkit.model.events import ItemRemoved
+from crawlkit.outputs.databases.base import DatabaseOutput, RowRefused
+from crawlkit.outputs.databases.times import (
+    CHANGED_AT,
+    FIRST_SEEN,
+    ID,
+    OWN_COLUMNS,
+    REMOVED_AT,
+    OldRow,
+    times_of,
+    utc,
+)
+from crawlkit.outputs.destinations.objects import ObjectDestination
+from crawlkit.outputs.extras import require
+from crawlkit.outputs.file import AppendingOutput, FileOutput
+from crawlkit.outputs.output import Output
+from crawlkit.outputs.values import column_name, to_json, to_text, unique_name
+from crawlkit.outputs.waiting import Unreachable, retry_until_reachable, until_paused
+from crawlkit.text.redaction import redact
+
+__all__ = [
+    "CHANGED_AT",
+    "FIRST_SEEN",
+    "ID",
+    "OWN_COLUMNS",
+    "REMOVED_AT",
+    "AppendingOutput",
+    "DatabaseOutput",
+    "FileOutput",
+    "ItemRemoved",
+    "ObjectDestination",
+    "OldRow",
+    "Output",
+    "RowRefused",
+    "StorageError",
+    "Unreachable",
+    "UsageError",
+    "column_name",
+    "redact",
+    "require",
+    "retry_until_reachable",
+    "times_of",
+    "to_json",
+    "to_text",
+    "unique_name",
+    "until_paused",
+    "utc",
+]

@@ -1,0 +1,1 @@
+"""Databases, which hold one row for each item's identity."""

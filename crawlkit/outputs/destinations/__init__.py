@@ -1,0 +1,1 @@
+"""Destinations: where a format's bytes go, and how each item gets there exactly once."""

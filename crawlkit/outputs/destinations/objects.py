@@ -1,0 +1,200 @@
+"""An object store, such as S3, as a destination.
+
+An object cannot grow, and appears in one step when its upload completes. So a run's file is written
+and uploaded only once the run is accepted, and repeating an upload after a crash does no harm.
+"""
+
+import shlex
+import tempfile
+from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import BinaryIO, TypeVar
+
+import msgspec
+import trio
+from msgspec.structs import asdict, replace
+
+from crawlkit.model.errors import StorageError, UsageError
+from crawlkit.model.values import digest
+from crawlkit.outputs.destinations.base import Destination, RowReader, add_notes, write_file
+from crawlkit.outputs.formats.base import FileFormat
+from crawlkit.outputs.runs import (
+    has_items,
+    has_retractions,
+    last_full_delivery,
+    last_retraction,
+    run_span,
+)
+from crawlkit.outputs.targets import split_extension
+from crawlkit.outputs.waiting import Unreachable, retry_until_reachable, until_paused
+from crawlkit.spider.context import Context
+
+T = TypeVar("T")
+
+
+class _RunObject(msgspec.Struct, frozen=True, kw_only=True):
+    """The object for one run, which is the output's state. It is stored under its field names."""
+
+    run: int
+    url: str
+    start: int  # It holds the items after this event.
+    through: int  # The last event in it, or `start` before its upload.
+    uploaded: bool = False
+    revision: int = 0  # The job's latest retraction at its upload.
+
+
+class ObjectDestination(Destination):
+    """A store defines two blocking methods. Each runs in a thread, and may raise Unreachable."""
+
+    @abstractmethod
+    def owner_of(self, url: str) -> str | None:
+        """Return the `owner` that an object was uploaded with, "" for none, or None if absent."""
+
+    @abstractmethod
+    def upload(self, url: str, file: BinaryIO, owner: str) -> None:
+        """Replace an object in one step with the file, from its start, labelled with `owner`."""
+
+    @property
+    def name(self) -> str:
+        # The objects of all runs share one cursor, so that each begins where the last one ended.
+        scheme, _, rest = self.template.partition("://")
+        return f"{scheme.lower()}://{rest}"
+
+    async def check(self, context: Context, file_format: FileFormat) -> None:
+        # This finds a wrong bucket or key before the crawl, which need not wait for a store that
+        # is down. The object's own name is not known until the run has begun.
+        with suppress(Unreachable):
+            await _in_thread(self.owner_of, self.target)
+
+    async def follow(self, context: Context, file_format: FileFormat) -> None:
+        store = context.source.store
+        await context.load()
+        with until_paused(context):
+            planned = await self._plan(context, file_format)
+            await _save(context, planned)
+            with suppress(Unreachable):  # An early refusal saves a night's crawl.
+                await self._refuse_foreign(context, planned.url, await self._owner(planned.url))
+            end = await context.wait_for_end()
+            if (await run_span(store, planned.run)).accepted:
+                await self._publish(context, file_format, planned, end)
+            else:
+                context.note(f"{planned.url} is written when the run has been accepted.")
+
+    async def replace(self, context: Context, file_format: FileFormat, rows: RowReader) -> None:
+        owner = await self._call(context, self.owner_of, self.target)
+        if owner == await _job_label(context):
+            raise UsageError(
+                f"{self.target} was written by one of this job's runs, so it is left alone."
+                " Choose another name."
+            )
+        await self._refuse_foreign(context, self.target, owner)
+        await self._write_and_upload(context, file_format, rows, url=self.target, owner="")
+
+    async def _plan(self, context: Context, file_format: FileFormat) -> _RunObject:
+        """Return this run's object. An earlier run's upload that a kill prevented is done first."""
+        job = context.job
+        last = msgspec.convert(context.state, _RunObject) if context.state else None
+        if last and last.run == job.run:
+            return last
+        if last:
+            last_run = await run_span(context.source.store, last.run)
+            if last_run.accepted:
+                last = await self._publish(context, file_format, last, last_run.last_seq)
+
+        url, start = self.target, job.first_seq
+        if job.incremental:
+            # A held or abandoned run has no object, so its items belong to the next one.
+            start = last.through if last else await _end_of_last_accepted_run(context)
+            start = max(start, await last_full_delivery(context))
+            if "{run}" not in self.template:
+                stem, extension = split_extension(url)
+                url = f"{stem}-{job.run}{extension}"
+        return _RunObject(run=job.run, url=url, start=start, through=start)
+
+    async def _publish(
+        self, context: Context, file_format: FileFormat, planned: _RunObject, end: int
+    ) -> _RunObject:
+        """Upload a run's object with the items up to `end`, unless it has those already."""
+        if planned.uploaded and not await _has_changed(context, planned, end):
+            return planned
+        revision = await last_retraction(context.source.store)
+        owner = await self._call(context, self.owner_of, planned.url)
+        await self._refuse_foreign(context, planned.url, owner)
+        rows = partial(file_format.read_log, context, planned.start, end)
+        label = await _job_label(context)
+        await self._write_and_upload(context, file_format, rows, url=planned.url, owner=label)
+        if planned.url != self.target:
+            context.note(f"The items of run {planned.run} are in {planned.url}.")
+        published = replace(planned, through=end, uploaded=True, revision=revision)
+        await _save(context, published)
+        return published
+
+    async def _write_and_upload(
+        self, context: Context, file_format: FileFormat, rows: RowReader, *, url: str, owner: str
+    ) -> None:
+        try:
+            with tempfile.TemporaryFile(prefix="crawlkit-") as file:
+                layout, _ = await trio.to_thread.run_sync(write_file, file, file_format, rows)
+                file.flush()
+                await self._call(context, self.upload, url, file, owner)
+        except OSError as error:
+            raise StorageError(
+                f"Cannot prepare {url} in {tempfile.gettempdir()}: {error.strerror or error}."
+                " Free some space there or set TMPDIR, and run the command again. No item is lost."
+            ) from error
+        add_notes(context, url, file_format, layout)
+
+    async def _refuse_foreign(self, context: Context, url: str, owner: str | None) -> None:
+        if owner is None or self.overwrite or owner == await _job_label(context):
+            return
+        raise StorageError(
+            f"{url} was not written by this job, so it is left alone. Move it away,"
+            f" choose another name, or overwrite it with -O {shlex.quote(self.template)}."
+        )
+
+    async def _owner(self, url: str) -> str | None:
+        return await _in_thread(self.owner_of, url)
+
+    async def _call(self, context: Context, step: Callable[..., T], *arguments: object) -> T:
+        """Run a blocking step in a thread, and again while the store is unreachable."""
+        return await retry_until_reachable(
+            context, self.target, partial(_in_thread, step, *arguments)
+        )
+
+
+async def _in_thread(step: Callable[..., T], *arguments: object) -> T:
+    # Every step can be repeated, so Ctrl-C need not wait for a server that hangs. The limiter is
+    # not trio's default one, which slow DNS look-ups can use up.
+    limiter = trio.CapacityLimiter(1)
+    return await trio.to_thread.run_sync(step, *arguments, limiter=limiter, abandon_on_cancel=True)
+
+
+async def _save(context: Context, state: _RunObject) -> None:
+    context.position, context.state = state.through, asdict(state)
+    await context.save()
+
+
+async def _has_changed(context: Context, uploaded: _RunObject, end: int) -> bool:
+    """Return whether `retry` or `replay --commit` has changed a run's items since its upload."""
+    if await has_items(context, uploaded.through, end):
+        return True
+    return await has_retractions(
+        context, revision=uploaded.revision, after=uploaded.start, until=uploaded.through
+    )
+
+
+async def _end_of_last_accepted_run(context: Context) -> int:
+    """Return the last event of the latest accepted run before this one, or 0."""
+    for number in reversed(range(1, context.job.run)):
+        run = await run_span(context.source.store, number)
+        if run.accepted:
+            return run.last_seq
+    return 0
+
+
+async def _job_label(context: Context) -> str:
+    """Return the `owner` of this job's objects. A job that is deleted and begun again has another."""
+    first_run = await run_span(context.source.store, 1)
+    return digest([context.spider_name, first_run.started_at]).hex()

@@ -1,0 +1,1 @@
+"""File formats: how items become bytes. A format knows nothing of where its bytes go."""

@@ -1,0 +1,91 @@
+"""What outputs look up in the job: its runs, its retractions and other outputs' cursors."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+import attrs
+
+from crawlkit.model import schema
+from crawlkit.model.events import ItemEmitted, ItemRetracted
+from crawlkit.model.values import unpack
+from crawlkit.rules.tables import Tables
+from crawlkit.spider.context import Context
+from crawlkit.store.cursors import output_name
+from crawlkit.store.interfaces import JobReader
+
+
+@attrs.frozen(kw_only=True)
+class RunSpan:
+    """A run's stretch of the log: the events in `first_seq < seq <= last_seq`."""
+
+    first_seq: int
+    last_seq: int
+    started_at: float
+    accepted: bool
+
+
+async def run_span(store: JobReader, number: int) -> RunSpan:
+    """Return the span of a run that has begun, as the job has it now."""
+
+    def read(tables: Tables) -> RunSpan:
+        run = tables.get(schema.RUNS, schema.number_key(number))
+        assert run is not None
+        following = tables.get(schema.RUNS, schema.number_key(number + 1))
+        return RunSpan(
+            first_seq=run.first_seq,
+            last_seq=following.first_seq if following else tables.state.seq,
+            started_at=run.started_at,
+            accepted=bool(run.accepted_at) or number == tables.state.accepted_run,
+        )
+
+    return await store.read(read)
+
+
+async def last_accepted_run(store: JobReader) -> RunSpan | None:
+    number = await store.read(lambda tables: tables.state.accepted_run)
+    return await run_span(store, number) if number else None
+
+
+async def last_full_delivery(context: Context) -> int:
+    """Return where the last run that delivered every item began: a plain run, or the first.
+
+    An output needs nothing from before it.
+    """
+    span = await run_span(context.source.store, max(context.job.frontier_epoch, 1))
+    return span.first_seq
+
+
+async def has_items(context: Context, after: int, until: int) -> bool:
+    """Return whether any item was published in `after < seq <= until`."""
+    return await anext(context.history(after, until, ItemEmitted), None) is not None
+
+
+async def last_retraction(store: JobReader) -> int:
+    """Return the sequence number of the job's latest retraction. One can come in mid-run."""
+    return await store.read(lambda tables: tables.state.last_retraction)
+
+
+async def retractions_since(context: Context, revision: int) -> AsyncIterator[ItemRetracted]:
+    """Yield the retractions that came after the one numbered `revision`."""
+    latest = await last_retraction(context.source.store)
+    async for batch in context.history(revision, latest, ItemRetracted):
+        for event in batch:
+            yield event
+
+
+async def has_retractions(context: Context, *, revision: int, after: int, until: int) -> bool:
+    """Return whether an item of `after < seq <= until` has been retracted since `revision`."""
+    async for event in retractions_since(context, revision):
+        if after < event.emitted <= until:
+            return True
+    return False
+
+
+async def output_states(store: JobReader) -> dict[str, dict[str, Any]]:
+    """Return the saved state of every output that the job has ever had, by the output's name."""
+    states = {}
+    for cursor_name, cursor in (await store.cursors()).items():
+        name = output_name(cursor_name)
+        if name is not None:
+            _, states[name] = unpack(cursor)
+    return states
