@@ -80,4 +80,4 @@ class FileOutput(FormattedOutput, FileFormat):
 
 
 class AppendingOutput(FileOutput, AppendableFormat):
-    """The base for a user's own format that grows as the crawl goes. A subclass defines `encode`."""
+    """The base for a user's own format that can be appended to. A subclass defines `encode`."""

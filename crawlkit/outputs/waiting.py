@@ -16,7 +16,14 @@ _FIRST_DELAY, _LONGEST_DELAY = 0.1, 2.0
 
 
 class Unreachable(StorageError):
-    """A fault that may pass by itself: the server is down, starting or busy."""
+    """A fault that may pass by itself: the server is down, starting or busy.
+
+    `retry_after` is how many seconds the server asked us to wait.
+    """
+
+    def __init__(self, message: str = "", retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 class _PausedWhileWaiting(Unreachable):
@@ -34,17 +41,27 @@ async def retry_until_reachable(
             return await attempt()
         except Unreachable as error:
             fault = redact(f"{target} is not available: {str(error).rstrip('.')}.")
-        if trio.current_time() >= deadline:
+            earliest = trio.current_time() + error.retry_after
+        if earliest >= deadline:
             raise Unreachable(
                 f"{fault} Gave up after {wait:g} s (outage_wait). Check the address and the server,"
                 " and run the command again. No item is lost."
             )
         if delay == _FIRST_DELAY:
             context.log.warning(f"{fault} Waiting for up to {wait:g} s.")
-        elif context.ending == "paused":
-            raise _PausedWhileWaiting(f"{fault} It gets its items when the run is resumed.")
+        else:
+            # One failure can be a stale connection, so a paused run still tries a second time.
+            _leave_if_paused(context, fault)
         await trio.sleep_until(min(trio.current_time() + delay, deadline))
+        while trio.current_time() < earliest:
+            _leave_if_paused(context, fault)
+            await trio.sleep_until(min(trio.current_time() + _FIRST_DELAY, earliest))
         delay = min(2 * delay, _LONGEST_DELAY)
+
+
+def _leave_if_paused(context: Context, fault: str) -> None:
+    if context.ending == "paused":
+        raise _PausedWhileWaiting(f"{fault} It gets its items when the run is resumed.")
 
 
 @contextmanager

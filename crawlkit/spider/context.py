@@ -3,7 +3,7 @@
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, Protocol, TypeVar, cast
 
 import attrs
 import trio
@@ -32,8 +32,16 @@ _SAVE_SECONDS = 1.0
 _READS_PER_BATCH, _ENOUGH_EVENTS = 16, 1000
 # A larger state is copied only when it is saved, and not after every event.
 _SMALL_STATE = 4096
-# A key that is saved with the state while a repeatable batch is out. It holds the batch's last event.
+# The key under which a repeatable batch's last event is saved, while that batch is out.
 _BATCH_END = "\0batch end"
+
+
+class _FromPage(Protocol):
+    """An event about an item."""
+
+    @property
+    def request(self) -> int:
+        """The id of the request whose page gave the item."""
 
 
 class FailureNote(str):
@@ -149,7 +157,7 @@ class Context:
             raise CrawlkitError("The run is over. Call submit() inside the loop over events.")
         await self.source.submit(requests)
 
-    async def request_for(self, event: ItemEvent) -> Request | None:
+    async def request_for(self, event: _FromPage) -> Request | None:
         """Return the request whose page gave the item, unless compaction has removed it."""
         issued = await self.source.store.event(event.request)
         if not isinstance(issued, RequestEvent):

@@ -223,7 +223,7 @@ def _is_dns_outage(error: BaseException) -> bool:
 
 
 def _write_each(collection: Collection[Any], writes: Sequence[Any]) -> dict[int, str]:
-    """Send writes that do not depend on one another. Return the cause, by index, for any refused."""
+    """Send independent writes. Return the cause, by index, for any refused."""
     try:
         if writes:
             collection.bulk_write(writes, ordered=False)

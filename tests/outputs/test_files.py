@@ -76,11 +76,11 @@ async def test_the_last_runs_items_stay_until_there_is_something_better(job, out
     assert numbers_in(out) == []
 
 
-async def test_an_incremental_file_grows_and_a_new_one_has_only_this_run(job, out):
+async def test_an_incremental_file_grows_and_a_new_one_beside_it_has_only_this_run(job, out):
     for number in (1, 2):
         await job.start(numbered(number), incremental=True)
         await job.write(out)
-    await job.write(f"new/er/{out}")
+    await job.write(out, f"new/er/{out}")
     assert (numbers_in(out), numbers_in(f"new/er/{out}")) == ([1, 2], [2])
 
 

@@ -79,7 +79,7 @@ class LoggedJob:
 
     @asynccontextmanager
     async def writing(self, *targets, overwrite=False, ending="finished"):
-        """Gives `deliver(items)`, which waits for the outputs. With no `ending`, they are killed."""
+        """Gives `deliver(items)`, which waits for the outputs. With no `ending`, they die."""
         source = LogSource(self.store, self.settings, self.name, deepcopy(self.store.txn.state))
         source.hurried.set()
         self.notes = source.notes

@@ -34,7 +34,7 @@ class RowRefused(StorageError):
 class DatabaseOutput(Output):
     """A database defines four blocking methods, and may define three more.
 
-    Each runs in a thread, and may raise Unreachable. What it writes must be durable when it returns.
+    Each runs in a thread, and may raise Unreachable. Its writes must be durable when it returns.
 
     The cursor's state has:
 

@@ -160,7 +160,7 @@ class SqliteOutput(DatabaseOutput):
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
-        """Connect for one step. A connection that was kept would go on writing to a deleted file."""
+        """Connect for one step. A kept connection would go on writing to a deleted file."""
         with self._translate_errors():
             db = sqlite3.connect(
                 self._file.path,

@@ -97,7 +97,7 @@ class SqliteTable:
         self._db.executemany(f"DELETE FROM {self._sql_name} WHERE {ID} = ?", zip(identities))
 
     def upgrade(self, rows: Sequence[OldRow]) -> None:
-        """Give format 1 rows their times, and make numbers of the Decimals that it stored as text."""
+        """Give format 1 rows their times, and turn their Decimals from text into numbers."""
         first_seen, changed_at = self._own_column(FIRST_SEEN), self._own_column(CHANGED_AT)
         columns = self._columns_for([])
         for row in rows:

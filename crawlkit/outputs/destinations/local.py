@@ -187,7 +187,7 @@ class _FileWriter:
         await partial.create(start=job.first_seq, through=through, created_in=job.first_seq)
 
     async def _recover_if_touched(self, through: int) -> None:
-        """Fill a file again that was deleted or emptied during the run, and refuse an edited one."""
+        """Refill a file that was deleted or emptied during the run, and refuse an edited one."""
         if self._main.was_touched() or self._active.was_touched():
             # We have not crashed, so bytes past the checkpoint are an edit, and not a torn tail.
             self._active.remember(replace(self._active.checkpoint, appending=False))

@@ -195,6 +195,6 @@ async def _end_of_last_accepted_run(context: Context) -> int:
 
 
 async def _job_label(context: Context) -> str:
-    """Return the `owner` of this job's objects. A job that is deleted and begun again has another."""
+    """Return the `owner` of this job's objects. A job that is begun again has another."""
     first_run = await run_span(context.source.store, 1)
     return digest([context.spider_name, first_run.started_at]).hex()
