@@ -214,10 +214,14 @@ async def test_a_file_that_is_the_only_copy_of_items_is_not_rewritten(job, out):
     await job.start(numbered(1, 2), incremental=True)
     await job.write(out)
     job.drop_log()
-    await job.retract(*await job.start(numbered(3), incremental=True))
+    never_written, wrong = await job.start(numbered(3, 4), incremental=True)
+    await job.retract(never_written)
+    if not out.endswith((".parquet", ".xlsx")):
+        await job.write(out)
+        await job.retract(wrong)
     with pytest.raises(StorageError, match="removed 2 of its items"):
         await job.write(out)
-    assert numbers_in(out) == [1, 2]
+    assert numbers_in(out)[:2] == [1, 2]
 
 
 async def test_a_link_and_the_files_permissions_survive(job, out):

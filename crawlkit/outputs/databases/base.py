@@ -178,7 +178,8 @@ class DatabaseOutput(Output):
     ) -> dict[int, str]:
         """Write the events, halving any group that is refused. Return the causes, by `seq`."""
         try:
-            return dict(await self.call(write, events) or {})
+            causes = await self.call(write, events)
+            return dict(causes or {})
         except RowRefused as refusal:
             if len(events) == 1:
                 return {events[0].seq: str(refusal)}

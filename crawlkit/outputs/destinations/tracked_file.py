@@ -16,7 +16,7 @@ import trio
 from msgspec.structs import replace
 
 from crawlkit.model.errors import StorageError
-from crawlkit.model.events import ItemEmitted, ItemRetracted
+from crawlkit.model.events import ItemEmitted, ItemEvent, ItemRetracted
 from crawlkit.outputs.destinations.base import write_file
 from crawlkit.outputs.destinations.checkpoints import CheckpointKeys, FileCheckpoint, find_match
 from crawlkit.outputs.destinations.paths import FileStat, OutputPath
@@ -234,8 +234,8 @@ class TrackedFile:
         if not old.items:
             return
 
-        def accounts_for_a_row(event: ItemEmitted | ItemRetracted) -> bool:
-            if isinstance(event, ItemEmitted):
+        def accounts_for_a_row(event: ItemEvent) -> bool:
+            if not isinstance(event, ItemRetracted):
                 return event.seq <= old.through
             # A row that has been retracted since the file was written is meant to go.
             return old.start < event.emitted <= old.through and event.seq > old.revision
