@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING
 from crawlkit.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from crawlkit.html.prices import Price, parse_price
+    from crawlkit.html.selectors import Selector, SelectorList
     from crawlkit.launch.result import CrawlResult
     from crawlkit.launch.spider import Spider
     from crawlkit.model.errors import CrawlkitError, Drop, FetchError
     from crawlkit.model.events import (
         Event,
         ItemEmitted,
+        ItemRemoved,
         ItemRetracted,
         LinkDropped,
         PageDone,
@@ -22,11 +25,12 @@ if TYPE_CHECKING:
         RequestDropped,
         RequestFailed,
         RequestIssued,
+        RunAccepted,
         RunStarted,
     )
     from crawlkit.spider.context import Context
     from crawlkit.spider.idwalk import IdWalk
-    from crawlkit.spider.plugin import Plugin
+    from crawlkit.spider.plugin import Plugin, RunPause
     from crawlkit.spider.request import Request
     from crawlkit.spider.response import Response
     from crawlkit.spider.sessions import SessionManager
@@ -41,44 +45,69 @@ __all__ = [
     "FetchError",
     "IdWalk",
     "ItemEmitted",
+    "ItemRemoved",
     "ItemRetracted",
     "LinkDropped",
     "PageDone",
     "PageMissing",
     "Plugin",
+    "Price",
     "Request",
     "RequestDropped",
     "RequestFailed",
     "RequestIssued",
     "Response",
+    "RunAccepted",
+    "RunPause",
     "RunStarted",
+    "Selector",
+    "SelectorList",
     "SessionManager",
     "Spider",
     "Stats",
     "__version__",
+    "parse_price",
 ]
 
-_HOMES = (
-    "model.errors",
-    "model.events",
-    "spider.request",
-    "spider.response",
-    "spider.idwalk",
-    "spider.sessions",
-    "spider.stats",
-    "spider.context",
-    "spider.plugin",
-    "launch.result",
-    "launch.spider",
-)
+# The module that defines each name.
+_MODULES = {
+    "Price": "html.prices",
+    "parse_price": "html.prices",
+    "Selector": "html.selectors",
+    "SelectorList": "html.selectors",
+    "CrawlResult": "launch.result",
+    "Spider": "launch.spider",
+    "CrawlkitError": "model.errors",
+    "Drop": "model.errors",
+    "FetchError": "model.errors",
+    "Event": "model.events",
+    "ItemEmitted": "model.events",
+    "ItemRemoved": "model.events",
+    "ItemRetracted": "model.events",
+    "LinkDropped": "model.events",
+    "PageDone": "model.events",
+    "PageMissing": "model.events",
+    "RequestDropped": "model.events",
+    "RequestFailed": "model.events",
+    "RequestIssued": "model.events",
+    "RunAccepted": "model.events",
+    "RunStarted": "model.events",
+    "Context": "spider.context",
+    "IdWalk": "spider.idwalk",
+    "Plugin": "spider.plugin",
+    "RunPause": "spider.plugin",
+    "Request": "spider.request",
+    "Response": "spider.response",
+    "SessionManager": "spider.sessions",
+    "Stats": "spider.stats",
+}
 
 
 def __getattr__(name: str) -> object:
-    for home in _HOMES if name in __all__ else ():
-        if value := getattr(import_module(f"crawlkit.{home}"), name, None):
-            globals()[name] = value
-            return value
-    raise AttributeError(f"module 'crawlkit' has no attribute {name!r}")
+    if name not in _MODULES:
+        raise AttributeError(f"module 'crawlkit' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"crawlkit.{_MODULES[name]}"), name)
+    return value
 
 
 def __dir__() -> list[str]:

@@ -4,13 +4,13 @@ from functools import partial
 
 import attrs
 
+from crawlkit.engine.caller import current_caller
 from crawlkit.engine.client import Client, FetchResult
 from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.messages import Command
-from crawlkit.model.request import NO_CALLBACK, RequestSpec
 from crawlkit.html.refresh import refresh_target
-from crawlkit.engine.caller import current_caller
+from crawlkit.model.request import NO_CALLBACK, RequestSpec
 from crawlkit.model.results import TransientFailure
 from crawlkit.model.settings import Settings
 from crawlkit.rules.retries import add_probe_request
@@ -45,15 +45,17 @@ class AnswerChecker:
         reply = result.reply
         return Response(
             self._hooks.request(spec, request_id),
-            reply.url or result.spec.url,
+            self._client.page_url(spec, reply.url or result.spec.url),
             reply.status,
             reply.headers,
             reply.body,
             self._settings.encoding,
+            truncated=reply.truncated,
+            captured=reply.captured,
         )
 
     def refresh_location(self, result: FetchResult) -> bytes | None:
-        """Return where a `<meta refresh>` or a Refresh header sends a browser at once, if anywhere."""
+        """Return where a `<meta refresh>` or a Refresh header sends a browser at once."""
         reply, settings = result.reply, self._settings
         if not (settings.follow_refresh and 200 <= reply.status < 300):
             return None

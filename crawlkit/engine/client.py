@@ -5,21 +5,20 @@ from collections.abc import Mapping
 import attrs
 import trio
 
-from crawlkit.engine.request_headers import RequestHeaders
 from crawlkit.engine.caller import current_caller
 from crawlkit.engine.deadline import Deadline
 from crawlkit.engine.downloads import Download, Downloads
-from crawlkit.net.binary import refuse_binary
+from crawlkit.engine.request_headers import RequestHeaders
 from crawlkit.model import schema
 from crawlkit.model.errors import FetchError, ProxyError
 from crawlkit.model.request import SITEMAP_CALLBACK, RequestSpec
 from crawlkit.model.results import CookieChanges, TransientFailure
 from crawlkit.model.settings import Settings
+from crawlkit.net.binary import refuse_binary
 from crawlkit.net.errors import NetworkDown
 from crawlkit.net.http import HttpSession
 from crawlkit.net.proxies import ProxyPool
 from crawlkit.net.session import Admit, Call, Reply, Session
-from crawlkit.rules.tables import Tables
 from crawlkit.store.interfaces import JobReader
 from crawlkit.web.cache import BoundedCache
 from crawlkit.web.cookies import Jar, site_of
@@ -76,6 +75,12 @@ class Client:
     def has_session(self, sid: str) -> bool:
         return not sid or sid in self._sessions
 
+    def page_url(self, spec: RequestSpec, url: str) -> str:
+        """Return a response's URL. It keeps a `#/route` only in a session that runs scripts."""
+        if self._sessions.get(spec.sid, self._plain).has_fragment_routes:
+            return url
+        return url.partition("#")[0]
+
     async def send(self, spec: RequestSpec, options: SendOptions) -> FetchResult:
         """Send one request. Raises FetchError, or Drop for a private address or a binary link."""
         url = split_url(spec.url)
@@ -113,7 +118,9 @@ class Client:
             await self._open(session)
 
         jar_name = self._jar_name(spec, url)
-        stored = await self._store.read(lambda tables: tables.get(schema.COOKIES, jar_name.encode()))
+        stored = await self._store.read(
+            lambda tables: tables.get(schema.COOKIES, jar_name.encode())
+        )
         with_secrets = self._headers.has_secrets and await self._may_have_secrets(url)
         jar, sent = self._jar(jar_name), self._store.now()
         if stored:

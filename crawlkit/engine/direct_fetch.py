@@ -19,7 +19,7 @@ from crawlkit.engine.side_requests import RequestSeries, SideRequests
 from crawlkit.model.errors import Drop, FetchError, FetchFailed, HostDown
 from crawlkit.model.events import PageFetched
 from crawlkit.model.request import RequestSpec, fingerprint
-from crawlkit.model.results import PermanentFailure, ProbeSucceeded, TransientFailure
+from crawlkit.model.results import PermanentFailure, TransientFailure
 from crawlkit.model.settings import Settings
 from crawlkit.rules import fetch_policy
 from crawlkit.rules.fetch_policy import Action, Attempts, Decision, HostStatus
@@ -127,9 +127,7 @@ class DirectFetcher:
             await self._journal.commit(partial(pause_host, host=host, seconds=failure.retry_after))
         return _FailedAttempt(failure, response.status)
 
-    async def _fetch_logged_in(
-        self, spec: RequestSpec, series: RequestSeries
-    ) -> _Answer:
+    async def _fetch_logged_in(self, spec: RequestSpec, series: RequestSeries) -> _Answer:
         """Fetch a page, and again after a new login for as long as that may help."""
         login = self._login
         while True:

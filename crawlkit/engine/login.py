@@ -69,9 +69,7 @@ class Login:
         """Whether a login has been under way at any moment after that time."""
         return await self._store.read(partial(_has_changed_since, time))
 
-    async def check(
-        self, response: Response, began: float
-    ) -> Postponed | PermanentFailure | None:
+    async def check(self, response: Response, began: float) -> Postponed | PermanentFailure | None:
         """Return None if an answer is no sign of a lost login, or else what becomes of its request.
 
         `began` is when the request was sent, before any of its redirects.

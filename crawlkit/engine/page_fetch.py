@@ -14,7 +14,17 @@ from crawlkit.engine.side_requests import SideRequests
 from crawlkit.model.leases import Lease
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import NO_CALLBACK, Fingerprinter
-from crawlkit.model.results import Dropped, DropReason, LeaseResult, Missing, Outcome, PermanentFailure, Postponed, Redirected, TransientFailure
+from crawlkit.model.results import (
+    Dropped,
+    DropReason,
+    LeaseResult,
+    Missing,
+    Outcome,
+    PermanentFailure,
+    Postponed,
+    Redirected,
+    TransientFailure,
+)
 from crawlkit.model.settings import Settings
 from crawlkit.rules import scope
 from crawlkit.rules.redirects import location_text, next_hop, redirect_location
@@ -58,7 +68,9 @@ class PageFetcher:
         response = self._answers.response_for(queued.spec, fetched, queued.id)
         if result := await self._result_unless_a_page(queued, fetched, response, sent):
             outcome = Outcome(lease, result, sent, response.status, cookies)
-            if queued.spec.errback and isinstance(result, Missing | TransientFailure | PermanentFailure):
+            if queued.spec.errback and isinstance(
+                result, Missing | TransientFailure | PermanentFailure
+            ):
                 # The errback may run much later, and gets the last answer from the job.
                 packed = self._packer.pack(fetched, response.url, needs_body=True)
                 return attrs.evolve(outcome, error_page=packed.page, body=packed.body)

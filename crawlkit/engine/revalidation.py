@@ -63,5 +63,10 @@ class Revalidator:
         kept = [pair for pair in cached.page.headers if pair[0] not in updated]
         stored = cached.compressed
         return attrs.evolve(
-            not_modified, status=cached.page.status, headers=kept + updates, body=self._codec.body(stored), reason=cached.page.reason, gzipped_body=stored if stored.startswith(GZIP_MAGIC) else b"",
+            not_modified,
+            status=cached.page.status,
+            headers=kept + updates,
+            body=self._codec.body(stored),
+            reason=cached.page.reason,
+            gzipped_body=stored if stored.startswith(GZIP_MAGIC) else b"",
         )

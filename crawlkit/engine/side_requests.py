@@ -15,15 +15,21 @@ from msgspec.structs import replace
 from crawlkit.engine.answers import AnswerChecker
 from crawlkit.engine.caller import calling_as, current_caller
 from crawlkit.engine.client import Client, FetchResult, SendOptions
-from crawlkit.engine.login import Login
-from crawlkit.model.results import PermanentFailure, Postponed
 from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.hooks import Hooks
+from crawlkit.engine.login import Login
 from crawlkit.frontier.pacing import fresh_rules
 from crawlkit.model.errors import Drop, FetchError, FetchFailed, HostDown
 from crawlkit.model.events import RobotsRead
 from crawlkit.model.request import RequestSpec
-from crawlkit.model.results import ProbeSucceeded, RobotsText, RobotsUnavailable, TransientFailure
+from crawlkit.model.results import (
+    PermanentFailure,
+    Postponed,
+    ProbeSucceeded,
+    RobotsText,
+    RobotsUnavailable,
+    TransientFailure,
+)
 from crawlkit.model.settings import Settings
 from crawlkit.rules import scope
 from crawlkit.rules.redirects import MAX_HOPS, next_hop, redirect_location
@@ -136,7 +142,11 @@ class SideRequests:
                 if not robots:
                     series.requests += 1
                 options = SendOptions(
-                    public=public, admit=self.admit, robots=robots, probe=probe, retry=series.retrying
+                    public=public,
+                    admit=self.admit,
+                    robots=robots,
+                    probe=probe,
+                    retry=series.retrying,
                 )
                 result = await self._client.send(sent, options)
             series.cookies += result.cookies

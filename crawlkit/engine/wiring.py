@@ -37,10 +37,11 @@ from crawlkit.engine.direct_fetch import DirectFetcher
 from crawlkit.engine.event_logger import EventLogger
 from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.limits import Limits
+from crawlkit.engine.login import Login
 from crawlkit.engine.messages import Command, EnqueueRequests, FetchedPage
+from crawlkit.engine.page_fetch import PageFetcher
 from crawlkit.engine.page_packer import PagePacker
 from crawlkit.engine.raised_errors import RaisedErrors, report_failures
-from crawlkit.engine.page_fetch import PageFetcher
 from crawlkit.engine.recorded_fetch import RecordedFetcher
 from crawlkit.engine.recorded_web import RecordedWeb
 from crawlkit.engine.reopening import carry_over
@@ -49,6 +50,7 @@ from crawlkit.engine.revalidation import Revalidator
 from crawlkit.engine.runtime import SpiderRuntime
 from crawlkit.engine.side_requests import SideRequests
 from crawlkit.model.leases import Lease
+from crawlkit.model.request import Fingerprinter
 from crawlkit.model.results import Outcome
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
@@ -56,8 +58,6 @@ from crawlkit.outputs.output import Output
 from crawlkit.rules.runs import close_run
 from crawlkit.spider.context import Context, LogSource
 from crawlkit.spider.definition import SpiderDefinition, has_login
-from crawlkit.engine.login import Login
-from crawlkit.model.request import Fingerprinter
 from crawlkit.spider.plugin import Plugin, defines
 from crawlkit.spider.request import Request, check_owner
 from crawlkit.store.interfaces import JobWriter
@@ -106,7 +106,9 @@ class Engine:
 
         backlog = Backlog()
         packer = PagePacker(settings, job, store_keeps_pages=store.keeps_pages)
-        self._login = login = Login(store=store, hooks=hooks, journal=journal, control=control, log=log)
+        self._login = login = Login(
+            store=store, hooks=hooks, journal=journal, control=control, log=log
+        )
         answers = AnswerChecker(
             store=store, settings=settings, client=client, hooks=hooks, journal=journal
         )
@@ -187,7 +189,13 @@ class Engine:
             control=control,
             dedup=self._to_dedup,
         )
-        self._dedup = Dedup(settings=settings, fingerprinter=fingerprinter, now=store.now, backlog=backlog, journal=journal)
+        self._dedup = Dedup(
+            settings=settings,
+            fingerprinter=fingerprinter,
+            now=store.now,
+            backlog=backlog,
+            journal=journal,
+        )
         self._journal = Journal(
             store=store,
             settings=settings,
@@ -210,7 +218,12 @@ class Engine:
         )
 
     async def crawl(
-        self, source: LogSource, outputs: Sequence[Output], *, resuming: bool, plugins: Sequence[Plugin] | None
+        self,
+        source: LogSource,
+        outputs: Sequence[Output],
+        *,
+        resuming: bool,
+        plugins: Sequence[Plugin] | None,
     ) -> None:
         """Crawl until the run finishes or pauses. With None for `plugins`, no actor runs."""
         source = attrs.evolve(source, submit=self._submit)

@@ -16,13 +16,12 @@ from crawlkit.net.http import HttpSession
 from crawlkit.net.proxies import parse_proxy
 from crawlkit.net.relay import Relay
 from crawlkit.net.session import Call, Reply, Session
-from crawlkit.outputs.appending import AppendingOutput
-from crawlkit.outputs.cells import free_name, to_json, to_text
-from crawlkit.outputs.database import DatabaseOutput
-from crawlkit.outputs.disk import sync_folder
-from crawlkit.outputs.file import FileOutput
+from crawlkit.outputs.databases.base import DatabaseOutput
+from crawlkit.outputs.destinations.paths import sync_folder
+from crawlkit.outputs.extras import require
+from crawlkit.outputs.file import AppendingOutput, FileOutput
 from crawlkit.outputs.output import Output
-from crawlkit.outputs.registry import require
+from crawlkit.outputs.values import to_json, to_text
 from crawlkit.outputs.waiting import Unreachable, retry_until_reachable, until_paused
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.codec import FORMAT, Codec, check_format
@@ -94,7 +93,6 @@ __all__ = [
     "Wait",
     "Worker",
     "check_format",
-    "free_name",
     "fresh_rules",
     "header",
     "is_public",

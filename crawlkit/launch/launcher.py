@@ -1,7 +1,6 @@
 """Opens a job, begins or resumes its run, and starts the engine."""
 
 import copy
-import os
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -11,7 +10,6 @@ import trio
 from msgspec.structs import replace
 
 from crawlkit.concurrency import first_leaf
-from crawlkit.engine.actors.consumers import output_context
 from crawlkit.engine.client import Client
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.hooks import Hooks
@@ -23,6 +21,7 @@ from crawlkit.engine.wiring import Engine, fill_outputs
 from crawlkit.launch import announce, job_checks
 from crawlkit.launch.config import RunConfig, RunningCrawl
 from crawlkit.launch.invocation import folder_of, invocation_of, job_location_of, resolve_from_job
+from crawlkit.launch.plugins import CLOSING_SECONDS, configure_sessions, open_plugin, report_pause
 from crawlkit.launch.spider_checks import check_spider
 from crawlkit.launch.starts import Starts, secret_hosts_of, seed_host_of, starts_of
 from crawlkit.launch.summary import RunSummary
@@ -31,27 +30,24 @@ from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.events import SeedingStarted
 from crawlkit.model.request import Fingerprinter
 from crawlkit.model.rows import Invocation, JobState
-from crawlkit.outputs.database import DatabaseOutput
-from crawlkit.outputs.file import FileOutput
 from crawlkit.outputs.output import Output
-from crawlkit.outputs.registry import output_for
+from crawlkit.outputs.selection import RunOutputs
 from crawlkit.rules.bloom import sized_for
 from crawlkit.rules.retries import correct_for_clock
 from crawlkit.rules.runs import PauseReason, StartMode, open_run, starts_new_run
 from crawlkit.rules.transaction import Transaction
 from crawlkit.spider.context import LogSource
-from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.definition import job_arguments
 from crawlkit.spider.ignored_names import ignored_name_warnings
-from crawlkit.spider.plugin import Plugin
+from crawlkit.spider.plugin import RunPause
 from crawlkit.spider.sessions import SessionManager
 from crawlkit.spider.settings import settings_of
 from crawlkit.spider.stats import Stats
-from crawlkit.spider.tracebacks import wrap_user_error
+from crawlkit.spider.tracebacks import describe
 from crawlkit.store.folder import Folder
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.opening import JobLocation, is_remote, open_writer
-
-_CLOSING_SECONDS = 30
+from crawlkit.text.secrets import make_redactor
 
 
 async def launch(config: RunConfig, store: JobWriter | None = None) -> RunSummary:
@@ -129,18 +125,20 @@ class _Launch:
 
         # All that can be refused comes before the run is touched.
         self._check_job(before, invocation, new_run=new_run)
-        sessions = _sessions([*self._plugins, config.spider])
+        sessions = configure_sessions([*self._plugins, config.spider])
         source = LogSource(store, settings, self._location.name, before, log=config.log)
         targets = [*given, *settings.outputs] if config.side_effects else []
-        outputs = _distinct([output_for(t, overwrite=t in config.overwritten) for t in targets])
+        outputs = RunOutputs(
+            targets=targets, overwritten=config.overwritten, attached=config.attached
+        )
         incremental = settings.incremental
         if await _is_rekeyed(store, before, invocation):
             # Earlier items cannot be matched, so this run takes the place of a plain one before it.
             incremental = incremental and before.incremental
-            await _refuse_doubles(source, outputs, files_grow=incremental and new_run)
-        await open_outputs([*outputs, *config.attached], source, self._stack)
+            await outputs.refuse_doubles(source, files_grow=incremental and new_run)
+        await outputs.open(source, self._stack, new_run=new_run)
         for plugin in self._plugins:
-            await _open_plugin(plugin, config, self._stack)
+            await open_plugin(plugin, config.spider, self._stack)
 
         if starts.read_again and (config.intent is StartMode.RETRY or not before.finished):
             await store.commit(lambda txn: txn.emit(SeedingStarted))
@@ -148,8 +146,33 @@ class _Launch:
         job = await self._snapshot()
         self._announce(before, job, resuming=resuming)
         source = attrs.evolve(source, job=job)
-        await self._work(source, [*outputs, *config.attached], sessions, starts, resuming=resuming)
-        return await self._summary(job, outputs, source.notes)
+        opened = await outputs.for_run(source, self._stack)
+        try:
+            await self._work(source, opened, sessions, starts, resuming=resuming)
+        except Exception as error:
+            # The job may be unreadable by now, as on a full disk, so the counts are the first ones.
+            await self._report_pause(PauseReason.ERROR, error, Stats.of(job))
+            raise
+        summary = await self._summary(job, outputs.targets, source.notes)
+        if summary and summary.pause:
+            await self._report_pause(summary.pause, summary.error, summary.stats)
+        return summary
+
+    async def _report_pause(
+        self, reason: PauseReason, error: Exception | None, stats: Stats
+    ) -> None:
+        config = self._config
+        if not config.side_effects:
+            return
+        redact = make_redactor(job_arguments(config.spider))
+        pause = RunPause(
+            reason=reason.value,
+            message=redact(describe(error)) if error else "",
+            stats=stats,
+            spider_name=self._location.name,
+            at=self._store.now(),
+        )
+        await report_pause(self._plugins, pause, config.log)
 
     async def _snapshot(self) -> JobState:
         return await self._store.read(lambda tables: copy.deepcopy(tables.state))
@@ -231,7 +254,10 @@ class _Launch:
             else:
                 engine = self._engine(job, sessions, starts)
                 await engine.crawl(
-                    source, outputs, resuming=resuming, plugins=self._plugins if config.side_effects else None
+                    source,
+                    outputs,
+                    resuming=resuming,
+                    plugins=self._plugins if config.side_effects else None,
                 )
             nursery.cancel_scope.cancel()
 
@@ -240,7 +266,7 @@ class _Launch:
         secret_hosts = secret_hosts_of(config.spider, job.invocation)
         headers = RequestHeaders(config.spider, settings, secret_hosts)
         client = Client(store, settings, sessions.sessions, headers, config.network)
-        self._stack.push_async_callback(_close, client)
+        self._stack.push_async_callback(_close_client, client)
         return Engine(
             spider=config.spider,
             hooks=self._hooks,
@@ -259,7 +285,7 @@ class _Launch:
         )
 
     async def _summary(
-        self, joined: JobState, outputs: Sequence[Output], notes: Sequence[str]
+        self, joined: JobState, targets: list[str], notes: Sequence[str]
     ) -> RunSummary | None:
         state, control = await self._snapshot(), self._control
         is_finished = state.finished and state.run == joined.run
@@ -271,7 +297,7 @@ class _Launch:
             stats=Stats.of(state),
             pause=None if state.finished else control.pause,
             error=control.error,
-            outputs=[output.target for output in outputs],
+            outputs=targets,
             notes=notes,
             size=await self._store.size(),
             shared=self._store.coordinator.shared,
@@ -283,76 +309,13 @@ async def _is_rekeyed(store: JobWriter, before: JobState, invocation: Invocation
     return changed and bool(await store.read(lambda tables: tables.scan(schema.ITEMS, limit=1)))
 
 
-async def _refuse_doubles(
-    source: LogSource, outputs: Sequence[Output], *, files_grow: bool
-) -> None:
-    cursors = await source.store.cursors()
-    for output in outputs:
-        keeps = isinstance(output, DatabaseOutput) or (
-            files_grow and isinstance(output, FileOutput)
-        )
-        is_there = "://" in output.target or os.path.exists(os.path.expanduser(output.target))
-        if (
-            keeps
-            and is_there
-            and not output.overwrite
-            and output_context(source, output).name in cursors
-        ):
-            raise CrawlkitError(
-                f"item_key has changed, so {output.target} would get a second copy of the items"
-                " that it has. Move it away, name another output, or, once its items may go,"
-                " give it to -O."
-            )
-
-
-def _sessions(owners: Sequence[Plugin | SpiderDefinition]) -> SessionManager:
-    manager = SessionManager()
-    for owner in owners:
-        try:
-            owner.configure_sessions(manager)
-        except CrawlkitError:
-            raise
-        except Exception as error:
-            raise wrap_user_error(f"{type(owner).__name__}.configure_sessions", error) from error
-    return manager
-
-
 def _routed_sids(manager: SessionManager) -> frozenset[str]:
     """Return the names of the sessions in which `#/route` names a page."""
-    return frozenset(sid for sid, session in manager.sessions.items() if session.has_fragment_routes)
+    return frozenset(
+        sid for sid, session in manager.sessions.items() if session.has_fragment_routes
+    )
 
 
-def _distinct(outputs: Sequence[Output]) -> list[Output]:
-    by_name: dict[str, Output] = {}
-    for output in outputs:
-        by_name.setdefault(output.name, output).overwrite |= output.overwrite
-    return list(by_name.values())
-
-
-async def open_outputs(outputs: Sequence[Output], source: LogSource, stack: AsyncExitStack) -> None:
-    for output in outputs:
-        stack.push_async_callback(_close, output)
-        context = output_context(source, output)
-        await context.load()
-        await output.open(context)
-
-
-async def _open_plugin(plugin: Plugin, config: RunConfig, stack: AsyncExitStack) -> None:
-    async def close() -> None:
-        try:
-            await _close(plugin)
-        except Exception as error:
-            raise wrap_user_error(f"{plugin.name}.close", error) from error
-
-    try:
-        await plugin.open(config.spider)
-    except CrawlkitError:
-        raise
-    except Exception as error:
-        raise wrap_user_error(f"{plugin.name}.open", error) from error
-    stack.push_async_callback(close)
-
-
-async def _close(resource: Output | Plugin | Client) -> None:
-    with trio.move_on_after(_CLOSING_SECONDS, shield=True):
-        await resource.close()
+async def _close_client(client: Client) -> None:
+    with trio.move_on_after(CLOSING_SECONDS, shield=True):
+        await client.close()

@@ -15,7 +15,8 @@ from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.events import ItemEmitted
 from crawlkit.model.values import unpack
 from crawlkit.outputs.export import export
-from crawlkit.outputs.output import Output
+from crawlkit.outputs.file import FormattedOutput
+from crawlkit.outputs.formats.base import FileFormat
 from crawlkit.spider.stats import Stats
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.opening import JobLocation, absolute, open_reader
@@ -67,21 +68,22 @@ class Items(Sequence[Item]):
         return f"<{self._count:,} items>"
 
     def to_json(self, path: Path, indent: bool = False) -> None:
-        from crawlkit.outputs.json import JsonOutput
+        from crawlkit.outputs.formats.json import JsonFormat
 
-        self._write(JsonOutput(os.fspath(path), overwrite=True, indent=indent))
+        self._write(path, JsonFormat(indent=indent))
 
     def to_jsonl(self, path: Path) -> None:
-        from crawlkit.outputs.jsonl import JsonLinesOutput
+        from crawlkit.outputs.formats.jsonl import JsonLinesFormat
 
-        self._write(JsonLinesOutput(os.fspath(path), overwrite=True))
+        self._write(path, JsonLinesFormat())
 
     def to_csv(self, path: Path) -> None:
-        from crawlkit.outputs.csv import CsvOutput
+        from crawlkit.outputs.formats.csv import CsvFormat
 
-        self._write(CsvOutput(os.fspath(path), overwrite=True))
+        self._write(path, CsvFormat())
 
-    def _write(self, output: Output) -> None:
+    def _write(self, path: Path, file_format: FileFormat) -> None:
+        output = FormattedOutput(os.fspath(path), file_format, overwrite=True)
         address, after, until = self._address, self._starts[0][1], self._until
         self._with_store(
             lambda store: export(

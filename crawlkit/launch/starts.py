@@ -15,11 +15,11 @@ from crawlkit.launch.spider_checks import check_start
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.request import SITEMAP_CALLBACK
 from crawlkit.model.rows import Invocation, JobState
+from crawlkit.model.settings import Settings
 from crawlkit.spider.definition import SpiderDefinition, has_login
 from crawlkit.spider.plugin import defines
-from crawlkit.model.settings import Settings
-from crawlkit.text.redaction import is_secret_name
 from crawlkit.spider.request import Request
+from crawlkit.text.redaction import is_secret_name
 from crawlkit.web.urls import Url, parse_url
 
 

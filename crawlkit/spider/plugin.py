@@ -4,14 +4,28 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
+import attrs
+
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.spider.context import Context
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 from crawlkit.spider.sessions import SessionManager
+from crawlkit.spider.stats import Stats
 
 # The page whose items the current task is passing through `on_item`.
 item_source: ContextVar[Response] = ContextVar("item_source")
+
+
+@attrs.frozen(kw_only=True)
+class RunPause:
+    """Why a process has paused its run."""
+
+    reason: str  # Such as "outage", "error", "signal" or "max_pages".
+    message: str  # The error that the user is shown, if there is one, with secrets redacted.
+    stats: Stats
+    spider_name: str
+    at: float  # Seconds since 1970.
 
 
 class Plugin:
@@ -43,6 +57,9 @@ class Plugin:
 
     async def close(self) -> None:
         """Called however the crawl stops, short of a kill."""
+
+    async def on_run_paused(self, pause: RunPause) -> None:
+        """Called before `close` if the run is left unfinished, unless the process is killed."""
 
     async def on_request(self, request: Request) -> Request:
         """Called before each fetch, with retries and redirects."""

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from crawlkit.outputs.cells import to_text
+from crawlkit.outputs.values import to_text
 from crawlkit.text.formatting import local_time as local_time
 from crawlkit.text.formatting import ranked as ranked
 from crawlkit.text.formatting import shortened as shortened

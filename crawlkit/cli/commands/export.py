@@ -10,8 +10,7 @@ from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.events import ItemEmitted
 from crawlkit.model.settings import Settings
-from crawlkit.outputs.export import export
-from crawlkit.outputs.owned import output_to_replace
+from crawlkit.outputs.export import export, output_to_replace
 from crawlkit.spider.context import has_failure
 from crawlkit.spider.settings import settings_of, value_from_text
 from crawlkit.store.reading import read_batches

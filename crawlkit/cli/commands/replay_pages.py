@@ -10,13 +10,14 @@ from crawlkit.cli.commands.replay import Options
 from crawlkit.cli.finding import SpiderSpec, remembered_spider
 from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.cli.progress_bar import progress_bar
+from crawlkit.launch.invocation import folder_of, resolve_from_job
 from crawlkit.launch.spider import Spider
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.values import unpack
-from crawlkit.outputs.owned import output_to_replace
+from crawlkit.outputs.catch_up import own_outputs
+from crawlkit.outputs.export import output_to_replace
 from crawlkit.replay.crawling import ReplayConfig
 from crawlkit.replay.findings import Findings
-from crawlkit.replay.outputs import own_outputs
 from crawlkit.replay.replaying import Outcome, Replay
 from crawlkit.replay.summary import summary_fields, summary_lines
 from crawlkit.spider.context import has_failure
@@ -67,8 +68,10 @@ async def _replay(spider: Spider, options: Options, job: OpenJob) -> int | BaseE
     async with AsyncExitStack() as stack:
         if options.commit:
             assert isinstance(store, JobWriter)
+            given = job.state.invocation.outputs
+            targets = [resolve_from_job(target, folder_of(store)) for target in given]
             catch_up = await stack.enter_async_context(
-                own_outputs(store, job.state, spider.settings)
+                own_outputs(store, job.state, spider.settings, targets)
             )
         rows = stack.enter_context(open_scratch(store.scratch_dir))
         # A bar would be in the way of a line for each request, and of a `breakpoint()`.

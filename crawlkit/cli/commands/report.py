@@ -8,7 +8,7 @@ import attrs
 from crawlkit.cli.finding import JobOptions
 from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.model.errors import UsageError
-from crawlkit.outputs.disk import Place
+from crawlkit.outputs.destinations.paths import OutputPath
 from crawlkit.report.figures import gather
 from crawlkit.report.page import render
 from crawlkit.views.runs import span_of
@@ -35,8 +35,8 @@ async def _write(options: Options, job: OpenJob) -> None:
     if options.output == "-":
         sys.stdout.buffer.write(page)
         return
-    place = Place(options.output)
-    with place.explaining():
+    place = OutputPath(options.output)
+    with place.translate_errors():
         place.prepare()
         with place.drafting() as file:
             file.write(page)

@@ -10,7 +10,7 @@ import trio
 
 from crawlkit.engine.control import RunControl
 from crawlkit.model.errors import CrawlkitError, FetchError
-from crawlkit.outputs.output import Output
+from crawlkit.outputs.output import Output, output_context
 from crawlkit.rules import fetch_policy
 from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.context import Context, LogSource
@@ -44,10 +44,6 @@ class Consumer:
     @property
     def is_idle_actor(self) -> bool:
         return self.is_actor and self.context.caught_up
-
-
-def output_context(source: LogSource, output: Output) -> Context:
-    return Context(source, f"output:{output.name}", ends_on_pause=True)
 
 
 def output_consumers(source: LogSource, outputs: Sequence[Output]) -> Iterator[Consumer]:

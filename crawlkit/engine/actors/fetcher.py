@@ -2,44 +2,29 @@
 
 import attrs
 import trio
-from msgspec.structs import replace
 
 from crawlkit.engine.actors.scheduler import Scheduler
-from crawlkit.engine.answers import AnswerChecker
 from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.caller import Caller, current_caller
-from crawlkit.engine.client import Client, FetchResult, SendOptions
-from crawlkit.engine.login import Login
-from crawlkit.model.results import Postponed
-from crawlkit.spider.response import Response
+from crawlkit.engine.client import Client
 from crawlkit.engine.commit_queue import CommitQueue
-from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.messages import FetchedPage, put
 from crawlkit.engine.page_fetch import PageFetcher
-from crawlkit.engine.recorded_fetch import RecordedFetcher
 from crawlkit.engine.raised_errors import RaisedErrors
-from crawlkit.engine.revalidation import Revalidator
+from crawlkit.engine.recorded_fetch import RecordedFetcher
 from crawlkit.engine.side_requests import RequestSeries, SideRequests
 from crawlkit.model.errors import CrawlkitError, Drop, FetchError, SpiderError
 from crawlkit.model.leases import Lease, LeaseKind
-from crawlkit.model.queued import QueuedRequest
-from crawlkit.model.request import NO_CALLBACK, Fingerprinter
 from crawlkit.model.results import (
     Dropped,
     DropReason,
     LeaseResult,
-    Missing,
     Outcome,
     PermanentFailure,
-    Redirected,
     TransientFailure,
 )
-from crawlkit.model.settings import Settings
 from crawlkit.rules import scope
-from crawlkit.rules.redirects import location_text, next_hop, redirect_location
-from crawlkit.rules.statuses import MISSING
 from crawlkit.store.interfaces import JobWriter
-from crawlkit.web.urls import split_url
 
 
 @attrs.frozen(kw_only=True)

@@ -9,7 +9,6 @@ from crawlkit.engine.caller import Caller, current_caller
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.deadline import Deadline
 from crawlkit.engine.messages import EnqueueRequests, FetchedPage, put
-from crawlkit.engine.page_packer import PagePacker
 from crawlkit.engine.raised_errors import RaisedErrors
 from crawlkit.model.errors import Drop, FetchFailed, HostDown
 from crawlkit.model.pages import StoredPage
@@ -49,7 +48,9 @@ class Parser:
         self._backlog.remove_body(page.size)
         outcome = Outcome(fetched.lease, result, fetched.sent, page.status, fetched.cookies)
         if isinstance(result, Parsed | PermanentFailure):  # No other event refers to the page.
-            outcome = attrs.evolve(outcome, body=packed.body, captured_bodies=packed.captured_bodies)
+            outcome = attrs.evolve(
+                outcome, body=packed.body, captured_bodies=packed.captured_bodies
+            )
         self._backlog.add_results(outcome)
         return outcome
 
