@@ -4,7 +4,8 @@ import errno
 import gc
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 
@@ -42,12 +43,30 @@ def _import_command(name: str) -> ModuleType:
     # Imported objects live as long as the process, so the collector need never look at them.
     gc.disable()
     try:
-        return import_module(f"crawlkit.cli.commands.{name}")
+        with _rich_unavailable():
+            return import_module(f"crawlkit.cli.commands.{name}")
     finally:
         gc.freeze()
         # A batch of pages makes thousands of short-lived requests, and almost no cycles.
         gc.set_threshold(10_000)
         gc.enable()
+
+
+@contextmanager
+def _rich_unavailable() -> Iterator[None]:
+    """Make `import rich` fail for now.
+
+    structlog imports it if it can, for a renderer that we do not use, and that takes an eighth
+    of a short crawl's time. Our own displays import it later, and only in a terminal.
+    """
+    if "rich" in sys.modules:
+        yield
+        return
+    sys.modules["rich"] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules["rich"]
 
 
 def _show_error(error: CrawlkitError, *, spider_arguments: Mapping[str, str]) -> None:
