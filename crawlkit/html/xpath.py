@@ -24,6 +24,17 @@ _ROW_STEP = re.compile(
     r"|\b(?:tbody|thead|tfoot)(?:\[[^\]]*\])*/)\s*tr\b)"
     r"|(?<![\w@$.-])tr(?![\w.-])|\bparent::table\b|\btable(?:\[[^\]]*\])*/\*"
 )
+# A step such as `//div[@class="a"]` that begins a path, and tests nothing but attributes.
+_VALUE = r"""(?:'[^'\\\n\r\f]+'|"[^"\\\n\r\f]+")"""
+_NAME = r"[a-z][a-z0-9_-]*+"
+_ATTRIBUTE_TEST = (
+    rf"(contains|starts-with)\(\s*@({_NAME})\s*,\s*({_VALUE})\s*\)|@({_NAME})(?:\s*=\s*({_VALUE}))?"
+)
+_FIRST_STEP = re.compile(
+    rf"{_STRING}|(?:^|(?<=[|(]))\s*(?P<dot>\.?)//(?P<tag>{_NAME}|\*)"
+    rf"(?P<tests>(?:\[(?:{_ATTRIBUTE_TEST})(?: and (?:{_ATTRIBUTE_TEST}))*\])*+)(?=\s*(?:[/|)]|$))"
+)
+_CSS_OPERATORS = {"contains": "*=", "starts-with": "^="}
 
 
 @lru_cache(maxsize=2048)
@@ -35,24 +46,48 @@ def compile_xpath(query: str) -> "XPathQuery":
 class XPathQuery:
     """An XPath query. It runs on turbohtml, or on the lxml copy if turbohtml lacks a feature."""
 
-    __slots__ = ("_native", "_source", "names_template", "skips_tbody")
+    __slots__ = (
+        "_first_steps",
+        "_from_root",
+        "_native",
+        "_source",
+        "names_template",
+        "skips_tbody",
+    )
 
     def __init__(self, source: str) -> None:
         self._source = source
         unquoted = _STRINGS.sub("''", source)
         self.names_template = bool(_TEMPLATE.search(unquoted) or _TEMPLATE_BY_NAME.search(source))
         self.skips_tbody = any(not step["safe"] for step in _ROW_STEP.finditer(unquoted))
-        try:
-            self._native: XPath | None = XPath(_REWRITTEN.sub(_rewrite, source))
-        except ValueError:
-            self._native = None
+        rewritten = _REWRITTEN.sub(_rewrite, source)
+        # Searching a whole page is several times faster in CSS. So for a query from the root, CSS
+        # finds the elements of each simple first step, and a variable hands them to XPath.
+        self._first_steps: dict[str, str] = {}
+        self._native = _compile(rewritten)
+        self._from_root = _compile(_FIRST_STEP.sub(self._to_variable, rewritten))
+
+    def _to_variable(self, step: re.Match[str]) -> str:
+        """Returns the variable that stands for a first step, and notes the step's CSS."""
+        before = _STRINGS.sub("", step.string[: step.start()])
+        in_predicate = before.count("[") > before.count("]")
+        if not step["tag"] or in_predicate:
+            return step[0]
+        css = step["tag"] + "".join(map(_css_test, re.finditer(_ATTRIBUTE_TEST, step["tests"])))
+        name = f"crawlkit_step_{len(self._first_steps)}"
+        self._first_steps[name] = f"{css}:not(:root)" if step["dot"] else css
+        return f"${name}"
 
     def run(self, node: Node, tree: Tree, options: Mapping[str, Any], /) -> list[Any]:
         """Returns the nodes and values that it finds. `options` has variables and `namespaces`."""
-        if self._native is None or "namespaces" in options:
+        if self._native is None or self._from_root is None or "namespaces" in options:
             return self._run_with_lxml(node, tree, options)
         try:
-            found = self._native(node, **options)
+            if node is tree.root:
+                steps = {name: tree.document.select(css) for name, css in self._first_steps.items()}
+                found = self._from_root(node, **steps, **options)
+            else:
+                found = self._native(node, **options)
         except (ValueError, TypeError, re.error):
             # Such as a look-behind in re:test(), or a function added with parsel's set_xpathfunc.
             return self._run_with_lxml(node, tree, options)
@@ -67,6 +102,21 @@ class XPathQuery:
         context = parsel.Selector(root=lxml_copy.copies[node], type="html")
         found = [selector.root for selector in context.xpath(self._source, **options)]
         return [lxml_copy.originals.get(result, _as_value(result)) for result in found]
+
+
+def _compile(source: str) -> XPath | None:
+    try:
+        return XPath(source)
+    except ValueError:
+        return None
+
+
+def _css_test(test: re.Match[str]) -> str:
+    """Translates an attribute test. The `s` flag makes CSS respect letter case, as XPath does."""
+    function, function_attribute, argument, attribute, value = test.groups()
+    if function:
+        return f"[{function_attribute}{_CSS_OPERATORS[function]}{argument} s]"
+    return f"[{attribute}={value} s]" if value else f"[{attribute}]"
 
 
 def _as_value(result: Any) -> Any:

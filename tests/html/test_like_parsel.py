@@ -176,7 +176,8 @@ PREDICATES = (
     *("[has-class('a')]", '[has-class("a", "b")]', "[not(has-class('c'))]", "[text()='tea']"),
     *("[contains(@class, 'b')]", "[contains(@class,'a')][2]", "[starts-with(@class, 'b')]"),
     *("[contains(@data-k, '')]", "[contains(., 'rice')]", "[re:test(@class, '^a')]"),
-    *("[count(*) = 2]", "[normalize-space()]", "[@data-k > 1]"),
+    *("[count(*) = 2]", "[normalize-space()]", "[@data-k > 1]", "[.//span]", "[(.//div)]"),
+    *("[@class='A']", "[@data-k='x > y' and contains(@class, 'a')]", "[@data-k='']"),
 )
 
 
