@@ -1,6 +1,7 @@
 """Everything that the log records.
 
 Events are stored under their class and field names: rename none, and give new fields a default.
+A value that equals its default is not stored, so never change a default.
 """
 
 from typing import Any
@@ -30,7 +31,7 @@ _STORED_NAMES = {"queued": "task", "spec": "ask", "sole_worker": "alone"}
 HIDDEN_FIELDS = frozenset({"data", "changes", "spec", "state", "rows", "provisional", "doubt"})
 
 
-class Event(msgspec.Struct, frozen=True, rename=_STORED_NAMES):
+class Event(msgspec.Struct, frozen=True, omit_defaults=True, rename=_STORED_NAMES):
     """One fact in the log."""
 
     seq: int
@@ -190,6 +191,7 @@ class PageDone(Attempted, frozen=True):
     unchanged: bool = False  # The server answered 304.
     doubtful: bool = False  # It had the result of a doubtful page, even if that is now believed.
     tally: PageTally | None = None  # None in format 1.
+    skipped: bool = False  # `seen()` or `too_old()` said yes to its callback.
     to_filters: bool = False  # The Bloom filters remember it, in place of a row.
 
 
@@ -221,10 +223,9 @@ class RequestFailed(Attempted, frozen=True):
 
 
 class PageDoubted(Event, frozen=True):
-    """A page's result is not believed yet, or has been the same for long enough to be believed."""
+    """A page had a result that may come from a bad night of its site."""
 
     doubt: Doubt
-    second_try: bool = False  # It will get one, if those like it do.
 
     @property
     def url(self) -> str:
@@ -262,14 +263,8 @@ class DoubtConfirmed(Event, frozen=True):
     page_id: bytes
 
 
-class SecondTriesSkipped(Event, frozen=True):
-    """A sample of a group of doubtful pages stayed doubtful, so the rest are not tried again."""
-
-    group: str
-
-
 class PageRevised(RequestEvent, frozen=True):
-    """`replay --commit` got another result from a stored page."""
+    """A page's part in the run's figures was corrected, as `replay --commit` does."""
 
     old_tally: PageTally | None  # Taken out of the current run's profile.
     tally: PageTally | None  # Added to it.
@@ -337,7 +332,7 @@ class ItemEmitted(ItemEvent, frozen=True):
     """The item was published."""
 
     update: bool = False  # It replaces an earlier run's item with the same identity.
-    page: bytes = b""  # The fingerprint of the request that gave it. Empty in format 1.
+    page: bytes = b""  # For a keyed item: the fingerprint of the request that gave it.
     sole_of: bytes = b""  # For a keyless item: the `page_id` of a page that gave no other.
     # When the job first published its identity, and when its values last differed.
     first_seen: float = 0.0
@@ -374,6 +369,19 @@ class ProvisionalItemSet(Event, frozen=True):
     table: str  # WITHHELD or ERRBACK_ITEMS.
     slot: bytes
     provisional: ProvisionalItem | None
+
+
+class ItemUnchanged(Event, frozen=True):
+    """An item equals an earlier run's. It is logged whole only if a plugin asks for that."""
+
+    data: bytes
+    request: int
+
+    @property
+    def item(self) -> dict[str, Any]:
+        """A new copy of the item."""
+        item: dict[str, Any] = unpack(self.data)
+        return item
 
 
 class ItemDropped(Event, frozen=True):

@@ -120,6 +120,13 @@ class QueuedRequest(Record, frozen=True):
         variant = msgpack.encode((spec.callback, values))
         return self.fingerprint + blake2b(variant, digest_size=8).digest()
 
+    @property
+    def failure_key(self) -> bytes:
+        """Its key in FAILED. Equal unfiltered requests fail one by one."""
+        if self.spec.dont_filter:
+            return self.fingerprint + self.id.to_bytes(8)
+        return self.fingerprint
+
     def without_redirects(self) -> Self:
         """The request, starting again from its own URL."""
         return replace(

@@ -54,10 +54,6 @@ class Parsed:
     again: RequestSpec | None = None  # The callback yielded its own request.
     skipped: bool = False  # `seen()` or `too_old()` said yes to it.
 
-    @property
-    def empty(self) -> bool:
-        return not (self.items or self.dropped_items or self.links or self.walks or self.duplicates)
-
 
 @attrs.frozen(kw_only=True)
 class ErrbackResult:

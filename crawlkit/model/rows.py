@@ -102,9 +102,9 @@ class JobState(MutableRow):
     accepted_seq: int = 0
     accepted_at: float = 0.0
 
-    # While these are False, the rules need not look in DOUBTS and ERRBACK_ITEMS for each page.
+    # While these are False, the rules need not look in DOUBTS or for provisional items.
     has_doubts: bool = False
-    has_errback_items: bool = False
+    has_provisional_items: bool = False
 
     upgraded: bool = False  # The job had format 1, and has been given its baseline.
 
@@ -240,22 +240,31 @@ class PreparedItem(NamedTuple):
     key: bytes  # A hash of its `item_key`, if any.
     digest: bytes  # A hash of all but its volatile fields.
     content: bytes  # A hash of its `content_key`, if any.
+    filled: tuple[str, ...] = ()  # The fields that have a value.
+    empty: tuple[str, ...] = ()  # The others.
+
+
+class ItemSource(Record, frozen=True):
+    """The request whose page gave an item."""
+
+    request: int
+    fingerprint: bytes
+    page_id: bytes
+    sole: bool = False  # The page gave exactly one item, and will be fetched in later runs.
 
 
 class ProvisionalItem(Record, frozen=True):
-    """An item of a doubtful page or of an errback, which a later result for its page replaces."""
+    """An item that a later result for its page will replace. See rules/provisional.py."""
 
     item: PreparedItem
-    request: int
-    fingerprint: bytes  # Of that request.
+    source: ItemSource
     run: int
-    sole: bool = False  # Its page gave no other.
     blank: bool = False  # It lacks all the usual fields, its URL aside.
     waiting: bool = False  # It has not been published.
-    # The ItemEmitted that published it, if it was no repeat, and what it took to undo that.
-    emitted: int = 0
+    # What it takes to undo its delivery.
+    emitted: int = 0  # Its ItemEmitted, or 0 if it was dropped as a repeat.
     update: bool = False
-    replaced: ItemVersion | None = None
+    replaced: ItemVersion | None = None  # The row in ITEMS before it.
 
 
 class RedirectTarget(Record, frozen=True):
@@ -263,7 +272,7 @@ class RedirectTarget(Record, frozen=True):
 
     queued: QueuedRequest
     shared: bool = False  # Another has been sent there since.
-    tally: PageTally | None = None  # Of the first request, if its page was believed.
+    tally: PageTally | None = None  # Of the first request, unless it failed.
     run: int = 0
 
 

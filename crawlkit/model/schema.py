@@ -65,8 +65,8 @@ CROSS_RUN_FILTER = Table(17, "lasting filter", bytes)
 
 PROFILES = Table(18, "profiles", verdicts.Profile)  # By callback.
 DOUBTS = Table(19, "doubts", verdicts.Doubt)  # By `page_id`.
-SECOND_TRIES = Table(20, "second tries", bytes)  # A `page_id`, by its group and itself.
-# Empty pages of a callback that has never produced anything, by callback and request id.
+SECOND_TRIES = Table(20, "second tries", bytes)  # A `page_id`, by its group, then itself.
+# Empty pages of a callback that has never produced anything, by callback and `page_id`.
 EARLY_EMPTIES = Table(21, "early empties", verdicts.Doubt)
 # Both by `page_id`, request id and position: this run's items of doubtful pages, and errbacks'.
 WITHHELD = Table(22, "withheld", rows.ProvisionalItem)
@@ -92,6 +92,11 @@ UNHEALTHY, PAUSED = b"a", b"p"
 def number_key(number: int) -> bytes:
     """A key that sorts as its number does."""
     return number.to_bytes(8, "big")
+
+
+def name_prefix(name: str) -> bytes:
+    """A key prefix for a name, such that no name's prefix begins with another's."""
+    return name.encode() + b"\0"
 
 
 def all_rows(rows: ReadableRows, table: str, prefix: bytes = b"") -> Iterator[Pair]:

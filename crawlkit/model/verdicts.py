@@ -18,11 +18,21 @@ class MutableRow(msgspec.Struct, array_like=True, gc=False):
     """A row that `apply` changes in place."""
 
 
+class Quality(enum.IntEnum):
+    """How good a page's result was. A callback's pages are summed apart for each."""
+
+    NORMAL = 0
+    DOUBTFUL = 1
+    BLANK = 2  # Doubtful, and it gave only items that lack all the usual fields.
+
+
 class PageTally(Record, frozen=True):
     """What one page adds to the figures by which its run is judged."""
 
     produced: bool  # It gave an item with some value, a request, or a reason for giving none.
     compared: bool = True  # False for a walk's miss, and for a page with a known fault.
+    quality: Quality = Quality.NORMAL
+    returning: bool = False  # An earlier run did this page too.
     proven_start: bool = False  # It is a start page that has produced something before.
     items: int = 0
     filled: dict[str, int] = {}  # How many of its items had a value in each field.
@@ -30,22 +40,32 @@ class PageTally(Record, frozen=True):
 
 
 class Tally(MutableRow):
-    """The sum of one callback's compared pages, in one run or in several."""
+    """A sum of PageTally."""
 
     pages: int = 0
     produced: int = 0
     items: int = 0
     filled: dict[str, int] = {}
-    failed: int = 0  # Requests that failed, and so are not among `pages`.
+
+
+class Sample(MutableRow):
+    """One callback's compared pages in one run."""
+
+    tallies: list[Tally] = msgspec.field(default_factory=lambda: [Tally() for _ in Quality])
+    returning: int = 0
+    failed: int = 0  # Requests that failed, and so are in no tally.
 
 
 class Profile(MutableRow):
     """What one callback gives in this run, and what it gave before."""
 
-    current: Tally = msgspec.field(default_factory=Tally)
-    baseline: list[Tally] = []  # Earlier accepted runs, newest first.
+    current: Sample = msgspec.field(default_factory=Sample)
+    baseline: list[Sample] = []  # Of earlier accepted runs, newest first.
     usual_fields: tuple[str, ...] = ()
     has_produced: bool = False
+    # URLs to show with a problem: this run's first pages, and the first with each field empty.
+    urls: list[str] = []
+    urls_by_empty_field: dict[str, list[str]] = {}
 
 
 class RunProfile(MutableRow):
@@ -56,6 +76,7 @@ class RunProfile(MutableRow):
     proven_starts: int = 0
     silent_starts: int = 0  # Those of `proven_starts` that produced nothing.
     seed_sum: int = 0  # A checksum of the start pages, since a piped list has no hash.
+    mixed: bool = False  # The spider was edited in mid-run.
 
 
 class Baseline(Record, frozen=True):
@@ -63,7 +84,7 @@ class Baseline(Record, frozen=True):
 
     run: int = 0
     profile: RunProfile = msgspec.field(default_factory=RunProfile)
-    # As in that run's Invocation.
+    # The rest are as in that run's Invocation.
     source: str = ""
     urls_hash: str = ""
     scope: str = ""
@@ -86,6 +107,11 @@ class Problem(Record, frozen=True):
     callback: str = ""
     field: str = ""
     examples: tuple[str, ...] = ()  # URLs.
+
+    @property
+    def subject(self) -> tuple[ProblemKind, str, str]:
+        """What fell. Problems of different runs are the same if this is."""
+        return self.kind, self.callback, self.field
 
     @property
     def text(self) -> str:
@@ -145,13 +171,23 @@ class Doubt(Record, frozen=True):
     accepted_runs: int = 0  # In how many it has had this result.
     counted_run: int = 0  # The latest of them, since a run can be judged more than once.
     known_since: int = 0  # The first accepted run in which it was doubtful, for any cause.
-    tried_twice: bool = False  # In `run`.
+    drop_reason: str = ""  # If it ended as a dropped request.
+    awaits_second_try: bool = False
     requeued_run: int = 0  # The run that put it back in the frontier, until it has a new result.
-    items_flowed: bool = False  # Its items were published before the doubt arose.
 
     @property
     def believed(self) -> bool:
         return self.accepted_runs >= RUNS_TO_BELIEVE
+
+    @property
+    def group(self) -> str:
+        """Pages in one group probably share a fault, so a sample of them speaks for the rest."""
+        age = "known" if self.known_since else "new"
+        return f"{self.queued.spec.callback} {self.kind} {age}"
+
+    def is_open_in(self, run: int) -> bool:
+        """Whether this is a result of that run, is not believed, and has not been asked again."""
+        return self.run == run and not self.believed and not self.requeued_run
 
 
 class SecondTries(MutableRow):

@@ -1,90 +1,105 @@
-"""Which links enter the frontier, and which items are new."""
+"""Decides which of the spider's requests enter the frontier."""
 
 from collections.abc import Iterable
+from typing import Self
 
+import attrs
 from msgspec.structs import replace
 
-from crawlkit.model import schema
-from crawlkit.model.events import (
-    ItemDropped,
-    ItemEmitted,
-    LinkDropped,
-    RequestIssued,
-    SeedRepeated,
-)
+from crawlkit.model import large_values, schema
+from crawlkit.model.events import LinkDropped, RequestIssued, SeedRepeated, ValueStored
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import RequestSpec
-from crawlkit.model.results import CandidateRequest, DropReason, PreparedItem
+from crawlkit.model.results import CandidateRequest, DropReason
 from crawlkit.model.rows import RequestStatus, SeenEntry
 from crawlkit.model.settings import Settings
 from crawlkit.rules import scope
-from crawlkit.rules.apply import seed_counts
+from crawlkit.rules.delivery import SAME_CONTENT as SAME_CONTENT
+from crawlkit.rules.delivery import SAME_KEY as SAME_KEY
+from crawlkit.rules.delivery import UNCHANGED as UNCHANGED
 from crawlkit.rules.transaction import Transaction
 
+# A request that has failed in this many runs is no longer carried, and waits for `retry`.
 MAX_FAILED_RUNS = 3
-UNCHANGED, SAME_KEY, SAME_CONTENT = "unchanged", "duplicate key", "duplicate content"
 _LOGGED_URL_LENGTH = 2048
 
 
-def child_origin(parent: QueuedRequest, settings: Settings, *, public: bool) -> QueuedRequest:
-    """The pattern for the tasks that a page's links become."""
-    return QueuedRequest(
-        0,
-        parent.spec,
-        b"",
-        parent.as_of,
+@attrs.frozen(kw_only=True)
+class Origin:
+    """Where new requests come from. The fields are those of QueuedRequest."""
+
+    as_of: int
+    parent: int = 0
+    parent_page: bytes = b""
+    depth: int = 0
+    start: bool = False
+    public: bool = False
+    lifo: bool = False
+    walk: bytes = b""
+
+    @classmethod
+    def of(cls, queued: QueuedRequest) -> Self:
+        return cls(**{field.name: getattr(queued, field.name) for field in attrs.fields(cls)})
+
+    def request(self, seq: int, spec: RequestSpec, fingerprint: bytes) -> QueuedRequest:
+        """A request from this origin, as the event `seq` queues it."""
+        return QueuedRequest(
+            id=seq,
+            previous=seq,
+            spec=spec,
+            fingerprint=fingerprint,
+            as_of=self.as_of,
+            parent=self.parent,
+            parent_page=self.parent_page,
+            depth=self.depth,
+            start=self.start,
+            public=self.public,
+            lifo=self.lifo,
+            walk=self.walk,
+        )
+
+
+def child_origin(parent: QueuedRequest, settings: Settings, *, public: bool) -> Origin:
+    """The origin of a page's links. `public` says that the page came from a public address."""
+    return Origin(
+        as_of=parent.as_of,
         parent=parent.id,
+        parent_page=parent.fingerprint,
         depth=parent.child_depth,
         public=parent.public or public,
         lifo=settings.order == "lifo",
     )
 
 
-def root_origin(
-    run: int, settings: Settings, *, start: bool, public: bool = False
-) -> QueuedRequest:
-    """The pattern for requests that come from no page."""
-    return QueuedRequest(
-        0, RequestSpec(""), b"", run, start=start, public=public, lifo=settings.order == "lifo"
-    )
+def root_origin(run: int, settings: Settings, *, start: bool, public: bool = False) -> Origin:
+    """The origin of requests that come from no page: start requests, and a plugin actor's."""
+    return Origin(as_of=run, start=start, public=public, lifo=settings.order == "lifo")
 
 
-def admit(txn: Transaction, links: Iterable[CandidateRequest], origin: QueuedRequest) -> int:
-    """Returns how many were duplicates."""
+def admit(txn: Transaction, links: Iterable[CandidateRequest], origin: Origin) -> int:
+    """Queue or drop each link, unless it is a duplicate. Returns how many were duplicates."""
     duplicates = 0
     for link in links:
-        known = txn.seen_entry(link.fingerprint)
-        drop_reason = None
-        if not link.spec.dont_filter and txn.is_duplicate(known):
+        spec, known = link.spec, txn.seen_entry(link.fingerprint)
+        if not spec.dont_filter and txn.is_duplicate(known):
             duplicates += 1
-        elif drop_reason := link.drop_reason or _done_before(txn, link.spec, known):
-            if known.status is RequestStatus.FILTERED and known.run == txn.state.run:
-                duplicates += 1
-            else:
-                drop_link(txn, link, origin, drop_reason)
-        elif origin.start and link.spec.dont_filter and _seeded_before(txn, link.fingerprint):
-            txn.emit(SeedRepeated, link.fingerprint)
+            txn.settled.append(link.fingerprint)
+            continue
+
+        drop_reason = link.drop_reason or _reason_to_skip(txn, spec, known)
+        if drop_reason is None:
+            _issue_unless_seeded(txn, link, origin)
+        elif known.status is RequestStatus.FILTERED and known.run == txn.state.run:
+            duplicates += 1  # The drop has been logged already.
         else:
-            issue(txn, link, origin)
+            drop_link(txn, link, origin, drop_reason)
         if drop_reason is None or drop_reason.reason in scope.FINAL_REASONS:
             txn.settled.append(link.fingerprint)
     return duplicates
 
 
-def issue(txn: Transaction, link: CandidateRequest, origin: QueuedRequest) -> None:
-    seq, at = txn.stamp()
-    queued = replace(origin, id=seq, previous=seq, spec=link.spec, fingerprint=link.fingerprint)
-    txn.append(RequestIssued(seq, at, queued))
-
-
-def drop_link(
-    txn: Transaction, link: CandidateRequest, origin: QueuedRequest, drop_reason: DropReason
-) -> None:
-    url = link.spec.url[:_LOGGED_URL_LENGTH]
-    txn.emit(LinkDropped, url, link.fingerprint, origin.parent, *drop_reason, origin.start)
-
-
-def _done_before(txn: Transaction, spec: RequestSpec, known: SeenEntry) -> DropReason | None:
+def _reason_to_skip(txn: Transaction, spec: RequestSpec, known: SeenEntry) -> DropReason | None:
+    """Why an incremental job leaves out a `once` request, if it does."""
     if not (spec.once and txn.state.incremental):
         return None
     if 0 < known.first_done_run < txn.state.run:
@@ -94,30 +109,52 @@ def _done_before(txn: Transaction, spec: RequestSpec, known: SeenEntry) -> DropR
     return None
 
 
-def _seeded_before(txn: Transaction, fingerprint: bytes) -> bool:
-    seed = seed_counts(txn, fingerprint)
-    return seed.times_read < seed.issued
+def _issue_unless_seeded(txn: Transaction, link: CandidateRequest, origin: Origin) -> None:
+    """Queue the link, unless it is an unfiltered start request that the run already has.
+
+    After a restart `start_requests` is read from its beginning, and no fingerprint keeps such a
+    request from being queued twice. So they are counted.
+    """
+    if origin.start and link.spec.dont_filter:
+        seed = txn.seed_counts(link.fingerprint)
+        if seed.times_read < seed.issued:
+            txn.emit(SeedRepeated, link.fingerprint)
+            return
+    txn.emit(RequestIssued, new_request(txn, link, origin))
 
 
-def deliver(txn: Transaction, item: PreparedItem, request: int) -> bool:
-    """Emit the item unless it is a repeat. Returns whether it was emitted."""
-    state = txn.state
-    latest = txn.get(schema.ITEMS, item.key or item.digest)
-    earlier = latest is not None and state.incremental and latest.run < state.run
-    if latest and item.key and latest.run == state.run:
-        txn.emit(ItemDropped, request, SAME_KEY)
-    elif latest and earlier and latest.digest == item.digest:
-        txn.emit(ItemDropped, request, UNCHANGED, item.key, item.digest)
-    elif item.content and _content_is_taken(txn, item):
-        txn.emit(ItemDropped, request, SAME_CONTENT)
-    else:
-        txn.emit(ItemEmitted, item.data, request, item.key, item.digest, item.content, earlier)
-        return True
-    return False
+def new_request(txn: Transaction, link: CandidateRequest, origin: Origin) -> QueuedRequest:
+    """The link as a queued request. Its RequestIssued must be the next event."""
+    spec = store_large_values(txn, link.spec)
+    return origin.request(txn.next_seq, spec, link.fingerprint)
 
 
-def _content_is_taken(txn: Transaction, item: PreparedItem) -> bool:
-    owner = txn.get(schema.CONTENT, item.content)
-    if owner is None or not (txn.state.incremental or owner.run == txn.state.run):
-        return False
-    return not item.key or owner.digest != item.key
+def drop_link(
+    txn: Transaction, link: CandidateRequest, origin: Origin, drop_reason: DropReason
+) -> None:
+    """Log that a link was not queued, and why."""
+    txn.emit(
+        LinkDropped,
+        url=link.spec.url[:_LOGGED_URL_LENGTH],
+        fingerprint=link.fingerprint,
+        parent=origin.parent,
+        reason=drop_reason.reason,
+        detail=drop_reason.detail,
+        start=origin.start,
+    )
+
+
+def store_large_values(txn: Transaction, spec: RequestSpec) -> RequestSpec:
+    """The spec with a reference in place of each large value, which is logged once a run."""
+    if len(spec.meta) + len(spec.cb_kwargs) <= large_values.MAX_INLINE_SIZE:
+        return spec
+    for name in large_values.FIELDS:
+        packed: bytes = getattr(spec, name)
+        if len(packed) <= large_values.MAX_INLINE_SIZE:
+            continue
+        seq = txn.get(schema.LARGE_VALUES, large_values.identity(packed))
+        if seq is None:
+            seq = txn.next_seq
+            txn.emit(ValueStored, packed)
+        spec = replace(spec, **{name: large_values.reference(packed, seq)})
+    return spec

@@ -1,28 +1,31 @@
-"""Turns an outcome into events: the rule that the journal commits."""
+"""Turns a lease's outcome into events: the rule that the journal commits.
+
+This only sorts outcomes. Failed attempts go to retries.py, pages to arrivals.py and pages.py, and
+requests that gave no page to endings.py.
+"""
 
 from msgspec.structs import replace
 
-from crawlkit.model import events, results, schema
+from crawlkit.model import events, results
 from crawlkit.model.leases import LeaseKind
-from crawlkit.model.queued import QueuedRequest, final_fingerprint
-from crawlkit.model.request import RequestSpec
-from crawlkit.model.results import CookieChanges, DropReason, Outcome, Parsed, PermanentFailure
-from crawlkit.model.rows import RedirectTarget, RequestStatus, SeenEntry
+from crawlkit.model.results import CookieChanges, Outcome, PermanentFailure
 from crawlkit.model.settings import Settings
-from crawlkit.rules import admission, endings, id_walks, retries, scope
-from crawlkit.rules.redirects import MAX_HOPS, PERMANENT, login_key
+from crawlkit.rules import admission, arrivals, endings, pages, provisional, retries
+from crawlkit.rules.redirects import MAX_HOPS, PERMANENT
 from crawlkit.rules.transaction import Transaction
 
 
 def keep_cookies(txn: Transaction, cookies: CookieChanges) -> None:
+    """Log the changes that an answer made to cookie jars."""
     for jar, changes in cookies:
         txn.emit(events.CookiesSet, jar, changes)
 
 
 def record_outcome(txn: Transaction, outcome: Outcome, settings: Settings) -> None:
+    """Emit all the events that follow from one outcome."""
     lease, result = outcome.lease, outcome.result
     if lease.queued.id in txn.lost_leases:
-        return
+        return  # Another worker has taken the request over, and will commit its own outcome.
     keep_cookies(txn, outcome.cookies)
     match result:
         case (
@@ -32,171 +35,59 @@ def record_outcome(txn: Transaction, outcome: Outcome, settings: Settings) -> No
             | results.Postponed()
         ):
             retries.record_attempt(txn, outcome, settings)
-            return
         case results.Redirected():
-            # A ban can take the form of a redirect, so this says nothing of the host's health.
-            _redirect(txn, outcome, result, settings)
-            return
-    if outcome.status or lease.kind is LeaseKind.PROBE:
-        retries.host_answered(txn, lease.host, outcome.sent, settings)
+            _follow_redirect(txn, outcome, result, settings)
+        case _ if lease.queued.ending:
+            endings.after_errback(txn, outcome, lease.queued.ending, settings)
+        case _:
+            if outcome.status or lease.kind is LeaseKind.PROBE:
+                retries.host_answered(txn, lease.host, outcome.sent, settings)
+            _end_request(txn, outcome, settings)
+
+
+def _end_request(txn: Transaction, outcome: Outcome, settings: Settings) -> None:
+    """Commit a result that is the request's last, unless its callback asks for the page again."""
+    queued, result = outcome.lease.queued, outcome.result
     match result:
-        case results.Parsed() | results.PermanentFailure():
-            _settle_page(txn, outcome, result, settings)
-        case results.Dropped():
-            _drop(txn, outcome, result.drop_reason)
-        case results.Missing() if lease.queued.start and not lease.queued.walk:
-            _fail(
-                txn, outcome, PermanentFailure(f"HTTP {outcome.status} for a start URL"), settings
-            )
+        case results.Parsed(again=spec) if spec is not None:
+            pages.ask_again(txn, outcome, result, spec, settings)
+        case results.Parsed() | results.Dropped(by_callback=True):
+            arrivals.record_arrival(txn, outcome, result, settings)
+        case results.PermanentFailure() if result.page:
+            arrivals.record_arrival(txn, outcome, result, settings)
+        case results.PermanentFailure():
+            _fail(txn, outcome, result, settings)
+        case results.Dropped(drop_reason=(reason, detail)):
+            provisional.forget_unpublished(txn, queued)
+            pages.record_drop(txn, outcome, reason, detail, assessment=None)
         case results.Missing():
-            txn.append(events.PageMissing(*_attempt(txn, outcome)))
-            id_walks.missed(txn, lease.queued)
+            endings.missing(txn, outcome, settings)
 
 
-def _redirect(
+def _follow_redirect(
     txn: Transaction, outcome: Outcome, result: results.Redirected, settings: Settings
 ) -> None:
+    """Requeue the request for its next URL, which waits its turn at that URL's host."""
     queued = outcome.lease.queued
+    # A ban can take the form of a redirect, so this is no proof that the host is up.
     retries.note_redirect(txn, outcome)
     if queued.redirect_count >= MAX_HOPS:
         _fail(txn, outcome, PermanentFailure(f"more than {MAX_HOPS} redirects"), settings)
         return
+    target = admission.store_large_values(txn, result.redirect_target)
     then = replace(
         queued,
-        redirect_target=result.redirect_target,
+        redirect_target=target,
         redirect_count=queued.redirect_count + 1,
         temporary=queued.temporary or outcome.status not in PERMANENT,
         public=queued.public or result.public,
-        due=0.0,
         redirected_at=queued.redirected_at or outcome.sent,
-        previous=txn.state.seq + 1,
+        due=0.0,
+        previous=txn.next_seq,
     )
-    txn.append(events.RequestRedirected(*_attempt(txn, outcome), then))
-
-
-def _settle_page(
-    txn: Transaction,
-    outcome: Outcome,
-    result: Parsed | PermanentFailure,
-    settings: Settings,
-) -> None:
-    queued = outcome.lease.queued
-    asks_again = isinstance(result, Parsed) and result.again
-    if result.page and not asks_again and _ends_as_a_repeat(txn, outcome, result, settings):
-        return
-    if isinstance(result, PermanentFailure):
-        _fail(txn, outcome, result, settings)
-        return
-    if result.again and queued.callback_retries >= settings.retries:
-        cause = f"the callback asked for its own page again, past retries = {settings.retries}"
-        _fail(txn, outcome, PermanentFailure(cause, page=result.page), settings)
-        return
-
-    items = sum(admission.deliver(txn, item, queued.id) for item in result.items)
-    for reason in result.dropped_items:
-        txn.emit(events.ItemDropped, queued.id, reason)
-    duplicates = result.duplicates
-    if result.links or result.walks:
-        origin = admission.child_origin(queued, settings, public=result.public)
-        # The seen-set learns of the page that a redirect led to only with PageDone.
-        here = b"" if result.again else final_fingerprint(queued)
-        links = [link for link in result.links if link.fingerprint != here or link.spec.dont_filter]
-        duplicates += len(result.links) - len(links) + admission.admit(txn, links, origin)
-        for plan in result.walks:
-            id_walks.begin(txn, plan, origin, settings)
-
-    if result.again:
-        _ask_again(txn, outcome, result.again)
-        return
-    page, unchanged = result.page, result.unchanged
-    txn.append(events.PageDone(*_attempt(txn, outcome), page, items, duplicates, unchanged))
-    if queued.walk and result.empty:
-        id_walks.missed(txn, queued)
-    elif queued.walk:
-        id_walks.hit(txn, queued, settings)
-
-
-def _ends_as_a_repeat(
-    txn: Transaction, outcome: Outcome, result: Parsed | PermanentFailure, settings: Settings
-) -> bool:
-    """Settle a request whose page another route has reached. False if no other has."""
-    queued = outcome.lease.queued
-    elsewhere = final_fingerprint(queued)
-    known = txn.seen_entry(elsewhere or queued.fingerprint)
-    if elsewhere and queued.walk:
-        if isinstance(result, PermanentFailure) and queued.temporary and not _is_known_page(known):
-            return False  # A login form, perhaps. As a miss, the id would never be tried again.
-        first = _first_to_land(txn, queued, elsewhere)
-        if first or _is_known_page(known):
-            _drop(txn, outcome, DropReason(scope.WALK_MISS, queued.url.bare))
-            id_walks.missed(txn, queued)
-            if first and not first.shared:
-                id_walks.missed(txn, first.queued)
-            return True
-    elif elsewhere and _met_a_login_form(txn, outcome, elsewhere, settings):
-        return True
-    if queued.spec.dont_filter or known.parsed_run != txn.state.run:
-        return False
-    _drop(txn, outcome, DropReason(scope.DUPLICATE, queued.url.bare))
-    if isinstance(result, Parsed) and not result.empty:
-        id_walks.hit(txn, queued, settings)
-    return True
-
-
-def _is_known_page(known: SeenEntry) -> bool:
-    return bool(known.first_done_run) or known.status is RequestStatus.PENDING
-
-
-def _met_a_login_form(txn: Transaction, outcome: Outcome, page: bytes, settings: Settings) -> bool:
-    """Fail the `once` requests that temporary redirects send to one page, the first of them too."""
-    queued = outcome.lease.queued
-    suspect = queued.spec.once and queued.temporary and isinstance(outcome.result, Parsed)
-    first = _first_to_land(txn, queued, login_key(queued.url) or page) if suspect else None
-    if first is None:
-        return False
-    cause = f"several requests were redirected to {queued.url.bare}: has a login expired?"
-    _fail(txn, outcome, PermanentFailure(cause), settings)
-    known = txn.seen_entry(first.queued.fingerprint)
-    if not first.shared and known.first_done_run and known.status is not RequestStatus.PENDING:
-        revoked = replace(first.queued, previous=known.last)
-        txn.emit(events.RequestFailed, revoked, 0.0, 0, cause, revoked=True)
-    return True
-
-
-def _first_to_land(txn: Transaction, queued: QueuedRequest, page: bytes) -> RedirectTarget | None:
-    """Note that the task was sent to the page, and return any other that was sent before it."""
-    first = txn.get(schema.LANDINGS, page)
-    if first is None or (first.queued.fingerprint == queued.fingerprint and not first.shared):
-        txn.emit(events.LandingNoted, page, RedirectTarget(queued))
-        return None
-    if not first.shared:
-        txn.emit(events.LandingNoted, page, RedirectTarget(first.queued, shared=True))
-    return first
-
-
-def _ask_again(txn: Transaction, outcome: Outcome, spec: RequestSpec) -> None:
-    queued = outcome.lease.queued
-    then = replace(
-        queued,
-        spec=spec,
-        redirect_target=None,
-        redirect_count=0,
-        temporary=False,
-        due=txn.now,
-        callback_retries=queued.callback_retries + 1,
-        previous=txn.state.seq + 1,
-    )
-    cause = "the callback asked again"
-    txn.append(events.RequestRetried(*_attempt(txn, outcome), then, cause))
-
-
-def _attempt(txn: Transaction, outcome: Outcome) -> tuple[int, float, QueuedRequest, float, int]:
-    return *txn.stamp(), outcome.lease.queued, outcome.sent, outcome.status
-
-
-def _drop(txn: Transaction, outcome: Outcome, drop_reason: DropReason) -> None:
-    txn.append(events.RequestDropped(*_attempt(txn, outcome), *drop_reason))
+    txn.emit(events.RequestRedirected, queued, outcome.sent, outcome.status, then)
 
 
 def _fail(txn: Transaction, outcome: Outcome, fault: PermanentFailure, settings: Settings) -> None:
-    endings.fail(txn, outcome.lease.queued, fault, settings, outcome.sent, outcome.status)
+    queued = outcome.lease.queued
+    endings.fail(txn, queued, fault, settings, outcome.sent, outcome.status, outcome.error_page)

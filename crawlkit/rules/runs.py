@@ -5,22 +5,17 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from crawlkit.model import schema
+from crawlkit.model import events, schema
 from crawlkit.model.errors import CrawlkitError
-from crawlkit.model.events import (
-    RequestReopened,
-    RunFinished,
-    RunPaused,
-    RunReopened,
-    RunStarted,
-    SeedingStarted,
-    SpiderStarted,
-)
+from crawlkit.model.request import DEFAULT_IGNORED_PARAMS
 from crawlkit.model.rows import Bloom, Failure, Invocation, JobState
+from crawlkit.model.settings import Settings
+from crawlkit.rules import doubts
 from crawlkit.rules.admission import MAX_FAILED_RUNS
 from crawlkit.rules.transaction import Transaction
 
-_REOPEN_STEP = 2000
+# Workers' clocks differ by less than this. A time that is further ahead came from a wrong clock.
+_CLOCK_SKEW = 60.0
 
 
 class PauseReason(enum.StrEnum):
@@ -35,91 +30,149 @@ class PauseReason(enum.StrEnum):
 
 
 class StartMode(enum.Enum):
-    CONTINUE = enum.auto()  # Resume an unfinished run, or start the next.
-    FRESH = enum.auto()
-    RETRY = enum.auto()
-    ACCEPT = enum.auto()  # Publish the held run.
-    JOIN = enum.auto()  # As CONTINUE, but a finished run stays finished, since others share it.
+    """What a process means to do with the job's current run."""
+
+    CONTINUE = enum.auto()  # Resume it if it is unfinished, or else start the next.
+    FRESH = enum.auto()  # Start the next, whatever state it is in.
+    RETRY = enum.auto()  # Reopen it for its failed and doubtful pages.
+    ACCEPT = enum.auto()  # Publish it, though it was held.
+    JOIN = enum.auto()  # As CONTINUE, but stay with it if it has finished: others share it.
 
 
-def starts_new_run(state: JobState, intent: StartMode) -> bool:
-    if intent is StartMode.RETRY:
+def resolve_mode(
+    state: JobState, mode: StartMode, settings: Settings, now: float, *, shared: bool
+) -> StartMode:
+    """Apply `join_window` and `fresh_after` to the mode that the user asked for.
+
+    `shared` says that the job is a cluster's, where each worker runs the same command.
+    """
+    if mode is not StartMode.CONTINUE or not state.run:
+        return StartMode.JOIN if shared and mode is StartMode.CONTINUE else mode
+    if state.finished:
+        # A worker that is a little late for tonight's run must not crawl the site a second time.
+        is_late = -_CLOCK_SKEW < now - state.finished_at < settings.join_window
+        return StartMode.JOIN if shared and is_late else mode
+    if settings.fresh_after is not None and now - state.started_at > settings.fresh_after:
+        return StartMode.FRESH
+    return StartMode.JOIN if shared else mode
+
+
+def starts_new_run(state: JobState, mode: StartMode) -> bool:
+    """Whether a process in this mode begins the next run, rather than going on with this one."""
+    if mode in (StartMode.RETRY, StartMode.ACCEPT):
         return False
+    if mode is StartMode.FRESH or not state.run:
+        return True
     # A ban of many nights must not keep a nightly job from looking at its start pages.
-    left_by_outage = state.incremental and state.paused == PauseReason.OUTAGE
-    is_over = state.finished and intent is StartMode.CONTINUE
-    return intent is StartMode.FRESH or not state.run or is_over or left_by_outage
+    if state.incremental and state.paused == PauseReason.OUTAGE:
+        return True
+    return state.finished and mode is StartMode.CONTINUE
 
 
 def open_run(
     txn: Transaction,
     invocation: Invocation,
-    intent: StartMode,
+    mode: StartMode,
     *,
     incremental: bool,
     bloom: Bloom | None = None,
+    utc_offset: int = 0,
 ) -> bool:
-    """Returns whether it resumes."""
+    """Begin, resume or reopen a run for a process. Returns False if it began a new one."""
     state = txn.state
-    new_run = starts_new_run(state, intent)
+    if mode is StartMode.ACCEPT:
+        _accept(txn, invocation)
+        return True
+    new_run = starts_new_run(state, mode)
     if new_run:
-        txn.emit(RunStarted, state.run + 1, incremental, bloom)
+        txn.emit(events.RunStarted, state.run + 1, incremental, bloom, utc_offset)
     elif not state.run:
         raise CrawlkitError("This job has not run yet, so there is nothing to retry.")
-    elif state.finished and intent is StartMode.JOIN:
+    elif state.finished and mode is StartMode.JOIN:
         return True
-    txn.emit(SpiderStarted, invocation, sole_worker=new_run or not txn.other_workers)
+    txn.emit(events.SpiderStarted, invocation, sole_worker=new_run or not txn.other_workers)
     if state.finished:
-        txn.emit(RunReopened)
+        txn.emit(events.RunReopened)
     return not new_run
 
 
+def check_acceptable(state: JobState) -> None:
+    """Raise CrawlkitError unless the current run is one that `accept` can publish."""
+    if not state.run:
+        raise CrawlkitError("This job has not run yet, so there is nothing to accept.")
+    if state.is_accepted:
+        raise CrawlkitError(f"Run {state.run} has been accepted already.")
+    # After `retry` or a kill, a run that has a verdict can have more to fetch.
+    if state.verdict is None or not (state.finished or is_drained(state)):
+        raise CrawlkitError(
+            f"Run {state.run} is not finished, so it has no verdict yet. Finish it first, with the"
+            " command that began it."
+        )
+
+
+def _accept(txn: Transaction, invocation: Invocation) -> None:
+    """Overrule a held run's verdict. The run stays open until it has published its items."""
+    state = txn.state
+    check_acceptable(state)
+    verdict, old = state.verdict, state.invocation
+    # The pages were parsed by the code of that time, even if the file has been edited since.
+    invocation = replace(invocation, source=old.source, scope=old.scope, urls_hash=old.urls_hash)
+    txn.emit(events.SpiderStarted, invocation, sole_worker=not txn.other_workers)
+    if state.finished:
+        txn.emit(events.RunReopened)
+    if verdict and not verdict.accepted:
+        txn.emit(events.RunJudged, replace(verdict, accepted=True, by_user=True))
+
+
+def ignored_params(state: JobState, settings: Settings) -> tuple[str, ...]:
+    """The URL parameters to leave out of fingerprints.
+
+    A job keeps the list that it began with, since another list would give the pages that it has
+    seen other fingerprints.
+    """
+    if settings.ignore_params is not None:
+        return settings.ignore_params
+    return state.ignored_params if state.run else DEFAULT_IGNORED_PARAMS
+
+
+def runs_with_pages(state: JobState) -> set[int]:
+    """The runs whose stored pages a plain job keeps: its last two, and the last accepted one."""
+    return {state.run, state.run - 1, state.accepted_run} - {0}
+
+
 def is_carried(failure: Failure, run: int) -> bool:
+    """Whether an incremental run tries an earlier run's failure again."""
     return failure.run < run and failure.runs < MAX_FAILED_RUNS
 
 
 def reopen_failures(txn: Transaction, start: bytes, wanted: Callable[[Failure], bool]) -> bytes:
-    """Requeue some. Returns where to go on from, or nothing once all have been looked at."""
-    failures = txn.scan(schema.FAILED, start=start, limit=_REOPEN_STEP)
-    for _, failure in failures:
+    """Requeue some failures. Returns the key to go on from, or b"" after the last."""
+    rows, next_start = txn.batch(schema.FAILED, start)
+    for _, failure in rows:
         if wanted(failure):
-            if txn.state.finished:  # By a worker that came between two of these steps.
-                txn.emit(RunReopened)
-            old = failure.queued
-            queued = replace(
-                old,
-                due=None,
-                pending_failure="",
-                redirect_target=None,
-                redirect_count=0,
-                temporary=False,
-            )
-            queued = replace(
-                queued, retries_used=0, total_failures=0, callback_retries=0, extra_retry_used=False
-            )
-            previous = txn.seen_entry(old.fingerprint).last
-            seq, at = txn.stamp()
-            txn.append(RequestReopened(seq, at, replace(queued, previous=seq), previous))
-    return failures[-1][0] + b"\0" if len(failures) == _REOPEN_STEP else b""
+            doubts.reopen(txn, failure.queued, doubtful=False)
+    return next_start
 
 
 def is_drained(state: JobState) -> bool:
+    """Whether the run has nothing left to fetch, second tries aside."""
     return state.seeded and not state.pending
 
 
 def begin_seeding(txn: Transaction, run: int) -> int:
-    """The number of this reading of the start requests, or 0 if the run needs none."""
+    """Begin a reading of the start requests. Returns its number, or 0 if the run needs none."""
     if txn.state.seeded or txn.state.run != run:
         return 0
-    txn.emit(SeedingStarted)
+    txn.emit(events.SeedingStarted)
     return txn.state.seeding
 
 
 def close_run(txn: Transaction, run: int, pause: PauseReason | None) -> None:
+    """Log that a process has stopped: the run is paused, or finished if nothing is left."""
     state = txn.state
     if state.finished or state.run != run:
         return
     if pause:
-        txn.emit(RunPaused, pause.value, sole_worker=not txn.other_workers)
+        txn.emit(events.RunPaused, pause.value, sole_worker=not txn.other_workers)
     elif is_drained(state):
-        txn.emit(RunFinished, dict(state.counts))
+        txn.emit(events.RunFinished, dict(state.counts))

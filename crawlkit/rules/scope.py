@@ -20,8 +20,9 @@ ROBOTS = "robots.txt"
 DUPLICATE = "duplicate page"
 WALK_MISS = "id redirects to a known page"
 
-# These follow from the URL alone, so no other route to it will fare better.
-FINAL_REASONS = frozenset({UNFETCHABLE, OFFSITE, TOO_LONG, TRAP})
+# These follow from the URL alone, so later links to it can be discarded as duplicates. UNFETCHABLE
+# is not among them, because a duplicate shows that its page produced something.
+FINAL_REASONS = frozenset({OFFSITE, TOO_LONG, TRAP})
 
 MAX_SEGMENTS = 64
 MAX_REPEATS = 5
@@ -30,6 +31,7 @@ MAX_SHORT_REPEATS = 12
 
 
 def check_url_scope(url: Url, settings: Settings, *, start: bool = False) -> DropReason | None:
+    """Why a URL may not be fetched, if it may not. A start URL is never taken for a trap."""
     if settings.allowed_domains and not within(url.hostname, settings.allowed_domains):
         return DropReason(OFFSITE, f"{url.hostname} is not in allowed_domains")
     if len(url.target) > MAX_URL_LENGTH:
@@ -42,6 +44,7 @@ def check_url_scope(url: Url, settings: Settings, *, start: bool = False) -> Dro
 def check_scope(
     spec: RequestSpec, url: Url, depth: int, settings: Settings, now: float
 ) -> DropReason | None:
+    """Why a request at this depth may not be queued, if it may not."""
     if drop_reason := check_url_scope(url, settings, start=depth == 0):
         return drop_reason
     if settings.max_depth is not None and depth > settings.max_depth:
@@ -52,6 +55,7 @@ def check_scope(
 
 
 def too_old(published: str, settings: Settings, now: float) -> bool:
+    """Whether every reading of the date is before `max_age`. An unreadable date is not too old."""
     if not published or settings.max_age is None:
         return False
     latest = latest_reading(published, now)
@@ -59,9 +63,11 @@ def too_old(published: str, settings: Settings, now: float) -> bool:
 
 
 def _trap(segments: list[str]) -> DropReason | None:
+    """Recognise a path that grows without end, as a wrong relative link makes one."""
     if len(segments) > MAX_SEGMENTS:
         return DropReason(TRAP, f"the path has more than {MAX_SEGMENTS} segments")
     for segment, times in Counter(segments).items():
-        if times > (MAX_SHORT_REPEATS if len(segment) <= 2 or segment.isdigit() else MAX_REPEATS):
+        is_short = len(segment) <= 2 or segment.isdigit()
+        if times > (MAX_SHORT_REPEATS if is_short else MAX_REPEATS):
             return DropReason(TRAP, f"the segment {segment!r} occurs {times} times")
     return None

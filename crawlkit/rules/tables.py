@@ -4,22 +4,32 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from crawlkit.model import schema
-from crawlkit.model.rows import Host, JobState, RequestStatus, Robots, SeenEntry
+from crawlkit.model.queued import QueuedRequest
+from crawlkit.model.rows import Bloom, Host, JobState, RequestStatus, Robots, SeedCounts, SeenEntry
 from crawlkit.model.schema import Rows, Table, all_rows, number_key
+from crawlkit.model.verdicts import Doubt, Profile
 from crawlkit.rules import bloom
+from crawlkit.rules.scope import OFFSITE, ROBOTS
 
 T = TypeVar("T")
+
 STATE_KEY = b"state"
+MAX_COUNTERS = 200
+BATCH_ROWS = 2000
 
 
 class Tables:
+    """The rows as objects. The state, hosts and profiles are written back only by `flush`."""
+
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
         self.state = self.get(schema.STATE, STATE_KEY) or JobState()
-        # Hosts whose queue or health has changed, each with the lowest slot that it gained.
+        # Hosts whose queue or health has changed, each with the lowest frontier key that it gained.
         self.touched: dict[str, bytes | None] = {}
         self._hosts: dict[str, Host] = {}
         self._changed_hosts: set[str] = set()
+        self._profiles: dict[str, Profile] = {}
+        self._changed_profiles: set[str] = set()
         self._robots: dict[str, Robots | None] = {}
 
     def flush(self) -> None:
@@ -30,6 +40,15 @@ class Tables:
         self._changed_hosts.clear()
         self._hosts.clear()
         self._robots.clear()
+        self.flush_profiles()
+
+    def flush_profiles(self) -> None:
+        for callback in self._changed_profiles:
+            self.put(schema.PROFILES, callback.encode(), self._profiles[callback])
+        self._changed_profiles.clear()
+        self._profiles.clear()
+
+    # Any table
 
     def get(self, table: Table[T], key: bytes) -> T | None:
         row = self.rows.get(table.name, key)
@@ -41,64 +60,128 @@ class Tables:
     def scan(
         self, table: Table[T], prefix: bytes = b"", start: bytes = b"", limit: int = 1
     ) -> list[tuple[bytes, T]]:
+        """The first rows with that prefix whose keys are at least `start`, in order."""
         rows = self.rows.scan(table.name, prefix, max(start, prefix), limit)
         return [(key, table.decode(row)) for key, row in rows]
 
+    def batch(self, table: Table[T], start: bytes) -> tuple[list[tuple[bytes, T]], bytes]:
+        """As many rows as one commit should handle, and the key to go on from, or b"" at the end."""
+        rows = self.scan(table, start=start, limit=BATCH_ROWS)
+        return rows, rows[-1][0] + b"\0" if len(rows) == BATCH_ROWS else b""
+
     def each(self, table: Table[T], prefix: bytes = b"") -> Iterator[tuple[bytes, T]]:
-        """Call `flush` first to walk through HOSTS."""
+        """Every row with that prefix. For HOSTS or PROFILES, call `flush` first."""
         for key, row in all_rows(self.rows, table.name, prefix):
             yield key, table.decode(row)
 
+    # The run's counters
+
     def count(self, name: str, by: int = 1) -> None:
+        """Add to a counter. One that is at zero is left out."""
         counts = self.state.counts
         counts[name] = counts.get(name, 0) + by
+        if not counts[name]:
+            del counts[name]
+
+    def count_drop(self, kind: str, reason: str) -> None:
+        """Count a drop by its reason. Past a limit, new reasons share one counter.
+
+        A spider whose reasons name their page would otherwise give every page a counter.
+        """
+        counts = self.state.counts
+        is_full = f"{kind}:{reason}" not in counts and len(counts) >= MAX_COUNTERS
+        has_own_stat = reason in (OFFSITE, ROBOTS)
+        if is_full and not has_own_stat:
+            reason = "other reasons"
+        self.count(f"{kind}:{reason}")
+
+    # The seen-set
 
     def seen_entry(self, fingerprint: bytes) -> SeenEntry:
+        """What the job remembers of a fingerprint. The entry is blank if that is nothing."""
         row = self.rows.get("seen", fingerprint)
-        return self._filtered(fingerprint) if row is None else schema.SEEN.decode(row)
+        if row is not None:
+            return schema.SEEN.decode(row)
+        if self.state.run_filter or self.state.cross_run_filter:
+            return self._entry_from_filters(fingerprint)
+        return SeenEntry()
 
-    def _filtered(self, fingerprint: bytes) -> SeenEntry:
+    def _entry_from_filters(self, fingerprint: bytes) -> SeenEntry:
         """What the Bloom filters say of a fingerprint that has no row."""
-        state, rows = self.state, self.rows
-        recent, lasting = state.run_filter, state.cross_run_filter if state.incremental else None
-        if lasting and not bloom.has(rows, schema.CROSS_RUN_FILTER.name, lasting, fingerprint):
-            return SeenEntry()
-        now = recent and bloom.has(rows, schema.RUN_FILTER.name, recent, fingerprint)
-        if not (now or lasting):
+        state = self.state
+        answers = {
+            table: bloom.has(self.rows, table, shape, fingerprint)
+            for table, shape in self.filters().items()
+        }
+        # A done page is in every filter that is in use, so one "no" from the job's is final.
+        if not answers.get(schema.CROSS_RUN_FILTER.name, any(answers.values())):
             return SeenEntry()
         # Of the earlier runs, the latest is the safe guess: `seen()` then stops no crawl too soon.
-        run = state.run if now else state.run - 1
-        return SeenEntry(RequestStatus.DONE, run, first_done_run=run, parsed_run=run)
+        run = state.run if answers.get(schema.RUN_FILTER.name) else state.run - 1
+        return SeenEntry(
+            RequestStatus.DONE, run, first_done_run=run, parsed_run=run, requested_run=run
+        )
+
+    def filters(self) -> dict[str, Bloom]:
+        """The Bloom filters that the current run uses, by the name of their table."""
+        state, filters = self.state, {}
+        if state.run_filter:
+            filters[schema.RUN_FILTER.name] = state.run_filter
+        if state.cross_run_filter and state.incremental:
+            filters[schema.CROSS_RUN_FILTER.name] = state.cross_run_filter
+        return filters
+
+    def move_to_filters(self, fingerprint: bytes) -> None:
+        """Give up a done page's row, and remember the page in the Bloom filters."""
+        self.rows.delete(schema.SEEN.name, fingerprint)
+        for table, shape in self.filters().items():
+            bloom.add(self.rows, table, shape, fingerprint)
 
     def is_duplicate(self, known: SeenEntry) -> bool:
         """Whether this run has the request already, so that another is a duplicate."""
         if known.status is RequestStatus.PENDING:
             return known.run >= self.state.frontier_epoch
-        return known.run == self.state.run and known.status not in (
-            RequestStatus.REDIRECT_TARGET,
-            RequestStatus.FILTERED,
-        )
+        never_queued = known.status in (RequestStatus.REDIRECT_TARGET, RequestStatus.FILTERED)
+        return known.run == self.state.run and not never_queued
+
+    def is_pending(self, known: SeenEntry) -> bool:
+        """Whether the request is in the frontier. A plain run empties that as it begins."""
+        return known.status is RequestStatus.PENDING and self.is_duplicate(known)
+
+    def seed_counts(self, fingerprint: bytes) -> SeedCounts:
+        """An unfiltered start request's counts, for this run and this reading of the seeds."""
+        state = self.state
+        seed = self.get(schema.SEEDS, fingerprint) or SeedCounts()
+        if seed.run != state.run:
+            seed.run, seed.issued = state.run, seed.unsettled
+        if seed.seeding != state.seeding:
+            seed.seeding, seed.times_read = state.seeding, 0
+        return seed
+
+    # Hosts
 
     def host(self, name: str) -> Host:
         host = self._hosts.get(name)
         if host is None:
             host = self._hosts[name] = self.get(schema.HOSTS, name.encode()) or Host()
+            # A plain run empties the frontier without visiting every host's row.
             if host.frontier_epoch != self.state.frontier_epoch:
                 host.frontier_epoch, host.start_scheme = self.state.frontier_epoch, ""
                 host.pending = host.due = host.held = 0
         return host
 
     def host_to_change(self, name: str) -> Host:
+        """The host's row, which will be saved, and of which the scheduler will be told."""
         self._changed_hosts.add(name)
         self.touched.setdefault(name, None)
         return self.host(name)
 
     def unhealthy_hosts(self, now: float, limit: int) -> list[str]:
-        """Up to `limit` that are down or in doubt, and as many that are still paused."""
+        """Up to `limit` hosts that are down or failing, and as many that are still paused."""
         still_paused = schema.PAUSED + number_key(int(now))
-        ailing = self.scan(schema.TROUBLED, schema.UNHEALTHY, limit=limit)
+        unhealthy = self.scan(schema.TROUBLED, schema.UNHEALTHY, limit=limit)
         paused = self.scan(schema.TROUBLED, schema.PAUSED, still_paused, limit=limit)
-        return [name for _, name in ailing + paused]
+        return [name for _, name in unhealthy + paused]
 
     def robots(self, origin: str) -> Robots | None:
         if origin not in self._robots:
@@ -109,5 +192,29 @@ class Tables:
         self._robots[origin] = robots
         self.put(schema.ROBOTS, origin.encode(), robots)
 
+    # Pages and items
+
+    def profile(self, callback: str) -> Profile:
+        profile = self._profiles.get(callback)
+        if profile is None:
+            profile = self.get(schema.PROFILES, callback.encode()) or Profile()
+            self._profiles[callback] = profile
+        return profile
+
+    def profile_to_change(self, callback: str) -> Profile:
+        """The callback's row, which will be saved."""
+        self._changed_profiles.add(callback)
+        return self.profile(callback)
+
+    def profiled_callbacks(self) -> list[str]:
+        """The name of every callback that has had a page, in order."""
+        saved = {key.decode() for key, _ in all_rows(self.rows, schema.PROFILES.name)}
+        return sorted(saved | self._changed_profiles)
+
+    def doubt_about(self, queued: QueuedRequest) -> Doubt | None:
+        """The page's latest result, if that was a doubtful one."""
+        return self.get(schema.DOUBTS, queued.page_id) if self.state.has_doubts else None
+
     def retracted(self, seq: int) -> bool:
+        """Whether the ItemEmitted with this number has been taken back."""
         return bool(self.get(schema.RETRACTED, number_key(seq)))

@@ -1,0 +1,19 @@
+"""Every change to the tables. A live crawl, recovery and `replay --verify` all come through here.
+
+The tables follow from the events alone: no handler reads a setting or a clock.
+"""
+
+from crawlkit.model.events import Event
+from crawlkit.rules.apply import doubts, items, requests, runs, sites
+from crawlkit.rules.tables import Tables
+
+_HANDLERS = runs.handlers | requests.handlers | doubts.handlers | items.handlers | sites.handlers
+
+
+def apply(tables: Tables, event: Event) -> None:
+    """Change the tables as the event says."""
+    _HANDLERS[type(event)](tables, event)
+    state = tables.state
+    state.seq = event.seq
+    if not state.in_maintenance:
+        state.at = event.at

@@ -1,0 +1,111 @@
+"""Reads a callback's result for signs of a bad night: nothing produced, or usual fields missing."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from crawlkit.model.queued import QueuedRequest
+from crawlkit.model.results import Parsed
+from crawlkit.model.rows import PreparedItem
+from crawlkit.model.settings import Settings
+from crawlkit.model.values import unpack
+from crawlkit.model.verdicts import DoubtKind, Quality
+from crawlkit.rules import baselines, scope
+from crawlkit.rules.tables import Tables
+
+
+class Suspicion(NamedTuple):
+    """Why a page is doubtful."""
+
+    kind: DoubtKind
+    cause: str
+
+
+class Assessment(NamedTuple):
+    """What a request's result amounts to."""
+
+    produced: bool
+    suspicion: Suspicion | None = None
+    items: Sequence[PreparedItem] = ()
+    # The digests of the items that are all empty, or lack all the usual fields but their URL.
+    blanks: frozenset[bytes] = frozenset()
+
+    @property
+    def quality(self) -> Quality:
+        if self.blanks and all(item.digest in self.blanks for item in self.items):
+            return Quality.BLANK
+        if not self.produced:
+            return Quality.DOUBTFUL
+        # Where 95% of products have a price, nearly every long listing has one without.
+        if self.suspicion and self.suspicion.kind is not DoubtKind.PARTLY_INCOMPLETE:
+            return Quality.DOUBTFUL
+        return Quality.NORMAL
+
+    def count_found(self) -> int:
+        """How many of its items are not blank."""
+        if not self.blanks:
+            return len(self.items)
+        return len([item for item in self.items if item.digest not in self.blanks])
+
+
+PRODUCED_NOTHING = Suspicion(DoubtKind.EMPTY, "it produced nothing")
+
+
+def assess(tables: Tables, queued: QueuedRequest, parsed: Parsed, settings: Settings) -> Assessment:
+    """Compare a callback's result with what that callback usually gives."""
+    items, callback = parsed.items, queued.spec.callback
+    blanks = frozenset(item.digest for item in items if not item.filled)
+    if not produces_something(parsed):
+        return Assessment(False, PRODUCED_NOTHING, items, blanks)
+
+    profile = tables.profile(callback)
+    expected = baselines.expected_fields(tables.state, callback, profile) if items else ()
+    if not expected:
+        return Assessment(True, None, items, blanks)
+    # A page's items have few distinct sets of fields, so each set is tested once.
+    lacking = {fields: set(expected).difference(fields) for fields in {i.filled for i in items}}
+    incomplete = [item for item in items if lacking[item.filled]]
+    if not incomplete:
+        return Assessment(True, None, items, blanks)
+
+    telling = set(profile.usual_fields).difference(settings.volatile_fields)
+    urls = (parsed.page.url, queued.spec.url, queued.url.bare)
+    blanks |= {item.digest for item in incomplete if _is_blank(item, telling, urls)}
+    names = ", ".join(map(repr, sorted(set().union(*lacking.values()))))
+    if len(incomplete) < len(items):
+        suspicion = Suspicion(DoubtKind.PARTLY_INCOMPLETE, f"some of its items lack {names}")
+    else:
+        suspicion = Suspicion(DoubtKind.INCOMPLETE, f"it gave no item with {names}")
+    return Assessment(True, suspicion, items, blanks)
+
+
+def produces_something(parsed: Parsed) -> bool:
+    """Whether it has an item with some value, a fetchable request, or a reason for having none."""
+    if parsed.duplicates or parsed.walks or parsed.dropped_items or parsed.skipped:
+        return True
+    if any(item.filled for item in parsed.items):
+        return True
+    return any(
+        link.drop_reason is None or link.drop_reason.reason != scope.UNFETCHABLE
+        for link in parsed.links
+    )
+
+
+def _is_blank(item: PreparedItem, usual_fields: set[str], urls: Sequence[str]) -> bool:
+    """Whether the item has none of the usual fields but its URL, which any page would give."""
+    present = usual_fields.intersection(item.filled) - {"url"}
+    if not present:
+        return True
+    values = unpack(item.data)
+    return all(values.get(name) in urls for name in present)
+
+
+def count_filled(items: Sequence[PreparedItem]) -> dict[str, int]:
+    """How many of the items have a value in each field. A field that none fills counts 0."""
+    filled: dict[str, int] = {}
+    for (names, empty), count in Counter((item.filled, item.empty) for item in items).items():
+        for name in names:
+            filled[name] = filled.get(name, 0) + count
+        for name in empty:
+            filled.setdefault(name, 0)
+    return filled

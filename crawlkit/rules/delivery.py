@@ -1,0 +1,133 @@
+"""Decides which items are published, and which are dropped as repeats."""
+
+import enum
+
+from crawlkit.model import schema
+from crawlkit.model.events import ItemDropped, ItemEmitted, ItemUnchanged
+from crawlkit.model.queued import QueuedRequest
+from crawlkit.model.rows import ItemSource, ItemVersion, PreparedItem
+from crawlkit.model.settings import Settings
+from crawlkit.rules import history
+from crawlkit.rules.transaction import Transaction
+
+# The reasons for which an item is dropped.
+UNCHANGED, SAME_KEY, SAME_CONTENT = "unchanged", "duplicate key", "duplicate content"
+
+
+class Delivery(enum.Enum):
+    """What became of an item."""
+
+    NEW = enum.auto()
+    UPDATE = enum.auto()
+    UNCHANGED = enum.auto()
+    SAME_KEY = enum.auto()
+    SAME_CONTENT = enum.auto()
+
+    @property
+    def is_published(self) -> bool:
+        return self in (Delivery.NEW, Delivery.UPDATE)
+
+
+def source_of(queued: QueuedRequest, *, sole: bool) -> ItemSource:
+    """The source of a request's items. `sole` says that its page gave exactly one."""
+    return ItemSource(queued.id, queued.fingerprint, queued.page_id, sole and not queued.spec.once)
+
+
+def deliver(
+    txn: Transaction, item: PreparedItem, source: ItemSource, settings: Settings
+) -> Delivery:
+    """Publish the item, or log that it was dropped as a repeat."""
+    latest = txn.get(schema.ITEMS, item.key or item.digest)
+    delivery = _compare(txn, item, source, latest)
+    if delivery.is_published and item.content and _content_is_taken(txn, item):
+        delivery = Delivery.SAME_CONTENT
+
+    page = source.fingerprint if item.key else b""
+    match delivery:
+        case Delivery.NEW | Delivery.UPDATE:
+            _emit(txn, item, source, latest, update=delivery is Delivery.UPDATE)
+        case Delivery.UNCHANGED:
+            sole_of = _sole_of(txn, item, source)
+            txn.emit(ItemDropped, source.request, UNCHANGED, item.key, item.digest, page, sole_of)
+            if settings.logs_unchanged_items:
+                txn.emit(ItemUnchanged, item.data, source.request)
+        case Delivery.SAME_KEY:
+            txn.emit(ItemDropped, source.request, SAME_KEY)
+        case Delivery.SAME_CONTENT:
+            # With its key, so that an earlier version of it does not count as removed.
+            txn.emit(ItemDropped, source.request, SAME_CONTENT, item.key, page=page)
+    return delivery
+
+
+def publish(txn: Transaction, item: PreparedItem, source: ItemSource, *, update: bool) -> None:
+    """Publish an item that the caller has already tested for repeats."""
+    _emit(txn, item, source, txn.get(schema.ITEMS, item.key or item.digest), update=update)
+
+
+def _compare(
+    txn: Transaction, item: PreparedItem, source: ItemSource, latest: ItemVersion | None
+) -> Delivery:
+    """Compare an item with `latest`, the last one that had its key, or its digest if it has none."""
+    state = txn.state
+    if item.key and latest and latest.run == state.run:
+        return Delivery.SAME_KEY
+    if not state.incremental:
+        return Delivery.NEW
+    # With no key, a page that gives one item is that item's identity. Otherwise "in stock" could
+    # never follow "sold out", since an equal item was delivered once before.
+    if _sole_of(txn, item, source):
+        page_item = txn.get(schema.SOLE_ITEMS, source.page_id)
+        if page_item and page_item.run < state.run:
+            latest = page_item
+    if latest is None or latest.run == state.run:
+        return Delivery.NEW
+    return Delivery.UNCHANGED if latest.digest == item.digest else Delivery.UPDATE
+
+
+def _sole_of(txn: Transaction, item: PreparedItem, source: ItemSource) -> bytes:
+    """The page that serves as the item's identity, or b"" if none does."""
+    if source.sole and not item.key and txn.state.incremental:
+        return source.page_id
+    return b""
+
+
+def _content_is_taken(txn: Transaction, item: PreparedItem) -> bool:
+    """Whether the item's text has been delivered as another item's."""
+    owner = txn.get(schema.CONTENT, item.content)
+    if owner is None or not (txn.state.incremental or owner.run == txn.state.run):
+        return False
+    return not item.key or owner.digest != item.key
+
+
+def _emit(
+    txn: Transaction,
+    item: PreparedItem,
+    source: ItemSource,
+    latest: ItemVersion | None,
+    *,
+    update: bool,
+) -> None:
+    first_seen = changed_at = txn.now
+    if item.key:
+        record = txn.get(schema.KEYS, item.key)
+        if record:
+            first_seen = record.first_seen
+        if record and history.is_current(record, item.digest):
+            changed_at = record.changed_at
+    elif latest:
+        first_seen = changed_at = latest.first_seen
+    event = ItemEmitted(
+        seq=txn.next_seq,
+        at=txn.now,
+        data=item.data,
+        request=source.request,
+        key=item.key,
+        digest=item.digest,
+        content=item.content,
+        update=update,
+        page=source.fingerprint if item.key else b"",
+        sole_of=_sole_of(txn, item, source),
+        first_seen=first_seen,
+        changed_at=changed_at,
+    )
+    txn.append(event)

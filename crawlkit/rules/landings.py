@@ -1,0 +1,90 @@
+"""Recognises a redirect that leads to another request's page.
+
+A site with an expired login or a bad night sends many URLs to one page: a login form, its home
+page, a notice. That page must not pass for each of them. LANDINGS remembers the first request
+that was sent to each page, so that the next one is noticed.
+"""
+
+from msgspec.structs import replace
+
+from crawlkit.model import events, schema
+from crawlkit.model.queued import QueuedRequest, final_fingerprint
+from crawlkit.model.rows import RedirectTarget, RequestStatus, SeenEntry
+from crawlkit.model.verdicts import DoubtKind, PageTally
+from crawlkit.rules import doubts
+from crawlkit.rules.assessment import Suspicion
+from crawlkit.rules.redirects import login_key
+from crawlkit.rules.tables import Tables
+from crawlkit.rules.transaction import Transaction
+
+# Ends the key of a landing that counts only within its run.
+_THIS_RUN_ONLY = b"*"
+
+
+def is_remembered_across_runs(queued: QueuedRequest) -> bool:
+    """A `once` page or a walked id is not fetched again, and a night may bring only one."""
+    return queued.spec.once or bool(queued.walk)
+
+
+def _key(queued: QueuedRequest, *, across_runs: bool) -> bytes:
+    page = final_fingerprint(queued)
+    if not queued.walk:
+        page = login_key(queued.url) or page
+    return page if across_runs else page + _THIS_RUN_ONLY
+
+
+def _landing(tables: Tables, queued: QueuedRequest, *, across_runs: bool) -> RedirectTarget | None:
+    landing = tables.get(schema.LANDINGS, _key(queued, across_runs=across_runs))
+    if landing and not across_runs and landing.run != tables.state.run:
+        return None
+    return landing
+
+
+def first_arrival(
+    tables: Tables, queued: QueuedRequest, *, across_runs: bool
+) -> RedirectTarget | None:
+    """The first request of that sort to be sent where this one was, unless this is the only one."""
+    landing = _landing(tables, queued, across_runs=across_runs)
+    if landing and landing.queued.fingerprint == queued.fingerprint and not landing.shared:
+        return None
+    return landing
+
+
+def note_arrival(txn: Transaction, queued: QueuedRequest, tally: PageTally | None) -> None:
+    """Record where a request ended: as the first to arrive there, or as one that shares it."""
+    across_runs = is_remembered_across_runs(queued)
+    first = first_arrival(txn, queued, across_runs=across_runs)
+    if first and first.shared:
+        return
+    if first:
+        landing = replace(first, shared=True)
+    else:
+        landing = RedirectTarget(queued, tally=tally, run=txn.state.run)
+    txn.emit(events.LandingNoted, _key(queued, across_runs=across_runs), landing)
+
+
+def was_requested(tables: Tables, target: SeenEntry) -> bool:
+    """Whether the crawl has asked for a page by its own URL, in a run that still counts."""
+    return target.requested_run >= max(tables.state.frontier_epoch, 1)
+
+
+def redirect_suspicion(queued: QueuedRequest) -> Suspicion:
+    url = queued.url
+    # A login form's query names the page to return to, and may hold a new token each time.
+    target = url.origin + url.path if login_key(url) else url.bare
+    return Suspicion(DoubtKind.REDIRECTED, f"it was redirected to {target}")
+
+
+def doubt_first_arrival(txn: Transaction, first: RedirectTarget) -> None:
+    """Doubt a page that was believed, now that a second redirect has ended where its own did."""
+    queued = first.queued
+    if first.shared or first.tally is None or not queued.temporary:
+        return
+    if txn.seen_entry(queued.fingerprint).status is not RequestStatus.DONE:
+        return
+    earlier = txn.doubt_about(queued)
+    if earlier and earlier.kind is DoubtKind.REDIRECTED:
+        return
+    suspicion = redirect_suspicion(queued)
+    doubt = doubts.new_doubt(txn, queued, suspicion, first.tally, status=200, parsed=True)
+    txn.emit(events.PageDoubted, replace(doubt, run=first.run))
