@@ -33,10 +33,7 @@ async def conclude(store: JobWriter, settings: Settings, run: int) -> None:
     # Pages are believed first, since that releases their blank items and exposes removals.
     steps: list[Step] = [doubts.confirm, partial(provisional.release, settings=settings)]
     for step in steps:
-        start: bytes | None = b""
-        while start := await store.commit(partial(_take_step, run=run, step=step, start=start)):
-            pass
-        if start is None:
+        if not await _repeat(store, run, step):
             return
     if await _remove_items(store, run):
         await store.commit(partial(_complete, run=run))
@@ -61,8 +58,16 @@ def _judge(txn: Transaction, run: int, settings: Settings) -> bool:
     return verdict.accepted
 
 
-def _take_step(txn: Transaction, run: int, step: Step, start: bytes) -> bytes | None:
-    return step(txn, start) if _is_due(txn.state, run) else None
+async def _repeat(store: JobWriter, run: int, step: Step) -> bool:
+    """Commit a step until it has been through its table. Returns False if the run is not due."""
+
+    def take_step(start: bytes, txn: Transaction) -> bytes | None:
+        return step(txn, start) if _is_due(txn.state, run) else None
+
+    start: bytes | None = await store.commit(partial(take_step, b""))
+    while start:
+        start = await store.commit(partial(take_step, start))
+    return start is not None
 
 
 async def _remove_items(store: JobWriter, run: int) -> bool:

@@ -4,21 +4,37 @@ from collections.abc import Callable
 from functools import partial
 
 from crawlkit.model.rows import Failure, JobState
-from crawlkit.rules.runs import is_carried, reopen_failures
+from crawlkit.model.verdicts import Doubt
+from crawlkit.rules import doubts, runs
+from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobWriter
 
 
-async def reopen(store: JobWriter, wanted: Callable[[Failure], bool]) -> None:
-    """Requeue the failed requests that are wanted."""
-    start = b""
-    while start := await store.commit(partial(reopen_failures, start=start, wanted=wanted)):
-        pass
+async def reopen(store: JobWriter, wanted: Callable[[Failure | Doubt], bool]) -> None:
+    """Requeue the wanted failures and doubtful pages, believed ones too, as `retry` does."""
+    await _in_batches(store, partial(doubts.reopen_doubts, wanted=wanted))
+    await _in_batches(store, partial(runs.reopen_failures, wanted=wanted))
 
 
 async def carry_over(store: JobWriter, job: JobState) -> None:
-    """Requeue what an incremental job's earlier runs left undone.
+    """Requeue what an incremental job's earlier runs left failed or doubtful.
 
     This comes before any start request, so that a link to one of them finds it pending.
     """
-    if job.incremental and not job.seeded:
-        await reopen(store, partial(is_carried, run=job.run))
+    if not job.incremental or job.seeded:
+        return
+    carried_failure = partial(runs.is_carried, run=job.run)
+    await _in_batches(store, partial(runs.reopen_failures, wanted=carried_failure))
+    carried_doubt = partial(doubts.is_carried, run=job.run)
+    await _in_batches(store, partial(doubts.reopen_doubts, wanted=carried_doubt))
+
+
+async def _in_batches(store: JobWriter, rule: Callable[[Transaction, bytes], bytes]) -> None:
+    """Commit a rule that takes a key to start from, until it returns no key to go on from."""
+
+    def step(start: bytes, txn: Transaction) -> bytes:
+        return rule(txn, start)
+
+    start = b""
+    while start := await store.commit(partial(step, start)):
+        pass

@@ -53,6 +53,7 @@ class RunStarted(Event, frozen=True):
     incremental: bool
     bloom: Bloom | None = None  # With `seen_filter = "bloom"`.
     utc_offset: int = 0  # Of local time, in seconds.
+    format: int = 1  # The job's format at the time.
 
 
 class SpiderStarted(Event, frozen=True):

@@ -106,7 +106,7 @@ class JobState(MutableRow):
     has_doubts: bool = False
     has_provisional_items: bool = False
 
-    upgraded: bool = False  # The job had format 1, and has been given its baseline.
+    upgraded: bool = False  # False for a job of format 1 that has not been given its baseline.
 
     @property
     def elapsed(self) -> float:
@@ -265,6 +265,10 @@ class ProvisionalItem(Record, frozen=True):
     emitted: int = 0  # Its ItemEmitted, or 0 if it was dropped as a repeat.
     update: bool = False
     replaced: ItemVersion | None = None  # The row in ITEMS before it.
+
+    @property
+    def request(self) -> int:
+        return self.source.request
 
 
 class RedirectTarget(Record, frozen=True):

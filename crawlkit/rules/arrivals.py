@@ -69,7 +69,9 @@ def _was_redirected_temporarily(
     suspicion = landings.redirect_suspicion(queued)
     earlier = txn.doubt_about(queued)
     # The first to arrive tonight cannot know that others will follow, as they did last night.
-    is_as_before = earlier and earlier.kind is DoubtKind.REDIRECTED and earlier.cause == suspicion.cause
+    is_as_before = (
+        earlier and earlier.kind is DoubtKind.REDIRECTED and earlier.cause == suspicion.cause
+    )
     is_parsed = _is_parsed_already(txn, queued, target)
     is_doubtful = arrivals or is_as_before or is_parsed or landings.was_requested(txn, target)
 

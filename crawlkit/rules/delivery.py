@@ -67,7 +67,7 @@ def publish(txn: Transaction, item: PreparedItem, source: ItemSource, *, update:
 def _compare(
     txn: Transaction, item: PreparedItem, source: ItemSource, latest: ItemVersion | None
 ) -> Delivery:
-    """Compare an item with `latest`, the last one that had its key, or its digest if it has none."""
+    """Compare an item with `latest`, the last one under its key, or else under its digest."""
     state = txn.state
     if item.key and latest and latest.run == state.run:
         return Delivery.SAME_KEY

@@ -12,8 +12,6 @@ Three kinds of item are provisional:
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from msgspec.structs import replace
-
 from crawlkit.model import schema
 from crawlkit.model.events import ItemRetracted, ItemWithheld, ProvisionalItemSet
 from crawlkit.model.queued import QueuedRequest

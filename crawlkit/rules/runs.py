@@ -7,15 +7,12 @@ from msgspec.structs import replace
 
 from crawlkit.model import events, schema
 from crawlkit.model.errors import CrawlkitError
-from crawlkit.model.request import DEFAULT_IGNORED_PARAMS
 from crawlkit.model.rows import Bloom, Failure, Invocation, JobState
 from crawlkit.model.settings import Settings
 from crawlkit.rules import doubts
 from crawlkit.rules.admission import MAX_FAILED_RUNS
 from crawlkit.rules.transaction import Transaction
-
-# Workers' clocks differ by less than this. A time that is further ahead came from a wrong clock.
-_CLOCK_SKEW = 60.0
+from crawlkit.web.urls import DEFAULT_IGNORED_PARAMS
 
 
 class PauseReason(enum.StrEnum):
@@ -39,22 +36,11 @@ class StartMode(enum.Enum):
     JOIN = enum.auto()  # As CONTINUE, but stay with it if it has finished: others share it.
 
 
-def resolve_mode(
-    state: JobState, mode: StartMode, settings: Settings, now: float, *, shared: bool
-) -> StartMode:
-    """Apply `join_window` and `fresh_after` to the mode that the user asked for.
-
-    `shared` says that the job is a cluster's, where each worker runs the same command.
-    """
-    if mode is not StartMode.CONTINUE or not state.run:
-        return StartMode.JOIN if shared and mode is StartMode.CONTINUE else mode
-    if state.finished:
-        # A worker that is a little late for tonight's run must not crawl the site a second time.
-        is_late = -_CLOCK_SKEW < now - state.finished_at < settings.join_window
-        return StartMode.JOIN if shared and is_late else mode
-    if settings.fresh_after is not None and now - state.started_at > settings.fresh_after:
-        return StartMode.FRESH
-    return StartMode.JOIN if shared else mode
+def is_stale(state: JobState, settings: Settings, now: float) -> bool:
+    """Whether an unfinished run began longer ago than `fresh_after`, and so is not resumed."""
+    if not state.run or state.finished or settings.fresh_after is None:
+        return False
+    return now - state.started_at > settings.fresh_after
 
 
 def starts_new_run(state: JobState, mode: StartMode) -> bool:
@@ -85,7 +71,7 @@ def open_run(
         return True
     new_run = starts_new_run(state, mode)
     if new_run:
-        txn.emit(events.RunStarted, state.run + 1, incremental, bloom, utc_offset)
+        txn.emit(events.RunStarted, state.run + 1, incremental, bloom, utc_offset, format=2)
     elif not state.run:
         raise CrawlkitError("This job has not run yet, so there is nothing to retry.")
     elif state.finished and mode is StartMode.JOIN:

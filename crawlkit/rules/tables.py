@@ -65,7 +65,7 @@ class Tables:
         return [(key, table.decode(row)) for key, row in rows]
 
     def batch(self, table: Table[T], start: bytes) -> tuple[list[tuple[bytes, T]], bytes]:
-        """As many rows as one commit should handle, and the key to go on from, or b"" at the end."""
+        """Rows for one commit to handle, and the key to go on from, or b"" at the end."""
         rows = self.scan(table, start=start, limit=BATCH_ROWS)
         return rows, rows[-1][0] + b"\0" if len(rows) == BATCH_ROWS else b""
 

@@ -7,8 +7,8 @@ from itertools import islice
 from msgspec.structs import replace
 
 from crawlkit.model import schema
-from crawlkit.model.rows import PIPED, JobState
 from crawlkit.model.request import NO_CALLBACK
+from crawlkit.model.rows import PIPED, JobState
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import (
     RUNS_TO_BELIEVE,

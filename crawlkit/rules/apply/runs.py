@@ -46,6 +46,8 @@ def _run_started(tables: Tables, event: events.RunStarted) -> None:
     state.run, state.incremental, state.first_seq = event.run, event.incremental, event.seq
     state.started_at = state.opened_at = event.at
     state.utc_offset = event.utc_offset
+    if event.run == 1:
+        state.upgraded = event.format > 1
     state.earlier_seconds, state.counts = 0.0, {}
     state.finished = state.seeded = state.concluded = False
     state.profile, state.second_tries, state.verdict = RunProfile(), {}, None
@@ -56,8 +58,8 @@ def _run_started(tables: Tables, event: events.RunStarted) -> None:
     if event.incremental:
         state.cross_run_filter = state.cross_run_filter or copy.copy(event.bloom)
         return
-    for table in _CARRIED:
-        tables.rows.clear(table.name)
+    for carried in _CARRIED:
+        tables.rows.clear(carried.name)
     state.frontier_epoch, state.pending, state.busy_hosts, state.callbacks = event.run, 0, 0, {}
     state.has_provisional_items = False
     # Hosts that are already decoded must be read again, to have their queue lengths reset.
