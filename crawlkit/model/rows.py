@@ -278,6 +278,8 @@ class RedirectTarget(Record, frozen=True):
     shared: bool = False  # Another has been sent there since.
     tally: PageTally | None = None  # Of the first request, unless it failed.
     run: int = 0
+    ended: int = 0  # The event with which the first request ended there.
+    status: int = 0
 
 
 class SeedCounts(MutableRow):

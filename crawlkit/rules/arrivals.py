@@ -84,7 +84,7 @@ def _was_redirected_temporarily(
     for first in arrivals:
         if first.run == txn.state.run:
             landings.doubt_first_arrival(txn, first)
-    landings.note_arrival(txn, queued, tally)
+    landings.note_arrival(txn, outcome, tally)
 
 
 def _fail_at_login_form(
@@ -95,15 +95,15 @@ def _fail_at_login_form(
     fault = PermanentFailure(
         f"several requests were redirected to {queued.url.bare}: has a login expired?"
     )
-    landings.note_arrival(txn, queued, None)
+    landings.note_arrival(txn, outcome, None)
     endings.fail(txn, queued, fault, settings, outcome.sent, outcome.status)
 
     known = txn.seen_entry(first.queued.fingerprint)
-    has_ended = known.status in (RequestStatus.DONE, RequestStatus.DROPPED)
-    if first.shared or not has_ended:
+    will_be_fetched_again = known.status in (RequestStatus.PENDING, RequestStatus.FAILED)
+    if first.shared or will_be_fetched_again:
         return
     revoked = replace(first.queued, previous=known.last)
-    if first.tally and first.run == txn.state.run:
+    if first.tally and first.run == txn.state.run and first.ended == known.last:
         txn.emit(events.PageRevised, revoked, old_tally=first.tally, tally=None)
     endings.record_failure(txn, revoked, fault, sent=0.0, status=0, revoked=True)
 
@@ -125,7 +125,7 @@ def _walk_was_redirected(
 
     first = landings.first_arrival(txn, queued, across_runs=True)
     if not (first or is_known_page):
-        landings.note_arrival(txn, queued, pages.record_result(txn, outcome, result, settings))
+        landings.note_arrival(txn, outcome, pages.record_result(txn, outcome, result, settings))
         return
     suspicion = landings.redirect_suspicion(queued) if queued.temporary else None
     _drop_duplicate(txn, outcome, suspicion, scope.WALK_MISS)
@@ -133,4 +133,4 @@ def _walk_was_redirected(
     if first and not first.shared:
         id_walks.missed(txn, first.queued)
         landings.doubt_first_arrival(txn, first)
-    landings.note_arrival(txn, queued, None)
+    landings.note_arrival(txn, outcome, None)

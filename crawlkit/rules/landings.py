@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from crawlkit.model import events, schema
 from crawlkit.model.queued import QueuedRequest, final_fingerprint
+from crawlkit.model.results import Outcome
 from crawlkit.model.rows import RedirectTarget, RequestStatus, SeenEntry
 from crawlkit.model.verdicts import DoubtKind, PageTally
 from crawlkit.rules import doubts
@@ -50,8 +51,9 @@ def first_arrival(
     return landing
 
 
-def note_arrival(txn: Transaction, queued: QueuedRequest, tally: PageTally | None) -> None:
+def note_arrival(txn: Transaction, outcome: Outcome, tally: PageTally | None) -> None:
     """Record where a request ended: as the first to arrive there, or as one that shares it."""
+    queued = outcome.lease.queued
     across_runs = is_remembered_across_runs(queued)
     first = first_arrival(txn, queued, across_runs=across_runs)
     if first and first.shared:
@@ -59,7 +61,10 @@ def note_arrival(txn: Transaction, queued: QueuedRequest, tally: PageTally | Non
     if first:
         landing = replace(first, shared=True)
     else:
-        landing = RedirectTarget(queued, tally=tally, run=txn.state.run)
+        ended = txn.seen_entry(queued.fingerprint).last
+        landing = RedirectTarget(
+            queued, tally=tally, run=txn.state.run, ended=ended, status=outcome.status
+        )
     txn.emit(events.LandingNoted, _key(queued, across_runs=across_runs), landing)
 
 
@@ -80,11 +85,15 @@ def doubt_first_arrival(txn: Transaction, first: RedirectTarget) -> None:
     queued = first.queued
     if first.shared or first.tally is None or not queued.temporary:
         return
-    if txn.seen_entry(queued.fingerprint).status is not RequestStatus.DONE:
-        return
+    known = txn.seen_entry(queued.fingerprint)
+    if known.last != first.ended:
+        return  # It has been fetched again since.
     earlier = txn.doubt_about(queued)
     if earlier and earlier.kind is DoubtKind.REDIRECTED:
         return
     suspicion = redirect_suspicion(queued)
-    doubt = doubts.new_doubt(txn, queued, suspicion, first.tally, status=200, parsed=True)
+    parsed = known.status is RequestStatus.DONE  # Otherwise its callback raised Drop.
+    doubt = doubts.new_doubt(
+        txn, queued, suspicion, first.tally, status=first.status, parsed=parsed
+    )
     txn.emit(events.PageDoubted, replace(doubt, run=first.run))
