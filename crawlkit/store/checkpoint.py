@@ -1,29 +1,38 @@
 """The derived tables on disk. One write transaction stays open from checkpoint to checkpoint."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
 import lmdb
 import msgspec
 
-from crawlkit.model.schema import TABLE_NAMES, Pair
+from crawlkit.model.schema import TABLE_NAMES, TABLES, Pair
 from crawlkit.rules.apply import apply
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.codec import FORMAT, Codec
-from crawlkit.store.environment import Environment, LmdbTransaction, delete_range, scan
+from crawlkit.store.environment import (
+    CORRUPTION,
+    Environment,
+    LmdbTransaction,
+    delete_range,
+    scan,
+)
 from crawlkit.store.log import Log
 
 # A restart replays at most this many events, and the open transaction holds their pages in memory.
 CHECKPOINT_EVENTS = 10_000
 
-PREFIXES = {name: bytes([n]) for n, name in enumerate(TABLE_NAMES, 1)}
+PREFIXES = {table.name: bytes([table.number]) for table in TABLES}
 SOURCE_KEY = b"\0source"
 # What reading a damaged table raises.
-DAMAGE = (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError, msgspec.DecodeError)
+DAMAGE = (*CORRUPTION, msgspec.DecodeError)
 _SPARE_MAP = 16 * 2**20
 
 
 class LmdbRows:
+    """`Rows` in an LMDB transaction."""
+
     def __init__(self, lmdb_txn: LmdbTransaction) -> None:
         self.lmdb_txn = lmdb_txn
 
@@ -44,12 +53,13 @@ class LmdbRows:
         return scan(self.lmdb_txn, PREFIXES[table] + prefix, PREFIXES[table] + start, limit)
 
 
+def source_label(log_id: bytes) -> bytes:
+    """Return what tables record of where they came from: the format, their names and the log."""
+    return f"{FORMAT} {TABLE_NAMES} ".encode() + log_id
+
+
 def derives_from(lmdb_txn: LmdbTransaction, log: Log) -> bool:
     return lmdb_txn.get(SOURCE_KEY) == source_label(log.id)
-
-
-def source_label(log_id: bytes) -> bytes:
-    return f"{FORMAT} {TABLE_NAMES} ".encode() + log_id
 
 
 def delete_tables(path: Path) -> None:
@@ -57,77 +67,118 @@ def delete_tables(path: Path) -> None:
     path.with_name(path.name + "-lock").unlink(missing_ok=True)
 
 
+def extend_to_last_page(path: Path, used: int) -> None:
+    """Make a tables file as long as its pages, so that a short one is known to be damaged.
+
+    Only the job's writer may call this. LMDB itself does not write last pages that it has freed.
+    """
+    if path.stat().st_size < used:
+        os.truncate(path, used)
+
+
+class _UnusableTables(Exception):
+    """The tables are cut short, come from another log or format, or are ahead of this log."""
+
+
 class Checkpoint:
-    """Opening it is recovery: the log is replayed from where the tables were last saved."""
+    """The writer's tables. Opening them is recovery: the log is replayed from the last save.
+
+    Tables that cannot be used are deleted, and made again from the whole log.
+    """
+
+    txn: Transaction  # Recovery replaces it.
+    saved: int  # The last event that the file holds.
 
     def __init__(self, path: Path, log: Log) -> None:
+        self._path = path
         self._log = log
         self._codec = Codec()
+        self._environment: Environment | None = None
+        self._rows: LmdbRows | None = None
         try:
-            self._open(path)
-        except (*DAMAGE, _Unusable):
-            delete_tables(path)
-            self._open(path)
+            self._open()
+        except (*DAMAGE, _UnusableTables):
+            self.rebuild()
 
-    def _open(self, path: Path) -> None:
-        self._environment = Environment.share(path)
-        try:
-            self._environment.lmdb.reader_check()
-            self._begin()
-            lmdb_txn = self._rows.lmdb_txn
-            ours = derives_from(lmdb_txn, self._log) and self.saved <= self._log.head()
-            if not ours and lmdb_txn.cursor().first():
-                raise _Unusable
-            self.recover()
-        except BaseException:
-            self.close()
-            raise
-
-    def _begin(self) -> None:
-        self._rows = LmdbRows(self._environment.begin(write=True))
-        self.txn = Transaction(self._rows)
-        self.saved = self.txn.state.seq
+    def rebuild(self) -> None:
+        """Delete the tables, and make them again from the log."""
+        self.close()
+        delete_tables(self._path)
+        self._open()
 
     def recover(self, *, grow: bool = False) -> None:
-        """Forget whatever the log does not hold. This replaces `ledger`."""
+        """Drop all unsaved changes, and apply the events that the log holds past the last save."""
+        assert self._environment
         while True:
-            self._rows.lmdb_txn.abort()
+            self._abort()
             if grow:
                 self._environment.grow()
             self._begin()
             try:
-                for event in self._log.replay(self._codec, self.saved):
-                    apply(self.txn, event)
-                    if event.seq - self.saved >= 2 * CHECKPOINT_EVENTS:
-                        self._commit()
-                        self.txn.touched.clear()
+                self._replay()
+                return
             except lmdb.MapFullError:
                 grow = True
-            else:
-                return
 
     def save(self) -> None:
-        """Only when the log holds every event that has been applied."""
+        """Write a checkpoint. The log must hold every event that has been applied."""
         try:
             self._commit()
         except lmdb.MapFullError:
             self.recover(grow=True)
 
-    def _commit(self) -> None:
-        self.txn.flush()
-        self._rows.lmdb_txn.put(SOURCE_KEY, source_label(self._log.id))
-        self._rows.lmdb_txn.commit()
-        self.saved = self.txn.state.seq
-        # Growing now is free. Growing when the map is full costs a replay.
-        if self._environment.room() < max(_SPARE_MAP, self._environment.used() // 4):
-            self._environment.grow()
-        self._rows.lmdb_txn = self._environment.begin(write=True)
-
     def close(self) -> None:
-        with suppress(AttributeError, lmdb.Error):
-            self._rows.lmdb_txn.abort()
-        self._environment.release()
+        self._abort()
+        if self._environment:
+            self._environment.release()
+            self._environment = None
 
+    def _open(self) -> None:
+        self._environment = environment = Environment.share(self._path, write=True)
+        try:
+            if environment.is_short():
+                raise _UnusableTables
+            environment.lmdb.reader_check()  # Frees what killed readers held.
+            lmdb_txn = self._begin()
+            is_empty = not lmdb_txn.cursor().first()
+            is_ours = derives_from(lmdb_txn, self._log) and self.saved <= self._log.head()
+            if not (is_empty or is_ours):
+                raise _UnusableTables
+            self.recover()
+        except BaseException:
+            self.close()
+            raise
 
-class _Unusable(Exception):
-    """The tables come from another log, or are ahead of this one."""
+    def _begin(self) -> LmdbTransaction:
+        assert self._environment
+        self._rows = LmdbRows(self._environment.begin(write=True))
+        self.txn = Transaction(self._rows)
+        self.saved = self.txn.state.seq
+        return self._rows.lmdb_txn
+
+    def _abort(self) -> None:
+        if self._rows:
+            with suppress(lmdb.Error):
+                self._rows.lmdb_txn.abort()
+            self._rows = None
+
+    def _replay(self) -> None:
+        for event in self._log.replay(self._codec, self.saved):
+            apply(self.txn, event)
+            # Only a rebuild gets this far. It saves as it goes, to bound its memory.
+            if event.seq - self.saved >= 2 * CHECKPOINT_EVENTS:
+                self._commit()
+                self.txn.touched.clear()
+
+    def _commit(self) -> None:
+        environment, rows = self._environment, self._rows
+        assert environment and rows
+        self.txn.flush()
+        rows.lmdb_txn.put(SOURCE_KEY, source_label(self._log.id))
+        rows.lmdb_txn.commit()
+        self.saved = self.txn.state.seq
+        extend_to_last_page(self._path, environment.used())
+        # Growing now is free. Growing when the map is full costs a replay.
+        if environment.room() < max(_SPARE_MAP, environment.used() // 4):
+            environment.grow()
+        rows.lmdb_txn = environment.begin(write=True)

@@ -1,34 +1,43 @@
 """Events as they are stored: compressed records of a few hundred each."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 
 import msgspec
 import zstandard
 
-from crawlkit.model import events as kinds
+from crawlkit.model import events as event_classes
 from crawlkit.model.errors import StorageError
 from crawlkit.model.events import Event
 from crawlkit.web.gzip import GZIP_MAGIC, gunzip
 
 FORMAT = 1
 
+# Compressed batches of events, each with the sequence number of its last event.
+Records = Sequence[tuple[int, bytes]]
+
 # Reading one event means inflating its record, so records stay small.
 _RECORD_EVENTS = 256
 _RECORD_BYTES = 2**20
+# One read stops after about this many inflated bytes. Large items can compress a thousandfold.
+_READ_BYTES = 4 * 2**20
 
 KINDS = {
     name: kind
-    for name, kind in vars(kinds).items()
+    for name, kind in vars(event_classes).items()
     if isinstance(kind, type) and issubclass(kind, Event)
 }
 _encoder = msgspec.msgpack.Encoder()
-_entries = msgspec.msgpack.Decoder(list[tuple[int, str, msgspec.Raw]])
+# An entry is an event's sequence number, class name and fields. The fields are decoded on demand.
+_entries_decoder = msgspec.msgpack.Decoder(list[tuple[int, str, msgspec.Raw]])
 _decoders = {name: msgspec.msgpack.Decoder(kind) for name, kind in KINDS.items()}
 
 
 class Codec:
-    """zstd's contexts are costly to make and cannot be shared by threads, so each job has one."""
+    """Turns events into records and back.
+
+    zstd's contexts are costly to make and cannot be shared by threads, so each job has its own.
+    """
 
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
@@ -39,7 +48,7 @@ class Codec:
         return gunzip(stored) if stored.startswith(GZIP_MAGIC) else self.decompress(stored)
 
     def records(self, events: Sequence[Event]) -> Iterator[tuple[int, bytes]]:
-        """Each record, with the sequence number of its last event."""
+        """Yield the records that hold these events, each with its last event's number."""
         entries: list[msgspec.Raw] = []
         size = 0
         for event in events:
@@ -51,34 +60,70 @@ class Codec:
                 entries, size = [], 0
 
     def events(
-        self, record: bytes, after: int = 0, wanted: Collection[type[Event]] = ()
+        self, record: bytes, after: int = 0, kinds: Collection[type[Event]] = ()
     ) -> list[Event]:
-        names = _names_of(frozenset(wanted))
-        return self._decode(record, lambda seq, name: seq > after and name in names)
+        """Return a record's events of those kinds, or of all kinds, that come after `after`."""
+        return self._decode(self._inflate(record), after, kinds)
+
+    def decode_some(
+        self, records: Records, after: int, kinds: Collection[type[Event]]
+    ) -> tuple[list[Event], int]:
+        """Return the events of as many records as memory allows, and the last number read."""
+        events: list[Event] = []
+        reached, size = after, 0
+        for last, record in records:
+            entries = self._inflate(record)
+            events += self._decode(entries, after, kinds)
+            reached = last
+            size += len(entries)
+            if size >= _READ_BYTES:
+                break
+        return events, reached
 
     def event(self, record: bytes, wanted: int) -> Event | None:
-        return next(iter(self._decode(record, lambda seq, _: seq == wanted)), None)
-
-    def _decode(self, record: bytes, wanted: Callable[[int, str], bool]) -> list[Event]:
+        """Return the event with that sequence number, if the record holds it."""
         try:
-            entries = _entries.decode(self.decompress(record))
+            for seq, name, fields in _entries_decoder.decode(self._inflate(record)):
+                if seq == wanted:
+                    return _decoders[name].decode(fields)
+        except msgspec.DecodeError as error:
+            raise damaged_log(error) from None
+        return None
+
+    def _inflate(self, record: bytes) -> bytes:
+        try:
+            return self.decompress(record)
+        except zstandard.ZstdError as error:
+            raise damaged_log(error) from None
+
+    def _decode(self, entries: bytes, after: int, kinds: Collection[type[Event]]) -> list[Event]:
+        names = _names_of(frozenset(kinds))
+        try:
             return [
-                _decoders[name].decode(body) for seq, name, body in entries if wanted(seq, name)
+                _decoders[name].decode(fields)
+                for seq, name, fields in _entries_decoder.decode(entries)
+                if seq > after and name in names
             ]
-        except (zstandard.ZstdError, msgspec.DecodeError) as error:
-            raise StorageError(
-                f"The job's log is damaged ({error})."
-                " Restore the job from a backup, or delete it to start again."
-            ) from None
+        except msgspec.DecodeError as error:
+            raise damaged_log(error) from None
 
 
 @cache
-def _names_of(wanted: frozenset[type[Event]]) -> frozenset[str]:
-    bases = tuple(wanted) or Event
+def _names_of(kinds: frozenset[type[Event]]) -> frozenset[str]:
+    """Return the names of these event classes and their subclasses, or of all if there are none."""
+    bases = tuple(kinds) or Event
     return frozenset(name for name, kind in KINDS.items() if issubclass(kind, bases))
 
 
+def damaged_log(cause: Exception, name: str = "The job's log") -> StorageError:
+    return StorageError(
+        f"{name} is damaged ({cause}). Restore the job from a backup: its log is all that it needs."
+        " To crawl meanwhile, name a new job with --job."
+    )
+
+
 def check_format(found: int, location: str) -> None:
+    """Refuse a job that a later crawlkit has written."""
     if found > FORMAT:
         raise StorageError(
             f"The job {location} has format {found}, and this crawlkit reads up to {FORMAT}."

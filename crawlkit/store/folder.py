@@ -4,27 +4,28 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import attrs
 
 from crawlkit.model.errors import CrawlkitError, StorageError
+from crawlkit.store.interfaces import JobBusy
+
+__all__ = ["JOBS_FOLDER", "Folder", "JobBusy", "staged_path"]
 
 JOBS_FOLDER = Path(".crawlkit")
-_GLANCES = 1000
+_LOCK_ATTEMPTS = 1000
+_PID_BYTES = 12
 
 
-class JobBusy(CrawlkitError):
-    pass
-
-
-def draft_of(path: Path) -> Path:
+def staged_path(path: Path) -> Path:
+    """Return where a file's replacement is written."""
     return path.with_name(path.name + ".new")
 
 
-def _is_taken(descriptor: int) -> bool:
-    """Whether a writer has the lock. Asking takes it, shared, for an instant."""
+def _writer_has_lock(descriptor: int) -> bool:
+    """Test the lock, by taking it shared for an instant."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -33,20 +34,22 @@ def _is_taken(descriptor: int) -> bool:
     return False
 
 
-def _take(descriptor: int) -> None:
-    """Give way to a writer, but not to a reader that is only asking."""
-    for glances_left in reversed(range(_GLANCES)):
+def _take_lock(descriptor: int) -> None:
+    """Take the writer's lock, or raise BlockingIOError. A reader's test of it is waited out."""
+    for attempts_left in reversed(range(_LOCK_ATTEMPTS)):
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return
         except BlockingIOError:
-            if not glances_left or _is_taken(descriptor):
+            if not attempts_left or _writer_has_lock(descriptor):
                 raise
             time.sleep(0.001)
 
 
 @attrs.frozen
 class Folder:
+    """The paths and locks of a job's folder, which need not exist."""
+
     path: Path
 
     @property
@@ -62,9 +65,10 @@ class Folder:
             raise CrawlkitError(f"There is no job at {self.path}. Start one with crawlkit run.")
 
     def create(self) -> None:
+        """Make the folder for a new job, unless it holds one already."""
         if self.log.exists():
             return
-        if self.path.exists() and not self._is_ours():
+        if self.path.exists() and not self._is_unused():
             raise StorageError(
                 f"{self.path} holds other files, so it cannot be a job. Name a new folder."
             )
@@ -74,7 +78,8 @@ class Folder:
         (self.path / "lock").touch(0o600)
         (self.path / ".gitignore").write_text("*\n")
 
-    def _is_ours(self) -> bool:
+    def _is_unused(self) -> bool:
+        """Return whether it is empty, or holds only what a job without a log leaves."""
         if not self.path.is_dir():
             return False
         names = {entry.name for entry in self.path.iterdir()} - {"lost+found", ".DS_Store"}
@@ -82,13 +87,16 @@ class Folder:
         return names <= ours and (not names or "lock" in names)
 
     def lock(self) -> int:
-        """A descriptor to close. The system releases the lock however the process ends."""
+        """Take the writer's lock, and return the descriptor whose closing releases it.
+
+        The system releases it however the process ends.
+        """
         descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            _take(descriptor)
-            os.pwrite(descriptor, b"%-12d" % os.getpid(), 0)
+            _take_lock(descriptor)
+            os.pwrite(descriptor, str(os.getpid()).encode().ljust(_PID_BYTES), 0)
         except OSError as error:
-            owner = os.pread(descriptor, 12, 0).decode(errors="replace").strip()
+            owner = os.pread(descriptor, _PID_BYTES, 0).decode(errors="replace").strip()
             os.close(descriptor)
             if not isinstance(error, BlockingIOError):
                 raise
@@ -98,19 +106,22 @@ class Folder:
             ) from None
         return descriptor
 
-    def holder(self) -> str | None:
-        """The id of the process that has the lock. One that is left in the file proves nothing."""
+    def lock_holder(self) -> str | None:
+        """Return the id of the process that has the writer's lock, if one has."""
         try:
             with (self.path / "lock").open("rb") as file:
-                if _is_taken(file.fileno()):
-                    return file.read(12).decode(errors="replace").strip() or "unknown"
+                if _writer_has_lock(file.fileno()):
+                    return file.read(_PID_BYTES).decode(errors="replace").strip() or "unknown"
         except OSError:
             pass
         return None
 
+    def no_swaps(self) -> AbstractContextManager[None]:
+        """Keep `swap` waiting, so that a reader opens a log and tables that belong together."""
+        return self._lock_folder(fcntl.LOCK_SH)
+
     @contextmanager
-    def held(self, how: int = fcntl.LOCK_SH) -> Iterator[None]:
-        """No file is swapped while a reader that is opening the files holds the folder."""
+    def _lock_folder(self, how: int) -> Iterator[None]:
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, how)
@@ -119,20 +130,20 @@ class Folder:
             os.close(descriptor)
 
     def swap(self, paths: Sequence[Path]) -> None:
-        """Put drafts in these files' places. Readers of the old files go on reading those."""
-        with self.held(fcntl.LOCK_EX):
+        """Put staged files in these files' places. Readers of the old ones go on reading those."""
+        with self._lock_folder(fcntl.LOCK_EX):
             for path in paths:
                 # First, since LMDB would trust what the old file's readers keep in its lock file.
                 path.with_name(path.name + "-lock").unlink(missing_ok=True)
-                os.replace(draft_of(path), path)
+                os.replace(staged_path(path), path)
         self.sync()
 
-    def delete_drafts(self) -> None:
-        for draft in self.path.glob("*.new"):
-            draft.unlink(missing_ok=True)
+    def delete_staged_files(self) -> None:
+        for staged in self.path.glob("*.new"):
+            staged.unlink(missing_ok=True)
 
     def generation(self) -> list[int]:
-        """This changes with each swap, even one that was stopped half way."""
+        """Return a value that changes with each swap, even one that was stopped half way."""
         found = []
         for name in ("log.mdb", "log.mdb-lock", "tables.mdb", "tables.mdb-lock"):
             with suppress(FileNotFoundError):
@@ -150,4 +161,9 @@ class Folder:
                     os.close(descriptor)
 
     def size(self) -> int:
-        return sum(file.stat().st_blocks * 512 for file in self.path.iterdir() if file.is_file())
+        """Return the bytes that its files take up on the disk."""
+        total = 0
+        for path in self.path.iterdir():
+            with suppress(FileNotFoundError):  # A staged file may go while a reader counts.
+                total += path.stat().st_blocks * 512 if path.is_file() else 0
+        return total

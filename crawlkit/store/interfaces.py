@@ -18,16 +18,23 @@ import attrs
 import trio
 
 from crawlkit.concurrency import Signal
+from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.events import Event
 from crawlkit.model.leases import Lease, LeaseBatch
 from crawlkit.model.schema import Pair
 from crawlkit.model.settings import Settings
+from crawlkit.rules.runs import StartMode
 from crawlkit.rules.transaction import Transaction
+from crawlkit.store.codec import FORMAT
 from crawlkit.web.urls import Url
 
 T = TypeVar("T")
 # The event classes that a caller wants. An empty collection means all of them.
 Kinds = Collection[type[Event]]
+
+
+class JobBusy(CrawlkitError):
+    """Another process is writing the job."""
 
 
 @attrs.frozen
@@ -73,6 +80,10 @@ class JobReader(ABC):
     @abstractmethod
     async def size(self) -> int:
         """Return the bytes that the job takes up."""
+
+    async def stored_format(self) -> int:
+        """Return the format that the job was last written in."""
+        return FORMAT
 
     async def count_pages(self) -> int | None:
         """Return how many bodies are stored, if that is known."""
@@ -140,6 +151,15 @@ class Coordinator(ABC):
     shared: bool
 
     @abstractmethod
+    def start_mode(
+        self, txn: Transaction, requested: StartMode, settings: Settings, command_started_at: float
+    ) -> StartMode:
+        """Return the mode to open the run with: JOIN, if this worker belongs to the current run.
+
+        Call it in the commit that opens the run. `command_started_at` is on the job's clock.
+        """
+
+    @abstractmethod
     async def run_as_leader(
         self, name: str, work: Callable[[], Awaitable[None]], *, may_submit: bool = False
     ) -> None:
@@ -161,6 +181,11 @@ class SoleWorker(Coordinator):
     """The coordinator of a job with one writer, which leads everything."""
 
     shared = False
+
+    def start_mode(
+        self, txn: Transaction, requested: StartMode, settings: Settings, command_started_at: float
+    ) -> StartMode:
+        return requested
 
     async def run_as_leader(
         self, name: str, work: Callable[[], Awaitable[None]], *, may_submit: bool = False
@@ -201,7 +226,7 @@ class Maintenance(ABC):
     def stage(self, *, with_log: bool) -> AbstractAsyncContextManager[StagedJob]:
         """Begin a replacement. Without the log, it replaces only the tables, and keeps all pages.
 
-        Raises CrawlkitError, here or on publishing, if another process writes the job meanwhile.
+        Raises JobBusy, here or on publishing, if another process writes the job meanwhile.
         """
 
     async def free_space(self) -> int | None:
@@ -235,6 +260,8 @@ class JobWriter(JobReader):
     async def save_cursor(self, name: str, cursor: bytes) -> None:
         """Durably record how far a log consumer has read."""
 
-    @abstractmethod
     async def forget_pages(self, before_run: int) -> None:
-        """Delete the bodies of earlier runs, but for those that incremental runs share."""
+        await self.delete_pages(keep={0, before_run})
+
+    async def delete_pages(self, keep: Collection[int]) -> None:
+        """Delete the bodies in each group that is not in `keep`, and is older than one that is."""

@@ -9,18 +9,15 @@ import trio
 from crawlkit.model.events import Event
 from crawlkit.model.leases import Lease
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.codec import Codec
+from crawlkit.store.codec import Codec, Records
 from crawlkit.store.interfaces import JobReader, JobWriter, Kinds, SoleWorker, T
 from crawlkit.store.local_frontier import LocalFrontier
 
-# Compressed batches of events, each with the sequence number of its last event.
-Records = Sequence[tuple[int, bytes]]
+__all__ = ["LocalReader", "LocalWriter", "Records"]
 
 
 class LocalReader(JobReader):
     """A job whose records and tables can be read without waiting."""
-
-    txn: Transaction
 
     def __init__(self, location: str) -> None:
         super().__init__(location)
@@ -43,16 +40,15 @@ class LocalReader(JobReader):
     async def read(self, query: Callable[[Transaction], T]) -> T:
         return self.read_now(query)
 
+    @abstractmethod
     def read_now(self, query: Callable[[Transaction], T]) -> T:
         """Run a query, like `read`, from code that cannot await."""
-        return query(self.txn)
 
     async def events(self, after: int, kinds: Kinds = ()) -> tuple[list[Event], int]:
         records = [(last, record) for last, record in self.records(after) if last <= self.head]
         if not records:
             return [], max(after, self.head)
-        events = [e for _, record in records for e in self.codec.events(record, after, kinds)]
-        return events, records[-1][0]
+        return self.codec.decode_some(records, after, kinds)
 
     async def event(self, seq: int) -> Event | None:
         for _, record in self.records(seq - 1, limit=1):
@@ -68,6 +64,8 @@ class LocalWriter(LocalReader, JobWriter):
     forgets them together with their page.
     """
 
+    txn: Transaction
+
     def __init__(self, location: str) -> None:
         super().__init__(location)
         self.frontier = self._local_frontier = LocalFrontier(self.now, self.read_now)
@@ -77,6 +75,9 @@ class LocalWriter(LocalReader, JobWriter):
     @abstractmethod
     async def _append(self, records: Records, pages: Mapping[bytes, bytes], head: int) -> None:
         """Make the records and pages durable, and then set `self.head`."""
+
+    def read_now(self, query: Callable[[Transaction], T]) -> T:
+        return query(self.txn)
 
     def _decide(self, rule: Callable[[Transaction], T]) -> T:
         self.txn.begin(self.now())

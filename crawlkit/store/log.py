@@ -1,53 +1,76 @@
-"""The file that is the truth: events, stored pages and followers' cursors."""
+"""The file that is the truth: events, stored pages and log consumers' cursors."""
 
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from hashlib import blake2b
 from itertools import takewhile
 from pathlib import Path
 
 from crawlkit.model.events import Event
 from crawlkit.model.schema import number_key
-from crawlkit.store.codec import FORMAT, Codec, check_format
+from crawlkit.store.codec import FORMAT, Codec, Records, check_format
 from crawlkit.store.environment import Environment, LmdbTransaction, delete_range, scan
 
 # Events sort last, so that each record is a plain append.
 CURSORS, META, PAGES, EVENTS = b"c", b"m", b"p", b"z"
+FORMAT_KEY, ID_KEY = META + b"format", META + b"id"
+BASE_KEY = META + b"base"  # After a compaction, the event after which rebuilding begins.
 _READ_BYTES = 2**16
 _PAGES_PER_SWEEP = 20_000
 
 
+def new_log_id() -> bytes:
+    return secrets.token_bytes(16)
+
+
 class Log:
-    def __init__(self, path: Path) -> None:
+    """`log.mdb`. docs/job-format.md lists its keys."""
+
+    def __init__(self, path: Path, *, write: bool) -> None:
         # Unlike the tables, it is read in about the order in which it was written.
-        self.environment = Environment.share(path, readahead=True)
+        self.environment = Environment.share(path, write=write, readahead=True)
         try:
-            check_format(int(self._get(META + b"format") or FORMAT), str(path.parent))
+            self.environment.pad()
+            check_format(self.format, str(path.parent))
         except BaseException:
             self.close()
             raise
 
-    def initialise(self) -> None:
-        def label(txn: LmdbTransaction) -> None:
-            txn.put(META + b"format", b"%d" % FORMAT)
-            txn.put(META + b"id", secrets.token_bytes(16))
+    def initialise(self) -> bool:
+        """Label a new log, or mark an older one as today's format. Return whether it is new.
 
-        if not self.id:
+        The mark comes before any other write, so that no older crawlkit opens the job again.
+        """
+
+        def label(txn: LmdbTransaction) -> None:
+            txn.put(FORMAT_KEY, b"%d" % FORMAT)
+            txn.put(ID_KEY, new_log_id(), overwrite=False)
+
+        is_new = not self.id
+        if is_new or self.format < FORMAT:
             self.environment.write(label)
+        return is_new
+
+    @property
+    def format(self) -> int:
+        return int(self._get(FORMAT_KEY) or FORMAT)
 
     @property
     def id(self) -> bytes:
-        """Tables that were derived from another log carry another id."""
-        return self._get(META + b"id") or b""
+        """Random bytes that the tables repeat, so that another log's tables are never used."""
+        return self._get(ID_KEY) or b""
 
     def head(self) -> int:
+        """Return the sequence number of the last event, or 0."""
         with self.environment.reading() as txn:
             cursor = txn.cursor()
             if cursor.last() and cursor.key().startswith(EVENTS):
                 return int.from_bytes(cursor.key()[1:], "big")
         return 0
 
-    def append(self, records: Sequence[tuple[int, bytes]], pages: Mapping[bytes, bytes]) -> None:
+    def append(self, records: Records, pages: Mapping[bytes, bytes]) -> None:
+        """Write records and pages in one durable transaction."""
+
         def add(txn: LmdbTransaction) -> None:
             for key, body in pages.items():
                 txn.put(PAGES + key, body, overwrite=False)
@@ -58,6 +81,7 @@ class Log:
         self.environment.write(add)
 
     def records(self, after: int, limit: int = 64) -> list[tuple[int, bytes]]:
+        """Return the next few records that hold events past `after`."""
         found: list[tuple[int, bytes]] = []
         size = 0
         with self.environment.reading() as txn:
@@ -71,8 +95,8 @@ class Log:
         return found
 
     def replay(self, codec: Codec, after: int) -> Iterator[Event]:
-        """The events that tables as of `after` lack. None before the last compaction matters."""
-        after = max(after, int(self._get(META + b"base") or 0))
+        """Yield the events that tables as of `after` lack, from the last compaction on."""
+        after = max(after, int(self._get(BASE_KEY) or 0))
         while records := self.records(after):
             for _, record in records:
                 yield from codec.events(record, after)
@@ -82,6 +106,8 @@ class Log:
         return self._get(PAGES + key)
 
     def delete_pages(self, start: bytes, end: bytes) -> None:
+        """Delete the bodies in `start <= key < end`, in transactions of bounded size."""
+
         def sweep(txn: LmdbTransaction) -> bool:
             return delete_range(txn, PAGES + start, PAGES + end, _PAGES_PER_SWEEP)
 
@@ -95,8 +121,9 @@ class Log:
             return sum(1 for _ in takewhile(lambda key: key.startswith(PAGES), keys))
 
     def cursor_rows(self) -> list[tuple[bytes, bytes]]:
+        """Return the cursors as they are stored, for copying to another log."""
         with self.environment.reading() as txn:
-            return scan(txn, CURSORS, CURSORS, -1)
+            return scan(txn, CURSORS, CURSORS, limit=None)
 
     def cursors(self) -> dict[str, bytes]:
         named = (value.partition(b"\0") for _, value in self.cursor_rows())

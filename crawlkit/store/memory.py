@@ -1,36 +1,49 @@
 """A job kept in memory, for tests. It starts no thread, so a mock clock can drive it."""
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
 
 import attrs
 import trio
 
-from crawlkit.model.pages import CROSS_RUN, run_prefix
+from crawlkit.model.events import Compacted, Event
+from crawlkit.model.schema import Pair
 from crawlkit.rules.apply import apply
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.local import LocalWriter, Records
+from crawlkit.store.codec import Codec, Records
+from crawlkit.store.interfaces import Maintenance, StagedJob
+from crawlkit.store.local import LocalWriter
 from crawlkit.store.overlay import Overlay
+from crawlkit.store.pages import key_ranges_between
 
 
 @attrs.define
 class MemoryJob:
-    """What outlives a process. Each store opened on it recovers from the log alone."""
+    """What outlives a process. Each store that is opened on it recovers from the log alone."""
 
     records: list[tuple[int, bytes]] = attrs.Factory(list)
     pages: dict[bytes, bytes] = attrs.Factory(dict)
     cursors: dict[str, bytes] = attrs.Factory(dict)
 
 
-class MemoryStore(LocalWriter):
+class MemoryStore(LocalWriter, Maintenance):
+    """The writer of a `MemoryJob`."""
+
     def __init__(self, job: MemoryJob | None = None) -> None:
         super().__init__("memory")
         self.job = job or MemoryJob()
+        self.maintenance = self
+        self._recover()
+
+    def _recover(self) -> None:
+        """Make the tables from the log. The events before a compaction are only history."""
         self.txn = Transaction(Overlay())
-        for last, record in self.job.records:
-            for event in self.codec.events(record):
-                apply(self.txn, event)
-            self.head = last
+        events = [event for _, record in self.job.records for event in self.codec.events(record)]
+        compactions = [index for index, event in enumerate(events) if type(event) is Compacted]
+        for event in events[max(compactions, default=0) :]:
+            apply(self.txn, event)
+        self.head = self.txn.state.seq
 
     def _calendar_time(self) -> float:
         # Under a mock clock, the last process may have ended in the future.
@@ -49,9 +62,10 @@ class MemoryStore(LocalWriter):
     async def page(self, key: bytes) -> bytes | None:
         return self.job.pages.get(key)
 
-    async def forget_pages(self, before_run: int) -> None:
-        first, end = run_prefix(CROSS_RUN + 1), run_prefix(before_run)
-        self.job.pages = {k: body for k, body in self.job.pages.items() if not first <= k < end}
+    async def delete_pages(self, keep: Collection[int]) -> None:
+        for start, end in key_ranges_between(keep):
+            pages = self.job.pages.items()
+            self.job.pages = {key: body for key, body in pages if not start <= key < end}
 
     async def cursors(self) -> dict[str, bytes]:
         return dict(self.job.cursors)
@@ -60,4 +74,36 @@ class MemoryStore(LocalWriter):
         self.job.cursors[name] = cursor
 
     async def size(self) -> int:
-        return sum(len(r) for _, r in self.job.records) + sum(map(len, self.job.pages.values()))
+        log_bytes = sum(len(record) for _, record in self.job.records)
+        return log_bytes + sum(map(len, self.job.pages.values()))
+
+    @asynccontextmanager
+    async def stage(self, *, with_log: bool) -> AsyncIterator[StagedJob]:
+        def publish(staged: MemoryJob) -> None:
+            if with_log:
+                self.job.records, self.job.pages = staged.records, staged.pages
+            self._recover()
+
+        yield _StagedMemoryJob(self.job, publish)
+
+
+class _StagedMemoryJob(StagedJob):
+    def __init__(self, old: MemoryJob, publish: Callable[[MemoryJob], None]) -> None:
+        self._old = old
+        self._new = MemoryJob()
+        self._publish = publish
+        self._codec = Codec()
+
+    async def add_events(self, events: Sequence[Event]) -> None:
+        self._new.records += self._codec.records(events)
+
+    async def keep_pages(self, keys: Sequence[bytes]) -> int:
+        found = {key: self._old.pages[key] for key in keys if key in self._old.pages}
+        self._new.pages.update(found)
+        return len(found)
+
+    async def add_rows(self, table: str, rows: Sequence[Pair]) -> None:
+        """Ignore them, since this store always makes its tables from the log."""
+
+    async def publish(self) -> None:
+        self._publish(self._new)

@@ -13,13 +13,13 @@ from crawlkit.model.errors import UsageError
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import digest
 from crawlkit.store.disk import DiskReader, DiskWriter
-from crawlkit.store.folder import JobBusy
-from crawlkit.store.interfaces import JobReader, JobWriter
+from crawlkit.store.interfaces import JobBusy, JobReader, JobWriter
 
 ENTRY_POINTS = "crawlkit.stores"
 _URL = re.compile(r"([a-z][a-z0-9+]*)://", re.IGNORECASE)
 # A process that has just been killed may hold its lock for a moment longer.
-_LOCK_TRIES, _LOCK_PAUSE = 15, 0.1
+_LOCK_TRIES = 15
+_LOCK_PAUSE = 0.1
 
 
 @attrs.frozen
@@ -40,6 +40,7 @@ Opener = Callable[[JobLocation, bool, trio.Nursery], Awaitable[JobReader]]
 
 
 def arguments_tag(arguments: dict[str, str]) -> str:
+    """Return a short hash that tells one spider's jobs apart by their arguments."""
     return digest(arguments).hex()[:12] if arguments else ""
 
 
@@ -48,7 +49,7 @@ def is_remote(location: str) -> bool:
 
 
 def absolute(address: JobLocation) -> JobLocation:
-    """The same job, from any working folder."""
+    """Return an address that finds the same job from any working folder."""
     if is_remote(address.location):
         return address
     return attrs.evolve(address, location=str(Path(address.location).expanduser().absolute()))
@@ -69,6 +70,7 @@ async def open_writer(address: JobLocation) -> AsyncIterator[JobWriter]:
 
 @asynccontextmanager
 async def _open(address: JobLocation, *, write: bool) -> AsyncIterator[JobReader]:
+    """Open and close a store. Errors come out as themselves, and not in exception groups."""
     try:
         async with trio.open_nursery() as nursery:
             store = await _opener(address.location)(address, write, nursery)
@@ -85,6 +87,7 @@ async def _open(address: JobLocation, *, write: bool) -> AsyncIterator[JobReader
 
 
 def _opener(location: str) -> Opener:
+    """Return the opener for a folder, or the one that is registered for a URL's scheme."""
     match = _URL.match(location)
     if match is None:
         return _open_folder

@@ -7,12 +7,14 @@ from crawlkit.model.schema import Pair, ReadableRows
 
 
 class Overlay:
+    """`Rows` that record their changes, and leave the base as it is."""
+
     def __init__(self, base: ReadableRows | None = None) -> None:
         self._base = base
         # None marks a row of the base that has been deleted.
         self.changes: dict[str, dict[bytes, bytes | None]] = defaultdict(dict)
         self.cleared: set[str] = set()
-        self._sorted: dict[str, list[bytes]] = defaultdict(list)
+        self._sorted: dict[str, list[bytes]] = defaultdict(list)  # The keys that have rows.
 
     def get(self, table: str, key: bytes) -> bytes | None:
         changes = self.changes[table]
@@ -49,6 +51,7 @@ class Overlay:
         return sorted(own + self._unchanged(table, prefix, start, limit))[:limit]
 
     def _unchanged(self, table: str, prefix: bytes, start: bytes, limit: int) -> list[Pair]:
+        """Return the base's first rows that have been neither changed nor deleted."""
         found: list[Pair] = []
         if self._base is None or table in self.cleared:
             return found

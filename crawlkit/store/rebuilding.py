@@ -26,15 +26,16 @@ from crawlkit.store.scratch import Scratch, open_scratch
 
 
 class Rebuilt:
-    """Tables that owe nothing to the job's own."""
+    """Tables in scratch space, made from the job's log and from nothing else."""
 
     def __init__(self, store: JobReader, scratch: Scratch) -> None:
         self._store = store
         self.txn = Transaction(scratch)
-        self.events = 0
+        self.events = 0  # How many have been applied, `RowsSet` aside.
         self._reached = 0
 
     async def reach(self, until: int, advance: Advance | None = None) -> None:
+        """Apply the events up to that one."""
         store = self._store
         if until > store.head:
             await store.refresh()
@@ -43,23 +44,24 @@ class Rebuilt:
         async for batch in all_events(store, self._reached, until, (), advance):
             for event in batch:
                 apply(self.txn, event)
-            self.events += sum(type(event) is not RowsSet for event in batch)
+            self.events += sum(1 for event in batch if type(event) is not RowsSet)
             self.txn.touched.clear()
             self.txn.flush()
         self._reached = max(self._reached, until)
         self.txn.flush()
 
     async def _skip_history(self, until: int) -> None:
+        """Begin at the last compaction, since the events that it kept no longer fill tables."""
         async for batch in all_events(self._store, 0, self._store.head, [Compacted]):
             self._reached = batch[-1].seq - 1
         if until < self._reached:
             raise UsageError(
-                f"Event {until} has been folded away by compact."
+                f"Event {until} is from before the last compaction."
                 f" The earliest state that can be shown is that of event {self._reached}."
             )
 
     async def reach_whole(self, until: int, advance: Advance) -> None:
-        """As `reach`, but never stop among the rows that stand for one moment."""
+        """Like `reach`, but go on to the end of a snapshot, since part of one means nothing."""
         await self.reach(until, advance)
         async for batch in all_events(self._store, until, self._store.head):
             rows = list(takewhile(lambda event: isinstance(event, Compacted | RowsSet), batch))
@@ -70,42 +72,48 @@ class Rebuilt:
 
 
 @attrs.define
-class Verdict:
+class VerifyResult:
+    """How many events and rows were gone through, and how the tables differ from the log."""
+
     events: int = 0
     rows: int = 0
     # By table: how many rows are missing, extra or different.
     faults: dict[str, Counter[str]] = attrs.Factory(dict)
 
 
-async def verify(store: JobReader, progress: Progress) -> Verdict:
-    """It works beside a crawl: each batch of rows is compared as of the event that it stood at."""
-    verdict = Verdict()
+async def verify(store: JobReader, progress: Progress) -> VerifyResult:
+    """Compare the job's tables with tables that are made from its log.
+
+    It works beside a crawl: each batch of rows is compared as of the event at which it was read.
+    """
+    result = VerifyResult()
     with open_scratch(store.scratch_dir) as scratch:
         rebuilt = Rebuilt(store, scratch)
-        await rebuilt.reach(await store.read(_mark), progress("Reading"))
+        await rebuilt.reach(await store.read(_last_applied), progress("Reading"))
         for done, table in enumerate(schema.TABLE_NAMES):
             progress("Comparing")(done / len(schema.TABLE_NAMES))
             start: bytes | None = b""
             while start is not None:
-                seq, found = await store.read(partial(_marked_rows, table, start))
+                seq, found = await store.read(partial(_rows_and_seq, table, start))
                 await rebuilt.reach(seq)
                 expected = next_rows(table, start, rebuilt.txn)
+                # Compare only as far as both batches reach, and go on from there.
                 ends = [rows[-1][0] for rows in (found, expected) if len(rows) == ROWS_PER_BATCH]
                 start = min(ends) + b"\0" if ends else None
                 found, expected = _before(start, found), _before(start, expected)
-                verdict.rows += len(expected)
+                result.rows += len(expected)
                 if found != expected:
-                    verdict.faults.setdefault(table, Counter()).update(_faults(found, expected))
-        verdict.events = rebuilt.events
-    return verdict
+                    result.faults.setdefault(table, Counter()).update(_faults(found, expected))
+        result.events = rebuilt.events
+    return result
 
 
-def _mark(txn: Transaction) -> int:
+def _last_applied(txn: Transaction) -> int:
     return txn.state.seq
 
 
-def _marked_rows(table: str, start: bytes, txn: Transaction) -> tuple[int, list[Pair]]:
-    return _mark(txn), next_rows(table, start, txn)
+def _rows_and_seq(table: str, start: bytes, txn: Transaction) -> tuple[int, list[Pair]]:
+    return _last_applied(txn), next_rows(table, start, txn)
 
 
 def _before(end: bytes | None, rows: list[Pair]) -> list[Pair]:
@@ -113,9 +121,11 @@ def _before(end: bytes | None, rows: list[Pair]) -> list[Pair]:
 
 
 def _faults(found: list[Pair], expected: list[Pair]) -> Iterator[str]:
+    """Yield "missing", "different" or "extra" for each row that is wrong."""
     rows = dict(found)
     for key, row in expected:
-        if (own := rows.pop(key, None)) != row:
+        own = rows.pop(key, None)
+        if own != row:
             yield "missing" if own is None else "different"
     yield from ["extra"] * len(rows)
 
@@ -127,16 +137,17 @@ def maintenance_of(store: JobReader) -> Maintenance:
     return store.maintenance
 
 
-async def rebuild(store: JobReader, progress: Progress) -> Verdict:
+async def rebuild(store: JobReader, progress: Progress) -> VerifyResult:
+    """Replace the job's tables with tables that are made from its log."""
     with open_scratch(store.scratch_dir) as scratch:
         rebuilt = Rebuilt(store, scratch)
-        async with maintenance_of(store).stage(with_log=False) as draft:
+        async with maintenance_of(store).stage(with_log=False) as staged:
             await rebuilt.reach(store.head, progress("Reading"))
-            verdict = Verdict(rebuilt.events)
+            result = VerifyResult(rebuilt.events)
             for done, table in enumerate(schema.TABLE_NAMES):
                 progress("Writing")(done / len(schema.TABLE_NAMES))
                 for rows in row_batches(scratch, table):
-                    await draft.add_rows(table, rows)
-                    verdict.rows += len(rows)
-            await draft.publish()
-    return verdict
+                    await staged.add_rows(table, rows)
+                    result.rows += len(rows)
+            await staged.publish()
+    return result

@@ -33,34 +33,41 @@ class BulkFile:
         self._begin(0)
 
     def _begin(self, coming: int) -> None:
+        """Begin a transaction whose first change takes `coming` bytes."""
         info = self._lmdb.info()
         # Growing ahead of need means that no transaction ever has to be done again.
         needed = info["last_pgno"] * self._lmdb.stat()["psize"] + 5 * _UNCOMMITTED + 2 * coming
         if info["map_size"] < needed:
-            self._lmdb.set_mapsize((needed + needed // 4) >> 20 << 20)
+            whole_mebibytes = (needed + needed // 4) // 2**20
+            self._lmdb.set_mapsize(whole_mebibytes * 2**20)
         self.lmdb_txn: LmdbTransaction = self._lmdb.begin(write=True)
         self._room = _UNCOMMITTED
 
-    def spend(self, size: int) -> None:
-        """Call this before each change, with the most memory that it may take."""
+    def reserve(self, size: int) -> None:
+        """Make room for a change that may take this much memory, by committing if need be."""
         self._room -= size
         if self._room < 0:
             self.lmdb_txn.commit()
             self._begin(size)
 
     def put(self, key: bytes, value: bytes) -> None:
-        self.spend(_PAGE + len(value))
+        self.reserve(_PAGE + len(value))
         self.lmdb_txn.put(key, value)
 
-    def finish(self) -> None:
+    def finish(self) -> int:
+        """Commit and close the file, and return the bytes up to the end of its last page."""
         self.lmdb_txn.commit()
+        used = (self._lmdb.info()["last_pgno"] + 1) * self._lmdb.stat()["psize"]
         self.close()
+        return used
 
     def close(self) -> None:
         self._lmdb.close()
 
 
 class _Prefixes(dict[str, bytes]):
+    """Gives each table name the next free byte."""
+
     def __missing__(self, table: str) -> bytes:
         return self.setdefault(table, bytes([len(self) + 1]))
 
@@ -87,13 +94,13 @@ class Scratch:
         return self.get(table, key) is not None
 
     def delete(self, table: str, key: bytes) -> bool:
-        self._file.spend(_PAGE)
+        self._file.reserve(_PAGE)
         return self._file.lmdb_txn.delete(self._prefixes[table] + key)
 
     def clear(self, table: str) -> None:
         start, step = self._prefixes[table], 1000
         while delete_range(self._file.lmdb_txn, start, bytes([start[0] + 1]), step):
-            self._file.spend(step * _PAGE // 4)
+            self._file.reserve(step * _PAGE // 4)
 
     def scan(self, table: str, prefix: bytes, start: bytes, limit: int) -> list[Pair]:
         own = self._prefixes[table]
@@ -105,7 +112,10 @@ class Scratch:
 
 @contextmanager
 def open_scratch(near: Path | None) -> Iterator[Scratch]:
-    """In that folder if it can be written, since the system's temporary folder is often memory."""
+    """Open working tables in that folder, or in the temporary one if it cannot be written.
+
+    The job's own folder is better, since the temporary one is often kept in memory.
+    """
     folder = near if near and os.access(near, os.W_OK) else Path(tempfile.gettempdir())
 
     def refusal(cause: str | None) -> StorageError:

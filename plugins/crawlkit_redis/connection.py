@@ -1,5 +1,6 @@
 """Reaching a Redis server: its URL, a client for it, and its errors in our words."""
 
+import re
 import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -9,6 +10,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import attrs
 
 from crawlkit.extend import StorageError, Unreachable, UsageError, redact, require
+from crawlkit.extend.sessions import tls_context
 
 require("coredis", extra="redis", purpose="Redis")
 
@@ -21,12 +23,23 @@ REPLY_SECONDS = 60
 
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _FORM = "redis://[[USER]:PASSWORD@]HOST[:PORT][/N], or rediss:// for TLS"
-# The first words of replies from a server that is starting, busy or failing over.
-_PASSING = ("LOADING", "BUSY", "MASTERDOWN", "TRYAGAIN")
+_TRANSIENT_ERRORS = (exceptions.ReadOnlyError, exceptions.TryAgainError, exceptions.UnblockedError)
+# Redis 6.2 puts its own words before the code of an error that a script has met.
+_TRANSIENT_CODES = re.compile(r"(^| -)(LOADING|BUSY|MASTERDOWN|NOREPLICAS|READONLY) ")
+
+
+class CommandRefused(StorageError):
+    """The server knows this user, and answered a command with an error that will not pass."""
+
+
+class ScriptNotLoaded(StorageError):
+    """The server does not have the script that EVALSHA named."""
 
 
 @attrs.frozen
 class Server:
+    """A Redis database, as a URL names it."""
+
     host: str
     port: int
     db: int
@@ -36,8 +49,8 @@ class Server:
     options: dict[str, str]  # The URL's other parameters.
 
     @classmethod
-    def at(cls, url: str, *, options: tuple[str, ...] = ()) -> Self:
-        """`options` are the query parameters that the caller understands."""
+    def at(cls, url: str, *, options: tuple[str, ...] = (), ca_file: str | None = None) -> Self:
+        """Parse a URL. `options` are the query parameters that the caller understands."""
         try:
             parts = urlsplit(url)
             port, db = parts.port or 6379, int(parts.path.strip("/") or 0)
@@ -60,7 +73,7 @@ class Server:
             db=db,
             username=unquote(parts.username or "") or None,
             password=unquote(parts.password or "") or None,
-            tls=_tls_context(query) if secure else None,
+            tls=_tls_context(query, ca_file) if secure else None,
             options={name: query[name] for name in options if name in query},
         )
 
@@ -72,7 +85,7 @@ class Server:
 
     @asynccontextmanager
     async def client(self, **options: Any) -> AsyncIterator["coredis.Redis[bytes]"]:
-        """A pool that connects on first use, and never sends a command twice by itself."""
+        """Open a pool that connects on first use, and never sends a command twice by itself."""
         defaults = {"connect_timeout": CONNECT_SECONDS, "stream_timeout": REPLY_SECONDS}
         client = coredis.Redis(
             self.host,
@@ -97,38 +110,59 @@ class Server:
         raise error
 
     @contextmanager
-    def explaining(self) -> Iterator[None]:
+    def translate_errors(self) -> Iterator[None]:
         """Raise Unreachable for a fault that may pass, and StorageError for any other."""
         try:
             yield
         except (exceptions.RedisError, OSError) as error:
-            raise self._explained(error) from error
+            raise self._translate(error) from error
 
-    def _explained(self, error: BaseException) -> StorageError:
+    explaining = translate_errors
+
+    def _translate(self, error: BaseException) -> StorageError:
         causes = [error]
         while cause := causes[-1].__cause__:
             causes.append(cause)
         for cause in causes:
-            if isinstance(cause, exceptions.AuthenticationError | exceptions.AuthorizationError):
+            detail = redact(str(cause)).rstrip(".")
+            if isinstance(cause, exceptions.NoScriptError):
+                return ScriptNotLoaded(detail)
+            if isinstance(cause, exceptions.AuthenticationError):
                 return StorageError(
-                    f"{self.name} refused the login: {redact(str(cause)).rstrip('.')}."
+                    f"{self.name} refused the login: {detail}."
                     " Give the user and password as redis://USER:PASSWORD@HOST/N."
+                )
+            if isinstance(cause, exceptions.AuthorizationError):
+                return CommandRefused(
+                    f"{self.name} refused a command: {detail}. Give this user permission, for"
+                    " example with the rules: ~* +@all -@dangerous"
                 )
             if isinstance(cause, ssl.SSLCertVerificationError):
                 return StorageError(
                     f"The certificate of {self.name} is not trusted: {cause.verify_message}."
                     " For a private authority, add ?ssl_ca_certs=FILE to the URL."
                 )
-        text = redact(str(causes[-1]) or str(error) or type(error).__name__).rstrip(".")
-        answered = any(isinstance(cause, exceptions.ResponseError) for cause in causes)
-        if not answered or text.startswith(_PASSING):
-            return Unreachable(text)
-        return StorageError(f"{self.name} answered: {text}. Mend that, and run the command again.")
+        detail = redact(str(causes[-1]) or str(error) or type(error).__name__).rstrip(".")
+        replies = [cause for cause in causes if isinstance(cause, exceptions.ResponseError)]
+        if not replies or any(map(_will_pass, replies)):
+            return Unreachable(detail)
+        return CommandRefused(
+            f"{self.name} answered: {detail}. Fix that, and run the command again."
+        )
 
 
-def _tls_context(query: dict[str, str]) -> ssl.SSLContext:
+def _will_pass(reply: Exception) -> bool:
+    """Return whether an error is from a server that is starting, busy or failing over."""
+    # coredis takes the code off the errors that it has a class for.
+    return isinstance(reply, _TRANSIENT_ERRORS) or bool(_TRANSIENT_CODES.search(str(reply)))
+
+
+def _tls_context(query: dict[str, str], ca_file: str | None) -> ssl.SSLContext:
+    """Return a context that trusts what the crawl trusts, and the authority that the URL names."""
+    context = tls_context(ca_file)
     try:
-        context = ssl.create_default_context(cafile=query.get("ssl_ca_certs"))
+        if "ssl_ca_certs" in query:
+            context.load_verify_locations(query["ssl_ca_certs"])
         if "ssl_certfile" in query:
             context.load_cert_chain(query["ssl_certfile"], query.get("ssl_keyfile"))
     except OSError as error:

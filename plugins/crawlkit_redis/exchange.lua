@@ -1,9 +1,9 @@
 -- The only way that a job changes. It knows nothing of crawling: if the caller has seen every
 -- commit so far, run its writes as the next one. Then tell it what it missed, and run its reads.
 --
--- KEYS: meta, feed, turns, line, and then whatever the commands name by number.
+-- KEYS: meta, feed, turns, turn_queue, and then whatever the commands name by number.
 -- ARGV: the values below, then each write and each read as: argument count, name, key, arguments.
-local meta, feed, turns, line = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local meta, feed, turns, turn_queue = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local me, attempt, known, known_stamp = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
 local turn_ms, changes, feed_length, writes = ARGV[5], ARGV[6], ARGV[7], tonumber(ARGV[8])
 local at = 9
@@ -39,13 +39,13 @@ if turn_ms ~= '0' and not applied then
   redis.call('HSET', turns, 'attempt:' .. me, attempt, 'ms:' .. me, turn_ms)
   holder, ends = turn[1] or '', tonumber(turn[2] or 0)
   if holder ~= '' and holder ~= me and ends <= now then
-    give_turn(redis.call('ZPOPMIN', line)[1])
+    give_turn(redis.call('ZPOPMIN', turn_queue)[1])
   end
   if holder ~= '' and holder ~= me then
-    redis.call('ZADD', line, 'NX', now, me)
+    redis.call('ZADD', turn_queue, 'NX', now, me)
   elseif changes ~= '' and current then
     commits = true
-    give_turn(redis.call('ZPOPMIN', line)[1])
+    give_turn(redis.call('ZPOPMIN', turn_queue)[1])
   elseif holder == '' then
     give_turn(me)
   end

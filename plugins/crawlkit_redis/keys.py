@@ -1,25 +1,37 @@
-"""Where a job's parts are in Redis.
+"""Where a job's parts are in Redis, and the commands that write them.
 
 A table is a sorted set whose members are a row's key and then its value, so that one structure
 serves both look-ups and ordered scans.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from crawlkit.extend import Pair
-from crawlkit_redis.link import Argument
+from crawlkit.extend.stores import Pair
+from crawlkit_redis.client import Argument
 
-# A Redis command: its name, the part of the job that it is about, and its other arguments.
-Command = tuple[bytes, str, list[Argument]]
-
-META, FEED, TURNS, LINE, PULSES, LOG = "meta", "feed", "turns", "line", "pulses", "log"
-DRAFT = "draft:"  # Before the name of a part that is to replace another.
-ANY_JOB = f"crawlkit:{{*}}:{META}"
+# The parts of a job. docs/cluster.md says what each holds.
+META = "meta"
+LOG = "log"
+FEED = "feed"
+HEARTBEATS = "pulses"
+TURNS = "turns"
+TURN_QUEUE = "line"
+STAGED = "draft:"  # Goes before the name of a part that is to replace another.
+ANY_JOB = f"crawlkit:{{*}}:{META}"  # A pattern that matches one key of each job.
 
 # Lua can pass only a few thousand arguments to one command.
-_ARGUMENTS = 2000
+_ROWS_PER_COMMAND = 1000
 _KEY_END = b"\0\0"
+
+
+class Command(NamedTuple):
+    """A Redis command about one part of the job."""
+
+    name: bytes
+    part: str
+    arguments: Sequence[Argument] = ()
 
 
 def key_of(job: str, part: str) -> bytes:
@@ -34,42 +46,53 @@ def table_part(table: str) -> str:
     return f"table:{table}"
 
 
-def pages_part(run: int) -> str:
-    return f"pages:{run}"
+def pages_part(group: int) -> str:
+    return f"pages:{group}"
 
 
-def run_of(page: bytes) -> int:
-    return int.from_bytes(page[:4])
+def group_of(page_key: bytes) -> int:
+    """Return the group that a page is kept in: its run, or 0 in an incremental job."""
+    return int.from_bytes(page_key[:4])
 
 
 def row_of(member: bytes) -> Pair:
+    """Split a member of a table's sorted set into the row's key and value."""
     key, _, value = member.partition(_KEY_END)
     return key.replace(b"\0\1", b"\0"), value
 
 
 def between(start: bytes, end: bytes) -> list[Argument]:
-    """The range of members whose keys are in `start <= key < end`."""
-    return [b"[" + _escaped(start), b"(" + _escaped(end)]
+    """Return the range of members whose keys are in `start <= key < end`."""
+    return [b"[" + _escape(start), b"(" + _escape(end)]
 
 
-def adding(part: str, rows: list[Pair]) -> list[Command]:
-    return in_pieces(b"ZADD", part, [x for k, v in rows for x in (0, _escaped(k) + _KEY_END + v)])
+def add_rows(part: str, rows: Sequence[Pair]) -> list[Command]:
+    """Return the commands that add rows to a table. It must have no row with those keys."""
+    commands = []
+    for start in range(0, len(rows), _ROWS_PER_COMMAND):
+        arguments: list[Argument] = []
+        for key, value in rows[start : start + _ROWS_PER_COMMAND]:
+            # With every score 0, Redis orders the members by their bytes.
+            arguments += (0, _escape(key) + _KEY_END + value)
+        commands.append(Command(b"ZADD", part, arguments))
+    return commands
 
 
-def appending(part: str, records: Iterable[tuple[int, bytes]]) -> list[Command]:
-    """A record's id in the stream is the number of its last event."""
-    return [(b"XADD", part, [f"{last}-0", b"events", record]) for last, record in records]
+def delete_row(part: str, key: bytes) -> Command:
+    return Command(b"ZREMRANGEBYLEX", part, between(key, key + b"\0"))
 
 
-def storing(pages: Iterable[Pair], prefix: str = "") -> list[Command]:
-    return [(b"HSETNX", prefix + pages_part(run_of(key)), [key, body]) for key, body in pages]
+def append_records(part: str, records: Iterable[tuple[int, bytes]]) -> list[Command]:
+    """Return the commands that extend a log. A record's id is the number of its last event."""
+    return [Command(b"XADD", part, [f"{last}-0", b"events", record]) for last, record in records]
 
 
-def in_pieces(name: bytes, part: str, arguments: list[Argument]) -> list[Command]:
-    starts = range(0, len(arguments), _ARGUMENTS)
-    return [(name, part, arguments[start : start + _ARGUMENTS]) for start in starts]
+def store_pages(pages: Iterable[Pair], prefix: str = "") -> list[Command]:
+    return [
+        Command(b"HSETNX", prefix + pages_part(group_of(key)), [key, body]) for key, body in pages
+    ]
 
 
-def _escaped(key: bytes) -> bytes:
-    """It sorts as the key does, and never holds the two zeros that end it."""
+def _escape(key: bytes) -> bytes:
+    """Spell a key so that it sorts as before, and never holds the two zeros that end it."""
     return key.replace(b"\0", b"\0\1")

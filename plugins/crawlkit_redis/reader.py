@@ -3,33 +3,39 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from crawlkit.extend import (
+from crawlkit.extend.stores import (
+    FORMAT,
     TABLE_NAMES,
     Event,
     JobReader,
     Kinds,
     Transaction,
     Worker,
+    check_format,
+    page_groups,
 )
 from crawlkit_redis import keys
-from crawlkit_redis.link import Link
-from crawlkit_redis.pulse import read_pulses
+from crawlkit_redis.client import ReconnectingClient
+from crawlkit_redis.heartbeats import read_heartbeats
 from crawlkit_redis.replica import Replica
-from crawlkit_redis.shared import CURSORS, SMALL_TABLES, TEMPOS, members_in
+from crawlkit_redis.tables import CURSORS, THROTTLES, members_in
 
 T = TypeVar("T")
 
+# One read of the log aims at this many bytes, going by the size of the records before it.
 _READ_BYTES = 2**18
 _FEWEST_RECORDS, _MOST_RECORDS = 4, 512
 
 
 class RedisReader(JobReader):
-    def __init__(self, link: Link, job: str, me: str) -> None:
-        super().__init__(link.server.name)
-        self.replica = Replica(link, job, me, SMALL_TABLES, self._moved)
+    """Reads the tables through a `Replica`, and the log and the pages straight from Redis."""
+
+    def __init__(self, client: ReconnectingClient, job: str, me: str) -> None:
+        super().__init__(client.server.name)
+        self.replica = Replica(client, job, me, on_move=self._on_move)
         self._records_at_once = 32
 
-    def _moved(self) -> None:
+    def _on_move(self) -> None:
         if self.replica.head != self.head:
             self.head = self.replica.head
             self.grew.fire()
@@ -40,6 +46,11 @@ class RedisReader(JobReader):
     async def refresh(self) -> None:
         await self.replica.refresh()
 
+    async def stored_format(self) -> int:
+        number = int(await self.replica.call(b"HGET", keys.META, b"format") or FORMAT)
+        check_format(number, self.replica.job)
+        return number
+
     async def read(self, query: Callable[[Transaction], T]) -> T:
         return await self.replica.read(query)
 
@@ -48,13 +59,12 @@ class RedisReader(JobReader):
         records = await self._records(after, head, self._records_at_once)
         if not records:
             return [], max(after, head)
-        fitting = _READ_BYTES * len(records) // sum(len(record) for _, record in records)
-        self._records_at_once = max(min(fitting, _MOST_RECORDS), _FEWEST_RECORDS)
-        decode = self.replica.codec.events
-        return [e for _, record in records for e in decode(record, after, kinds)], records[-1][0]
+        records_that_fit = _READ_BYTES * len(records) // sum(len(record) for _, record in records)
+        self._records_at_once = max(min(records_that_fit, _MOST_RECORDS), _FEWEST_RECORDS)
+        return self.replica.codec.decode_some(records, after, kinds)
 
     async def event(self, seq: int) -> Event | None:
-        for _, record in await self._records(seq - 1, self.head, 1):
+        for _, record in await self._records(seq - 1, self.head, limit=1):
             return self.replica.codec.event(record, seq)
         return None
 
@@ -62,12 +72,11 @@ class RedisReader(JobReader):
         if after >= head:
             return []
         entries = await self.replica.call(b"XRANGE", keys.LOG, after + 1, head, b"COUNT", limit)
-        return [(int(name.partition(b"-")[0]), record) for name, (_, record) in entries]
+        return [(int(entry_id.partition(b"-")[0]), record) for entry_id, (_, record) in entries]
 
     async def page(self, key: bytes) -> bytes | None:
-        body: bytes | None = await self.replica.call(
-            b"HGET", keys.pages_part(keys.run_of(key)), key
-        )
+        part = keys.pages_part(keys.group_of(key))
+        body: bytes | None = await self.replica.call(b"HGET", part, key)
         return body
 
     async def count_pages(self) -> int:
@@ -79,24 +88,26 @@ class RedisReader(JobReader):
         return {name.decode(errors="surrogateescape"): cursor for name, cursor in rows}
 
     async def workers(self) -> list[Worker]:
-        members, pulses = await self.read(members_in), await read_pulses(self.replica)
+        members = await self.read(members_in)
+        heartbeats = await read_heartbeats(self.replica)
         return [
-            Worker(name, pulse.rate)
-            for name, pulse in sorted(pulses.items())
-            if pulse.expires > self.now() and name in members and members[name].crawling
+            Worker(name, heartbeat.rate)
+            for name, heartbeat in sorted(heartbeats.items())
+            if heartbeat.is_alive(self.now()) and name in members and members[name].crawling
         ]
 
     async def size(self) -> int:
-        """Redis's own estimate, from a sample of each key."""
-        tables = map(keys.table_part, (*TABLE_NAMES, TEMPOS.name, CURSORS.name))
-        parts = [keys.LOG, *tables, *await self._page_parts()]
-        link, key = self.replica.link, self.replica.key
-        return sum([await link.call(b"MEMORY USAGE", key(p), b"SAMPLES", 1000) or 0 for p in parts])
+        """Return Redis's own estimate, from a sample of each key, or 0 if it will not tell."""
+        tables = (*TABLE_NAMES, THROTTLES.name, CURSORS.name)
+        total = 0
+        for part in (keys.LOG, *map(keys.table_part, tables), *await self._page_parts()):
+            arguments = (self.replica.key(part), b"SAMPLES", b"1000")
+            total += await self.replica.client.call_if_allowed(b"MEMORY USAGE", *arguments) or 0
+        return total
 
     async def _page_parts(self) -> list[str]:
-        """A job that is not incremental keeps only its last two runs' pages."""
-        run = await self.read(lambda tables: tables.state.run)
-        return [keys.pages_part(number) for number in {0, max(run - 1, 0), run}]
+        groups = await self.read(lambda tables: page_groups(tables.state))
+        return [keys.pages_part(group) for group in groups]
 
     async def close(self) -> None:
-        self.replica.link.close()
+        self.replica.client.close()

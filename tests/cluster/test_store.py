@@ -75,7 +75,7 @@ async def test_a_hosts_limit_and_pace_hold_across_workers(redis):
         assert not await take(b, 5, SLOW)
 
 
-async def test_spare_leases_need_no_round_trip_and_are_not_sent_after_trouble(redis, relay):
+async def test_prefetched_leases_need_no_round_trip_and_are_not_sent_after_an_error(redis, relay):
     settings = attrs.evolve(FREE, concurrent_requests=2)
     async with worker(relay.url) as store:
         await store.commit(issuing(*(f"a/{n}" for n in range(20))))
@@ -122,7 +122,7 @@ async def test_a_worker_whose_loop_is_blocked_stays_alive(redis):
         assert len(await eventually(store.workers)) == 1
 
 
-async def test_a_duty_passes_on_and_the_old_holder_cannot_save_its_cursor(redis, relay):
+async def test_a_leader_lock_passes_on_and_the_old_holder_cannot_save_its_cursor(redis, relay):
     begun, stopped = [], trio.Event()
 
     async def first():
@@ -144,10 +144,10 @@ async def test_a_duty_passes_on_and_the_old_holder_cannot_save_its_cursor(redis,
 
     async with worker(relay.url, lease_time=1) as a, worker(redis.url, lease_time=1) as b:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(lambda: a.run_as_leader("actor", first, may_submit=True))
+            nursery.start_soon(lambda: a.coordinator.run_as_leader("actor", first, may_submit=True))
             while not begun:
                 await trio.sleep(0.01)
-            await b.run_as_leader("actor", second, may_submit=True)
+            await b.coordinator.run_as_leader("actor", second, may_submit=True)
             nursery.cancel_scope.cancel()
         assert (begun, await b.cursors()) == (["a", "b"], {"actor": b"new"})
 
@@ -160,15 +160,15 @@ async def test_the_end_waits_for_the_word_of_whoever_has_an_actor(redis):
             begun.set()
             await trio.sleep_forever()
 
-        nursery.start_soon(lambda: a.run_as_leader("actor", actor, may_submit=True))
+        nursery.start_soon(lambda: a.coordinator.run_as_leader("actor", actor, may_submit=True))
         await begun.wait()
         await b.refresh()
-        assert not await b.vote_to_finish()
-        assert await a.vote_to_finish()
+        assert not await b.coordinator.vote_to_finish()
+        assert await a.coordinator.vote_to_finish()
         await b.refresh()
-        assert await b.vote_to_finish()
+        assert await b.coordinator.vote_to_finish()
         await b.commit(issuing("a/1"))
-        assert not await b.vote_to_finish()
+        assert not await b.coordinator.vote_to_finish()
         nursery.cancel_scope.cancel()
 
 

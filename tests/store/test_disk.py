@@ -10,7 +10,7 @@ import pytest
 from crawlkit import CrawlkitError
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
-from crawlkit.model.events import RobotsRead, RunStarted
+from crawlkit.model.events import PageDone, RobotsRead, RunStarted
 from crawlkit.model.schema import TABLE_NAMES, all_rows
 from crawlkit.spider.logs import make_log
 from crawlkit.store import environment
@@ -145,6 +145,6 @@ async def test_only_the_last_two_runs_keep_their_pages(tmp_path):
     for _ in range(4):
         await crawl(tmp_path / "job", 3)
     reader = DiskReader(tmp_path / "job")
-    pages = [event.page for event in reader.log.replay(reader.codec, 0) if hasattr(event, "page")]
+    pages = [event.page for event in reader.log.replay(reader.codec, 0) if type(event) is PageDone]
     assert [bool(await reader.page(page.body)) for page in pages] == [False] * 6 + [True] * 6
     await reader.close()

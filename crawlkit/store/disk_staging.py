@@ -1,18 +1,17 @@
 """A folder job's replacement: new files beside the old ones, renamed into place."""
 
 import os
-import secrets
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from crawlkit.model.events import Compacted, Event
 from crawlkit.model.schema import Pair, number_key
-from crawlkit.store.checkpoint import PREFIXES, SOURCE_KEY, source_label
+from crawlkit.store.checkpoint import PREFIXES, SOURCE_KEY, extend_to_last_page, source_label
 from crawlkit.store.codec import FORMAT, Codec
-from crawlkit.store.folder import Folder, draft_of
+from crawlkit.store.folder import Folder, staged_path
 from crawlkit.store.interfaces import StagedJob
-from crawlkit.store.log import CURSORS, EVENTS, META, PAGES, Log
+from crawlkit.store.log import BASE_KEY, CURSORS, EVENTS, FORMAT_KEY, ID_KEY, PAGES, Log, new_log_id
 from crawlkit.store.scratch import BulkFile
 
 
@@ -22,22 +21,25 @@ class StagedDiskJob(StagedJob):
     def __init__(
         self, folder: Folder, old: Log, swap: Callable[[Sequence[Path]], None], *, with_log: bool
     ) -> None:
-        self._folder, self._old, self._swap = folder, old, swap
+        self._folder = folder
+        self._old = old
+        self._swap = swap
         self._paths = [folder.log, folder.tables] if with_log else [folder.tables]
         self._files: dict[Path, BulkFile] = {}
         self._codec = Codec()
         self._closing = ExitStack()
-        self._closing.callback(folder.delete_drafts)
+        self._closing.callback(folder.delete_staged_files)
 
     def begin(self) -> None:
+        """Create the new files, with their labels and the job's cursors."""
         for path in self._paths:
-            self._files[path] = BulkFile(draft_of(path))
+            self._files[path] = BulkFile(staged_path(path))
             self._closing.callback(self._files[path].close)
         log_id = self._old.id
         if log := self._files.get(self._folder.log):
-            log_id = secrets.token_bytes(16)
-            log.put(META + b"format", b"%d" % FORMAT)
-            log.put(META + b"id", log_id)
+            log_id = new_log_id()
+            log.put(FORMAT_KEY, b"%d" % FORMAT)
+            log.put(ID_KEY, log_id)
             for key, cursor in self._old.cursor_rows():
                 log.put(CURSORS + key, cursor)
         self._files[self._folder.tables].put(SOURCE_KEY, source_label(log_id))
@@ -46,7 +48,7 @@ class StagedDiskJob(StagedJob):
         log = self._files[self._folder.log]
         for event in events:
             if isinstance(event, Compacted):
-                log.put(META + b"base", b"%d" % (event.seq - 1))
+                log.put(BASE_KEY, b"%d" % (event.seq - 1))
         for last, record in self._codec.records(events):
             log.put(EVENTS + number_key(last), record)
 
@@ -61,15 +63,16 @@ class StagedDiskJob(StagedJob):
     async def add_rows(self, table: str, rows: Sequence[Pair]) -> None:
         tables, prefix = self._files[self._folder.tables], PREFIXES[table]
         # Rows that come in order share pages, so only their bytes count.
-        tables.spend(2 * sum(len(key) + len(value) + 16 for key, value in rows))
+        tables.reserve(2 * sum(len(key) + len(value) + 16 for key, value in rows))
         tables.lmdb_txn.cursor().putmulti((prefix + key, value) for key, value in rows)
 
     async def publish(self) -> None:
         for path, file in self._files.items():
-            file.finish()
-            with draft_of(path).open("rb+") as written:
+            extend_to_last_page(staged_path(path), file.finish())
+            with staged_path(path).open("rb+") as written:
                 os.fsync(written.fileno())
         self._swap(self._paths)
 
     def close(self) -> None:
+        """Delete the new files, unless they have been published."""
         self._closing.close()

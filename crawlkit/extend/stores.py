@@ -1,0 +1,72 @@
+"""The public names for authors of job stores. The Redis plugin is the worked example.
+
+A store registers an `Opener` under its URL scheme, in the entry-point group `crawlkit.stores`.
+"""
+
+from crawlkit.concurrency import Signal
+from crawlkit.frontier.pacing import HostThrottle, Wait, fresh_rules, next_step, take_slot
+from crawlkit.model.events import Event, RunFinished, RunPaused, SpiderStarted
+from crawlkit.model.leases import Lease, LeaseBatch, LeaseKind
+from crawlkit.model.rows import JobState
+from crawlkit.model.schema import FRONTIER, TABLE_NAMES, Pair, Table
+from crawlkit.model.settings import Settings
+from crawlkit.rules.runs import StartMode
+from crawlkit.rules.transaction import Transaction
+from crawlkit.store.codec import FORMAT, Codec, check_format
+from crawlkit.store.interfaces import (
+    Coordinator,
+    Frontier,
+    JobBusy,
+    JobReader,
+    JobWriter,
+    Kinds,
+    Maintenance,
+    StagedJob,
+    Worker,
+)
+from crawlkit.store.opening import JobLocation, Opener
+from crawlkit.store.overlay import Overlay
+from crawlkit.store.pages import page_groups
+from crawlkit.web.urls import Url, parse_url
+
+__all__ = [
+    "FORMAT",
+    "FRONTIER",
+    "TABLE_NAMES",
+    "Codec",
+    "Coordinator",
+    "Event",
+    "Frontier",
+    "HostThrottle",
+    "JobBusy",
+    "JobLocation",
+    "JobReader",
+    "JobState",
+    "JobWriter",
+    "Kinds",
+    "Lease",
+    "LeaseBatch",
+    "LeaseKind",
+    "Maintenance",
+    "Opener",
+    "Overlay",
+    "Pair",
+    "RunFinished",
+    "RunPaused",
+    "Settings",
+    "Signal",
+    "SpiderStarted",
+    "StagedJob",
+    "StartMode",
+    "Table",
+    "Transaction",
+    "Url",
+    "Wait",
+    "Worker",
+    "check_format",
+    "fresh_rules",
+    "next_step",
+    "page_groups",
+    "parse_url",
+    "take_slot",
+]
