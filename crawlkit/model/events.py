@@ -445,6 +445,10 @@ class Replayed(Event, frozen=True):
     invocation: Invocation | None = None  # Of the spider that was replayed.
 
 
+class UpgradeStarted(Event, frozen=True):
+    """The rows that follow are those that a job of format 1 lacked."""
+
+
 class JobUpgraded(Event, frozen=True):
     """A job of format 1 was given a baseline, and its finished runs count as accepted."""
 

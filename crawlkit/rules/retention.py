@@ -8,22 +8,29 @@ import attrs
 
 from crawlkit.model import events, schema
 from crawlkit.model.pages import StoredPage
-from crawlkit.model.rows import JobState, RequestStatus, SeenEntry
+from crawlkit.model.rows import Health, JobState, RequestStatus, SeenEntry
 
 DEFAULT_AGE = 90 * 86_400.0
 _ROBOTS_AGE = 86_400.0
 
-# A few a run, and the only record of when runs began and how they were started.
+# These always stay. There are a few a run, and nothing else says how runs began and ended.
 RUN_EVENTS = (
     events.RunStarted,
     events.SpiderStarted,
     events.RunPaused,
+    events.RunJudged,
+    events.RunAccepted,
     events.RunFinished,
     events.RunReopened,
     events.Replayed,
+    events.JobUpgraded,
     events.Compacted,
 )
 
+# The tables that `--drop-items` empties, but for the rows of a run that can be reopened.
+_ITEM_VERSIONS = (schema.ITEMS.name, schema.CONTENT.name, schema.SOLE_ITEMS.name)
+
+# When a URL was last fetched, then the number of that event. Later ones sort higher.
 Recency = tuple[int, int]
 
 
@@ -37,23 +44,23 @@ class Policy:
     drop_items: bool = False
 
     def horizon(self, now: float) -> float:
-        """A URL that was fetched since then is remembered."""
+        """The time such that every URL that was fetched after it is remembered."""
         if self.older_than is not None:
             return now - self.older_than
-        return now - DEFAULT_AGE if self.keep_last is None else math.inf
+        if self.keep_last is not None:
+            return math.inf
+        return now - DEFAULT_AGE
 
 
 def is_known(known: SeenEntry) -> bool:
-    """False for what is left of a URL that has been forgotten."""
+    """Whether an entry describes a URL, and is not just the remnant of a forgotten one."""
     return bool(known.last or known.fetched)
 
 
 def was_fetched(known: SeenEntry) -> bool:
-    """So that refused links do not use up `--keep-last`."""
-    return (
-        bool(known.first_done_run or known.done or known.fetched)
-        or known.status is RequestStatus.MISSING
-    )
+    """Whether the URL ever got an answer. Links that were dropped do not use up `--keep-last`."""
+    had_a_page = known.first_done_run or known.done or known.fetched
+    return bool(had_a_page) or known.status is RequestStatus.MISSING
 
 
 def recency(known: SeenEntry) -> Recency:
@@ -62,13 +69,14 @@ def recency(known: SeenEntry) -> Recency:
 
 @attrs.frozen(kw_only=True)
 class Retention:
+    """A policy, together with the facts about one job that limit what may be forgotten."""
+
     policy: Policy
     state: JobState
     now: float
-    run_starts: Sequence[int]
-    # The least recent of the `keep_last` URLs.
-    last_kept: Recency | None
-    # `retry` can reopen the last run, and must not take its pages or items for new ones.
+    run_starts: Sequence[int]  # Each run's first event.
+    last_kept: Recency | None  # The least recent of the `keep_last` URLs.
+    # `retry` or `accept` can reopen the last run, which must then still know its pages and items.
     reopenable: bool
     # How far the slowest has read, of the last run's actors, its outputs, and all outputs ever.
     actors_read: int
@@ -77,18 +85,21 @@ class Retention:
 
     @property
     def untouched_after(self) -> int:
-        """Every later event stays."""
+        """The event after which every one stays: it is unread, or of an unfinished run."""
         state = self.state
-        return min(self.actors_read, state.seq if state.finished else state.first_seq - 1)
+        last_finished = state.seq if state.finished else state.first_seq - 1
+        return min(self.actors_read, last_finished)
 
     @property
     def items_after(self) -> int:
+        """The event after which items stay."""
         return min(self.untouched_after, self.outputs_read) if self.policy.drop_items else 0
 
     def run_of(self, seq: int) -> int:
         return bisect_right(self.run_starts, seq)
 
     def remembers(self, known: SeenEntry) -> bool:
+        """Whether a URL keeps its entry in the seen-set, and its latest page."""
         state = self.state
         if not is_known(known):
             return False
@@ -96,59 +107,97 @@ class Retention:
             return True
         if self.last_kept is not None and recency(known) >= self.last_kept:
             return True
-        if not state.finished and max(known.last, known.fetched, known.done) > state.first_seq:
+        # A held run is not over: `accept` and `replay --commit` go by its pages.
+        is_open = not state.finished or state.is_held
+        if is_open and max(known.last, known.fetched, known.done) > state.first_seq:
             return True
-        # It is still in the frontier, or among the failures.
-        waits = known.status is RequestStatus.PENDING and known.run >= state.frontier_epoch
-        return waits or bool(known.failed_runs and known.failed_run >= state.frontier_epoch)
+        is_pending = known.status is RequestStatus.PENDING and known.run >= state.frontier_epoch
+        is_failed = known.failed_runs > 0 and known.failed_run >= state.frontier_epoch
+        return is_pending or is_failed
 
     def remnant(self, known: SeenEntry) -> SeenEntry | None:
-        """What stays of a forgotten URL. Later runs cannot tell it from nothing."""
+        """What stays of a forgotten URL, so that a reopened run does not fetch it twice."""
         if self.reopenable and known.run == self.state.run:
             return SeenEntry(known.status, known.run, parsed_run=known.parsed_run)
         return None
 
     def keeps_row(self, table: str, row: bytes) -> bool:
-        """For every table but SEEN and RETRACTED."""
+        """Whether a row stays. SEEN, RETRACTED and LANDINGS are not decided here."""
         state = self.state
-        if table in (schema.ITEMS.name, schema.CONTENT.name) and self.policy.drop_items:
-            return self.reopenable and schema.ITEMS.decode(row).run == state.run
-        if table == schema.ROBOTS.name and state.finished:
-            return schema.ROBOTS.decode(row).at > self.now - _ROBOTS_AGE
-        if table == schema.SEEDS.name:
-            seed = schema.SEEDS.decode(row)
-            return bool(seed.unsettled) or (self.reopenable and seed.run == state.run)
-        if table == schema.HOSTS.name and state.finished:
-            # A page that worked is how a ban is known, so a host outlasts its URLs.
-            host, since = schema.HOSTS.decode(row), min(self.policy.horizon(self.now), self.now)
-            busy = host.pending or host.health != type(host.health)()
-            return bool(busy) or host.sent_at > min(since, self.now - DEFAULT_AGE)
+        if self.policy.drop_items and not self._keeps_item_row(table, row):
+            return False
+        match table:
+            case schema.ROBOTS.name if state.finished:
+                return schema.ROBOTS.decode(row).at > self.now - _ROBOTS_AGE
+            case schema.SEEDS.name:
+                seed = schema.SEEDS.decode(row)
+                return bool(seed.unsettled) or (self.reopenable and seed.run == state.run)
+            case schema.HOSTS.name if state.finished:
+                # A ban is recognised by a page that once worked, so a host outlasts its URLs.
+                host = schema.HOSTS.decode(row)
+                horizon = min(self.policy.horizon(self.now), self.now - DEFAULT_AGE)
+                return bool(host.pending) or host.health != Health() or host.sent_at > horizon
+            case schema.DOUBTS.name:
+                doubt = schema.DOUBTS.decode(row)
+                is_settled = doubt.believed and doubt.run < state.run and not doubt.requeued_run
+                return not is_settled or doubt.at > self.policy.horizon(self.now)
+            case schema.LARGE_VALUES.name:
+                return False  # Their events may go. A value that is met again is stored again.
+        return True
+
+    def _keeps_item_row(self, table: str, row: bytes) -> bool:
+        """Whether a row survives `--drop-items`."""
+        if table in _ITEM_VERSIONS:
+            return self.reopenable and schema.ITEMS.decode(row).run == self.state.run
+        match table:
+            case schema.KEYS.name:
+                return schema.KEYS.decode(row).emitted > self.items_after
+            case schema.CHANGES.name:
+                return schema.CHANGES.decode(row).event > self.items_after
+            case schema.ROUTES.name:
+                return self.reopenable and schema.ROUTES.decode(row).run == self.state.run
         return True
 
     def is_latest(self, event: events.Event, known: SeenEntry) -> bool:
-        """Whether `why`, `replay` or revalidation would look for this event under that URL."""
+        """Whether `why`, `replay`, `repair` or revalidation would look for this event of a URL."""
+        state, run = self.state, self.run_of(event.seq)
+        is_link = isinstance(event, events.LinkDropped)
+        # Until another run is accepted, these are the pages by which `repair` knows what is right.
+        if run == state.accepted_run and not state.is_accepted and not is_link:
+            return True
         if not self.remembers(known):
             return False
         if event.seq == known.last:
             return True
-        run = self.run_of(event.seq)
-        if isinstance(event, events.LinkDropped):
+        if is_link:
             return False
-        if not self.state.incremental and run >= self.state.run - 1:
+        if not state.incremental and run >= state.run - 1:
             return True
         if isinstance(event, events.PageFetched):
             return run == self.run_of(known.fetched)
         return run == (self.run_of(known.done) if known.done else known.first_done_run)
 
+    def keeps_event(self, event: events.Event) -> bool:
+        """Whether an event stays that belongs to no request and no published item."""
+        if isinstance(event, events.ItemRemoved):
+            return event.seq > self.items_after
+        return isinstance(event, RUN_EVENTS)
+
     def keeps_item(self, seq: int, *, retracted: bool) -> bool:
+        """Whether an ItemEmitted stays."""
         return seq > self.untouched_after or (seq > self.items_after and not retracted)
 
     def keeps_retraction(self, seq: int) -> bool:
-        """An output that comes back must still learn which of its items to delete."""
+        """Whether an ItemRetracted stays. An output that comes back must learn what to delete."""
         return seq > min(self.untouched_after, max(self.old_outputs_read, self.items_after))
 
 
 def page_of(event: events.Event) -> StoredPage | None:
-    if isinstance(event, events.PageDone | events.RequestFailed | events.PageFetched):
+    """The answer that an event has stored, for a callback or for an errback."""
+    if isinstance(event, events.PageDone | events.PageFetched):
         return event.page
+    if isinstance(event, events.RequestFailed) and event.page:
+        return event.page
+    if isinstance(event, events.RequestFailed | events.PageMissing):
+        return event.queued.error_page
     return None

@@ -6,7 +6,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from crawlkit.model import events, schema
-from crawlkit.model.rows import Invocation, Run
+from crawlkit.model.rows import Run
 from crawlkit.model.schema import number_key
 from crawlkit.model.verdicts import RunProfile
 from crawlkit.rules import baselines
@@ -140,12 +140,13 @@ def _replayed(tables: Tables, event: events.Replayed) -> None:
     # A held run is judged again as the edited spider's. An accepted run stays the old spider's,
     # so that the next crawl is known to follow an edit.
     if event.invocation and state.is_held:
-        state.invocation = with_code_of(state.invocation, event.invocation)
+        edited = event.invocation
+        state.invocation = replace(state.invocation, source=edited.source, scope=edited.scope)
 
 
-def with_code_of(invocation: Invocation, other: Invocation) -> Invocation:
-    """The invocation, with the other's hashes of the spider's code and settings."""
-    return replace(invocation, source=other.source, scope=other.scope)
+@handlers.add
+def _upgrade_started(tables: Tables, event: events.UpgradeStarted) -> None:
+    tables.state.in_maintenance = True
 
 
 @handlers.add
@@ -158,7 +159,7 @@ def _job_upgraded(tables: Tables, event: events.JobUpgraded) -> None:
     state.upgraded = True
     run = tables.get(schema.RUNS, number_key(state.run))
     if run and state.is_accepted:
-        state.verdict, state.concluded = run.verdict, True
+        state.verdict, state.concluded = run.verdict, state.finished
     # The counter's name in format 1, which a compacted log has kept in its state.
     tables.count("expected_skips", state.counts.pop("excused", 0))
 
