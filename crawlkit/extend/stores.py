@@ -8,7 +8,7 @@ from crawlkit.frontier.pacing import HostThrottle, Wait, fresh_rules, next_step,
 from crawlkit.model.events import Event, RunFinished, RunPaused, SpiderStarted
 from crawlkit.model.leases import Lease, LeaseBatch, LeaseKind
 from crawlkit.model.rows import JobState
-from crawlkit.model.schema import FRONTIER, TABLE_NAMES, Pair, Table
+from crawlkit.model.schema import FRONTIER, PROFILES, TABLE_NAMES, Pair, Table
 from crawlkit.model.settings import Settings
 from crawlkit.rules.runs import StartMode
 from crawlkit.rules.transaction import Transaction
@@ -32,6 +32,7 @@ from crawlkit.web.urls import Url, parse_url
 __all__ = [
     "FORMAT",
     "FRONTIER",
+    "PROFILES",
     "TABLE_NAMES",
     "Codec",
     "Coordinator",

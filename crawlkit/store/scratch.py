@@ -110,13 +110,17 @@ class Scratch:
         self._file.close()
 
 
+def writable_folder(preferred: Path | None) -> Path:
+    """Return that folder if it can be written, or else the temporary one, which is often memory."""
+    if preferred and os.access(preferred, os.W_OK):
+        return preferred
+    return Path(tempfile.gettempdir())
+
+
 @contextmanager
 def open_scratch(near: Path | None) -> Iterator[Scratch]:
-    """Open working tables in that folder, or in the temporary one if it cannot be written.
-
-    The job's own folder is better, since the temporary one is often kept in memory.
-    """
-    folder = near if near and os.access(near, os.W_OK) else Path(tempfile.gettempdir())
+    """Open working tables, in that folder if it can be written."""
+    folder = writable_folder(near)
 
     def refusal(cause: str | None) -> StorageError:
         return StorageError(

@@ -5,7 +5,7 @@ Rows are stored as arrays: add fields only at the end, with a default. Tables ar
 
 import msgspec
 
-from crawlkit.extend.stores import Table, Transaction
+from crawlkit.extend.stores import PROFILES, Table, Transaction
 
 
 class Row(msgspec.Struct, array_like=True, gc=False):
@@ -67,7 +67,9 @@ CURSORS = Table(106, "cursors", bytes)  # By log consumer.
 FRESH_START = Table(107, "fresh start", FreshStart)  # One row.
 
 # These are fetched whole, in one round trip.
-SMALL_TABLES = frozenset(table.name for table in (MEMBERS, LEADER_LOCKS, CLAIMS, FRESH_START))
+SMALL_TABLES = frozenset(
+    table.name for table in (MEMBERS, LEADER_LOCKS, CLAIMS, FRESH_START, PROFILES)
+)
 
 
 def members_in(txn: Transaction) -> dict[str, Member]:
