@@ -158,6 +158,24 @@ COMMANDS = [
         ],
     ),
     Command(
+        "repair",
+        "propose new selectors after a redesign, as a diff of the spider",
+        "shop.py --apply",
+        [
+            *_JOB,
+            _SETTINGS,
+            Argument(
+                "--run",
+                type=int,
+                metavar="N",
+                help="learn from that run's pages (default: the last accepted)",
+            ),
+            _flag("--apply", help="write the new selectors into the spider's file"),
+            _flag("--json", help="print the result as one JSON object"),
+            _VERBOSE,
+        ],
+    ),
+    Command(
         "compact",
         "forget old URLs and pages, and give disk back",
         "--older-than 30d",
@@ -179,6 +197,26 @@ COMMANDS = [
             *_JOB,
             _flag("--all", help="list every job under this folder, one a line"),
             _flag("--json", help="print a JSON object for each job"),
+        ],
+    ),
+    Command(
+        "changes",
+        "show the items that were added, changed and removed",
+        "--since 7d -o week.csv",
+        [
+            *_JOB,
+            _repeated(
+                "--key",
+                dest="keys",
+                metavar="VALUE",
+                help="one item's history; for a key of several fields, repeat it as FIELD=VALUE",
+            ),
+            _JSON_LINES,
+            _outputs("write the changes to this file"),
+        ],
+        exclusive=[
+            _RUN_NUMBER,
+            Argument("--since", metavar="AGE", help="the runs accepted in this time (7d)"),
         ],
     ),
     Command(
@@ -212,7 +250,7 @@ COMMANDS = [
     ),
     Command(
         "export",
-        "write items from the job's log",
+        "write items, or stored pages as WARC, from the job's log",
         "-o books.xlsx",
         [*_JOB, _outputs("where the items go"), _SETTINGS, _RUN_NUMBER],
     ),

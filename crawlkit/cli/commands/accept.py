@@ -9,8 +9,7 @@ from crawlkit.cli.crawl_options import CrawlOptions
 from crawlkit.cli.finding import SpiderSpec
 from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.launch.summary import run_fields
-from crawlkit.model.errors import CrawlkitError
-from crawlkit.rules.runs import StartMode
+from crawlkit.rules.runs import StartMode, check_acceptable
 
 
 @attrs.frozen(kw_only=True)
@@ -31,16 +30,10 @@ def main(options: Options) -> int:
 async def _prepare(options: Options, job: OpenJob) -> SpiderSpec | None:
     """Return the spider of the held run, or None if the last run is accepted already."""
     state = job.state
-    if not state.run:
-        raise CrawlkitError("This job has not run yet, so there is nothing to accept.")
     if state.finished and state.is_accepted:
         job.note(f"Run {state.run} is accepted already.")
         if options.json:
             print(json.dumps(run_fields(state)))
         return None
-    # An `accept` that was killed leaves the run reopened, with a verdict and nothing pending.
-    if state.verdict is None or state.pending:
-        raise CrawlkitError(
-            f"Run {state.run} is not finished, so it cannot be accepted yet. Run it to its end."
-        )
+    check_acceptable(state)
     return options.spider_of(job)

@@ -1,5 +1,6 @@
-"""`crawlkit export`: write items from the job's log to any output."""
+"""`crawlkit export`: write items, or stored pages, from the job's log to any output."""
 
+from collections.abc import Iterator
 from functools import partial
 from types import SimpleNamespace
 
@@ -9,6 +10,7 @@ from crawlkit.cli.finding import JobOptions, as_dict
 from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.events import ItemEmitted
+from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.outputs.export import export, output_to_replace
 from crawlkit.spider.context import has_failure
@@ -38,34 +40,63 @@ async def _export(options: Options, job: OpenJob) -> int:
     if options.run is None and state.incremental:
         # Each run before the last plain one delivered everything, so its items would be doubled.
         first = await span_of(store, state, max(state.frontier_epoch, 1))
-    outputs = [await output_to_replace(store, target) for target in options.outputs]
-    count = 0
-    async for batch in read_batches(store, first.after, last.until, [ItemEmitted]):
-        count += len(batch)
     runs = f"run {last.number}" if first == last else f"runs {first.number} to {last.number}"
-    delivered = await _count_delivered(job, first, last)
-    if delivered and not count:
-        raise CrawlkitError(
-            f"The items of {runs} are no longer in the job: `compact --drop-items` or"
-            " `replay --commit` took them. Nothing was written."
-        )
-    failed = False
-    for output in {output.name: output for output in outputs}.values():
+    named = [await output_to_replace(store, target, run=options.run) for target in options.outputs]
+    outputs = {output.name: output for output in named}.values()
+
+    count = 0
+    remarks: list[str] = []
+    if any(output.holds_items for output in outputs):
+        count = await _count_items(job, first, last)
+        delivered = await _count_delivered(job, first, last)
+        if delivered and not count:
+            raise CrawlkitError(
+                f"The items of {runs} are no longer in the job: `compact --drop-items` or"
+                " `replay --commit` took them. Nothing was written."
+            )
+        remarks = list(_remarks(options, state, last, count=count, delivered=delivered))
+
+    code = 0
+    for output in outputs:
         notes = await export(
             store, output, settings, state.invocation.name, after=first.after, until=last.until
         )
         if output.name != "-":
-            job.note(f"Wrote {plural(count, 'item')} of {runs} to {output.target}.")
+            what = plural(count, "item") if output.holds_items else "the stored pages"
+            job.note(f"Wrote {what} of {runs} to {output.target}.")
         for note in notes:
             job.note(note)
-        failed |= has_failure(notes)
+        if has_failure(notes):
+            code = 3
+    for remark in remarks:
+        job.note(remark)
+    return code
+
+
+def _remarks(
+    options: Options, state: JobState, last: Span, *, count: int, delivered: int
+) -> Iterator[str]:
+    """Explain why the export may hold fewer items than the user expects."""
     if count < delivered and not state.last_retraction:
-        job.note(f"`compact --drop-items` has taken {delivered - count:,} others from the job.")
+        yield f"`compact --drop-items` has taken {delivered - count:,} others from the job."
+    verdict = last.run.verdict
     if last.number == state.run and not state.finished:
-        job.note(f"Run {state.run} is not finished, so these are its items so far.")
-    if not count and options.run is None and first.number > 1:
-        job.note(f"For the run before, add --run {first.number - 1}.")
-    return 3 if failed else 0
+        yield f"Run {state.run} is not finished, so these are its items so far."
+    elif verdict and not verdict.accepted:
+        yield f"Run {last.number} is held, so its doubtful items are left out."
+    if options.run is not None or state.incremental:
+        return
+    if state.accepted_run not in (0, state.run):
+        yield f"For the last accepted run, add --run {state.accepted_run}."
+    elif not count and state.run > 1:
+        yield f"For the run before, add --run {state.run - 1}."
+
+
+async def _count_items(job: OpenJob, first: Span, last: Span) -> int:
+    count = 0
+    async for batch in read_batches(job.store, first.after, last.until, [ItemEmitted]):
+        count += len(batch)
+    return count
 
 
 def _settings(options: Options, job: OpenJob) -> Settings:

@@ -1,0 +1,113 @@
+"""Formats added, changed and removed items for `crawlkit changes`, and reads a typed key."""
+
+import datetime
+import itertools
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+from crawlkit.engine.changes import ItemChange
+from crawlkit.model.errors import UsageError
+from crawlkit.model.history import ChangeKind
+from crawlkit.model.values import digest
+from crawlkit.text.formatting import iso_time, shortened
+from crawlkit.views.printer import SafePrinter, one_line
+
+_MARKS = {ChangeKind.ADDED: "+", ChangeKind.CHANGED: "~", ChangeKind.REMOVED: "-"}
+_VALUE_LENGTH = 100
+# Of two long texts, this much of their common beginning is shown before the first difference.
+_CONTEXT_LENGTH = 30
+_KEY_TYPES: Sequence[Callable[[str], object]] = (
+    json.loads,  # Numbers, booleans and lists.
+    float,
+    Decimal,
+    datetime.date.fromisoformat,
+    datetime.datetime.fromisoformat,
+)
+
+
+def change_row(change: ItemChange) -> dict[str, Any]:
+    """Give a change as data, for `--json` and `-o`. Like any item, it is not redacted."""
+    row = {
+        "change": str(change.change),
+        "run": change.run,
+        "time": iso_time(change.time),
+        "item": change.item,
+    }
+    if change.before is not None:
+        row["before"] = change.before
+    return row
+
+
+def change_lines(change: ItemChange, key: Sequence[str], printer: SafePrinter) -> Iterator[str]:
+    """Describe a change for a person: the item's key, and then a line for each field."""
+    item = _redacted(change.item, printer)
+    name = "  ".join(f"{field}={_key_text(item.get(field))}" for field in key)
+    yield f"{_MARKS[ChangeKind(change.change)]} {change.change:7} {name}"
+    if change.before is None:
+        for field, value in item.items():
+            if field not in key:
+                yield f"    {field}: {_excerpt(one_line(value), 0)}"
+        return
+    for field, old in _redacted(change.before, printer).items():
+        yield f"    {field}: {_difference(old, item.get(field))}"
+
+
+def _redacted(item: dict[str, Any], printer: SafePrinter) -> dict[str, object]:
+    shown = printer.value(item)
+    assert isinstance(shown, dict)
+    return shown
+
+
+def _key_text(value: object) -> str:
+    return value if isinstance(value, str) else one_line(value)
+
+
+def _difference(old: object, new: object) -> str:
+    """Show an old and a new value. Long texts are shown from near their first difference."""
+    old_text, new_text = one_line(old), one_line(new)
+    start = 0
+    if max(len(old_text), len(new_text)) > _VALUE_LENGTH:
+        common = os.path.commonprefix([old_text, new_text])  # noqa: RUF071
+        start = max(len(common) - _CONTEXT_LENGTH, 0)
+    return f"{_excerpt(old_text, start)} -> {_excerpt(new_text, start)}"
+
+
+def _excerpt(text: str, start: int) -> str:
+    return shortened(f"…{text[start:]}" if start else text, _VALUE_LENGTH)
+
+
+def possible_key_hashes(typed: Sequence[str], key: Sequence[str]) -> list[bytes]:
+    """List the hashes that the values of --key may mean, since 17 may be a number or a text."""
+    texts = _texts_by_field(typed, key)
+    readings = [_possible_values(texts[field]) for field in key]
+    hashes = [
+        digest(list(ordered))
+        for values in itertools.product(*readings)
+        # The job knows the key's fields, but not the order in which the spider hashed them.
+        for ordered in itertools.permutations(values)
+    ]
+    return list(dict.fromkeys(hashes))
+
+
+def _texts_by_field(typed: Sequence[str], key: Sequence[str]) -> dict[str, str]:
+    """Read FIELD=VALUE for each of the key's fields. A key of one field needs only its VALUE."""
+    pairs = [text.partition("=") for text in typed]
+    named = {field: value for field, equals, value in pairs if equals and field in key}
+    if len(typed) == len(named) == len(key):
+        return named
+    if len(typed) == len(key) == 1:
+        return {key[0]: typed[0]}
+    example = " ".join(f"--key {field}=VALUE" for field in key)
+    raise UsageError(f"This job's item_key is {', '.join(key)}. Name one item with {example}.")
+
+
+def _possible_values(text: str) -> list[object]:
+    values: list[object] = [text]
+    for parse in _KEY_TYPES:
+        with suppress(ValueError, ArithmeticError, RecursionError):
+            values.append(parse(text))
+    return values
