@@ -42,7 +42,6 @@ _ROW_STEP = re.compile(
     re.IGNORECASE,
 )
 _NAME_TEST = re.compile(r"name\(\) = '([a-z]+)'")
-_WITHIN_SCOPE = ":is(:scope, :scope *)"
 _literal = GenericTranslator.xpath_literal
 
 
@@ -101,13 +100,11 @@ class _Alternative:
         Element("p").matches(self.selector)  # Raises if the selector is not valid.
 
         first, combinator = next(_split(self.selector, (" ", ">", "+", "~")))
-        # From an element, a query may match the element itself, or go on to its siblings.
-        self.matches_context = first if not combinator else None
-        self.leaves_context = first if combinator in ("+", "~") else None
-        # `.a i` must not match through an `.a` that is above the element.
-        self.scoped_selector = self.selector
-        if combinator:
-            self.scoped_selector = first + _WITHIN_SCOPE + self.selector[len(first) :]
+        self.first_compound = first
+        self.first_combinator = combinator  # "" if there is only one compound selector.
+        # From an element, `.a i` must not match through an `.a` that is above the element.
+        self.below_scope = f":scope {self.selector}" if combinator else self.selector
+        self.from_scope = f"{first}:is(:scope, :scope *){self.selector[len(first) :]}"
 
     def _take_pseudo_element(self, source: str) -> str:
         """Turns a final `::text` or `::attr()` into `value_path`, and returns the rest."""
@@ -173,10 +170,6 @@ def _with_svg_spelling(name_test: re.Match[str]) -> str:
     )
 
 
-def _joined(selectors: list[str | None]) -> str:
-    return ", ".join(filter(None, selectors))
-
-
 class CssQuery:
     """A CSS query: turbohtml's CSS engine finds the elements, and XPath reads their values."""
 
@@ -188,10 +181,14 @@ class CssQuery:
         self.names_template = bool(_TEMPLATE.search(outline))
         self.skips_tbody = any(not step["safe"] for step in _ROW_STEP.finditer(outline))
 
-        self._selector = _joined([part.selector for part in parts])
-        self._scoped_selector = _joined([part.scoped_selector for part in parts])
-        self._matches_context = _joined([part.matches_context for part in parts])
-        self._leaves_context = _joined([part.leaves_context for part in parts])
+        self._selector = ", ".join(part.selector for part in parts)
+        self._first_compounds = ", ".join(part.first_compound for part in parts)
+        self._below_scope = ", ".join(part.below_scope for part in parts)
+        self._from_scope = ", ".join(part.from_scope for part in parts)
+        self._single_compounds = ", ".join(
+            part.selector for part in parts if not part.first_combinator
+        )
+        self._goes_to_siblings = any(part.first_combinator in ("+", "~") for part in parts)
 
         value_paths = {part.value_path for part in parts}
         # Only an XPath union puts different kinds of result, as in `b::text, a`, in document order.
@@ -213,11 +210,14 @@ class CssQuery:
         if node is tree.root:
             # The document, unlike an element, has an index of its elements by tag.
             elements = tree.document.select(self._selector)
-        elif self._leaves_context and node.matches(self._leaves_context):
+        elif not node.matches(self._first_compounds):
+            elements = node.select(self._below_scope)
+        elif self._goes_to_siblings:
+            # `h2 + p` from an <h2> leaves the element, and `select` looks only inside it.
             return self._as_xpath.run(node, tree, options)
         else:
-            elements = node.select(self._scoped_selector)
-            if self._matches_context and node.matches(self._matches_context):
+            elements = node.select(self._from_scope)
+            if self._single_compounds and node.matches(self._single_compounds):
                 elements.insert(0, node)  # type: ignore[arg-type]
 
         if self._values_of_one is None or not elements:

@@ -62,18 +62,16 @@ _PARTS = {
     "year": r"(?P<year>\d{4})(?!\d)",
     "short_year": r"(?P<year>\d\d)(?=$| \d\d:)",  # As in old feeds: "30 Dec 26 10:00:00 GMT".
 }
-_WITH_MONTH_NAME = [
-    re.compile(r"[ ,./-]{0,3}(?:(?:of|del?) )?".join(map(_PARTS.__getitem__, order)) + _TIME)
-    for order in (
-        ("day", "month", "year"),
-        ("month", "day", "year"),
-        ("year", "month", "day"),
-        ("day", "month", "short_year"),
-        ("month", "year"),
-        ("day", "month"),
-        ("month", "day"),
-    )
-]
+_BETWEEN_PARTS = r"[ ,./-]{0,3}(?:(?:of|del?) )?"
+_ORDERS_WITH_MONTH_NAME = (
+    ("day", "month", "year"),
+    ("month", "day", "year"),
+    ("year", "month", "day"),
+    ("day", "month", "short_year"),
+    ("month", "year"),
+    ("day", "month"),
+    ("month", "day"),
+)
 _YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
 # Text that could pass for part of a relative date: times of day, weekdays, reading times, and
 # labels that Chinese and Japanese join to a date with no space.
@@ -132,10 +130,16 @@ def _take_calendar_dates(text: str, now: float) -> tuple[list[float | None], str
         readings.append(_read_named(match, months, now))
         return "|"
 
-    for pattern in _WITH_MONTH_NAME:
-        if re.search(r"\d", rest):
-            rest = pattern.sub(take, rest)
+    for order in _ORDERS_WITH_MONTH_NAME:
+        if not re.search(r"\d", rest):
+            break
+        rest = _pattern_for(order).sub(take, rest)
     return readings, rest
+
+
+@cache
+def _pattern_for(order: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile(_BETWEEN_PARTS.join(_PARTS[part] for part in order) + _TIME)
 
 
 def _day_start(year: int, month: int, day: int) -> int | None:
