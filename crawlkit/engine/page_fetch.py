@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from crawlkit.engine.answers import AnswerChecker
 from crawlkit.engine.client import Client, FetchResult, SendOptions
 from crawlkit.engine.hooks import Hooks
+from crawlkit.engine.large_values import LargeValues
 from crawlkit.engine.login import Login
 from crawlkit.engine.messages import FetchedPage
 from crawlkit.engine.page_packer import PagePacker
@@ -47,6 +48,7 @@ class PageFetcher:
     _revalidator: Revalidator | None  # Only an incremental job revalidates.
     _fingerprinter: Fingerprinter
     _packer: PagePacker
+    _large_values: LargeValues
 
     async def fetch_page(
         self, lease: Lease, sent: float, cookies: list[tuple[str, bytes]]
@@ -65,7 +67,8 @@ class PageFetcher:
 
         fetched, unchanged = await self._send(queued)
         cookies += fetched.cookies
-        response = self._answers.response_for(queued.spec, fetched, queued.id)
+        spec = await self._large_values.expand(queued.spec)
+        response = self._answers.response_for(spec, fetched, queued.id)
         if result := await self._result_unless_a_page(queued, fetched, response, sent):
             outcome = Outcome(lease, result, sent, response.status, cookies)
             if queued.spec.errback and isinstance(
@@ -109,7 +112,7 @@ class PageFetcher:
 
     async def _send(self, queued: QueuedRequest) -> tuple[FetchResult, bool]:
         """Make the exchange. Also returns whether a 304 was replaced by the stored page."""
-        spec = await self._hooks.on_request(queued.current)
+        spec = await self._hooks.on_request(await self._large_values.expand(queued.current))
         revalidator = self._revalidator
         cached = await revalidator.cached_response(queued.current) if revalidator else None
         options = SendOptions(

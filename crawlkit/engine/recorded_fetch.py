@@ -5,6 +5,7 @@ import attrs
 from crawlkit.engine.answers import AnswerChecker
 from crawlkit.engine.client import FetchResult
 from crawlkit.engine.hooks import Hooks
+from crawlkit.engine.large_values import LargeValues
 from crawlkit.engine.messages import FetchedPage
 from crawlkit.engine.page_packer import PagePacker
 from crawlkit.engine.recorded_web import RecordedWeb
@@ -21,18 +22,20 @@ class RecordedFetcher:
     _hooks: Hooks
     _answers: AnswerChecker
     _packer: PagePacker
+    _large_values: LargeValues
 
     async def fetch_page(
         self, lease: Lease, sent: float, cookies: list[tuple[str, bytes]]
     ) -> FetchedPage | Outcome:
         """Answer a queued request."""
         queued = lease.queued
-        spec = await self._hooks.on_request(queued.current)
+        spec = await self._hooks.on_request(await self._large_values.expand(queued.current))
         reply = await self._web.answer(lease)
         if isinstance(reply, Outcome):
             return reply
         result = FetchResult(spec, reply)
-        response = self._answers.response_for(queued.spec, result, queued.id)
+        asked = await self._large_values.expand(queued.spec)
+        response = self._answers.response_for(asked, result, queued.id)
         packed = self._packer.pack(result, response.url)
         return FetchedPage(lease, response, packed, sent, cookies, public=False, unchanged=False)
 

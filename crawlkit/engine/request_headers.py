@@ -1,7 +1,6 @@
 """Builds a request's headers, and decides which hosts get the spider's secret ones."""
 
 import copy
-from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from urllib.parse import unquote_to_bytes
 
@@ -11,7 +10,7 @@ from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.settings import settings_of
 from crawlkit.text.redaction import is_secret_name
 from crawlkit.web.cookies import Jar
-from crawlkit.web.headers import RawHeaders
+from crawlkit.web.headers import RawHeaders, basic_authorization
 from crawlkit.web.urls import Url, within
 
 _ACCEPT = b"text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"
@@ -106,9 +105,7 @@ class RequestHeaders:
         if spec.referer:
             _set(headers, b"Referer", spec.referer.encode())
         if url.userinfo:
-            user, _, password = url.userinfo.partition(":")
-            credentials = b64encode(unquote_to_bytes(f"{user}:{password}"))
-            _set(headers, b"Authorization", b"Basic " + credentials)
+            _set(headers, b"Authorization", basic_authorization(unquote_to_bytes(url.userinfo)))
         for name, value in spec.headers:
             _set(headers, name.encode(), value.encode())
         if from_jar := jar.header(url, now):

@@ -36,6 +36,7 @@ from crawlkit.engine.control import RunControl
 from crawlkit.engine.direct_fetch import DirectFetcher
 from crawlkit.engine.event_logger import EventLogger
 from crawlkit.engine.hooks import Hooks
+from crawlkit.engine.large_values import LargeValues
 from crawlkit.engine.limits import Limits
 from crawlkit.engine.login import Login
 from crawlkit.engine.messages import Command, EnqueueRequests, FetchedPage
@@ -105,6 +106,7 @@ class Engine:
         self._commits = journal = CommitQueue(to_journal)
 
         backlog = Backlog()
+        self._large_values = large_values = LargeValues(store)
         packer = PagePacker(settings, job, store_keeps_pages=store.keeps_pages)
         self._login = login = Login(
             store=store, hooks=hooks, journal=journal, control=control, log=log
@@ -125,7 +127,7 @@ class Engine:
         page_fetcher: PageFetcher | RecordedFetcher
         if recorded:
             direct_fetcher = page_fetcher = RecordedFetcher(
-                web=recorded, hooks=hooks, answers=answers, packer=packer
+                web=recorded, hooks=hooks, answers=answers, packer=packer, large_values=large_values
             )
         else:
             direct_fetcher = DirectFetcher(
@@ -151,6 +153,7 @@ class Engine:
                 revalidator=Revalidator(store) if job.incremental else None,
                 fingerprinter=fingerprinter,
                 packer=packer,
+                large_values=large_values,
             )
         self._runtime = SpiderRuntime(
             log=log,
@@ -174,6 +177,7 @@ class Engine:
             store=store,
             client=client,
             pages=page_fetcher,
+            large_values=large_values,
             side_requests=side_requests,
             errors=errors,
             scheduler=self._scheduler,
@@ -224,6 +228,8 @@ class Engine:
         *,
         resuming: bool,
         plugins: Sequence[Plugin] | None,
+        calls_on_start: bool,
+        calls_on_close: bool,
     ) -> None:
         """Crawl until the run finishes or pauses. With None for `plugins`, no actor runs."""
         source = attrs.evolve(source, submit=self._submit)
@@ -242,11 +248,12 @@ class Engine:
                 nursery.start_soon(self._dedup.run, self._unchecked)
                 nursery.start_soon(self._journal.run, self._uncommitted)
 
-                await self._unless_signalled(partial(self._start, resuming))
+                if calls_on_start:
+                    await self._unless_signalled(partial(self._start, resuming))
                 await carry_over(self._store, self._job)
                 nursery.start_soon(consumers.run)
                 await self._schedule(consumers)
-                await self._close(consumers)
+                await self._close(consumers, calls_on_close=calls_on_close)
                 nursery.cancel_scope.cancel()
 
     def _actors(self, source: LogSource, plugins: Sequence[Plugin]) -> list[Consumer]:
@@ -269,12 +276,13 @@ class Engine:
             await self._scheduler.run(consumers.actors_caught_up)
             seeding.cancel_scope.cancel()
 
-    async def _close(self, consumers: Consumers) -> None:
+    async def _close(self, consumers: Consumers, *, calls_on_close: bool) -> None:
         """Let the consumers catch up, then record that the run has finished or paused."""
         if await consumers.finish():
             self._control.withdraw_pause()
         pause = self._control.pause
-        await self._call_hook("on_close")
+        if calls_on_close:
+            await self._call_hook("on_close")
         await self._commits.commit(partial(close_run, run=self._job.run, pause=pause))
 
     async def _submit(self, requests: Sequence[Request]) -> None:

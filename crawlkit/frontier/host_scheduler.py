@@ -58,7 +58,15 @@ class HostScheduler:
                 break
             if name in self._waiting:
                 self._waiting_in_queue -= 1
-            if lease := self._step(tables, name, settings, now):
+            try:
+                lease = self._step(tables, name, settings, now)
+            except Exception:
+                # The store repairs damaged tables and asks again, so no host or lease may be lost.
+                self._look_at(name)
+                if not leases:
+                    raise
+                break
+            if lease:
                 leases.append(lease)
 
         if self._scan_cursor is not None:
@@ -66,11 +74,11 @@ class HostScheduler:
         stalled = bool(self._waiting) and len(queue) == self._waiting_in_queue
         return LeaseBatch(leases, queue.wake_at(now), stalled)
 
-    def release(self, lease: Lease, latency: float, *, troubled: bool) -> None:
+    def release(self, lease: Lease, latency: float, *, failed: bool) -> None:
         """Free a lease's host slot. After a failure, the host waits for the lease's commit."""
         throttle = self._throttles[lease.host]
-        throttle.end(latency if lease.kind is LeaseKind.PAGE else None, troubled=troubled)
-        if troubled:
+        throttle.end(latency if lease.kind is LeaseKind.PAGE else None, failed=failed)
+        if failed:
             throttle.blocking_leases.add(lease.frontier_key)
         self._look_at(lease.host)
 
@@ -95,7 +103,7 @@ class HostScheduler:
         return take_slot(tables, url, self._throttle(url.host), settings, now, nested=nested)
 
     def end_slot(self, name: str) -> None:
-        self._throttles[name].end(None, troubled=False)
+        self._throttles[name].end(None, failed=False)
         self._look_at(name)
 
     def _step(self, tables: Tables, name: str, settings: Settings, now: float) -> Lease | None:

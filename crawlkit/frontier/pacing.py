@@ -73,17 +73,17 @@ class HostThrottle:
         elif lease.queued.due is None:
             self.cursor = lease.frontier_key + b"\0"
 
-    def end(self, latency: float | None, *, troubled: bool) -> None:
+    def end(self, latency: float | None, *, failed: bool) -> None:
         """Count the end of an exchange."""
         self.fetching -= 1
-        self.time(latency, troubled=troubled)
+        self.time(latency, failed=failed)
 
-    def time(self, latency: float | None, *, troubled: bool) -> None:
+    def time(self, latency: float | None, *, failed: bool) -> None:
         """Take an exchange's latency into the average."""
         if latency is None:
             return
         usual = latency if self.latency is None else self.latency
-        if troubled:
+        if failed:
             latency = max(latency, 2 * usual)  # Errors come back quickly, and must not speed us up.
         self.latency = (usual + latency) / 2
 

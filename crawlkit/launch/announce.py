@@ -13,6 +13,11 @@ def announce_start(log: FilteringBoundLogger, job: JobState) -> None:
     log.info(f"Starting run {job.run} of {job.invocation.name}{carried}")
 
 
+def announce_stale(log: FilteringBoundLogger, job: JobState, now: float) -> None:
+    age = format_duration(now - job.started_at)
+    log.info(f"Run {job.run} began {age} ago, which is past fresh_after, so it is abandoned")
+
+
 def announce_resume(log: FilteringBoundLogger, before: JobState, job: JobState, now: float) -> None:
     """`before` and `job` are the job's state before and after this process joined the run."""
     stats = Stats.of(job)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
 
 import attrs
 from structlog.typing import FilteringBoundLogger
@@ -11,7 +10,9 @@ from crawlkit.engine.actors.seeder import Source
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.limits import Usage
 from crawlkit.engine.recorded_web import RecordedWeb
+from crawlkit.model.rows import Failure
 from crawlkit.model.settings import Settings
+from crawlkit.model.verdicts import Doubt
 from crawlkit.net.session import Session
 from crawlkit.outputs.output import Output
 from crawlkit.rules.runs import StartMode
@@ -37,7 +38,7 @@ class RunConfig:
     log: FilteringBoundLogger
     intent: StartMode = StartMode.CONTINUE
     # With StartMode.RETRY: whether to requeue a failed or a doubtful request.
-    retried: Callable[[Any], bool] = lambda failure: True
+    retried: Callable[[Failure | Doubt], bool] = lambda failure: True
     outputs: Sequence[str] = ()  # As given to -o.
     overwritten: Sequence[str] = ()  # As given to -O.
     attached: Sequence[Output] = ()  # Outputs that the job is not to remember.
@@ -66,4 +67,5 @@ class RunConfig:
     side_effects: bool = True
     # False takes every answer for the page itself: no `is_blocked`, `is_logged_out` or refresh.
     inspects_answers: bool = True
+    calls_on_close: bool = True  # False for the shell, whose next fetch needs what was opened.
     on_exception: Callable[[BaseException], None] | None = None  # Told what callbacks raise.

@@ -4,13 +4,17 @@ import hashlib
 import inspect
 import os
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from types import CodeType
 
 from crawlkit.launch.config import RunConfig
 from crawlkit.model.rows import Invocation
 from crawlkit.model.settings import Settings
+from crawlkit.rules.baselines import scope_hash
 from crawlkit.spider.definition import SpiderDefinition, job_arguments, name_of
+from crawlkit.spider.request import Request
 from crawlkit.store.disk import DiskStore
 from crawlkit.store.folder import JOBS_FOLDER
 from crawlkit.store.interfaces import JobReader
@@ -32,8 +36,12 @@ def default_job_folder(name: str, arguments: dict[str, str]) -> Path:
 
 
 def source_file(spider: SpiderDefinition) -> Path | None:
+    return _file_of(type(spider))
+
+
+def _file_of(kind: type) -> Path | None:
     try:
-        path = Path(inspect.getfile(type(spider)))
+        path = Path(inspect.getfile(kind))
     except (TypeError, OSError):  # A notebook or a prompt.
         return None
     return path if path.is_file() else None
@@ -50,7 +58,7 @@ def invocation_of(
         name=name_of(spider),
         file=relative_to_job(str(file), job_folder) if file else "",
         class_name=type(spider).__name__,
-        source=hashlib.sha256(file.read_bytes()).hexdigest()[:16] if file else "",
+        source=_code_hash(spider),
         arguments=job_arguments(spider),
         overrides=dict(config.overrides),
         outputs=tuple(remembered),
@@ -60,7 +68,39 @@ def invocation_of(
         user_agent=settings.user_agent if settings.robots_txt_obey else "",
         start_url=config.start_url,
         volatile_fields=settings.volatile_fields,
+        scope=scope_hash(
+            settings, start_urls_in(spider.start_urls) + start_urls_in(spider.sitemap_urls)
+        ),
     )
+
+
+def start_urls_in(starts: object) -> list[str]:
+    """Return the URLs in a spider's `start_urls` or `sitemap_urls`. A generator is left unread."""
+    if not isinstance(starts, Collection) or isinstance(starts, str):
+        return []
+    urls = [start.url if isinstance(start, Request) else str(start) for start in starts]
+    return urls if isinstance(starts, Sequence) else sorted(urls)
+
+
+def _code_hash(spider: SpiderDefinition) -> str:
+    """Return a hash of the files that define the spider's class and its own base classes."""
+    parts: dict[object, bytes] = {}
+    for kind in type(spider).__mro__:
+        if kind.__module__.partition(".")[0] in ("crawlkit", *sys.stdlib_module_names):
+            continue
+        if file := _file_of(kind):
+            parts[file] = file.read_bytes()
+        else:
+            functions = filter(inspect.isfunction, vars(kind).values())
+            parts[kind] = b"".join(_bytecode(function.__code__) for function in functions)
+    return hashlib.sha256(b"".join(parts.values())).hexdigest()[:16]
+
+
+def _bytecode(code: CodeType) -> bytes:
+    """Return what a function does, with its strings, for a class that was typed into a prompt."""
+    texts = [each for each in (*code.co_consts, *code.co_names) if isinstance(each, str)]
+    inner = [_bytecode(each) for each in code.co_consts if isinstance(each, CodeType)]
+    return b"".join([code.co_code, repr(texts).encode(), *inner])
 
 
 def folder_of(store: JobReader) -> Path | None:

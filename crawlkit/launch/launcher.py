@@ -1,8 +1,10 @@
 """Opens a job, begins or resumes its run, and starts the engine."""
 
 import copy
+import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -34,7 +36,15 @@ from crawlkit.outputs.output import Output
 from crawlkit.outputs.selection import RunOutputs
 from crawlkit.rules.bloom import sized_for
 from crawlkit.rules.retries import correct_for_clock
-from crawlkit.rules.runs import PauseReason, StartMode, open_run, starts_new_run
+from crawlkit.rules.runs import (
+    PauseReason,
+    StartMode,
+    check_acceptable,
+    ignored_params,
+    is_stale,
+    open_run,
+    starts_new_run,
+)
 from crawlkit.rules.transaction import Transaction
 from crawlkit.spider.context import LogSource
 from crawlkit.spider.definition import job_arguments
@@ -47,6 +57,7 @@ from crawlkit.spider.tracebacks import describe
 from crawlkit.store.folder import Folder
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.opening import JobLocation, is_remote, open_writer
+from crawlkit.store.pages import forget_old_pages
 from crawlkit.text.secrets import make_redactor
 
 
@@ -81,14 +92,32 @@ async def _crawl_to_an_end(
     store: JobWriter, location: JobLocation, config: RunConfig
 ) -> RunSummary:
     """Crawl until the job's run has finished, or this process pauses."""
-    if config.restarted or (store.coordinator.shared and config.intent is StartMode.CONTINUE):
-        config = attrs.evolve(config, intent=StartMode.JOIN)
+    config = attrs.evolve(
+        config, intent=await store.read(partial(_first_mode, store, location, config))
+    )
     while True:
         async with AsyncExitStack() as stack:
             if summary := await _Launch(store, location, config, stack).run():
                 return summary
         config.log.info("Another worker has moved the job on, so this one joins it again")
         config = attrs.evolve(config, intent=StartMode.JOIN)
+
+
+def _first_mode(
+    store: JobWriter, location: JobLocation, config: RunConfig, txn: Transaction
+) -> StartMode:
+    """Return what this process is to do with the job's run, given what the user asked for."""
+    if config.restarted and config.intent is not StartMode.ACCEPT:
+        return StartMode.JOIN  # It must not repeat a --fresh or a retry.
+    mode = config.intent
+    if mode is StartMode.CONTINUE and is_stale(txn.state, location.settings, store.now()):
+        mode = StartMode.FRESH
+    return store.coordinator.start_mode(txn, mode, location.settings, _started_at(store, config))
+
+
+def _started_at(store: JobWriter, config: RunConfig) -> float:
+    """Return the time at which the command began, on the job's clock."""
+    return store.now() - (time.monotonic() - config.started)
 
 
 class _Launch:
@@ -118,6 +147,7 @@ class _Launch:
         starts = starts_of(config, before, job_folder, new_run=new_run)
         invocation = replace(
             invocation_of(config, settings, job_folder, given),
+            ignore_params=ignored_params(before, settings),
             urls=starts.urls,
             urls_hash=starts.urls_hash,
             seed_host=await seed_host_of(starts, config.spider, settings),
@@ -178,6 +208,8 @@ class _Launch:
         return await self._store.read(lambda tables: copy.deepcopy(tables.state))
 
     def _check_job(self, job: JobState, invocation: Invocation, *, new_run: bool) -> None:
+        if self._config.intent is StartMode.ACCEPT:
+            check_acceptable(job)
         if not job.run:
             return
         spider = self._config.spider
@@ -200,26 +232,32 @@ class _Launch:
         if settings.seen_filter == "bloom":
             bloom = sized_for(settings.bloom_capacity, settings.bloom_error_rate)
 
+        started_at, utc_offset = _started_at(store, config), time.localtime().tm_gmtoff
+
         def begin(txn: Transaction) -> bool:
-            mode = config.intent
+            mode = store.coordinator.start_mode(txn, config.intent, settings, started_at)
             if txn.state.run != before.run:
                 # A worker that started with this one has begun the run already.
                 mode = StartMode.JOIN
                 self._check_job(txn.state, invocation, new_run=False)
             correct_for_clock(txn)
-            return open_run(txn, invocation, mode, incremental=incremental, bloom=bloom)
+            return open_run(
+                txn, invocation, mode, incremental=incremental, bloom=bloom, utc_offset=utc_offset
+            )
 
         resuming = await store.commit(begin)
         if config.intent is StartMode.RETRY:
             await reopen(store, config.retried)
-        run = await store.read(lambda tables: tables.state.run)
-        if run > 2 and not settings.incremental:
-            await store.forget_pages(before_run=run - 1)
+        await forget_old_pages(store)
         return resuming
 
     def _announce(self, before: JobState, job: JobState, *, resuming: bool) -> None:
         log, now = self._config.log, self._store.now()
+        if self._config.intent is StartMode.ACCEPT:
+            return
         if not resuming:
+            if is_stale(before, self._settings, now):
+                announce.announce_stale(log, before, now)
             announce.announce_start(log, job)
         elif job.finished:
             announce.announce_finished(log, job, self._settings, now)
@@ -253,10 +291,13 @@ class _Launch:
                 await fill_outputs(store, source, outputs, self._control)
             else:
                 engine = self._engine(job, sessions, starts)
+                accepting = config.intent is StartMode.ACCEPT  # That fetches nothing.
                 await engine.crawl(
                     source,
                     outputs,
                     resuming=resuming,
+                    calls_on_start=not accepting,
+                    calls_on_close=config.calls_on_close and not accepting,
                     plugins=self._plugins if config.side_effects else None,
                 )
             nursery.cancel_scope.cancel()

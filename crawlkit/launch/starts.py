@@ -9,7 +9,7 @@ import attrs
 from crawlkit.engine.actors.seeder import Source
 from crawlkit.engine.request_headers import SecretHosts
 from crawlkit.launch.config import RunConfig
-from crawlkit.launch.invocation import relative_to_job, resolve_from_job
+from crawlkit.launch.invocation import relative_to_job, resolve_from_job, start_urls_in
 from crawlkit.launch.seeds import STDIN, SeedList, lost_list
 from crawlkit.launch.spider_checks import check_start
 from crawlkit.model.errors import CrawlkitError
@@ -99,11 +99,7 @@ def secret_hosts_of(spider: SpiderDefinition, invocation: Invocation) -> SecretH
 
 
 def _urls_in(starts: object) -> list[Url]:
-    """Return the URLs in a list of start URLs. A generator is left unread."""
-    if not isinstance(starts, list | tuple | set | frozenset):
-        return []
-    texts = [start.url if isinstance(start, Request) else str(start) for start in starts]
-    return [url for url in map(parse_url, texts) if url]
+    return [url for url in map(parse_url, start_urls_in(starts)) if url]
 
 
 async def _sitemaps(spider: SpiderDefinition) -> AsyncIterator[Request]:

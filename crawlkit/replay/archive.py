@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from crawlkit.model import events, schema
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.queued import QueuedRequest, final_fingerprint
-from crawlkit.model.rows import MutableRow
 from crawlkit.model.schema import Rows
 from crawlkit.model.values import digest
+from crawlkit.model.verdicts import MutableRow
 from crawlkit.replay.scratch_tables import ScratchTable, key_of
-from crawlkit.rules.admission import UNCHANGED
+from crawlkit.rules.delivery import UNCHANGED
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import live_events
 from crawlkit.store.scanning import Advance

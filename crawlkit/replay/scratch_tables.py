@@ -8,7 +8,8 @@ import trio
 
 from crawlkit.model.schema import Pair, Rows, all_rows, number_key
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.local import LocalWriter, Records
+from crawlkit.store.codec import Records
+from crawlkit.store.local import LocalWriter
 
 T = TypeVar("T")
 _encode = msgspec.msgpack.Encoder().encode
@@ -98,9 +99,6 @@ class ThrowawayStore(LocalWriter):
 
     async def page(self, key: bytes) -> bytes | None:
         return None
-
-    async def forget_pages(self, before_run: int) -> None:
-        """It has none."""
 
     async def cursors(self) -> dict[str, bytes]:
         return {}

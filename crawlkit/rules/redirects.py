@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from crawlkit.model.request import RequestSpec
 from crawlkit.web.headers import REDIRECT_STATUSES, RawHeaders, header
-from crawlkit.web.urls import Url, parse_url, referrer, split_url
+from crawlkit.web.urls import Url, inherit_credentials, parse_url, referrer, split_url
 
 MAX_HOPS = 20
 PERMANENT = frozenset({301, 308})
@@ -52,11 +52,9 @@ def next_hop(spec: RequestSpec, status: int, location: bytes) -> RequestSpec | N
     target = parse_url(location_text(location), source.bare)
     if target is None:
         return None
-    url, headers = target.text, spec.headers
+    url, headers = inherit_credentials(target, source).text, spec.headers
     if not same_party(source, target):
         headers = tuple(pair for pair in headers if pair[0].lower() in _TRAVELLING_HEADERS)
-    elif source.userinfo and not target.userinfo:
-        url = url.replace("://", f"://{source.userinfo}@", 1)
     referer = referrer(split_url(spec.referer), target) if spec.referer else ""
     # The request's own cookies went into the jar with its first hop.
     hop = replace(spec, url=url, headers=headers, referer=referer, cookies=())

@@ -22,6 +22,7 @@ from crawlkit.model.results import (
 from crawlkit.model.rows import Health, Host
 from crawlkit.model.settings import Settings
 from crawlkit.rules import fetch_policy, health
+from crawlkit.rules.admission import store_large_values
 from crawlkit.rules.endings import fail
 from crawlkit.rules.fetch_policy import Action, Attempts, HostStatus
 from crawlkit.rules.transaction import Transaction
@@ -188,7 +189,10 @@ def _retry_hold_or_fail(
         attempts, failure, _status_of(host), settings, jitter_seed=queued.id
     )
     if decision.action is Action.FAIL:
-        fail(txn, queued, PermanentFailure(failure.cause), settings, outcome.sent, outcome.status)
+        fault = PermanentFailure(
+            failure.cause, error_type=failure.error_type, error_message=failure.error_message
+        )
+        fail(txn, queued, fault, settings, outcome.sent, outcome.status, outcome.error_page)
         return
 
     then = replace(
@@ -197,12 +201,16 @@ def _retry_hold_or_fail(
     if decision.action is Action.CHECK_HOST:
         # It waits in the queue of the host whose answer will decide about it.
         then = then if blamed == lease.host else _from_the_start(then)
-        then = replace(then, failed_after_redirect=queued.redirect_target is not None)
+        then = replace(
+            then,
+            failed_after_redirect=queued.redirect_target is not None,
+            error_page=outcome.error_page,
+        )
         _hold(txn, outcome, then, failure.cause)
         return
 
     if failure.spec:
-        then = replace(then.without_redirects(), spec=failure.spec)
+        then = replace(then.without_redirects(), spec=store_large_values(txn, failure.spec))
     restarted = _from_the_start(then)
     # Keep the request in the queue of the host that is down. If it restarted from its first URL on
     # another host, each successful redirect would count as progress, and the run would never
@@ -219,7 +227,13 @@ def _postpone(txn: Transaction, outcome: Outcome, result: Postponed) -> None:
     # A held request waits for a probe or another request, so the host must have one of those.
     others_in_queue = host.pending - host.held - (1 if then.url.host == queued.url.host else 0)
     if result.hold and (host.probe_requests or others_in_queue > 0):
-        then = replace(then, tried_at=txn.now, status=outcome.status, failed_after_redirect=False)
+        then = replace(
+            then,
+            tried_at=txn.now,
+            status=outcome.status,
+            failed_after_redirect=False,
+            error_page=outcome.error_page,
+        )
         _hold(txn, outcome, then, result.cause)
     else:
         _requeue(txn, outcome, then, result.cause, delay=0.0)
@@ -228,19 +242,19 @@ def _postpone(txn: Transaction, outcome: Outcome, result: Postponed) -> None:
 def _requeue(
     txn: Transaction, outcome: Outcome, then: QueuedRequest, cause: str, delay: float
 ) -> None:
-    then = replace(then, due=txn.now + delay, previous=txn.state.seq + 1)
+    then = replace(then, due=txn.now + delay, previous=txn.next_seq)
     txn.emit(RequestRetried, outcome.lease.queued, outcome.sent, outcome.status, then, cause)
 
 
 def _hold(txn: Transaction, outcome: Outcome, then: QueuedRequest, cause: str) -> None:
-    then = replace(then, pending_failure=cause, due=None, previous=txn.state.seq + 1)
+    then = replace(then, pending_failure=cause, due=None, previous=txn.next_seq)
     txn.emit(RequestHeld, outcome.lease.queued, outcome.sent, outcome.status, then, cause)
 
 
 def _release(txn: Transaction, queued: QueuedRequest, attempts: Attempts) -> None:
     """Move a held request back among those that are due."""
     then = _with_attempts(_from_the_start(queued), attempts)
-    then = replace(then, pending_failure="", due=txn.now, previous=txn.state.seq + 1)
+    then = replace(then, pending_failure="", due=txn.now, previous=txn.next_seq)
     txn.emit(RequestRetried, queued, 0.0, queued.status, then, queued.pending_failure)
 
 

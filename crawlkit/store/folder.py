@@ -12,8 +12,6 @@ import attrs
 from crawlkit.model.errors import CrawlkitError, StorageError
 from crawlkit.store.interfaces import JobBusy
 
-__all__ = ["JOBS_FOLDER", "Folder", "JobBusy", "staged_path"]
-
 JOBS_FOLDER = Path(".crawlkit")
 _LOCK_ATTEMPTS = 1000
 _PID_BYTES = 12

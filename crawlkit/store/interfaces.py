@@ -260,8 +260,5 @@ class JobWriter(JobReader):
     async def save_cursor(self, name: str, cursor: bytes) -> None:
         """Durably record how far a log consumer has read."""
 
-    async def forget_pages(self, before_run: int) -> None:
-        await self.delete_pages(keep={0, before_run})
-
     async def delete_pages(self, keep: Collection[int]) -> None:
         """Delete the bodies in each group that is not in `keep`, and is older than one that is."""

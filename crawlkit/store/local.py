@@ -13,8 +13,6 @@ from crawlkit.store.codec import Codec, Records
 from crawlkit.store.interfaces import JobReader, JobWriter, Kinds, SoleWorker, T
 from crawlkit.store.local_frontier import LocalFrontier
 
-__all__ = ["LocalReader", "LocalWriter", "Records"]
-
 
 class LocalReader(JobReader):
     """A job whose records and tables can be read without waiting."""

@@ -42,7 +42,7 @@ class LocalFrontier(Frontier):
         return self._read_now(lambda tables: self._scheduler.lease(tables, limit, settings, now))
 
     def release(self, lease: Lease, latency: float, *, failed: bool) -> None:
-        self._scheduler.release(lease, latency, troubled=failed)
+        self._scheduler.release(lease, latency, failed=failed)
         self.changed.fire()
 
     @asynccontextmanager

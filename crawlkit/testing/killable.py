@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import trio
 
 from crawlkit.model.events import ItemEmitted
-from crawlkit.store.local import Records
+from crawlkit.store.codec import Records
 from crawlkit.store.memory import MemoryJob, MemoryStore
 
 

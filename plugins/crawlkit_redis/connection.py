@@ -117,8 +117,6 @@ class Server:
         except (exceptions.RedisError, OSError) as error:
             raise self._translate(error) from error
 
-    explaining = translate_errors
-
     def _translate(self, error: BaseException) -> StorageError:
         causes = [error]
         while cause := causes[-1].__cause__:

@@ -73,7 +73,7 @@ class RedisListOutput(Output):
 
     async def export(self, context: Context, until: int) -> None:
         await self._follow(context, context.position)
-        with suppress(Unreachable), self._server.explaining():
+        with suppress(Unreachable), self._server.translate_errors():
             async with self._server.client() as redis:
                 await redis.hdel(_keys(context)[1], [self._writer])
 
@@ -111,7 +111,7 @@ class RedisListOutput(Output):
         """Run the script once, and return Redis's cursor."""
         arguments: list[Any] = [self._writer, start, self._cursor, seq, *rows]
         try:
-            with self._server.explaining():
+            with self._server.translate_errors():
                 async with self._server.client() as redis:
                     return cast(int, await redis.eval(_PUSH, _keys(context), arguments))
         except StorageError as error:

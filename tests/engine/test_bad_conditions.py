@@ -60,7 +60,9 @@ async def test_self_fetch_backs_off_as_the_frontier_does(world, web):
 async def test_new_hosts_wait_for_our_network_and_a_dead_one_then_fails(world, web, robots):
     starts = [f"http://h{n}.test/" for n in range(20)]
     web.pages = {url: html(url) for url in starts}
-    web.intercept = lambda sent: OFFLINE if sent.at < 300 else REFUSED if "h7." in sent.url else None
+    web.intercept = lambda sent: (
+        OFFLINE if sent.at < 300 else REFUSED if "h7." in sent.url else None
+    )
     report = await world.run(start_urls=starts, robots_txt_obey=robots)
     assert report.completed and len(world.items()) == 19
     assert [event.url for event in world.events(RequestFailed)] == ["http://h7.test/"]

@@ -219,8 +219,8 @@ def test_secret_headers_and_a_seed_list(project, site, other_site, case):
     for each in sites.values():
         each.pages.update({"/0": html(0), "/1": html(1)})
     starts = settings.get("start_urls", [site.url + "/0"])
-    project.write_spider(*starts, headers={"Authorization": "Bearer abc"})
-    (project.folder / "urls.txt").write_text("\n".join(lines))
-    project.crawl("--urls", "urls.txt")
-    got = {o for o, each in sites.items() if any("authorization" in v.headers for v in each.visits)}
+    project.spider(*starts, headers={"Authorization": "Bearer abc"})
+    (project.path / "urls.txt").write_text("\n".join(lines))
+    project.run("--urls", "urls.txt")
+    got = {o for o, each in sites.items() if any("authorization" in v.headers for v in each.log)}
     assert got == trusted

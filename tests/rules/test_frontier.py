@@ -170,7 +170,7 @@ def test_autothrottle_keeps_no_throttle_for_an_idle_host_but_remembers_its_laten
     settings, scheduler = Settings(autothrottle_enabled=True), HostScheduler()
     txn, queued = job()
     [lease] = scheduler.lease(txn, 5, settings, NOW).leases
-    scheduler.release(lease, 3.0, troubled=False)
+    scheduler.release(lease, 3.0, failed=False)
     record_outcome(txn, Outcome(lease, Missing(), NOW, 404), settings)
     scheduler.committed(lease)
     assert not scheduler.lease(txn, 5, settings, NOW).leases and not scheduler._throttles

@@ -23,7 +23,7 @@ from crawlkit.model.results import CandidateRequest
 from crawlkit.model.rows import Invocation
 from crawlkit.model.schema import FRONTIER
 from crawlkit.model.settings import Settings
-from crawlkit.rules import admission
+from crawlkit.rules import admission, delivery
 from crawlkit.rules.items import prepare_item
 from crawlkit.rules.runs import StartMode, close_run, open_run
 from crawlkit.rules.transaction import Transaction
@@ -80,7 +80,8 @@ def _crawl_some(
         body = json.dumps({**fields, "links": [link.spec.url for link in links]}).encode()
         page = StoredPage(url, 200, _HEADERS, page_key(body, txn.state), len(body))
         bodies[page.body] = store.codec.compress(body)
-        admission.deliver(txn, prepare_item({"url": url, **fields}, None, _SETTINGS), queued.id)
+        item = prepare_item({"url": url, **fields}, None, _SETTINGS)
+        delivery.deliver(txn, item, delivery.source_of(queued, sole=False), _SETTINGS)
         admission.admit(txn, links, admission.child_origin(queued, _SETTINGS, public=True))
         txn.emit(events.PageDone, queued, txn.now, 200, page, 1, 0)
     return bool(txn.state.pending)

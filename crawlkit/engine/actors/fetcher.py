@@ -8,6 +8,7 @@ from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.caller import Caller, current_caller
 from crawlkit.engine.client import Client
 from crawlkit.engine.commit_queue import CommitQueue
+from crawlkit.engine.large_values import LargeValues
 from crawlkit.engine.messages import FetchedPage, put
 from crawlkit.engine.page_fetch import PageFetcher
 from crawlkit.engine.raised_errors import RaisedErrors
@@ -33,6 +34,7 @@ class Fetcher:
     _client: Client
     _pages: PageFetcher | RecordedFetcher
     _side_requests: SideRequests
+    _large_values: LargeValues
     _errors: RaisedErrors
     _scheduler: Scheduler
     _backlog: Backlog
@@ -76,7 +78,8 @@ class Fetcher:
             if lease.kind is LeaseKind.PROBE:
                 result = await self._side_requests.probe(queued.spec, series)
             else:
-                result = await self._side_requests.read_robots(queued.current, series)
+                page = await self._large_values.expand(queued.current)
+                result = await self._side_requests.read_robots(page, series)
             return Outcome(lease, result, sent, cookies=cookies)
         except FetchError as error:
             failure = self._client.failure_from(queued.current, error)

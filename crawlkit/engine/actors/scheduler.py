@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import trio
 
 from crawlkit.engine.backlog import Backlog
+from crawlkit.engine.conclusion import conclude
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.limits import Limits
 from crawlkit.model.leases import Lease, LeaseBatch, LeaseKind
@@ -81,16 +82,23 @@ class Scheduler:
 
     async def _is_over(self, consumers_caught_up: Callable[[], bool]) -> bool:
         """Decide, while no lease is out, whether this process has no more to fetch."""
-        run, drained = await self._store.read(_progress)
+        run, drained, concluded = await self._store.read(_progress)
         if run != self._run:
             self._control.stop(PauseReason.REPLACED)
         if self._control.pause:
             return True
-        if drained:
-            # A plugin's actor that is behind, here or on another worker, may yet submit requests.
-            return consumers_caught_up() and await self._store.coordinator.vote_to_finish()
-        if limit := self._limits.reached():
-            self._control.stop(limit)
+        if not drained:
+            if limit := self._limits.reached():
+                self._control.stop(limit)
+            return False
+        # A plugin's actor that is behind, here or on another worker, may yet submit requests.
+        if not consumers_caught_up():
+            return False
+        if concluded:
+            return await self._store.coordinator.vote_to_finish()
+        await conclude(self._store, self._settings, self._run)
+        # Look again: there may now be second tries to fetch, or items for the actors to read.
+        self._store.frontier.changed.fire()
         return False
 
     async def _hand_out_leases(self) -> float:
@@ -138,5 +146,5 @@ class Scheduler:
             self._control.stop(PauseReason.OUTAGE)
 
 
-def _progress(tables: Tables) -> tuple[int, bool]:
-    return tables.state.run, is_drained(tables.state)
+def _progress(tables: Tables) -> tuple[int, bool, bool]:
+    return tables.state.run, is_drained(tables.state), tables.state.concluded
