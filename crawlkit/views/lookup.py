@@ -67,17 +67,18 @@ def possible_keys(tables: Tables, url: Url) -> list[bytes]:
 
 async def look_up(store: JobReader, typed: str, printer: SafePrinter) -> list[SeenUrl]:
     """Find the requests for a URL. More than `MAX_VARIANTS` means that there are others."""
-    found = await store.read(partial(_requests_for, possible_urls(typed), typed))
+    found = await store.read(partial(requests_for, possible_urls(typed), typed))
     if found or MASK not in typed:
         return found
     # The URL was copied from our own redacted output, so look for one that prints the same.
     recent, _ = await _recent_urls(store)
     matching = [url for url in recent if MASK not in url and printer.hide(url) == typed]
     urls = list(filter(None, map(parse_url, matching[:MAX_VARIANTS])))
-    return await store.read(partial(_requests_for, urls, typed))
+    return await store.read(partial(requests_for, urls, typed))
 
 
-def _requests_for(urls: list[Url], typed: str, tables: Tables) -> list[SeenUrl]:
+def requests_for(urls: list[Url], typed: str, tables: Tables) -> list[SeenUrl]:
+    """Find the requests for any of these URLs, or for a link that was written as `typed`."""
     found = []
     for url in urls:
         for key in possible_keys(tables, url):

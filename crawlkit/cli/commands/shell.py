@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
 import attrs
@@ -11,12 +12,14 @@ from crawlkit.cli.finding import JobOptions, as_dict, find_job, last_invocation,
 from crawlkit.cli.loading import make_spider
 from crawlkit.cli.prompt import run_prompt
 from crawlkit.cli.typed_values import typed_url
+from crawlkit.engine.large_values import LargeValues
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.spider import Spider
 from crawlkit.model import events
 from crawlkit.model.errors import CrawlkitError, FetchError
-from crawlkit.model.schema import SEEN
+from crawlkit.model.pages import StoredPage
+from crawlkit.model.settings import Settings
 from crawlkit.rules.runs import StartMode
 from crawlkit.spider.definition import job_arguments
 from crawlkit.spider.logs import make_log, print_stderr
@@ -24,10 +27,13 @@ from crawlkit.spider.request import Request, request_of
 from crawlkit.spider.response import Response
 from crawlkit.spider.settings import value_from_text
 from crawlkit.store.codec import Codec
+from crawlkit.store.interfaces import JobReader
 from crawlkit.store.memory import MemoryJob, MemoryStore
 from crawlkit.store.opening import JobLocation, open_reader
 from crawlkit.text.redaction import escape_controls
 from crawlkit.text.secrets import make_redactor
+from crawlkit.views.lookup import requests_for
+from crawlkit.web.captured import CapturedResponse
 from crawlkit.web.urls import Url
 
 _BANNER = """  response      the page: try response.css("title::text").get()
@@ -48,7 +54,7 @@ def main(options: Options) -> int:
     if options.stored or options.job:
         location = find_job(options)
         shell = _Shell(_spider_of_job(options, location))
-        shell.show(trio.run(_stored_page, location, url, shell.spider), " from the job")
+        shell.show(trio.run(_stored_response, location, url, shell.spider), " from the job")
     else:
         shell = _Shell(_spider(options))
         shell.fetch(url.text)
@@ -66,48 +72,60 @@ def _spider(options: Options) -> Spider:
 
 def _spider_of_job(options: Options, location: JobLocation) -> Spider:
     last = last_invocation(location)
-    if not (options.spider or last.file):
+    if not (options.spider or last.file):  # The job was run from a notebook or a prompt.
         return _spider(options)
     return remembered_spider(options, location, last, settings=options.settings).load()
 
 
-async def _stored_page(location: JobLocation, url: Url, spider: Spider) -> Response:
+async def _stored_response(location: JobLocation, url: Url, spider: Spider) -> Response:
+    """Find the job's latest stored copy of a URL."""
     async with open_reader(location) as store:
         # The plain GET comes first, then the same URL's POSTs and other sessions.
-        for _, known in await store.read(lambda tables: tables.scan(SEEN, url.key, limit=20)):
-            for seq in sorted(filter(None, (known.done, known.fetched)), reverse=True):
+        for seen in await store.read(partial(requests_for, [url], url.text)):
+            for seq in sorted(filter(None, (seen.entry.done, seen.entry.fetched)), reverse=True):
                 event = await store.event(seq)
-                page = getattr(event, "page", None)
-                if page and page.body and (body := await store.page(page.body)):
-                    request = Request(url.text)
-                    if isinstance(event, events.RequestEvent):
-                        request = request_of(event.queued.spec, event.queued.fingerprint, spider)
-                    body, encoding = Codec().body(body), spider.settings.encoding
-                    return Response(request, page.url, page.status, page.headers, body, encoding)
+                page: StoredPage | None = getattr(event, "page", None)
+                body = await _stored_body(store, page) if page else None
+                if page is None or body is None:
+                    continue
+                request = Request(url.text)
+                if isinstance(event, events.RequestEvent):
+                    spec = await LargeValues(store).expand(event.queued.spec)
+                    request = request_of(spec, event.queued.fingerprint, spider)
+                return Response(
+                    request,
+                    page.url,
+                    page.status,
+                    page.headers,
+                    body,
+                    spider.settings.encoding,
+                    truncated=page.truncated,
+                    captured=[await _captured(store, answer) for answer in page.captured],
+                )
     raise CrawlkitError(
         f"The job has no stored copy of {url.bare}. crawlkit why says what became of it,"
         " and without --stored and --job it is fetched."
     )
 
 
+async def _stored_body(store: JobReader, page: StoredPage) -> bytes | None:
+    stored = await store.page(page.body) if page.body else None
+    return None if stored is None else Codec().body(stored)
+
+
+async def _captured(store: JobReader, answer: StoredPage) -> CapturedResponse:
+    body = await _stored_body(store, answer) or b""
+    return CapturedResponse(answer.url, answer.method, answer.status, answer.headers, body)
+
+
 class _Shell:
-    """Each fetch is a crawl of one request, in a job that is kept in memory for its cookies."""
+    """The prompt's names. Each fetch is a tiny crawl, in a job in memory that keeps the cookies."""
 
     def __init__(self, spider: Spider) -> None:
         self.spider = spider
         self.names: dict[str, Any] = {"fetch": self.fetch, "spider": spider, "Request": Request}
         self._job = MemoryJob()
         self._hide = make_redactor(job_arguments(spider))
-        settings = spider.settings
-        # An error page or a challenge is just what one comes here to look at.
-        vars(spider).update(
-            handle_statuses={*settings.handle_statuses, *_ERROR_STATUSES},
-            is_blocked=_never_blocked,
-            on_close=_nothing,
-            retries=min(settings.retries, 1),
-            keep_pages=False,
-            incremental=False,
-        )
 
     def fetch(self, request: Request | str) -> None:
         """Load a URL, a link of the present page or a request into `response`."""
@@ -117,6 +135,7 @@ class _Shell:
         self.show(trio.run(self._fetch, request))
 
     def show(self, response: Response, source: str = "") -> None:
+        """Make a response the present one, and print a line about it."""
         self.names.update(response=response, request=response.request)
         kind = response.headers.get("content-type", "no type")
         line = f"{response.status} {response.url} ({kind}, {len(response.body):,} bytes){source}"
@@ -125,33 +144,42 @@ class _Shell:
     async def _fetch(self, request: Request) -> Response:
         answers: list[Response | FetchError] = []
 
-        async def only_fetch() -> AsyncIterator[Request]:
+        async def fetch_in_place_of_starts() -> AsyncIterator[Request]:
             try:
                 answers.append(await self.spider.fetch(request))
             except FetchError as error:
                 answers.append(error)
             return
-            yield
+            yield  # This makes it a generator.
 
-        log = make_log(level=logging.WARNING, hide=self._hide)
-        plan = RunConfig(
+        config = RunConfig(
             spider=self.spider,
-            log=log,
+            log=make_log(level=logging.WARNING, hide=self._hide),
             intent=StartMode.FRESH,
-            starts=only_fetch,
+            settings=self._settings(),
+            starts=fetch_in_place_of_starts,
             side_effects=False,
+            # An error page or a challenge is often what the user has come to look at.
+            inspects_answers=False,
+            calls_on_close=False,
         )
-        report = await launch(plan, MemoryStore(self._job))
-        if report.error or not answers:
-            raise report.error or CrawlkitError("The spider paused before the page was fetched.")
+        summary = await launch(config, MemoryStore(self._job))
+        if summary.error:
+            raise summary.error
+        if not answers:
+            raise CrawlkitError("The spider paused before the page was fetched.")
         if isinstance(answers[0], FetchError):
             raise CrawlkitError(f"{answers[0]}. Check the URL, or change a setting with -s.")
         return answers[0]
 
-
-async def _never_blocked(response: Response) -> bool:
-    return False
-
-
-async def _nothing() -> None:
-    pass
+    def _settings(self) -> Settings:
+        """Adapt the spider's settings to a person who is waiting for one page, of any status."""
+        settings = self.spider.settings
+        return attrs.evolve(
+            settings,
+            handle_statuses=settings.handle_statuses.union(_ERROR_STATUSES),
+            retries=min(settings.retries, 1),
+            keep_pages=False,
+            incremental=False,
+            callback_workers=1,
+        )
