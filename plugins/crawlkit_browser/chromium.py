@@ -8,16 +8,18 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
-from playwright.async_api import Browser, Playwright, async_playwright
+from playwright.async_api import Browser, CDPSession, Error, Page, Playwright, async_playwright
 
 from crawlkit import CrawlkitError
+from crawlkit_browser.options import LaunchOptions
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 # Pages get a relay as their proxy. These close every other way out.
-_OFFLINE = (
+_OFFLINE_ARGUMENTS = (
     "--disable-background-networking",
     "--proxy-server=http://nowhere.invalid",
     "--proxy-bypass-list=<-loopback>",
@@ -34,13 +36,15 @@ class Crashed(Exception):
 
 
 class Chromium:
-    def __init__(
-        self, executable: str | None, headless: bool, sandbox: bool, arguments: Sequence[str]
-    ) -> None:
-        self._executable = executable or next(filter(None, map(shutil.which, _PROGRAMS)), None)
-        self._headless = headless
-        self._sandbox = sandbox and os.geteuid() != 0  # Chromium refuses it to root.
-        self._arguments = [*_OFFLINE, *arguments]
+    """Its methods run on the asyncio thread."""
+
+    def __init__(self, options: LaunchOptions) -> None:
+        installed = filter(None, map(shutil.which, _PROGRAMS))
+        self._executable = options.executable or next(installed, None)
+        self._headless = options.headless
+        self._sandbox = options.sandbox and os.geteuid() != 0  # Chromium refuses it to root.
+        self._arguments = [*_OFFLINE_ARGUMENTS, *options.arguments]
+        self._allowed_windows: set[str] = set()
         self._driver: Playwright | None = None
         self._browser: Browser | None = None
         self._starting = asyncio.Lock()
@@ -52,7 +56,7 @@ class Chromium:
         return self._browser
 
     async def start(self) -> bool:
-        """Returns whether the caller had to wait for a launch."""
+        """Makes sure that Chromium is running. Returns whether that took a launch."""
         before = self._browser
         # A crawl that stops must not leave a browser half started.
         await asyncio.shield(self._start())
@@ -60,13 +64,34 @@ class Chromium:
 
     async def _start(self) -> None:
         async with self._starting:
-            if self._browser is None or not await answers(self._browser):
+            if self._browser is None or not await responds(self._browser):
                 await self._stop()
-                self._browser = await self._launch()
+                browser = await self._launch()
+                await self._block_popups(browser)
+                self._browser = browser
 
     async def close(self) -> None:
         async with self._starting:
             await self._stop()
+
+    def allow_window(self, page: Page, main_frame: str) -> None:
+        """Lets one of our own tabs load pages, which no other window may."""
+        self._allowed_windows.add(main_frame)
+        page.on("close", lambda _: self._allowed_windows.discard(main_frame))
+
+    async def _block_popups(self, browser: Browser) -> None:
+        """A window that a page opens would be a page that the crawl never allowed."""
+        devtools = await browser.new_browser_cdp_session()
+        devtools.on("Fetch.requestPaused", partial(self._check_document, devtools))
+        await devtools.send("Fetch.enable", {"patterns": [{"resourceType": "Document"}]})
+
+    async def _check_document(self, devtools: CDPSession, paused: dict[str, Any]) -> None:
+        frame, request = paused["frameId"], {"requestId": paused["requestId"]}
+        with suppress(Error):  # The page no longer wants it.
+            if frame not in self._allowed_windows and await _is_window(devtools, frame):
+                await devtools.send("Fetch.failRequest", {**request, "errorReason": "Aborted"})
+            else:
+                await devtools.send("Fetch.continueRequest", request)
 
     async def _launch(self) -> Browser:
         self._driver = await async_playwright().start()
@@ -87,23 +112,38 @@ class Chromium:
                 handle_sigterm=False,
             )
         except Exception as error:
-            sandboxed = self._sandbox and "sandbox" in str(error).lower()
-            advice = "Where it can have no sandbox, pass sandbox=False" if sandboxed else None
-            raise CrawlkitError(
-                f"{found} did not start: {first_line(error)}."
-                f" {advice or 'Run it by hand to see why, or name another with executable='}."
-            ) from None
+            if self._sandbox and "sandbox" in str(error).lower():
+                advice = "Where it can have no sandbox, pass sandbox=False."
+            else:
+                advice = "Run it by hand to see why, or name another with executable=."
+            raise CrawlkitError(f"{found} did not start: {first_line(error)}. {advice}") from None
 
     async def _stop(self) -> None:
-        browser, driver, self._browser, self._driver = self._browser, self._driver, None, None
-        for stop in (browser and browser.close, driver and driver.stop):
+        """Ends Chromium and Playwright, either of which may be dead or stuck already."""
+        browser, self._browser = self._browser, None
+        driver, self._driver = self._driver, None
+        if browser:
             with suppress(Exception):
-                if stop:
-                    await asyncio.wait_for(stop(), _CLOSING_SECONDS)
+                await asyncio.wait_for(browser.close(), _CLOSING_SECONDS)
+        if driver:
+            with suppress(Exception):
+                await asyncio.wait_for(driver.stop(), _CLOSING_SECONDS)
 
 
-async def answers(browser: Browser) -> bool:
-    """`is_connected` learns late of a crash, and never of a hang or of Playwright's own death."""
+async def _is_window(devtools: CDPSession, frame: str) -> bool:
+    """Whether a frame is a whole window, rather than an iframe."""
+    try:
+        target = await devtools.send("Target.getTargetInfo", {"targetId": frame})
+    except Error:  # An iframe in its parent's process is no target.
+        return False
+    return bool(target["targetInfo"]["type"] == "page")
+
+
+async def responds(browser: Browser) -> bool:
+    """Whether the browser answers a command.
+
+    `is_connected` learns late of a crash, and never of a hang or of Playwright's own death.
+    """
     try:
         async with asyncio.timeout(2 * _CLOSING_SECONDS):
             await (await browser.new_browser_cdp_session()).detach()
@@ -113,4 +153,5 @@ async def answers(browser: Browser) -> bool:
 
 
 def first_line(error: Exception) -> str:
+    """A Playwright error without the call log that follows it."""
     return str(error).partition("\n")[0].rstrip(". ")

@@ -1,231 +1,276 @@
-"""Watches one page's requests: gives them their headers, and decides where the page may go.
-
-It uses the DevTools protocol, because Playwright's routes see no redirect, and headers that they
-add follow one to any origin.
-"""
+"""Watching one page's requests: giving them their headers, and deciding where the page may go."""
 
 import asyncio
-from base64 import b64decode, b64encode
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
 import attrs
-from playwright.async_api import CDPSession, Error, Request
+from playwright.async_api import Error
 
 from crawlkit import FetchError
-from crawlkit.extend import (
+from crawlkit.extend.sessions import (
+    NEVER_FORWARDED,
+    BodyCutOff,
     Call,
     RawHeaders,
-    Relay,
     Reply,
     Settings,
     Url,
+    has_body,
     header,
-    parse_url,
+    is_redirect,
+    media_type,
     too_large,
 )
+from crawlkit_browser.capture import CAPTURED_TYPES, Capture
+from crawlkit_browser.interception import Paused
+from crawlkit_browser.relay import Relay
+from crawlkit_browser.tab import Tab
 
-Paused = dict[str, Any]
+# The browser sets these itself, from the jar and from its own options.
+_SET_BY_BROWSER = NEVER_FORWARDED | {
+    b"cookie",
+    b"user-agent",
+    b"referer",
+    b"host",
+    b"connection",
+    b"accept-encoding",
+}
+# These describe the request for the page itself, and would be wrong for its images and scripts.
+_FIRST_REQUEST_ONLY = frozenset(
+    (b"accept", b"content-type", b"range", b"if-none-match", b"if-modified-since")
+)
 
-# The browser sets these from the jar and its own options.
-_BROWSERS_OWN = (b"cookie", b"user-agent", b"referer", b"host", b"content-length", b"connection")
-_NEVER_PASSED_ON = (b"transfer-encoding", b"proxy-authorization", b"accept-encoding")
-_FOR_ONE_REQUEST = (b"accept", b"content-type", b"range", b"if-none-match", b"if-modified-since")
-# The body is decoded by now, and the cookies are in the browser.
-_SPENT = (b"content-encoding", b"content-length", b"transfer-encoding", b"set-cookie")
-_REDIRECTS = (301, 302, 303, 307, 308)
+
+class IssuerUnknownToChromium(FetchError):
+    """Chromium could not trace a page's certificate to an authority that it knows."""
+
+    def __init__(self, host: str) -> None:
+        super().__init__(f"Chromium does not know who issued the certificate of {host}")
+        self.host = host
 
 
 class Traffic:
-    """`verdict` is set if the visit must end with something other than a rendered page."""
+    """`early_end` gets a result if the visit must end with something other than a rendered page."""
 
     def __init__(
-        self, call: Call, settings: Settings, relay: Relay, admit: Callable[[Url], Awaitable[None]]
+        self,
+        *,
+        tab: Tab,
+        call: Call,
+        settings: Settings,
+        relay: Relay,
+        admit: Callable[[Url], Awaitable[None]],
+        capture: Capture | None,
     ) -> None:
-        self.verdict: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        self.document = Reply(200, [], b"", public=True)  # The head of the page that is showing.
+        self.early_end: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self.document: Reply | None = None  # The head of the page that is showing.
         self.acting = False  # The page action has begun.
-        self._navigating = 0
+        self._tab = tab
         self._call = call
         self._settings = settings
         self._relay = relay
         self._admit = admit
-        self._documents = 0
-        self._loading, self._size = "", 0
+        self._capture = capture
+        self._first_headers = [f for f in call.headers if f[0].lower() not in _SET_BY_BROWSER]
+        self._later_headers = [
+            f for f in self._first_headers if f[0].lower() not in _FIRST_REQUEST_ONLY
+        ]
+        self._navigations = 0  # Requests for a document in the main frame, redirects included.
+        self._navigation_urls: dict[str, Url] = {}  # By network id, until each has ended.
+        self._document_size = 0
 
     @property
     def is_whole(self) -> bool:
-        """Whether a page is showing, all of whose HTML has come."""
-        return not (self._loading or self._navigating)
+        """Whether a page is showing, all of whose HTML has come, and no other is on its way."""
+        return self.document is not None and not self._navigation_urls
 
-    async def watch(self, devtools: CDPSession) -> None:
-        self._devtools = devtools
-        self._main_frame = (await devtools.send("Page.getFrameTree"))["frameTree"]["frame"]["id"]
-        devtools.on("Fetch.requestPaused", self._paused)
-        devtools.on("Network.dataReceived", self._received)
-        devtools.on("Network.loadingFinished", self._finished)
-        devtools.on("Network.loadingFailed", self._stopped)
-        await devtools.send("Network.enable")
-        patterns = [{"urlPattern": "*"}, {"resourceType": "Document", "requestStage": "Response"}]
-        await devtools.send("Fetch.enable", {"patterns": patterns})
+    @asynccontextmanager
+    async def watching(self) -> AsyncIterator[None]:
+        """Handles the tab's requests while the block runs."""
+        devtools = self._tab.devtools
+        listeners: dict[str, Callable[..., Any]] = {
+            "Fetch.requestPaused": self._on_paused,
+            "Network.dataReceived": self._on_data,
+            "Network.loadingFinished": self._on_finished,
+            "Network.loadingFailed": self._on_failed,
+        }
+        for event, listener in listeners.items():
+            devtools.on(event, listener)
+        try:
+            wanted = {"patterns": self._patterns(), "handleAuthRequests": True}
+            await devtools.send("Fetch.enable", wanted)
+            yield
+        finally:
+            for event, listener in listeners.items():
+                devtools.remove_listener(event, listener)
 
-    def end(self, verdict: Reply | Exception) -> None:
-        if self.verdict.done():
+    def end(self, result: Reply | Exception) -> None:
+        """Ends the visit early. The first result stands."""
+        if self.early_end.done():
             return
-        if isinstance(verdict, Reply):
-            self.verdict.set_result(verdict)
+        if isinstance(result, Reply):
+            self.early_end.set_result(result)
         else:
-            self.verdict.set_exception(verdict)
+            self.early_end.set_exception(result)
 
-    def failed(self, request: Request) -> None:
-        """Hears of every request that failed. That ends the visit only if it was for the page."""
-        cause, url = request.failure or "", parse_url(request.url)
-        if not url or "ERR_ABORTED" in cause or not request.is_navigation_request():
-            return
-        if request.frame.parent_frame is None:
-            fault = FetchError(
-                f"Chromium met {cause.removeprefix('net::')}", retryable="ERR_CERT" not in cause
-            )
-            self.end(self._relay.faults.get(url.host) or fault)
+    def _patterns(self) -> list[dict[str, str]]:
+        """The requests to pause. Each pause costs a round trip, so there are as few as will do."""
+        both_stages = ("Document", *CAPTURED_TYPES) if self._capture else ("Document",)
+        patterns = [{"resourceType": "Media"}]
+        for kind in both_stages:
+            patterns += [{"resourceType": kind}, {"resourceType": kind, "requestStage": "Response"}]
+        if self._later_headers:
+            patterns.append({"urlPattern": f"{self._call.url.origin}/*"})
+        return patterns
 
-    async def _paused(self, paused: Paused) -> None:
-        url = parse_url(paused["request"]["url"])
-        answered = "responseStatusCode" in paused or "responseErrorReason" in paused
-        if url and paused["resourceType"] == "Document" and paused["frameId"] == self._main_frame:
-            self._navigating += 1
-            try:
-                await (self._arrive(paused, url) if answered else self._depart(paused, url))
-            except Exception as error:
-                # A script may call its own navigation off. A crash is noticed elsewhere.
-                if not isinstance(error, Error) or self._documents == 1:
-                    self.end(error)
-            finally:
-                self._navigating -= 1
-            return
-        with suppress(Error):  # The page no longer wants it.
-            if paused["resourceType"] == "Media":
-                await self._send("failRequest", paused, errorReason="Aborted")
-            elif answered or url is None:
-                await self._send("continueRequest", paused)
+    async def _on_paused(self, event: dict[str, Any]) -> None:
+        paused = Paused(self._tab.devtools, event)
+        is_page = paused.resource_type == "Document" and paused.frame == self._tab.main_frame
+        try:
+            if paused.url is None:
+                await paused.resume()
+            elif not is_page:
+                await self._handle_resource(paused, paused.url)
+            elif paused.is_request:
+                await self._handle_page_request(paused, paused.url)
             else:
-                if paused["resourceType"] == "Document":
-                    self._relay.frames.add(url.host)
-                await self._send("continueRequest", paused, **self._headers(paused, url))
+                await self._handle_page_response(paused, paused.url)
+        except Error as error:
+            # A script may call off its own request or navigation. A crash is noticed elsewhere.
+            if is_page and self._navigations == 1:
+                self.end(error)
+        except Exception as error:
+            self.end(error)
 
-    async def _depart(self, paused: Paused, url: Url) -> None:
-        spec, first = self._call.spec, not self._documents
-        self._documents += 1
-        changes = self._headers(paused, url, first=first)
-        if first and (spec.method != "GET" or spec.body):
-            changes |= {"method": spec.method, "postData": b64encode(spec.body).decode()}
-        elif not first:
-            leaves = url.origin != self._call.url.origin and paused["request"]["method"] == "GET"
-            if leaves and not self.acting:
-                # As a redirect it gets that site's cookies, proxy and headers.
-                target = url.text + paused["request"].get("urlFragment", "")
-                self.end(Reply(303, [(b"location", target.encode())], b"", self._relay.public))
-                return
+    async def _handle_resource(self, paused: Paused, url: Url) -> None:
+        """Handles anything but the page's own document: a frame, a script, an image, some data."""
+        capture = self._capture if self._capture and self._capture.wants(paused) else None
+        if paused.resource_type == "Media":
+            await paused.fail()
+        elif paused.is_request:
+            if paused.resource_type == "Document":
+                self._relay.frames.add(url.host)
+            if capture:
+                capture.pending.add(paused.network_id)
+            await paused.resume(headers=self._headers_for(paused, url))
+        elif capture:
+            await capture.take(paused, self._relay.hung_up)
+        else:
+            await paused.resume()
+
+    async def _handle_page_request(self, paused: Paused, url: Url) -> None:
+        """Sends the crawl's own request, or decides whether the page may go on to another."""
+        self._navigations += 1
+        self._navigation_urls[paused.network_id] = url
+        spec = self._call.spec
+        if self._navigations == 1:
+            headers = _merged(paused.request_headers, self._first_headers)
+            method = "" if spec.method == "GET" and not spec.body else spec.method
+            await paused.resume(headers=headers, method=method, body=spec.body)
+        elif url.origin != self._call.url.origin and paused.method == "GET" and not self.acting:
+            # As a redirect, it gets that site's cookies, proxy and headers from the crawl.
+            self.end(Reply(303, [(b"location", url.text.encode())], b"", self._relay.public))
+        else:
             await self._admit(url)
             self._relay.pages.add(url.host)
             self._relay.hung_up.discard(url.host)
-        await self._send("continueRequest", paused, **changes)
+            await paused.resume(headers=self._headers_for(paused, url))
 
-    async def _arrive(self, paused: Paused, url: Url) -> None:
-        if "responseErrorReason" in paused:
-            # Only once it has run its course does the error get a name, in `failed`.
-            await self._send("continueRequest", paused)
+    async def _handle_page_response(self, paused: Paused, url: Url) -> None:
+        """Lets Chromium render a page, and ends the visit with any other response."""
+        status, headers = paused.status, paused.response_headers
+        is_first = self._navigations == 1
+        head = Reply(
+            status,
+            headers,
+            b"",
+            public=self._relay.public,
+            url="" if is_first else url.text,
+            reason=paused.reason,
+        )
+        redirects = is_redirect(status, headers)
+        if redirects and is_first:
+            self.end(head)  # The crawl follows it, as it would any other.
             return
-        status, headers = paused["responseStatusCode"], _raw(paused.get("responseHeaders", []))
-        first = self._documents == 1
-        if status in _REDIRECTS and header(headers, b"location"):
-            if first:
-                self.end(Reply(status, headers, b"", self._relay.public))
-            else:
-                await self._send("continueRequest", paused)
+        # An error gets its name only as it runs its course, in `_on_failed`. After a 204 or 205
+        # the page that is showing stays.
+        if paused.has_failed or redirects or (status in (204, 205) and not is_first):
+            await paused.resume()
             return
-        if status in (204, 205) and not first:  # The page stays as it is.
-            await self._send("continueRequest", paused)
+        if self._call.check_headers:
+            self._call.check_headers(status, headers)
+        if not has_body(self._call.spec.method, status):
+            self.end(head)
+        elif not _is_rendered(head):
+            self.end(await self._with_body(head, paused))
+        else:
+            await self._render(head, paused, is_first)
+
+    async def _render(self, head: Reply, paused: Paused, is_first: bool) -> None:
+        """Lets Chromium show the page. Under two settings, its body has to pass through us."""
+        self._document_size = 0
+        if not is_first:
+            await self._tab.storage.stop_restoring()
+        encoding = self._settings.encoding
+        if not encoding and not self._settings.allow_truncated:
+            self.document = head
+            await paused.resume()
             return
-        self.document = Reply(status, headers, b"", self._relay.public, "" if first else url.text)
-        self._loading, self._size = paused["networkId"], 0
-        if self._call.spec.method == "HEAD" or status in (204, 205, 304):
-            self.end(self.document)
-        elif not _is_rendered(self.document):
-            self.end(attrs.evolve(self.document, body=await self._read(paused, url)))
-        elif encoding := self._settings.encoding:
-            label = (b"content-type", f"text/html; charset={encoding}".encode())
-            await self._send(
-                "fulfillRequest",
-                paused,
-                responseCode=200,
-                responseHeaders=_listed([*(h for h in headers if h[0] != label[0]), label]),
-                body=b64encode(await self._read(paused, url)).decode(),
+        self.document = await self._with_body(head, paused)
+        headers = head.headers
+        if encoding:
+            headers = _merged(
+                headers, [(b"content-type", f"text/html; charset={encoding}".encode())]
             )
-        else:
-            await self._send("continueRequest", paused)
+        await paused.give_body(self.document.body, headers)
 
-    async def _read(self, paused: Paused, url: Url) -> bytes:
-        """Take the body away from the browser, which then no longer checks that it is whole."""
-        limit, body = self._settings.max_body_size, bytearray()
-        stream = (await self._send("takeResponseBodyAsStream", paused))["stream"]
-        piece = {"eof": False}
-        while not piece["eof"]:
-            piece = await self._devtools.send("IO.read", {"handle": stream, "size": 2**20})
-            data = str(piece["data"])
-            body += b64decode(data) if piece.get("base64Encoded") else data.encode()
-            if len(body) > limit:
-                raise too_large(limit)
-        sent = {h["name"].lower(): h["value"].lower() for h in paused["responseHeaders"]}
-        if sent.get("content-length", "").isdigit() and "content-encoding" not in sent:
-            is_cut = len(body) < int(sent["content-length"])
-        else:
-            may_hang_up = url.scheme == "https" and "close" in sent.get("connection", "")
-            is_cut = url.host in self._relay.hung_up and not may_hang_up
-        if is_cut:
-            raise FetchError("the connection closed before the end of the body")
-        return bytes(body)
+    async def _with_body(self, head: Reply, paused: Paused) -> Reply:
+        body = await paused.take_body(self._settings.max_body_size)
+        truncated = paused.is_cut_off(body, self._relay.hung_up)
+        if truncated and not self._settings.allow_truncated:
+            raise BodyCutOff("the connection closed before the end of the body")
+        return attrs.evolve(head, body=body, truncated=truncated)
 
-    def _received(self, data: dict[str, Any]) -> None:
-        if data["requestId"] == self._loading:
-            self._size += data["dataLength"]
-            if self._size > self._settings.max_body_size:
+    def _on_data(self, event: dict[str, Any]) -> None:
+        if event["requestId"] in self._navigation_urls:
+            self._document_size += event["dataLength"]
+            if self._document_size > self._settings.max_body_size:
                 self.end(too_large(self._settings.max_body_size))
 
-    def _finished(self, loaded: dict[str, Any]) -> None:
-        if loaded["requestId"] == self._loading:
-            self._loading = ""
+    def _on_finished(self, event: dict[str, Any]) -> None:
+        self._navigation_urls.pop(event["requestId"], None)
 
-    def _stopped(self, failed: dict[str, Any]) -> None:
-        """A script may stop its own page from loading, or leave it."""
-        if failed.get("canceled"):
-            self._finished(failed)
+    def _on_failed(self, event: dict[str, Any]) -> None:
+        """Ends the visit if the request was for the page, and no script had called it off."""
+        if self._capture:
+            self._capture.pending.discard(event["requestId"])
+        url = self._navigation_urls.pop(event["requestId"], None)
+        cause = event["errorText"].removeprefix("net::")
+        if url is None or cause == "ERR_ABORTED":
+            return
+        if url.host in self._relay.errors:
+            self.end(self._relay.errors[url.host])
+        elif cause == "ERR_CERT_AUTHORITY_INVALID":
+            self.end(IssuerUnknownToChromium(url.host))
+        else:
+            self.end(FetchError(f"Chromium met {cause}", retryable="ERR_CERT" not in cause))
 
-    def _headers(self, paused: Paused, url: Url, *, first: bool = False) -> dict[str, Any]:
-        """The spider's headers go to the request's own origin, and nowhere else."""
-        if url.origin != self._call.url.origin:
-            return {}
-        left_out = _BROWSERS_OWN + _NEVER_PASSED_ON + (() if first else _FOR_ONE_REQUEST)
-        ours = {name: value for name, value in self._call.headers if name not in left_out}
-        own = {n.lower().encode(): v.encode() for n, v in paused["request"]["headers"].items()}
-        headers = {**own, **ours} if first else {**ours, **own}
-        return {"headers": _listed(list(headers.items()))} if ours else {}
-
-    async def _send(self, method: str, paused: Paused, /, **fields: Any) -> Any:
-        fields["requestId"] = paused["requestId"]
-        return await self._devtools.send(f"Fetch.{method}", fields)
-
-
-def _is_rendered(reply: Reply) -> bool:
-    kind = (header(reply.headers, b"content-type") or b"html").partition(b";")[0].lower()
-    saved = (header(reply.headers, b"content-disposition") or b"").lower().startswith(b"attachment")
-    return 200 <= reply.status < 300 and b"html" in kind and not saved
+    def _headers_for(self, paused: Paused, url: Url) -> RawHeaders | None:
+        """Adds the spider's headers to a later request, if that goes to the call's own origin."""
+        if not self._later_headers or url.origin != self._call.url.origin:
+            return None
+        return _merged(self._later_headers, paused.request_headers)
 
 
-def _raw(listed: list[dict[str, str]]) -> RawHeaders:
-    pairs = ((h["name"].lower().encode(), h["value"].encode(errors="replace")) for h in listed)
-    return [pair for pair in pairs if pair[0] not in _SPENT]
+def _is_rendered(head: Reply) -> bool:
+    """Whether the response is a page to show, rather than an error, data or a download."""
+    disposition = (header(head.headers, b"content-disposition") or b"").lower()
+    kind = media_type(head.headers) or "text/html"
+    return 200 <= head.status < 300 and "html" in kind and not disposition.startswith(b"attachment")
 
 
-def _listed(headers: RawHeaders) -> list[dict[str, str]]:
-    return [{"name": n.decode(), "value": v.decode(errors="replace")} for n, v in headers]
+def _merged(headers: RawHeaders, overriding: RawHeaders) -> RawHeaders:
+    """Both lists as one, where the second wins for a name in any letter case."""
+    return list({name.lower(): (name, value) for name, value in headers + overriding}.values())

@@ -1,27 +1,33 @@
-"""One page, in a browser context of its own: load it, act, wait, and read what it shows."""
+"""One page in a tab: load it, act, wait, scroll, and read what it shows. It runs on asyncio."""
 
 import asyncio
 import codecs
 import re
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from typing import Any
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 
 import attrs
-from playwright.async_api import BrowserContext, CDPSession, Error, Page, Request, Route
+from playwright.async_api import Error, Page
 
-from crawlkit import FetchError
-from crawlkit.extend import Call, Relay, Reply, Settings, Url, header, parse_url, too_large
-from crawlkit_browser.chromium import Chromium, Crashed, answers, first_line
-from crawlkit_browser.cookies import Described
+from crawlkit import Drop, FetchError
+from crawlkit.extend.sessions import Call, Reply, Settings, Url, parse_url, too_large
+from crawlkit_browser.capture import Capture
+from crawlkit_browser.chromium import Chromium, Crashed, first_line, responds
+from crawlkit_browser.options import Action, PageOptions
+from crawlkit_browser.relay import Relay
+from crawlkit_browser.tab import SiteState, Tab
 from crawlkit_browser.traffic import Traffic
+from crawlkit_browser.waiting import MAX_SETTLING_SECONDS, POLL_SECONDS, PageWaiter
 
-_QUIET_SECONDS, _MOST_SETTLING_SECONDS, _GLANCE_SECONDS = 0.5, 10.0, 0.05
-_OPENING_SECONDS = 20.0
+_NOT_LOADED = "the page did not load"
+# Scrolling and waiting for captures end at this share of `timeout`, to leave time to read the page.
+_OPTIONAL_WORK_SHARE = 0.8
+# When Playwright reports a failed navigation, `Traffic` is about to learn the real cause.
+_CAUSE_SECONDS = 1.0
 _DEAD_PAGE = re.compile("(Target|Page) crashed|page crashed")
-_ENDLESS = ("eventsource", "websocket")
-# They describe what the server sent, and the same shell can render another page tomorrow.
-_NOT_OF_THE_RENDERING = (b"content-type", b"etag", b"last-modified")
+# These describe the HTML that the server sent, which may render another page tomorrow.
+_HEADERS_OF_THE_SOURCE = (b"content-type", b"etag", b"last-modified")
 _SERIALISE = """limit => {
     const doctype = document.doctype ? new XMLSerializer().serializeToString(document.doctype) : "";
     const html = doctype + (document.documentElement ? document.documentElement.outerHTML : "");
@@ -33,139 +39,135 @@ class ActionFailed(Exception):
     """`__cause__` is what the user's page action raised."""
 
 
-@attrs.define
 class Visit:
-    """Its methods run on the asyncio thread."""
+    """One attempt at one request. `admit` asks the crawl whether the page may go on to a URL."""
 
-    call: Call
-    settings: Settings
-    relay: Relay
-    admit: Callable[[Url], Awaitable[None]]
-    wait_for: str | None
-    action: Callable[[Any], Awaitable[object]] | None
-    cookies: Sequence[Described]
-    cookies_after: Sequence[Described] = ()
-    stage: str = "the page did not load"  # What to say if time runs out.
-    _loading: set[Request] = attrs.Factory(set)
-    _busy_at: float = 0.0
+    def __init__(
+        self,
+        *,
+        call: Call,
+        options: PageOptions,
+        settings: Settings,
+        relay: Relay,
+        admit: Callable[[Url], Awaitable[None]],
+    ) -> None:
+        self.stage = _NOT_LOADED  # What to say if time runs out.
+        self._call = call
+        self._options = options
+        self._settings = settings
+        self._relay = relay
+        self._admit = admit
+        self._capture = None
+        if options.capture:
+            self._capture = Capture(options.capture, settings.max_body_size)
+        self._wrap_up_at = time.monotonic() + _OPTIONAL_WORK_SHARE * settings.timeout
 
-    async def run(self, chromium: Chromium) -> Reply:
-        browser, context = chromium.browser, None
-        self.cookies_after = self.cookies
+    async def run(self, chromium: Chromium, tab: Tab, state: SiteState) -> Reply:
+        """Raises FetchError, Drop, ActionFailed or Crashed. The tab is left idle or closed."""
+        browser = chromium.browser
+        replace_page = self._options.action is not None
         try:
-            context = await browser.new_context(**self._options())
-            return await self._in(context)
+            await tab.prepare(chromium, self._call, state)
+            reply = await self._load(tab)
+            await tab.read_cookies()
+            await tab.clear(replace_page=replace_page)
+            return reply
         except Exception as error:
-            if _DEAD_PAGE.search(str(error.__cause__ or error)) or not await answers(browser):
+            if _DEAD_PAGE.search(str(error.__cause__ or error)) or not await responds(browser):
                 raise Crashed from None
             if isinstance(error, Error):
                 raise FetchError(f"Chromium: {first_line(error)}") from None
+            if isinstance(error, FetchError | Drop):  # The tab itself is sound.
+                await tab.clear(replace_page=replace_page)
             raise
         finally:
-            with suppress(Exception):
-                if context:
-                    await asyncio.wait_for(context.close(), _MOST_SETTLING_SECONDS)
+            if not tab.is_idle:
+                await tab.close()
 
-    def _options(self) -> dict[str, Any]:
-        relay = self.relay
-        login = {"username": relay.user, "password": relay.password}
-        return {
-            "proxy": {"server": relay.address, "bypass": "<-loopback>", **login},
-            "user_agent": (header(self.call.headers, b"user-agent") or b"").decode(),
-            "accept_downloads": False,
-            "service_workers": "block",
-        }
+    async def _load(self, tab: Tab) -> Reply:
+        """The rendered page, unless the tab's traffic ends the visit first."""
+        page = tab.page
+        traffic = Traffic(
+            tab=tab,
+            call=self._call,
+            settings=self._settings,
+            relay=self._relay,
+            admit=self._admit,
+            capture=self._capture,
+        )
 
-    async def _in(self, context: BrowserContext) -> Reply:
-        context.set_default_timeout(0)  # The caller has the one deadline.
-        traffic = Traffic(self.call, self.settings, self.relay, self.admit)
+        def on_crash(_: Page) -> None:
+            traffic.end(Crashed())
+
+        def on_close(_: Page) -> None:
+            traffic.end(FetchError("the page closed itself"))
+
+        page.on("crash", on_crash)
+        page.on("close", on_close)
         try:
-            # If the tab's process dies now, Playwright neither answers nor reports it.
-            page, devtools = await asyncio.wait_for(self._open(context, traffic), _OPENING_SECONDS)
-        except TimeoutError:
-            raise Crashed from None
-
-        rendering = asyncio.ensure_future(self._render(page, traffic))
-        rivals = (traffic.verdict, rendering)
-        try:
-            await asyncio.wait(rivals, return_when=asyncio.FIRST_COMPLETED)
-            reply = next(rival for rival in rivals if rival.done()).result()
+            async with traffic.watching():
+                rendering = asyncio.ensure_future(self._render(page, traffic))
+                try:
+                    await asyncio.wait(
+                        [traffic.early_end, rendering], return_when=asyncio.FIRST_COMPLETED
+                    )
+                    return (traffic.early_end if traffic.early_end.done() else rendering).result()
+                finally:
+                    rendering.cancel()
         finally:
-            rendering.cancel()
-        self.cookies_after = await _cookies_in(devtools)
-        return reply
-
-    async def _open(self, context: BrowserContext, traffic: Traffic) -> tuple[Page, CDPSession]:
-        page = await context.new_page()
-        devtools = await context.new_cdp_session(page)
-        await traffic.watch(devtools)
-        await context.route("**/*", lambda route: _only_for(page, route))
-        self._listen(page, traffic)
-        for cookie in self.cookies:
-            with suppress(Error):  # One that Chromium refuses must not cost the others.
-                await devtools.send("Network.setCookie", dict(cookie))
-        self.cookies = self.cookies_after = await _cookies_in(devtools)
-        return page, devtools
-
-    def _listen(self, page: Page, traffic: Traffic) -> None:
-        def began(request: Request) -> None:
-            if request.resource_type not in _ENDLESS:
-                self._loading.add(request)
-
-        def ended(request: Request) -> None:
-            self._loading.discard(request)
-            self._busy_at = asyncio.get_running_loop().time()
-
-        page.on("request", began)
-        page.on("requestfinished", ended)
-        page.on("requestfailed", ended)
-        page.on("requestfailed", lambda request: traffic.failed(request))
-        page.on("crash", lambda _: traffic.end(Crashed()))
-        page.on("close", lambda _: traffic.end(FetchError("the page closed itself")))
+            page.remove_listener("crash", on_crash)
+            page.remove_listener("close", on_close)
 
     async def _render(self, page: Page, traffic: Traffic) -> Reply:
-        url, referer = self.call.url, header(self.call.headers, b"referer")
-        address = url.bare + "".join(url.text.partition("#")[1:])
+        options, waiter = self._options, PageWaiter(page, traffic)
+        # Following every request is costly, and a page with only a `wait_for` does not need it.
+        needs_quiet = options.action or options.max_scrolls or not options.wait_for
+        with waiter.watching() if needs_quiet else nullcontext():
+            await self._navigate(page, traffic)
+            if options.action:
+                await waiter.settle()
+                await self._act(options.action, page, traffic)
+            if options.wait_for:
+                self.stage = f"nothing matched wait_for={options.wait_for!r}"
+                await waiter.until_present(options.wait_for)
+            self.stage = _NOT_LOADED
+            await (waiter.until_parsed() if options.wait_for else waiter.settle())
+            is_complete = True
+            if options.max_scrolls:
+                is_complete = await waiter.scroll(options.max_scrolls, stop_at=self._wrap_up_at)
+            await self._wait_for_captures()
+            reply = await self._read(page, traffic, waiter)
+        return reply if is_complete else attrs.evolve(reply, truncated=True)
+
+    async def _navigate(self, page: Page, traffic: Traffic) -> None:
+        url, referer = self._call.url, self._call.header(b"referer")
         try:
             await page.goto(
-                address, referer=referer.decode() if referer else None, wait_until="commit"
+                url.bare + url.fragment,
+                referer=referer.decode() if referer else None,
+                wait_until="commit",
             )
         except Error:
-            await asyncio.wait([traffic.verdict], timeout=1)  # It knows the cause better.
+            await asyncio.wait([traffic.early_end], timeout=_CAUSE_SECONDS)
             raise
-        if self.action:
-            await self._settle(page, traffic)
-            self.stage, traffic.acting = "the page action did not end", True
-            try:
-                await self.action(page)
-            except Exception as error:
-                raise ActionFailed from error
-        if self.wait_for and not self.call.probe:
-            self.stage = f"nothing matched wait_for={self.wait_for!r}"
-            await _wait_for(page, self.wait_for)
-            self.stage = "the page did not load"
-            while not traffic.is_whole:
-                await asyncio.sleep(_GLANCE_SECONDS)
-            await page.wait_for_load_state("domcontentloaded")
-        else:
-            await self._settle(page, traffic)
-        return await self._read(page, traffic)
 
-    async def _settle(self, page: Page, traffic: Traffic) -> None:
-        """Wait until the page has stopped loading things, or has shown that it never will."""
-        self.stage, now = "the page did not load", asyncio.get_running_loop().time
-        began = self._busy_at = now()
-        while True:
-            await page.wait_for_load_state("domcontentloaded")
-            await asyncio.sleep(_GLANCE_SECONDS)
-            if not traffic.is_whole:
-                began = self._busy_at = now()
-            quiet = not self._loading and now() - self._busy_at >= _QUIET_SECONDS
-            if quiet or now() - began >= _MOST_SETTLING_SECONDS:
-                return
+    async def _act(self, action: Action, page: Page, traffic: Traffic) -> None:
+        self.stage = "the page action did not end"
+        traffic.acting = True
+        try:
+            await action(page)
+        except Exception as error:
+            raise ActionFailed from error
 
-    async def _read(self, page: Page, traffic: Traffic) -> Reply:
-        limit = self.settings.max_body_size
+    async def _wait_for_captures(self) -> None:
+        """Waits for the requests to capture that are still out when `wait_for` has matched."""
+        stop_at = min(time.monotonic() + MAX_SETTLING_SECONDS, self._wrap_up_at)
+        while self._capture and self._capture.pending and time.monotonic() < stop_at:
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _read(self, page: Page, traffic: Traffic, waiter: PageWaiter) -> Reply:
+        """The page as it stands, as HTML in UTF-8."""
+        limit = self._settings.max_body_size
         while True:
             try:
                 address, html = await page.evaluate(_SERIALISE, limit)
@@ -173,41 +175,24 @@ class Visit:
             except Error as error:
                 if "navigation" not in str(error):
                     raise
-                await self._settle(page, traffic)
-        if html is None or len(body := html.encode(errors="replace")) > limit:
+                await waiter.settle()
+        body = (html or "").encode(errors="replace")
+        if html is None or len(body) > limit:
             raise too_large(limit)
         url = parse_url(address)
-        if url is None:
-            await asyncio.wait([traffic.verdict], timeout=1)
+        if url is None or traffic.document is None:  # Such as Chromium's own error page.
+            await asyncio.wait([traffic.early_end], timeout=_CAUSE_SECONDS)
             raise FetchError(f"the page ended at {address[:100]}")
-        if self.settings.encoding:  # Only this mark outranks that setting.
+        if self._settings.encoding:  # Only a byte order mark outranks that setting.
             body = codecs.BOM_UTF8 + body
-        sent = traffic.document
-        headers = [field for field in sent.headers if field[0] not in _NOT_OF_THE_RENDERING]
-        headers.append((b"content-type", b"text/html; charset=utf-8"))
-        return Reply(sent.status, headers, body, self.relay.public, url.text)
-
-
-async def _wait_for(page: Page, selector: str) -> None:
-    try:
-        await page.locator(selector).first.wait_for(state="attached")
-    except Error as error:
-        if "selector" not in first_line(error):
-            raise
-        raise FetchError(f"wait_for is wrong: {first_line(error)}", retryable=False) from None
-
-
-async def _cookies_in(devtools: CDPSession) -> list[Described]:
-    """Not Playwright's list, which would turn an unsaid SameSite into Lax."""
-    cookies = (await devtools.send("Network.getAllCookies"))["cookies"]
-    return [cookie for cookie in cookies if "partitionKey" not in cookie]
-
-
-async def _only_for(page: Page, route: Route) -> None:
-    """A window that the page opens would be a page that the crawl never allowed."""
-    try:
-        ours = route.request.frame.page is page
-    except Error:  # A new window's first request comes before its frame.
-        ours = False
-    with suppress(Error):
-        await (route.continue_() if ours else route.abort())
+        headers = [
+            field for field in traffic.document.headers if field[0] not in _HEADERS_OF_THE_SOURCE
+        ]
+        return attrs.evolve(
+            traffic.document,
+            headers=[*headers, (b"content-type", b"text/html; charset=utf-8")],
+            body=body,
+            public=self._relay.public,
+            url=url.text,
+            captured=tuple(self._capture.responses) if self._capture else (),
+        )

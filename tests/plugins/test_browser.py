@@ -143,7 +143,7 @@ async def test_waiting_and_acting_are_set_by_the_session_or_the_request(site, fe
     assert "wait_for is wrong" in failures["/bare"]
 
 
-async def test_the_encoding_setting_mends_a_false_label(site, fetch_all):
+async def test_the_encoding_setting_corrects_a_false_label(site, fetch_all):
     site.pages["/"] = Answer("<h1>新闻</h1>".encode("gbk"))
     pages, _, _ = await fetch_all(browser(wait_for="h1"), site.url, encoding="gbk")
     assert titles(pages) == {"/": "新闻"}
@@ -255,7 +255,7 @@ async def test_data_of_no_stated_length_is_whole_or_fails(fetch_all, certified, 
 async def test_tls_is_verified(fetch_all, certified):
     with Origin(certified[0]) as origin:
         _, failures, _ = await fetch_all(browser(), origin.url, robots_txt_obey=False)
-    assert "ERR_CERT_AUTHORITY_INVALID" in failures["/"]
+    assert "was refused" in failures["/"] and not origin.hits
 
 
 @pytest.mark.parametrize("victim", ["--remote-debugging-pipe", "--type=renderer", "run-driver"])
@@ -285,7 +285,7 @@ async def test_a_crash_while_a_tab_opens_fails_no_page(site, fetch_all, monkeypa
             killed.extend(kill_descendants("--type=renderer"))
         return await send(session, method, *fields)
 
-    monkeypatch.setattr("crawlkit_browser.visit._OPENING_SECONDS", 5)
+    monkeypatch.setattr("crawlkit_browser.tab._OPENING_SECONDS", 5)
     monkeypatch.setattr(CDPSession, "send", crash_before)
     pages, failures, _ = await fetch_all(browser(wait_for="h1"), f"{site.url}/0")
     assert killed and not failures and len(pages) == 1
@@ -332,7 +332,7 @@ async def test_mistakes_are_named(site, fetch_all):
 
 
 def test_replay_needs_no_browser_and_downloads_no_file(site, project):
-    site.pages = {"/": script(shows("'rendered'")), "/a.txt": Answer("a")}
+    site.pages = {"/": script(shows("'rendered'")), "/a.txt": Answer("a", headers={"Content-Type": "text/plain"})}
     methods = """
         plugins = [Files("out")]
 

@@ -285,10 +285,10 @@ async def test_validators_of_another_version_are_not_used(site, crawl, folder):
     assert list(saved(folder).values()) == [b"new"]
 
 
-async def test_a_urls_password_reaches_the_server_and_not_the_list(site, other_site, crawl):
-    site.pages = {"/": html("", "/a", other_site.url.replace("//", "//b:s3cret@") + "/b")}
-    site.pages["/a"] = other_site.pages["/b"] = file("x")
+async def test_a_urls_password_reaches_the_server_and_not_the_list(site, crawl):
+    site.pages = {"/": html("", "/a", site.url.replace("//", "//b:s3cret@") + "/b")}
+    site.pages["/a"] = site.pages["/b"] = file("x")
     result = await crawl(site.url.replace("//", "//a:s3cret@"))
     assert "s3cret" not in str(result.items[0]["files"])
-    logins = {v.path: v.headers.get("authorization") for v in (*site.visits, *other_site.visits)}
-    assert logins["/a"] == logins["/"] != logins["/b"] and logins["/b"]
+    logins = {visit.path: visit.headers["authorization"] for visit in site.visits}
+    assert logins["/a"] == logins["/"] != logins["/b"]

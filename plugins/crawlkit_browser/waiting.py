@@ -1,0 +1,124 @@
+"""Waiting until a page has finished building itself, and scrolling to make it load more."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from playwright.async_api import Error, Page, Request
+
+from crawlkit import FetchError
+from crawlkit_browser.chromium import first_line
+from crawlkit_browser.traffic import Traffic
+
+QUIET_SECONDS = 0.5
+# Sites put off loading after a scroll, to see whether the scrolling goes on.
+QUIET_SECONDS_AFTER_SCROLL = 1.0
+# A page that polls or streams is never quiet, so no wait for quiet is longer than this.
+MAX_SETTLING_SECONDS = 10.0
+POLL_SECONDS = 0.05
+
+_ENDLESS = ("eventsource", "websocket")
+# Scrolls down by most of a window, so that everything that loads on coming into view gets its turn.
+# Where the document itself does not scroll, as in many apps, its largest scrolling element does.
+_SCROLL = """() => {
+    const overflows = element => element.scrollHeight > element.clientHeight + 1;
+    const scrolls = element => /auto|scroll/.test(getComputedStyle(element).overflowY);
+    const area = element => element.clientWidth * element.clientHeight;
+    const root = document.scrollingElement || document.documentElement;
+    const panes = [...document.querySelectorAll("*")].filter(e => overflows(e) && scrolls(e));
+    const largest = panes.sort((a, b) => area(b) - area(a))[0];
+    let moved = false, height = 0;
+    for (const element of new Set([root, largest || root])) {
+        const before = element.scrollTop;
+        const top = Math.min(element.clientHeight, innerHeight) * 0.9;
+        element.scrollBy({top, behavior: "instant"});
+        moved ||= element.scrollTop !== before;
+        height += element.scrollHeight;
+    }
+    // A page that is shorter than the window gets no scroll event by itself.
+    if (!moved) document.dispatchEvent(new Event("scroll", {bubbles: true}));
+    return [moved, height];
+}"""
+
+
+class PageWaiter:
+    """Follows a page's requests, to know when it has gone quiet."""
+
+    def __init__(self, page: Page, traffic: Traffic) -> None:
+        self._page = page
+        self._traffic = traffic
+        self._loading: set[Request] = set()
+        self._last_activity = time.monotonic()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Follows the requests while the block runs. `settle` and `scroll` need that."""
+        listeners = {
+            "request": self._on_request,
+            "requestfinished": self._on_request_ended,
+            "requestfailed": self._on_request_ended,
+        }
+        for event, listener in listeners.items():
+            self._page.on(event, listener)  # type: ignore[call-overload]
+        try:
+            yield
+        finally:
+            for event, listener in listeners.items():
+                self._page.remove_listener(event, listener)
+
+    async def until_parsed(self) -> None:
+        """Waits until all of the page's HTML has come and been parsed."""
+        await self._page.wait_for_load_state("domcontentloaded")
+        while not self._traffic.is_whole:
+            await asyncio.sleep(POLL_SECONDS)
+            await self._page.wait_for_load_state("domcontentloaded")
+
+    async def until_present(self, selector: str) -> None:
+        """Waits until the selector matches. Raises FetchError if it is no selector."""
+        try:
+            await self._page.locator(selector).first.wait_for(state="attached")
+        except Error as error:
+            if "selector" not in first_line(error):
+                raise
+            raise FetchError(f"wait_for is wrong: {first_line(error)}", retryable=False) from None
+
+    async def settle(self) -> None:
+        """Waits until the page has stopped loading things, or has shown that it never will."""
+        await self.until_parsed()
+        began = self._last_activity = time.monotonic()
+        while not self._is_quiet(QUIET_SECONDS) and time.monotonic() - began < MAX_SETTLING_SECONDS:
+            await asyncio.sleep(POLL_SECONDS)
+            if not self._traffic.is_whole:  # It is going on to another page.
+                await self.until_parsed()
+                began = self._last_activity = time.monotonic()
+
+    async def scroll(self, max_growths: int, stop_at: float) -> bool:
+        """Scrolls until the page stops growing. False if a limit came first."""
+        tallest, growths = 0, 0
+        last_progress = time.monotonic()
+        while time.monotonic() < stop_at:
+            moved, height = await self._page.evaluate(_SCROLL)
+            if tallest and height > tallest:
+                growths += 1
+            if growths >= max_growths:
+                return False
+            if moved or height > tallest:
+                tallest = max(tallest, height)
+                last_progress = self._last_activity = time.monotonic()
+            never_quiet = time.monotonic() - last_progress >= MAX_SETTLING_SECONDS
+            if never_quiet or self._is_quiet(QUIET_SECONDS_AFTER_SCROLL):
+                return True
+            await asyncio.sleep(POLL_SECONDS)
+        return False
+
+    def _is_quiet(self, seconds: float) -> bool:
+        return not self._loading and time.monotonic() - self._last_activity >= seconds
+
+    def _on_request(self, request: Request) -> None:
+        if request.resource_type not in _ENDLESS:
+            self._loading.add(request)
+
+    def _on_request_ended(self, request: Request) -> None:
+        self._loading.discard(request)
+        self._last_activity = time.monotonic()
