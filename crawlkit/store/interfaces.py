@@ -48,6 +48,9 @@ class Worker:
 class JobReader(ABC):
     """A log of events, the tables derived from it, stored pages, and log consumers' cursors."""
 
+    # False if the tables are made from the log for this reader, so there are none to verify.
+    has_saved_tables = True
+
     def __init__(self, location: str) -> None:
         self.location = location
         self.head = 0  # The sequence number of the last durable event.

@@ -14,6 +14,7 @@ from crawlkit.model.settings import Settings
 from crawlkit.model.values import digest
 from crawlkit.store.disk import DiskReader, DiskWriter
 from crawlkit.store.interfaces import JobBusy, JobReader, JobWriter
+from crawlkit.store.migration import MigratedView, migrate, needs_migration
 
 ENTRY_POINTS = "crawlkit.stores"
 _URL = re.compile(r"([a-z][a-z0-9+]*)://", re.IGNORECASE)
@@ -75,6 +76,8 @@ async def _open(address: JobLocation, *, write: bool) -> AsyncIterator[JobReader
         async with trio.open_nursery() as nursery:
             store = await _opener(address.location)(address, write, nursery)
             try:
+                if await needs_migration(store):
+                    store = await _migrated(store, address)
                 yield store
             finally:
                 await store.close()
@@ -84,6 +87,13 @@ async def _open(address: JobLocation, *, write: bool) -> AsyncIterator[JobReader
     else:
         return
     raise error
+
+
+async def _migrated(store: JobReader, address: JobLocation) -> JobReader:
+    if not isinstance(store, JobWriter):
+        return MigratedView(store)
+    await migrate(store, lease_time=address.settings.lease_time)
+    return store
 
 
 def _opener(location: str) -> Opener:

@@ -1,6 +1,6 @@
 """Ways to read any store's log."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from functools import partial
 
 from crawlkit.model.events import Event, ItemEmitted, PageDone, RowsSet
@@ -13,20 +13,18 @@ _RATE_SECONDS, _RATE_EVENTS = 30.0, 5000
 async def live_events(store: JobReader, after: int, kinds: Kinds) -> tuple[list[Event], int]:
     """Return what `store.events` does, without `RowsSet` events and retracted items."""
     events, reached = await store.events(after, kinds)
-    return await store.read(partial(only_live, events)), reached
+    retracted = await store.read(partial(retracted_among, events))
+    live = [event for event in events if type(event) is not RowsSet and event.seq not in retracted]
+    return live, reached
 
 
-def only_live(events: list[Event], txn: Transaction) -> list[Event]:
-    """Leave out `RowsSet` events and retracted items."""
+def retracted_among(events: Sequence[Event], txn: Transaction) -> set[int]:
+    """Return the sequence numbers of the ItemEmitted events here that have been taken back."""
     last_retraction = txn.state.last_retraction
-    return [
-        event
-        for event in events
-        if type(event) is not RowsSet
-        and not (
-            type(event) is ItemEmitted and event.seq < last_retraction and txn.retracted(event.seq)
-        )
-    ]
+    if not events or last_retraction < events[0].seq:
+        return set()
+    items = (event.seq for event in events if type(event) is ItemEmitted)
+    return {seq for seq in items if seq < last_retraction and txn.retracted(seq)}
 
 
 async def read_batches(

@@ -90,7 +90,8 @@ async def verify(store: JobReader, progress: Progress) -> VerifyResult:
     with open_scratch(store.scratch_dir) as scratch:
         rebuilt = Rebuilt(store, scratch)
         await rebuilt.reach(await store.read(_last_applied), progress("Reading"))
-        for done, table in enumerate(schema.TABLE_NAMES):
+        tables = schema.TABLE_NAMES if store.has_saved_tables else ()
+        for done, table in enumerate(tables):
             progress("Comparing")(done / len(schema.TABLE_NAMES))
             start: bytes | None = b""
             while start is not None:
