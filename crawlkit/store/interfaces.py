@@ -94,7 +94,7 @@ class JobReader(ABC):
 
     @property
     def scratch_dir(self) -> Path | None:
-        """A private folder for large working files, if the job has one."""
+        """The job's own folder, if it is kept in one. Large working files go there."""
         return None
 
     async def workers(self) -> list[Worker]:

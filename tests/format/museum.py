@@ -56,7 +56,7 @@ def crawl(site, **attributes):
 
 
 def write():
-    """A run that was compacted and then mended, and a second that is paused."""
+    """A run that was compacted and then corrected by replay, and a second that is paused."""
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         shutil.copy(HERE / "spider.py", "spider.py")
         crawl(web(), mended=False)
