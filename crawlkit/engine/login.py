@@ -5,6 +5,7 @@ request that was caught gets through. The log records when each login began and 
 workers of a cluster know of one another's.
 """
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import attrs
@@ -36,7 +37,8 @@ class Login:
     _journal: CommitQueue
     _control: RunControl
     _log: FilteringBoundLogger
-    _lock: trio.Lock = attrs.field(factory=trio.Lock, init=False)
+    # Present while this process logs in, and set when that ends.
+    _under_way: trio.Event | None = attrs.field(default=None, init=False)
     _attempts: LoginAttempts = attrs.field(factory=LoginAttempts, init=False)
     _started: bool = attrs.field(default=False, init=False)
     _failed: bool = attrs.field(default=False, init=False)  # It has paused the run.
@@ -52,17 +54,18 @@ class Login:
 
     async def start(self) -> None:
         """Log in for the first time in this process."""
-        async with self._lock:
-            await self._store.coordinator.run_as_leader(_LEADER_LOCK, self._authenticate)
+        await self._exclusively(self._authenticate)
         self._started = True
 
     async def wait(self) -> bool:
         """Wait for a login that is under way, and return whether there was one."""
-        if not self._lock.locked() and not await self._store.read(_is_logging_in):
+        is_anywhere = await self._store.read(_is_logging_in)
+        if self._under_way is not None:
+            await self._under_way.wait()
+        elif is_anywhere:
+            await self._exclusively(self._take_over)
+        else:
             return False
-        async with self._lock:
-            if await self._store.read(_is_logging_in):
-                await self._store.coordinator.run_as_leader(_LEADER_LOCK, self._take_over)
         return True
 
     async def has_changed_since(self, time: float) -> bool:
@@ -96,18 +99,21 @@ class Login:
 
     async def _recover(self, key: bytes, began: float) -> Postponed | PermanentFailure:
         with current_caller.get().waiting():
-            async with self._lock:
-                if self._failed:
-                    return Postponed(LOGGED_OUT, restart=True)
-                step = self._attempts.caught(
-                    key,
-                    login_is_newer=await self.has_changed_since(began),
-                    run_has_pages=await self._store.read(_has_pages),
-                )
-                if step is Step.LOG_IN:
-                    self._log.info("The login has expired, so authenticate() runs again")
-                    work = partial(self._authenticate_unless_done, began)
-                    await self._store.coordinator.run_as_leader(_LEADER_LOCK, work)
+            # Look again after each wait: another task may have begun a login meanwhile.
+            while True:
+                await self.wait()
+                login_is_newer = await self.has_changed_since(began)
+                run_has_pages = await self._store.read(_has_pages)
+                if self._under_way is None:
+                    break
+            if self._failed:
+                return Postponed(LOGGED_OUT, restart=True)
+            step = self._attempts.caught(
+                key, login_is_newer=login_is_newer, run_has_pages=run_has_pages
+            )
+            if step is Step.LOG_IN:
+                self._log.info("The login has expired, so authenticate() runs again")
+                await self._exclusively(partial(self._authenticate_unless_done, began))
         if step is Step.FAIL:
             return PermanentFailure(_STILL_LOGGED_OUT)
         if step is Step.HOLD:
@@ -115,6 +121,15 @@ class Login:
         if step is Step.PAUSE:
             self.give_up()
         return Postponed(LOGGED_OUT, restart=True)
+
+    async def _exclusively(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Do the work while this process's requests wait, and no other worker logs in."""
+        self._under_way = ended = trio.Event()
+        try:
+            await self._store.coordinator.run_as_leader(_LEADER_LOCK, work)
+        finally:
+            self._under_way = None
+            ended.set()
 
     async def _authenticate_unless_done(self, since: float) -> None:
         """Log in, unless another worker did so while this one waited for the leader lock."""

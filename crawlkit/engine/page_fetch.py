@@ -62,7 +62,9 @@ class PageFetcher:
 
         login = self._login
         # A request that has waited goes back to the frontier, so that its host's pace is kept.
-        if login.applies and (await login.wait() or await self._is_overtaken(queued)):
+        if login.applies and (
+            await login.wait() or login.has_failed or await self._is_overtaken(queued)
+        ):
             return Outcome(lease, Postponed(_LOGIN_CAME_BETWEEN, restart=queued.temporary))
 
         fetched, unchanged = await self._send(queued)

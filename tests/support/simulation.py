@@ -101,7 +101,7 @@ class World:
         self.web, self.job = Web(), MemoryJob()
         self.store = MemoryStore(self.job)
 
-    async def run(self, kind=Titles, *, intent=StartMode.CONTINUE, kill_after=1e9, **settings):
+    async def run(self, kind=Titles, *, intent=StartMode.CONTINUE, kill_after=1e7, **settings):
         """Returns the Report, or None if it was killed."""
         spider = kind()
         vars(spider).update(settings)
