@@ -33,16 +33,20 @@ class Limits:
         self._usage.items += items
 
     def pages_left(self) -> float:
-        limit = self._settings.max_pages
-        return math.inf if limit is None else limit - self._usage.pages
+        """Return how many more pages may be asked for, if each gives one item."""
+        settings, usage = self._settings, self._usage
+        return min(_left(settings.max_pages, usage.pages), _left(settings.max_items, usage.items))
 
     def reached(self) -> PauseReason | None:
         """Return the limit that has been reached, if any has."""
-        max_items = self._settings.max_items
-        if self.pages_left() <= 0:
+        if _left(self._settings.max_pages, self._usage.pages) <= 0:
             return PauseReason.MAX_PAGES
-        if max_items is not None and self._usage.items >= max_items:
+        if _left(self._settings.max_items, self._usage.items) <= 0:
             return PauseReason.MAX_ITEMS
         if self._now() >= self.deadline:
             return PauseReason.MAX_TIME
         return None
+
+
+def _left(limit: int | None, used: int) -> float:
+    return math.inf if limit is None else limit - used

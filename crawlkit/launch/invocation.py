@@ -15,9 +15,7 @@ from crawlkit.model.settings import Settings
 from crawlkit.rules.baselines import scope_hash
 from crawlkit.spider.definition import SpiderDefinition, job_arguments, name_of
 from crawlkit.spider.request import Request
-from crawlkit.store.disk import DiskStore
 from crawlkit.store.folder import JOBS_FOLDER
-from crawlkit.store.interfaces import JobReader
 from crawlkit.store.opening import JobLocation, arguments_tag
 
 
@@ -101,11 +99,6 @@ def _bytecode(code: CodeType) -> bytes:
     texts = [each for each in (*code.co_consts, *code.co_names) if isinstance(each, str)]
     inner = [_bytecode(each) for each in code.co_consts if isinstance(each, CodeType)]
     return b"".join([code.co_code, repr(texts).encode(), *inner])
-
-
-def folder_of(store: JobReader) -> Path | None:
-    """Return the job's folder, if it is kept in one."""
-    return store.folder.path if isinstance(store, DiskStore) else None
 
 
 def relative_to_job(target: str, job_folder: Path | None) -> str:

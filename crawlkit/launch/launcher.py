@@ -22,7 +22,7 @@ from crawlkit.engine.request_headers import RequestHeaders
 from crawlkit.engine.wiring import Engine, fill_outputs
 from crawlkit.launch import announce, job_checks
 from crawlkit.launch.config import RunConfig, RunningCrawl
-from crawlkit.launch.invocation import folder_of, invocation_of, job_location_of, resolve_from_job
+from crawlkit.launch.invocation import invocation_of, job_location_of, resolve_from_job
 from crawlkit.launch.plugins import CLOSING_SECONDS, configure_sessions, open_plugin, report_pause
 from crawlkit.launch.spider_checks import check_spider
 from crawlkit.launch.starts import Starts, secret_hosts_of, seed_host_of, starts_of
@@ -139,7 +139,7 @@ class _Launch:
     async def run(self) -> RunSummary | None:
         """Return None if there is more to do: another worker has begun or reopened a run."""
         store, config, settings = self._store, self._config, self._settings
-        before, job_folder = await self._snapshot(), folder_of(store)
+        before, job_folder = await self._snapshot(), store.scratch_dir
         new_run = starts_new_run(before, config.intent)
         given = [*config.outputs, *config.overwritten]
         if not given and not new_run:
@@ -213,7 +213,7 @@ class _Launch:
         if not job.run:
             return
         spider = self._config.spider
-        if job_folder := folder_of(self._store):
+        if job_folder := self._store.scratch_dir:
             job_checks.check_not_a_copy(job, spider, job_folder)
         if new_run:
             job_checks.check_stays_incremental(job, spider)

@@ -64,13 +64,17 @@ def host_answered(txn: Transaction, host: str, sent: float, settings: Settings) 
     if recovered is not current:
         _set_health(txn, host, recovered)
     for queued in _held_requests(txn, host):
-        failed_by_wrong_clock = queued.tried_at > txn.now
-        if queued.tried_at > sent and not failed_by_wrong_clock:
+        attempts = _attempts_of(queued)
+        # It failed in an earlier process, perhaps with a wrong password or a wrong clock.
+        if not txn.state.opened_at <= queued.tried_at <= txn.now:
+            _release(txn, queued, attempts)
+            continue
+        if queued.tried_at > sent:
             break  # This one, and those behind it, failed after the answered request went out.
         decision = fetch_policy.after_host_is_up(
-            _attempts_of(queued),
+            attempts,
             seconds_since_failure=sent - queued.tried_at,
-            failure_is_stale=queued.failed_after_redirect or failed_by_wrong_clock,
+            failure_is_stale=queued.failed_after_redirect,
         )
         if decision.action is Action.RETRY:
             _release(txn, queued, decision.attempts)

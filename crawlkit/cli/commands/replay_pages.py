@@ -10,7 +10,7 @@ from crawlkit.cli.commands.replay import Options
 from crawlkit.cli.finding import SpiderSpec, remembered_spider
 from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.cli.progress_bar import progress_bar
-from crawlkit.launch.invocation import folder_of, resolve_from_job
+from crawlkit.launch.invocation import resolve_from_job
 from crawlkit.launch.spider import Spider
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.values import unpack
@@ -69,7 +69,7 @@ async def _replay(spider: Spider, options: Options, job: OpenJob) -> int | BaseE
         if options.commit:
             assert isinstance(store, JobWriter)
             given = job.state.invocation.outputs
-            targets = [resolve_from_job(target, folder_of(store)) for target in given]
+            targets = [resolve_from_job(target, store.scratch_dir) for target in given]
             catch_up = await stack.enter_async_context(
                 own_outputs(store, job.state, spider.settings, targets)
             )

@@ -18,9 +18,7 @@ from crawlkit.store.rebuilding import maintenance_of, verify
 from crawlkit.store.scanning import Progress
 from crawlkit.store.scratch import open_scratch
 
-__all__ = ["Census", "Compaction", "JobSize", "compact"]
-
-Census = JobSize
+__all__ = ["Compaction", "JobSize", "compact"]
 
 
 @attrs.frozen
