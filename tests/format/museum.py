@@ -61,7 +61,7 @@ def write():
         shutil.copy(HERE / "spider.py", "spider.py")
         crawl(web(), mended=False)
         assert main(["compact"]) == main(["replay", "--commit"]) == 0
-        crawl(web(["/3", "/4", "/5"]), max_pages=5)
+        crawl(web(["/3", "/4", "/5"]), max_items=1)
         log_of(FORMAT).write_bytes(gzip.compress(LOG.read_bytes(), mtime=0))
 
 
