@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from turbohtml import Document, Element, Formatter, Html, Node, XPath
 
 from crawlkit.html.tree import Tree, parse_html
-from crawlkit.web.urls import join_url, parse_url, without_credentials
+from crawlkit.html.urls import absolute_url, base_url
 
 # Called after each query with the selector that was asked, "css" or "xpath", the query and its
 # result. Selector repair uses it.
@@ -22,20 +22,6 @@ QueryObserver = Callable[[Any, str, str, Any], None]
 _ELEMENTS_AND_COMMENTS = XPath("//* | //comment()")
 # A no-break space stays a character, as in parsel, so that `\s` in `re()` matches it.
 _SERIALIZATION = Html(formatter=Formatter.MINIMAL)
-
-
-def base_url(page_url: str, base_href: str | None, encoding: str) -> str:
-    """Returns the URL that a page's links are relative to."""
-    base = None if base_href is None else parse_url(base_href, page_url, encoding)
-    return page_url if base is None else base.text
-
-
-def absolute_url(base: str, link: str, encoding: str) -> str:
-    """Resolves a link for use in an item, so without a password. A bad link stays as it was."""
-    try:
-        return without_credentials(join_url(base, link, encoding))
-    except ValueError:
-        return link
 
 
 class Query(Protocol):

@@ -3,8 +3,8 @@
 import re
 
 from crawlkit.html.decoding import decode_body
-from crawlkit.html.document import HtmlDocument, base_url
 from crawlkit.html.media_types import content_type
+from crawlkit.html.urls import base_url
 from crawlkit.web.headers import RawHeaders, header, media_type
 from crawlkit.web.urls import Url, parse_url
 
@@ -36,6 +36,8 @@ def refresh_target(
     if value is not None:
         directives.append((value.decode("utf-8", "replace"), url.bare, "utf-8"))
     if media_type(headers) in _HTML_TYPES and _may_refresh(body):
+        from crawlkit.html.document import HtmlDocument  # Slow to import, and seldom needed.
+
         encoding, text = decode_body(body, content_type(headers), url.bare, encoding)
         page = HtmlDocument(text)
         base = base_url(url.bare, page.base_href, encoding)

@@ -1,7 +1,7 @@
 """Parses XML as feeds and sitemaps really are: a little broken, and full of namespaces."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from html.entities import html5
 from typing import Any
 
@@ -9,18 +9,19 @@ from lxml import etree
 
 from crawlkit.model.errors import CrawlkitError
 
-PARSER_OPTIONS: dict[str, Any] = {
+_PARSER_OPTIONS: dict[str, Any] = {
     "recover": True,
     "encoding": "utf-8",
     "huge_tree": True,
     "resolve_entities": False,
 }
+_CHUNK = 65_536
 
 # A "<" that starts no tag, or an "&" that starts no character reference. CDATA sections and
 # comments are matched too, so that nothing inside them is.
 _STRAY_MARKUP = re.compile(
     r"<!\[CDATA\[.*?(?:\]\]>|\Z)|<!--.*?(?:-->|\Z)|"
-    r"(?P<stray><(?![^\W\d]|[/!?])|&(?!#\d{1,8};|#x[0-9a-fA-F]{1,8};)(?:(?P<name>\w{1,32};))?)",
+    r"<(?![^\W\d]|[/!?])|&(?!#\d{1,8};|#x[0-9a-fA-F]{1,8};)(?P<name>\w{1,32};)?",
     re.DOTALL,
 )
 _FORBIDDEN = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -41,8 +42,8 @@ _PREFIX_OR_STRING = re.compile(r"""'[^']*'|"[^"]*"|(?<![\w.@-])([\w.-]+):(?!:)""
 
 def parse_xml(text: str, url: str = "") -> tuple[Any, dict[str, str]]:
     """Returns the root element, and the namespace prefixes that queries may use."""
-    parser = etree.XMLParser(**PARSER_OPTIONS)
-    source = repair_xml(text).encode() or b"<empty/>"
+    parser = etree.XMLParser(**_PARSER_OPTIONS)
+    source = _repair(text).encode() or b"<empty/>"
     root = etree.fromstring(source, parser, base_url=url or None)
     # At a limit libxml2 gives up, and returns what it has as if that were all.
     if any(error.type_name == "ERR_RESOURCE_LIMIT" for error in parser.error_log):  # type: ignore[attr-defined]
@@ -52,7 +53,18 @@ def parse_xml(text: str, url: str = "") -> tuple[Any, dict[str, str]]:
     return root, _remove_default_namespaces(root)
 
 
-def repair_xml(text: str) -> str:
+def stream_elements(text: str, tags: tuple[str, ...]) -> Iterator[Any]:
+    """Yields each element with one of these tags, parsing the document a chunk at a time."""
+    text = _repair(text)
+    parser: Any = etree.XMLPullParser(events=("end",), tag=tags, **_PARSER_OPTIONS)
+    for start in range(0, len(text), _CHUNK):
+        parser.feed(text[start : start + _CHUNK].encode())
+        yield from (element for _, element in parser.read_events())
+    parser.close()
+    yield from (element for _, element in parser.read_events())
+
+
+def _repair(text: str) -> str:
     """Escapes stray `&` and `<`, and replaces named entities, so that none can be expanded.
 
     libxml2 would drop a bare `&` with the word after it, and every `&amp;` after any error.
@@ -64,7 +76,7 @@ def repair_xml(text: str) -> str:
 
 
 def _escape_stray(match: re.Match[str]) -> str:
-    if not match["stray"]:
+    if match[0].startswith("<!"):
         return match[0]
     characters = html5.get(match["name"])
     if characters is None:

@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.values import well_formed
+from crawlkit.spider.arguments import published_text
 from crawlkit.spider.link_resolver import LinkResolver
+from crawlkit.spider.links import ChosenLink
 from crawlkit.spider.request import Request, owner_of, request_of, spec_of
 from crawlkit.web.urls import Url, inherit_credentials, referrer
 
@@ -45,14 +47,17 @@ class Linker:
 
     def request(self, href: str | None, options: dict[str, Any]) -> Request:
         """Makes the request for one link."""
-        if options.keys() <= _TEMPLATE_OPTIONS:
-            return self.fill(self._template(options), href)
-        return self.requests([(href, False)], options)[0]
+        if not options.keys() <= _TEMPLATE_OPTIONS:
+            return self.requests([(href, False)], options)[0]
+        # Each link of a sitemap or a news list has its own date, but the rest is shared.
+        published = options.pop("published", None)
+        spec, owner = self._template(options)
+        if published is not None:
+            spec = replace(spec, published=published_text(published))
+        return self.fill((spec, owner), href)
 
-    def requests(
-        self, links: list[tuple[str | None, bool]], options: dict[str, Any]
-    ) -> list[Request]:
-        """Makes requests with the same options. Each link comes with its `skip_binary` flag."""
+    def requests(self, links: list[ChosenLink], options: dict[str, Any]) -> list[Request]:
+        """Makes requests with the same options."""
         shared = {name: value for name, value in options.items() if name in _TEMPLATE_OPTIONS}
         others = {name: value for name, value in options.items() if name not in shared}
         plain = spec, owner = self._template(shared)

@@ -1,22 +1,14 @@
-"""Finds a page's links, and chooses among them."""
+"""Chooses which of a page's links `follow_all` follows."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
-import parsel
-from turbohtml import Element
+from crawlkit.web.urls import Url
 
-from crawlkit.html.selectors import ElementSelector, XmlSelector
-from crawlkit.spider.request import not_a_link
-from crawlkit.web.urls import Url, join_url
-
-# Text, or one or several selected elements or attributes. None is a link that was not found.
-Link = str | parsel.Selector | parsel.SelectorList[parsel.Selector] | None
 Patterns = str | re.Pattern[str] | Iterable[str | re.Pattern[str]] | None
+# A link as written, and whether to drop it at its headers if it proves to be a binary file.
+ChosenLink = tuple[str | None, bool]
 
-_LINKS = "a[href], area[href], frame[src]"
-# A browser that runs scripts loads no iframe in <noscript>, where tag managers put theirs.
-_LINKS_AND_IFRAMES = f"{_LINKS}, iframe[src]:not([src=''], [srcdoc], noscript *)"
 # The names after a dot in a regular expression: one, as in `\.pdf`, or a group of them.
 _AFTER_A_DOT = re.compile(r"\.(?:\(([^)]*)\)|(\w+))")
 
@@ -32,69 +24,13 @@ _BINARY_KINDS = (
 BINARY_EXTENSIONS = frozenset(" ".join(_BINARY_KINDS).split())
 
 
-def href_of(link: object) -> str | None:
-    """Returns the link in a piece of text, or in the first of some selected elements."""
-    if isinstance(link, parsel.SelectorList):
-        link = link[0] if link else None
-    if isinstance(link, ElementSelector):
-        node = link.node
-        return node.attr("href", node.attr("src")) if isinstance(node, Element) else None
-    if isinstance(link, parsel.Selector):
-        link = _lxml_href(link) if hasattr(link.root, "tag") else link.root
-    if link is not None and not isinstance(link, str):
-        raise TypeError(not_a_link(link))
-    return link
-
-
-def _lxml_href(selector: parsel.Selector) -> str | None:
-    """Returns the link of an XML element, or of an element that parsel itself has parsed."""
-    element = selector.root
-    # RSS and sitemaps write their links as text.
-    has_text = selector.type == "xml" and (element.text or "").strip()
-    href: str | None = element.get("href", element.get("src", element.text if has_text else None))
-    base = selector.base_href if isinstance(selector, XmlSelector) else None
-    return href if href is None or base is None else join_or_keep(base, href)
-
-
-def join_or_keep(base: str, link: str) -> str:
-    """Resolves a link against an `xml:base`. If that makes no URL, the link stays as it was."""
-    try:
-        return join_url(base, link)
-    except ValueError:
-        return link
-
-
-def hrefs_in(selected: Iterable[parsel.Selector]) -> Iterator[str]:
-    """Yields each selected link, and the links inside whatever else was selected."""
-    for selector in selected:
-        href = href_of(selector)
-        if href is not None:
-            yield href
-        elif isinstance(selector, ElementSelector):
-            yield from map(_target, selector.shown_node().select(_LINKS))
-        elif hasattr(selector.root, "tag"):
-            yield from filter(None, map(href_of, selector.css(_LINKS)))
-
-
-def page_hrefs(page: parsel.Selector, is_same_site: Callable[[str], bool]) -> Iterable[str]:
-    """Returns all of a page's links, with its iframes unless they embed another site."""
-    if not isinstance(page, ElementSelector):
-        return hrefs_in([page])
-    return [
-        _target(element)
-        for element in page.document.select(_LINKS_AND_IFRAMES)
-        if element.tag != "iframe" or is_same_site(_target(element))
-    ]
-
-
-def _target(element: Element) -> str:
-    return element.attr("href" if element.tag in ("a", "area") else "src") or ""
-
-
 class LinkFilter:
     """Chooses links by `follow_all`'s `allow`, `deny` and `binary` arguments."""
 
-    def __init__(self, allow: Patterns, deny: Patterns, *, binary: bool) -> None:
+    def __init__(
+        self, resolve: Callable[[str], Url | None], allow: Patterns, deny: Patterns, *, binary: bool
+    ) -> None:
+        self._resolve = resolve
         self._allow = _compile_patterns("allow", allow)
         self._deny = _compile_patterns("deny", deny)
         self._binary = binary
@@ -107,7 +43,30 @@ class LinkFilter:
                 self._skipped_extensions -= extensions
                 self._binary_patterns.append(pattern)
 
-    def passes(self, url: Url) -> bool:
+    def choose_given(self, hrefs: Iterable[str | None]) -> list[ChosenLink]:
+        """Filters a spider's own list. What cannot be fetched stays, to be counted as a drop."""
+        chosen: list[ChosenLink] = []
+        for href in hrefs:
+            url = None if href is None else self._resolve(href)
+            if url is None:
+                chosen.append((href, False))
+            elif self._passes(url):
+                chosen.append((href, not self._wants_binary(url)))
+        return chosen
+
+    def choose_found(self, hrefs: Iterable[str]) -> list[ChosenLink]:
+        """Filters a page's links, and keeps only the first link to each page."""
+        chosen: dict[tuple[bytes, str], ChosenLink] = {}
+        for href in dict.fromkeys(hrefs):
+            url = self._resolve(href)
+            if url is None:
+                continue
+            page = (url.key, url.route if "#" in href else "")
+            if page not in chosen and self._passes(url):
+                chosen[page] = (href, not self._wants_binary(url))
+        return list(chosen.values())
+
+    def _passes(self, url: Url) -> bool:
         """Returns whether to follow a link."""
         file_name = url.path.rpartition("/")[2].partition(";")[0]
         _, dot, extension = file_name.rpartition(".")
@@ -117,7 +76,7 @@ class LinkFilter:
             return False
         return not (self._deny and _matches_any(self._deny, url))
 
-    def wants_binary(self, url: Url) -> bool:
+    def _wants_binary(self, url: Url) -> bool:
         """Returns whether to download a link even if it proves to be a video, image or archive."""
         if self._binary_patterns and not self._binary:
             return _matches_any(self._binary_patterns, url)

@@ -1,6 +1,12 @@
-"""A response, as a callback receives it."""
+"""A response, as a callback receives it.
+
+The HTML libraries are imported on first use, so a crawl of a JSON API never loads them.
+"""
+
+from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -9,16 +15,8 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from crawlkit.html.decoding import decode_body
-from crawlkit.html.document import absolute_url, base_url
 from crawlkit.html.media_types import content_type
-from crawlkit.html.parsing import parse_page
-from crawlkit.html.selectors import (
-    ElementSelector,
-    Selector,
-    SelectorList,
-    html_selector,
-    search_json,
-)
+from crawlkit.html.urls import absolute_url, base_url
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.request import SITEMAP_CALLBACK
 from crawlkit.model.values import unpack
@@ -26,7 +24,7 @@ from crawlkit.spider.callbacks import Callback, callback_name
 from crawlkit.spider.headers import HeaderMap, checked_headers
 from crawlkit.spider.link_resolver import LinkResolver
 from crawlkit.spider.linker import Linker
-from crawlkit.spider.links import Link, LinkFilter, Patterns, href_of, hrefs_in, page_hrefs
+from crawlkit.spider.links import LinkFilter, Patterns
 from crawlkit.spider.request import Request, spec_of
 from crawlkit.text.redaction import redact
 from crawlkit.web.captured import CapturedResponse
@@ -35,7 +33,15 @@ from crawlkit.web.set_cookie import site_of
 from crawlkit.web.urls import parse_url, split_url
 
 if TYPE_CHECKING:
+    import parsel
+
     from crawlkit.html.article import Article
+    from crawlkit.html.selectors import ElementSelector, Selector, SelectorList
+
+    # Text, or one or several selected elements or attributes. None is a link that was not found.
+    Link = str | parsel.Selector | parsel.SelectorList[Any] | None
+
+_BASE = re.compile("<[bB](?i:ase)|:base")
 
 
 class Response:
@@ -84,7 +90,7 @@ class Response:
         return self._meta
 
     @cached_property
-    def captured(self) -> list["Response"]:
+    def captured(self) -> list[Response]:
         """The XHR and fetch answers that a browser session captured while it showed this page."""
         return [
             Response(
@@ -103,7 +109,7 @@ class Response:
         status: int | None = None,
         headers: dict[str, str] | None = None,
         body: bytes | str | None = None,
-    ) -> "Response":
+    ) -> Response:
         """Returns a changed copy, for a plugin's `on_response`."""
         raw_headers, encoding = self.raw_headers, self._forced_encoding
         if headers is not None:
@@ -153,6 +159,8 @@ class Response:
 
     def jmespath(self, query: str, **options: Any) -> SelectorList:
         """Runs a JMESPath query on a JSON body. Raises ValueError if the body is not JSON."""
+        from crawlkit.html.selectors import search_json
+
         return search_json(query, self._json_for_queries, self.url, **options)
 
     @cached_property
@@ -163,11 +171,15 @@ class Response:
 
     @cached_property
     def selector(self) -> Selector:
+        from crawlkit.html.parsing import parse_page
+
         return parse_page(self.text, self._content_type, self._url.bare, self.encoding)
 
     @cached_property
     def _html(self) -> ElementSelector:
         """The page as HTML, even if `selector` reads it as XML."""
+        from crawlkit.html.selectors import ElementSelector, html_selector
+
         if isinstance(self.selector, ElementSelector):
             return self.selector
         return html_selector(self.text, self._url.bare, self.encoding)
@@ -201,7 +213,7 @@ class Response:
 
         return self._html.at(main_element(self._html.document))
 
-    def article(self) -> "Article":
+    def article(self) -> Article:
         """Returns the title, text, Markdown, author and date of the page's article."""
         from crawlkit.html.article import extract_article
 
@@ -217,10 +229,15 @@ class Response:
 
     @cached_property
     def _links(self) -> LinkResolver:
-        # JSON and plain text have no <base>, so they need no tree.
-        is_markup = "html" in self._content_type or self._starts_with_a_tag
-        base_href = self.selector.base_href if is_markup else None
+        base_href = self.selector.base_href if self._may_have_base else None
         return LinkResolver(base_url(self._url.bare, base_href, self.encoding), self.encoding)
+
+    @property
+    def _may_have_base(self) -> bool:
+        """False if the base URL is known without building a tree, as for JSON or a sitemap."""
+        if "html" not in self._content_type and not self._starts_with_a_tag:
+            return False
+        return "selector" in vars(self) or _BASE.search(self.text) is not None
 
     @cached_property
     def _linker(self) -> Linker:
@@ -238,7 +255,7 @@ class Response:
         only along with the callback.
         """
         linker = self._linker
-        href = link if type(link) is str else href_of(link)
+        href = link if type(link) is str else _href_of(link)
         if callback is None and not options and self._meta is None:
             return linker.fill(linker.inherited, href)
         return linker.request(href, self._link_options(callback, options))
@@ -276,44 +293,22 @@ class Response:
         if binary is None:
             name = callback_name(callback) if callback else spec_of(self.request).callback
             binary = links is not None or name == SITEMAP_CALLBACK  # Sitemaps are often gzipped.
-        link_filter = LinkFilter(allow, deny, binary=binary)
-
-        if links is not None:
-            chosen = self._choose_given(links, link_filter)
-        elif css or xpath:
-            selected = self.css(css) if css else self.xpath(xpath or "")
-            chosen = self._choose_found(hrefs_in(selected), link_filter)
+        link_filter = LinkFilter(self._links.resolve, allow, deny, binary=binary)
+        if links is None:
+            chosen = link_filter.choose_found(self._find_hrefs(css, xpath))
         else:
-            chosen = self._choose_found(page_hrefs(self.selector, self._is_same_site), link_filter)
+            chosen = link_filter.choose_given(map(_href_of, links))
         return self._linker.requests(chosen, self._link_options(callback, options))
 
-    def _choose_given(
-        self, links: Iterable[Link], link_filter: LinkFilter
-    ) -> list[tuple[str | None, bool]]:
-        """Filters a spider's own list. What cannot be fetched stays, to be counted as a drop."""
-        chosen = []
-        for href in map(href_of, links):
-            url = None if href is None else self._links.resolve(href)
-            if url is None:
-                chosen.append((href, False))
-            elif link_filter.passes(url):
-                chosen.append((href, not link_filter.wants_binary(url)))
-        return chosen
+    def _find_hrefs(self, css: str | None, xpath: str | None) -> Iterable[str]:
+        """Returns the links in what a query selects, or with no query, all of the page's."""
+        from crawlkit.html.links import hrefs_in, page_hrefs
 
-    def _choose_found(
-        self, hrefs: Iterable[str], link_filter: LinkFilter
-    ) -> list[tuple[str | None, bool]]:
-        """Filters a page's links, and keeps only the first link to each page."""
-        resolve = self._links.resolve
-        chosen: dict[tuple[bytes, str], tuple[str | None, bool]] = {}
-        for href in dict.fromkeys(hrefs):
-            url = resolve(href)
-            if url is None:
-                continue
-            page = (url.key, url.route if "#" in href else "")
-            if page not in chosen and link_filter.passes(url):
-                chosen[page] = (href, not link_filter.wants_binary(url))
-        return list(chosen.values())
+        if css:
+            return hrefs_in(self.css(css))
+        if xpath:
+            return hrefs_in(self.xpath(xpath))
+        return page_hrefs(self.selector, self._is_same_site)
 
     def _is_same_site(self, href: str) -> bool:
         url = self._links.resolve(href)
@@ -348,3 +343,11 @@ class Response:
         headers = {"Content-Type": form.content_type, "Origin": self._url.origin}
         headers.update(options.pop("headers", None) or {})
         return self.follow(action.text, data=form.body, headers=headers, **options)
+
+
+def _href_of(link: Link) -> str | None:
+    if link is None or isinstance(link, str):
+        return link
+    from crawlkit.html.links import href_of
+
+    return href_of(link)

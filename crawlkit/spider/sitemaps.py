@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from lxml import etree
-
-from crawlkit.html.xml import PARSER_OPTIONS, repair_xml
+from crawlkit.html.urls import join_or_keep
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.net.decompress import Decompressor
-from crawlkit.spider.links import join_or_keep
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 
@@ -26,10 +24,10 @@ _LINE = re.compile(
     r"(?:^|\r)[ \t]*(?:sitemap[ \t]*:[ \t]*(?P<sitemap>[^\s#]+)|(?P<page>https?://[^\r\n]+))",
     re.IGNORECASE | re.MULTILINE,
 )
-# The URL of a sitemap that an index lists as a page, such as /sitemap-1.xml or /sitemaps/a.xml.gz.
-_SITEMAP_URL = re.compile(r"(?:site[_-]?map[^?#]*\.xml|\.xml\.gz)(?:$|[?#])", re.IGNORECASE)
 _ENTRY_TAGS = ("{*}url", "{*}sitemap", "{*}item", "{*}entry")
 _DATE_TAGS = ("lastmod", "updated", "published", "pubDate", "date")
+_LINK_TAGS = ("loc", "link", "guid")
+_READ_TAGS = frozenset({*_LINK_TAGS, *_DATE_TAGS, "news"})
 _XML_BASE = "{http://www.w3.org/XML/1998/namespace}base"
 
 
@@ -43,11 +41,10 @@ def sitemap_requests(response: Response, max_size: int) -> Iterator[tuple[Reques
     """Yields a request for each entry, and whether that is a sitemap too."""
     nesting = response.meta.pop(_NESTING_KEY, 0) + 1
     for link, modified, is_sitemap in _entries(_unzipped_text(response, max_size), response.url):
-        options: dict[str, Any] = {"published": modified} if modified else {}
         if not is_sitemap:
-            yield response.follow(link, "parse", **options), False
+            yield response.follow(link, "parse", published=modified), False
         elif nesting < MAX_NESTING:
-            yield response.follow(link, meta={_NESTING_KEY: nesting}, **options), True
+            yield response.follow(link, meta={_NESTING_KEY: nesting}, published=modified), True
         else:
             raise CrawlkitError(f"Sitemaps lead to sitemaps more than {MAX_NESTING} deep.")
 
@@ -64,7 +61,7 @@ def _unzipped_text(response: Response, max_size: int) -> str:
 
 def _entries(text: str, url: str) -> Iterator[_SitemapEntry]:
     if _ROOT_START.search(text, 0, _CHUNK):
-        return _xml_entries(repair_xml(text), url)
+        return _xml_entries(text, url)
     if text[:_CHUNK].lstrip().startswith("<"):
         raise CrawlkitError("This is a page or some other XML, not a sitemap. Check sitemap_urls.")
     return _text_entries(text)
@@ -78,17 +75,28 @@ def _text_entries(text: str) -> Iterator[_SitemapEntry]:
         )
     for line in _LINE.finditer(text):
         link = line["sitemap"] or line["page"].strip()
-        is_sitemap = bool(line["sitemap"] or _SITEMAP_URL.search(link))
+        is_sitemap = bool(line["sitemap"]) or _names_a_sitemap(link)
         yield _SitemapEntry(link, modified=None, is_sitemap=is_sitemap)
+
+
+def _names_a_sitemap(link: str) -> bool:
+    """Returns whether a link that is listed as a page is a sitemap, such as /sitemap-1.xml."""
+    link = link.lower()
+    if ".xml" not in link:
+        return False
+    path = re.sub(r"^https?://[^/]*|[?#].*", "", link)
+    return "sitemap" in re.sub("[-_]", "", path) and path.endswith((".xml", ".xml.gz"))
 
 
 def _xml_entries(text: str, url: str) -> Iterator[_SitemapEntry]:
     """Yields the entries of a sitemap, an index or a feed."""
+    from crawlkit.html.xml import stream_elements  # Most crawls need no XML parser.
+
     if not _ROOT_END.search(text[-_CHUNK:]):
         raise CrawlkitError("The sitemap is cut off before its closing tag.")
     page_url = url if "xml:base" in text else None
     has_links = has_stories = False
-    for element in _entry_elements(text):
+    for element in stream_elements(text, _ENTRY_TAGS):
         entry = _read_entry(element, page_url)
         if entry is None:
             has_stories = has_stories or _local_name(element.tag) in ("item", "entry")
@@ -106,16 +114,7 @@ def _xml_entries(text: str, url: str) -> Iterator[_SitemapEntry]:
         )
 
 
-def _entry_elements(text: str) -> Iterator[Any]:
-    """Yields each element that may be an entry, parsing the document a chunk at a time."""
-    parser: Any = etree.XMLPullParser(events=("end",), tag=_ENTRY_TAGS, **PARSER_OPTIONS)
-    for start in range(0, len(text), _CHUNK):
-        parser.feed(text[start : start + _CHUNK].encode())
-        yield from (element for _, element in parser.read_events())
-    parser.close()
-    yield from (element for _, element in parser.read_events())
-
-
+@lru_cache(maxsize=256)
 def _local_name(tag: object) -> str:
     return str(tag).rpartition("}")[2]
 
@@ -128,39 +127,51 @@ def _read_entry(element: Any, page_url: str | None) -> _SitemapEntry | None:
     children: dict[str, Any] = {}
     for child in element:
         name = _local_name(child.tag)
-        if name == "link" and child.get("rel", "alternate") != "alternate":
-            continue
-        if name not in children and (name == "news" or _link_text(child)):
+        if name in _READ_TAGS and name not in children and _is_usable(name, child):
             children[name] = child
 
-    holder = children.get("loc", children.get("link", _permalink(children.get("guid"))))
+    holder = _first_of(_LINK_TAGS, children)
     if holder is None:
         return None
     link = _link_text(holder)
     if page_url is not None:
         link = join_or_keep(_xml_base(holder, page_url), link)
 
-    modified = next((children[name].text for name in _DATE_TAGS if name in children), None)
+    date = _first_of(_DATE_TAGS, children)
+    modified = None if date is None else date.text
     if modified is None and "news" in children:
         modified = children["news"].findtext("{*}publication_date")
     kind = _local_name(element.tag)
-    is_sitemap = kind == "sitemap" or (kind == "url" and bool(_SITEMAP_URL.search(link)))
+    is_sitemap = kind == "sitemap" or (kind == "url" and _names_a_sitemap(link))
     return _SitemapEntry(link, modified, is_sitemap)
+
+
+def _first_of(names: tuple[str, ...], children: dict[str, Any]) -> Any:
+    for name in names:
+        if name in children:
+            return children[name]
+    return None
 
 
 def _link_text(element: Any) -> str:
     return (element.get("href") or element.text or "").strip()
 
 
-def _permalink(guid: Any) -> Any:
-    """Returns an RSS item's `<guid>` if it is the item's URL, as it is unless it says otherwise."""
-    if guid is None:
-        return None
+def _is_usable(name: str, child: Any) -> bool:
+    """Returns whether an entry's child has a value, and if it is a link, leads to the entry."""
+    if name == "link":
+        return child.get("rel", "alternate") == "alternate" and bool(_link_text(child))
+    if name == "guid":
+        return _is_permalink(child)
+    return name == "news" or bool(child.text and not child.text.isspace())
+
+
+def _is_permalink(guid: Any) -> bool:
+    """Returns whether an RSS item's `<guid>` is its URL, as it is unless it says otherwise."""
     attributes = {name.lower(): value.strip().lower() for name, value in guid.items()}
-    if attributes.get("ispermalink") == "false":
-        return None
     # Many feeds put a plain id here, and forget to say that it is no link.
-    return guid if _link_text(guid).lower().startswith(("http://", "https://", "/")) else None
+    is_url = _link_text(guid).lower().startswith(("http://", "https://", "/"))
+    return is_url and attributes.get("ispermalink") != "false"
 
 
 def _xml_base(element: Any, page_url: str) -> str:

@@ -78,7 +78,8 @@ _YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
 _NOT_RELATIVE = re.compile(
     r"\d+:\d\d|\d+ ?[时時点點시](?![前间間간])(?: ?\d+ ?[分분])?|[上下中]午|午[前後]|오[전후]|"
     r"(?:星期|周|週)[一二三四五六日天]|\(\w\)|\w曜日|\w요일|^(?:mon|tue|wed|thu|fri|sat|sun),|"
-    r"\d+[ -]?min\w*\.? (?:read|lesezeit|de le[ci]tur[ae])|[于於]|[发發][布佈表]|更新|配信|投稿|公開"
+    r"\d+[ -]?min\w*\.? (?:read|lesezeit|de le[ci]tur[ae])|"
+    r"[于於]|[发發][布佈表]|更新|配信|投稿|公開"
 )
 _TOKEN = re.compile(rf"\s*(?:\d+(?:[.,]\d+)?|{_WORD}|\S)")
 _ZONE_NAME = re.compile(r"\b(?!GMT|UTC)[A-Z]{1,4}T\b")

@@ -35,6 +35,13 @@ CLEAN = urlset("/1?a=1&amp;b=2", "/é")
 SPELLINGS = {
     "clean": CLEAN,
     "gzipped": gzip.compress(CLEAN.encode()),
+    "gzipped three times": gzip.compress(gzip.compress(gzip.compress(CLEAN.encode()))),
+    "guids": f"""<rss><item><link/><guid isPermaLink="true">{FIRST}</guid></item>
+        <item><guid>{SECOND}</guid></item><item><guid>17</guid></item>
+        <item><guid isPermaLink="false">{SITE}/?p=3</guid></item></rss>""",
+    "xml:base": """<feed xml:base="/x/y/">
+        <entry xml:base="../../"><link href="1?a=1&amp;b=2"/></entry>
+        <entry><link xml:base="http://site.test/" href="é"/></entry></feed>""",
     "bom and blank lines": f"\ufeff\r\n\r\n{CLEAN}\n<!-- cached -->",
     "php warning": f"<br /><b>Warning</b>: line 3<br />\n{CLEAN}",
     "utf-16": CLEAN.replace("UTF-8", "UTF-16").encode("utf-16"),
@@ -83,6 +90,21 @@ def test_dates_are_found_in_news_sitemaps_and_feeds():
         assert read(body)[0].published == "2020-01-02"
 
 
+@pytest.mark.parametrize("own", ["<updated>2020-01-02</updated>", ""])
+def test_an_entry_is_dated_by_its_own_date_only(own):
+    source = "<source><link href='/no'/><updated>2001-01-01</updated></source>"
+    [request] = read(f"<feed><entry>{source}<link href='/1'/>{own}{source}</entry></feed>")
+    assert (request.url, request.published) == (f"{SITE}/1", "2020-01-02" if own else None)
+
+
+def test_a_sitemap_that_is_listed_as_a_page_is_read_as_a_sitemap():
+    sitemaps = ["/sitemap-1.xml", "/Sitemaps/a.xml.gz", "/post_sitemap.xml?page=2"]
+    pages = ["/sitemap", "/sitemap.html", "/data.xml", "/a?from=sitemap.xml"]
+    for body in (urlset(*sitemaps, *pages), "\n".join(SITE + path for path in sitemaps + pages)):
+        kinds = [is_sitemap for _, is_sitemap in sitemap_requests(page(body), 2**20)]
+        assert kinds == [True] * 3 + [False] * 4
+
+
 def test_no_entity_is_expanded():
     body = '<!DOCTYPE urlset [<!ENTITY e "boom">]><urlset><url><loc>/&e;</loc></url></urlset>'
     assert read(body)[0].url == f"{SITE}/&e;"
@@ -93,11 +115,12 @@ def test_no_entity_is_expanded():
     [
         ("<!doctype html><p>Not found", "not a sitemap"),
         ("User-agent: *\nDisallow:", "neither URLs nor Sitemap: lines"),
+        ("<rss><item><guid>17</guid></item></rss>", "none gives a link"),
         (CLEAN[:-30], "cut off"),
         (gzip.compress(CLEAN.encode())[:-12], "cut off"),
         (gzip.compress(b" " * 2**21), "max_body_size"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_what_is_no_whole_sitemap_is_refused(body, message):
     with pytest.raises(CrawlkitError, match=message):
