@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 
 import attrs
 
@@ -142,7 +143,9 @@ def result_rows(state: JobState) -> Rows:
         text = plural(counts["doubtful"], "page")
         if counts.get("withheld"):
             text += f", with {plural(counts['withheld'], 'item')} withheld"
-        rows["doubtful"] = [text, *(verdict.doubtful[:_MAX_EXAMPLES] if verdict else ())]
+        # A held run's problems have examples of their own.
+        examples = verdict.doubtful if verdict and verdict.accepted else ()
+        rows["doubtful"] = [text, *examples[:_MAX_EXAMPLES]]
     if counts.get("believed"):
         pages = plural(counts["believed"], "page")
         text = f"{pages}, after the same result in {RUNS_TO_BELIEVE} accepted runs"
@@ -158,9 +161,10 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
     yield from verdict.notes
     if verdict.accepted:
         return
-    for problem in verdict.problems:
-        yield problem.text
-        yield from (f"  {url}" for url in problem.examples[:_MAX_EXAMPLES])
+    for examples, problems in groupby(verdict.problems, lambda problem: problem.examples):
+        # One cause, such as a maintenance page, often gives several problems on the same pages.
+        yield from (problem.text for problem in problems)
+        yield from (f"  {url}" for url in examples[:_MAX_EXAMPLES])
 
 
 def held_advice(state: JobState, command: CommandSpeller) -> Iterator[str]:

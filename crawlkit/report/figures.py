@@ -5,15 +5,17 @@ from collections import Counter
 
 import attrs
 
-from crawlkit.model import events
+from crawlkit.model import events, schema
 from crawlkit.model.events import ItemEmitted, RequestFailed
 from crawlkit.model.rows import JobState
+from crawlkit.model.values import unpack
 from crawlkit.report.fields import FillRates
 from crawlkit.report.timeline import Timeline, outcome_of
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import read_batches
 from crawlkit.views.printer import SafePrinter
 from crawlkit.views.runs import Span, run_row, span_of
+from crawlkit.views.table_rows import rows_of
 
 # The key under which the hosts, or the causes, that are not named are added up.
 OTHERS = ""
@@ -127,6 +129,10 @@ async def gather(store: JobReader, job: JobState, span: Span, printer: SafePrint
             figures.timeline.add(event)
             await _count(event, figures, store, printer)
     figures.timeline.finish()
+    if span.number == job.run and not job.is_accepted:
+        # In a held run, the withheld items are the ones that show which field has broken.
+        async for withheld in rows_of(store, schema.WITHHELD, lambda tables, row: row.waiting):
+            figures.fields.add(unpack(withheld.item.data), printer)
     figures.previous = await _run_to_compare(store, job, span.number)
     if figures.previous:
         figures.previous_fields = await _fill_rates(store, figures.previous, printer)
@@ -137,9 +143,6 @@ async def _count(
     event: events.Event, figures: Figures, store: JobReader, printer: SafePrinter
 ) -> None:
     if isinstance(event, ItemEmitted):
-        figures.fields.add(event.item, printer)
-    elif isinstance(event, events.ItemWithheld) and not figures.span.run.accepted_at:
-        # A held run's withheld items are the ones that show which field has broken.
         figures.fields.add(event.item, printer)
     elif isinstance(event, events.Attempted):
         figures.count_for_host(event)

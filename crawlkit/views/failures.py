@@ -1,49 +1,26 @@
 """The requests that have failed and the pages that are doubtful, as `failed` lists them."""
 
-from collections.abc import AsyncGenerator, Callable, Iterator
-from functools import partial
-from typing import TypeVar
+from collections.abc import AsyncGenerator, Iterator
 
 from crawlkit.model import schema
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.rows import Failure
-from crawlkit.model.schema import Table
 from crawlkit.model.verdicts import RUNS_TO_BELIEVE, Doubt
 from crawlkit.rules.admission import MAX_FAILED_RUNS
 from crawlkit.rules.doubts import can_be_reopened
-from crawlkit.rules.tables import Tables
 from crawlkit.store.interfaces import JobReader
 from crawlkit.text.formatting import iso_time, local_time
-
-T = TypeVar("T")
-
-_BATCH_SIZE = 256
+from crawlkit.views.table_rows import rows_of
 
 
 def failures(store: JobReader) -> AsyncGenerator[Failure]:
     """Give the requests that have failed, and have not been tried again since."""
-    return _rows_of(store, schema.FAILED, lambda tables, failure: True)
+    return rows_of(store, schema.FAILED, lambda tables, failure: True)
 
 
 def doubts(store: JobReader) -> AsyncGenerator[Doubt]:
     """Give the doubtful and believed pages, less those that are pending or of a replaced run."""
-    return _rows_of(store, schema.DOUBTS, can_be_reopened)
-
-
-async def _rows_of(
-    store: JobReader, table: Table[T], wanted: Callable[[Tables, T], bool]
-) -> AsyncGenerator[T]:
-    def read_batch(start: bytes, tables: Tables) -> tuple[list[T], bytes | None]:
-        """Return some of the wanted rows, and the key to go on from if there may be more."""
-        rows = tables.scan(table, start=start, limit=_BATCH_SIZE)
-        next_start = rows[-1][0] + b"\0" if rows else None
-        return [row for _, row in rows if wanted(tables, row)], next_start
-
-    start: bytes | None = b""
-    while start is not None:
-        batch, start = await store.read(partial(read_batch, start))
-        for row in batch:
-            yield row
+    return rows_of(store, schema.DOUBTS, can_be_reopened)
 
 
 def failure_fields(failure: Failure) -> dict[str, object]:

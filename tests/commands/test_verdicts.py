@@ -60,6 +60,7 @@ def test_a_held_run_is_explained_everywhere_and_without_secrets(cli, site, held)
     assert cli("log", "--kind", "RunJudged", "--json").objects[-1]["problems"] == [problem]
     report = lxml.html.fromstring(cli("report", "-o", "-").out)
     assert problem in report.get_element_by_id("verdict").text_content()
+    assert "of the 10 items" in report.get_element_by_id("fields").text_content()
     assert "hunter2" not in report.text_content()
     assert [row[2].text_content() for row in report.cssselect("#trend tbody tr")] == [
         "held",
