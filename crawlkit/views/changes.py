@@ -44,7 +44,10 @@ def change_row(change: ItemChange) -> dict[str, Any]:
 
 def change_lines(change: ItemChange, key: Sequence[str], printer: SafePrinter) -> Iterator[str]:
     """Describe a change for a person: the item's key, and then a line for each field."""
-    item = _redacted(change.item, printer)
+    shown = change.item
+    if change.before is not None:
+        shown = {field: change.item.get(field) for field in (*key, *change.before)}
+    item = _redacted(shown, printer)
     name = "  ".join(f"{field}={_key_text(item.get(field))}" for field in key)
     yield f"{_MARKS[ChangeKind(change.change)]} {change.change:7} {name}"
     if change.before is None:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
@@ -55,8 +56,7 @@ class SafePrinter:
         return escape_controls(shortened(self.hide(text), limit))
 
     def print(self, lines: Iterable[str]) -> None:
-        for line in lines:
-            print(self.text(line))
+        sys.stdout.write("".join(f"{self.text(line)}\n" for line in lines))
 
     def lines_of(self, text: str) -> list[str]:
         """Redact a text and then split it, in that order since a secret may span lines."""
