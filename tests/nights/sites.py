@@ -1,0 +1,179 @@
+"""Sites that change from night to night, the spiders for them, and the lies that they can tell."""
+
+import re
+from typing import NamedTuple
+
+from crawlkit import IdWalk, Spider
+from tests.support.simulation import A
+from tests.support.site import Answer, moved, status
+
+PER_LIST = 6
+MAINTENANCE = Answer("<html><body><p>Back soon</p></body></html>")
+
+
+def detail_page(item):
+    return Answer(f"<h1 class=title>{item['title']}</h1><p class=price>{item['price']}</p>")
+
+
+def list_pages(path, urls):
+    """Pages at path/0, path/1 and so on, each of which links to the next."""
+    pages = {}
+    for number, start in enumerate(range(0, len(urls), PER_LIST)):
+        links = [f"<a class=item href={url}>x</a>" for url in urls[start : start + PER_LIST]]
+        if start + PER_LIST < len(urls):
+            links.append(f"<a class=more href={path}/{number + 1}>more</a>")
+        pages[f"{A}{path}/{number}"] = Answer("".join(links))
+    return pages
+
+
+class Details(Spider):
+    name = "nights"
+    robots_txt_obey = False
+    outage_wait = 600
+    # A careful spider yields nothing from a page that it does not recognise.
+    careful = False
+
+    async def detail(self, response):
+        title, price = response.css(".title::text").get(), response.css(".price::text").get()
+        if title or not self.careful:
+            yield {"url": response.url, "title": title, "price": price}
+
+
+class ShopSpider(Details):
+    start_urls = [f"{A}/"]
+
+    async def parse(self, response):
+        for link in response.css("a.item"):
+            yield response.follow(link, callback=self.detail)
+        for link in response.css("a.more"):
+            yield response.follow(link)
+
+
+class NewsSpider(Details):
+    start_urls = [f"{A}/list/0"]
+
+    async def parse(self, response):
+        links = response.css("a.item")
+        stories = [response.follow(link, callback=self.detail, once=True) for link in links]
+        for story in stories:
+            yield story
+        if stories and not await self.seen(stories[-1]):
+            for link in response.css("a.more"):
+                yield response.follow(link)
+
+
+class WalkSpider(Details):
+    async def start_requests(self):
+        yield IdWalk(A + "/item/{}", max_misses=4, callback=self.detail)
+
+
+class Site:
+    """`items` is the truth, by URL."""
+
+    home = f"{A}/"
+    items_are_removed = False
+
+    def __init__(self, rng):
+        self.rng, self.items, self.last_id = rng, {}, 0
+        self.add(rng.randint(24, 40))
+
+    def add(self, count):
+        for _ in range(count):
+            self.last_id += 1
+            url = f"{A}/item/{self.last_id}"
+            self.items[url] = {"url": url, "title": f"item {self.last_id}", "price": "10"}
+
+    def pages(self):
+        return {url: detail_page(item) for url, item in self.items.items()} | self.lists()
+
+
+class Shop(Site):
+    """Each night a few prices change, and a few products come, go and come back."""
+
+    spider = ShopSpider
+    items_are_removed = True
+
+    def __init__(self, rng):
+        super().__init__(rng)
+        self.withdrawn, self.ever_withdrawn = {}, set()
+
+    def next_day(self):
+        rng = self.rng
+        for url in rng.sample(sorted(self.items), rng.randint(0, 5)):
+            self.items[url] = {**self.items[url], "price": rng.choice(["10", "11", "12"])}
+        if self.withdrawn and rng.random() < 0.3:
+            self.items.update([self.withdrawn.popitem()])
+        for url in rng.sample(sorted(self.items), rng.randint(0, 2)):
+            self.withdrawn[url] = self.items.pop(url)
+            self.ever_withdrawn.add(url)
+        self.add(rng.randint(0, 3))
+
+    def lists(self):
+        urls = sorted(self.items)
+        shelves = {name: [url for url in urls if int(url[-1]) % 2 == name] for name in (0, 1)}
+        home = "".join(f"<a class=more href=/list/{name}/0>shelf</a>" for name in shelves)
+        pages = {self.home: Answer(home)}
+        for name, shelf in shelves.items():
+            pages |= list_pages(f"/list/{name}", shelf)
+        return pages
+
+
+class News(Site):
+    """New stories push the old ones down the list. Some nights are quiet."""
+
+    spider = NewsSpider
+    home = f"{A}/list/0"
+
+    def next_day(self):
+        self.add(self.rng.choice([0, 0, 1, 3, 8, 20]))
+
+    def lists(self):
+        return list_pages("/list", list(reversed(self.items)))
+
+
+class Archive(News):
+    """Numbered pages with no list, and a few gaps among the numbers."""
+
+    spider = WalkSpider
+    home = f"{A}/"
+
+    def add(self, count):
+        for _ in range(count):
+            self.last_id += self.rng.choice([0, 0, 0, 0, 2])
+            super().add(1)
+
+    def lists(self):
+        return {self.home: Answer("<p>Welcome</p>")}
+
+
+def without(css_class):
+    return lambda page, site: Answer(page.body.replace(f"class={css_class}", "class=renamed"))
+
+
+# Each takes the honest page and the site, and gives the answer.
+ANSWERS = {
+    "maintenance page": lambda page, site: MAINTENANCE,
+    "empty page": lambda page, site: Answer(""),
+    "404": lambda page, site: status(404),
+    "redirect home": lambda page, site: moved(site.home),
+    "redirect to a notice": lambda page, site: moved("/notice"),
+    "503": lambda page, site: status(503),
+    "403": lambda page, site: status(403),
+    "redesign": lambda page, site: Answer(re.sub(r"class=\w+", "class=renamed", page.body)),
+    "no price": without("price"),
+}
+PLACES = {"everywhere": "", "items": "/item/", "lists": "/list/"}
+
+
+class Lie(NamedTuple):
+    answer: str
+    place: str
+    share: float  # Of the pages in that place.
+    begins: float  # In seconds from the start of the night.
+    lasts: float
+
+    @classmethod
+    def choose(cls, rng):
+        begins, lasts = rng.choice([(0, 1e6), (0, 1e6), (0.3, 1e6), (0, 0.5), (0.3, 0.4)])
+        share = rng.choice([1, 1, 0.6, 0.2])
+        return cls(rng.choice(list(ANSWERS)), rng.choice(list(PLACES)), share, begins, lasts)
