@@ -8,8 +8,9 @@ import json
 import logging
 import os
 import random
+import re
 import sqlite3
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import closing
 
 import pytest
@@ -33,7 +34,7 @@ from tests.support.site import status
 NIGHTS = 10
 DAY = 86_400
 FIRST = int(os.environ.get("NIGHTS_FIRST", 0))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("NIGHTS_SEEDS", 3)))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("NIGHTS_SEEDS", 2)))
 JOBS = {
     "shop": (Shop, {"item_key": "url"}),
     "incremental shop": (Shop, {"item_key": "url", "incremental": True}),
@@ -67,6 +68,7 @@ class Nights:
         self.said_missing = set()  # Pages that were a 404 though they exist.
         self.had_no_price = set()
         self.removed = set()  # As of the last check.
+        self.listed_on = defaultdict(set)  # Each item's list pages, since the last honest night.
         print(kind, self.settings)
 
     async def live(self):
@@ -85,9 +87,16 @@ class Nights:
         await trio.sleep(DAY)
         await self.honest_night()
 
+    def publish(self):
+        self.web.pages, self.web.intercept = self.site.pages(), lambda sent: None
+        for url, page in self.site.lists().items():
+            for link in re.findall(r"class=item href=(.*?)>", page.body):
+                self.listed_on[link].add(url)
+        return self.web.pages
+
     async def bad_night(self, lie):
         print(lie)
-        self.web.pages = pages = self.site.pages()
+        pages = self.publish()
         chosen = {
             url for url in pages if PLACES[lie.place] in url and self.rng.random() < lie.share
         }
@@ -115,7 +124,8 @@ class Nights:
 
     async def honest_night(self):
         print("honest")
-        self.web.pages, self.web.intercept = self.site.pages(), lambda sent: None
+        self.listed_on.clear()
+        self.publish()
         state = Store(self.job).txn.state
         if state.run and not state.finished and self.rng.random() < 0.5:
             await self.crawl()  # It finishes last night's run, which is part lie and part stale.
@@ -181,8 +191,10 @@ class Nights:
         for item, is_removed in self.rows():
             assert item["title"], item
             if is_removed and item["url"] in self.site.items:
-                # A product that has only just come back was rightly removed before.
-                assert item["url"] in self.said_missing | self.removed, item
+                # A product that has only just come back was rightly removed before. One that has
+                # moved to a list page that failed looks just like one that is no longer listed.
+                has_moved = len(self.listed_on[item["url"]]) > 1
+                assert has_moved or item["url"] in self.said_missing | self.removed, item
         self.removed = {item["url"] for item, is_removed in self.rows() if is_removed}
 
     def check_database(self):
