@@ -11,6 +11,7 @@ from crawlkit import (
     CrawlkitError,
     Event,
     ItemEmitted,
+    ItemUnchanged,
     LinkDropped,
     Plugin,
     Request,
@@ -88,18 +89,20 @@ class Files(Plugin):
 
     async def run(self, context: Context) -> None:
         """Submits a request for each file that a committed item names, if it may be needed."""
-        kinds: tuple[type[Event], ...] = (ItemEmitted, LinkDropped)
+        kinds: tuple[type[Event], ...] = (ItemEmitted, ItemUnchanged, LinkDropped)
         async for batch in context.batches(*kinds):
             requests: list[Request] = []
             for event in batch:
-                if isinstance(event, ItemEmitted):
+                if isinstance(event, ItemEmitted | ItemUnchanged):
                     requests += await self._requests_for(context, event)
                 elif isinstance(event, LinkDropped):
                     self._warn_if_ours(context, event)
             if needed := await trio.to_thread.run_sync(self._not_settled, requests):
                 await context.submit(*needed)
 
-    async def _requests_for(self, context: Context, event: ItemEmitted) -> list[Request]:
+    async def _requests_for(
+        self, context: Context, event: ItemEmitted | ItemUnchanged
+    ) -> list[Request]:
         urls = [url for url in self._urls_in(event.item) if parse_url(url)]
         source = await context.request_for(event) if urls else None
         # Following from the item's page sets the Referer, without which many hosts refuse an

@@ -332,7 +332,10 @@ async def test_mistakes_are_named(site, fetch_all):
 
 
 def test_replay_needs_no_browser_and_downloads_no_file(site, project):
-    site.pages = {"/": script(shows("'rendered'")), "/a.txt": Answer("a", headers={"Content-Type": "text/plain"})}
+    site.pages = {
+        "/": script(shows("'rendered'")),
+        "/a.txt": Answer("a", headers={"Content-Type": "text/plain"}),
+    }
     methods = """
         plugins = [Files("out")]
 

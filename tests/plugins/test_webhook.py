@@ -1,11 +1,14 @@
 import json
+from contextlib import suppress
 
 import pytest
 from crawlkit_webhook import Webhook
 
-from crawlkit import CrawlkitError
+from crawlkit import CrawlkitError, Spider
 from crawlkit.testing import Simulation
-from tests.support.site import status
+from tests.net.origin import Origin
+from tests.support.servers import free_port
+from tests.support.site import html, status
 
 ITEMS = [{"n": n} for n in range(5)]
 
@@ -56,3 +59,91 @@ def test_a_url_is_needed(monkeypatch):
     monkeypatch.delenv("CRAWLKIT_WEBHOOK_URL", raising=False)
     with pytest.raises(CrawlkitError, match="http or https URL"):
         Webhook("example.org/hook")
+
+
+class Shop(Spider):
+    item_key = "title"
+    retry_delay = 0.01
+    robots_txt_obey = False
+
+    async def parse(self, response):
+        for link in response.css("a"):
+            yield {"title": link.attrib["href"]}
+
+
+@pytest.fixture
+def crawl(tmp_path, other_site):
+    """Crawls `other_site`'s front page with a webhook."""
+    other_site.pages["/"] = html("shop", "a", "b", "c")
+
+    async def run(hook, **settings):
+        spider = Shop(tmp_path / "job")
+        vars(spider).update({"start_urls": [other_site.url], "plugins": [hook], **settings})
+        return await spider.run()
+
+    return run
+
+
+async def test_removals_and_verdicts_are_posted(site, other_site, crawl):
+    site.pages["/"] = status(204)
+    await crawl(Webhook(site.url))
+    site.log.clear()
+    other_site.pages["/"] = html("shop", "a", "b")
+    await crawl(Webhook(site.url))
+    *batches, last = by_key(site)
+    assert [item for batch in batches for item in batch.get("removed", [])] == [{"title": "c"}]
+    assert (last["summary"]["accepted"], last["summary"]["problems"]) == (True, [])
+
+    site.log.clear()
+    await crawl(Webhook(site.url, items=False), min_items=5)
+    (only,) = by_key(site)
+    assert not only["summary"]["accepted"] and "min_items" in only["summary"]["problems"][0]
+
+
+async def test_a_pause_is_posted_unless_it_was_asked_for(site, other_site, crawl, monkeypatch):
+    async def on_start(self, resuming):
+        raise ValueError("no token=s3cret")
+
+    site.pages["/"] = status(204)
+    starts = [other_site.url + path for path in ("/", "/2")]
+    await crawl(Webhook(site.url, items=False), start_urls=starts, max_pages=1)
+    assert not site.log
+    monkeypatch.setattr(Shop, "on_start", on_start)
+    with pytest.raises(CrawlkitError):
+        await crawl(Webhook(site.url, items=False), start_urls=starts)
+    (post,) = by_key(site)
+    assert post["paused"]["reason"] == "error" and not post["summary"]["completed"]
+    assert "ValueError" in post["paused"]["message"] and "s3cret" not in str(post)
+
+
+@pytest.mark.parametrize("seconds", [1, 3600])
+async def test_no_post_comes_before_retry_after(site, crawl, seconds):
+    site.pages["/"] = lambda visit: (
+        status(429, {"Retry-After": seconds}) if len(site.log) == 1 else status(204)
+    )
+    with suppress(CrawlkitError):
+        await crawl(Webhook(site.url))
+    first, *later = site.visits
+    assert all(visit.at - first.at >= seconds for visit in later) and bool(later) == (seconds == 1)
+
+
+async def test_it_has_the_crawls_authorities_and_none_of_its_identity(other_site, crawl, certified):
+    context, ca_file = certified
+    with Origin(context) as origin:
+        proxies = {"127.0.0.1": f"http://127.0.0.1:{free_port()}"}
+        hook = Webhook(origin.url.replace("//", "//me:pw@"))
+        await crawl(hook, ca_file=ca_file, headers={"X-Shop": "1"}, proxies=proxies)
+    assert len(origin.hits) == 2
+    assert "x-shop" not in origin.hits[0].headers
+    assert origin.hits[0].headers["authorization"] == "Basic bWU6cHc="
+
+
+async def test_it_uses_the_environments_proxy(site, crawl, proxy_program, monkeypatch):
+    site.pages["/"] = status(204)
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", proxy_program.replace("s3cret", "wrong"))
+    with pytest.raises(CrawlkitError, match="refused the user name"):
+        await crawl(Webhook(site.url), proxies=[], outage_wait=0.1)
+    monkeypatch.setenv("http_proxy", proxy_program)
+    await crawl(Webhook(site.url), proxies=[])
+    assert by_key(site)[-1]["summary"]["accepted"]
