@@ -22,7 +22,8 @@ def data(text, **headers):
 async def test_answers_to_scripts_are_captured(site):
     site.pages = {
         "/": script(
-            """const xhr = new XMLHttpRequest(); xhr.open('POST', '/api/first', false); xhr.send('a');
+            """const xhr = new XMLHttpRequest();
+            xhr.open('POST', '/api/first', false); xhr.send('a');
         const paths = ['/other', '/api/moved', '/api/gone', '/api/unread'];
         Promise.all(paths.map(path => fetch(path))).then(() => location = '/next')"""
         ),
