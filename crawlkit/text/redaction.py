@@ -25,6 +25,8 @@ _SECRET_ALONE = frozenset({"key", "sid", "pin", "ticket"})
 # In prose, "session: js" names a session. Before "=" these words do name secrets.
 _PLAIN_BEFORE_COLON = _SECRET_ALONE | {"session", "pass", "auth"}
 
+# Every pattern below needs one of these, and most short texts have none.
+_MAY_HOLD_SECRET = re.compile(r"[=:]|%3[Dd]|Bearer |Basic ")
 # A traceback's frame: its `File` line, and the source lines that are indented under it.
 _FRAME = re.compile(r'^([ |]{1,80}+)File "[^\n]{1,4096}?", line \d[^\n]*+(?:\n\1 [^\n]*+)++', re.M)
 # APIs that call their key an id. A short number there is a plain id, as in a shop's appid=730.
@@ -87,6 +89,8 @@ def redact(text: str) -> str:
     A traceback's source lines are left alone. `token = get_token()` holds no secret, and a masked
     line would show the user code that they never wrote.
     """
+    if not _MAY_HOLD_SECRET.search(text):
+        return text
     pieces, position = [], 0
     for frame in _FRAME.finditer(text):
         pieces += [_redact_all(text[position : frame.start()]), frame[0]]
@@ -99,7 +103,8 @@ def _redact_all(text: str) -> str:
         text = _URL_PASSWORD.sub(rf"\1{MASK}@", text)
         text = _URL_TOKEN.sub(rf"\1{MASK}@", text)
     text = _SCHEME_TOKEN.sub(rf"\1 {MASK}", text)
-    text = _KEY_AS_ID.sub(rf"\1{MASK}", text)
+    if "=" in text:
+        text = _KEY_AS_ID.sub(rf"\1{MASK}", text)
     return _redact_url_tokens(_redact_named_values(text))
 
 

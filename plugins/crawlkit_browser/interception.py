@@ -84,10 +84,10 @@ class Paused:
         return self.url.host in hung_up
 
     async def give_body(self, body: bytes, headers: RawHeaders) -> None:
-        """After `take_body`: lets the page have the response, with this body and these headers."""
+        """Answers a request ourselves, or after `take_body` lets the page have the response."""
         await self._send(
             "fulfillRequest",
-            responseCode=self.status,
+            responseCode=self.status or 200,
             responsePhrase=self.reason or "OK",  # Chromium wants one for an unusual status.
             responseHeaders=_listed(headers),
             body=b64encode(body).decode(),

@@ -18,7 +18,7 @@ from crawlkit_browser.chromium import Chromium, Crashed
 from crawlkit_browser.options import LaunchOptions, PageOptions
 from crawlkit_browser.relay import Relay, RelayPort
 from crawlkit_browser.storage import save_storage
-from crawlkit_browser.tab import SiteState, Tab
+from crawlkit_browser.tab import SiteChanges, SiteState, Tab
 from crawlkit_browser.tls import TlsTerminator
 from crawlkit_browser.traffic import IssuerUnknownToChromium
 from crawlkit_browser.visit import ActionFailed, Visit
@@ -132,7 +132,7 @@ class PageLoader:
             nursery.start_soon(relay.serve)
             nursery.start_soon(portal.serve)
             # An error is raised only outside the nursery, which would wrap it in a group.
-            outcome: Reply | BaseException
+            outcome: tuple[Reply, SiteChanges] | BaseException
             try:
                 with deadline:
                     outcome = await self._thread.run(visit.run(self._chromium, tab, state))
@@ -145,6 +145,7 @@ class PageLoader:
             raise FetchError(f"timeout: {visit.stage} within {self._settings.timeout:g} s")
         if isinstance(outcome, BaseException):
             raise outcome
-        cookies.save_changes(call, tab.cookies_before, tab.cookies_after)
-        save_storage(call, tab.storage)
-        return outcome
+        reply, changes = outcome
+        cookies.save_changes(call, changes.cookies_before, changes.cookies_after)
+        save_storage(call, changes.local_storage)
+        return reply

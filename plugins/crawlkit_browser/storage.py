@@ -1,96 +1,102 @@
-"""Local storage, from the job's jar into a tab, and what changed there back again."""
+"""Local storage, from the job's jar into a tab, and what changed there back again.
+
+Only a page of an origin can reach that origin's storage. Where none is showing, the tab opens a
+blank one, which we supply ourselves, so no request goes out.
+"""
 
 import json
 import time
-from collections import defaultdict
-from functools import partial
-from typing import Any
 
-from playwright.async_api import CDPSession
+from playwright.async_api import Error, Page
 
-from crawlkit.extend.sessions import Call, parse_url, site_of
+from crawlkit.extend.sessions import Call, Url, parse_url, site_of
+from crawlkit_browser.interception import Paused
 
-# The DevTools protocol can write only to an origin that is already showing, which is too late.
-_RESTORE = """if (window === top && location.origin === %s) {
+# By origin: the names that were set, or with None removed.
+StorageChanges = dict[str, dict[str, str | None]]
+
+_BLANK_PATH = "/.crawlkit-storage"
+_BLANK_PAGE = b'<link rel="icon" href="data:,">'  # Or Chromium would ask the site for an icon.
+# The values travel as JSON, which keeps every name, even "__proto__".
+_WRITE = """entries => {
     sessionStorage.clear();
     localStorage.clear();
-    for (const [name, value] of %s) localStorage.setItem(name, value);
+    for (const [name, value] of JSON.parse(entries)) localStorage.setItem(name, value);
 }"""
-_EVENTS = ("ItemAdded", "ItemUpdated", "ItemRemoved", "ItemsCleared")
+_READ = """origin => {
+    if (window.origin !== origin) return null;
+    sessionStorage.clear();
+    const names = Array.from({length: localStorage.length}, (_, index) => localStorage.key(index));
+    return JSON.stringify(names.map(name => [name, localStorage.getItem(name)]));
+}"""
 
 
 class TabStorage:
-    """A copy of one tab's local storage, which Chromium's events keep current.
-
-    Reading the page at the end would miss a token that it stores just before it leaves.
-    """
+    """Knows what one browser context's local storage holds, to write it only when it must."""
 
     def __init__(self) -> None:
-        self._values: defaultdict[str, dict[str, str]] = defaultdict(dict)
-        self._at_start: dict[str, dict[str, str]] = {}
-        # Origins that the page wrote to. If it never starts, as after a redirect, there are none.
-        self._touched: set[str] = set()
-        self._origins_with_session_storage: set[str] = set()
-        self._script_id: str | None = None
+        self._known: dict[str, dict[str, str]] = {}  # An origin that is not here has nothing.
+        self._unread: set[str] = set()  # Origins whose pages have run since they were last read.
+        self._shown: list[str] = []  # The origins of the current request's pages, in order.
 
-    async def watch(self, devtools: CDPSession) -> None:
-        self._devtools = devtools
-        self._script_id = None
-        for event in _EVENTS:
-            devtools.on(f"DOMStorage.domStorage{event}", partial(self._note, event))
-        await devtools.send("DOMStorage.enable")
+    async def restore(self, page: Page, origin: str, values: dict[str, str]) -> None:
+        """Before a request: makes the origin's storage hold just these values."""
+        self._shown = []
+        if origin in self._unread or self._known.get(origin, {}) != values:
+            await page.goto(origin + _BLANK_PATH)
+            await page.evaluate(_WRITE, json.dumps(list(values.items())))
+            self._known[origin] = values
+            self._unread.discard(origin)
 
-    async def begin_page(self, origin: str, wanted: dict[str, str]) -> None:
-        """Arranges for the next page to start with these values, and with no session storage."""
-        await self.stop_restoring()
-        self._at_start = {other: dict(values) for other, values in self._values.items()}
-        self._at_start[origin] = wanted
-        self._touched = set()
-        if self._values[origin] != wanted or origin in self._origins_with_session_storage:
-            source = _RESTORE % (json.dumps(origin), json.dumps(list(wanted.items())))
-            script = {"source": source}
-            added = await self._devtools.send("Page.addScriptToEvaluateOnNewDocument", script)
-            self._script_id = added["identifier"]
+    def note_shown(self, url: Url) -> None:
+        """Notes that a page is about to run, and so may change its origin's storage."""
+        self._unread.add(url.origin)
+        self._shown.append(url.origin)
 
-    async def stop_restoring(self) -> None:
-        """Call this before a page goes on to another, which must see what the first has stored."""
-        script_id, self._script_id = self._script_id, None
-        if script_id:
-            script = {"identifier": script_id}
-            await self._devtools.send("Page.removeScriptToEvaluateOnNewDocument", script)
+    async def read_changes(self, page: Page, site: str, *, is_showing: bool) -> StorageChanges:
+        """After a request: what its pages of this site have changed.
 
-    def changes(self) -> dict[str, dict[str, str | None]]:
-        """By origin, what the page has set since `begin_page`, or with None removed."""
-        changes = {}
-        for origin in self._touched:
-            before, after = self._at_start.get(origin, {}), self._values[origin]
+        `is_showing` says that the last of them is still there, and is not leaving.
+        """
+        changes: StorageChanges = {}
+        for origin in dict.fromkeys(reversed(self._shown)):
+            url = parse_url(origin)
+            if url is None or site_of(url.hostname) != site:
+                continue
+            entries = await _read_if_showing(page, origin) if is_showing else None
+            if entries is None:
+                await page.goto(origin + _BLANK_PATH)
+                entries = await page.evaluate(_READ, origin)
+            before = self._known.get(origin, {})
+            after = {_whole(name): _whole(value) for name, value in json.loads(entries)}
             names = before.keys() | after.keys()
             changes[origin] = {n: after.get(n) for n in names if after.get(n) != before.get(n)}
+            self._known[origin] = after
+            self._unread.discard(origin)
         return changes
 
-    def _note(self, kind: str, event: dict[str, Any]) -> None:
-        storage = event["storageId"]
-        if "^" in storage.get("storageKey", ""):  # A third party's frame has storage of its own.
-            return
-        origin = storage["securityOrigin"]
-        if not storage["isLocalStorage"]:
-            self._origins_with_session_storage.add(origin)
-            return
-        self._touched.add(origin)
-        if kind == "ItemsCleared":
-            self._values[origin].clear()
-        elif kind == "ItemRemoved":
-            self._values[origin].pop(_whole(event["key"]), None)
-        else:
-            self._values[origin][_whole(event["key"])] = _whole(event["newValue"])
+
+async def _read_if_showing(page: Page, origin: str) -> str | None:
+    """None if the page is another origin's, or its scripts have broken what we use."""
+    try:
+        entries = await page.evaluate(_READ, origin)
+    except Error:
+        return None
+    return entries if isinstance(entries, str) and entries.startswith("[") else None
 
 
-def save_storage(call: Call, storage: TabStorage) -> None:
-    """Puts the page's changes into the jar, for the origins of the request's own site."""
-    for origin, changes in storage.changes().items():
-        url = parse_url(origin)
-        if url and site_of(url.hostname) == site_of(call.url.hostname):
-            call.jar.change_local_storage(url.origin, changes, time.time())
+async def answer_between_pages(paused: Paused) -> None:
+    """Supplies the blank page, and refuses whatever a page that has been read still asks for."""
+    if paused.url and paused.url.path == _BLANK_PATH and paused.is_request:
+        await paused.give_body(_BLANK_PAGE, [(b"content-type", b"text/html")])
+    else:
+        await paused.fail()
+
+
+def save_storage(call: Call, changes: StorageChanges) -> None:
+    """Puts a page's changes into the jar."""
+    for origin, values in changes.items():
+        call.jar.change_local_storage(origin, values, time.time())
 
 
 def _whole(text: str) -> str:

@@ -5,17 +5,18 @@ constructor and `suits` runs on the asyncio thread.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from playwright.async_api import BrowserContext, CDPSession, Error, Page
 
-from crawlkit.extend.sessions import Call
+from crawlkit.extend.sessions import Call, site_of
 from crawlkit_browser.chromium import Chromium, Crashed
 from crawlkit_browser.cookies import DevtoolsCookie
+from crawlkit_browser.interception import Paused
 from crawlkit_browser.relay import RelayPort
-from crawlkit_browser.storage import TabStorage
+from crawlkit_browser.storage import StorageChanges, TabStorage, answer_between_pages
 
 # A context is replaced after so many pages, which bounds its cache, storage and leaks.
 MAX_PAGES_PER_CONTEXT = 200
@@ -31,6 +32,14 @@ class SiteState(NamedTuple):
     local_storage: dict[str, str]
 
 
+class SiteChanges(NamedTuple):
+    """What a page did to its site's state."""
+
+    cookies_before: Sequence[DevtoolsCookie]
+    cookies_after: Sequence[DevtoolsCookie]
+    local_storage: StorageChanges
+
+
 class Tab:
     """Call `prepare` before each page, and afterwards `clear` or `close`."""
 
@@ -43,12 +52,14 @@ class Tab:
         self.is_idle = False  # It shows a blank page, and can be used again.
         self.origin = ""  # Of the latest request.
         self.storage = TabStorage()
-        self.cookies_before: Sequence[DevtoolsCookie] = ()
-        self.cookies_after: Sequence[DevtoolsCookie] = ()
+        # Gets each paused request while a page is being loaded.
+        self.handle_paused: Callable[[Paused], Awaitable[None]] | None = None
+        self._cookies_before: Sequence[DevtoolsCookie] = ()
         self._context: BrowserContext | None = None
         self._identity: tuple[str, str] | None = None
         self._loaded: set[tuple[bytes, str]] = set()
         self._has_page = False
+        self._patterns: list[dict[str, str]] = []
 
     def suits(self, call: Call) -> bool:
         """Whether the open context can load this request."""
@@ -70,14 +81,25 @@ class Tab:
                 if not self._has_page:
                     await self._open_page(chromium, context)
                 await self._set_cookies(state.cookies)
-                await self.storage.begin_page(call.url.origin, state.local_storage)
+                await self.storage.restore(self.page, call.url.origin, state.local_storage)
         except TimeoutError:
             raise Crashed from None
         self.origin = call.url.origin
         self._loaded.add((call.url.key, call.url.route))
 
-    async def read_cookies(self) -> None:
-        self.cookies_after = await self._cookies()
+    async def read_changes(self, call: Call, *, is_showing: bool) -> SiteChanges:
+        """What has changed since `prepare`. `is_showing` says that the page is not leaving."""
+        site = site_of(call.url.hostname)
+        storage = await self.storage.read_changes(self.page, site, is_showing=is_showing)
+        return SiteChanges(self._cookies_before, await self._cookies(), storage)
+
+    async def intercept(self, patterns: list[dict[str, str]]) -> None:
+        """Has Chromium pause the requests that match these patterns of its Fetch domain."""
+        if patterns != self._patterns:
+            self._patterns = patterns
+            await self.devtools.send(
+                "Fetch.enable", {"patterns": patterns, "handleAuthRequests": True}
+            )
 
     async def clear(self, *, replace_page: bool) -> None:
         """Ends the page and its scripts. The tab is then idle, or closed if the page would not end.
@@ -124,17 +146,22 @@ class Tab:
         self.page.on("popup", _close_popup)
         self.devtools = await context.new_cdp_session(self.page)
         self.devtools.on("Fetch.authRequired", self._log_in)
+        self.devtools.on("Fetch.requestPaused", self._on_paused)
         frames = await self.devtools.send("Page.getFrameTree")
         self.main_frame = frames["frameTree"]["frame"]["id"]
         chromium.allow_window(self.page, self.main_frame)
-        await self.devtools.send("Page.enable")
         await self.devtools.send("Network.enable")
-        await self.storage.watch(self.devtools)
+        self._patterns = []
+        await self.intercept([{"resourceType": "Document"}])
         self._has_page = True
 
     def _forget_context(self) -> None:
         """After a crash, makes the context suit no request, so that it is replaced."""
         self._identity = None
+
+    async def _on_paused(self, event: dict[str, Any]) -> None:
+        with suppress(Error):  # The page has called the request off.
+            await (self.handle_paused or answer_between_pages)(Paused(self.devtools, event))
 
     async def _log_in(self, challenge: dict[str, Any]) -> None:
         """Answers the relay's challenge, which Chromium then remembers, and no site's."""
@@ -150,7 +177,7 @@ class Tab:
         """Replaces all of the context's cookies."""
         await self.devtools.send("Network.clearBrowserCookies")
         if not cookies:
-            self.cookies_before = ()
+            self._cookies_before = ()
             return
         try:
             await self.devtools.send("Network.setCookies", {"cookies": cookies})
@@ -158,7 +185,7 @@ class Tab:
             for cookie in cookies:
                 with suppress(Error):
                     await self.devtools.send("Network.setCookie", dict(cookie))
-        self.cookies_before = await self._cookies()
+        self._cookies_before = await self._cookies()
 
     async def _cookies(self) -> list[DevtoolsCookie]:
         """Not Playwright's list, which would turn an unstated SameSite into Lax."""

@@ -91,7 +91,6 @@ class Traffic:
         """Handles the tab's requests while the block runs."""
         devtools = self._tab.devtools
         listeners: dict[str, Callable[..., Any]] = {
-            "Fetch.requestPaused": self._on_paused,
             "Network.dataReceived": self._on_data,
             "Network.loadingFinished": self._on_finished,
             "Network.loadingFailed": self._on_failed,
@@ -99,10 +98,11 @@ class Traffic:
         for event, listener in listeners.items():
             devtools.on(event, listener)
         try:
-            wanted = {"patterns": self._patterns(), "handleAuthRequests": True}
-            await devtools.send("Fetch.enable", wanted)
+            await self._tab.intercept(self._patterns())
+            self._tab.handle_paused = self._handle_paused
             yield
         finally:
+            self._tab.handle_paused = None
             for event, listener in listeners.items():
                 devtools.remove_listener(event, listener)
 
@@ -125,8 +125,7 @@ class Traffic:
             patterns.append({"urlPattern": f"{self._call.url.origin}/*"})
         return patterns
 
-    async def _on_paused(self, event: dict[str, Any]) -> None:
-        paused = Paused(self._tab.devtools, event)
+    async def _handle_paused(self, paused: Paused) -> None:
         is_page = paused.resource_type == "Document" and paused.frame == self._tab.main_frame
         try:
             if paused.url is None:
@@ -206,13 +205,12 @@ class Traffic:
         elif not _is_rendered(head):
             self.end(await self._with_body(head, paused))
         else:
-            await self._render(head, paused, is_first)
+            self._tab.storage.note_shown(url)
+            await self._render(head, paused)
 
-    async def _render(self, head: Reply, paused: Paused, is_first: bool) -> None:
+    async def _render(self, head: Reply, paused: Paused) -> None:
         """Lets Chromium show the page. Under two settings, its body has to pass through us."""
         self._document_size = 0
-        if not is_first:
-            await self._tab.storage.stop_restoring()
         encoding = self._settings.encoding
         if not encoding and not self._settings.allow_truncated:
             self.document = head

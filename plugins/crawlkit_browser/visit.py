@@ -16,7 +16,7 @@ from crawlkit_browser.capture import Capture
 from crawlkit_browser.chromium import Chromium, Crashed, first_line, responds
 from crawlkit_browser.options import Action, PageOptions
 from crawlkit_browser.relay import Relay
-from crawlkit_browser.tab import SiteState, Tab
+from crawlkit_browser.tab import SiteChanges, SiteState, Tab
 from crawlkit_browser.traffic import Traffic
 from crawlkit_browser.waiting import MAX_SETTLING_SECONDS, POLL_SECONDS, PageWaiter
 
@@ -57,21 +57,24 @@ class Visit:
         self._settings = settings
         self._relay = relay
         self._admit = admit
+        self._was_read = False  # Rather than ended early, by a redirect or a download.
         self._capture = None
         if options.capture:
             self._capture = Capture(options.capture, settings.max_body_size)
         self._wrap_up_at = time.monotonic() + _OPTIONAL_WORK_SHARE * settings.timeout
 
-    async def run(self, chromium: Chromium, tab: Tab, state: SiteState) -> Reply:
+    async def run(
+        self, chromium: Chromium, tab: Tab, state: SiteState
+    ) -> tuple[Reply, SiteChanges]:
         """Raises FetchError, Drop, ActionFailed or Crashed. The tab is left idle or closed."""
         browser = chromium.browser
         replace_page = self._options.action is not None
         try:
             await tab.prepare(chromium, self._call, state)
             reply = await self._load(tab)
-            await tab.read_cookies()
+            changes = await tab.read_changes(self._call, is_showing=self._was_read)
             await tab.clear(replace_page=replace_page)
-            return reply
+            return reply, changes
         except Exception as error:
             if _DEAD_PAGE.search(str(error.__cause__ or error)) or not await responds(browser):
                 raise Crashed from None
@@ -137,6 +140,7 @@ class Visit:
                 is_complete = await waiter.scroll(options.max_scrolls, stop_at=self._wrap_up_at)
             await self._wait_for_captures()
             reply = await self._read(page, traffic, waiter)
+        self._was_read = not traffic.early_end.done()
         return reply if is_complete else attrs.evolve(reply, truncated=True)
 
     async def _navigate(self, page: Page, traffic: Traffic) -> None:

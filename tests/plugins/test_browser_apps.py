@@ -31,7 +31,7 @@ async def test_answers_to_scripts_are_captured(site):
             f"fetch('/api/zipped').then(r => r.json()).then(d => {shows('d.title')})"
             ".then(() => fetch('/api/last'))"
         ),
-        "/api/first": data("1", **{"Set-Cookie": "id=1"}),
+        "/api/first": data("1", **{"Set-Cookie": "id=1; Path=/"}),
         "/api/moved": moved("/landed"),
         "/api/gone": status(404),
         "/api/unread": data("2", **{"Cache-Control": "no-store"}),
