@@ -71,7 +71,8 @@ async def test_each_item_names_its_files_and_none_is_fetched_twice(site, crawl, 
     site.pages["/docs/"] = html("docs", *links[:4])
     (folder / listed[0]["path"]).unlink()
     await crawl(site.url + "/docs/", incremental=True)
-    assert site.tally == {"/docs/": 1, "/docs/a.pdf": 1} and saved(folder) == on_disk
+    assert site.tally == {"/docs/": 1, "/docs/a.pdf": 1, "/gone.pdf": 1}  # A 404 is carried.
+    assert saved(folder) == on_disk
 
 
 async def test_a_file_that_a_redirect_has_passed_is_still_asked_for(folder, autojump_clock):
