@@ -1,7 +1,5 @@
 """Reads the large `meta` and `cb_kwargs` values that queued requests refer to."""
 
-from collections import OrderedDict
-
 from msgspec.structs import replace
 
 from crawlkit.model import large_values
@@ -9,6 +7,7 @@ from crawlkit.model.errors import StorageError
 from crawlkit.model.events import ValueStored
 from crawlkit.model.request import RequestSpec
 from crawlkit.store.interfaces import JobReader
+from crawlkit.web.cache import BoundedCache
 
 _CACHE_BYTES = 32 * 2**20
 
@@ -18,8 +17,7 @@ class LargeValues:
 
     def __init__(self, store: JobReader) -> None:
         self._store = store
-        self._recent: OrderedDict[int, bytes] = OrderedDict()
-        self._size = 0
+        self._recent = BoundedCache[int, bytes](_CACHE_BYTES)
 
     async def expand(self, spec: RequestSpec) -> RequestSpec:
         """The spec, with its values in place of any references to them."""
@@ -30,22 +28,21 @@ class LargeValues:
         return spec
 
     async def _value(self, seq: int) -> bytes:
-        if seq not in self._recent:
-            event = await self._store.event(seq)
-            if not isinstance(event, ValueStored):
-                raise StorageError(
-                    f"The job's log lacks event {seq}, which holds a request's meta."
-                    " Restore the job from a backup, or begin a new run with --fresh."
-                )
-            self._remember(seq, event.data)
-        self._recent.move_to_end(seq)
-        return self._recent[seq]
-
-    def _remember(self, seq: int, value: bytes) -> None:
-        if seq in self._recent:
-            return  # Another task has read it meanwhile.
-        while self._recent and self._size + len(value) > _CACHE_BYTES:
-            _, oldest = self._recent.popitem(last=False)
-            self._size -= len(oldest)
-        self._recent[seq] = value
-        self._size += len(value)
+        store = self._store
+        # The tables run ahead of the log, so a request can be leased before its value is durable.
+        while store.head < seq:
+            await store.refresh()
+            if store.head < seq:
+                await store.grew.wait()
+        if value := self._recent.get(seq):
+            return value
+        event = await store.event(seq)
+        if not isinstance(event, ValueStored):
+            raise StorageError(
+                f"The job's log lacks event {seq}, which holds a request's meta."
+                " Restore the job from a backup, or begin a new run with --fresh."
+            )
+        # Another task may have read it meanwhile, and its copy is the one to share.
+        value = self._recent.get(seq) or event.data
+        self._recent.put(seq, value, weight=min(len(value), _CACHE_BYTES))
+        return value

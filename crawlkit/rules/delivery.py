@@ -38,9 +38,13 @@ def deliver(
 ) -> Delivery:
     """Publish the item, or log that it was dropped as a repeat."""
     latest = txn.get(schema.ITEMS, item.key or item.digest)
-    delivery = _compare(txn, item, source, latest)
-    if delivery.is_published and item.content and _content_is_taken(txn, item):
-        delivery = Delivery.SAME_CONTENT
+    delivery = classify(
+        item,
+        latest=_last_item_of_page(txn, item, source) or latest,
+        text_owner=txn.get(schema.CONTENT, item.content) if item.content else None,
+        run=txn.state.run,
+        incremental=txn.state.incremental,
+    )
 
     page = source.fingerprint if item.key else b""
     match delivery:
@@ -64,24 +68,43 @@ def publish(txn: Transaction, item: PreparedItem, source: ItemSource, *, update:
     _emit(txn, item, source, txn.get(schema.ITEMS, item.key or item.digest), update=update)
 
 
-def _compare(
-    txn: Transaction, item: PreparedItem, source: ItemSource, latest: ItemVersion | None
+def classify(
+    item: PreparedItem,
+    *,
+    latest: ItemVersion | None,
+    text_owner: ItemVersion | None,
+    run: int,
+    incremental: bool,
 ) -> Delivery:
-    """Compare an item with `latest`, the last one under its key, or else under its digest."""
-    state = txn.state
-    if item.key and latest and latest.run == state.run:
+    """Decide whether an item that was found in `run` is new, an update or a repeat.
+
+    `latest` is the last item with its identity, and `text_owner` the last with its `content_key`.
+    In a replay, either may be from a later run than the item.
+    """
+    if item.key and latest and latest.run >= run:
         return Delivery.SAME_KEY
-    if not state.incremental:
-        return Delivery.NEW
-    # With no key, a page that gives one item is that item's identity. Otherwise "in stock" could
-    # never follow "sold out", since an equal item was delivered once before.
-    if _sole_of(txn, item, source):
-        page_item = txn.get(schema.SOLE_ITEMS, source.page_id)
-        if page_item and page_item.run < state.run:
-            latest = page_item
-    if latest is None or latest.run == state.run:
-        return Delivery.NEW
-    return Delivery.UNCHANGED if latest.digest == item.digest else Delivery.UPDATE
+    # Within one run, equal items with no key are all kept.
+    earlier = latest if incremental and latest and latest.run != run else None
+    if earlier and earlier.digest == item.digest:
+        return Delivery.UNCHANGED
+    if text_owner and (incremental or text_owner.run == run):
+        is_own_text = item.key and text_owner.digest == item.key
+        if not is_own_text:
+            return Delivery.SAME_CONTENT
+    return Delivery.UPDATE if earlier else Delivery.NEW
+
+
+def _last_item_of_page(
+    txn: Transaction, item: PreparedItem, source: ItemSource
+) -> ItemVersion | None:
+    """What an earlier run found on the page, if the page serves as the item's identity.
+
+    Without this, "in stock" could never follow "sold out": an equal item was once delivered.
+    """
+    if not _sole_of(txn, item, source):
+        return None
+    version = txn.get(schema.SOLE_ITEMS, source.page_id)
+    return version if version and version.run < txn.state.run else None
 
 
 def _sole_of(txn: Transaction, item: PreparedItem, source: ItemSource) -> bytes:
@@ -89,14 +112,6 @@ def _sole_of(txn: Transaction, item: PreparedItem, source: ItemSource) -> bytes:
     if source.sole and not item.key and txn.state.incremental:
         return source.page_id
     return b""
-
-
-def _content_is_taken(txn: Transaction, item: PreparedItem) -> bool:
-    """Whether the item's text has been delivered as another item's."""
-    owner = txn.get(schema.CONTENT, item.content)
-    if owner is None or not (txn.state.incremental or owner.run == txn.state.run):
-        return False
-    return not item.key or owner.digest != item.key
 
 
 def _emit(

@@ -27,7 +27,7 @@ RUN_EVENTS = (
     events.Compacted,
 )
 
-# The tables that `--drop-items` empties, but for the rows of a run that can be reopened.
+# The tables that `--drop-items` empties, but for the runs that are not over.
 _ITEM_VERSIONS = (schema.ITEMS.name, schema.CONTENT.name, schema.SOLE_ITEMS.name)
 
 # When a URL was last fetched, then the number of that event. Later ones sort higher.
@@ -92,8 +92,12 @@ class Retention:
 
     @property
     def items_after(self) -> int:
-        """The event after which items stay."""
-        return min(self.untouched_after, self.outputs_read) if self.policy.drop_items else 0
+        """The event after which items stay. Those of a held run belong to the next accepted one."""
+        if not self.policy.drop_items:
+            return 0
+        state = self.state
+        last_accepted = state.seq if state.is_accepted else state.accepted_seq
+        return min(self.untouched_after, self.outputs_read, last_accepted)
 
     def run_of(self, seq: int) -> int:
         return bisect_right(self.run_starts, seq)
@@ -148,15 +152,18 @@ class Retention:
     def _keeps_item_row(self, table: str, row: bytes) -> bool:
         """Whether a row survives `--drop-items`."""
         if table in _ITEM_VERSIONS:
-            return self.reopenable and schema.ITEMS.decode(row).run == self.state.run
+            return self._needs_run(schema.ITEMS.decode(row).run)
         match table:
             case schema.KEYS.name:
                 return schema.KEYS.decode(row).emitted > self.items_after
             case schema.CHANGES.name:
                 return schema.CHANGES.decode(row).event > self.items_after
             case schema.ROUTES.name:
-                return self.reopenable and schema.ROUTES.decode(row).run == self.state.run
+                return self._needs_run(schema.ROUTES.decode(row).run)
         return True
+
+    def _needs_run(self, run: int) -> bool:
+        return run > self.state.accepted_run or (self.reopenable and run == self.state.run)
 
     def is_latest(self, event: events.Event, known: SeenEntry) -> bool:
         """Whether `why`, `replay`, `repair` or revalidation would look for this event of a URL."""

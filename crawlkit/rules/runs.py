@@ -154,11 +154,11 @@ def begin_seeding(txn: Transaction, run: int) -> int:
 
 
 def close_run(txn: Transaction, run: int, pause: PauseReason | None) -> None:
-    """Log that a process has stopped: the run is paused, or finished if nothing is left."""
+    """Log that a process has stopped: the run is paused, or finished if it has been concluded."""
     state = txn.state
     if state.finished or state.run != run:
         return
     if pause:
         txn.emit(events.RunPaused, pause.value, sole_worker=not txn.other_workers)
-    elif is_drained(state):
+    elif is_drained(state) and state.concluded:
         txn.emit(events.RunFinished, dict(state.counts))
