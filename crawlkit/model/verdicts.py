@@ -170,7 +170,7 @@ class Doubt(Record, frozen=True):
     parsed: bool  # Its callback's result was used, rather than dropped as a duplicate.
     accepted_runs: int = 0  # In how many it has had this result.
     counted_run: int = 0  # The latest of them, since a run can be judged more than once.
-    known_since: int = 0  # The first accepted run in which it was doubtful, for any cause.
+    known_since: int = 0  # The accepted run after which it is left out of comparisons.
     drop_reason: str = ""  # If it ended as a dropped request.
     awaits_second_try: bool = False
     requeued_run: int = 0  # The run that put it back in the frontier, until it has a new result.

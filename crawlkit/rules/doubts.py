@@ -31,13 +31,8 @@ def tally_for(
 ) -> PageTally:
     """The page's part in the run's figures. `known` is its entry from before this result."""
     state, earlier = tables.state, tables.doubt_about(queued)
-    # A fault that an accepted run has had is no news. But a listing with a few incomplete items
-    # is a fair sample, and leaving those out could leave none.
-    has_known_fault = (
-        earlier is not None
-        and 0 < earlier.known_since < state.run
-        and earlier.kind is not DoubtKind.PARTLY_INCOMPLETE
-    )
+    # A fault that an accepted run has had is no news.
+    has_known_fault = earlier is not None and 0 < earlier.known_since < state.run
     is_walk_miss = bool(queued.walk) and not assessment.produced
     compared = not (has_known_fault or is_walk_miss or queued.spec.callback == NO_CALLBACK)
     return PageTally(

@@ -132,7 +132,8 @@ async def test_long_listings_that_are_never_quite_complete_still_show_a_collapse
     for _ in range(5):
         assert (await world.run(Rows, price=5)).state.is_accepted
         assert len(published(world, this_run=True)) == 300
-    assert problems(await world.run(Rows, price=None)) == [(FIELD, "price")]
+    for _ in range(2):
+        assert problems(await world.run(Rows, price=None)) == [(FIELD, "price")]
 
 
 async def test_one_dead_start_page_of_three_is_not_most(world, web):
@@ -193,7 +194,6 @@ async def test_after_an_edit_only_a_fall_to_nothing_counts(world, web):
     await world.run(Shop)
     shop(web, 30, link_class="tile")
     assert problems(await world.run(Shop, **EDITED)) == [(ITEMS, "")]
-    await world.run(Shop, intent=StartMode.FRESH, max_pages=0)
     shop(web, 30)
     await world.run(Shop)
     shop(web, 3, price_class="amount")

@@ -30,7 +30,8 @@ def newsroom(web, count):
     web.pages = {f"{A}/news/{n}": html(n) for n in range(count)}
     for page, newest in enumerate(range(count - 1, -1, -3)):
         stories = [f"/news/{n}" for n in range(newest, max(newest - 3, -1), -1)]
-        web.pages[f"{A}/page/{page}"] = html("", *stories, f"/page/{page + 1}")
+        more = [f"/page/{page + 1}"] if newest >= 3 else []
+        web.pages[f"{A}/page/{page}"] = html("", *stories, *more)
     web.log.clear()
     return sorted(map(str, range(count)))
 
@@ -209,7 +210,8 @@ async def test_a_walk_crosses_gaps_and_goes_on_after_its_highest_hit(world, web,
     stock(web, 6, 9)
     web.pages[f"{A}/home"] = html("home")
     await world.run(Walker)
-    assert ids(web) == list(range(6, 13))
+    carried = [] if miss.status == 404 else [2, 3]
+    assert ids(web) == [*carried, *range(6, 13)]
     assert [title for title in world.titles() if title != "home"] == list("14569")
 
 

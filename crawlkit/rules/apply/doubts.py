@@ -62,15 +62,16 @@ def _cleared(tables: Tables, event: events.DoubtCleared) -> None:
 @handlers.add
 def _confirmed(tables: Tables, event: events.DoubtConfirmed) -> None:
     run, doubt = tables.state.run, tables.get(schema.DOUBTS, event.page_id)
-    if doubt:
-        confirmed = replace(
-            doubt,
-            accepted_runs=doubt.accepted_runs + 1,
-            counted_run=run,
-            known_since=doubt.known_since or run,
-            awaits_second_try=False,
-        )
-        _set_doubt(tables, event.page_id, confirmed)
+    if doubt is None:
+        return
+    doubt = replace(
+        doubt, accepted_runs=doubt.accepted_runs + 1, counted_run=run, awaits_second_try=False
+    )
+    # A listing with a few incomplete items stays in later comparisons. It is a fair sample, and
+    # leaving out every such listing could leave none.
+    if not doubt.known_since and doubt.kind is not DoubtKind.PARTLY_INCOMPLETE:
+        doubt = replace(doubt, known_since=run)
+    _set_doubt(tables, event.page_id, doubt)
 
 
 @handlers.add
