@@ -110,7 +110,7 @@ def note_early_empty(txn: Transaction, doubt: Doubt) -> None:
     """
     profile = txn.profile(doubt.queued.spec.callback)
     pages = sum(tally.pages for tally in profile.current.tallies)
-    if pages <= _MAX_EARLY_EMPTIES and doubt.tally.compared:
+    if pages <= _MAX_EARLY_EMPTIES:
         txn.emit(events.EmptyPageNoted, doubt)
 
 
