@@ -1,6 +1,9 @@
 """Finds the main content of a page: as an element, or as an article that trafilatura extracts."""
 
-import attrs
+import warnings
+from functools import cache, cached_property
+from typing import Any
+
 from turbohtml import Element
 
 from crawlkit.html.document import HtmlDocument
@@ -13,47 +16,74 @@ _AROUND_THE_CONTENT = "a, nav, header, footer, aside"
 _MIN_SHARE_OF_PROSE = 0.8
 
 
-@attrs.frozen
 class Article:
-    """A page's article. `text` and `markdown` are empty if it has none."""
+    """A page's article, without navigation, advertisements or readers' comments.
 
-    title: str | None
-    text: str
-    markdown: str
-    author: str | None
-    published: str | None  # As YYYY-MM-DD.
+    Each part takes some milliseconds to extract, so it is extracted when it is first read.
+    """
+
+    def __init__(self, page: HtmlDocument) -> None:
+        self._trafilatura = _import_trafilatura()
+        self._page = page
+        # trafilatura's accuracy is measured on pages as they are served, so it gets the source if
+        # it can. It refuses a source that leaves out <html>.
+        use_source = not page.has_dropped and page.root.source_line is not None
+        self._source = page.text if use_source else page.root.html
+
+    @cached_property
+    def text(self) -> str:
+        """The article's text, or "" if the page has none."""
+        return self._trafilatura.extract(self._source, include_comments=False) or ""
+
+    @cached_property
+    def markdown(self) -> str:
+        """The article as Markdown, with absolute links."""
+        # trafilatura would resolve links against the site's root, so it is given absolute ones.
+        page = HtmlDocument(self._source)
+        for link in page.select("a[href]"):
+            link.attrs["href"] = self._page.absolute_url(link.attr("href") or "")
+        markdown = self._trafilatura.extract(
+            page.root.html, include_comments=False, include_links=True, output_format="markdown"
+        )
+        return markdown or ""
+
+    @property
+    def title(self) -> str | None:
+        return self._metadata.title or None
+
+    @property
+    def author(self) -> str | None:
+        return self._metadata.author or None
+
+    @property
+    def published(self) -> str | None:
+        """The date, as YYYY-MM-DD."""
+        return self._metadata.date or None
+
+    @cached_property
+    def _metadata(self) -> Any:
+        # An extensive search would take any year in the page, such as a copyright's, for its date.
+        return self._trafilatura.extract_metadata(
+            self._source, default_url=self._page.url or None, extensive=False
+        )
+
+    def __repr__(self) -> str:
+        return f"<Article {self.title!r}>"
 
 
-def extract_article(page: HtmlDocument) -> Article:
-    """Extracts the article, without navigation, advertisements or readers' comments."""
+@cache
+def _import_trafilatura() -> Any:
+    """Imports the optional library, which takes a third of a second."""
     try:
-        import trafilatura  # It takes a third of a second to import.
+        with warnings.catch_warnings():
+            # Its downloader, which we do not use, warns if PySocks is not installed.
+            warnings.filterwarnings("ignore", "SOCKS support")
+            import trafilatura
     except ImportError:
         raise CrawlkitError(
             "response.article() needs the article extra: pip install 'crawlkit[article]'"
         ) from None
-
-    # trafilatura's accuracy is measured on pages as they are served, so it gets the source if it
-    # can. It refuses a source that leaves out <html>.
-    use_source = not page.has_dropped and page.root.source_line is not None
-    source = page.text if use_source else page.root.html
-    text = trafilatura.extract(source, include_comments=False)
-    # trafilatura resolves links against the site's root, so it is given absolute ones.
-    linked = HtmlDocument(source)
-    for link in linked.select("a[href]"):
-        link.attrs["href"] = page.absolute_url(link.attr("href") or "")
-    markdown = trafilatura.extract(
-        linked.root.html, include_comments=False, include_links=True, output_format="markdown"
-    )
-    # An extensive search would take any year in the page, such as a copyright's, for its date.
-    metadata = trafilatura.extract_metadata(source, default_url=page.url or None, extensive=False)
-    return Article(
-        title=metadata.title,
-        text=text or "",
-        markdown=markdown or "",
-        author=metadata.author,
-        published=metadata.date,
-    )
+    return trafilatura
 
 
 def main_element(page: HtmlDocument) -> Element:

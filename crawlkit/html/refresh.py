@@ -10,6 +10,8 @@ from crawlkit.web.urls import Url, parse_url
 
 MAX_DELAY = 5  # Seconds. A page that waits for longer is there to be read.
 
+# A longer page could have too many tags to parse, and this runs outside any callback.
+_MAX_PARSED_LENGTH = 1_000_000
 _HTML_TYPES = ("text/html", "application/xhtml+xml", "")
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 # It starts at the hyphen of "http-equiv", which has no letter case, so the search can skip to it.
@@ -39,7 +41,7 @@ def refresh_target(
         from crawlkit.html.document import HtmlDocument  # Slow to import, and seldom needed.
 
         encoding, text = decode_body(body, content_type(headers), url.bare, encoding)
-        page = HtmlDocument(text)
+        page = HtmlDocument(text[:_MAX_PARSED_LENGTH])
         base = base_url(url.bare, page.base_href, encoding)
         directives += [(tag.attr("content") or "", base, encoding) for tag in page.select(_META)]
 

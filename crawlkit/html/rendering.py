@@ -25,6 +25,7 @@ _PLAIN_TAGS = {
     "th": "span",
 }
 _SECTIONS = "thead, tbody, tfoot"
+_PERMALINK_SIGN = re.compile(r"[\s¶#§🔗\u200b\ue000-\uf8ff]*")
 _BLANK_LINES = re.compile(r"\n{3,}")
 _TEXT_STYLE = PlainText(layout="strict", bullet="")
 _MARKDOWN_STYLE = Markdown(tables=Markdown.Tables(cell_blocks="text"))
@@ -60,10 +61,19 @@ def to_markdown(node: Node, absolute_url: Callable[[str], str]) -> str:
         element.insert_after(Text(" "))
     for element in shown.select("a[href], img[src]"):
         name = "href" if element.tag == "a" else "src"
-        url = absolute_url(element.attr(name) or "")
+        link = element.attr(name) or ""
+        if link.startswith("#") and _is_permalink_sign(element):
+            element.extract()
+            continue
+        url = absolute_url(link)
         # An inline image can be megabytes of base64, and a script is no address.
         if url.startswith(("data:", "javascript:", "vbscript:")):
             element.unwrap()
         else:
             element.attrs[name] = url
     return shown.to_markdown(_MARKDOWN_STYLE)
+
+
+def _is_permalink_sign(link: Element) -> bool:
+    """Returns whether a link is the ¶ or icon that manuals show beside a heading, on hover."""
+    return bool(_PERMALINK_SIGN.fullmatch(link.text)) and link.select_one("img") is None

@@ -16,6 +16,7 @@ _JSON_LD = "script[type^='application/ld+json' i]"
 _OPEN_GRAPH_PREFIXES = ("og:", "article:", "book:", "music:", "product:", "profile:", "video:")
 # Only with its semicolon: the "&copy" in "?id=1&copy=2" is no entity.
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|(?P<name>[A-Za-z]\w{1,31}));")
+_WRAPPER = re.compile(r"\A(?:<!\[CDATA\[|[^{\[])*")
 _SCHEMA_ORG = re.compile(r"^https?://(?:www\.)?schema\.org/")
 
 
@@ -66,7 +67,7 @@ def _parse_block(text: str) -> Any:
         return json.loads(text, strict=False)
     except ValueError:
         # Sites leave trailing commas and comments, and wrap the block in CDATA.
-        return js_object(text.replace("<![CDATA[", ""))
+        return js_object(_WRAPPER.sub("", text, count=1))
 
 
 def _flatten(value: Any) -> Iterator[dict[str, Any]]:

@@ -8,10 +8,17 @@ from lxml import html
 from turbohtml import Comment, Document, Element, Node, Text
 
 from crawlkit.html.xml import without_controls
+from crawlkit.model.errors import CrawlkitError
+
+MAX_TAGS = 3_000_000  # Each element takes about 300 bytes.
 
 
 def parse_html(text: str) -> Document:
     """Parses a page as a browser does, except that `<noscript>` holds elements, not raw text."""
+    if len(text) > MAX_TAGS and text.count("<") - text.count("</") > MAX_TAGS:
+        raise CrawlkitError(
+            f"The page has more than {MAX_TAGS:,} tags, which is too many to parse."
+        )
     # With scripting off, markup in <noscript> would change the rest of the tree: a tracking pixel
     # ends the head, and an unclosed <div> swallows the page. So each is parsed by itself.
     document = turbohtml.parse(text, scripting=True, allow_declarative_shadow_roots=False)

@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from crawlkit.web.urls import Url, parse_url
+from crawlkit.web.urls import Url, parse_url, split_url
 
 _MAX_CACHED_LINKS = 32_768
 _MAX_CACHED_LENGTH = 512
@@ -13,6 +13,8 @@ _MAX_CACHED_LENGTH = 512
 _KEEPS_BASE_PATH = re.compile(r"[\0- ]*+(?:[htps\t\n\r]+:)?[\0- ]*+(?:[?#]|$)", re.IGNORECASE)
 # A link whose fragment needs no escaping, and has no white space before it.
 _PLAIN_FRAGMENT = re.compile(r"((?:[^#]*[^#\0- ])?)(#[\w.~:/!=&%+,;()-]*)", re.ASCII)
+# A path and query that parsing would not change: no scheme, dot segment or character to escape.
+_PLAIN_PATH = re.compile(r"(?!//|[.?])(?:[\w~&=+,;?-]++|/(?!\.)|\.|%(?!2[eE]))++", re.ASCII)
 
 
 class _ResolvedLinkCache:
@@ -44,16 +46,14 @@ _cache = _ResolvedLinkCache()
 class LinkResolver:
     """Resolves one page's links. It gives the answers that `parse_url` gives."""
 
-    __slots__ = ("_absolute", "_page_only", "_relative", "_rooted", "base", "encoding")
-
     def __init__(self, base: str, encoding: str) -> None:
         self.base = base
         self.encoding = encoding
         path = base.partition("#")[0].partition("?")[0]
-        folder = path[: path.rfind("/") + 1]
-        origin = path[: path.find("/", len("https://"))]
-        self._relative = _cache.under(folder, encoding)
-        self._rooted = _cache.under(origin, encoding)
+        self._folder = path[: path.rfind("/") + 1]
+        self._origin = path[: path.find("/", len("https://"))]
+        self._relative = _cache.under(self._folder, encoding)
+        self._rooted = _cache.under(self._origin, encoding)
         self._absolute = _cache.under("", encoding)
         self._page_only: dict[str, Url] = {}
 
@@ -69,7 +69,7 @@ class LinkResolver:
             page = self.resolve(with_fragment[1])
             return page and replace(page, text=page.text + with_fragment[2])
 
-        url = parse_url(link, self.base, self.encoding)
+        url = self._parse(link)
         if url is None or len(link) + len(self.base) > _MAX_CACHED_LENGTH:
             return url
         if link.startswith(("http://", "https://")):
@@ -82,3 +82,10 @@ class LinkResolver:
             self._relative[link] = url
         _cache.count_entry()
         return url
+
+    def _parse(self, link: str) -> Url | None:
+        """Resolves a link. A plain one on the page's own origin needs no URL parser."""
+        path = link[len(self._origin) :] if link.startswith(self._origin + "/") else link
+        if _PLAIN_PATH.fullmatch(path):
+            return split_url((self._origin if path[0] == "/" else self._folder) + path)
+        return parse_url(link, self.base, self.encoding)

@@ -215,9 +215,9 @@ class Response:
 
     def article(self) -> Article:
         """Returns the title, text, Markdown, author and date of the page's article."""
-        from crawlkit.html.article import extract_article
+        from crawlkit.html.article import Article
 
-        return extract_article(self._html.document)
+        return Article(self._html.document)
 
     def structured(self, type: str | None = None) -> list[dict[str, Any]]:
         """Returns the page's JSON-LD, microdata and OpenGraph objects, or those of one type."""

@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 
 from crawlkit import CrawlkitError
+from crawlkit.html.article import _import_trafilatura
 from crawlkit.html.prices import parse_price
 from tests.support.responses import page
 
@@ -42,7 +43,7 @@ def test_text_of_a_selection():
 
 def test_markdown_has_absolute_links_and_no_password():
     guide = page(
-        """<base href=/d/><h1>Tea</h1><p><a href="x y">more</a> <a href="javascript:go()">go</a>
+        """<base href=/d/><h1>Tea<a href=#tea>¶</a></h1><p><a href="x y">more</a> <a href="javascript:go()">go</a>
         <img src=../i.png alt=cup><img src="data:image/png;base64,AAAA"><script>track()</script>""",
         url="http://u:p@site.test/",
     )
@@ -121,6 +122,7 @@ def test_an_article_has_its_text_and_metadata():
 
 
 def test_an_article_without_the_extra_names_it(monkeypatch):
+    _import_trafilatura.cache_clear()
     monkeypatch.setitem(sys.modules, "trafilatura", None)
     with pytest.raises(CrawlkitError, match=r"crawlkit\[article\]"):
         page(STORY).article()
@@ -200,6 +202,19 @@ def test_an_object_in_a_script_is_read():
     assert scripts.js_object() == scripts.css("::text").js_object("item") == item
     assert (scripts.js_object("state"), scripts.js_object("empty")) == ({"page": 2}, [])
     assert scripts.js_object("absent") is scripts[0].js_object() is None
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "rows[0] = 1; if (a) { go() } init('}', {a: '<b'})",
+        r"""x = JSON.parse("{\"a\": \"<b\"}")""",
+        r"""x = JSON.parse('{\x22a\x22: "\x3cb"}')""",
+        "(function () { // it's [1]\n return {a: `<b` /* } */} })()",
+    ],
+)
+def test_code_around_an_object_is_skipped(script):
+    assert page(f"<script>{script}</script>").css("script").js_object() == {"a": "<b"}
 
 
 PRICES = {

@@ -5,7 +5,9 @@ import sys
 
 import pytest
 
+from crawlkit import CrawlkitError
 from crawlkit.html.parsing import parse_page
+from crawlkit.html.tree import MAX_TAGS
 from tests.support.responses import page
 
 LIST = '<ul><li class="a x">1<li class=b>2<li class="c x">3</ul>'
@@ -133,6 +135,11 @@ def test_an_observer_sees_the_spiders_queries_only():
         (links[0], "xpath", "@href"),
     ]
     assert seen[0][3] is links
+
+
+def test_a_page_with_too_many_tags_is_refused():
+    with pytest.raises(CrawlkitError, match="more than 3,000,000 tags"):
+        page("<p>" * (MAX_TAGS + 1)).css("p")
 
 
 DEEP_PAGES = """

@@ -129,8 +129,9 @@ def test_the_shared_cache_never_changes_an_answer():
     bases = ["http://a/", "http://a/y?q=/r/", "http://a/d/x#/f/", "http://a/d/y", "https://a/d/y"]
     resolvers = [LinkResolver(base, encoding) for base in bases for encoding in ("utf-8", "gbk")]
     parts = [*"aB/.?&#:@\\中 \t\0%'", "#x", "//", "..", "http:", "http://", "ht", "tp:"]
+    parts += ["http://a", "http://a/", "%2e", "/.", "a.b", "=1"]
     rng = random.Random(3)
-    for _ in range(3000):
+    for _ in range(8000):
         link = "".join(rng.choices(parts, k=rng.randint(0, 5)))
         for resolver in resolvers:
             expected = parse_url(link, resolver.base, resolver.encoding)
