@@ -1,1 +1,1 @@
-"""Crawling again from stored pages, comparing the items, and mending the job with them."""
+"""Runs a spider over a job's stored pages, compares the items, and commits the differences."""

@@ -1,19 +1,22 @@
-"""What a stretch of the log can answer with: its pages, where requests ended, and their items."""
+"""An index of what a stretch of the log can answer with: its pages, and how its requests ended."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from functools import lru_cache
 
 import trio
 from msgspec.structs import replace
 
-from crawlkit.model import events, schema
+from crawlkit.model import events, large_values, schema
 from crawlkit.model.pages import StoredPage
-from crawlkit.model.queued import QueuedRequest, final_fingerprint
+from crawlkit.model.queued import Ending, QueuedRequest, final_fingerprint
+from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.schema import Rows
 from crawlkit.model.values import digest
-from crawlkit.model.verdicts import MutableRow
+from crawlkit.model.verdicts import PageTally
+from crawlkit.replay.archived_items import ArchivedItems
 from crawlkit.replay.scratch_tables import ScratchTable, key_of
-from crawlkit.rules.delivery import UNCHANGED
+from crawlkit.rules.delivery import SAME_CONTENT, UNCHANGED
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import live_events
 from crawlkit.store.scanning import Advance
@@ -23,220 +26,286 @@ from crawlkit.web.urls import Url, split_url
 _KINDS = (
     events.PageDone,
     events.PageMissing,
+    events.PageRevised,
     events.RequestDropped,
     events.RequestFailed,
     events.PageFetched,
+    events.ValueStored,
     events.ItemEmitted,
     events.ItemDropped,
+    events.ItemRemoved,
     events.Compacted,
 )
+# Fingerprints are padded to their greatest length, so that no key begins with another.
+_FINGERPRINT_SIZE = 32
+_VARIANT_SIZE = 8
+_CACHED_VALUES = 4
 
 
-class Copy(Record, frozen=True):
-    """A page as it reached a callback. Items are compared and mended a copy at a time."""
+class PageVersion(Record, frozen=True):
+    """One request's input to the spider: a page for its callback, or a failure for its errback.
 
-    seq: int
+    Items are compared and committed a version at a time.
+    """
+
+    seq: int  # Of the event with which the request ended.
     run: int
     queued: QueuedRequest
-    page: StoredPage
-    failed: bool
+    page: StoredPage | None  # None if the request failed or was missing.
+    raised: bool = False  # The callback failed.
+    doubtful: bool = False
+    tally: PageTally | None = None  # What it adds to its run's figures.
+
+    @property
+    def url(self) -> str:
+        return self.page.url if self.page else self.queued.spec.url
 
 
 class Route(Record, frozen=True):
     """How the latest request with some fingerprint ended."""
 
     seq: int
-    target: str = ""  # The other page that redirects led it to.
-    temporary: bool = False
-    missing: int = 0  # Its status.
-    reason: str = ""  # Why it was dropped.
-    detail: str = ""  # Or why it failed.
+    target: RequestSpec | None = None  # The other page that redirects led it to.
+    temporary: bool = False  # One of those redirects was temporary.
+    drop_reason: str = ""
+    drop_detail: str = ""
+    failure: Ending | None = None  # Set if it was missing, or failed before any callback.
 
 
-class Standing(MutableRow):
-    """An item that the job has now."""
+class _Unused(Record, frozen=True):
+    """A version that the replay has not served yet."""
 
-    seq: int
-    run: int  # The latest in which a page gave it.
-    data: bytes
-    request: int
-    key: bytes
-    digest: bytes
-    content: bytes
-    update: bool
-
-
-class _Slot(Record, frozen=True):
     seq: int
     run: int
 
 
-class _Fetch(Record, frozen=True):
+class _FetchedPage(Record, frozen=True):
+    """An answer to `self.fetch`."""
+
     run: int
     page: StoredPage
 
 
-def page_id(queued: QueuedRequest) -> bytes:
-    """Padded, so that no id begins with another."""
-    return (final_fingerprint(queued) or queued.fingerprint).ljust(32, b"\0")
+def _padded(key: bytes) -> bytes:
+    return key.ljust(_FINGERPRINT_SIZE, b"\0")
 
 
-def _variant(queued: QueuedRequest) -> bytes:
-    """`dont_filter` requests can bring one page to many callbacks, and each has its copy."""
+def _page_key(queued: QueuedRequest) -> bytes:
+    """The key of the page at which a request ended, after its redirects."""
+    return _padded(final_fingerprint(queued) or queued.fingerprint)
+
+
+def _variant_key(queued: QueuedRequest) -> bytes:
+    """The page's key, and then what tells apart the `dont_filter` requests for that page."""
     spec = queued.spec
-    return page_id(queued) + (
-        digest([queued.fingerprint, spec.meta])[:8] if spec.dont_filter else bytes(8)
-    )
+    if not spec.dont_filter:
+        return _page_key(queued) + bytes(_VARIANT_SIZE)
+    values = [large_values.identity(getattr(spec, name)) for name in large_values.FIELDS]
+    return _page_key(queued) + digest([queued.fingerprint, *values])[:_VARIANT_SIZE]
+
+
+def _url_and_method(url: Url, method: str) -> bytes:
+    return url.key + method.encode()[:12]  # Short enough never to equal a padded fingerprint.
 
 
 class Archive:
+    """The index. It lives in working tables on disk, so a job of any size fits."""
+
     def __init__(self, rows: Rows, *, incremental: bool) -> None:
-        self._incremental = incremental
-        self.copies = ScratchTable(rows, "copies", Copy)  # The latest of each page, by seq.
-        self.routes = ScratchTable(rows, "routes", Route)
-        self.items = ScratchTable(rows, "items", Standing)
-        self.items_after = 0  # Copies up to this event have lost their items to compaction.
-        self._unused = ScratchTable(rows, "unused", _Slot)  # By variant and seq.
-        self._last = ScratchTable(rows, "last", int)  # By page id.
+        self.versions = ScratchTable(rows, "versions", PageVersion)  # Each page's latest, by seq.
+        self.routes = ScratchTable(rows, "routes", Route)  # By fingerprint.
+        self.items = ArchivedItems(rows, incremental=incremental)
+        self.page_count = 0
+        # `compact --drop-items` may have taken the items of any version up to this event.
+        self.items_after = 0
+        self._unused = ScratchTable(rows, "unused", _Unused)  # By variant key and seq.
+        # These three hold the seqs of versions.
+        self._latest = ScratchTable(rows, "latest", int)  # By page key.
         self._by_request = ScratchTable(rows, "by request", int)
-        self._fetches = ScratchTable(rows, "fetches", _Fetch)  # By fingerprint and seq.
+        self._failures = ScratchTable(rows, "failures", int)  # By the request's own variant key.
+        self._fetches = ScratchTable(rows, "fetches", _FetchedPage)  # By fingerprint and seq.
         self._last_fetch = ScratchTable(rows, "last fetch", StoredPage)
-        self._latest_item = ScratchTable(rows, "latest item", int)  # By identity.
-        self.twins = ScratchTable(rows, "twins", int)  # Items with no key, by digest and seq.
-        self._own = ScratchTable(rows, "own", int)  # Items, by request and seq.
-        self._repeated = ScratchTable(rows, "repeated", int)  # Likewise, those that were unchanged.
+        self._values = ScratchTable(rows, "values", bytes)  # Large values, by seq.
+        self._value = lru_cache(_CACHED_VALUES)(self._values.__getitem__)
 
     async def read(self, store: JobReader, stretch: range, pages: range, advance: Advance) -> None:
-        """Index the items in a stretch of the log, and the pages in a part of that."""
-        starts = await store.read(lambda tables: [r.first_seq for _, r in tables.each(schema.RUNS)])
+        """Index the items in a stretch of the log, and the pages in a part of that stretch."""
+        runs = await store.read(lambda tables: [run for _, run in tables.each(schema.RUNS)])
+        run_starts = [run.first_seq for run in runs]
         reached = stretch.start - 1
         while reached < min(stretch.stop - 1, store.head):
             batch, reached = await live_events(store, reached, _KINDS)
             for event in batch:
                 if event.seq in stretch:
-                    self._note(event, bisect_right(starts, event.seq), pages)
+                    self._note(event, bisect_right(run_starts, event.seq), pages)
             advance((reached - stretch.start) / len(stretch))
             await trio.lowlevel.checkpoint()
 
     def _note(self, event: events.Event, run: int, pages: range) -> None:
         match event:
             case events.ItemEmitted():
-                self._note_item(event, run)
-            case events.ItemDropped(reason=reason) if reason == UNCHANGED:
-                self._note_repeat(event, run)
-            case events.Compacted():
-                self.items_after = max(self.items_after, event.items_after)
-            case events.PageFetched() if event.seq in pages:
-                self._note_fetch(event, run)
+                self.items.note_emitted(event, run)
             case events.Attempted() if event.seq in pages:
                 self._note_ending(event, run)
-
-    def _note_item(self, event: events.ItemEmitted, run: int) -> None:
-        seq, hashes = event.seq, (event.key, event.digest, event.content)
-        self.items[seq] = Standing(seq, run, event.data, event.request, *hashes, event.update)
-        self._latest_item[event.key or event.digest] = seq
-        self._own[key_of(event.request, seq)] = seq
-        if not event.key and self._incremental:
-            self.twins[key_of(event.digest, seq)] = seq
-
-    def _note_repeat(self, event: events.ItemDropped, run: int) -> None:
-        seq = self._latest_item.get(event.key or event.digest) if event.digest else None
-        item = self.items[seq] if seq else None
-        # Since then, `replay --commit` may have put another item in its place.
-        if item is None or item.digest != event.digest:
-            self._repeated[key_of(event.request, 0)] = 0
-            return
-        self.items[item.seq] = replace(item, run=run)
-        self._repeated[key_of(event.request, item.seq)] = item.seq
+            case events.ItemDropped(reason=reason) if reason == UNCHANGED:
+                self.items.note_unchanged(event, run)
+            case events.ItemDropped(reason=reason) if reason == SAME_CONTENT:
+                self.items.note_same_content(event, run)
+            case events.ItemRemoved():
+                self.items.note_removed(event)
+            case events.PageFetched() if event.seq in pages:
+                self._note_fetch(event, run)
+            case events.PageRevised():
+                if version := self._version_of(event.queued.id):
+                    self.versions[version.seq] = replace(version, tally=event.tally)
+            case events.ValueStored():
+                self._values[event.seq] = event.data
+            case events.Compacted():
+                self.items_after = max(self.items_after, event.items_after)
 
     def _note_fetch(self, event: events.PageFetched, run: int) -> None:
-        prefix = event.fingerprint.ljust(32, b"\0")
-        while (first := self._fetches.first(prefix)) and first[1].run < run:
-            self._fetches.discard(first[0])
-        self._fetches[key_of(prefix, event.seq)] = _Fetch(run, event.page)
-        self._last_fetch[prefix] = event.page
-        self._last_fetch[split_url(event.url).key + event.method.encode()[:12]] = event.page
+        key = _padded(event.fingerprint)
+        # Only the latest run's answers to one request are kept.
+        while (oldest := self._fetches.first(key)) and oldest.value.run < run:
+            self._fetches.discard(oldest.key)
+        self._fetches[key_of(key, event.seq)] = _FetchedPage(run, event.page)
+        self._last_fetch[key] = event.page
+        self._last_fetch[_url_and_method(split_url(event.url), event.method)] = event.page
 
     def _note_ending(self, event: events.Attempted, run: int) -> None:
         queued = event.queued
-        route = Route(
-            event.seq, queued.current.url if final_fingerprint(queued) else "", queued.temporary
-        )
+        target = queued.redirect_target if final_fingerprint(queued) else None
+        route = Route(event.seq, target, queued.temporary)
+        version = PageVersion(event.seq, run, queued, page=None)
         match event:
-            case events.PageMissing():
-                route = replace(route, missing=event.status)
+            case events.PageDone():
+                done = replace(version, page=event.page, doubtful=event.doubtful, tally=event.tally)
+                self._note_page(done)
+            case events.RequestFailed(page=StoredPage() as page):
+                self._note_page(replace(version, page=page, raised=True))
+            case events.RequestFailed() | events.PageMissing():
+                route = replace(route, failure=_ending_of(event))
+                self._note_failure(version)
             case events.RequestDropped():
-                route = replace(route, reason=event.reason, detail=event.detail)
-            case events.RequestFailed(page=None):
-                route = replace(route, detail=event.cause)
-            case events.PageDone(page=page) | events.RequestFailed(page=StoredPage() as page):
-                failed = isinstance(event, events.RequestFailed)
-                self._note_copy(Copy(event.seq, run, queued, page, failed))
+                route = replace(route, drop_reason=event.reason, drop_detail=event.detail)
         self.routes[queued.fingerprint] = route
 
-    def _note_copy(self, copy: Copy) -> None:
-        queued, variant = copy.queued, _variant(copy.queued)
-        if attempt := self.copies.get(self._by_request.get(queued.id) or 0):
-            self._supersede(key_of(_variant(attempt.queued), attempt.seq), attempt.seq)
-        while first := self._unused.first(variant):
-            if queued.spec.dont_filter and first[1].run == copy.run:
+    def _note_page(self, version: PageVersion) -> None:
+        """Make this the page's latest version, in place of earlier attempts and earlier runs."""
+        queued, variant = version.queued, _variant_key(version.queued)
+        self._forget_failure(queued)
+        if (attempt := self._version_of(queued.id)) and attempt.page:
+            self._forget_page(key_of(_variant_key(attempt.queued), attempt.seq), attempt.seq)
+        while older := self._unused.first(variant):
+            # One run may fetch a `dont_filter` request many times, and each is a version.
+            if queued.spec.dont_filter and older.value.run == version.run:
                 break
-            self._supersede(first[0], first[1].seq)
-        self.copies[copy.seq] = copy
-        self._unused[key_of(variant, copy.seq)] = _Slot(copy.seq, copy.run)
-        self._last[page_id(queued)] = self._by_request[queued.id] = copy.seq
+            self._forget_page(older.key, older.value.seq)
+        self.versions[version.seq] = version
+        self.page_count += 1
+        self._unused[key_of(variant, version.seq)] = _Unused(version.seq, version.run)
+        self._latest[_page_key(queued)] = version.seq
+        self._by_request[queued.id] = version.seq
 
-    def _supersede(self, key: bytes, seq: int) -> None:
-        self._unused.discard(key)
-        self.copies.discard(seq)
+    def _note_failure(self, version: PageVersion) -> None:
+        """A failure replaces no stored page: the site may only have been down that night."""
+        self._forget_failure(version.queued)
+        self.versions[version.seq] = version
+        self._failures[_failure_key(version.queued)] = version.seq
 
-    def turn_of(self, queued: QueuedRequest) -> int | None:
-        """The event that ended this request the first time round."""
-        if queued.spec.dont_filter and (first := self._unused.first(_variant(queued))):
-            return first[1].seq
+    def _forget_page(self, unused_key: bytes, seq: int) -> None:
+        self._unused.discard(unused_key)
+        self.versions.discard(seq)
+        self.page_count -= 1
+
+    def _forget_failure(self, queued: QueuedRequest) -> None:
+        key = _failure_key(queued)
+        if seq := self._failures.get(key):
+            self._failures.discard(key)
+            self.versions.discard(seq)
+
+    def _version_of(self, request_id: int) -> PageVersion | None:
+        seq = self._by_request.get(request_id)
+        return self.versions.get(seq) if seq else None
+
+    def order_of(self, queued: QueuedRequest) -> int | None:
+        """The seq of the event with which a request like this one ended in the real crawl."""
+        if queued.spec.dont_filter and (unused := self._unused.first(_variant_key(queued))):
+            return unused.value.seq
         route = self.routes.get(queued.fingerprint)
         return route.seq if route else None
 
-    def take_copy(self, queued: QueuedRequest) -> Copy | None:
-        """A page that was fetched several times gives its copies in turn, then its last again."""
-        first = self._unused.first(_variant(queued)) or self._unused.first(page_id(queued))
-        if first is None:
-            return self.copies.get(self._last.get(page_id(queued)) or 0)
-        self._unused.discard(first[0])
-        return self.copies[first[1].seq]
+    def knows(self, key: bytes) -> bool:
+        """Whether a request with this fingerprint ended, or a redirect ended at its page."""
+        return key in self.routes or _padded(key) in self._latest
 
-    def take_if_unused(self, copy: Copy) -> bool:
-        key = key_of(_variant(copy.queued), copy.seq)
-        unused = key in self._unused
-        self._unused.discard(key)
-        return unused
+    def take_page(self, queued: QueuedRequest) -> PageVersion | None:
+        """The page for a request. Several versions are given in turn, and then the last again."""
+        unused = self._unused.pop_first(_variant_key(queued))
+        unused = unused or self._unused.pop_first(_page_key(queued))
+        seq = unused.seq if unused else self._latest.get(_page_key(queued))
+        return self.versions.get(seq) if seq else None
 
-    def take_fetch(self, fingerprint: bytes) -> StoredPage | None:
-        prefix = fingerprint.ljust(32, b"\0")
-        if first := self._fetches.first(prefix):
-            self._fetches.discard(first[0])
-            return first[1].page
-        copy = self.copies.get(self._last.get(prefix) or 0)
-        return self._last_fetch.get(prefix) or (copy.page if copy else None)
+    def page_for(self, key: bytes) -> PageVersion | None:
+        """The latest page that a request with this fingerprint reached, after any redirects."""
+        route = self.routes.get(key)
+        if route and route.target:
+            key = fingerprint(route.target)
+        seq = self._latest.get(_padded(key))
+        return self.versions.get(seq) if seq else None
+
+    def take_failure(self, queued: QueuedRequest) -> PageVersion | None:
+        """The failure of a request like this one. Each is given out once."""
+        key = _failure_key(queued)
+        seq = self._failures.get(key)
+        self._failures.discard(key)
+        return self.versions[seq] if seq else None
+
+    def take_if_unused(self, version: PageVersion) -> bool:
+        """Mark a version as served. Returns False if it has been already."""
+        if version.page is None:
+            return self.take_failure(version.queued) is not None
+        return self._unused.discard(key_of(_variant_key(version.queued), version.seq))
+
+    def take_fetch(self, key: bytes) -> StoredPage | None:
+        """The next answer that `self.fetch` got for a fingerprint, or else its latest page."""
+        key = _padded(key)
+        if fetched := self._fetches.pop_first(key):
+            return fetched.page
+        if page := self._last_fetch.get(key):
+            return page
+        seq = self._latest.get(key)
+        version = self.versions.get(seq) if seq else None
+        return version.page if version else None
 
     def fetch_like(self, url: Url, method: str) -> StoredPage | None:
-        """The latest answer from that URL, whatever was sent to it."""
-        return self._last_fetch.get(url.key + method.encode()[:12])
+        """The latest answer that `self.fetch` got from a URL, whatever was sent to it."""
+        return self._last_fetch.get(_url_and_method(url, method))
 
-    def copies_at(self, url: Url) -> Iterator[Copy]:
-        """Those that were asked for at this URL, or found at it."""
-        route = self.routes.get(url.key)
-        for key in [url.key, *([split_url(route.target).key] if route and route.target else [])]:
-            yield from (self.copies[slot.seq] for slot in self._unused.values(key))
+    def pages_at(self, key: bytes) -> Iterator[PageVersion]:
+        """The versions that were asked for at the URL with this key, or were found at it."""
+        route = self.routes.get(key)
+        keys = [key, fingerprint(route.target)] if route and route.target else [key]
+        for prefix in keys:
+            yield from (self.versions[unused.seq] for unused in self._unused.values(prefix))
 
-    def own_items(self, copy: Copy) -> list[Standing]:
-        """Not those of an earlier attempt, whose callback asked again: that page was not kept."""
-        queued = copy.queued
-        return [self.items[seq] for seq in self._own.values(queued.id) if seq > queued.previous]
+    def expand(self, spec: RequestSpec) -> RequestSpec:
+        """The spec with its large values themselves, which mean the same outside this job's log."""
+        for name in large_values.FIELDS:
+            if seq := large_values.stored_at(getattr(spec, name)):
+                spec = replace(spec, **{name: self._value(seq)})
+        return spec
 
-    def repeated_items(self, copy: Copy) -> list[Standing]:
-        """Earlier runs' items that the copy gave again."""
-        return [self.items[seq] for seq in self._repeated.values(copy.queued.id) if seq]
 
-    def repeated_any(self, copy: Copy) -> bool:
-        return self._repeated.first(copy.queued.id) is not None
+def _failure_key(queued: QueuedRequest) -> bytes:
+    return _variant_key(queued.without_redirects() if queued.redirect_target else queued)
+
+
+def _ending_of(event: events.RequestFailed | events.PageMissing) -> Ending:
+    if event.queued.ending:
+        return event.queued.ending
+    if isinstance(event, events.PageMissing):
+        return Ending(f"HTTP {event.status}", event.status, missing=True)
+    return Ending(
+        event.cause, event.status, error_type=event.error_type, error_message=event.error_message
+    )

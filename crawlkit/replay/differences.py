@@ -2,27 +2,32 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
 from crawlkit.model.results import PreparedItem
 from crawlkit.model.values import digest, unpack
-from crawlkit.replay.archive import Standing
-from crawlkit.replay.changes import Change
-
-Fields = dict[str, Any]
+from crawlkit.replay.archived_items import LiveItem
 
 MOST_EXAMPLES = 3
+# Further fields are counted as one. A spider may use scraped text for its fields' names.
 MOST_FIELDS = 100
 OTHER_FIELDS = "(other fields)"
 ABSENT: Any = object()
 
 
+class _UnpackedItem(NamedTuple):
+    key: bytes
+    fields: dict[str, Any]
+
+
 @attrs.define
-class Tally:
+class CountedExamples:
+    """How often something happened, with the first few times."""
+
     count: int = 0
-    # A URL, then the item, or a field's value before and after.
+    # Each is a URL, and then the item, or a field's value before and after.
     examples: list[tuple[Any, ...]] = attrs.Factory(list)
 
     def add(self, *example: Any) -> None:
@@ -33,65 +38,80 @@ class Tally:
 
 @attrs.define
 class Differences:
+    """How all the replayed pages' items differ from the job's."""
+
     volatile: Sequence[str] = ()
-    added: Tally = attrs.Factory(Tally)
-    removed: Tally = attrs.Factory(Tally)
+    added: CountedExamples = attrs.Factory(CountedExamples)
+    removed: CountedExamples = attrs.Factory(CountedExamples)
     changed: int = 0
-    fields: dict[str, Tally] = attrs.Factory(dict)
+    fields: dict[str, CountedExamples] = attrs.Factory(dict)
 
     def __bool__(self) -> bool:
         return bool(self.added.count or self.removed.count or self.changed)
 
-    def note(self, change: Change) -> None:
-        url = change.copy.page.url
-        added = [item for item, _ in change.added]
-        old, new = [unpack(i.data) for i in change.removed], [unpack(i.data) for i in added]
-        partners = _partners(change.removed, added, old, new)
-        for n, item in enumerate(new):
-            if n in partners:
-                self._note_pair(url, old[partners[n]], item)
+    def note(
+        self, url: str, removed: Sequence[LiveItem | PreparedItem], added: Sequence[PreparedItem]
+    ) -> None:
+        """Count the items that one page has lost and gained. A pair of them is one changed item."""
+        old = [_UnpackedItem(item.key, unpack(item.data)) for item in removed]
+        new = [_UnpackedItem(item.key, unpack(item.data)) for item in added]
+        replaced = _pair_up(old, new)
+        for place, item in enumerate(new):
+            if place in replaced:
+                self._note_pair(url, old[replaced[place]].fields, item.fields)
             else:
-                self.added.add(url, item)
-        for n in sorted(set(range(len(old))) - set(partners.values())):
-            self.removed.add(url, old[n])
+                self.added.add(url, item.fields)
+        for place in sorted(set(range(len(old))) - set(replaced.values())):
+            self.removed.add(url, old[place].fields)
 
-    def _note_pair(self, url: str, old: Fields, new: Fields) -> None:
+    def _note_pair(self, url: str, old: dict[str, Any], new: dict[str, Any]) -> None:
         self.changed += 1
         for name in {**old, **new}:
             before, after = old.get(name, ABSENT), new.get(name, ABSENT)
-            if name in self.volatile or (name in old and name in new and _same(before, after)):
+            if name in self.volatile or _is_same(before, after):
                 continue
             has_room = name in self.fields or len(self.fields) < MOST_FIELDS
-            tally = self.fields.setdefault(name if has_room else OTHER_FIELDS, Tally())
-            tally.add(url, before, after)
+            counted = self.fields.setdefault(name if has_room else OTHER_FIELDS, CountedExamples())
+            counted.add(url, before, after)
 
 
-def _same(one: object, other: object) -> bool:
-    """Python takes 1, 1.0 and True for equal, and an output does not."""
-    return one == other if type(one) is type(other) is str else digest(one) == digest(other)
+def _is_same(one: object, other: object) -> bool:
+    if one is ABSENT or other is ABSENT:
+        return False
+    if type(one) is str and type(other) is str:
+        return one == other
+    return digest(one) == digest(other)  # Python takes 1, 1.0 and True for equal. Outputs do not.
 
 
-def _partners(
-    removed: Sequence[Standing], added: Sequence[PreparedItem], old: list[Fields], new: list[Fields]
-) -> dict[int, int]:
-    """For each of one page's new items, the old one that it most likely replaces."""
-    by_key = {item.key: n for n, item in enumerate(removed) if item.key}
-    partners = {n: by_key.pop(item.key) for n, item in enumerate(added) if item.key in by_key}
-    taken = set(partners.values())
+def _pair_up(old: list[_UnpackedItem], new: list[_UnpackedItem]) -> dict[int, int]:
+    """Map the place of each new item to that of the old one which it most likely replaces."""
+    by_key = {item.key: place for place, item in enumerate(old) if item.key}
+    pairs = {place: by_key.pop(item.key) for place, item in enumerate(new) if item.key in by_key}
     if len(old) > 1 or len(new) > 1:
-        owners = defaultdict(list)
-        for n, item in enumerate(old):
-            for field in item.items():
-                owners[digest(field)].append(n)
-        for n, item in enumerate(new):
-            # Only a value that one item alone had says which item this was.
-            shared = [] if n in partners else [owners.get(digest(field)) for field in item.items()]
-            votes = Counter(found[0] for found in shared if found and len(found) == 1)
-            if best := [m for m, _ in votes.most_common() if m not in taken]:
-                partners[n] = best[0]
-                taken.add(best[0])
-    lone_old = [n for n in range(len(old)) if n not in taken]
-    lone_new = [n for n in range(len(new)) if n not in partners]
+        _pair_by_values(old, new, pairs)
+    taken = set(pairs.values())
+    lone_old = [place for place in range(len(old)) if place not in taken]
+    lone_new = [place for place in range(len(new)) if place not in pairs]
     if len(lone_old) == len(lone_new):
-        partners.update(zip(lone_new, lone_old, strict=True))
-    return partners
+        pairs.update(zip(lone_new, lone_old, strict=True))
+    return pairs
+
+
+def _pair_by_values(
+    old: list[_UnpackedItem], new: list[_UnpackedItem], pairs: dict[int, int]
+) -> None:
+    """Add the pairs that share a value which only one old item had."""
+    owners = defaultdict(list)
+    for place, item in enumerate(old):
+        for field in item.fields.items():
+            owners[digest(field)].append(place)
+    taken = set(pairs.values())
+    for place, item in enumerate(new):
+        if place in pairs:
+            continue
+        shared = [owners.get(digest(field), ()) for field in item.fields.items()]
+        votes = Counter(places[0] for places in shared if len(places) == 1)
+        best = next((owner for owner, _ in votes.most_common() if owner not in taken), None)
+        if best is not None:
+            pairs[place] = best
+            taken.add(best)

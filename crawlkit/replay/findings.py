@@ -1,33 +1,86 @@
-"""What today's code made of each copy, gathered from the events of the replay's own crawl."""
+"""What today's code made of each page version, gathered from the replay's own crawl."""
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import attrs
 
-from crawlkit.model import events
-from crawlkit.model.queued import QueuedRequest
+from crawlkit.model.pages import StoredPage
 from crawlkit.model.request import RequestSpec
-from crawlkit.model.results import CandidateRequest, PreparedItem
+from crawlkit.model.results import CandidateRequest, ErrbackResult, Parsed, PreparedItem
 from crawlkit.model.schema import Rows
-from crawlkit.replay.network import NEVER_FETCHED, NOT_STORED, StoredPages
-from crawlkit.replay.scratch_tables import ScratchTable, key_of
+from crawlkit.replay.scratch_tables import ScratchTable
 from crawlkit.rules import scope
+from crawlkit.web.record import Record
 
 MOST_EXAMPLES = 5
 
 
-class Result(enum.IntEnum):
-    """A copy that went to several callbacks has the worst of their results."""
+class ReplayStatus(enum.IntEnum):
+    """How replaying a version ended. One that went to several callbacks has the worst status."""
 
     DONE = 1
-    LACKING = 2  # Its callback could not fetch something.
+    LACKS_FETCH = 2  # Its callback asked `self.fetch` for a page that is not stored.
     RAISED = 3
+
+
+class PageResult(Record, frozen=True):
+    """What the spider gave for one version."""
+
+    status: ReplayStatus = ReplayStatus.DONE
+    items: list[PreparedItem] = []
+    dropped_items: list[str] = []  # The reason for each.
+    link_count: int = 0  # Its fetchable requests and its id walks.
+    # Its links to pages that the job has never fetched, if they are to be queued.
+    new_links: list[tuple[RequestSpec, bytes]] = []
+    begins_walk: bool = False
+    gave_reason: bool = False  # It raised Drop, or was told that something is seen or too old.
+
+    @classmethod
+    def of(
+        cls, result: Parsed | ErrbackResult, new_links: Sequence[CandidateRequest]
+    ) -> "PageResult":
+        unfetchable = [link for link in result.links if _is_unfetchable(link)]
+        return cls(
+            items=list(result.items),
+            dropped_items=list(result.dropped_items),
+            link_count=len(result.links) - len(unfetchable) + result.duplicates + len(result.walks),
+            new_links=[(link.spec, link.fingerprint) for link in new_links],
+            begins_walk=bool(result.walks),
+            gave_reason=isinstance(result, Parsed) and result.skipped,
+        )
+
+    def __add__(self, other: "PageResult") -> "PageResult":
+        return PageResult(
+            status=max(self.status, other.status),
+            items=self.items + other.items,
+            dropped_items=self.dropped_items + other.dropped_items,
+            link_count=self.link_count + other.link_count,
+            new_links=self.new_links + other.new_links,
+            begins_walk=self.begins_walk or other.begins_walk,
+            gave_reason=self.gave_reason or other.gave_reason,
+        )
+
+    def as_parsed(self, page: StoredPage) -> Parsed:
+        """The result as the rules assess it. They need to know only that there were requests."""
+        return Parsed(
+            page=page,
+            public=False,
+            unchanged=False,
+            items=self.items,
+            dropped_items=self.dropped_items,
+            duplicates=self.link_count,
+            skipped=self.gave_reason,
+        )
+
+
+def _is_unfetchable(link: CandidateRequest) -> bool:
+    return link.drop_reason is not None and link.drop_reason.reason == scope.UNFETCHABLE
 
 
 @attrs.define
 class Examples:
-    """How many URLs met some fate, and the first few with their causes."""
+    """How many URLs are in some group, and the first few of them with their causes."""
 
     count: int = 0
     first: list[tuple[str, str]] = attrs.Factory(list)
@@ -39,68 +92,17 @@ class Examples:
 
 
 class Findings:
-    def __init__(self, rows: Rows, network: StoredPages, *, lists_links: bool) -> None:
-        self._network = network
-        self.results = ScratchTable(rows, "results", Result)  # By copy.
-        self.items = ScratchTable(rows, "new items", PreparedItem)  # By copy and turn.
-        self.new_links = ScratchTable(rows, "new links", tuple[RequestSpec, bytes])  # Likewise.
-        self.walkers = ScratchTable(rows, "walkers", bool)  # The copies that began an IdWalk.
+    """The results of a replay's crawl."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.results = ScratchTable(rows, "results", PageResult)  # By the version's seq.
+        self.replayed = 0
         self.not_stored = Examples()
         self.raised = Examples()
-        # For one page alone: each request that it yields, and why that was dropped, if it was.
-        self.links: list[tuple[str, str, str]] | None = [] if lists_links else None
-        self.dropped_items: list[str] = []
+        # When links are not followed: every request that the pages yielded.
+        self.links: list[CandidateRequest] = []
 
-    def links_of(self, copy: int) -> list[CandidateRequest]:
-        return [CandidateRequest(*pair) for pair in self.new_links.values(copy)]
-
-    def note(self, committed: Iterable[events.Event]) -> None:
-        served = self._network.served
-        for event in committed:
-            match event:
-                case events.ItemEmitted():
-                    item = PreparedItem(event.data, event.key, event.digest, event.content)
-                    self.items[key_of(served[event.request], event.seq)] = item
-                case events.PageDone() | events.RequestFailed() | events.RequestDropped():
-                    self._ended(event)
-                case events.WalkMoved() if copy := served.get(event.walk.template.parent):
-                    self.walkers[copy] = True
-            if self.links is not None:
-                self._list(event, self.links)
-
-    def _list(self, event: events.Event, links: list[tuple[str, str, str]]) -> None:
-        match event:
-            case events.RequestIssued(queued=queued) if queued.parent:
-                links.append((queued.spec.url, queued.spec.callback, ""))
-            case events.LinkDropped():
-                links.append((event.url, "", event.reason))
-            case events.ItemDropped():
-                self.dropped_items.append(event.reason)
-
-    def _ended(self, event: events.PageDone | events.RequestFailed | events.RequestDropped) -> None:
-        queued, network = event.queued, self._network
-        copy, lacking = network.served.get(queued.id), network.lacking.get(queued.id)
-        result = Result.DONE
-        if lacking:
-            self.not_stored.add(lacking, f"self.fetch asked for it, at {queued.spec.url}")
-            result = Result.LACKING
-        elif isinstance(event, events.RequestDropped):
-            if event.reason == NOT_STORED:
-                self._not_stored(queued, event.detail)
-            if event.reason in (NOT_STORED, scope.DUPLICATE, scope.WALK_MISS):
-                return
-        elif isinstance(event, events.RequestFailed):
-            if copy is None and (event.status or NOT_STORED in event.cause):
-                self.not_stored.add(queued.spec.url, event.cause.rpartition(f"{NOT_STORED}: ")[2])
-                return
-            self.raised.add(queued.spec.url, event.cause)
-            result = Result.RAISED
-        if copy:
-            self.results[copy] = max(result, self.results.get(copy) or result)
-
-    def _not_stored(self, queued: QueuedRequest, cause: str) -> None:
-        if self.links is None:
-            self.not_stored.add(queued.spec.url, cause)
-        parent = self._network.served.get(queued.parent)
-        if parent and cause == NEVER_FETCHED:
-            self.new_links[key_of(parent, queued.id)] = queued.spec, queued.fingerprint
+    def add(self, version_seq: int, result: PageResult) -> None:
+        earlier = self.results.get(version_seq)
+        self.results[version_seq] = earlier + result if earlier else result
+        self.replayed += 1

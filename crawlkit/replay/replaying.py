@@ -1,187 +1,193 @@
 """A replay from end to end: index the job, crawl, compare, and perhaps commit."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import NamedTuple, Self
 
 import attrs
-import trio
 
+from crawlkit.engine.conclusion import conclude
+from crawlkit.launch.config import RunConfig
+from crawlkit.launch.invocation import invocation_of
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.events import ItemEmitted
 from crawlkit.model.results import PreparedItem
+from crawlkit.model.rows import JobState
 from crawlkit.model.schema import Rows
-from crawlkit.model.settings import Settings
 from crawlkit.outputs.export import export
 from crawlkit.outputs.output import Output
-from crawlkit.replay.archive import Archive, Copy
-from crawlkit.replay.changes import Comparison, Holders
-from crawlkit.replay.committing import Mend, is_still_failed, mend
-from crawlkit.replay.crawling import ReplayConfig, run_replay
+from crawlkit.replay.archive import Archive, PageVersion
+from crawlkit.replay.committing import commit_changes
+from crawlkit.replay.crawling import ReplayConfig, ReplayCrawl, run_replay
 from crawlkit.replay.differences import Differences
-from crawlkit.replay.findings import Examples, Findings, Result
+from crawlkit.replay.findings import ReplayStatus
+from crawlkit.replay.item_index import ItemIndex
+from crawlkit.replay.patching import BATCH_BYTES, BATCH_EVENTS, Patcher, ReplayReport
 from crawlkit.replay.scratch_tables import ThrowawayStore
+from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobReader, JobWriter
-from crawlkit.store.scanning import Progress
+from crawlkit.store.scanning import Advance, Progress
 from crawlkit.views.lookup import possible_urls
 from crawlkit.views.runs import span_of
-
-# Each commit is an fsync, and holds its events in memory.
-_BATCH_EVENTS, _BATCH_BYTES = 2000, 8 * 2**20
+from crawlkit.web.urls import url_key
 
 
-@attrs.define
-class Outcome:
-    differences: Differences
-    pages: int = 0  # Those that were replayed and compared.
-    same: int = 0
-    recovered: int = 0  # Pages that had failed in their callback, and no longer do.
-    unreached: Examples = attrs.Factory(Examples)
-    # Pages that were replayed, but whose items cannot be compared or mended.
-    left_alone: Examples = attrs.Factory(Examples)
-    queued: int = 0
+@attrs.frozen(kw_only=True)
+class LogSelection:
+    """The part of a job's log that a replay reads."""
 
+    runs: range  # Those whose pages are replayed.
+    pages: range  # The events that hold those pages.
+    items: range  # The events that may hold their items.
+    incremental: bool
+    is_latest: bool  # It ends with the job's current run.
 
-class Replay:
-    findings: Findings
-    paused: bool
-    raised: BaseException | None
-
-    def __init__(
-        self, store: JobReader, rows: Rows, rehearsal: ReplayConfig, progress: Progress
-    ) -> None:
-        self._store, self._rows, self._progress = store, rows, progress
-        self._rehearsal, self._job = rehearsal, rehearsal.job
-        self._archive = Archive(rows, incremental=self._job.incremental)
-        self._is_latest = True
-        self._incremental = self._job.incremental
-        self.settings: Settings = rehearsal.spider.settings
-        self.runs = range(0)
-
-    async def crawl(self, run: int | None, url: str | None) -> None:
-        await self._index(run)
-        every_page = self._incremental
-        only = self._copies_at(url) if url else ()
-        self._rehearsal = attrs.evolve(self._rehearsal, only=only, every_page=every_page)
-        ending = await run_replay(
-            self._rehearsal, self._store, self._archive, self._rows, self._progress("Replaying")
-        )
-        self.findings, self.paused, self.raised = ending.findings, ending.paused, ending.raised
-
-    async def _index(self, run: int | None) -> None:
-        store, job = self._store, self._job
-        span = first = await span_of(store, job, run)
-        self._is_latest, self._incremental = span.number == job.run, span.run.incremental
-        until = span.until
-        if self._incremental and span.number >= job.frontier_epoch:
-            # Its pages' items may be earlier runs', or have been mended since.
+    @classmethod
+    async def of(cls, store: JobReader, job: JobState, run: int | None) -> Self:
+        """Select one run or, with None, the last run and all those that it adds to."""
+        last = first = await span_of(store, job, run)
+        until = last.until
+        if last.run.incremental and last.number >= job.frontier_epoch:
+            # Its pages' items may be earlier runs', or have been replaced by a later commit.
             first, until = await span_of(store, job, max(job.frontier_epoch, 1)), job.seq
-        stretch = range(first.after + 1, until + 1)
-        pages = stretch if run is None else range(span.after + 1, span.until + 1)
-        self.runs = range(first.number if run is None else run, span.number + 1)
-        await self._archive.read(store, stretch, pages, self._progress("Reading"))
+        items = range(first.after + 1, until + 1)
+        return cls(
+            runs=range(first.number if run is None else run, last.number + 1),
+            pages=items if run is None else range(last.after + 1, last.until + 1),
+            items=items,
+            incremental=last.run.incremental,
+            is_latest=last.number == job.run,
+        )
 
-    def _copies_at(self, typed: str) -> list[Copy]:
-        copies = {c.seq: c for url in possible_urls(typed) for c in self._archive.copies_at(url)}
-        if not copies:
-            raise CrawlkitError(
-                f"The job has no page for {typed}. `crawlkit why` says what became of that URL."
-            )
-        return [copies[seq] for seq in sorted(copies)]
+    async def index(self, store: JobReader, rows: Rows, advance: Advance) -> Archive:
+        archive = Archive(rows, incremental=self.incremental)
+        await archive.read(store, self.items, self.pages, advance)
+        return archive
 
-    def items(self) -> Iterator[tuple[Copy, PreparedItem]]:
-        """The replayed pages' items, less repeats. It can be read once."""
-        archive, findings = self._archive, self.findings
-        holders = Holders(self._rows, "replayed", incremental=self._incremental)
-        for copy in archive.copies.values():
-            if findings.results.get(copy.seq) is Result.DONE:
-                had_repeats = archive.repeated_any(copy)
-                for item in findings.items.values(copy.seq):
-                    if holders.admit(item, copy.run, had_repeats=had_repeats):
-                        yield copy, item
+
+class ReplayedItem(NamedTuple):
+    version: PageVersion
+    item: PreparedItem
+
+
+@attrs.frozen(kw_only=True)
+class Replay:
+    """A replay whose crawl has ended."""
+
+    crawl: ReplayCrawl
+    selection: LogSelection
+    _store: JobReader
+    _rows: Rows
+    _config: ReplayConfig
+    _archive: Archive
+    _progress: Progress
+
+    @classmethod
+    async def run(
+        cls,
+        store: JobReader,
+        rows: Rows,
+        config: ReplayConfig,
+        progress: Progress,
+        *,
+        run: int | None,
+        url: str | None,
+    ) -> Self:
+        """Index the job, and run the spider over its pages, or over those at one URL."""
+        selection = await LogSelection.of(store, config.job, run)
+        archive = await selection.index(store, rows, progress("Reading"))
+        only = _pages_at(archive, url, config.job) if url else ()
+        config = attrs.evolve(config, only=only, incremental=selection.incremental)
+        crawl = await run_replay(config, store, archive, rows, progress("Replaying"))
+        return cls(
+            crawl=crawl,
+            selection=selection,
+            store=store,
+            rows=rows,
+            config=config,
+            archive=archive,
+            progress=progress,
+        )
+
+    def items(self) -> Iterator[ReplayedItem]:
+        """Yield the replayed pages' items, less repeats. It can be called once."""
+        index = ItemIndex(self._rows, "replayed", incremental=self.selection.incremental)
+        for version in self._archive.versions.values():
+            result = self.crawl.findings.results.get(version.seq)
+            if result is None or result.status is not ReplayStatus.DONE:
+                continue
+            had_repeats = self._archive.items.had_repeats(version.queued)
+            for item in result.items:
+                if index.admit(item, version.run, page_had_repeats=had_repeats).is_published:
+                    yield ReplayedItem(version, item)
 
     async def write(
-        self, items: Iterator[tuple[Copy, PreparedItem]], outputs: Sequence[Output]
+        self, items: Iterator[ReplayedItem], outputs: Sequence[Output]
     ) -> tuple[int, list[str]]:
-        """Returns how many items there were, and the outputs' notes."""
-        log = ThrowawayStore(self._rows, "written", frozenset({"items", "content"}))
+        """Write items to outputs. Returns how many there were, and the outputs' notes."""
+        log = ThrowawayStore(self._rows, "written")
         while await log.commit(partial(_emit_some, items)):
             pass
-        notes, name = [], self._job.invocation.name
+        notes, name = [], self._config.job.invocation.name
+        settings = self._config.spider.settings
         for output in outputs:
-            notes += await export(log, output, self.settings, name, after=0, until=log.head)
+            notes += await export(log, output, settings, name, after=0, until=log.head)
         return log.head, notes
 
-    async def compare(self, *, commit: bool) -> Outcome:
-        outcome = Outcome(Differences(self.settings.volatile_fields))
-        head = self._job.seq
-        async for batch in self._mends(outcome):
-            if commit:
-                rule = partial(mend, mends=batch, settings=self.settings, head=head)
-                assert isinstance(self._store, JobWriter)
-                head, queued = await self._store.commit(rule)
-                outcome.queued += queued
-        return outcome
-
-    async def _mends(self, outcome: Outcome) -> AsyncIterator[list[Mend]]:
-        comparison = Comparison(
-            self._rows, self._archive, self.findings, incremental=self._incremental
+    async def compare(self, commit_to: JobWriter | None = None) -> ReplayReport:
+        """Compare the replayed items with the job's. With a writer, make them the job's own."""
+        config, settings = self._config, self._config.spider.settings
+        patcher = Patcher(
+            store=self._store,
+            rows=self._rows,
+            archive=self._archive,
+            findings=self.crawl.findings,
+            job=config.job,
+            report=ReplayReport(Differences(settings.volatile_fields)),
+            incremental=self.selection.incremental,
+            is_latest=self.selection.is_latest,
+            is_partial=bool(config.only),
         )
-        await self._sort_copies(comparison, outcome)
-        outcome.same = comparison.same
-        advance = self._progress("Comparing")
-        batch: list[Mend] = []
-        count = size = 0
-        for done, change in enumerate(comparison.changes()):
-            copy = change.copy
-            outcome.differences.note(change)
-            outcome.recovered += copy.failed
-            fetched_no_more = copy.failed or (self._incremental and copy.queued.spec.once)
-            one = Mend(change, self.findings.links_of(copy.seq) if fetched_no_more else ())
-            if one.events:
-                batch.append(one)
-                count += one.events
-                size += change.size
-            if count >= _BATCH_EVENTS or size >= _BATCH_BYTES:
-                yield batch
-                batch, count, size = [], 0, 0
-            if not done % 100:
-                advance(done / outcome.pages)
-                await trio.lowlevel.checkpoint()
-        if batch:
-            yield batch
-
-    async def _sort_copies(self, comparison: Comparison, outcome: Outcome) -> None:
-        for copy in self._archive.copies.values():
-            result = self.findings.results.get(copy.seq)
-            obstacle = await self._obstacle(copy) if result is Result.DONE else ""
-            if result is Result.DONE and not obstacle:
-                comparison.compare(copy)
-                outcome.pages += 1
-                continue
-            comparison.keep(copy)
-            if obstacle:
-                outcome.left_alone.add(copy.queued.spec.url, obstacle)
-            elif not self._rehearsal.only and self._archive.take_if_unused(copy):
-                outcome.unreached.add(copy.queued.spec.url)
-
-    async def _obstacle(self, copy: Copy) -> str:
-        if copy.seq <= self._archive.items_after and not copy.failed:
-            return "compact --drop-items took the items that it had"
-        if copy.failed and self._is_latest:
-            if copy.seq in self.findings.walkers:
-                return "it begins an IdWalk, so it needs crawlkit retry"
-            if not await self._store.read(partial(is_still_failed, copy)):
-                return "it failed, and has been queued again since"
-        return ""
+        invocation = invocation_of(
+            RunConfig(spider=config.spider, log=config.log), settings, None, ()
+        )
+        commit = partial(commit_changes, invocation=invocation, settings=settings)
+        head = config.job.seq
+        async for batch in patcher.batches(self._progress("Comparing")):
+            if commit_to:
+                head, queued = await commit_to.commit(partial(commit, patches=batch, head=head))
+                patcher.report.queued += queued
+        # This also completes a commit that was killed before its verdict.
+        awaits_verdict = await self._store.read(_awaits_verdict)
+        if commit_to and awaits_verdict:
+            await conclude(commit_to, settings, config.job.run)
+        return patcher.report
 
 
-def _emit_some(items: Iterator[tuple[Copy, PreparedItem]], txn: Transaction) -> bool:
-    """Returns whether there may be more."""
+def _awaits_verdict(tables: Tables) -> bool:
+    return tables.state.finished and not tables.state.concluded
+
+
+def _pages_at(archive: Archive, typed: str, job: JobState) -> list[PageVersion]:
+    """The stored pages that a URL, as a person typed it, may mean."""
+    urls = possible_urls(typed)
+    keys = {url.key for url in urls} | {url_key(url, job.ignored_params) for url in urls}
+    keys |= {url_key(url, job.ignored_params, with_route=True) for url in urls}
+    found = {version.seq: version for key in keys for version in archive.pages_at(key)}
+    if not found:
+        raise CrawlkitError(
+            f"The job has no page for {typed}. `crawlkit why` says what became of that URL."
+        )
+    return [found[seq] for seq in sorted(found)]
+
+
+def _emit_some(items: Iterator[ReplayedItem], txn: Transaction) -> bool:
+    """Emit one commit's worth of items. Returns whether there may be more."""
     size = 0
-    for copy, item in items:
-        txn.emit(ItemEmitted, item.data, copy.queued.id, item.key, item.digest, item.content)
+    for version, item in items:
+        txn.emit(ItemEmitted, item.data, version.queued.id, item.key, item.digest, item.content)
         size += len(item.data)
-        if len(txn.emitted) >= _BATCH_EVENTS or size >= _BATCH_BYTES:
+        if len(txn.emitted) >= BATCH_EVENTS or size >= BATCH_BYTES:
             return True
     return False

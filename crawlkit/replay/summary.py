@@ -1,54 +1,17 @@
-"""A replay's outcome as lines for a person, and as fields for a program."""
+"""A replay's report as lines for a person, and as fields for a program."""
 
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
-from crawlkit.replay.differences import ABSENT, Tally
+from crawlkit.replay.differences import ABSENT, CountedExamples
 from crawlkit.replay.findings import Examples, Findings
-from crawlkit.replay.replaying import Outcome
-from crawlkit.text.formatting import plural
-from crawlkit.views.printer import SafePrinter, one_line, ranked, shortened
+from crawlkit.replay.patching import ReplayReport
+from crawlkit.text.formatting import plural, ranked, shortened
+from crawlkit.views.printer import SafePrinter, one_line
 
 _FIELDS_SHOWN = 12
 _VALUE_LENGTH, _ITEM_LENGTH, _CONTEXT = 60, 200, 20
-
-
-def summary_lines(outcome: Outcome, findings: Findings, screen: SafePrinter) -> Iterator[str]:
-    differences = outcome.differences
-    counts = {
-        "unchanged": outcome.same,
-        "changed": differences.changed,
-        "added": differences.added.count,
-        "removed": differences.removed.count,
-    }
-    yield "Items: " + ", ".join(f"{count:,} {name}" for name, count in counts.items())
-    fields = sorted(differences.fields.items(), key=lambda pair: -pair[1].count)
-    for name, tally in fields[:_FIELDS_SHOWN]:
-        yield ""
-        yield f"{name} changed in {plural(tally.count, 'item')}:"
-        for url, before, after in tally.examples:
-            yield f"  {_change(name, before, after, screen)}  at {url}"
-    if rest := {name: tally.count for name, tally in fields[_FIELDS_SHOWN:]}:
-        yield from ("", f"Other fields that changed: {ranked(rest)}")
-    if differences.changed and not fields:
-        yield "No field changed: item_key, content_key or volatile_fields did."
-    for verb, tally in (("added", differences.added), ("removed", differences.removed)):
-        if tally.count:
-            yield from ("", f"{plural(tally.count, 'item')} {verb}:")
-        for url, item in tally.examples:
-            yield f"  {shortened(one_line(screen.value(item)), _ITEM_LENGTH)}  at {url}"
-    if outcome.recovered:
-        yield from ("", f"Had failed, and no longer: {plural(outcome.recovered, 'page')}")
-    for title, examples in _pages(outcome, findings).items():
-        if examples.count:
-            yield from ("", f"{_TITLES[title]}: {plural(examples.count, 'page')}")
-        for url, cause in examples.first:
-            yield f"  {url}  {shortened(screen.hide(cause), _ITEM_LENGTH)}".rstrip()
-        if more := examples.count - len(examples.first):
-            yield f"  … and {more:,} more"
-
-
 _TITLES = {
     "failed": "Failed with today's code",
     "not_stored": "Not stored",
@@ -57,21 +20,62 @@ _TITLES = {
 }
 
 
-def _pages(outcome: Outcome, findings: Findings) -> dict[str, Examples]:
-    groups = (findings.raised, findings.not_stored, outcome.unreached, outcome.left_alone)
+def summary_lines(report: ReplayReport, findings: Findings, printer: SafePrinter) -> Iterator[str]:
+    """Yield the counts, then examples of each kind of difference, then the pages set apart."""
+    differences = report.differences
+    counts = {
+        "unchanged": report.unchanged,
+        "changed": differences.changed,
+        "added": differences.added.count,
+        "removed": differences.removed.count,
+    }
+    yield "Items: " + ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    fields = sorted(differences.fields.items(), key=lambda pair: -pair[1].count)
+    for name, counted in fields[:_FIELDS_SHOWN]:
+        yield ""
+        yield f"{name} changed in {plural(counted.count, 'item')}:"
+        for url, before, after in counted.examples:
+            yield f"  {_change(name, before, after, printer)}  at {url}"
+    if rest := {name: counted.count for name, counted in fields[_FIELDS_SHOWN:]}:
+        yield from ("", f"Other fields that changed: {ranked(rest)}")
+    if differences.changed and not fields:
+        yield "No field changed: item_key, content_key or volatile_fields did."
+    for verb, counted in (("added", differences.added), ("removed", differences.removed)):
+        if counted.count:
+            yield from ("", f"{plural(counted.count, 'item')} {verb}:")
+        for url, item in counted.examples:
+            yield f"  {shortened(one_line(printer.value(item)), _ITEM_LENGTH)}  at {url}"
+    yield from _page_lines(report, findings, printer)
+
+
+def _page_lines(report: ReplayReport, findings: Findings, printer: SafePrinter) -> Iterator[str]:
+    if report.recovered:
+        yield from ("", f"Had failed, and no longer: {plural(report.recovered, 'page')}")
+    for title, examples in page_groups(report, findings).items():
+        if examples.count:
+            yield from ("", f"{_TITLES[title]}: {plural(examples.count, 'page')}")
+        for url, cause in examples.first:
+            yield f"  {url}  {shortened(printer.hide(cause), _ITEM_LENGTH)}".rstrip()
+        if more := examples.count - len(examples.first):
+            yield f"  … and {more:,} more"
+
+
+def page_groups(report: ReplayReport, findings: Findings) -> dict[str, Examples]:
+    """The pages whose items are not compared, by the name of each group in JSON."""
+    groups = (findings.raised, findings.not_stored, report.unreached, report.not_compared)
     return dict(zip(_TITLES, groups, strict=True))
 
 
-def _masked(name: str, value: object, screen: SafePrinter) -> object:
-    """The field's name may mark it as a secret."""
-    masked: Any = screen.value({name: value})
-    return next(iter(masked.values()))
+def _redacted(name: str, value: object, printer: SafePrinter) -> object:
+    """A field's value without secrets. The field's name may mark all of it as one."""
+    redacted: Any = printer.value({name: value})
+    return next(iter(redacted.values()))
 
 
-def _change(name: str, before: object, after: object, screen: SafePrinter) -> str:
-    """Long values are shown from just before the place where they part."""
+def _change(name: str, before: object, after: object, printer: SafePrinter) -> str:
+    """Show a field's two values. Long ones are shown from just before they begin to differ."""
     texts = [
-        "(absent)" if value is ABSENT else one_line(_masked(name, value, screen))
+        "(absent)" if value is ABSENT else one_line(_redacted(name, value, printer))
         for value in (before, after)
     ]
     shared = takewhile(lambda pair: pair[0] == pair[1], zip(*texts, strict=False))
@@ -81,31 +85,34 @@ def _change(name: str, before: object, after: object, screen: SafePrinter) -> st
     return " → ".join(shortened(text, _VALUE_LENGTH) for text in texts)
 
 
-def summary_fields(outcome: Outcome, findings: Findings, screen: SafePrinter) -> dict[str, object]:
-    differences = outcome.differences
+def summary_fields(
+    report: ReplayReport, findings: Findings, printer: SafePrinter
+) -> dict[str, object]:
+    """The summary for `--json`."""
+    differences = report.differences
 
-    def field(name: str, tally: Tally) -> dict[str, object]:
+    def field(name: str, counted: CountedExamples) -> dict[str, object]:
         examples = []
-        for url, *values in tally.examples:
+        for url, *values in counted.examples:
             sides = zip(("before", "after"), values, strict=True)
-            present = {side: _masked(name, v, screen) for side, v in sides if v is not ABSENT}
+            present = {side: _redacted(name, v, printer) for side, v in sides if v is not ABSENT}
             examples.append({"url": url, **present})
-        return {"count": tally.count, "examples": examples}
+        return {"count": counted.count, "examples": examples}
 
-    def items(tally: Tally) -> list[object]:
-        return [{"url": url, "item": screen.value(item)} for url, item in tally.examples]
+    def items(counted: CountedExamples) -> list[object]:
+        return [{"url": url, "item": printer.value(item)} for url, item in counted.examples]
 
-    pages = _pages(outcome, findings)
+    pages = page_groups(report, findings)
     return {
-        "pages": outcome.pages,
-        "recovered": outcome.recovered,
+        "pages": report.pages,
+        "recovered": report.recovered,
         **{name: examples.count for name, examples in pages.items()},
-        "unchanged": outcome.same,
+        "unchanged": report.unchanged,
         "changed": differences.changed,
         "added": differences.added.count,
         "removed": differences.removed.count,
-        "queued": outcome.queued,
-        "fields": {name: field(name, tally) for name, tally in differences.fields.items()},
+        "queued": report.queued,
+        "fields": {name: field(name, counted) for name, counted in differences.fields.items()},
         "examples": {
             "added": items(differences.added),
             "removed": items(differences.removed),

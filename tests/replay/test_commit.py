@@ -35,7 +35,7 @@ def titles_in(path):
 
 
 @pytest.mark.parametrize("settings", [{}, {"item_key": "title"}, {"incremental": True}])
-def test_every_output_is_mended_and_a_second_commit_does_nothing(cli, project, site, settings):
+def test_every_output_is_corrected_and_a_second_commit_does_nothing(cli, project, site, settings):
     titles = site.grow(10)
     project.spider(f"{site.url}/0", methods=WRONG, outputs=OUTPUTS, **settings)
     cli.crawl()
@@ -45,7 +45,11 @@ def test_every_output_is_mended_and_a_second_commit_does_nothing(cli, project, s
     cli("export", "-o", "exported.jsonl")
     assert all(titles_in(project.path / name) == titles for name in [*OUTPUTS, "exported.jsonl"])
     (after,) = cli("status", "--json").objects
-    assert {name for name in before if before[name] != after[name]} <= {"events", "size"}
+    assert {name for name in before if before[name] != after[name]} <= {
+        "events",
+        "size",
+        "last_accepted_at",
+    }
     events = events_in(project.path / JOB)
     assert is_idle(commit(cli)) and events_in(project.path / JOB) == events
     cli.crawl()
@@ -92,7 +96,7 @@ def test_a_failed_page_that_is_queued_again_is_not_doubled(cli, project, site):
     assert project.titles() == ["0", "1", "2"]
 
 
-def test_a_paused_run_is_mended_and_goes_on(cli, project, site):
+def test_a_paused_run_is_corrected_and_goes_on(cli, project, site):
     titles = site.grow(20)
     project.spider(f"{site.url}/0", methods=WRONG, outputs=OUTPUTS)
     cli.crawl(max_pages=6)
@@ -102,7 +106,7 @@ def test_a_paused_run_is_mended_and_goes_on(cli, project, site):
     assert all(titles_in(project.path / name) == titles for name in OUTPUTS)
 
 
-def test_stories_are_mended_across_runs_and_compactions(cli, project, site):
+def test_stories_are_corrected_across_runs_and_compactions(cli, project, site):
     settings = {"incremental": True, "outputs": OUTPUTS, "content_key": "title"}
     project.spider(f"{site.url}/list0", methods=NEWS.replace(".get()}", ".get() * 3}"), **settings)
     for count in (6, 11):
@@ -118,7 +122,7 @@ def test_stories_are_mended_across_runs_and_compactions(cli, project, site):
     assert all(titles_in(project.path / name) == titles for name in OUTPUTS)
 
 
-def test_a_keys_history_stays_and_only_its_latest_version_is_mended(cli, project, site):
+def test_a_keys_history_stays_and_only_its_latest_version_is_replaced(cli, project, site):
     def night(price):
         site.pages["/"] = Answer(f'[{{"id": 1, "price": {price}}}]')
         return cli.crawl().stats.items_scraped
@@ -170,14 +174,15 @@ def test_random_feeds_replay_unchanged_and_are_not_delivered_again(cli, project,
         cli.crawl()
         if chance.random() < 0.3:
             cli("compact")
+    cli.crawl()  # A text that a removed item has freed is delivered on the next night.
     before = project.items()
     assert is_idle(commit(cli)) and project.items() == before
 
     project.spider(*urls, methods=FEED.replace("ROW", '{**row, "new": 1}'), **settings)
     assert commit(cli)["changed"] and is_idle(commit(cli))
-    mended = project.items()
+    corrected = project.items()
     cli.crawl()
-    assert sorted(map(str, project.items())) == sorted(map(str, mended))
+    assert sorted(map(str, project.items())) == sorted(map(str, corrected))
 
 
 def test_an_edited_output_is_refused_before_the_job_changes(cli, project, site):
@@ -203,16 +208,16 @@ def test_pages_whose_items_were_compacted_away_are_not_delivered_again(cli, proj
 def test_the_latest_copy_outlasts_a_night_on_which_its_page_was_down(cli, project, site):
     settings = {"incremental": True, "outputs": OUTPUTS[:1]}
     project.spider(f"{site.url}/", methods=WRONG, **settings)
-    for answer in (html("up"), status(400)):
+    for answer in (html("up"), status(404)):
         site.pages["/"] = answer
         cli.crawl()
     project.spider(f"{site.url}/", **settings)
-    assert commit(cli)["recovered"] == 0
+    assert commit(cli, exit=5)["recovered"] == 0
     assert project.titles() == ["up"] and cli("failed", "--json").objects
 
 
 def test_a_stop_at_any_step_is_finished_by_the_same_command(cli, project, site, monkeypatch):
-    monkeypatch.setattr("crawlkit.replay.replaying._BATCH_EVENTS", 2)
+    monkeypatch.setattr("crawlkit.replay.patching.BATCH_EVENTS", 2)
     titles, root = site.grow(2), project.path / "root"
     outputs = ["root/items.jsonl"]
     image = Image()

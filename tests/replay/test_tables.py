@@ -17,7 +17,7 @@ def paused(cli, project, site):
     return project.path / JOB
 
 
-def assert_mended(cli, project, site):
+def assert_rebuilt(cli, project, site):
     assert "--rebuild" in cli("compact", exit=1).err
     cli("replay", "--rebuild")
     assert "match" in cli("replay", "--verify").out
@@ -37,7 +37,7 @@ def test_rows_that_are_missing_extra_or_different(cli, project, site, paused, mo
     (verdict,) = cli("replay", "--verify", "--json", exit=1).objects
     assert verdict["faults"] == {"frontier": {"missing": 6}, "seen": {"extra": 1, "different": 1}}
     assert "frontier: 6 missing" in cli("replay", "--verify", exit=1).out
-    assert_mended(cli, project, site)
+    assert_rebuilt(cli, project, site)
 
 
 @pytest.mark.parametrize("damage", ["state", "cut", "overwritten"])

@@ -2,24 +2,29 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, redirect_stdout
 from functools import partial
 
 from crawlkit.cli.commands.replay import Options
+from crawlkit.cli.crawling import EXIT_FAILURES, EXIT_HELD
 from crawlkit.cli.finding import SpiderSpec, remembered_spider
 from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.cli.progress_bar import progress_bar
 from crawlkit.launch.invocation import resolve_from_job
 from crawlkit.launch.spider import Spider
+from crawlkit.launch.summary import held_advice, verdict_lines
 from crawlkit.model.errors import CrawlkitError, UsageError
+from crawlkit.model.rows import JobState
 from crawlkit.model.values import unpack
-from crawlkit.outputs.catch_up import own_outputs
+from crawlkit.outputs.catch_up import CatchUp, own_outputs
 from crawlkit.outputs.export import output_to_replace
+from crawlkit.outputs.output import Output
 from crawlkit.replay.crawling import ReplayConfig
 from crawlkit.replay.findings import Findings
-from crawlkit.replay.replaying import Outcome, Replay
-from crawlkit.replay.summary import summary_fields, summary_lines
+from crawlkit.replay.patching import ReplayReport
+from crawlkit.replay.replaying import Replay
+from crawlkit.replay.summary import page_groups, summary_fields, summary_lines
 from crawlkit.spider.context import has_failure
 from crawlkit.spider.logs import make_log
 from crawlkit.store.interfaces import JobWriter
@@ -27,10 +32,11 @@ from crawlkit.store.opening import is_remote
 from crawlkit.store.scratch import open_scratch
 from crawlkit.text.formatting import plural
 from crawlkit.views.printer import one_line
-from crawlkit.views.runs import span_of
+from crawlkit.views.runs import span_of, state_of
 
 
 def replay_pages(options: Options) -> int:
+    # The spider is loaded between two openings of the job, since its file may do anything.
     spider = with_job(options, partial(_find_spider, options)).load()
     ending = with_job(options, partial(_replay, spider, options), write=options.commit)
     if isinstance(ending, int):
@@ -39,17 +45,15 @@ def replay_pages(options: Options) -> int:
 
     # Outside trio, and with the job closed, so that the prompt holds nothing up.
     pdb.post_mortem(ending.__traceback__)
-    return 3
+    return EXIT_FAILURES
 
 
 async def _find_spider(options: Options, job: OpenJob) -> SpiderSpec:
+    """Check that the job can be replayed as asked, and describe its spider."""
     state = job.state
     span = await span_of(job.store, state, options.run)
-    if (
-        options.commit
-        and options.run is not None
-        and (state.incremental or span.number < state.run)
-    ):
+    is_whole_job = not state.incremental and span.number == state.run
+    if options.commit and options.run is not None and not is_whole_job:
         raise UsageError(
             "--commit corrects the last run, or every run of an incremental job. Leave out --run,"
             " or write that run's items to a file with -o."
@@ -60,47 +64,67 @@ async def _find_spider(options: Options, job: OpenJob) -> SpiderSpec:
 
 
 async def _replay(spider: Spider, options: Options, job: OpenJob) -> int | BaseException:
-    """Returns the exit code, or for `--pdb` what a callback raised."""
+    """Replay and report. Returns the exit code, or for `--pdb` what a callback raised."""
     store = job.store
+    writer = store if options.commit and isinstance(store, JobWriter) else None
     named = [await output_to_replace(store, target) for target in options.outputs]
     outputs = list({output.name: output for output in named}.values())
-    notes: list[str] = []
     async with AsyncExitStack() as stack:
-        if options.commit:
-            assert isinstance(store, JobWriter)
-            given = job.state.invocation.outputs
-            targets = [resolve_from_job(target, store.scratch_dir) for target in given]
-            catch_up = await stack.enter_async_context(
-                own_outputs(store, job.state, spider.settings, targets)
-            )
+        # An output that cannot be written is refused here, before the job has been changed.
+        catch_up = await _open_own_outputs(writer, spider, job, stack) if writer else None
         rows = stack.enter_context(open_scratch(store.scratch_dir))
         # A bar would be in the way of a line for each request, and of a `breakpoint()`.
         with progress_bar(wanted=not (options.verbose or options.pdb or options.url)) as progress:
-            replay = Replay(store, rows, _config(spider, options, job), progress)
-            await replay.crawl(options.run, options.url)
-            if replay.raised:
-                return replay.raised
-            _require_pages(replay, options)
-            yields = list(replay.items()) if options.url else None
+            config = _config(spider, options, job)
+            replay = await Replay.run(
+                store, rows, config, progress, run=options.run, url=options.url
+            )
+            if replay.crawl.raised:
+                return replay.crawl.raised
+            findings = replay.crawl.findings
+            _require_pages(findings)
+            # One page's items are shown as well as written, and they can be read only once.
+            shown = list(replay.items()) if options.url else []
+            written, notes = 0, list[str]()
             if outputs:
-                items = replay.items() if yields is None else iter(yields)
+                items = iter(shown) if options.url else replay.items()
                 written, notes = await replay.write(items, outputs)
-            outcome = await replay.compare(commit=options.commit)
+            report = await replay.compare(commit_to=writer)
+        state = await state_of(store) if writer else job.state
         # Standard output is the items' if they go there.
-        with redirect_stdout(sys.stderr if any(o.name == "-" for o in outputs) else sys.stdout):
-            _show(options, job, replay, outcome, [unpack(item.data) for _, item in yields or ()])
-        if files := [output.target for output in outputs if output.name != "-"]:
-            job.note(f"Wrote {plural(written, 'item')} to {', '.join(files)}.")
-        for note in notes:
-            job.note(note)
-        if options.commit:
-            targets, more_notes = await catch_up()
-            for note in (*_committed(job, outcome, replay.findings, targets), *more_notes):
+        has_stdout = any(output.name == "-" for output in outputs)
+        with redirect_stdout(sys.stderr if has_stdout else sys.stdout):
+            _show(options, job, replay, report, state, [unpack(each.item.data) for each in shown])
+        _note_written(job, outputs, written, notes)
+        if catch_up:
+            targets, own_notes = await catch_up()
+            for note in (
+                *_commit_notes(job, report, findings, targets),
+                *own_notes,
+                *_verdict_notes(job, state),
+            ):
                 job.note(note)
-            notes += more_notes
-        elif outcome.differences or outcome.recovered:
+            notes += own_notes
+        elif report.differences or report.recovered:
             job.note("The job is unchanged. To make these its items, add --commit.")
-    return 3 if replay.findings.raised.count or has_failure(notes) else 0
+    if findings.raised.count or has_failure(notes):
+        return EXIT_FAILURES
+    return EXIT_HELD if options.commit and state.is_held else 0
+
+
+async def _open_own_outputs(
+    writer: JobWriter, spider: Spider, job: OpenJob, stack: AsyncExitStack
+) -> CatchUp:
+    given = job.state.invocation.outputs
+    targets = [resolve_from_job(target, writer.scratch_dir) for target in given]
+    return await stack.enter_async_context(own_outputs(writer, job.state, spider.settings, targets))
+
+
+def _note_written(job: OpenJob, outputs: Sequence[Output], count: int, notes: list[str]) -> None:
+    if files := [output.target for output in outputs if output.name != "-"]:
+        job.note(f"Wrote {plural(count, 'item')} to {', '.join(files)}.")
+    for note in notes:
+        job.note(note)
 
 
 def _config(spider: Spider, options: Options, job: OpenJob) -> ReplayConfig:
@@ -114,13 +138,13 @@ def _config(spider: Spider, options: Options, job: OpenJob) -> ReplayConfig:
     )
 
 
-def _require_pages(replay: Replay, options: Options) -> None:
-    """Replacing a file with nothing would look like a spider that yields nothing."""
-    findings = replay.findings
-    if findings.results.first() or findings.raised.count:
+def _require_pages(findings: Findings) -> None:
+    """Refuse a replay of nothing, which would look like a spider that yields nothing."""
+    if findings.replayed or findings.raised.count:
         return
-    url, cause = next(iter(findings.not_stored.first), (options.url, "its body was not kept"))
-    why = f"{url} is not stored ({cause})" if url else "no start request has a stored page"
+    why = "no start request has a stored page"
+    for url, cause in findings.not_stored.first[:1]:
+        why = f"{url} is not stored ({cause})"
     raise CrawlkitError(
         f"There is nothing to replay: {why}. Pages are stored while keep_pages is on, until"
         " `compact` deletes them or, in a job that is not incremental, for two runs."
@@ -129,44 +153,67 @@ def _require_pages(replay: Replay, options: Options) -> None:
 
 
 def _show(
-    options: Options, job: OpenJob, replay: Replay, outcome: Outcome, items: list[object]
+    options: Options,
+    job: OpenJob,
+    replay: Replay,
+    report: ReplayReport,
+    state: JobState,
+    items: list[object],
 ) -> None:
-    printer, findings, runs = job.printer, replay.findings, replay.runs
+    """Print the summary and, with `--url`, all that the page yielded."""
+    printer, findings, runs = job.printer, replay.crawl.findings, replay.selection.runs
     shown = [printer.value(item) for item in items]
+    links = [
+        {
+            "url": link.spec.url,
+            "callback": "" if link.drop_reason else link.spec.callback,
+            "dropped": link.drop_reason.reason if link.drop_reason else "",
+        }
+        for link in findings.links
+    ]
     if options.json:
-        links = [
-            dict(zip(("url", "callback", "dropped"), one, strict=True))
-            for one in findings.links or ()
-        ]
         yields = {"items": shown, "requests": links} if options.url else {}
-        fields = summary_fields(outcome, findings, printer)
-        printer.print_json({"committed": options.commit, **fields, **yields})
+        fields = summary_fields(report, findings, printer)
+        problems = state.verdict.problem_texts if state.is_held and state.verdict else []
+        verdict = {"accepted": state.is_accepted, "problems": problems}
+        printer.print_json({"committed": options.commit, **verdict, **fields, **yields})
         return
     if options.url:
         printer.print(f"item     {one_line(item)}" for item in shown)
-        printer.print(f"dropped  an item ({reason})" for reason in findings.dropped_items)
-        for url, callback, reason in findings.links or ():
-            printer.print(
-                [f"dropped  {url} ({reason})" if reason else f"request  {url} → {callback}"]
+        for result in findings.results.values():
+            printer.print(f"dropped  an item ({reason})" for reason in result.dropped_items)
+        for link in links:
+            form = (
+                "dropped  {url} ({dropped})" if link["dropped"] else "request  {url} → {callback}"
             )
+            printer.print([form.format_map(link)])
     which = f"run {runs[0]}" if len(runs) == 1 else f"runs {runs[0]} to {runs[-1]}"
-    pages = plural(outcome.pages + outcome.left_alone.count, "page")
-    early = ", until the crawl was paused" if replay.paused else ""
+    pages = plural(report.pages + report.not_compared.count, "page")
+    early = ", until the crawl was paused" if replay.crawl.paused else ""
     printer.print([f"Replayed {pages} of {which}{early}."])
-    printer.print(summary_lines(outcome, findings, printer))
+    printer.print(summary_lines(report, findings, printer))
 
 
-def _committed(
-    job: OpenJob, outcome: Outcome, findings: Findings, targets: list[str]
+def _commit_notes(
+    job: OpenJob, report: ReplayReport, findings: Findings, targets: list[str]
 ) -> Iterator[str]:
-    changed = outcome.differences or outcome.recovered or outcome.queued
+    changed = report.differences or report.recovered or report.queued
     yield "Committed." if changed else "There was nothing to commit."
-    others = (findings.raised, findings.not_stored, outcome.unreached, outcome.left_alone)
-    if any(examples.count for examples in others):
+    if any(examples.count for examples in page_groups(report, findings).values()):
         yield "The other pages that are listed keep the items that they had."
     if targets:
         yield f"Up to date: {', '.join(targets)}"
     elif changed:
         yield f"To save the items: {job.command('export', '-o items.jsonl')}"
-    if outcome.queued:
-        yield f"Queued {plural(outcome.queued, 'new link')}, which the next crawlkit run fetches."
+    if report.queued:
+        yield f"Queued {plural(report.queued, 'new link')}, which the next crawlkit run fetches."
+
+
+def _verdict_notes(job: OpenJob, state: JobState) -> Iterator[str]:
+    """Say what became of a run that was held before the commit."""
+    if state.is_held and state.verdict:
+        yield f"Run {state.run} is still held."
+        yield from verdict_lines(state.verdict)
+        yield from held_advice(state, job.command)
+    elif job.state.is_held and state.is_accepted:
+        yield f"Run {state.run} is now accepted."

@@ -7,15 +7,14 @@ import attrs
 from crawlkit.cli.commands.replay import Options
 from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.cli.progress_bar import progress_bar
+from crawlkit.launch.waiting_hosts import waiting_hosts
 from crawlkit.model import schema
 from crawlkit.model.errors import StorageError, UsageError
 from crawlkit.store.disk import DiskReader
 from crawlkit.store.rebuilding import Rebuilt, rebuild, verify
 from crawlkit.store.scanning import row_batches
 from crawlkit.store.scratch import open_scratch
-from crawlkit.text.formatting import plural
-from crawlkit.views.hosts import waiting_hosts
-from crawlkit.views.printer import local_time, ranked
+from crawlkit.text.formatting import local_time, plural, ranked
 from crawlkit.views.status import Status
 
 _PENDING_SHOWN = 10
@@ -24,8 +23,9 @@ _PENDING_SHOWN = 10
 def replay_tables(options: Options) -> int:
     if options.rebuild:
         return with_job(options, partial(_rebuild, options), write=True)
-    action = _verify if options.verify else _show_until
-    return with_job(options, partial(action, options))
+    if options.until is not None:
+        return with_job(options, partial(_show_until, options.until, options))
+    return with_job(options, partial(_verify, options))
 
 
 async def _verify(options: Options, job: OpenJob) -> int:
@@ -61,9 +61,9 @@ async def _rebuild(options: Options, job: OpenJob) -> int:
     return 0
 
 
-async def _show_until(options: Options, job: OpenJob) -> int:
+async def _show_until(until: int, options: Options, job: OpenJob) -> int:
     """Show the job's status and tables as they were after one event."""
-    store, until = job.store, options.until
+    store = job.store
     if not 1 <= until <= job.state.seq:
         raise UsageError(
             f"There is no event {until}. This job's are numbered up to {job.state.seq}:"

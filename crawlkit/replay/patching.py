@@ -1,0 +1,156 @@
+"""Goes through the replayed pages, counts how they differ, and makes the patches to commit."""
+
+from collections import Counter
+from collections.abc import AsyncIterator
+from functools import partial
+
+import attrs
+import trio
+
+from crawlkit.model.results import PreparedItem
+from crawlkit.model.rows import JobState
+from crawlkit.model.schema import Rows
+from crawlkit.replay.archive import Archive, PageVersion
+from crawlkit.replay.archived_items import LiveItem
+from crawlkit.replay.committing import PagePatch, is_still_failed
+from crawlkit.replay.comparison import Comparison, PageChange
+from crawlkit.replay.differences import Differences
+from crawlkit.replay.findings import Examples, Findings, PageResult, ReplayStatus
+from crawlkit.rules.assessment import produces_something
+from crawlkit.rules.provisional import withheld_items
+from crawlkit.store.interfaces import JobReader
+from crawlkit.store.scanning import Advance
+
+# Each commit is an fsync, and holds its events in memory.
+BATCH_EVENTS, BATCH_BYTES = 2000, 8 * 2**20
+_PAGES_PER_CHECKPOINT = 100
+
+
+@attrs.define
+class ReplayReport:
+    """How the replayed pages compare with the job."""
+
+    differences: Differences
+    pages: int = 0  # Those that were replayed and compared.
+    unchanged: int = 0  # Items.
+    recovered: int = 0  # Pages that had failed in their callback, and no longer do.
+    unreached: Examples = attrs.Factory(Examples)
+    # Pages that were replayed, but whose items cannot be compared or committed.
+    not_compared: Examples = attrs.Factory(Examples)
+    queued: int = 0
+
+
+@attrs.frozen(kw_only=True)
+class Patcher:
+    """Compares one replay's findings with its job, and fills in the report as it goes."""
+
+    report: ReplayReport
+    _store: JobReader
+    _rows: Rows
+    _archive: Archive
+    _findings: Findings
+    _job: JobState
+    _incremental: bool
+    _is_latest: bool  # The replayed pages include the job's current run.
+    _is_partial: bool  # Only some pages were asked for, so the others are not unreached.
+
+    async def batches(self, advance: Advance) -> AsyncIterator[list[PagePatch]]:
+        """Yield the pages' patches, in batches of one commit each."""
+        comparison = Comparison(self._rows, self._archive, incremental=self._incremental)
+        for version in self._archive.versions.values():
+            await self._compare(version, comparison)
+        self.report.unchanged = comparison.unchanged
+        batch: list[PagePatch] = []
+        event_count = size = 0
+        for done, change in enumerate(comparison.changes()):
+            patch = PagePatch(change, self._findings.results[change.version.seq])
+            differs = await self._count_differences(change)
+            if differs or self._needs_revision(change.version, patch.result):
+                batch.append(patch)
+                event_count += patch.event_count
+                size += change.size
+            if event_count >= BATCH_EVENTS or size >= BATCH_BYTES:
+                yield batch
+                batch, event_count, size = [], 0, 0
+            if done % _PAGES_PER_CHECKPOINT == 0:
+                advance(done / max(self.report.pages, 1))
+                await trio.lowlevel.checkpoint()
+        if batch:
+            yield batch
+
+    async def _compare(self, version: PageVersion, comparison: Comparison) -> None:
+        """Compare a version if it was replayed, or else keep its items."""
+        report, url = self.report, version.queued.spec.url
+        result = self._findings.results.get(version.seq)
+        if result is None or result.status is not ReplayStatus.DONE:
+            comparison.keep(version)
+            if version.page and not self._is_partial and self._archive.take_if_unused(version):
+                report.unreached.add(url)
+        elif obstacle := await self._obstacle(version, result):
+            comparison.keep(version)
+            report.not_compared.add(url, obstacle)
+        else:
+            comparison.compare(version, result.items)
+            report.pages += 1
+            if version.raised:
+                report.recovered += 1
+            if self._needs_revision(version, result) or await self._withheld(version):
+                comparison.include(version)
+
+    async def _obstacle(self, version: PageVersion, result: PageResult) -> str:
+        """Why a replayed version cannot be compared or committed, or "" if it can."""
+        if version.raised:
+            if self._is_latest and result.begins_walk:
+                return "it begins an IdWalk, so it needs crawlkit retry"
+            if self._is_latest and not await self._store.read(partial(is_still_failed, version)):
+                return "it failed, and has been queued again since"
+        elif version.seq <= self._archive.items_after:
+            return "compact --drop-items took the items that it had"
+        # Publishing a new version of the item would bring it back.
+        if self._archive.items.has_removed(version.queued):
+            return "a later run found that its item has been removed"
+        return ""
+
+    def _needs_revision(self, version: PageVersion, result: PageResult) -> bool:
+        """Whether a page must be committed even if its items are the same."""
+        if version.raised or result.new_links:
+            return True
+        if version.page is None or version.run != self._job.run:
+            return False
+        # A held run is judged again, and after an edit the same items may no longer be doubtful.
+        if self._job.is_held:
+            return True
+        produces = produces_something(result.as_parsed(version.page))
+        # A page that only said "seen" or "too old" then is told neither in a replay.
+        return produces and version.tally is not None and not version.tally.produced
+
+    async def _withheld(self, version: PageVersion) -> list[PreparedItem]:
+        """The page's items that wait for the current run's verdict."""
+        if version.run != self._job.run or not self._job.counts.get("withheld"):
+            return []
+        return await self._store.read(partial(withheld_items, queued=version.queued))
+
+    async def _count_differences(self, change: PageChange) -> bool:
+        """Add a page's change to the report. Returns whether its items differ at all."""
+        new = [each.item for each in change.added]
+        if change.version.run == self._job.run:
+            new += change.repeated
+        # Withheld items are not the job's yet, but a person compares with them all the same.
+        withheld = await self._withheld(change.version)
+        same = Counter(item.digest for item in withheld) & Counter(item.digest for item in new)
+        self.report.unchanged += same.total()
+        lost: list[LiveItem | PreparedItem] = [*change.removed, *_without(withheld, same)]
+        gained = _without(new, same)
+        self.report.differences.note(change.version.url, lost, gained)
+        return bool(lost or gained)
+
+
+def _without(items: list[PreparedItem], digests: Counter[bytes]) -> list[PreparedItem]:
+    """The items, less as many with each digest as the counter has."""
+    to_skip, kept = digests.copy(), []
+    for item in items:
+        if to_skip[item.digest]:
+            to_skip[item.digest] -= 1
+        else:
+            kept.append(item)
+    return kept

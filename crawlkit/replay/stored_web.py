@@ -1,0 +1,306 @@
+"""Answers a replay's requests from the job, and notes what the spider makes of each answer."""
+
+from collections.abc import Iterable
+
+import attrs
+import trio
+from msgspec.structs import replace
+
+from crawlkit.engine.caller import current_caller
+from crawlkit.model.errors import FetchError
+from crawlkit.model.events import Attempted, Event, RequestDropped
+from crawlkit.model.leases import Lease
+from crawlkit.model.pages import StoredPage
+from crawlkit.model.queued import Ending, QueuedRequest
+from crawlkit.model.request import RequestSpec, fingerprint
+from crawlkit.model.results import (
+    Dropped,
+    DropReason,
+    ErrbackResult,
+    LeaseResult,
+    Missing,
+    Outcome,
+    Parsed,
+    PermanentFailure,
+    Postponed,
+    Redirected,
+    TransientFailure,
+)
+from crawlkit.model.schema import Rows
+from crawlkit.model.settings import Settings
+from crawlkit.net.session import Reply
+from crawlkit.replay.archive import Archive, PageVersion, Route
+from crawlkit.replay.findings import Findings, PageResult, ReplayStatus
+from crawlkit.replay.scratch_tables import ScratchTable
+from crawlkit.rules import scope
+from crawlkit.rules.redirects import next_hop
+from crawlkit.rules.statuses import failure_from_status
+from crawlkit.store.codec import Codec
+from crawlkit.store.interfaces import JobReader
+from crawlkit.web.captured import CapturedResponse
+from crawlkit.web.urls import split_url
+
+NOT_STORED = "not stored"
+NOT_REPLAYED = "not replayed"
+_NEVER_FETCHED = "it was never fetched, or has been forgotten"
+# A callback that polls a page until it changes would poll its last version for ever.
+_MOST_REPEATS = 100
+
+
+class NotStored(FetchError):
+    """The job has no answer to a request."""
+
+    def __init__(self, cause: str, url: str = "") -> None:
+        super().__init__(f"{url} is {NOT_STORED}: {cause}" if url else cause, retryable=False)
+        self.cause = cause
+
+
+class PageLoader:
+    """Reads stored pages back as the replies that they were."""
+
+    def __init__(self, store: JobReader, settings: Settings) -> None:
+        self._store = store
+        self._handled_statuses = settings.handle_statuses
+        self._codec = Codec()
+
+    async def load(self, page: StoredPage) -> Reply:
+        """Raises NotStored if the body is gone, or if today's spider would not be given it."""
+        is_handled = page.status in self._handled_statuses
+        if not is_handled and failure_from_status(page.status, [], 0):
+            raise NotStored(f"only its HTTP {page.status} was")
+        captured = [
+            CapturedResponse(
+                method=each.method,
+                url=each.url,
+                status=each.status,
+                headers=each.headers,
+                body=await self._body(each),
+            )
+            for each in page.captured
+        ]
+        return Reply(
+            page.status,
+            page.headers,
+            await self._body(page),
+            public=False,
+            url=page.url,
+            truncated=page.truncated,
+            captured=tuple(captured),
+        )
+
+    async def _body(self, page: StoredPage) -> bytes:
+        if not page.body:
+            raise NotStored("keep_pages was off")
+        compressed = await self._store.page(page.body)
+        if compressed is None:
+            raise NotStored("its body has been deleted")
+        return self._codec.body(compressed)
+
+
+@attrs.define
+class _InFlight:
+    """What is known of one of the replay's requests until it ends."""
+
+    version: PageVersion | None = None  # The one that it was served.
+    missing_fetch: str = ""  # A URL that `self.fetch` could not give to its callback.
+
+
+class StoredWeb:
+    """The RecordedWeb of one replay."""
+
+    def __init__(
+        self,
+        *,
+        store: JobReader,
+        archive: Archive,
+        findings: Findings,
+        rows: Rows,
+        settings: Settings,
+        in_order: bool,
+        follows_links: bool,
+        is_incremental: bool,
+    ) -> None:
+        self.in_order = in_order
+        self._loader = PageLoader(store, settings)
+        self._archive = archive
+        self._findings = findings
+        self._settings = settings
+        self._follows_links = follows_links
+        self._is_incremental = is_incremental
+        self._repeats = ScratchTable(rows, "repeats", int)  # By the version's seq.
+        # These two are by the id of the replay's request.
+        self._in_flight: dict[int, _InFlight] = {}
+        self._uncommitted: dict[int, tuple[int, PageResult]] = {}
+
+    def assign(self, request_id: int, version: PageVersion) -> None:
+        """Answer one of the replay's requests with this version, whatever its URL leads to."""
+        self._in_flight[request_id] = _InFlight(version)
+
+    async def answer(self, lease: Lease) -> Reply | Outcome:
+        queued = lease.queued
+        flight = self._in_flight.setdefault(queued.id, _InFlight())
+        try:
+            if flight.version is None:
+                route = self._archive.routes.get(queued.fingerprint)
+                if route and (redirect := self._redirect(lease, route)):
+                    return redirect
+                flight.version = self._take_page(queued)
+            if flight.version and flight.version.page:
+                return await self._loader.load(flight.version.page)
+            return self._ending_without_page(lease, flight)
+        except NotStored as error:
+            flight.version = None
+            self._findings.not_stored.add(queued.spec.url, error.cause)
+            return _dropped(lease, NOT_STORED, error.cause)
+
+    def _redirect(self, lease: Lease, route: Route) -> Outcome | None:
+        """All of a request's redirects as one, so that routes to the same page meet as they did."""
+        queued, target = lease.queued, route.target
+        if (
+            target is None
+            or queued.redirect_count
+            or route.drop_reason not in ("", scope.DUPLICATE)
+        ):
+            return None
+        status = 302 if route.temporary else 301
+        hop = next_hop(queued.spec, status, target.url.encode())
+        if hop is None:
+            return None
+        if reason := scope.check_url_scope(split_url(hop.url), self._settings):
+            return Outcome(lease, Dropped(reason))
+        hop = replace(hop, ignored_params=target.ignored_params, with_route=target.with_route)
+        return Outcome(lease, Redirected(hop, public=False), status=status)
+
+    def _take_page(self, queued: QueuedRequest) -> PageVersion | None:
+        version = self._archive.take_page(queued)
+        if version and queued.spec.dont_filter:
+            repeats = (self._repeats.get(version.seq) or 0) + 1
+            self._repeats[version.seq] = repeats
+            if repeats > _MOST_REPEATS:
+                raise NotStored(f"it was asked for over {_MOST_REPEATS} times")
+        return version
+
+    def _ending_without_page(self, lease: Lease, flight: _InFlight) -> Outcome:
+        """End a request as it ended before: dropped, missing or failed."""
+        queued = lease.queued
+        route = self._archive.routes.get(queued.fingerprint)
+        if route is None and queued.walk:
+            # A walk that continues from an earlier run has no need of the ids before that.
+            return _dropped(lease, NOT_REPLAYED)
+        if route and route.drop_reason and route.drop_reason != scope.DUPLICATE:
+            return _dropped(lease, route.drop_reason, route.drop_detail)
+        failure = route.failure if route else None
+        if failure is None:
+            raise NotStored(_NEVER_FETCHED)
+        if failure.status in self._settings.handle_statuses:
+            raise NotStored(f"only its HTTP {failure.status} was")
+
+        version = flight.version or self._archive.take_failure(queued)
+        had_errback = version is not None and bool(version.queued.spec.errback)
+        flight.version = version if queued.spec.errback or had_errback else None
+        if not failure.missing and not queued.spec.errback:
+            self._findings.not_stored.add(queued.spec.url, f"it failed: {failure.cause}")
+            # A walk looks further past a failure than past a miss, so it must see a failure.
+            if not queued.walk:
+                return _dropped(lease, NOT_STORED)
+        error_page = version.queued.error_page if version else None
+        return Outcome(lease, _result_for(failure), status=failure.status, error_page=error_page)
+
+    async def fetch(self, spec: RequestSpec) -> Reply:
+        await trio.lowlevel.checkpoint()
+        queued = current_caller.get().queued
+        page = self._archive.take_fetch(fingerprint(spec))
+        if page is None and queued is None:
+            # A login may send a time or a nonce, and no item depends on its answer being exact.
+            page = self._archive.fetch_like(split_url(spec.url), spec.method)
+        try:
+            if page is None:
+                raise NotStored(_NEVER_FETCHED)
+            return await self._loader.load(page)
+        except NotStored as error:
+            if queued:
+                self._in_flight.setdefault(queued.id, _InFlight()).missing_fetch = spec.url
+            raise NotStored(error.cause, spec.url) from None
+
+    def note(self, outcome: Outcome) -> Outcome:
+        queued, result = outcome.lease.queued, outcome.result
+        if _goes_to_errback(queued, result) or isinstance(result, Redirected):
+            return outcome
+        flight = self._in_flight.pop(queued.id, _InFlight())
+        page_result = self._page_result(queued, result, flight)
+        if flight.version:
+            self._uncommitted[queued.id] = flight.version.seq, page_result
+        to_commit = self._to_commit(result)
+        return outcome if to_commit is result else attrs.evolve(outcome, result=to_commit)
+
+    def committed(self, emitted: Iterable[Event]) -> None:
+        """Add the results that the replay's own job has taken to the findings."""
+        for event in emitted:
+            if not isinstance(event, Attempted) or event.queued.id not in self._uncommitted:
+                continue
+            version_seq, result = self._uncommitted.pop(event.queued.id)
+            # When a link and a redirect lead to one page, both read it and only one counts.
+            if not (isinstance(event, RequestDropped) and event.reason == scope.DUPLICATE):
+                self._findings.add(version_seq, result)
+
+    def _page_result(
+        self, queued: QueuedRequest, result: LeaseResult, flight: _InFlight
+    ) -> PageResult:
+        findings, version = self._findings, flight.version
+        if flight.missing_fetch:
+            cause = f"self.fetch asked for it, at {queued.spec.url}"
+            findings.not_stored.add(flight.missing_fetch, cause)
+            return PageResult(ReplayStatus.LACKS_FETCH)
+        if isinstance(result, Parsed | ErrbackResult):
+            if not self._follows_links:
+                findings.links += result.links
+            links = result.links if version and self._needs_links_queued(version) else ()
+            new = [a for a in links if not a.drop_reason and not self._archive.knows(a.fingerprint)]
+            return PageResult.of(result, new)
+        if isinstance(result, PermanentFailure | TransientFailure) and not _is_recorded(result):
+            findings.raised.add(queued.spec.url, result.cause)
+            return PageResult(ReplayStatus.RAISED)
+        return PageResult(gave_reason=isinstance(result, Dropped))
+
+    def _needs_links_queued(self, version: PageVersion) -> bool:
+        """Whether its run lacks the page's links, or no later run will fetch the page again."""
+        is_skipped_later = self._is_incremental and version.queued.spec.once
+        return version.raised or version.doubtful or is_skipped_later
+
+    def _to_commit(self, result: LeaseResult) -> LeaseResult:
+        """The result for the replay's own crawl. Stored pages never change, so none is retried."""
+        if isinstance(result, TransientFailure | Postponed):
+            return Dropped(DropReason(NOT_REPLAYED, result.cause))
+        if isinstance(result, Parsed) and result.again:
+            result = attrs.evolve(result, again=None)
+        if isinstance(result, Parsed | ErrbackResult) and not self._follows_links:
+            result = attrs.evolve(result, links=(), walks=())
+        return result
+
+
+@attrs.frozen
+class _RecordedFailure(PermanentFailure):
+    """A failure of the real crawl, as opposed to one of today's code."""
+
+
+def _is_recorded(result: LeaseResult) -> bool:
+    return isinstance(result, Missing | _RecordedFailure)
+
+
+def _goes_to_errback(queued: QueuedRequest, result: LeaseResult) -> bool:
+    return bool(queued.spec.errback) and queued.ending is None and _is_recorded(result)
+
+
+def _result_for(failure: Ending) -> LeaseResult:
+    if failure.missing:
+        return Missing()
+    return _RecordedFailure(
+        failure.cause,
+        failure.traceback,
+        error_type=failure.error_type,
+        error_message=failure.error_message,
+    )
+
+
+def _dropped(lease: Lease, reason: str, detail: str = "") -> Outcome:
+    return Outcome(lease, Dropped(DropReason(reason, detail)))
