@@ -1,0 +1,109 @@
+"""`crawlkit repair`: propose new selectors after a redesign, and with `--apply` write them."""
+
+import logging
+import shlex
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import attrs
+
+from crawlkit.cli.finding import JobOptions, SpiderSpec, as_dict, remembered_spider, split_source
+from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.progress_bar import progress_bar
+from crawlkit.launch.invocation import resolve_from_job
+from crawlkit.launch.spider import Spider
+from crawlkit.model.errors import CrawlkitError, UsageError
+from crawlkit.repair import summary
+from crawlkit.repair.judging import Status
+from crawlkit.repair.repairing import RepairReport, find_repairs
+from crawlkit.replay.crawling import ReplayConfig
+from crawlkit.spider.logs import make_log
+from crawlkit.store.scratch import open_scratch
+from crawlkit.text.formatting import plural
+
+
+@attrs.frozen(kw_only=True)
+class Options(JobOptions):
+    settings: dict[str, str] = attrs.field(converter=as_dict)
+    run: int | None
+    apply: bool
+    json: bool
+    verbose: bool
+
+
+def main(options: Options) -> int:
+    spec = with_job(options, partial(_find_spider, options))
+    folder = Path(split_source(spec.source)[0]).parent
+    return with_job(options, partial(_repair, spec.load(), folder, options))
+
+
+async def _find_spider(options: Options, job: OpenJob) -> SpiderSpec:
+    state = job.state
+    spec = remembered_spider(options, job.location, state.invocation, settings=options.settings)
+    if spec.is_url:
+        raise UsageError("This job was run from a URL, so it has no spider's file to repair.")
+    if options.run is None and not state.accepted_run:
+        raise CrawlkitError(
+            "This job has no accepted run to learn from. Let a run finish, or name one whose"
+            " items were right with --run."
+        )
+    return spec
+
+
+async def _repair(spider: Spider, spider_folder: Path, options: Options, job: OpenJob) -> int:
+    log = make_log(level=logging.DEBUG if options.verbose else logging.ERROR, hide=job.printer.hide)
+    config = ReplayConfig(spider=spider, log=log, job=job.state)
+    run = job.state.accepted_run if options.run is None else options.run
+    with (
+        open_scratch(job.store.scratch_dir) as rows,
+        progress_bar(wanted=not options.verbose) as progress,
+    ):
+        report = await find_repairs(
+            job.store, rows, config, progress, run=run, spider_folder=spider_folder
+        )
+    if options.json:
+        job.printer.print_json({"applied": options.apply, **summary.report_fields(report)})
+    else:
+        job.printer.print(summary.report_lines(report, job.printer))
+        job.printer.print(summary.diff_lines(report.checked))
+    if options.apply:
+        for file, changes in summary.replacements(report.checked).items():
+            file.write(changes)
+            job.note(f"Changed {plural(len(changes), 'selector')} in {summary.file_name(file)}.")
+    for note in _next_steps(report, options, job):
+        job.note(note)
+    return 3 if summary.with_status(report.checked, Status.LEFT) else 0
+
+
+def _next_steps(report: RepairReport, options: Options, job: OpenJob) -> Iterator[str]:
+    repaired = summary.with_status(report.checked, Status.REPAIRED)
+    left = summary.with_status(report.checked, Status.LEFT)
+    if left:
+        url = left[0].decision.current.attempts[0].case.url
+        yield f"To find what was left by hand: crawlkit shell {shlex.quote(url)}"
+    if repaired and not options.apply:
+        run = [] if options.run is None else [f"--run {options.run}"]
+        yield f"To make these changes: {job.command('repair', *run, '--apply')}"
+    elif repaired and job.state.is_held and not report.fetched:
+        # The held run has every page that was compared, so it probably needs no new crawl.
+        yield f"Then correct the held run, offline: {job.command('replay', '--commit')}"
+    elif repaired or left:
+        yield f"Then crawl with the new selectors: {_run_command(options, job)}"
+    elif job.state.is_held:
+        yield "No selector is broken. If the held run's items are right: " + job.command("accept")
+    else:
+        yield f"No selector is broken. To crawl again: {_run_command(options, job)}"
+
+
+def _run_command(options: Options, job: OpenJob) -> str:
+    """The command for the job's next crawl. Unlike other commands, it must name the spider."""
+    last, folder = job.state.invocation, job.store.scratch_dir
+    words = ["crawlkit", "run", options.spider or resolve_from_job(last.file, folder)]
+    if options.job:
+        words += ["--job", options.job]
+    for name in last.arguments:
+        words += ["-a", f"{name}=VALUE"]  # The values may be secret.
+    for target in last.outputs:
+        words += ["-o", resolve_from_job(target, folder)]
+    return shlex.join(words)

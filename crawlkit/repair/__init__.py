@@ -1,0 +1,1 @@
+"""Finds new selectors after a redesign, from the values that the old ones gave."""

@@ -1,0 +1,281 @@
+"""Writes the selectors that could reach an element. The lower its cost, the longer one may last."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice, takewhile
+
+import attrs
+from turbohtml import Element
+
+from crawlkit.repair.elements import classes, lineage, own_texts, words_in
+
+# What each way of naming an element costs.
+_DECLARED = 1.0  # An id or an itemprop.
+_ATTRIBUTE = 1.5
+_MEANINGFUL_CLASS = 2.0
+_TAG = 2.0
+_LABEL = 3.5
+_PARTIAL_NAME = 4.0
+_SIBLING = 4.0  # Added for going by the name of the element before.
+_STYLING_CLASS = 6.0
+_GENERATED_NAME = 8.0
+_POSITION = 9.0
+# Added if a selector names only tags such as `div` and `span`, which any page has many of.
+_ONLY_COMMON_TAGS = 4.0
+# Subtracted for a name that shares a word with the old query.
+_FAMILIAR = 0.75
+
+# Bounds on the search, for each element.
+_MOST_ANCESTORS = 10
+_MOST_STEPS = 7
+_MOST_ANCESTOR_STEPS = 4
+_LONGEST_LABEL = 30
+
+_MEANINGFUL_TAGS = frozenset({"h1", "main", "article", "time", "address", "title"})
+_NAMING_ATTRIBUTES = frozenset({"rel", "name", "property", "role", "aria-label", "itemtype"})
+_IDENTIFIER = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
+# Anything else would need escaping in CSS, in XPath or in the spider's source.
+_QUOTABLE = re.compile(r"[\w .:/#?=&-]{1,60}")
+_GENERATED = re.compile(
+    r"^(css|sc|jsx|jss|svelte|astro|emotion|ng)-"  # The prefixes of styling libraries.
+    r"|^(data-)?v-|\d{3}|[A-Za-z]\d+[A-Za-z]|(^|[_-])\d+[A-Za-z]{3}"  # Hashes and counters.
+    r"|[a-z][A-Z]{2}|[A-Z][a-z]?[A-Z][a-z]?[A-Z]|[b-df-hj-np-tv-xz]{6}"  # Random letters.
+)
+# A CSS module's class is the author's name for it, and then a hash.
+_MODULE_CLASS = re.compile(r"([A-Za-z][A-Za-z_-]{4,}?(?:__|--|-))[\w-]{5,8}")
+_STYLING = re.compile(
+    r"(u-)?([mp][trblxyse]?|[wh]|d|z|col|text|font|fs|fw|bg|flex|grid|gap|space|items|justify|align"
+    r"|self|order|border|rounded|shadow|leading|tracking|max|min|top|left|right|bottom|float"
+    r"|overflow|opacity|has|is)-.*"
+    r"|flex|grid|row|col|block|inline|hidden|relative|absolute|container|wrapper|clearfix|bold"
+    r"|uppercase|truncate|active|odd|even|first|last|h[1-6]"
+)
+
+
+@attrs.frozen
+class Step:
+    """One element of a selector, in both languages."""
+
+    css: str
+    xpath: str
+    cost: float
+    is_common_tag: bool = False
+    is_positional: bool = False
+
+
+@attrs.frozen
+class Path:
+    """A selector for elements, without any `::text` or `::attr()`."""
+
+    css: str
+    xpath: str  # It begins with a slash, and needs a "." before it within a row.
+    cost: float
+    is_positional: bool
+
+
+_DESCENDANT = (" ", "//")
+_CHILD = (" > ", "/")
+_NEXT_SIBLING = (" + ", "/following-sibling::*[1]/self::")
+
+
+def _path(steps: Sequence[Step], combinators: Sequence[tuple[str, str]] = ()) -> Path:
+    """Join steps, outermost first."""
+    css, xpath = steps[0].css, f"//{steps[0].xpath}"
+    for step, (in_css, in_xpath) in zip(steps[1:], combinators, strict=True):
+        css += in_css + step.css
+        xpath += in_xpath + step.xpath
+    cost = sum(step.cost for step in steps)
+    if all(step.is_common_tag for step in steps):
+        cost += _ONLY_COMMON_TAGS
+    return Path(css, xpath, cost, any(step.is_positional for step in steps))
+
+
+class PathWriter:
+    """Writes paths for the replacement of one query."""
+
+    def __init__(self, old_query: str, *, single: bool) -> None:
+        """`single` says that the query gives one value, and not a list."""
+        self._familiar_words = words_in(old_query) - {"text", "attr", "class", "div", "span"}
+        self._single = single
+
+    def paths_to(self, target: Element, scope: Element | None) -> Iterator[Path]:
+        """Paths that select the target within a row, or within the page if `scope` is None."""
+        around = islice(lineage(target), 1, _MOST_ANCESTORS + 1)
+        ancestors = list(takewhile(lambda element: element is not scope, around))
+        if target is scope:
+            ancestors = []
+        own_steps = self._steps(target)[:_MOST_STEPS]
+        if self._single:
+            own_steps += self._exclusions(target, own_steps)
+        final_steps = [*own_steps, *_tag_steps(target)]
+        for step in final_steps:
+            yield _path([step])
+        for distance, ancestor in enumerate(ancestors):
+            between = ancestors[:distance][::-1]
+            for outer in self._ancestor_steps(ancestor):
+                yield from self._paths_from(outer, between, final_steps)
+            # Lists and tables often have a name on the container, and only a position inside.
+            if 1 <= distance <= 2:
+                for outer in self._ancestor_steps(ancestor):
+                    inner = [_position_step(between[0]), *map(_tag_step, between[1:])]
+                    steps = [outer, *inner, _tag_step(target)]
+                    yield _path(steps, [_CHILD] * (len(steps) - 1))
+        yield from self._labelled_paths(target, ancestors, own_steps)
+
+    def _paths_from(
+        self, outer: Step, between: Sequence[Element], final_steps: Sequence[Step]
+    ) -> Iterator[Path]:
+        """Paths from one ancestor to the target. `between` are the elements between the two."""
+        for final in final_steps:
+            yield _path([outer, final], [_DESCENDANT])
+            if not between:
+                yield _path([outer, final], [_CHILD])
+                continue
+            if final.is_common_tag or final.is_positional:
+                yield _path([outer, _tag_step(between[-1]), final], [_DESCENDANT, _CHILD])
+            if final.is_common_tag and len(between) <= 3:
+                steps = [outer, *map(_tag_step, between), final]
+                yield _path(steps, [_CHILD] * (len(steps) - 1))
+
+    def _labelled_paths(
+        self, target: Element, ancestors: Sequence[Element], own_steps: Sequence[Step]
+    ) -> Iterator[Path]:
+        """Paths by a caption: a link's text, such as "Next", or the element before the value."""
+        tag = _tag_step(target)
+        if target.tag in ("a", "button") and (label := _label_step(target)):
+            yield _path([label])
+        for holder in [target, *ancestors[:3]]:
+            before = next((n for n in holder.previous_siblings if isinstance(n, Element)), None)
+            if before is None:
+                continue
+            by_name = [
+                attrs.evolve(step, cost=step.cost + _SIBLING, is_positional=True)
+                for step in self._steps(before)[:1]
+            ]
+            for anchor in filter(None, [_label_step(before), *by_name]):
+                if holder is target:
+                    yield _path([anchor, tag], [_NEXT_SIBLING])
+                    continue
+                for final in [tag, *own_steps[:2]]:
+                    yield _path([anchor, _tag_step(holder), final], [_NEXT_SIBLING, _DESCENDANT])
+
+    def _ancestor_steps(self, element: Element) -> list[Step]:
+        if element.tag in ("html", "body"):
+            return []
+        return [*self._steps(element)[:_MOST_ANCESTOR_STEPS], _tag_step(element)]
+
+    def _steps(self, element: Element) -> list[Step]:
+        """The ways to name one element by its attributes, cheapest first."""
+        steps = [*self._attribute_steps(element), *self._class_steps(element)]
+        return sorted(steps, key=lambda step: step.cost)
+
+    def _attribute_steps(self, element: Element) -> Iterator[Step]:
+        tag = _tag_step(element)
+        for name in element.attrs:
+            value = element.attr(name) or ""
+            if not _IDENTIFIER.fullmatch(name):
+                continue
+            if name == "id" and _IDENTIFIER.fullmatch(value):
+                cost = self._name_cost(value, _DECLARED)
+                yield Step(f"#{value}", f"*[@id='{value}']", cost)
+            elif name == "href" and (folder := re.match(r"/[\w-]+/", value)):
+                test = f"[starts-with(@href, '{folder[0]}')]"
+                yield Step(f"{tag.css}[href^='{folder[0]}']", tag.xpath + test, _PARTIAL_NAME)
+            elif name == "itemprop" or name in _NAMING_ATTRIBUTES or name.startswith("data-"):
+                usual = _DECLARED if name == "itemprop" else _ATTRIBUTE
+                # A value with a digit, as in data-id="17", names one record and not its kind.
+                if _QUOTABLE.fullmatch(value) and not re.search(r"\d", value):
+                    cost = self._name_cost(f"{name} {value}", usual)
+                    yield Step(
+                        f"{tag.css}[{name}='{value}']", f"{tag.xpath}[@{name}='{value}']", cost
+                    )
+                elif name.startswith("data-"):
+                    cost = self._name_cost(name, _MEANINGFUL_CLASS + 0.5)
+                    yield Step(f"{tag.css}[{name}]", f"{tag.xpath}[@{name}]", cost)
+
+    def _class_steps(self, element: Element) -> Iterator[Step]:
+        tag = _tag_step(element)
+        costs = {
+            name: self._name_cost(name, _MEANINGFUL_CLASS)
+            for name in classes(element)
+            if _IDENTIFIER.fullmatch(name)
+        }
+        for name, cost in costs.items():
+            yield Step(f"{tag.css}.{name}", f"{tag.xpath}[has-class('{name}')]", cost)
+            module = _MODULE_CLASS.fullmatch(name)
+            if module and _GENERATED.search(name) and not _GENERATED.search(module[1]):
+                test = f"[contains(@class, '{module[1]}')]"
+                yield Step(f"{tag.css}[class*='{module[1]}']", tag.xpath + test, _PARTIAL_NAME)
+        # A class such as `md:w-1.5` would need escapes after a dot.
+        for name in filter(_QUOTABLE.fullmatch, sorted(set(classes(element)) - costs.keys())):
+            test = f"[has-class('{name}')]"
+            yield Step(f"{tag.css}[class~='{name}']", tag.xpath + test, _GENERATED_NAME)
+        cheapest = sorted(costs, key=costs.__getitem__)[:3]
+        for one, other in combinations(cheapest, 2):
+            test = f"[has-class('{one}', '{other}')]"
+            yield Step(f"{tag.css}.{one}.{other}", tag.xpath + test, costs[other] + 1)
+
+    def _exclusions(self, element: Element, steps: Sequence[Step]) -> list[Step]:
+        """Steps that leave out a sibling by its extra class, as in `span.price:not(.was)`."""
+        parent = element.parent
+        siblings = [n for n in parent.children if isinstance(n, Element)] if parent else []
+        theirs = {name for n in siblings if n.tag == element.tag for name in classes(n)}
+        extra = sorted(filter(_IDENTIFIER.fullmatch, theirs - set(classes(element))))
+        return [
+            Step(
+                f"{step.css}:not(.{name})",
+                f"{step.xpath}[not(has-class('{name}'))]",
+                step.cost + self._name_cost(name, _MEANINGFUL_CLASS) + 1,
+            )
+            for step in steps[:1]
+            for name in extra[:3]
+        ]
+
+    def _name_cost(self, name: str, usual: float) -> float:
+        if _GENERATED.search(name):
+            return _GENERATED_NAME
+        if _STYLING.fullmatch(name):
+            return _STYLING_CLASS
+        return usual - _FAMILIAR if words_in(name) & self._familiar_words else usual
+
+
+def _tag_step(element: Element) -> Step:
+    # A tag such as <o:p> would be read as a namespace or a pseudo-class.
+    tag = element.tag if _IDENTIFIER.fullmatch(element.tag) else "*"
+    if tag in _MEANINGFUL_TAGS:
+        return Step(tag, tag, _TAG)
+    cost = _POSITION if tag in ("html", "body") else _TAG / 2
+    return Step(tag, tag, cost, is_common_tag=True)
+
+
+def _tag_steps(element: Element) -> list[Step]:
+    """The steps for an element that has no name to go by."""
+    tag = _tag_step(element)
+    steps = [tag, _position_step(element)]
+    if element.attr("class") is None:
+        steps.append(Step(f"{tag.css}:not([class])", f"{tag.xpath}[not(@class)]", _STYLING_CLASS))
+    return steps
+
+
+def _position_step(element: Element) -> Step:
+    tag = _tag_step(element)
+    earlier = [n for n in element.previous_siblings if isinstance(n, Element)]
+    if tag.css == "*":
+        place, test = len(earlier) + 1, "nth-child"
+    else:
+        place, test = [n.tag for n in earlier].count(element.tag) + 1, "nth-of-type"
+    return Step(
+        f"{tag.css}:{test}({place})", f"{tag.xpath}[{place}]", _POSITION, is_positional=True
+    )
+
+
+def _label_step(element: Element) -> Step | None:
+    """A step that finds an element by its text, if that is short and has no number in it."""
+    text = element.text.strip().rstrip(":»›→ ")
+    is_label = 1 < len(text) <= _LONGEST_LABEL and not re.search(r"\d", text)
+    if not is_label or not _QUOTABLE.fullmatch(text):
+        return None
+    tag = _tag_step(element)
+    # The innermost element that has the text is the better anchor.
+    cost = _LABEL if "".join(own_texts(element)).strip() else _LABEL + 1
+    return Step(f"{tag.css}:contains('{text}')", f"{tag.xpath}[contains(., '{text}')]", cost)

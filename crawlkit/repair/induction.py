@@ -1,0 +1,243 @@
+"""Searches today's pages for a query that gives the old values, and tests it on other pages."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import attrs
+from turbohtml import Element
+
+from crawlkit.repair import elements
+from crawlkit.repair.candidates import PathWriter
+from crawlkit.repair.readers import Occurrence, Reader
+from crawlkit.repair.syntax import OWN_TEXT, WHOLE_TEXT, Language, split_query, union
+from crawlkit.repair.trials import Attempt, Case, Trial
+
+T = TypeVar("T")
+
+# The search narrows in stages, and these bound each of them.
+_SOURCE_CASES = 3  # The cases in which old values are looked for,
+_SOURCE_VALUES = 4  # the values of each,
+_OCCURRENCES = 12  # and the places where each is found.
+_RESULT_SETS = 12  # The distinct results that go on from each such case,
+_QUERIES_PER_RESULT = 50  # and the queries for each of them.
+_TRAINING_CASES = 16
+_FINALISTS_PER_RESULT = 4
+_FINALISTS = 24
+
+# A query that scores less in the case that it was written for is dropped.
+_LEAST_SCORE = 0.3
+# How much cost a difference in score is worth: only a near tie is settled by cost.
+_COST_OF_SCORE = 400
+
+
+@attrs.frozen
+class Candidate:
+    """A query that might replace the old one."""
+
+    query: str
+    cost: float
+    is_positional: bool
+
+
+@attrs.frozen(eq=False)
+class Finalist:
+    """A candidate, with its results in every case."""
+
+    candidate: Candidate
+    trial: Trial
+    # The same results, on the pages that it was not induced from.
+    held_out: Trial
+
+    @property
+    def rank(self) -> float:
+        return _rank(self.trial, self.candidate)
+
+
+def _rank(trial: Trial, candidate: Candidate) -> float:
+    """Lower is better."""
+    return candidate.cost + _COST_OF_SCORE * (1 - trial.score)
+
+
+class Induction:
+    """The search for one query's replacement."""
+
+    def __init__(self, language: Language, query: str, reader: Reader, cases: list[Case]) -> None:
+        self._language, self._old_query, self._reader = language, query, reader
+        self.cases = cases
+        self.is_single = all(len(case.old_values) <= 1 for case in cases)
+        self._writer = PathWriter(query, single=self.is_single)
+        self.current = self._try(query, cases)
+        self._training_urls = self._choose_training_pages()
+
+    def _try(self, query: str, cases: Sequence[Case]) -> Trial:
+        return Trial(query, [Attempt(case, self._reader, self._language, query) for case in cases])
+
+    def _choose_training_pages(self) -> set[str]:
+        """Half of each kind of page: where the query now fails, still works, or gave nothing."""
+        failing = [each.case.url for each in self.current.filled if each.score < 1]
+        filled = [each.case.url for each in self.current.filled]
+        failing_pages = list(dict.fromkeys(failing))
+        working_pages = [url for url in dict.fromkeys(filled) if url not in failing_pages]
+        all_pages = dict.fromkeys(case.url for case in self.cases)
+        empty_pages = [url for url in all_pages if url not in filled]
+        return {*failing_pages[::2], *working_pages[1::2], *empty_pages[1::2]}
+
+    def finalists(self) -> list[Finalist]:
+        """The best candidates, best first."""
+        training = [case for case in self.cases if case.url in self._training_urls]
+        failing = [
+            attempt.case
+            for attempt in self.current.filled
+            if attempt.case.url in self._training_urls and attempt.score < 1
+        ]
+        candidates, sources = self._search(failing)
+        filled = [case for case in training if case.old_values and case not in sources]
+        empty = [case for case in training if not case.old_values]
+        sample = [*sources, *spread(filled, _TRAINING_CASES), *spread(empty, _TRAINING_CASES // 2)]
+        finalists = [self._finalist(each) for each in self._shortlist(candidates, sample)]
+        finalists += self._unions(finalists)
+        return sorted(finalists, key=lambda finalist: finalist.rank)
+
+    def _search(self, cases: list[Case]) -> tuple[list[Candidate], list[Case]]:
+        """Write candidates from the first few cases in which the old values can still be found."""
+        candidates: dict[str, Candidate] = {}
+        sources: list[Case] = []
+        for case in spread(cases, 4 * _SOURCE_CASES):
+            if promising := self._promising(case):
+                sources.append(case)
+                candidates = {each.query: each for each in promising} | candidates
+            if len(sources) == _SOURCE_CASES:
+                break
+        return list(candidates.values()), sources
+
+    def _promising(self, case: Case) -> list[Candidate]:
+        """The candidates that do best in the case that they were written for."""
+        by_result: dict[object, list[Candidate]] = defaultdict(list)
+        attempts: dict[object, Attempt] = {}
+        for candidate in self._write_candidates(case):
+            attempt = Attempt(case, self._reader, self._language, candidate.query)
+            if attempt.results and not attempt.is_far_too_many:
+                result = _result_key(attempt)
+                by_result[result].append(self._with_cost_of_extra_matches(candidate, attempt))
+                attempts.setdefault(result, attempt)
+        best = sorted(attempts, key=lambda result: -attempts[result].score)[:_RESULT_SETS]
+        return [
+            candidate
+            for result in best
+            if attempts[result].score >= _LEAST_SCORE
+            for candidate in sorted(by_result[result], key=_cost)[:_QUERIES_PER_RESULT]
+        ]
+
+    def _with_cost_of_extra_matches(self, candidate: Candidate, attempt: Attempt) -> Candidate:
+        """A query that is right only because the spider takes the first match is fragile."""
+        if self._reader.first_only and len(attempt.results) > 1:
+            return attrs.evolve(candidate, cost=candidate.cost + 4)
+        return candidate
+
+    def _write_candidates(self, case: Case) -> list[Candidate]:
+        candidates: dict[str, Candidate] = {}
+        for element, part, _ in self._targets(case):
+            place_cost = _cost_of_place(element, case)
+            for path in self._writer.paths_to(element, case.scope.element):
+                queries = self._reader.queries(path, part, self._language, case.scope)
+                for query, part_cost in queries.items():
+                    cost = path.cost + part_cost + place_cost
+                    if query not in candidates or cost < candidates[query].cost:
+                        candidates[query] = Candidate(query, cost, path.is_positional)
+        return list(candidates.values())
+
+    def _targets(self, case: Case) -> Iterator[Occurrence]:
+        """The places where today's copy has some of the old values."""
+        was_unshown = any(map(elements.is_unshown, case.old_elements[:1]))
+        seen: set[tuple[Element, str]] = set()
+        values_found = 0
+        for value in spread(case.old_values, 3 * _SOURCE_VALUES):
+            found = [
+                each
+                for each in case.current(self._reader.find(value, case.scope))
+                # The text in a script or in <title> is a poor stand-in for what a visitor reads.
+                if was_unshown
+                or each.part not in (WHOLE_TEXT, OWN_TEXT)
+                or not elements.is_unshown(each.element)
+            ]
+            for occurrence in found[:_OCCURRENCES]:
+                if (occurrence.element, occurrence.part) not in seen:
+                    seen.add((occurrence.element, occurrence.part))
+                    yield occurrence
+            if found:
+                values_found += 1
+            if values_found == _SOURCE_VALUES:
+                return
+
+    def _shortlist(self, candidates: list[Candidate], sample: list[Case]) -> list[Candidate]:
+        """The best candidates on the training pages, with a few for each distinct result."""
+        trials = {each: self._try(each.query, sample) for each in candidates}
+        by_result: dict[object, list[Candidate]] = defaultdict(list)
+        for candidate, trial in trials.items():
+            if not any(attempt.is_far_too_many for attempt in trial.filled):
+                by_result[tuple(map(_result_key, trial.attempts))].append(candidate)
+        ranks = {
+            candidate: _rank(trials[alike[0]], candidate)
+            for alike in by_result.values()
+            for candidate in sorted(alike, key=_cost)[:_FINALISTS_PER_RESULT]
+        }
+        return sorted(ranks, key=ranks.__getitem__)[:_FINALISTS]
+
+    def _finalist(self, candidate: Candidate) -> Finalist:
+        trial = self._try(candidate.query, self.cases)
+        unseen = [each for each in trial.attempts if each.case.url not in self._training_urls]
+        return Finalist(candidate, trial, Trial(candidate.query, unseen))
+
+    def _unions(self, finalists: list[Finalist]) -> list[Finalist]:
+        """For a site that has both designs, or a query of which one part broke: old or new."""
+        still_works = any(attempt.pairs for attempt in self.current.filled)
+        if not still_works or split_query(self._language, self._old_query).function:
+            return []
+        unions = []
+        for finalist in sorted(finalists, key=lambda each: each.rank)[:_FINALISTS_PER_RESULT]:
+            new = finalist.candidate
+            query = union(self._language, self._old_query, new.query)
+            unions.append(self._finalist(attrs.evolve(new, query=query, cost=new.cost + 4)))
+        return unions
+
+
+def _cost(candidate: Candidate) -> tuple[float, int]:
+    return candidate.cost, len(candidate.query)
+
+
+def _result_key(attempt: Attempt) -> object:
+    """Equal for two queries that give the spider the same results."""
+    reader = attempt.reader
+    used = attempt.results
+    if reader.first_only:
+        used = used[:1]
+    return tuple(result.get() if result.node is None else result.node for result in used)
+
+
+def _cost_of_place(new: Element, case: Case) -> float:
+    """How unlike the old element a new one is. This chooses among the copies of one value."""
+    if not case.old_elements:
+        return 0.0
+    old = case.old_elements[0]
+    cost = 0.0
+    if elements.is_beside_content(new) and not elements.is_beside_content(old):
+        cost += 3
+    if new.tag != old.tag:
+        cost += 0.5
+    if new.tag == "h1":
+        cost -= 1
+    # The links "2" and "Next" lead to the same page, but only one does so from every page.
+    if old.tag == "a" and elements.words_in(old.text) & elements.words_in(new.text):
+        cost -= 1
+    # The spider may go on to read the element's first text node, which must not be a blank one.
+    if "".join(elements.own_texts(old)).strip() and not "".join(elements.own_texts(new)).strip():
+        cost += 1
+    return cost
+
+
+def spread(members: Sequence[T], count: int) -> list[T]:
+    """Up to that many members, evenly spaced."""
+    if len(members) <= count:
+        return list(members)
+    return [members[n * len(members) // count] for n in range(count)]

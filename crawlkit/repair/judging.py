@@ -1,0 +1,218 @@
+"""Decides whether a query is broken, and whether the evidence for a replacement is enough.
+
+A wrong repair is worse than none, so every doubt here ends in leaving the query as it is.
+"""
+
+import enum
+
+import attrs
+
+from crawlkit.repair.elements import lineage, name_words, template_position
+from crawlkit.repair.induction import Finalist, Induction
+from crawlkit.repair.syntax import is_positional
+from crawlkit.repair.trials import Agreement, Attempt, Trial
+from crawlkit.repair.values import Row
+
+# With several cases: the share in which a replacement must find the old values. The others must
+# have changed on the site. A smaller share will do if that many different values are found.
+_LEAST_FOUND = 0.5
+_LEAST_FOUND_IF_VARIED, _VARIED = 0.25, 5
+# The shares in which it may pass over an old value, and give a value where there was none.
+_MOST_MISSED = 0.15
+_MOST_SPURIOUS = 0.2
+# A short text that is never quite the old one must come this close, on average.
+_LEAST_SHORT_SCORE = 0.75
+# With one case: how far the replacement must be ahead of any that selects something else.
+_SCORE_MARGIN = 0.1
+# How much better than a query that still gives values its replacement must be.
+_CLEAR_GAIN = 0.15
+
+
+class Status(enum.Enum):
+    INTACT = "intact"
+    REPAIRED = "repaired"
+    LEFT = "left"  # It is broken, or may be, and is not repaired.
+
+
+@attrs.frozen
+class Decision:
+    """What to do about one query."""
+
+    status: Status
+    current: Trial  # What the query gives today.
+    best: Finalist | None = None  # The replacement, or for a query that is left, the nearest miss.
+    reason: str = ""  # Why it is left.
+
+    @property
+    def trial(self) -> Trial:
+        """What the query gives today, once the decision is carried out."""
+        return self.best.trial if self.best and self.status is Status.REPAIRED else self.current
+
+
+def decide(induction: Induction) -> Decision:
+    current = induction.current
+    if not current.filled:
+        return _decide_without_values(current)
+    if all(each.agreement in (Agreement.SAME, Agreement.ABSENT) for each in current.attempts):
+        return Decision(Status.INTACT, current)
+    finalists = [each for each in induction.finalists() if _improves_on(current, each)]
+    objections = {each: _objection(each, finalists, current) for each in finalists}
+    # A candidate that scores well below one that was refused is no better founded.
+    contenders = [each for each in finalists if each.trial.score >= finalists[0].trial.score - 0.03]
+    if chosen := next((each for each in contenders if not objections[each]), None):
+        return Decision(Status.REPAIRED, current, chosen)
+    if not _is_broken(current):
+        return Decision(Status.INTACT, current)
+    if not finalists:
+        return Decision(
+            Status.LEFT, current, reason="No query was found that gives its old values."
+        )
+    return Decision(Status.LEFT, current, finalists[0], objections[finalists[0]])
+
+
+def _decide_without_values(current: Trial) -> Decision:
+    """For a query that gave no values, such as a test for an icon."""
+    matched = [each for each in current.attempts if each.case.old_elements]
+    if matched and not any(each.elements for each in current.attempts):
+        reason = "Its elements had no text, so there is no value to look for."
+        return Decision(Status.LEFT, current, reason=reason)
+    return Decision(Status.INTACT, current)
+
+
+def _is_broken(current: Trial) -> bool:
+    """Whether the query has stopped finding its values, as opposed to the values having changed."""
+    filled = current.filled
+    wrong = [
+        each
+        for each in filled
+        if not each.values or each.agreement is Agreement.MISSED or each.changes_kind
+    ]
+    if len(wrong) > len(filled) / 2:
+        return True
+    # It gave each page a value of its own, and now gives the same one everywhere.
+    old = {each.case.old_values[0].key for each in filled}
+    new = {each.values[0].key for each in filled if each.values}
+    return len(old) >= 3 and len(new) == 1 and current.found <= 1
+
+
+def _improves_on(current: Trial, finalist: Finalist) -> bool:
+    """Whether a candidate is so much better than the old query that the old one must be wrong."""
+    trial = finalist.trial
+    if trial.score <= current.score:
+        return False
+    if current.lost > len(current.filled) / 2:
+        return True
+    # When a list moves down by one, yesterday's first value is today's second.
+    if finalist.candidate.is_positional and not is_positional(current.query):
+        return False
+    exact_gain = trial.counts[Agreement.SAME] - current.counts[Agreement.SAME]
+    is_often_better = exact_gain >= max(2, _CLEAR_GAIN * len(trial.filled))
+    return is_often_better or trial.score - current.score >= _CLEAR_GAIN
+
+
+def _objection(finalist: Finalist, finalists: list[Finalist], current: Trial) -> str:
+    """Why the evidence for a candidate is not enough, or "" if it is."""
+    trial = finalist.trial
+    objection = _objection_to_results(trial)
+    if not objection and finalist.held_out.filled:
+        objection = _objection_to_results(finalist.held_out)
+    if objection:
+        return objection
+    # The same value on every page is no more evidence than that value on one page.
+    distinct = {tuple(each.case.old_values) for each in trial.filled if each.agrees}
+    if len(distinct) > 1:
+        return ""
+    attempt = next(each for each in trial.filled if each.agrees)
+    objection = _objection_to_coincidence(finalist, finalists, attempt)
+    if not objection and len(trial.filled) == 1:
+        objection = _objection_to_one_case(attempt, current.filled[0])
+    return objection
+
+
+def _objection_to_results(trial: Trial) -> str:
+    filled, counts = trial.filled, trial.counts
+    agreeing = [each for each in filled if each.agrees]
+    variety = len({each.case.old_values[0].key for each in agreeing})
+    least = _LEAST_FOUND_IF_VARIED if variety >= _VARIED else _LEAST_FOUND
+    if counts[Agreement.MISSED] > _MOST_MISSED * len(filled):
+        return "The best query passes over old values that are still there."
+    if trial.found < least * len(filled):
+        return "The best query gives too few of the old values."
+    if counts[Agreement.SPURIOUS] > _MOST_SPURIOUS * (len(trial.attempts) - len(filled)):
+        return "The best query also gives values where there were none."
+    if any(each.case.is_former(element) for each in filled for element in each.elements[:1]):
+        return "The best query gives values that the page shows as no longer valid."
+    if sum(each.has_added_captions for each in filled) > len(filled) / 2:
+        return "The best query also gives text of the template's, such as bullets or captions."
+    if not counts[Agreement.SAME] and all(map(_is_only_similar, agreeing)):
+        return "The best query gives texts that are only similar to the old ones."
+    return ""
+
+
+def _is_only_similar(attempt: Attempt) -> bool:
+    """Two short texts can share most of their letters and name different things."""
+    old = attempt.case.old_values
+    if len(old) > 1 or isinstance(old[0], Row) or old[0].has_number:
+        return False
+    return not old[0].is_paragraph and attempt.score < _LEAST_SHORT_SCORE
+
+
+def _objection_to_coincidence(
+    finalist: Finalist, finalists: list[Finalist], attempt: Attempt
+) -> str:
+    """With one old value to go by, no other element may match it about as well."""
+    old = attempt.case.old_values
+    if len(old) == 1 and len(old[0].key) < 3 and not isinstance(old[0], Row):
+        return "The old value is too short to be sure of."
+    place = finalist.trial.attempts.index(attempt)
+    for rival in finalists:
+        theirs = rival.trial.attempts[place]
+        if rival.trial.score < finalist.trial.score - _SCORE_MARGIN or _overlap(attempt, theirs):
+            continue
+        if theirs.values != attempt.values:
+            is_close = attempt.agreement is not Agreement.SAME
+        else:
+            # A title is repeated in the breadcrumbs, and either will do. Two equal numbers may
+            # be different things.
+            is_copy = len(old) > 2 or old[0].is_distinctive
+            is_close = not is_copy and not _only_first_is_named_as_before(attempt, theirs)
+        if is_close:
+            return f"{rival.candidate.query} matches the old values about as well."
+    return ""
+
+
+def _only_first_is_named_as_before(one: Attempt, other: Attempt) -> bool:
+    """Whether a word of the old element's names, such as "price", tells two elements apart."""
+    old = {word for element in one.case.old_elements[:1] for word in name_words(element)}
+
+    def shared(attempt: Attempt) -> set[str]:
+        return {word for element in attempt.elements[:1] for word in name_words(element)} & old
+
+    return shared(one) > shared(other)
+
+
+def _overlap(one: Attempt, other: Attempt) -> bool:
+    """Whether two queries select the same elements, or ones that hold each other."""
+    count = 1 if one.reader.first_only else None
+    ours, theirs = one.elements[:count], other.elements[:count]
+    around_ours = {holder for element in ours for holder in lineage(element)}
+    around_theirs = {holder for element in theirs for holder in lineage(element)}
+    return not around_ours.isdisjoint(theirs) or not around_theirs.isdisjoint(ours)
+
+
+def _objection_to_one_case(attempt: Attempt, current: Attempt) -> str:
+    """The further tests for a replacement that cannot be verified anywhere else."""
+    old = attempt.case.old_values
+    if current.values:
+        old_places = set(map(template_position, attempt.case.old_elements))
+        if old_places.issuperset(map(template_position, current.elements)):
+            return "It still selects the same part of the page, so its values may have changed."
+        if len(old) == 1 and attempt.agreement is not Agreement.SAME:
+            return "It still gives a value, and the best query does not give the old one exactly."
+    if len(old) == 1:
+        return "" if len(attempt.values) == 1 else "The best query gives other values too."
+    if attempt.missed:
+        return "The best query passes over old values that are still there."
+    if len(attempt.values) > len(attempt.pairs) and not attempt.is_uniform:
+        return "The best query gives other values too, from another part of the page."
+    return ""

@@ -1,0 +1,250 @@
+"""Finds a query's place in the spider's source, and replaces the string there."""
+
+import ast
+import difflib
+import io
+import os
+import re
+import sysconfig
+import tempfile
+import tokenize
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from itertools import accumulate, islice
+from pathlib import Path
+from types import CodeType, FrameType
+
+import attrs
+
+from crawlkit.model.errors import CrawlkitError
+
+_PACKAGE = Path(__file__).parents[1]
+_LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
+# A query may be an argument of the spider's own helper, as in `extract(response, "h1::text")`.
+_MOST_CALLERS = 3
+# Only these end a line of Python. `str.splitlines` also splits at a form feed, for example.
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_QUOTES = re.compile(r"""([rRuU]?)('''|\"\"\"|'|")""")
+_READS_FIRST = frozenset({"get", "extract_first", "re_first", "attrib"})
+
+
+@attrs.frozen(order=True)
+class Span:
+    """A stretch of a source file's text."""
+
+    start: int
+    end: int
+
+
+@attrs.frozen
+class Usage:
+    """What the code around a call does with the query's results."""
+
+    first_only: bool = False
+    pattern: str | None = None  # The regular expression that it gives to `re` or `re_first`.
+    follows_all: bool = False
+
+
+class SourceFile:
+    """A Python file, as it was when the spider ran."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._bytes = path.read_bytes()
+        self._encoding, _ = tokenize.detect_encoding(io.BytesIO(self._bytes).readline)
+        self.text = self._bytes.decode(self._encoding)
+        self._lines = _LINE.findall(self.text)
+        self._line_starts = [0, *accumulate(map(len, self._lines))]
+        nodes = list(ast.walk(ast.parse(self.text)))
+        self._parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
+        self._calls = {
+            (node.end_lineno, node.end_col_offset): node
+            for node in nodes
+            if isinstance(node, ast.Call)
+        }
+        # The attributes that the file reads as `.attrib["name"]` or `.attrib.get("name")`.
+        self.attributes_read = set(
+            re.findall(r"""attrib(?:\[|\.get\()\s*["']([\w:-]+)""", self.text)
+        )
+
+    def call_at(self, code: CodeType, instruction: int) -> ast.Call | None:
+        """The call that a frame is making. No two calls end at the same place."""
+        _, end_line, _, end_column = next(islice(code.co_positions(), instruction // 2, None))
+        return self._calls.get((end_line, end_column))
+
+    def literal_in(self, call: ast.Call, query: str) -> ast.Constant | None:
+        """The call's argument that spells out the query, if exactly one does."""
+        arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+        literals = [a for a in arguments if isinstance(a, ast.Constant) and a.value == query]
+        if len(literals) != 1 or not self._is_one_token(literals[0]):
+            return None
+        return literals[0]
+
+    def _is_one_token(self, literal: ast.Constant) -> bool:
+        """False for adjacent strings, which may have comments between them, and in an f-string."""
+        node: ast.AST = literal
+        while node in self._parents:
+            node = self._parents[node]
+            if isinstance(node, ast.JoinedStr):
+                return False
+        span = self.span_of(literal)
+        spelling = io.StringIO(f"({self.text[span.start : span.end]})")
+        kinds = [token.type for token in tokenize.generate_tokens(spelling.readline)]
+        return kinds.count(tokenize.STRING) == 1
+
+    def span_of(self, node: ast.expr) -> Span:
+        end_line, end_column = node.end_lineno or node.lineno, node.end_col_offset or 0
+        return Span(self._offset(node.lineno, node.col_offset), self._offset(end_line, end_column))
+
+    def _offset(self, line: int, utf8_column: int) -> int:
+        before = self._lines[line - 1].encode()[:utf8_column].decode()
+        return self._line_starts[line - 1] + len(before)
+
+    def usage_of(self, call: ast.Call) -> Usage:
+        """Read the expression around a call. Results that go into a variable are all used."""
+        if _method_name(call) == "follow_all":
+            return Usage(follows_all=True)
+        parent = self._parents[call]
+        match parent:
+            case ast.Subscript(slice=ast.Constant(value=0)):
+                return Usage(first_only=True)
+            case ast.Call(args=[first, *_]) if first is call and _method_name(parent) == "follow":
+                return Usage(first_only=True)
+            case ast.Attribute(attr=method):
+                pattern = (
+                    _pattern_in(self._parents[parent]) if method in ("re", "re_first") else None
+                )
+                if method == "re_first" and pattern is None:
+                    # It gives the first result that its pattern matches, which may be any of them.
+                    return Usage()
+                return Usage(first_only=method in _READS_FIRST, pattern=pattern)
+        return Usage()
+
+    def edited(self, replacements: Mapping[Span, str]) -> str:
+        """The file's text, with each of those string literals holding its new query."""
+        text = self.text
+        for span, query in sorted(replacements.items(), reverse=True):
+            literal = _spelled_like(text[span.start : span.end], query)
+            text = text[: span.start] + literal + text[span.end :]
+        return text
+
+    def diff(self, replacements: Mapping[Span, str], name: str) -> list[str]:
+        """The lines of a unified diff."""
+        old = [line.rstrip("\r\n") for line in self._lines]
+        new = [line.rstrip("\r\n") for line in _LINE.findall(self.edited(replacements))]
+        return list(difflib.unified_diff(old, new, name, name, n=1, lineterm=""))
+
+    def write(self, replacements: Mapping[Span, str]) -> None:
+        """Replace the file in one step, keeping its encoding, line endings and permissions."""
+        try:
+            if self.path.read_bytes() != self._bytes:
+                raise CrawlkitError(f"{self.path} was edited meanwhile. Run the command again.")
+            self._replace_with(self.edited(replacements).encode(self._encoding))
+        except (OSError, UnicodeEncodeError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise CrawlkitError(
+                f"Cannot write {self.path}: {cause}. Make the changes in the diff by hand."
+            ) from None
+
+    def _replace_with(self, content: bytes) -> None:
+        handle, temporary = tempfile.mkstemp(dir=self.path.parent, prefix=f".{self.path.name}.")
+        try:
+            with open(handle, "wb") as file:
+                os.fchmod(handle, self.path.stat().st_mode)
+                file.write(content)
+                file.flush()
+                os.fsync(handle)
+            os.replace(temporary, self.path)
+        finally:
+            Path(temporary).unlink(missing_ok=True)
+        # Python takes its bytecode for current if the size is equal and the time within a second.
+        for compiled in self.path.parent.glob(f"__pycache__/{self.path.stem}.*.pyc"):
+            with suppress(OSError):
+                compiled.unlink()
+
+
+@attrs.frozen
+class CallSite:
+    """The place where the spider makes a query."""
+
+    file: SourceFile
+    line: int
+    span: Span  # The query's string, or the whole call if the query is not a plain string.
+    is_literal: bool
+    usage: Usage
+
+
+class SourceIndex:
+    """The spider's source files, each read when a query is first made from it."""
+
+    def __init__(self, spider_folder: Path) -> None:
+        self._spider_folder = spider_folder.resolve()
+        self._files: dict[str, SourceFile | None] = {}
+        self._sites: dict[object, CallSite | None] = {}
+
+    def call_site(self, frame: FrameType | None, query: str) -> CallSite | None:
+        """The place in the user's code from which a frame was called to make that query."""
+        callers = list(islice(self._user_frames(frame), _MOST_CALLERS))
+        key = (query, *((caller.f_code, caller.f_lasti) for _, caller in callers))
+        if key not in self._sites:
+            self._sites[key] = _find_site(callers, query)
+        return self._sites[key]
+
+    def _user_frames(self, frame: FrameType | None) -> Iterator[tuple[SourceFile, FrameType]]:
+        while frame is not None:
+            name = frame.f_code.co_filename
+            if name not in self._files:
+                self._files[name] = self._load(Path(name).resolve())
+            if file := self._files[name]:
+                yield file, frame
+            frame = frame.f_back
+
+    def _load(self, path: Path) -> SourceFile | None:
+        """None for the files of crawlkit and of other libraries, which are never edited."""
+        is_library = any(map(path.is_relative_to, [_PACKAGE.resolve(), *_LIBRARIES]))
+        is_spiders = path.parent == self._spider_folder and not path.is_relative_to(_PACKAGE)
+        if is_library and not is_spiders:
+            return None
+        try:
+            return SourceFile(path)
+        except (OSError, SyntaxError, ValueError):  # Generated code has no file.
+            return None
+
+
+def _find_site(callers: list[tuple[SourceFile, FrameType]], query: str) -> CallSite | None:
+    calls = [
+        (file, call)
+        for file, frame in callers
+        if (call := file.call_at(frame.f_code, frame.f_lasti)) is not None
+    ]
+    if not calls:
+        return None
+    innermost_file, innermost = calls[0]
+    usage = innermost_file.usage_of(innermost)
+    for file, call in calls:
+        if literal := file.literal_in(call, query):
+            return CallSite(file, literal.lineno, file.span_of(literal), True, usage)
+    line = innermost.func.end_lineno or innermost.lineno
+    return CallSite(innermost_file, line, innermost_file.span_of(innermost), False, usage)
+
+
+def _method_name(call: ast.Call) -> str:
+    return call.func.attr if isinstance(call.func, ast.Attribute) else ""
+
+
+def _pattern_in(node: ast.AST) -> str | None:
+    match node:
+        case ast.Call(args=[ast.Constant(value=str(pattern)), *_]):
+            return pattern
+    return None
+
+
+def _spelled_like(old_literal: str, query: str) -> str:
+    """A literal for the query, with the old literal's prefix and quotes if they can hold it."""
+    opening = _QUOTES.match(old_literal)
+    prefix, quote = opening.groups() if opening else ("", '"')
+    if quote[0] == "'" and '"' not in query:
+        query = query.replace("'", '"')  # CSS and XPath take either kind of quote.
+    if quote[0] in query or "\\" in query or "\n" in query:
+        return repr(query)
+    return f"{prefix}{quote}{query}{quote}"

@@ -1,0 +1,124 @@
+"""Gets today's copies of old pages: from a later run that stored them, or else from the site."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping
+from functools import partial
+
+import attrs
+import trio
+
+from crawlkit.engine.caller import current_caller
+from crawlkit.launch.config import RunConfig
+from crawlkit.launch.launcher import launch
+from crawlkit.model import schema
+from crawlkit.model.errors import Drop, FetchError
+from crawlkit.model.results import CookieChanges
+from crawlkit.model.schema import Rows
+from crawlkit.replay.archive import Archive
+from crawlkit.replay.crawling import ReplayConfig, run_replay
+from crawlkit.replay.findings import Examples
+from crawlkit.rules.outcomes import keep_cookies
+from crawlkit.rules.tables import Tables
+from crawlkit.spider.plugin import Plugin
+from crawlkit.spider.request import Request
+from crawlkit.spider.response import Response
+from crawlkit.store.interfaces import JobReader
+from crawlkit.store.memory import MemoryJob, MemoryStore
+from crawlkit.store.scanning import Advance
+from crawlkit.web.cookies import site_of
+from crawlkit.web.urls import split_url
+
+_MOST_FETCHES_AT_ONCE = 8
+# If this many fetches fail before any works, the site is down and the rest are not tried.
+_MOST_FAILURES = 8
+
+# Requests and responses, by the request's fingerprint.
+Requests = Mapping[bytes, Request]
+Responses = dict[bytes, Response]
+
+
+class _PageCollector(Plugin):
+    """Keeps each page as its callback would get it, and then drops it."""
+
+    def __init__(self) -> None:
+        self.responses: Responses = {}
+
+    async def on_response(self, response: Response) -> Response:
+        if current_caller.get().queued is None:
+            return response  # A login's own fetch.
+        self.responses[response.request.fingerprint] = response
+        raise Drop
+
+
+async def stored_copies(
+    requests: Requests,
+    config: ReplayConfig,
+    store: JobReader,
+    later: Archive,
+    rows: Rows,
+    advance: Advance,
+) -> Responses:
+    """The pages that later runs stored for these requests, after the plugins' steps."""
+    versions = {key: version for key in requests if (version := later.page_for(key))}
+    if not versions:
+        return {}
+    collector = _PageCollector()
+    distinct = list({version.seq: version for version in versions.values()}.values())
+    config = attrs.evolve(config, only=distinct, observers=[collector])
+    await run_replay(config, store, later, rows, advance)
+    found = {
+        key: collector.responses.get(each.queued.fingerprint) for key, each in versions.items()
+    }
+    return {key: response for key, response in found.items() if response}
+
+
+async def fetch_copies(
+    requests: Requests, config: ReplayConfig, store: JobReader, failures: Examples, advance: Advance
+) -> Responses:
+    """Fetch pages with `self.fetch`, so by the crawl's own rules, in a throwaway job."""
+    spider = config.spider
+    settings = attrs.evolve(
+        spider.settings, incremental=False, keep_pages=False, max_age=None, callback_workers=1
+    )
+    responses: Responses = {}
+
+    async def fetch_some(waiting: Iterator[tuple[bytes, Request]]) -> None:
+        for key, request in waiting:
+            if failures.count >= _MOST_FAILURES and not responses:
+                return
+            try:
+                response = await spider.fetch(request)
+            except FetchError as error:
+                failures.add(request.url, str(error))
+                continue
+            if response.status < 300 or response.status in settings.handle_statuses:
+                responses[key] = response
+            else:
+                failures.add(request.url, f"HTTP {response.status}")
+            advance((len(responses) + failures.count) / len(requests))
+
+    async def fetch_all() -> AsyncIterator[Request]:
+        """Stands in for the start requests, which run after `on_start` and the login."""
+        waiting = iter(requests.items())
+        async with trio.open_nursery() as nursery:
+            for _ in range(min(settings.concurrent_requests, _MOST_FETCHES_AT_ONCE)):
+                nursery.start_soon(fetch_some, waiting)
+        return
+        yield
+
+    scratch_job = MemoryStore(MemoryJob())
+    cookies = await store.read(partial(_cookies_for, requests))
+    await scratch_job.commit(partial(keep_cookies, cookies=cookies))
+    run_config = RunConfig(
+        spider=spider, log=config.log, settings=settings, starts=fetch_all, side_effects=False
+    )
+    summary = await launch(run_config, scratch_job)
+    if summary.error:
+        raise summary.error
+    return responses
+
+
+def _cookies_for(requests: Requests, tables: Tables) -> CookieChanges:
+    """The job's cookies for these sites. One may choose the language or the currency."""
+    sites = {site_of(split_url(request.url).hostname) for request in requests.values()}
+    jars = ((key.decode(), jar) for key, jar in tables.each(schema.COOKIES))
+    return [(name, jar) for name, jar in jars if name.partition("\0")[2] in sites]

@@ -1,0 +1,235 @@
+"""Tries a query on today's pages, and compares what it gives with what the old query gave."""
+
+import enum
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+import attrs
+from turbohtml import Element
+
+from crawlkit.html.selectors import Selector
+from crawlkit.repair.elements import shows_former_value, skips_members, template_position
+from crawlkit.repair.readers import Occurrence, Reader, Scope, elements_in
+from crawlkit.repair.syntax import Language, split_query
+from crawlkit.repair.values import Pair, Row, Value, added_ends, list_similarity, pair_up
+
+# From this score, the new values count as the old ones, edited.
+_NEAR = 0.5
+# A paragraph can be half rewritten and still be far more like itself than like any other.
+_NEAR_PARAGRAPH = 0.45
+# A list may lack this share of the old values that are still on its page: a menu may have them.
+_MOST_MISSED = 0.2
+# The credit for a new member of a list in the place of one that has left the page.
+_REPLACED = 0.35
+# The factor for a query that takes only some members of a list.
+_PART_OF_A_LIST = 0.7
+# Comparing takes time, and a query that gives this many times the values is not the right one.
+_MOST_GROWTH = 10
+
+
+class Agreement(enum.Enum):
+    """How a query's values on today's copy of a page or row compare with the old ones."""
+
+    SAME = enum.auto()
+    NEAR = enum.auto()
+    CHANGED = enum.auto()  # They differ, and the old values have left the page.
+    MISSED = enum.auto()  # They differ, though the page still has the old values.
+    ABSENT = enum.auto()  # There was no value, and there is none.
+    SPURIOUS = enum.auto()  # There was no value, and now there is.
+
+
+@attrs.frozen(eq=False)
+class Case:
+    """One use of a query on an old page or row, with today's copy of that page or row."""
+
+    old_values: list[Value]
+    old_elements: list[Element]
+    scope: Scope
+
+    @property
+    def url(self) -> str:
+        return self.scope.response.url
+
+    def is_former(self, element: Element) -> bool:
+        """Whether an element shows an old number as no longer valid, such as a struck-out price."""
+        is_number = any(value.has_number for value in self.old_values[:1])
+        was_former = any(map(shows_former_value, self.old_elements[:1]))
+        return is_number and not was_former and shows_former_value(element)
+
+    def current(self, occurrences: Sequence[Occurrence]) -> list[Occurrence]:
+        return [each for each in occurrences if not self.is_former(each.element)]
+
+
+@attrs.frozen(slots=False, eq=False)
+class Attempt:
+    """What one query gives in one case."""
+
+    case: Case
+    reader: Reader
+    language: Language
+    query: str
+
+    @cached_property
+    def results(self) -> Sequence[Selector]:
+        return self.case.scope.select(self.language, self.query)
+
+    @cached_property
+    def elements(self) -> list[Element]:
+        return elements_of(self.case.scope, self.language, self.query)
+
+    @cached_property
+    def is_far_too_many(self) -> bool:
+        expected = max(len(self.case.old_values), len(self.case.old_elements), 1)
+        return not self.reader.first_only and len(self.results) > _MOST_GROWTH * expected
+
+    @cached_property
+    def values(self) -> list[Value]:
+        return self.reader.read(self.results, self.case.scope)
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        return pair_up(self.case.old_values, self.values)
+
+    @cached_property
+    def missed(self) -> list[Value]:
+        """The old values that are still on the page, but that the query does not give."""
+        case, paired = self.case, {pair.old for pair in self.pairs}
+        return [
+            value
+            for place, value in enumerate(case.old_values)
+            if place not in paired and case.current(self.reader.find_exactly(value, case.scope))
+        ]
+
+    @cached_property
+    def score(self) -> float:
+        """From 0 to 1. Giving nothing where there was nothing scores 1."""
+        old = self.case.old_values
+        if not old:
+            return 0.0 if self.values else 1.0
+        score = list_similarity(old, self.values, self.pairs)
+        if 0 < score < 1 and self._agrees_by_leaving_out_members():
+            return score * _PART_OF_A_LIST
+        return score + self._credit_for_turnover()
+
+    def _agrees_by_leaving_out_members(self) -> bool:
+        """A list that has gained a member is more like the old one without it, but is not whole."""
+        is_list = len(self.case.old_values) > 1
+        return (
+            is_list and skips_members(self.elements) and not skips_members(self.case.old_elements)
+        )
+
+    def _credit_for_turnover(self) -> float:
+        """A list of news or of stock gains and loses members overnight, and is the same list."""
+        old, new = self.case.old_values, self.values
+        if sum(pair.similarity >= 0.8 for pair in self.pairs) < 2:
+            return 0.0
+        departed = len(old) - len(self.pairs) - len(self.missed)
+        replaced = min(departed, len(new) - len(self.pairs))
+        if not replaced or not self.is_uniform:
+            return 0.0
+        return 2 * replaced * _REPLACED / (len(old) + len(new))
+
+    @cached_property
+    def is_uniform(self) -> bool:
+        """Whether its elements are in no more kinds of place than the old ones were."""
+        old_places = set(map(template_position, self.case.old_elements))
+        return len(set(map(template_position, self.elements))) <= max(len(old_places), 1)
+
+    @cached_property
+    def agreement(self) -> Agreement:
+        old = self.case.old_values
+        if not old:
+            return Agreement.SPURIOUS if self.values else Agreement.ABSENT
+        # A row is the same if it has the same values, whatever became of the rest of its text.
+        equal = 0.9 if isinstance(old[0], Row) else 1.0
+        exact_pairs = sum(pair.similarity >= equal for pair in self.pairs)
+        if exact_pairs == len(old) == len(self.values):
+            return Agreement.SAME
+        if len(self.missed) > _MOST_MISSED * len(old):
+            return Agreement.MISSED
+        least = _NEAR_PARAGRAPH if len(old) == 1 and old[0].is_paragraph else _NEAR
+        return Agreement.NEAR if self.score >= least else Agreement.CHANGED
+
+    @property
+    def agrees(self) -> bool:
+        return self.agreement in (Agreement.SAME, Agreement.NEAR, Agreement.ABSENT)
+
+    @property
+    def has_added_captions(self) -> bool:
+        """Whether a list has gained the same text again and again, such as "Step 1", "Step 2".
+
+        That is the template's, and no part of the values. It may be in them, or between them.
+        """
+        old, new = self.case.old_values, self.values
+        if len(old) < 2 or old[0].is_url or isinstance(old[0], Row):
+            return False
+        paired = {pair.new for pair in self.pairs}
+        between = [value.key for place, value in enumerate(new) if place not in paired]
+        if any(not value.has_number for value in old) and _is_mostly_one_caption(between, len(old)):
+            return True
+        additions = [added_ends(old[pair.old], new[pair.new]) for pair in self.pairs]
+        return any(_is_mostly_one_caption(side, len(old)) for side in zip(*additions, strict=True))
+
+    @property
+    def changes_kind(self) -> bool:
+        """Whether it gives words where there was a number, as "Ask us" for a price."""
+        old, new = self.case.old_values, self.values
+        if not old or not new or isinstance(old[0], Row):
+            return False
+        return old[0].has_number and not any(map(str.isdigit, new[0].key))
+
+
+@attrs.frozen(slots=False, eq=False)
+class Trial:
+    """What one query gives in several cases."""
+
+    query: str
+    attempts: list[Attempt]
+
+    @cached_property
+    def filled(self) -> list[Attempt]:
+        """The attempts where the old query gave a value."""
+        return [attempt for attempt in self.attempts if attempt.case.old_values]
+
+    @cached_property
+    def counts(self) -> Counter[Agreement]:
+        return Counter(attempt.agreement for attempt in self.attempts)
+
+    @property
+    def found(self) -> int:
+        """In how many cases it gives the old values, exactly or nearly."""
+        return self.counts[Agreement.SAME] + self.counts[Agreement.NEAR]
+
+    @property
+    def lost(self) -> int:
+        """In how many cases it gives nothing where there was something."""
+        return sum(not attempt.values for attempt in self.filled)
+
+    @cached_property
+    def score(self) -> float:
+        """The mean score. A rare field's few cases weigh as much as the many without it."""
+        absent = [attempt for attempt in self.attempts if not attempt.case.old_values]
+        if not self.filled:
+            return _mean_score(absent)
+        false_share = 1 - _mean_score(absent)
+        return _mean_score(self.filled) * (1 - false_share / 2)
+
+
+def _is_mostly_one_caption(texts: Sequence[str], list_length: int) -> bool:
+    """Whether one text, whatever the numbers in it, occurs for at least half of a list."""
+    captions = Counter(re.sub(r"\d+", "0", text) for text in texts if text)
+    return max(captions.values(), default=0) >= max(2, list_length / 2)
+
+
+def _mean_score(attempts: Sequence[Attempt]) -> float:
+    return sum(attempt.score for attempt in attempts) / len(attempts) if attempts else 1.0
+
+
+def elements_of(scope: Scope, language: Language, query: str) -> list[Element]:
+    """The elements that a query gives, or reads its strings from."""
+    try:
+        return elements_in(scope.select(language, split_query(language, query).elements))
+    except ValueError:  # Without its ending, an unusual query may be no query at all.
+        return []

@@ -1,0 +1,190 @@
+"""The values that a query gave, and how alike two values or two lists of values are."""
+
+import re
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+from urllib.parse import parse_qsl
+
+import attrs
+
+# Texts are compared by their character n-grams, which needs no spaces between words.
+_GRAM_LENGTH = 4
+# Two values that are less alike than this have nothing to do with each other.
+_LEAST_SIMILARITY = 0.3
+# Up to this length, a text with a number in it is about that number: a price, a size, a count.
+_SHORT_TEXT = 24
+# From this average length, a list is prose, whose paragraphs an editor may split or join.
+_PROSE = 40
+_PARAGRAPH = 80
+# How much of a text is enough to find where it begins or ends in another.
+_END_LENGTH = 6
+# Bounds on the comparisons for one pair of lists, which would otherwise be quadratic.
+_MOST_FUZZY_VALUES = 80
+_MOST_PARTNERS = 5
+
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+
+
+@attrs.frozen(slots=False)
+class Value:
+    """A piece of text or an absolute URL."""
+
+    text: str
+    is_url: bool = False
+    # What else the spider read from the same element, such as the text of a link.
+    extras: tuple["Value", ...] = ()
+
+    @cached_property
+    def key(self) -> str:
+        """The value without the spacing and letter case that a new template may change."""
+        return self.text if self.is_url else "".join(self.text.split()).casefold()
+
+    @cached_property
+    def grams(self) -> frozenset[str]:
+        last = max(len(self.key) - _GRAM_LENGTH, 0)
+        return frozenset(self.key[at : at + _GRAM_LENGTH] for at in range(last + 1))
+
+    @property
+    def lookup_keys(self) -> frozenset[str]:
+        """Values that share one of these are worth comparing."""
+        return frozenset([self.key])
+
+    @property
+    def has_number(self) -> bool:
+        return not self.is_url and len(self.key) <= _SHORT_TEXT and bool(_NUMBER.search(self.key))
+
+    @property
+    def is_paragraph(self) -> bool:
+        return not self.is_url and len(self.key) >= _PARAGRAPH
+
+    @property
+    def is_distinctive(self) -> bool:
+        """Whether an equal value elsewhere on the page is a copy, and not a coincidence."""
+        return self.is_url or sum(map(str.isalpha, self.key)) >= 6
+
+    def similarity(self, new: "Value") -> float:
+        """How much a new value is like this old one, from 0 to 1."""
+        own = self._url_similarity(new) if self.is_url else self._text_similarity(new)
+        others = map(Value.similarity, self.extras, new.extras)
+        return min([own, *others])
+
+    def _text_similarity(self, new: "Value") -> float:
+        if self.key == new.key:
+            return 1.0
+        # "Item 3" is not nearly "Item 4", however many letters they share.
+        if self.has_number and _NUMBER.findall(self.key) != _NUMBER.findall(new.key):
+            return 0.0
+        shared = len(self.grams & new.grams)
+        return min(2 * shared / (len(self.grams) + len(new.grams)), 0.99)
+
+    def _url_similarity(self, new: "Value") -> float:
+        if self.key == new.key:
+            return 1.0
+        old_path, _, old_query = self.key.partition("?")
+        new_path, _, new_query = new.key.partition("?")
+        same_path = old_path.rstrip("/") == new_path.rstrip("/")
+        # A new template may add a trailing slash, or a tracking parameter. A new parameter that
+        # is a number more likely names another page, as in ?page=2.
+        old_params, new_params = set(parse_qsl(old_query)), set(parse_qsl(new_query))
+        adds_number = any(value.isdigit() for _, value in new_params - old_params)
+        return 0.8 if same_path and old_params <= new_params and not adds_number else 0.0
+
+
+@attrs.frozen(slots=False, kw_only=True)
+class Row(Value):
+    """An element that the spider asks further queries of. It is known by the values inside it."""
+
+    # For an old row: the keys of the values that the spider read in it, each weighted by how well
+    # it tells this row from the others. For a new row: the keys of all that it contains.
+    contents: dict[str, float] = attrs.field(hash=False)
+
+    @property
+    def lookup_keys(self) -> frozenset[str]:
+        return frozenset(self.contents)
+
+    def similarity(self, new: Value) -> float:
+        if not self.contents or not isinstance(new, Row):
+            return 0.0
+        found = sum(weight for key, weight in self.contents.items() if key in new.contents)
+        share = found / sum(self.contents.values())
+        # The rest of the text breaks a tie between a whole row and the part that has its values.
+        text_kept = len(self.grams & new.grams) / len(self.grams)
+        others = map(Value.similarity, self.extras, new.extras)
+        return min([share * (0.9 + 0.1 * text_kept), *others])
+
+
+class Pair(NamedTuple):
+    """An old value and the new value that it became, by their places in their lists."""
+
+    old: int
+    new: int
+    similarity: float
+
+
+def pair_up(old: Sequence[Value], new: Sequence[Value]) -> list[Pair]:
+    """Pair each old value with the new value that is most like it, if there is one."""
+    pairs = _pair_by_key(old, new)
+    paired_old = {pair.old for pair in pairs}
+    paired_new = {pair.new for pair in pairs}
+    lone_old = [n for n in range(len(old)) if n not in paired_old][:_MOST_FUZZY_VALUES]
+    lone_new = [n for n in range(len(new)) if n not in paired_new][:_MOST_FUZZY_VALUES]
+    possible = [Pair(o, n, old[o].similarity(new[n])) for o in lone_old for n in lone_new]
+    for pair in sorted(possible, key=lambda pair: -pair.similarity):
+        if pair.similarity < _LEAST_SIMILARITY:
+            break
+        if pair.old not in paired_old and pair.new not in paired_new:
+            pairs.append(pair)
+            paired_old.add(pair.old)
+            paired_new.add(pair.new)
+    return sorted(pairs)
+
+
+def _pair_by_key(old: Sequence[Value], new: Sequence[Value]) -> list[Pair]:
+    """Pair the values that are equal or nearly so, in linear time."""
+    places: defaultdict[str, deque[int]] = defaultdict(deque)
+    for place, value in enumerate(new):
+        for key in value.lookup_keys:
+            places[key].append(place)
+    pairs: list[Pair] = []
+    taken: set[int] = set()
+    for place, value in enumerate(old):
+        partners: set[int] = set()
+        for key in value.lookup_keys:
+            waiting = places[key]
+            while waiting and waiting[0] in taken:
+                waiting.popleft()
+            partners.update(islice(waiting, _MOST_PARTNERS))
+        possible = [Pair(place, n, value.similarity(new[n])) for n in sorted(partners - taken)]
+        best = max(possible, key=lambda pair: pair.similarity, default=None)
+        if best and best.similarity > 0.5:
+            pairs.append(best)
+            taken.add(best.new)
+    return pairs
+
+
+def list_similarity(old: Sequence[Value], new: Sequence[Value], pairs: Sequence[Pair]) -> float:
+    """How alike two lists are, from 0 to 1. Missing and extra values count equally against them."""
+    if not old or not new:
+        return 0.0
+    score = 2 * sum(pair.similarity for pair in pairs) / (len(old) + len(new))
+    is_text = not old[0].is_url and not isinstance(old[0], Row)
+    is_prose = is_text and sum(len(value.key) for value in old) >= _PROSE * len(old)
+    if is_prose and len(old) > 1 and len(new) > 1:
+        as_one_text = _joined(old).similarity(_joined(new))
+        return max(score, (score + as_one_text) / 2)
+    return score
+
+
+def added_ends(old: Value, new: Value) -> tuple[str, str]:
+    """What a new text has before the old one's beginning, and after the old one's end."""
+    before, has_beginning, _ = new.key.partition(old.key[:_END_LENGTH])
+    _, has_end, after = new.key.rpartition(old.key[-_END_LENGTH:])
+    # A full stop after each member of a list is an editor's doing.
+    return before if has_beginning else "", after.strip(".") if has_end else ""
+
+
+def _joined(values: Sequence[Value]) -> Value:
+    return Value("".join(value.key for value in values))
