@@ -7,44 +7,20 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-import attrs
-
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.spider import Spider
 from crawlkit.model.errors import UsageError
-from crawlkit.model.events import Event, ItemEmitted, RequestFailed
-from crawlkit.model.values import unpack
+from crawlkit.model.events import ItemEmitted
 from crawlkit.rules.runs import StartMode
 from crawlkit.spider.logs import make_log
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
-from crawlkit.spider.stats import Stats
-from crawlkit.store.memory import MemoryJob, MemoryStore
-from crawlkit.store.reading import read_batches
-from crawlkit.testing.killable import KillableStore
+from crawlkit.store.memory import MemoryJob
+from crawlkit.testing.killable import Count, KillableStore
+from crawlkit.testing.result import Result, read_result
 from crawlkit.testing.web import Pages, Web
-
-_PLUGIN = "plugin:"
-
-
-@attrs.frozen
-class Result:
-    """What the job holds of its latest run, across kills."""
-
-    items: list[dict[str, Any]]
-    requests: list[Request] = attrs.field(repr=False)  # As they were sent, less robots.txt.
-    failures: dict[str, str]  # Each failed request's URL, and the cause.
-    states: dict[str, dict[str, Any]]  # Each actor's saved `context.state`, by plugin name.
-    events: list[Event] = attrs.field(repr=False)
-    stats: Stats = attrs.field(repr=False)
-    completed: bool
-    killed: bool
-
-    @property
-    def urls(self) -> list[str]:
-        return [request.url for request in self.requests]
 
 
 class Simulation:
@@ -104,88 +80,81 @@ class Simulation:
         It raises the CrawlkitError for which the command would exit with 1.
         """
         limits = {
-            "requests": kill_after_requests,
-            "items": kill_after_items,
-            "commits": kill_after_commits,
-            "steps": kill_at_step,
+            Count.REQUESTS: kill_after_requests,
+            Count.ITEMS: kill_after_items,
+            Count.COMMITS: kill_after_commits,
+            Count.STEPS: kill_at_step,
         }
+        return await self._process(StartMode.FRESH if fresh else StartMode.CONTINUE, limits)
+
+    async def retry(self) -> Result:
+        """Fetch the failed and doubtful pages again, as `crawlkit retry` does."""
+        return await self._process(StartMode.RETRY, {})
+
+    async def accept(self) -> Result:
+        """Publish the held run, as `crawlkit accept` does."""
+        return await self._process(StartMode.ACCEPT, {})
+
+    async def _process(self, mode: StartMode, limits: Mapping[Count, int | None]) -> Result:
+        """Run one simulated process, which is killed when a count reaches its limit."""
         store = KillableStore(self._job, limits)
 
-        def asked(request: Request) -> None:
+        def note_request(request: Request) -> None:
             self._sent.setdefault(store.txn.state.run, []).append(request)
-            store.count("requests")
-            store.count("steps")
+            store.count(Count.REQUESTS)
+            store.count(Count.STEPS)
 
-        plan = RunConfig(
-            spider=self._spider(),
+        spider = self._new_spider()
+        config = RunConfig(
+            spider=spider,
             log=make_log(level=logging.WARNING),
-            intent=StartMode.FRESH if fresh else StartMode.CONTINUE,
-            network=Web(self.pages, asked),
+            intent=mode,
+            network=Web(self.pages, note_request),
+            plugins=[*spider.plugins, *self._plugins] if self._plugins else None,
         )
         with store.life:
-            report = await launch(plan, store)
-            if report.error and not store.life.cancel_called:
-                raise report.error
-        return await self._result(killed=store.life.cancel_called)
+            summary = await launch(config, store)
+            if summary.error and not store.life.cancel_called:
+                raise summary.error
+        return await read_result(self._job, self._sent, killed=store.life.cancel_called)
 
     async def every_kill(self) -> AsyncIterator[Result]:
         """For each step in turn: crawl in a new job, be killed at that step, and resume."""
         for step in itertools.count(1):
-            twin = self._twin()
-            result = await twin.run(kill_at_step=step)
+            other = self._with_new_job()
+            result = await other.run(kill_at_step=step)
             if not result.killed:
                 yield result
                 return
-            yield result if result.completed else await twin.run()
+            yield result if result.completed else await other.run()
 
     async def check_kills(self) -> Result:
         """Assert that no kill changes the items or the failures. Returns an unbroken crawl's."""
-        expected = await self._twin().run()
+        expected = await self._with_new_job().run()
         steps = itertools.count(1)
         async for result in self.every_kill():
             where = f"After a kill at step {next(steps)}"
-            lost, extra = _beyond(expected, result), _beyond(result, expected)
+            lost, extra = _items_not_in(expected, result), _items_not_in(result, expected)
             if lost or extra:
                 raise AssertionError(f"{where}, the items lack {lost[:5]} and gain {extra[:5]}.")
             if result.failures.keys() != expected.failures.keys():
                 raise AssertionError(f"{where}, {result.failures} failed, not {expected.failures}.")
         return expected
 
-    def _twin(self) -> Self:
-        twin = copy.copy(self)
-        twin._job, twin._sent = MemoryJob(), {}
-        return twin
+    def _with_new_job(self) -> Self:
+        other = copy.copy(self)
+        other._job, other._sent = MemoryJob(), {}
+        return other
 
-    def _spider(self) -> Spider:
+    def _new_spider(self) -> Spider:
         spider = self._make_spider()
-        for name, value in {**self.settings, "outputs": ()}.items():
+        # Worker processes would share neither the mock clock nor a simulated kill.
+        for name, value in {**self.settings, "outputs": (), "callback_workers": 1}.items():
             setattr(spider, name, value)
-        if self._plugins:
-            spider.plugins = [*spider.plugins, *self._plugins]
         return spider
 
-    async def _result(self, *, killed: bool) -> Result:
-        store = MemoryStore(self._job)
-        state = store.txn.state
-        batches = read_batches(store, max(state.first_seq - 1, 0), state.seq)
-        events = [event async for batch in batches for event in batch]
-        return Result(
-            items=[event.item for event in events if isinstance(event, ItemEmitted)],
-            requests=list(self._sent.get(state.run, ())),
-            failures={e.url: e.cause for e in events if isinstance(e, RequestFailed)},
-            states={
-                name.removeprefix(_PLUGIN): unpack(cursor)[1]
-                for name, cursor in self._job.cursors.items()
-                if name.startswith(_PLUGIN)
-            },
-            events=events,
-            stats=Stats.of(state),
-            completed=state.finished,
-            killed=killed,
-        )
 
-
-def _beyond(result: Result, other: Result) -> list[dict[str, Any]]:
+def _items_not_in(result: Result, other: Result) -> list[dict[str, Any]]:
     """The items that the first has and the second lacks, volatile fields aside."""
     theirs = Counter(e.digest for e in other.events if isinstance(e, ItemEmitted))
     surplus = []

@@ -12,6 +12,7 @@ from crawlkit.model.errors import UsageError
 from crawlkit.model.request import fingerprint
 from crawlkit.net.session import Call, Reply, Session
 from crawlkit.spider.request import Request, request_of
+from crawlkit.web.captured import CapturedResponse
 from crawlkit.web.urls import parse_url
 
 Body = str | bytes | dict[str, Any] | list[Any]
@@ -24,6 +25,8 @@ class Page:
     body: Body = ""
     status: int = 200
     headers: Mapping[str, str] = attrs.Factory(dict)
+    # What the page's scripts fetched, by whole URL, as a browser session would capture it.
+    captured: Mapping[str, "Page | Body"] = attrs.field(factory=dict, kw_only=True)
 
 
 Answer = Page | Body
@@ -35,11 +38,11 @@ def redirect(location: str, status: int = 302) -> Page:
 
 
 class Web(Session):
-    """A URL that is not among the pages answers 404. `asked` hears of all but robots.txt."""
+    """A URL that is not among the pages answers 404. `on_request` hears all but robots.txt."""
 
-    def __init__(self, pages: Pages, asked: Callable[[Request], None]) -> None:
+    def __init__(self, pages: Pages, on_request: Callable[[Request], None]) -> None:
         self._pages = {_key(url): page for url, page in pages.items()}
-        self._asked = asked
+        self._on_request = on_request
 
     async def exchange(self, call: Call) -> Reply:
         await trio.lowlevel.checkpoint()
@@ -48,14 +51,14 @@ class Web(Session):
         }
         request = request_of(call.spec, fingerprint(call.spec)).replace(headers=headers)
         if call.url.target != "/robots.txt":
-            self._asked(request)
+            self._on_request(request)
         await trio.lowlevel.checkpoint_if_cancelled()
         answer: Any = self._pages.get(call.url.key, Page(status=404))
         if callable(answer):
             answer = answer(request)
         if inspect.isawaitable(answer):
             answer = await answer
-        return _reply(answer if isinstance(answer, Page) else Page(answer))
+        return _reply(answer)
 
 
 def _key(text: str) -> bytes:
@@ -65,7 +68,8 @@ def _key(text: str) -> bytes:
     return url.key
 
 
-def _reply(page: Page) -> Reply:
+def _reply(answer: Answer) -> Reply:
+    page = answer if isinstance(answer, Page) else Page(answer)
     if isinstance(page.body, str):
         body, kind = page.body.encode(), b"text/html; charset=utf-8"
     elif isinstance(page.body, bytes):
@@ -73,4 +77,10 @@ def _reply(page: Page) -> Reply:
     else:
         body, kind = msgspec.json.encode(page.body), b"application/json"
     given = {name.lower().encode(): value.encode() for name, value in page.headers.items()}
-    return Reply(page.status, list({b"content-type": kind, **given}.items()), body, public=True)
+    headers = list({b"content-type": kind, **given}.items())
+    captured = tuple(_captured(url, _reply(each)) for url, each in page.captured.items())
+    return Reply(page.status, headers, body, public=True, captured=captured)
+
+
+def _captured(url: str, reply: Reply) -> CapturedResponse:
+    return CapturedResponse(url, "GET", reply.status, reply.headers, reply.body)
