@@ -62,10 +62,9 @@ class RunConfig:
     network: Session | None = None  # In place of every session.
     recorded: RecordedWeb | None = None  # In place of all fetching.
     plugins: Sequence[Plugin] | None = None  # In place of the spider's.
-    first_plugins: Sequence[Plugin] = ()  # Their steps go before those of the spider's plugins.
     # False turns off plugins' actors, `on_error` and every output but the attached ones.
     side_effects: bool = True
-    # False takes every answer for the page itself: no `is_blocked`, `is_logged_out` or refresh.
+    # False shows a ban's page as it is, without asking `is_blocked`.
     inspects_answers: bool = True
     calls_on_close: bool = True  # False for the shell, whose next fetch needs what was opened.
     on_exception: Callable[[BaseException], None] | None = None  # Told what callbacks raise.

@@ -133,8 +133,7 @@ class _Launch:
         self._stack = stack
         self._control = RunControl(store.frontier.changed, config.log)
         self._plugins = config.spider.plugins if config.plugins is None else config.plugins
-        plugins = [*config.first_plugins, *self._plugins]
-        self._hooks = Hooks(config.spider, plugins, test_blocking=config.inspects_answers)
+        self._hooks = Hooks(config.spider, self._plugins, test_blocking=config.inspects_answers)
 
     async def run(self) -> RunSummary | None:
         """Return None if there is more to do: another worker has begun or reopened a run."""
