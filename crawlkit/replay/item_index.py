@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 
 import attrs
+from msgspec.structs import replace
 
 from crawlkit.model.results import PreparedItem
 from crawlkit.model.rows import ItemVersion
 from crawlkit.model.schema import Rows
 from crawlkit.replay.archived_items import LiveItem
 from crawlkit.replay.scratch_tables import ScratchTable
-from crawlkit.rules.delivery import Delivery
+from crawlkit.rules.delivery import Delivery, classify
 
 
 @attrs.frozen
@@ -57,6 +58,9 @@ class ItemIndex:
         )
         if result.is_published:
             self.add(item, run)
+        elif result is Delivery.SAME_CONTENT and item.key and latest:
+            # As in a crawl, it has taken its key for this run.
+            self._items[item.key] = replace(latest, run=run)
         return result
 
     def rows_for(self, items: Iterable[PreparedItem | LiveItem]) -> RepeatRows:
@@ -67,22 +71,3 @@ class ItemIndex:
             if item.content:
                 rows.content[item.content] = self._content.get(item.content)
         return rows
-
-
-def classify(
-    item: PreparedItem,
-    *,
-    latest: ItemVersion | None,
-    text_owner: ItemVersion | None,
-    run: int,
-    incremental: bool,
-) -> Delivery:
-    """Decide whether an item that was found in `run` is new, an update or a repeat."""
-    if item.key and latest and latest.run >= run:
-        return Delivery.SAME_KEY
-    other_runs = latest if incremental and latest and latest.run != run else None
-    if other_runs and other_runs.digest == item.digest:
-        return Delivery.UNCHANGED
-    if text_owner and (not item.key or text_owner.digest != item.key):
-        return Delivery.SAME_CONTENT
-    return Delivery.UPDATE if other_runs else Delivery.NEW

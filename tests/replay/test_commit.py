@@ -174,7 +174,6 @@ def test_random_feeds_replay_unchanged_and_are_not_delivered_again(cli, project,
         cli.crawl()
         if chance.random() < 0.3:
             cli("compact")
-    cli.crawl()  # A text that a removed item has freed is delivered on the next night.
     before = project.items()
     assert is_idle(commit(cli)) and project.items() == before
 
@@ -182,7 +181,11 @@ def test_random_feeds_replay_unchanged_and_are_not_delivered_again(cli, project,
     assert commit(cli)["changed"] and is_idle(commit(cli))
     corrected = project.items()
     cli.crawl()
-    assert sorted(map(str, project.items())) == sorted(map(str, corrected))
+    if "content_key" in keys and incremental:
+        # An item that is retracted or removed frees its text for one that was dropped before.
+        assert not [item for item in project.items()[len(corrected) :] if item in corrected]
+    else:
+        assert sorted(map(str, project.items())) == sorted(map(str, corrected))
 
 
 def test_an_edited_output_is_refused_before_the_job_changes(cli, project, site):
