@@ -102,8 +102,8 @@ class Problem(Record, frozen=True):
     """One reason to hold a run. `before` and `after` are shares or counts, by its kind."""
 
     kind: ProblemKind
-    before: float
-    after: float
+    before: int | float
+    after: int | float
     callback: str = ""
     field: str = ""
     examples: tuple[str, ...] = ()  # URLs.
