@@ -9,19 +9,29 @@ from contextvars import ContextVar
 
 import attrs
 
-from crawlkit.engine.deadline import Deadline
+from crawlkit.engine.callbacks.deadlines import CallbackDeadline
 from crawlkit.model.queued import QueuedRequest
+
+
+@attrs.define
+class CallbackState:
+    """What changes while a callback, or `start_requests`, runs."""
+
+    deadline: CallbackDeadline | None = None
+    skipped: bool = False  # `seen()` or `too_old()` has said yes to it.
 
 
 @attrs.frozen
 class Caller:
+    """The request or hook that the current task is working for."""
+
     # The request that is being fetched or parsed. None in a hook such as `on_start`.
     queued: QueuedRequest | None = None
     # It descends from a page at a public address, so it may not reach a private one.
     public: bool = False
     # It runs inside a fetcher, which holds one of its host's slots already.
     holds_slot: bool = False
-    deadline: Deadline | None = None  # The callback's.
+    callback: CallbackState = attrs.Factory(CallbackState)
     # It is `on_start`, `authenticate` or `start_requests`.
     starting: bool = False
     # It is `authenticate` or `is_logged_out`, whose own fetches must not wait for a login.
@@ -35,7 +45,8 @@ class Caller:
 
     def waiting(self) -> AbstractContextManager[None]:
         """Keep the time spent waiting for a host from counting against the callback's limit."""
-        return self.deadline.suspended() if self.deadline else nullcontext()
+        deadline = self.callback.deadline
+        return deadline.suspended() if deadline else nullcontext()
 
 
 current_caller: ContextVar[Caller] = ContextVar("caller", default=Caller())  # noqa: B039
@@ -43,6 +54,7 @@ current_caller: ContextVar[Caller] = ContextVar("caller", default=Caller())  # n
 
 @contextmanager
 def calling_as(caller: Caller) -> Iterator[None]:
+    """Make this the current caller, inside the block."""
     token = current_caller.set(caller)
     try:
         yield

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 import trio
 from structlog.typing import FilteringBoundLogger
 
+from crawlkit.engine.hooks import Hooks
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.plugin import Plugin, RunPause
@@ -28,32 +29,32 @@ def configure_sessions(owners: Sequence[Plugin | SpiderDefinition]) -> SessionMa
     return manager
 
 
-async def open_plugin(plugin: Plugin, spider: SpiderDefinition, stack: AsyncExitStack) -> None:
+async def open_plugin(plugin: Plugin, hooks: Hooks, stack: AsyncExitStack) -> None:
     """Open a plugin, to be closed with the stack."""
     try:
-        await plugin.open(spider)
+        await hooks.open_plugin(plugin)
     except CrawlkitError:
         raise
     except Exception as error:
         raise wrap_user_error(f"{plugin.name}.open", error) from error
-    stack.push_async_callback(_close_plugin, plugin)
+    stack.push_async_callback(_close_plugin, plugin, hooks)
 
 
 async def report_pause(
-    plugins: Sequence[Plugin], pause: RunPause, log: FilteringBoundLogger
+    plugins: Sequence[Plugin], hooks: Hooks, pause: RunPause, log: FilteringBoundLogger
 ) -> None:
     """Tell the plugins of a pause. One that raises must not hide why the run has stopped."""
     for plugin in plugins:
         with trio.move_on_after(CLOSING_SECONDS, shield=True):
             try:
-                await plugin.on_run_paused(pause)
+                await hooks.on_run_paused(plugin, pause)
             except Exception as error:
                 log.warning(f"{plugin.name}.on_run_paused raised", cause=describe(error))
 
 
-async def _close_plugin(plugin: Plugin) -> None:
+async def _close_plugin(plugin: Plugin, hooks: Hooks) -> None:
     with trio.move_on_after(CLOSING_SECONDS, shield=True):
         try:
-            await plugin.close()
+            await hooks.close_plugin(plugin)
         except Exception as error:
             raise wrap_user_error(f"{plugin.name}.close", error) from error

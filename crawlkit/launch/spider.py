@@ -8,6 +8,7 @@ import attrs
 import trio
 
 from crawlkit.launch.config import RunConfig
+from crawlkit.launch.invocation import default_job_folder
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.progress import show_progress
 from crawlkit.launch.result import CrawlResult, result_of
@@ -15,7 +16,12 @@ from crawlkit.launch.signals import Signals
 from crawlkit.launch.streaming import stream_items
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.rules.runs import StartMode
-from crawlkit.spider.definition import SpiderDefinition, job_arguments
+from crawlkit.spider.definition import (
+    SpiderDefinition,
+    job_arguments,
+    keep_common_names_as_arguments,
+    name_of,
+)
 from crawlkit.spider.logs import make_log, print_stderr
 from crawlkit.text.redaction import escape_controls
 from crawlkit.text.secrets import make_redactor
@@ -29,46 +35,57 @@ class Loaded(BaseException):
 
 
 class Spider(SpiderDefinition):
+    """Subclass this, and write `parse`. Settings are class attributes. See docs/spiders.md."""
+
     def start(self, *, fresh: bool = False) -> CrawlResult:
         """Resume the job's unfinished run, or begin the next. `fresh` always begins the next."""
         if trio.lowlevel.in_trio_run():
             raise CrawlkitError("Inside trio, use `await spider.run()` in place of start().")
-        plan = attrs.evolve(
-            _plan(self, fresh), background_tasks=[Signals(owns_process=False).watch, show_progress]
-        )
-        return trio.run(_run, plan)
+        background_tasks = [Signals(owns_process=False).watch, show_progress]
+        config = attrs.evolve(_config_for(self, fresh=fresh), background_tasks=background_tasks)
+        return trio.run(_crawl, config)
 
     async def run(self, *, fresh: bool = False) -> CrawlResult:
-        """`start()`, inside trio. It leaves signals to the program."""
-        _require_trio("run")
-        return await _run(_plan(self, fresh))
+        """`start()`, inside asyncio or trio. Cancelling it pauses the crawl.
+
+        It leaves signals to the program.
+        """
+        config = _config_for(self, fresh=fresh)
+        if trio.lowlevel.in_trio_run():
+            return await _crawl(config)
+        from crawlkit.launch.from_asyncio import run_from_asyncio
+
+        return await run_from_asyncio(_crawl, config)
 
     def stream(self, *, fresh: bool = False) -> AsyncIterator[dict[str, Any]]:
         """Crawl, and give each item once it is committed. Leaving the loop stops the crawl."""
-        _require_trio("stream")
-        return stream_items(_plan(self, fresh))
+        config = _config_for(self, fresh=fresh)
+        if trio.lowlevel.in_trio_run():
+            return stream_items(config)
+        from crawlkit.launch.from_asyncio import stream_from_asyncio
+
+        return stream_from_asyncio(config)
 
 
-def _plan(spider: Spider, fresh: bool) -> RunConfig:
+def _config_for(spider: Spider, *, fresh: bool) -> RunConfig:
     if loading.get():
         raise Loaded
-    log = make_log(hide=make_redactor(job_arguments(spider)))
+    # `Shop(max_items=5)` gives a setting, unless there is a job that it has named as an argument.
+    arguments = job_arguments(spider, with_common_names=True)
+    if default_job_folder(name_of(spider), arguments).exists():
+        keep_common_names_as_arguments(spider)
     return RunConfig(
-        spider=spider, log=log, intent=StartMode.FRESH if fresh else StartMode.CONTINUE
+        spider=spider,
+        log=make_log(hide=make_redactor(job_arguments(spider))),
+        intent=StartMode.FRESH if fresh else StartMode.CONTINUE,
     )
 
 
-async def _run(plan: RunConfig) -> CrawlResult:
-    report = await launch(plan)
-    hide = make_redactor(job_arguments(plan.spider))
-    print_stderr("\n".join(escape_controls(hide(line)) for line in report.summary()))
-    if report.error:
-        raise report.error
-    return result_of(report)
-
-
-def _require_trio(method: str) -> None:
-    if not trio.lowlevel.in_trio_run():
-        raise CrawlkitError(
-            f"{method}() needs trio, as in trio.run(main). Elsewhere, a notebook too, use start()."
-        )
+async def _crawl(config: RunConfig) -> CrawlResult:
+    """Crawl, print the summary, and raise the error that paused the run, if one did."""
+    summary = await launch(config)
+    hide = make_redactor(job_arguments(config.spider))
+    print_stderr("\n".join(escape_controls(hide(line)) for line in summary.summary()))
+    if summary.error:
+        raise summary.error
+    return result_of(summary)

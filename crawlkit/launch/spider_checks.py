@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Sequence
 
 from crawlkit.model.errors import CrawlkitError, UsageError
-from crawlkit.spider.callbacks import check_generator
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.plugin import Plugin, defines
 from crawlkit.spider.request import Request
@@ -18,15 +17,11 @@ _ASYNC_HOOKS = (
     "is_blocked",
     "retry_blocked_request",
 )
-_ASYNC_STEPS = ("open", "close", "on_request", "on_response", "on_item", "run")
+_ASYNC_STEPS = ("open", "close", "on_request", "on_response", "on_item", "on_run_paused", "run")
 
 
 def check_spider(spider: SpiderDefinition) -> None:
-    try:
-        for name in ("start_requests", "parse"):
-            check_generator(name, getattr(spider, name))
-    except TypeError as error:
-        raise CrawlkitError(str(error)) from None
+    """Refuse hooks and plugins that are written wrongly."""
     _check_async(spider, _ASYNC_HOOKS)
     if inspect.isasyncgenfunction(getattr(spider, "start", None)):
         raise CrawlkitError("start() is what runs a spider. Name yours start_requests().")
@@ -40,25 +35,33 @@ def check_spider(spider: SpiderDefinition) -> None:
 
 
 def check_start(spider: SpiderDefinition, *, from_a_list: bool = False) -> None:
-    urls, kind = spider.start_urls, type(spider).__name__
-    for name in () if from_a_list else ("start_urls", "sitemap_urls"):
-        if isinstance(getattr(spider, name), str):
-            raise CrawlkitError(
-                f'{name} must be a list. In {kind}, write {name} = ["https://..."].'
-            )
+    """Refuse a spider that has no start requests, or no callback for them."""
+    kind = type(spider).__name__
     if not from_a_list:
-        if defines(spider, SpiderDefinition, "start_requests"):
+        for name in ("start_urls", "sitemap_urls"):
+            if isinstance(getattr(spider, name), str):
+                raise CrawlkitError(
+                    f'{name} must be a list. In {kind}, write {name} = ["https://..."].'
+                )
+        if _names_own_callbacks(spider):
             return
-        if not (urls or spider.sitemap_urls):
+        if not (spider.start_urls or spider.sitemap_urls):
             raise CrawlkitError(
                 f"{kind} has nowhere to start."
                 " Give it start_urls, sitemap_urls or start_requests(), or run it with --urls."
             )
-        requests = urls and isinstance(urls, Sequence) and isinstance(urls[0], Request)
-        if requests or (not urls and defines(spider, SpiderDefinition, "on_sitemap_entry")):
-            return
     if not defines(spider, SpiderDefinition, "parse"):
-        raise CrawlkitError(f"{kind} needs `async def parse(self, response)` for its start URLs.")
+        raise CrawlkitError(f"{kind} needs `def parse(self, response)` for its start URLs.")
+
+
+def _names_own_callbacks(spider: SpiderDefinition) -> bool:
+    """Whether the spider makes its start requests itself, and so may have no `parse`."""
+    urls = spider.start_urls
+    if defines(spider, SpiderDefinition, "start_requests"):
+        return True
+    if urls:
+        return isinstance(urls, Sequence) and isinstance(urls[0], Request)
+    return bool(spider.sitemap_urls) and defines(spider, SpiderDefinition, "on_sitemap_entry")
 
 
 def _check_async(owner: object, names: Sequence[str]) -> None:

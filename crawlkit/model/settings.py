@@ -71,6 +71,11 @@ class Settings:
     logs_unchanged_items: bool = False
 
     @property
+    def parsers(self) -> int:
+        """How many callbacks may be in flight: enough that each worker has one in hand."""
+        return max(self.concurrent_requests, 2 * self.callback_workers)
+
+    @property
     def credits(self) -> int:
         """How many leases may be uncommitted, and so the most that a crash refetches.
 

@@ -20,7 +20,7 @@ MAX_VALUE_SIZE = 256 * 2**20
 # The types that msgpack holds as they are. A subclass of one of them is not among them.
 _PLAIN_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _PLAIN_KEYS = frozenset({str, int})
-_SCALARS = (*_PLAIN_SCALARS, bytearray, datetime.date, Decimal, enum.Enum)
+_SCALARS: tuple[type, ...] = (*_PLAIN_SCALARS, bytearray, datetime.date, Decimal, enum.Enum)
 
 # The other types are msgpack extensions, each holding ASCII text. These codes are stored.
 _DATE, _DATETIME, _DECIMAL, _BIG_INT = 1, 2, 3, 4
@@ -165,7 +165,7 @@ def _is_plain(value: Any, depth: int) -> bool:
         return kind in _PLAIN_SCALARS
     if depth > MAX_DEPTH:
         return False
-    for part in parts:  # noqa: SIM110 (a generator would double the time)
+    for part in parts:
         if type(part) not in _PLAIN_SCALARS and not _is_plain(part, depth + 1):
             return False
     return True

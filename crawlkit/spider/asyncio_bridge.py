@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar
 import trio
 
 from crawlkit.model.errors import CrawlkitError
+from crawlkit.spider.tracebacks import LoopShutDown
 
 T = TypeVar("T")
 
@@ -96,11 +97,13 @@ class _AsyncioCall(Generic[T]):
         try:
             self._value = await self._function(*self._arguments)
         except BaseException as error:  # Left to asyncio, a SystemExit would stop the whole loop.
-            self._error = error
+            # Cancelled from outside, and not by an await of its own: `asyncio.run` is ending.
+            is_cancelled = isinstance(error.__cause__ or error, asyncio.CancelledError)
+            self._error = _shut_down() if is_cancelled and self._task.cancelling() else error
 
     def _wake_caller(self, task: asyncio.Task[None]) -> None:
         if task.cancelled():  # Before it began, so `_call` never ran.
-            self._error = asyncio.CancelledError()
+            self._error = _shut_down()
         with suppress(trio.RunFinishedError):
             self._token.run_sync_soon(self.ended.set)
 
@@ -155,6 +158,10 @@ class TrioPortal:
             with suppress(trio.RunFinishedError):
                 self._token.run_sync_soon(scope.cancel)
             raise
+
+
+def _shut_down() -> LoopShutDown:
+    return LoopShutDown("the asyncio program cancelled the task")
 
 
 def _stopped() -> CrawlkitError:

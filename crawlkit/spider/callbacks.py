@@ -1,9 +1,12 @@
-"""Callbacks are stored by name, so each must be a method of the spider."""
+"""What may be a callback: any method of the spider, since it is stored by name."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from types import TracebackType
 from typing import Any
+
+from crawlkit.model.values import is_record
 
 Callback = Callable[..., Any] | str
 
@@ -34,10 +37,15 @@ def _method_name(owner: type, function: Any) -> str:
     return str(function.__name__)
 
 
-def check_generator(name: str, function: Any) -> None:
-    is_generator = inspect.isasyncgenfunction
-    if not (is_generator(function) or is_generator(inspect.unwrap(function))):
-        raise TypeError(
-            f"{name}() must be an async generator: write `async def {name}(...)`,"
-            " and give its results with `yield`, not `return`."
-        )
+def as_iterable(returned: Any) -> Iterable[Any]:
+    """What a callback returned, as its results: it may be one of them, several, or None."""
+    if returned is None:
+        return ()
+    is_several = isinstance(returned, Iterable) and not isinstance(returned, str | bytes)
+    return returned if is_several and not is_record(returned) else (returned,)
+
+
+def at_the_yield(generator: object) -> TracebackType | None:
+    """A traceback that points at the line on which a generator has stopped, if it is one."""
+    frame = getattr(generator, "ag_frame", None) or getattr(generator, "gi_frame", None)
+    return TracebackType(None, frame, frame.f_lasti, frame.f_lineno) if frame else None

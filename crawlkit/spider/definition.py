@@ -3,9 +3,17 @@
 import inspect
 import os
 import re
-from collections.abc import AsyncIterator, Coroutine, Generator, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Coroutine,
+    Generator,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from contextlib import contextmanager
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import structlog
 
@@ -18,6 +26,8 @@ from crawlkit.spider.response import Response
 from crawlkit.spider.sessions import SessionManager
 from crawlkit.spider.settings import COMMON_NAMES, SETTING_NAMES, settings_of
 from crawlkit.spider.sitemaps import sitemap_requests
+
+T = TypeVar("T")
 
 _LOGIN_HOOKS = ("authenticate", "is_logged_out")
 
@@ -35,6 +45,9 @@ class Running(Protocol):
     def too_old(self, published: Published) -> bool: ...
 
     def pause(self) -> None: ...
+
+    def iterate(self, generator: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
+        """From trio, read a generator that must run on the spider's event loop."""
 
 
 class SpiderDefinition:
@@ -76,12 +89,14 @@ class SpiderDefinition:
             return getattr(Settings(), name)
         return object.__getattribute__(self, name)
 
-    async def start_requests(self) -> AsyncIterator[Any]:
+    # A subclass may write these two as any kind of function, so their results are typed Any.
+
+    async def start_requests(self) -> Any:
         """Yield the first requests. After a restart it is read again only if it had not ended."""
         for url in self.start_urls:
             yield url if isinstance(url, Request) else Request(url)
 
-    async def parse(self, response: Response) -> AsyncIterator[Any]:
+    async def parse(self, response: Response) -> Any:
         """The default callback. It yields items and requests."""
         raise NotImplementedError(f"{type(self).__name__} needs `def parse(self, response)`")
         yield

@@ -2,8 +2,9 @@
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from crawlkit.model.values import unpack
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.settings import SETTING_NAMES, near_misses
 
@@ -63,8 +64,8 @@ _SCRAPY_META_KEYS = {
     "dont_obey_robotstxt": "Write robots_txt_obey = False on the spider.",
     "playwright": "Add a BrowserSession, and name it with Request(sid=...).",
 }
-# Finds one in a packed `meta`, so that the usual one need not be unpacked.
-MAY_HAVE_SCRAPY_KEY = re.compile("|".join(_SCRAPY_META_KEYS).encode())
+_SEARCHED_BYTES = 2048
+_SCRAPY_META_KEY = re.compile("|".join(_SCRAPY_META_KEYS).encode())
 
 
 def ignored_name_warnings(spider: SpiderDefinition) -> Iterator[str]:
@@ -86,11 +87,20 @@ def ignored_name_warnings(spider: SpiderDefinition) -> Iterator[str]:
         yield f"{kind}.authenticate() is not called to log in unless it is written `async def`."
 
 
-def meta_key_warnings(meta: dict[str, object]) -> Iterator[str]:
-    """A sentence or two for each key that would have controlled the request in Scrapy."""
-    for key, advice in _SCRAPY_META_KEYS.items():
-        if key in meta:
-            yield f'meta["{key}"] is Scrapy\'s, and crawlkit ignores it. {advice}'
+class MetaKeyWarner:
+    """Warns, once for each, of the keys of `meta` that would control a request in Scrapy."""
+
+    def __init__(self) -> None:
+        self._warned: set[str] = set()
+
+    def check(self, packed_meta: bytes, warn: Callable[[str], object]) -> None:
+        # Searching the bytes spares the usual `meta` from being unpacked.
+        for match in _SCRAPY_META_KEY.finditer(packed_meta, 0, _SEARCHED_BYTES):
+            key = match[0].decode()
+            if key not in self._warned and key in unpack(packed_meta):
+                self._warned.add(key)
+                advice = _SCRAPY_META_KEYS[key]
+                warn(f'meta["{key}"] is Scrapy\'s, and crawlkit ignores it. {advice}')
 
 
 def _advice_for_settings(custom_settings: object) -> str:

@@ -14,7 +14,7 @@ from crawlkit.spider.sessions import SessionManager
 from crawlkit.spider.stats import Stats
 
 # The page whose items the current task is passing through `on_item`.
-item_source: ContextVar[Response] = ContextVar("item_source")
+item_source: ContextVar[Response | None] = ContextVar("item_source")
 
 
 @attrs.frozen(kw_only=True)
@@ -46,7 +46,9 @@ class Plugin:
         """The page that the item came from. Call it inside `on_item`."""
         response = item_source.get(None)
         if response is None:
-            raise CrawlkitError("current_response() works only inside on_item.")
+            raise CrawlkitError(
+                "current_response() works only inside on_item, and for an item that has a page."
+            )
         return response
 
     def configure_sessions(self, manager: SessionManager) -> None:

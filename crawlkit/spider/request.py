@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self
 from msgspec.structs import replace
 
 from crawlkit.model.request import RequestSpec, fingerprint
+from crawlkit.model.results import CandidateRequest
 from crawlkit.model.values import unpack, well_formed
 from crawlkit.spider.arguments import (
     PROXY_IN_META,
@@ -19,7 +20,7 @@ from crawlkit.spider.callbacks import Callback
 from crawlkit.spider.cookies import Cookies, cookie_dicts
 from crawlkit.spider.headers import HeaderMap
 from crawlkit.text.redaction import redact
-from crawlkit.web.urls import parse_url, split_url
+from crawlkit.web.urls import inherit_credentials, parse_url, split_url
 
 _BLANK_SPEC = RequestSpec("")
 
@@ -285,6 +286,24 @@ def owner_of(request: Request) -> object:
 def queued_id_of(request: Request) -> int:
     """The id that the request had in the queue, if it came back with a response, or else 0."""
     return request._task
+
+
+def plain_link(value: object, spider: object) -> CandidateRequest | None:
+    """The value as plain data, if it is a request of this spider's that needs no further check."""
+    if type(value) is Request and value._owner is spider and value._fingerprint and not value._task:
+        return CandidateRequest(value._spec, value._fingerprint)
+    return None
+
+
+def with_login_of(page_url: str, request: Request) -> Request:
+    """The request with the `user:password@` of its page's URL, if it is to the same origin.
+
+    `response.urljoin` leaves the password out, so that it cannot get into an item.
+    """
+    if not request._fingerprint:
+        return request
+    url = inherit_credentials(split_url(request.url), split_url(page_url))
+    return request if url.text == request.url else request.replace(url=url.text)
 
 
 def not_a_link(value: object) -> str:

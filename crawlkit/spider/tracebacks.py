@@ -1,6 +1,9 @@
 """Errors in the user's code, shown with the user's frames alone."""
 
+import os
+import re
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 
 import trio
@@ -10,7 +13,39 @@ from crawlkit.model.errors import CrawlkitError, SpiderError
 
 _MAX_CAUSE_LENGTH = 500
 _MAX_TRACEBACK_LENGTH = 20_000
-_PLUMBING = (f"{Path(__file__).parents[1]}/", f"{Path(trio.__file__).parent}/", "<frozen ")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+_PLUMBING = (
+    f"{Path(__file__).parents[1]}/",
+    f"{Path(trio.__file__).parent}/",
+    f"{_STANDARD_LIBRARY}/asyncio/",
+    f"{_STANDARD_LIBRARY}/threading.py",
+    "<frozen ",
+)
+
+# What asyncio and trio say when their code runs on the other's loop.
+_NEEDS_ASYNCIO = re.compile(
+    r"no (running|current) event loop|received unrecognized yield message|used inside a task"
+)
+_NEEDS_TRIO = re.compile(r"must be called from async context")
+
+
+class CallbackAborted(SpiderError):
+    """A callback crashed its process, or ran past `callback_timeout`."""
+
+    def __init__(self, cause: str, stack: str = "") -> None:
+        super().__init__(cause)
+        self.stack = stack  # Where it was at the time.
+
+
+class LoopShutDown(CrawlkitError):
+    """An asyncio program cancelled the user's code, as it does all its tasks when it ends."""
+
+
+def is_interruption(error: BaseException) -> bool:
+    """Whether it is a cancellation or Ctrl-C. Any other exception, even SystemExit, is a fault."""
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(is_interruption, error.exceptions))
+    return isinstance(error, trio.Cancelled | KeyboardInterrupt)
 
 
 def describe(error: BaseException) -> str:
@@ -20,7 +55,16 @@ def describe(error: BaseException) -> str:
         text = str(error)
     else:
         text = f"{type(error).__name__}: {message_of(error)}".removesuffix(": ")
-    return _encodable(text[:_MAX_CAUSE_LENGTH])
+    return _encodable(text[:_MAX_CAUSE_LENGTH]) + _event_loop_hint(error)
+
+
+def _event_loop_hint(error: BaseException) -> str:
+    message = message_of(error) if isinstance(error, RuntimeError | TypeError) else ""
+    if _NEEDS_ASYNCIO.search(message):
+        return '. To await an asyncio library, set event_loop = "asyncio" on the spider'
+    if _NEEDS_TRIO.search(message):
+        return ". With event_loop = \"asyncio\", await asyncio's functions and not trio's"
+    return ""
 
 
 def message_of(error: BaseException) -> str:
@@ -36,7 +80,7 @@ def user_traceback(error: BaseException) -> str:
     top = traceback.TracebackException.from_exception(first_leaf(error), compact=True)
     link: traceback.TracebackException | None = top
     while link:
-        link.stack[:] = [frame for frame in link.stack if not is_plumbing(frame.filename)]
+        link.stack[:] = [frame for frame in link.stack if not _is_plumbing(frame.filename)]
         # An error that was taken out of a nursery's group has that group as its context.
         if link.__context__ and link.__context__.exceptions:
             link.__context__ = None
@@ -45,7 +89,27 @@ def user_traceback(error: BaseException) -> str:
     return _encodable(text[-_MAX_TRACEBACK_LENGTH:]).rstrip()
 
 
-def is_plumbing(filename: str) -> bool:
+def user_stack(error: BaseException) -> str:
+    """Where the user's code was when this error stopped it, without the error itself."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return format_frames((frame.filename, frame.lineno or 0, frame.name) for frame in frames)
+
+
+def format_frames(frames: Iterable[tuple[str, int, str]]) -> str:
+    """The user's frames as a traceback shows them. Each is a file, a line and a function."""
+    listed = list(frames)
+    # Before our first frame come only those of the script that started the crawl.
+    start = next((n for n, frame in enumerate(listed) if _is_plumbing(frame[0])), 0)
+    shown = [
+        traceback.FrameSummary(*frame) for frame in listed[start:] if not _is_plumbing(frame[0])
+    ]
+    if not shown:
+        return ""
+    text = "Traceback (most recent call last):\n" + "".join(traceback.format_list(shown))
+    return _encodable(text[-_MAX_TRACEBACK_LENGTH:]).rstrip()
+
+
+def _is_plumbing(filename: str) -> bool:
     """Whether a frame in this file would tell the spider's author nothing."""
     return filename.startswith(_PLUMBING)
 

@@ -1,20 +1,32 @@
-"""The parser: runs a page's callback under its time limit, and makes an outcome of the result."""
+"""The parser: has a page's callback or a request's errback run, and makes an outcome of that."""
 
 import attrs
 import trio
+from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.backlog import Backlog
-from crawlkit.engine.callbacks import CallbackRunner
+from crawlkit.engine.callbacks.collector import CallbackInput, CallbackResult
+from crawlkit.engine.callbacks.runner import CallbackRunner, open_runner
+from crawlkit.engine.callbacks.watched_call import PageId
 from crawlkit.engine.caller import Caller, current_caller
 from crawlkit.engine.control import RunControl
-from crawlkit.engine.deadline import Deadline
+from crawlkit.engine.hooks import Hooks
+from crawlkit.engine.large_values import LargeValues
 from crawlkit.engine.messages import EnqueueRequests, FetchedPage, put
-from crawlkit.engine.raised_errors import RaisedErrors
+from crawlkit.engine.raised_errors import (
+    RaisedErrors,
+    WorkersUnavailable,
+    original_error,
+    rebuild_error,
+)
 from crawlkit.model.errors import Drop, FetchFailed, HostDown
+from crawlkit.model.leases import Lease
 from crawlkit.model.pages import StoredPage
+from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.results import (
     Dropped,
     DropReason,
+    ErrbackResult,
     LeaseResult,
     Outcome,
     Parsed,
@@ -24,63 +36,156 @@ from crawlkit.model.results import (
 )
 from crawlkit.model.settings import Settings
 from crawlkit.rules.items import IncompleteItem
-from crawlkit.text.formatting import format_duration
+from crawlkit.rules.runs import PauseReason
+from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.failure import RequestFailure
+from crawlkit.spider.ignored_names import MetaKeyWarner
+from crawlkit.spider.response import Response
+from crawlkit.spider.tracebacks import LoopShutDown, is_interruption
+from crawlkit.store.codec import Codec
+from crawlkit.store.interfaces import JobReader
+
+# A bare lease is one of the kind ERRBACK, for which nothing has been fetched.
+ParserInput = FetchedPage | Lease
 
 
 @attrs.frozen(kw_only=True)
 class Parser:
+    """Runs many tasks, each of which takes one page at a time."""
+
+    _spider: SpiderDefinition
+    _hooks: Hooks
     _settings: Settings
-    _runner: CallbackRunner
+    _store: JobReader
     _errors: RaisedErrors
     _backlog: Backlog
     _control: RunControl
+    _log: FilteringBoundLogger
     _dedup: trio.MemorySendChannel[Outcome | EnqueueRequests]
+    _meta_keys: MetaKeyWarner = attrs.field(factory=MetaKeyWarner, init=False)
 
-    async def run(self, pages: trio.MemoryReceiveChannel[FetchedPage]) -> None:
+    async def run(self, inbox: trio.MemoryReceiveChannel[ParserInput], tasks: int) -> None:
+        async with (
+            open_runner(self._spider, self._hooks, self._settings) as runner,
+            trio.open_nursery() as nursery,
+        ):
+            for _ in range(tasks):
+                nursery.start_soon(self._serve, runner, inbox)
+
+    async def _serve(
+        self, runner: CallbackRunner, inbox: trio.MemoryReceiveChannel[ParserInput]
+    ) -> None:
         while True:
-            # No name holds the page, so that an idle parser keeps no tree alive.
-            await put(self._dedup, await self._parse(await pages.receive()))
+            # No name holds the page, so that an idle task keeps no tree alive.
+            await put(self._dedup, await self._outcome_of(runner, await inbox.receive()))
 
-    async def _parse(self, fetched: FetchedPage) -> Outcome:
+    async def _outcome_of(self, runner: CallbackRunner, message: ParserInput) -> Outcome:
         await self._backlog.wait_for_room_for_results()
-        packed, page = fetched.packed, fetched.packed.page
-        result = await self._run_callback(fetched, page)
-        self._backlog.remove_body(page.size)
-        outcome = Outcome(fetched.lease, result, fetched.sent, page.status, fetched.cookies)
-        if isinstance(result, Parsed | PermanentFailure):  # No other event refers to the page.
-            outcome = attrs.evolve(
-                outcome, body=packed.body, captured_bodies=packed.captured_bodies
-            )
+        if isinstance(message, FetchedPage):
+            outcome = await self._parse(runner, message)
+        else:
+            outcome = Outcome(message, await self._run_errback(runner, message.queued))
         self._backlog.add_results(outcome)
         return outcome
 
-    async def _run_callback(self, fetched: FetchedPage, page: StoredPage) -> LeaseResult:
-        queued, timeout = fetched.lease.queued, self._settings.callback_timeout
-        deadline = Deadline(timeout)
-        current_caller.set(Caller(queued, queued.public or fetched.public, deadline=deadline))
-        try:
-            with deadline.scope:
-                found = await self._runner.run(fetched.response)
-                return Parsed(
-                    page=page,
-                    public=fetched.public,
-                    unchanged=fetched.unchanged,
-                    items=found.items,
-                    dropped_items=found.dropped_items,
-                    links=found.links,
-                    walks=found.walks,
-                    again=found.again,
+    async def _parse(self, runner: CallbackRunner, fetched: FetchedPage) -> Outcome:
+        queued, packed = fetched.lease.queued, fetched.packed
+        if queued.spec.meta:
+            self._meta_keys.check(queued.spec.meta, self._log.warning)
+        caller = Caller(queued, public=queued.public or fetched.public)
+        result = await self._run(runner, caller, fetched.response, packed.page)
+        self._backlog.remove_body(packed.page.size)
+
+        if isinstance(result, CallbackResult):
+            result = Parsed(
+                page=packed.page,
+                public=fetched.public,
+                unchanged=fetched.unchanged,
+                items=result.items,
+                dropped_items=result.dropped_items,
+                links=result.links,
+                walks=result.walks,
+                again=result.again,
+                skipped=caller.callback.skipped,
+            )
+        is_stored = isinstance(result, Parsed | PermanentFailure)  # No other event names the page.
+        return Outcome(
+            lease=fetched.lease,
+            result=result,
+            sent=fetched.sent,
+            status=packed.page.status,
+            cookies=fetched.cookies,
+            body=packed.body if is_stored else None,
+            captured_bodies=packed.captured_bodies if is_stored else (),
+        )
+
+    async def _run_errback(self, runner: CallbackRunner, queued: QueuedRequest) -> LeaseResult:
+        caller = Caller(queued, public=queued.public)
+        result = await self._run(runner, caller, await self._failure_of(queued), page=None)
+        match result:
+            case CallbackResult():
+                return ErrbackResult(
+                    items=result.items,
+                    dropped_items=result.dropped_items,
+                    links=result.links,
+                    walks=result.walks,
                 )
-        except Drop as drop:
-            return Dropped(DropReason(drop.reason, drop.detail))
-        except HostDown as error:
-            self._control.hook_raised("self.fetch", error)
-            return Postponed(f"self.fetch: {error}")
-        except FetchFailed as error:
-            return TransientFailure(f"self.fetch: {error}", retryable=False)
-        except IncompleteItem as error:
-            return PermanentFailure(str(error), page=page)
-        except Exception as error:
-            return self._errors.record(queued.id, error, page)
-        cause = f"the callback ran past callback_timeout, {format_duration(timeout or 0)}"
-        return PermanentFailure(cause, page=page)
+            case Dropped():
+                return ErrbackResult()
+            case TransientFailure():  # Its request has ended already, so it cannot be retried.
+                return PermanentFailure(result.cause)
+        return result
+
+    async def _failure_of(self, queued: QueuedRequest) -> RequestFailure:
+        """What the errback is given, from what the job has kept of the request's last attempt."""
+        ending, page = queued.ending, queued.error_page
+        assert ending is not None
+        request = self._hooks.request(await LargeValues(self._store).expand(queued.spec))
+        response = None
+        if page is not None:
+            stored = await self._store.page(page.body) if page.body else None
+            body = Codec().body(stored) if stored else b""
+            encoding = self._settings.encoding
+            response = Response(request, page.url, page.status, page.headers, body, encoding)
+        return RequestFailure(
+            request=request,
+            status=ending.status or None,
+            error=rebuild_error(ending, ending.status),
+            response=response,
+        )
+
+    async def _run(
+        self, runner: CallbackRunner, caller: Caller, given: CallbackInput, page: StoredPage | None
+    ) -> CallbackResult | LeaseResult:
+        """Return what the user's code gave, or else what its exception means for the request."""
+        queued = caller.queued
+        assert queued is not None
+        current_caller.set(caller)
+        try:
+            return await runner.run(PageId.of(queued), given)
+        except BaseException as error:
+            if is_interruption(error):
+                raise
+            return self._result_of_error(error, queued, page)
+
+    def _result_of_error(
+        self, error: BaseException, queued: QueuedRequest, page: StoredPage | None
+    ) -> LeaseResult:
+        raised = original_error(error)
+        match raised:
+            case Drop():
+                return Dropped(DropReason(raised.reason, raised.detail), by_callback=True)
+            case HostDown():
+                self._control.hook_raised("self.fetch", raised)
+                return Postponed(f"self.fetch: {raised}")
+            case FetchFailed():
+                return TransientFailure(f"self.fetch: {raised}", retryable=False)
+            case IncompleteItem():
+                return PermanentFailure(str(raised), page=page)
+            case WorkersUnavailable():
+                self._control.stop(PauseReason.ERROR, raised)
+                return Postponed("no worker could run its callback")
+            case LoopShutDown():
+                self._control.stop(PauseReason.ASKED)
+                return Postponed(str(raised))
+        return self._errors.record(queued.id, error, page)

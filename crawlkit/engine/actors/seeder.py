@@ -9,7 +9,7 @@ import attrs
 import trio
 
 from crawlkit.engine.actors.scheduler import Scheduler
-from crawlkit.engine.callbacks import at_the_yield, candidate_from
+from crawlkit.engine.callbacks.collector import candidate_from
 from crawlkit.engine.caller import Caller, current_caller
 from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.control import RunControl
@@ -20,7 +20,7 @@ from crawlkit.rules.runs import begin_seeding
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 from crawlkit.spider.idwalk import IdWalk
-from crawlkit.spider.request import Request, check_owner
+from crawlkit.spider.request import Request
 from crawlkit.store.interfaces import JobWriter
 
 # Reading ahead by host lets a list that is sorted by host keep many hosts busy.
@@ -36,9 +36,10 @@ _IsCurrent = Callable[[Tables], bool]
 
 @attrs.frozen(kw_only=True)
 class Seeder:
+    """In a cluster only the worker that holds the leader lock reads the start requests."""
+
     _store: JobWriter
     _run: int
-    _spider: object
     _sources: Sequence[Source]
     _control: RunControl
     _scheduler: Scheduler
@@ -52,18 +53,22 @@ class Seeder:
         """Read the start requests from their beginning, until one reading has reached their end."""
         while reading := await self._store.commit(partial(begin_seeding, run=self._run)):
             is_current = partial(_is_latest_reading, self._run, reading)
-            if error := await self._read_through(is_current):
+            caller = Caller(starting=True)
+            error = await self._read_through(is_current, caller)
+            if error is not None:
                 self._control.hook_raised("start_requests", error)
                 return
-            await self._journal.commit(partial(_finish_seeding, is_current))
+            await self._journal.commit(
+                partial(_finish_seeding, is_current, skipped=caller.callback.skipped)
+            )
 
-    async def _read_through(self, is_current: _IsCurrent) -> Exception | None:
+    async def _read_through(self, is_current: _IsCurrent, caller: Caller) -> Exception | None:
         """Enqueue what the sources give. Returns what one of them raised, if any did."""
         send, receive = trio.open_memory_channel[_Seed](_BATCH)
         errors: list[Exception] = []
 
         async def read() -> None:
-            current_caller.set(Caller(starting=True))
+            current_caller.set(caller)
             with send:
                 try:
                     for source in self._sources:
@@ -81,25 +86,11 @@ class Seeder:
         yield_at = 0.0
         async with aclosing(generator):
             async for value in generator:
-                try:
-                    seed = self._seed_from(value)
-                except TypeError as error:
-                    raise error.with_traceback(at_the_yield(generator)) from None
-                await put(send, seed)
+                await put(send, _seed_from(value))
                 # A generator that blocks, or never awaits, must not hold up the crawl.
                 if trio.current_time() >= yield_at:
                     await trio.lowlevel.checkpoint()
                     yield_at = trio.current_time() + _YIELD_EVERY_SECONDS
-
-    def _seed_from(self, value: object) -> _Seed:
-        if isinstance(value, Request):
-            check_owner(value, self._spider)
-            return candidate_from(value)
-        if isinstance(value, IdWalk):
-            return value.plan
-        if isinstance(value, CandidateRequest):
-            return value  # From a seed list, with the reason why one of its lines is no URL.
-        raise TypeError(f"start_requests yields Request(url), not a {type(value).__name__}.")
 
     async def _enqueue(
         self, seeds: trio.MemoryReceiveChannel[_Seed], is_current: _IsCurrent
@@ -125,11 +116,19 @@ class Seeder:
         return state.pending < limit
 
 
+def _seed_from(value: Request | IdWalk | CandidateRequest) -> _Seed:
+    if isinstance(value, Request):
+        return candidate_from(value)
+    if isinstance(value, IdWalk):
+        return value.plan
+    return value  # From a seed list, with the reason why one of its lines is no URL.
+
+
 def _is_latest_reading(run: int, reading: int, tables: Tables) -> bool:
     """A worker that takes over begins a new reading, which fences off the one before."""
     return (tables.state.run, tables.state.seeding) == (run, reading)
 
 
-def _finish_seeding(is_current: _IsCurrent, txn: Transaction) -> None:
+def _finish_seeding(is_current: _IsCurrent, txn: Transaction, *, skipped: bool) -> None:
     if is_current(txn):
-        txn.emit(SeedingFinished)
+        txn.emit(SeedingFinished, skipped)

@@ -1,0 +1,99 @@
+"""Decides which page, if any, made a process die.
+
+A **suspect** was in flight at a death. It is run again, alone, and is a **culprit** if the process
+dies again. A culprit fails without being run. The decision is a pure function of the dead
+process's activity file and of the earlier ones.
+"""
+
+import signal
+from typing import NamedTuple
+
+from crawlkit.spider.tracebacks import CallbackAborted, format_frames
+from crawlkit.supervision import stacks
+from crawlkit.supervision.activity import Death, RunningPage
+from crawlkit.text.formatting import format_duration
+
+
+class Remains(NamedTuple):
+    """What the activity file of a dead process says."""
+
+    pages: list[RunningPage]
+    stack: str
+    death: Death | None  # None if no parent of ours survived: a script, or a user's `kill -9`.
+    timeout: float | None
+
+
+class CrashHistory:
+    """The suspects and culprits among the pages, each by its key."""
+
+    def __init__(self) -> None:
+        self.suspects: set[bytes] = set()
+        self._culprits: dict[bytes, tuple[str, str]] = {}  # The cause and the stack of each.
+
+    def check(self, key: bytes) -> None:
+        """Raise CallbackAborted if the page is a culprit."""
+        if key in self._culprits:
+            raise CallbackAborted(*self._culprits[key])
+
+    def add(self, remains: Remains) -> bool:
+        """Learn from a death, and return whether any page may have caused it."""
+        expired = [page for page in remains.pages if page.expired]
+        for page in expired:
+            self._convict(page, timeout_cause(remains.timeout), remains)
+        if expired:
+            return True
+        if remains.death is None and not remains.stack:
+            return False  # It was killed from outside, which is never a page's fault.
+
+        culprit = self._culprit_in(remains)
+        if culprit is None:
+            self.suspects.update(page.key for page in remains.pages)
+        else:
+            self._convict(culprit, f"the callback {describe_death(remains)}", remains)
+        return bool(remains.pages)
+
+    def _culprit_in(self, remains: Remains) -> RunningPage | None:
+        if len(remains.pages) == 1:
+            [page] = remains.pages
+            if page.key in self.suspects or _hung(remains):
+                return page
+        if remains.death is None:
+            # Nothing restarts a script, so a second trial would cost its user another crash.
+            thread = stacks.crashed_thread(remains.stack)
+            for page in remains.pages:
+                if page.step_began and thread in (None, page.thread):
+                    return page
+        return None
+
+    def _convict(self, page: RunningPage, cause: str, remains: Remains) -> None:
+        thread = stacks.crashed_thread(remains.stack) or page.thread
+        self._culprits[page.key] = (cause, format_frames(stacks.frames(remains.stack, thread)))
+
+
+def timeout_cause(timeout: float | None) -> str:
+    return f"the callback {_ran_past(timeout)}"
+
+
+def describe_death(remains: Remains) -> str:
+    """What the callback did, as the rest of a sentence that begins with it."""
+    if _hung(remains):
+        return _ran_past(remains.timeout)
+    if stacks.is_fatal(remains.stack) or remains.death is None:
+        return f"crashed its process ({stacks.fatal_error(remains.stack)})"
+    code = remains.death.exit_code
+    if code == -signal.SIGKILL:
+        return "had its process killed (SIGKILL), perhaps for lack of memory"
+    if code < 0:
+        return f"had its process ended by a signal ({signal.strsignal(-code)})"
+    return f"ended its process, with exit code {code}"
+
+
+def _ran_past(timeout: float | None) -> str:
+    return f"ran past callback_timeout, {format_duration(timeout or 0)}"
+
+
+def _hung(remains: Remains) -> bool:
+    if remains.death is not None:
+        return remains.death.hung
+    # Short of a crash, only the watchdog writes a stack, and it clears that once the hang is over.
+    return not stacks.is_fatal(remains.stack)

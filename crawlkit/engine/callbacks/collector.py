@@ -1,0 +1,201 @@
+"""Calls a callback, of whatever kind it is, and sorts what it gives into plain data."""
+
+import inspect
+from collections.abc import AsyncGenerator, Iterable
+from typing import Any
+
+import attrs
+
+from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.request import RequestSpec
+from crawlkit.model.results import CandidateRequest, DropReason, PreparedItem, WalkPlan
+from crawlkit.model.settings import Settings
+from crawlkit.model.values import fields_of, is_record, pack, unpack
+from crawlkit.rules import scope
+from crawlkit.rules.items import prepare_item
+from crawlkit.spider.callbacks import as_iterable, at_the_yield
+from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.failure import RequestFailure
+from crawlkit.spider.idwalk import IdWalk
+from crawlkit.spider.request import (
+    Request,
+    check_owner,
+    key_of,
+    plain_link,
+    queued_id_of,
+    spec_of,
+    with_login_of,
+)
+from crawlkit.spider.response import Response
+from crawlkit.web.urls import parse_url
+
+MAX_RESULTS = 500_000
+MAX_ITEM_BYTES = 512 * 2**20
+
+# A callback is given a response, and an errback a failure.
+CallbackInput = Response | RequestFailure
+
+
+@attrs.define
+class CallbackResult:
+    """All that a page gave, as plain data."""
+
+    items: list[PreparedItem] = attrs.Factory(list)
+    # Items that have still to pass the item steps. Each is packed, unless only a step can make it
+    # storable, since a callback may change and yield one dict again and again.
+    raw_items: list[bytes | dict[str, Any]] = attrs.Factory(list)
+    dropped_items: list[str] = attrs.Factory(list)  # The reason for each.
+    links: list[CandidateRequest] = attrs.Factory(list)
+    walks: list[WalkPlan] = attrs.Factory(list)
+    again: RequestSpec | None = None  # The callback yielded its own request.
+
+
+async def collect(
+    spider: SpiderDefinition, given: CallbackInput, settings: Settings, has_item_steps: bool
+) -> CallbackResult:
+    """Run the callback or errback to its end. Raises what it raises."""
+    collector = _Collector(spider, given, has_item_steps=has_item_steps)
+    returned = _call(spider, given)
+    if inspect.isawaitable(returned):
+        returned = await returned
+    if isinstance(returned, AsyncGenerator):
+        await collector.take_async(returned)
+    else:
+        collector.take_all(as_iterable(returned))
+
+    result = collector.result
+    if not has_item_steps:
+        packed_items, result.raw_items = result.raw_items, []
+        for packed in packed_items:
+            assert isinstance(packed, bytes)
+            result.items.append(prepare_item(unpack(packed), packed, settings))
+    return result
+
+
+def candidate_from(request: Request) -> CandidateRequest:
+    """Return a spider's request as plain data."""
+    key = key_of(request)
+    if key:
+        return CandidateRequest(spec_of(request), key)
+    return CandidateRequest(spec_of(request), request.fingerprint, DropReason(scope.UNFETCHABLE))
+
+
+def _call(spider: SpiderDefinition, given: CallbackInput) -> Any:
+    spec = spec_of(given.request)
+    if isinstance(given, RequestFailure):
+        return _method(spider, spec.errback, role="errback")(given)
+    callback = _method(spider, spec.callback, role="callback")
+    if spec.cb_kwargs:
+        return callback(given, **unpack(spec.cb_kwargs))
+    return callback(given)
+
+
+def _method(spider: SpiderDefinition, name: str, *, role: str) -> Any:
+    method = getattr(spider, name, None)
+    if not callable(method):
+        raise CrawlkitError(f"The spider has no method {name!r}, which is this request's {role}.")
+    return method
+
+
+class _Collector:
+    """Sorts what one callback gives."""
+
+    def __init__(
+        self, spider: SpiderDefinition, given: CallbackInput, *, has_item_steps: bool
+    ) -> None:
+        self.result = CallbackResult()
+        self._spider = spider
+        self._request = given.request
+        self._page = given if isinstance(given, Response) else given.response
+        self._has_item_steps = has_item_steps
+        self._has_login = "@" in given.request.url
+        self._count = 0
+        self._item_bytes = 0
+
+    async def take_async(self, generator: AsyncGenerator[Any, None]) -> None:
+        """Take all that is yielded. It never awaits at a yield: a cancel scope may be open."""
+        try:
+            async for value in generator:
+                self._take(value, generator)
+        finally:
+            await generator.aclose()
+
+    def take_all(self, values: Iterable[Any]) -> None:
+        try:
+            for value in values:
+                self._take(value, values)
+        finally:
+            if inspect.isgenerator(values):
+                values.close()
+
+    def _take(self, value: object, source: object) -> None:
+        self._count += 1
+        link = plain_link(value, self._spider)
+        if link is not None and not self._has_login and self._count <= MAX_RESULTS:
+            self.result.links.append(link)  # Most results are such links, so they go first.
+            return
+        try:
+            self._take_other(value)
+        except (TypeError, ValueError) as error:
+            raise error.with_traceback(at_the_yield(source)) from None
+
+    def _take_other(self, value: object) -> None:
+        if self._count > MAX_RESULTS:
+            raise ValueError(f"The callback yielded more than {MAX_RESULTS:,} results.")
+        if is_record(value):
+            self._take_item(value)
+        elif isinstance(value, Request):
+            self._take_request(value)
+        elif isinstance(value, IdWalk):
+            self.result.walks.append(value.plan)
+        elif value is not None:
+            raise TypeError(_not_a_result(value))
+
+    def _take_request(self, request: Request) -> None:
+        check_owner(request, self._spider)
+        if not request.url:
+            return  # `follow` of no link, as on the last page of a list.
+        if self._is_own(request):
+            self.result.again = spec_of(request)
+            return
+        if not key_of(request):
+            # `Request(href)` can only mean a link on this page, and dropping it would lose pages.
+            request = request.replace(url=self._absolute(request.url))
+        if self._has_login:
+            request = with_login_of(self._request.url, request)
+        self.result.links.append(candidate_from(request))
+
+    def _is_own(self, request: Request) -> bool:
+        """Whether it is the page's own request, perhaps with other headers or `meta`."""
+        own_id = queued_id_of(self._request)
+        is_derived = own_id != 0 and queued_id_of(request) == own_id
+        return is_derived and key_of(request) == key_of(self._request)
+
+    def _absolute(self, link: str) -> str:
+        if self._page is not None:
+            return self._page.urljoin(link)
+        url = parse_url(link, self._request.url)  # An errback may have no response.
+        return url.text if url else link
+
+    def _take_item(self, value: object) -> None:
+        try:
+            packed = pack(value, "item")
+        except TypeError:
+            if not self._has_item_steps:
+                raise
+            self.result.raw_items.append(fields_of(value))  # A step may yet make it storable.
+            return
+        self.result.raw_items.append(packed)
+        self._item_bytes += len(packed)
+        if self._item_bytes > MAX_ITEM_BYTES:
+            raise ValueError(f"One page's items came to more than {MAX_ITEM_BYTES >> 20} MiB.")
+
+
+def _not_a_result(value: object) -> str:
+    kind = type(value)
+    message = f"A callback gives dicts and requests, not a {kind.__name__}."
+    if kind.__module__.startswith("scrapy."):
+        return f"{message} That one is Scrapy's: write `from crawlkit import Request`."
+    if isinstance(value, list | tuple) or inspect.isgenerator(value):
+        return f"{message} Yield its members one by one."
+    return message

@@ -1,0 +1,88 @@
+"""The pool of worker processes that `callback_workers` asks for."""
+
+from functools import partial
+
+import trio
+
+from crawlkit.engine.callbacks.collector import CallbackInput, CallbackResult
+from crawlkit.engine.callbacks.transfer import plain_input
+from crawlkit.engine.callbacks.watched_call import PageId
+from crawlkit.engine.callbacks.worker import run_worker
+from crawlkit.engine.callbacks.worker_handle import WorkerDied, WorkerHandle
+from crawlkit.engine.hooks import Hooks
+from crawlkit.engine.raised_errors import WorkersUnavailable
+from crawlkit.model.settings import Settings
+from crawlkit.spider.definition import SpiderDefinition
+
+# One to run and one in hand, so that a worker never waits for the crawling process.
+_BUSY_CALLS_PER_WORKER = 2
+# Deaths that no page explains, as one page sees them in a row.
+_MAX_UNEXPLAINED_DEATHS = 5
+
+
+class WorkerPool:
+    """Forks workers as they are needed, so each has all that `on_start` put on the spider."""
+
+    def __init__(
+        self, spider: SpiderDefinition, hooks: Hooks, settings: Settings, nursery: trio.Nursery
+    ) -> None:
+        """The workers end when the nursery is cancelled."""
+        self._spider = spider
+        self._hooks = hooks
+        self._monitor = hooks.monitor
+        self._size = settings.callback_workers
+        self._nursery = nursery
+        self._main = partial(
+            run_worker, spider=spider, settings=settings, has_item_steps=hooks.has_item_steps
+        )
+        self._workers: list[WorkerHandle] = []
+        self._logins = hooks.logins
+        # The pages that wait for a worker, in order. One is woken for each place that comes free.
+        self._queue = trio.lowlevel.ParkingLot()
+
+    async def run(self, page: PageId, given: CallbackInput) -> CallbackResult:
+        """Run a callback in some worker, and again in another if that one dies."""
+        plain = plain_input(given)
+        unexplained_deaths = 0
+        while unexplained_deaths < _MAX_UNEXPLAINED_DEATHS:
+            await self._monitor.enter(page)
+            try:
+                worker = await self._free_worker()
+                return await worker.run_callback(page, plain)
+            except WorkerDied as death:
+                if not death.blamed:
+                    unexplained_deaths += 1
+            finally:
+                self._monitor.leave()
+        raise WorkersUnavailable(
+            "The callback workers keep dying, before they begin a callback."
+            " Check the machine's memory, or run with -s callback_workers=1."
+        )
+
+    async def _free_worker(self) -> WorkerHandle:
+        while True:
+            self._replace_workers()
+            worker = min(self._workers, key=lambda worker: worker.load)
+            if worker.busy_calls < _BUSY_CALLS_PER_WORKER:
+                return worker
+            await self._queue.park()
+
+    def _replace_workers(self) -> None:
+        """Fork any that are missing. A login replaces all, so that each sees what it has set."""
+        if self._logins != self._hooks.logins:
+            self._logins = self._hooks.logins
+            for worker in self._workers:
+                worker.retire()
+        self._workers = [worker for worker in self._workers if worker.is_open]
+        while len(self._workers) < self._size:
+            try:
+                worker = WorkerHandle(self._main, self._spider, self._monitor, self._wake_one)
+            except OSError as error:
+                raise WorkersUnavailable(
+                    f"Cannot start a callback worker: {error.strerror}. Lower callback_workers."
+                ) from None
+            self._workers.append(worker)
+            self._nursery.start_soon(worker.serve)
+
+    def _wake_one(self) -> None:
+        self._queue.unpark()

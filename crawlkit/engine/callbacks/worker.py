@@ -1,0 +1,190 @@
+"""A worker process: runs the callbacks that its pool sends, several at once if they await."""
+
+import itertools
+import socket
+from collections.abc import AsyncGenerator
+from contextvars import ContextVar
+from typing import Any, NoReturn, TypeVar
+
+import structlog
+import trio
+from structlog.typing import EventDict, FilteringBoundLogger
+
+from crawlkit.engine.callbacks import messages
+from crawlkit.engine.callbacks.collector import CallbackResult, collect
+from crawlkit.engine.callbacks.forking import flush_output
+from crawlkit.engine.callbacks.messages import SentError, WorkerChannel
+from crawlkit.engine.callbacks.watchdog import Watchdog
+from crawlkit.engine.callbacks.watched_call import WatchedCall
+from crawlkit.engine.caller import Caller, current_caller
+from crawlkit.engine.user_loop import UserLoop, open_user_loop
+from crawlkit.model.settings import Settings
+from crawlkit.spider.arguments import Published
+from crawlkit.spider.definition import Running, SpiderDefinition
+from crawlkit.spider.logs import add_traceback
+from crawlkit.spider.request import Request, key_of, spec_of
+from crawlkit.spider.response import Response
+from crawlkit.supervision.activity import ActivityFile
+
+T = TypeVar("T")
+
+_call_id: ContextVar[int] = ContextVar("call_id", default=0)
+
+
+def run_worker(
+    sock: socket.socket,
+    activity: ActivityFile,
+    spider: SpiderDefinition,
+    settings: Settings,
+    *,
+    has_item_steps: bool,
+) -> None:
+    """The worker's main function. It returns when the pool closes the socket."""
+
+    async def serve() -> None:
+        Watchdog.forget_parents()
+        channel, watchdog = WorkerChannel(sock), Watchdog(activity)
+        async with open_user_loop(settings) as loop:
+            runtime = _WorkerRuntime(spider, channel, loop)
+            server = _Server(spider, settings, channel, watchdog, loop, has_item_steps)
+            with spider._attached(runtime):
+                await server.run(runtime)
+
+    trio.run(serve)
+
+
+class _Server:
+    """Reads the pool's messages, and runs each callback in a task of its own."""
+
+    def __init__(
+        self,
+        spider: SpiderDefinition,
+        settings: Settings,
+        channel: WorkerChannel,
+        watchdog: Watchdog,
+        loop: UserLoop,
+        has_item_steps: bool,
+    ) -> None:
+        self._spider = spider
+        self._settings = settings
+        self._channel = channel
+        self._watchdog = watchdog
+        self._loop = loop
+        self._has_item_steps = has_item_steps
+        self._calls: dict[int, WatchedCall[CallbackResult]] = {}
+
+    async def run(self, runtime: "_WorkerRuntime") -> None:
+        async with trio.open_nursery() as nursery:
+            async for message in self._channel.messages():
+                match message:
+                    case messages.RunCallback():
+                        call = WatchedCall[CallbackResult](message.page, self._watchdog, self._loop)
+                        self._calls[message.call_id] = call
+                        nursery.start_soon(self._run_callback, call, message)
+                        nursery.start_soon(self._report_if_waiting, message.call_id)
+                    case messages.ExpireCallback() if message.call_id in self._calls:
+                        self._calls[message.call_id].expire()
+                    case messages.Answer():
+                        runtime.deliver(message)
+            nursery.cancel_scope.cancel()
+
+    async def _run_callback(
+        self, call: WatchedCall[CallbackResult], message: messages.RunCallback
+    ) -> None:
+        caller = Caller()
+        current_caller.set(caller)
+        _call_id.set(message.call_id)
+        given = message.given.restore(self._spider)
+        try:
+            result = await call.run(
+                collect, self._spider, given, self._settings, self._has_item_steps
+            )
+            # Inside the `try`, since an item that is left for a step may not be picklable.
+            self._channel.send(
+                messages.CallbackEnded(message.call_id, result, caller.callback.skipped)
+            )
+        except trio.Cancelled:
+            raise
+        except BaseException as error:
+            self._channel.send(
+                messages.CallbackEnded(message.call_id, SentError.of(error), skipped=False)
+            )
+        finally:
+            del self._calls[message.call_id]
+            flush_output()
+
+    async def _report_if_waiting(self, call_id: int) -> None:
+        """Once the callback has had its first step, say so if it has not ended."""
+        await trio.lowlevel.checkpoint()
+        await self._loop.call(_do_nothing)
+        if call_id in self._calls:
+            self._channel.send(messages.CallbackWaiting(call_id))
+
+
+async def _do_nothing() -> None:
+    """Returns once the user's loop has got past what was queued on it earlier."""
+
+
+class _WorkerRuntime:
+    """What a crawl offers its spider, in a worker. Most of it is asked of the crawling process."""
+
+    def __init__(self, spider: SpiderDefinition, channel: WorkerChannel, loop: UserLoop) -> None:
+        assert spider._running is not None
+        self._inherited: Running = spider._running
+        self._spider = spider
+        self._channel = channel
+        self._loop = loop
+        self._query_ids = itertools.count(1)
+        self._waiting: dict[int, trio.MemorySendChannel[messages.Answer]] = {}
+        self.log: FilteringBoundLogger = structlog.wrap_logger(
+            structlog.ReturnLogger(),
+            processors=[add_traceback, self._forward_message],
+            wrapper_class=structlog.make_filtering_bound_logger(0),
+        ).bind()
+
+    async def fetch(self, request: Request) -> Response:
+        plain = await self._loop.call_in_trio(self._query, "fetch", request)
+        response: Response = plain.restore(self._spider)
+        return response
+
+    async def seen(self, request: Request) -> bool:
+        return bool(await self._loop.call_in_trio(self._query, "seen", request))
+
+    def too_old(self, published: Published) -> bool:
+        return self._inherited.too_old(published)
+
+    def pause(self) -> None:
+        self._channel.send(messages.PauseCrawl())
+
+    def iterate(self, generator: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
+        return self._loop.iterate(generator)
+
+    def deliver(self, answer: messages.Answer) -> None:
+        if answer.query_id in self._waiting:
+            self._waiting[answer.query_id].send_nowait(answer)
+
+    async def _query(self, method: str, request: Request) -> Any:
+        query_id = next(self._query_ids)
+        self._waiting[query_id], answers = trio.open_memory_channel[messages.Answer](1)
+        self._channel.send(
+            messages.Query(query_id, _call_id.get(), method, spec_of(request), key_of(request))
+        )
+        try:
+            answer = await answers.receive()
+        except trio.Cancelled:
+            self._channel.send(messages.CancelQuery(query_id))
+            raise
+        finally:
+            del self._waiting[query_id]
+        if answer.error is not None:
+            raise answer.error.copy()
+        return answer.value
+
+    def _forward_message(self, logger: object, level: str, event: EventDict) -> NoReturn:
+        """End the processor chain here: the crawling process masks and renders the message."""
+        fields = {
+            name: value if type(value) in (int, float, bool, type(None)) else str(value)
+            for name, value in event.items()
+        }
+        self._channel.send(messages.LogMessage(level, fields))
+        raise structlog.DropEvent

@@ -1,0 +1,45 @@
+"""Sets up what the user's code runs under: its event loop, and the watch for poison pages."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from crawlkit.engine.callbacks.monitor import open_monitor
+from crawlkit.engine.hooks import Hooks
+from crawlkit.engine.user_loop import open_user_loop
+from crawlkit.launch.activity_folder import activity_folder
+from crawlkit.launch.config import RunConfig
+from crawlkit.launch.invocation import folder_of
+from crawlkit.spider.plugin import Plugin
+from crawlkit.store.interfaces import JobWriter
+from crawlkit.store.opening import JobLocation
+from crawlkit.supervision.supervisor import current_supervision
+
+
+@asynccontextmanager
+async def open_hooks(
+    config: RunConfig,
+    store: JobWriter,
+    location: JobLocation,
+    plugins: Sequence[Plugin],
+    *,
+    code_hash: str,
+) -> AsyncIterator[Hooks]:
+    """The engine's way to the user's code. `code_hash` is that of the spider's source."""
+    settings = location.settings
+    is_in_memory = folder_of(store) is None and not store.coordinator.shared  # A replay or a test.
+    folder = None if is_in_memory else activity_folder(location, location.name)
+    async with (
+        open_user_loop(settings, config.asyncio_loop) as loop,
+        open_monitor(settings, loop, config.log, folder=folder, code_hash=code_hash) as monitor,
+    ):
+        supervision = current_supervision()
+        # A spider may start another crawl, which must not take its place with the supervisor.
+        if supervision is not None and config.usage is supervision.usage:
+            supervision.activity_path = monitor.activity.path
+        yield Hooks(
+            config.spider,
+            plugins,
+            loop=loop,
+            monitor=monitor,
+            test_blocking=config.inspects_answers,
+        )

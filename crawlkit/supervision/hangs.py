@@ -1,0 +1,66 @@
+"""Tells when a callback has blocked its thread for longer than `callback_timeout`."""
+
+import math
+import time
+from collections.abc import Hashable
+
+from crawlkit.supervision.activity import ActivityFile, RunningPage
+
+# How long a process has to interrupt its own callback, before its parent kills it.
+_GRACE_SECONDS = 2.0
+# How long a callback that has been told to stop has for its `finally` blocks.
+_CLEANUP_SECONDS = 6.0
+
+# A longer gap between two looks means that we were stopped too, as by Ctrl-Z.
+_LONGEST_GAP_SECONDS = 2.0
+
+
+def check_interval(timeout: float | None) -> float:
+    """How often to look for a step that has run past this limit."""
+    return 1.0 if timeout is None else min(1.0, timeout / 8)
+
+
+class HangDetector:
+    """Adds up how long each state of an activity file has lasted. Ask it at regular intervals."""
+
+    def __init__(self, activity: ActivityFile) -> None:
+        self._activity = activity
+        self._last_look = time.monotonic()
+        self._seconds: dict[Hashable, float] = {}
+
+    def overdue_steps(self) -> list[RunningPage]:
+        """For the process itself: the pages whose current step has outlasted the limit."""
+        in_steps = {_step_of(page): page for page in self._activity.pages() if page.step_began}
+        self._look(list(in_steps))
+        timeout = self._activity.timeout or math.inf
+        return [page for step, page in in_steps.items() if self._seconds[step] > timeout]
+
+    def is_stuck(self) -> bool:
+        """For its parent: whether it has failed to stop a callback that ran out of time."""
+        timeout, pages = self._activity.timeout, self._activity.pages()
+        if timeout is None:
+            return False
+        limits: dict[Hashable, float] = {}
+        for page in pages:
+            if page.step_began:
+                limits[_step_of(page)] = timeout + _GRACE_SECONDS
+            if page.expired:
+                limits["expired", page.key] = _CLEANUP_SECONDS
+        # The watchdog's timer leaves a stack if anything holds the GIL for too long, even a
+        # thread that a callback has started.
+        if pages and self._activity.stack():
+            limits["stack"] = _CLEANUP_SECONDS
+        self._look(list(limits))
+        return any(self._seconds[state] > limit for state, limit in limits.items())
+
+    def _look(self, states: list[Hashable]) -> None:
+        """Add the time since the last look to each of these states that was there then too."""
+        now = time.monotonic()
+        gap = min(now - self._last_look, _LONGEST_GAP_SECONDS)
+        self._last_look = now
+        earlier = self._seconds
+        self._seconds = {state: earlier[state] + gap if state in earlier else 0 for state in states}
+
+
+def _step_of(page: RunningPage) -> Hashable:
+    return page.thread, page.step_began

@@ -1,0 +1,219 @@
+"""The supervisor: the process that a user starts, which restarts a crawl that a callback killed.
+
+It forks before the crawler is imported, and then only waits. The child does all the work.
+"""
+
+import ctypes
+import mmap
+import os
+import resource
+import signal
+import sys
+import time
+from contextlib import suppress
+from types import FrameType
+from typing import NoReturn
+
+from crawlkit.supervision.activity import ActivityFile, Death
+from crawlkit.supervision.hangs import HangDetector
+from crawlkit.supervision.piped_input import PipedInput
+from crawlkit.supervision.processes import die_with_parent, wait_for_exit
+
+# With this many deaths in a row and no callback ending between them, no one page is the cause.
+MAX_FUTILE_RESTARTS = 50
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# A spider may have its own use for these, and the user knows only the supervisor's process id.
+_RELAYED_SIGNALS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_CHECK_SECONDS = 0.5
+
+
+class Usage(ctypes.Structure):
+    """What a command has used of `max_pages`, `max_items` and `max_time`.
+
+    It is a C structure so that it can live in memory that the supervisor shares.
+    """
+
+    _fields_ = (("pages", ctypes.c_int64), ("items", ctypes.c_int64), ("seconds", ctypes.c_double))
+    pages: int
+    items: int
+    seconds: float  # Before this process began.
+
+
+class _SharedMemory(ctypes.Structure):
+    _fields_ = (("usage", Usage), ("activity_path", ctypes.c_char * 4096))
+    usage: Usage
+    activity_path: bytes
+
+
+class Supervision:
+    """What a crawling process and its supervisor share."""
+
+    def __init__(self, urls: str | None) -> None:
+        self._shared = _SharedMemory.from_buffer(mmap.mmap(-1, ctypes.sizeof(_SharedMemory)))
+        self.usage = self._shared.usage
+        self.piped_urls = PipedInput.open(urls) if urls else None
+        self.restarted = False
+
+    @property
+    def activity_path(self) -> str:
+        """The crawling process's activity file, once it has made one."""
+        return os.fsdecode(self._shared.activity_path)
+
+    @activity_path.setter
+    def activity_path(self, path: str) -> None:
+        self._shared.activity_path = os.fsencode(path)
+
+
+_supervision: Supervision | None = None
+
+
+def current_supervision() -> Supervision | None:
+    """What this process shares with its supervisor, or None if it has none."""
+    return _supervision
+
+
+def fork_supervised(*, urls: str | None = None) -> None:
+    """Return in a child process, and again in a new one each time that a callback kills it.
+
+    The caller's own process becomes the supervisor, and exits as its last child did. `urls` is
+    what was given to `--urls`.
+    """
+    global _supervision
+    supervision = Supervision(urls)
+    supervisor = _Supervisor(supervision)
+    began = time.monotonic()
+    while supervisor.fork():
+        exit_code = supervisor.wait()
+        if not supervisor.should_restart(exit_code):
+            _exit_as(exit_code)
+        supervision.restarted = True
+        supervision.usage.seconds = time.monotonic() - began
+    _supervision = supervision
+
+
+class _Supervisor:
+    def __init__(self, supervision: Supervision) -> None:
+        self._supervision = supervision
+        self._child = 0
+        self._stop_signal: int | None = None
+        self._futile_restarts = 0
+        self._activity: ActivityFile | None = None
+        self._hangs: HangDetector | None = None
+        self._killed_for_hanging = False
+
+        handlers = {
+            **dict.fromkeys(_STOP_SIGNALS, self._on_stop_signal),
+            **dict.fromkeys(_RELAYED_SIGNALS, self._relay),
+        }
+        # A shell starts background jobs with SIGINT ignored, and nohup with SIGHUP ignored.
+        self._handlers = {
+            number: handler
+            for number, handler in handlers.items()
+            if signal.getsignal(number) is not signal.SIG_IGN
+        }
+        self._handlers[signal.SIGALRM] = self._check_for_hang
+        self._child_handlers = {number: signal.getsignal(number) for number in self._handlers}
+        # If it is ignored, as some launchers leave it, the system discards the child's exit code.
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+    def fork(self) -> bool:
+        """Start a child. Returns True in the supervisor, and False in the child."""
+        self._supervision.activity_path = ""
+        self._killed_for_hanging = False
+        parent = os.getpid()
+        # Held back until each process has its own handlers.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._handlers)
+        self._child = os.fork()
+        if self._child:
+            for number, handler in self._handlers.items():
+                signal.signal(number, handler)
+        else:
+            die_with_parent(parent)
+            for number, original in self._child_handlers.items():
+                signal.signal(number, original)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        return self._child != 0
+
+    def wait(self) -> int:
+        """Wait for the child to end, and kill it if a callback hangs. Returns its exit code."""
+        signal.setitimer(signal.ITIMER_REAL, _CHECK_SECONDS, _CHECK_SECONDS)
+        exit_code = wait_for_exit(self._child)
+        self._child = 0
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        return exit_code
+
+    def should_restart(self, exit_code: int) -> bool:
+        """Whether a page may have killed the child. If so, note how for the next child to read."""
+        self._close_activity()
+        activity = ActivityFile.open(self._supervision.activity_path, writable=True)
+        if activity is None:  # A crawl that ends by itself removes its file.
+            return False
+        try:
+            if not activity.pages() or self._stop_signal is not None:
+                _print(activity.stack())
+                return False
+            activity.record_death(Death(exit_code, hung=self._killed_for_hanging))
+            if activity.callbacks_ended():
+                self._futile_restarts = 0
+            self._futile_restarts += 1
+            if self._futile_restarts > MAX_FUTILE_RESTARTS:
+                _print(
+                    f"{activity.stack()}error: The crawl died {self._futile_restarts} times in a"
+                    " row before any callback ended. Fix the cause, and run the same command.\n"
+                )
+                os._exit(1)
+            return True
+        finally:
+            activity.close()
+
+    def _on_stop_signal(self, number: int, frame: FrameType | None) -> None:
+        """Pass the first on, so that the crawl pauses. At the second, stop it at once."""
+        if self._stop_signal is None:
+            self._stop_signal = number
+            self._relay(number, frame)
+            if self._child:
+                return
+        elif self._child:
+            self._relay(signal.SIGKILL, frame)
+            with suppress(ChildProcessError):
+                wait_for_exit(self._child)
+        os._exit(128 + number)
+
+    def _relay(self, number: int, frame: FrameType | None) -> None:
+        if self._child:
+            with suppress(ProcessLookupError):
+                os.kill(self._child, number)
+
+    def _check_for_hang(self, number: int, frame: FrameType | None) -> None:
+        path = self._supervision.activity_path
+        if self._activity is None or self._activity.path != path:
+            self._close_activity()
+            self._activity = ActivityFile.open(path)
+            if self._activity is not None:
+                self._hangs = HangDetector(self._activity)
+        if self._hangs is not None and self._hangs.is_stuck():
+            self._killed_for_hanging = True
+            self._relay(signal.SIGKILL, frame)
+
+    def _close_activity(self) -> None:
+        if self._activity is not None:
+            self._activity.close()
+        self._activity = self._hangs = None
+
+
+def _exit_as(exit_code: int) -> NoReturn:
+    """End as the child did, so that a shell or a service manager sees the real cause."""
+    if exit_code >= 0:
+        os._exit(exit_code)
+    number = -exit_code
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would replace the child's core file.
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
+    os.kill(os.getpid(), number)
+    os._exit(128 + number)
+
+
+def _print(text: str) -> None:
+    with suppress(OSError, ValueError):
+        print(text, end="", file=sys.stderr, flush=True)
