@@ -31,6 +31,7 @@ if TYPE_CHECKING:
         RunStarted,
     )
     from crawlkit.spider.context import Context
+    from crawlkit.spider.failure import RequestFailure
     from crawlkit.spider.idwalk import IdWalk
     from crawlkit.spider.plugin import Plugin, RunPause
     from crawlkit.spider.request import Request
@@ -58,6 +59,7 @@ __all__ = [
     "Request",
     "RequestDropped",
     "RequestFailed",
+    "RequestFailure",
     "RequestIssued",
     "Response",
     "RunAccepted",
@@ -100,6 +102,7 @@ _MODULES = {
     "RunStarted": "model.events",
     "Context": "spider.context",
     "IdWalk": "spider.idwalk",
+    "RequestFailure": "spider.failure",
     "Plugin": "spider.plugin",
     "RunPause": "spider.plugin",
     "Request": "spider.request",

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TextIO
 
+import attrs
 import trio
 
 from crawlkit.cli.crawl_options import CrawlOptions
@@ -25,6 +26,7 @@ from crawlkit.rules.runs import PauseReason, StartMode
 from crawlkit.spider.context import has_failure
 from crawlkit.spider.definition import job_arguments
 from crawlkit.spider.logs import make_log, print_stderr
+from crawlkit.supervision.supervisor import current_supervision
 from crawlkit.text.redaction import MASK, escape_controls, redact
 from crawlkit.text.secrets import make_redactor
 
@@ -64,6 +66,9 @@ def crawl(
             plugin_names=spec.plugins,
             start_url=spec.source if spec.is_url else "",
         )
+        supervision = current_supervision()
+        if supervision is not None:
+            config = attrs.evolve(config, usage=supervision.usage, restarted=supervision.restarted)
         summary = trio.run(launch, config)
         fields = run_fields(summary.state)
         log.info("finished" if summary.completed else "paused", file_only=True, **fields)

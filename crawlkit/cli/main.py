@@ -12,11 +12,19 @@ from types import ModuleType
 from crawlkit.cli.options import build_parser
 from crawlkit.model.errors import CrawlkitError, SpiderError, UsageError
 
+# The commands that run callbacks on a live job, and so must outlive one that crashes.
+_SUPERVISED_COMMANDS = ("run", "retry")
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, by default the process's own, and return its exit code."""
     values = vars(build_parser().parse_args(arguments))
     try:
+        # With `arguments` the process is some other program's, which must not be forked.
+        if arguments is None and values["command"] in _SUPERVISED_COMMANDS:
+            from crawlkit.supervision.supervisor import fork_supervised
+
+            fork_supervised(urls=values.get("urls"))
         command = _import_command(values.pop("command"))
         code: int = command.main(command.Options(**values))
         sys.stdout.flush()

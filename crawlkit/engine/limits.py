@@ -3,19 +3,9 @@
 import math
 from collections.abc import Callable
 
-import attrs
-
 from crawlkit.model.settings import Settings
 from crawlkit.rules.runs import PauseReason
-
-
-@attrs.define
-class Usage:
-    """What a command has used up. It outlives a process that a callback crashes."""
-
-    pages: int = 0
-    items: int = 0
-    seconds: float = 0.0  # Before this process began to crawl.
+from crawlkit.supervision.supervisor import Usage
 
 
 class Limits:

@@ -23,26 +23,27 @@ from crawlkit.engine.actors.consumers import (
 from crawlkit.engine.actors.dedup import Dedup
 from crawlkit.engine.actors.fetcher import Fetcher
 from crawlkit.engine.actors.journal import Journal
-from crawlkit.engine.actors.parser import Parser
+from crawlkit.engine.actors.parser import Parser, ParserInput
 from crawlkit.engine.actors.scheduler import Scheduler
 from crawlkit.engine.actors.seeder import Seeder, Source
 from crawlkit.engine.answers import AnswerChecker
 from crawlkit.engine.backlog import Backlog
-from crawlkit.engine.callbacks import CallbackRunner, candidate_from
+from crawlkit.engine.callbacks.collector import candidate_from
 from crawlkit.engine.caller import Caller, calling_as
 from crawlkit.engine.client import Client
 from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.direct_fetch import DirectFetcher
+from crawlkit.engine.error_reporter import report_failures
 from crawlkit.engine.event_logger import EventLogger
 from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.large_values import LargeValues
 from crawlkit.engine.limits import Limits
 from crawlkit.engine.login import Login
-from crawlkit.engine.messages import Command, EnqueueRequests, FetchedPage
+from crawlkit.engine.messages import Command, EnqueueRequests
 from crawlkit.engine.page_fetch import PageFetcher
 from crawlkit.engine.page_packer import PagePacker
-from crawlkit.engine.raised_errors import RaisedErrors, report_failures
+from crawlkit.engine.raised_errors import RaisedErrors
 from crawlkit.engine.recorded_fetch import RecordedFetcher
 from crawlkit.engine.recorded_web import RecordedWeb
 from crawlkit.engine.reopening import carry_over
@@ -94,11 +95,12 @@ class Engine:
         self._errors = errors
         in_order = recorded is not None and recorded.in_order
         self._concurrency = 1 if in_order else settings.concurrent_requests
+        self._parser_tasks = 1 if in_order else settings.parsers
 
         # Each lease gives one message at each stage, so no channel needs more room than that.
         credits = settings.credits
         to_fetchers, self._leases = trio.open_memory_channel[Lease](credits)
-        to_parsers, self._pages = trio.open_memory_channel[FetchedPage](credits)
+        to_parsers, self._pages = trio.open_memory_channel[ParserInput](credits)
         self._to_dedup, self._unchecked = trio.open_memory_channel[Outcome | EnqueueRequests](
             credits
         )
@@ -163,6 +165,8 @@ class Engine:
             fetcher=direct_fetcher,
             headers=headers,
             control=control,
+            loop=hooks.loop,
+            fingerprinter=fingerprinter,
         )
         self._scheduler = Scheduler(
             store=store,
@@ -187,7 +191,10 @@ class Engine:
         )
         self._parser = Parser(
             settings=settings,
-            runner=CallbackRunner(spider, hooks, settings),
+            spider=spider,
+            hooks=hooks,
+            store=store,
+            log=log,
             errors=errors,
             backlog=backlog,
             control=control,
@@ -213,7 +220,6 @@ class Engine:
         self._seeder = Seeder(
             store=store,
             run=job.run,
-            spider=spider,
             sources=starts,
             control=control,
             scheduler=self._scheduler,
@@ -244,7 +250,7 @@ class Engine:
             async with trio.open_nursery() as nursery:
                 for _ in range(self._concurrency):
                     nursery.start_soon(self._fetcher.run, self._leases)
-                    nursery.start_soon(self._parser.run, self._pages)
+                nursery.start_soon(self._parser.run, self._pages, self._parser_tasks)
                 nursery.start_soon(self._dedup.run, self._unchecked)
                 nursery.start_soon(self._journal.run, self._uncommitted)
 
@@ -259,7 +265,7 @@ class Engine:
     def _actors(self, source: LogSource, plugins: Sequence[Plugin]) -> list[Consumer]:
         actors = list(plugin_consumers(source, plugins))
         if defines(self._spider, SpiderDefinition, "on_error"):
-            body = partial(report_failures, self._spider, self._hooks, self._errors)
+            body = partial(report_failures, self._hooks, self._errors, self._store)
             actors.append(Consumer("on_error", Context(source, "on_error"), body, is_actor=True))
         return actors
 
@@ -302,7 +308,7 @@ class Engine:
 
     async def _call_hook(self, name: str, *arguments: object) -> None:
         try:
-            await getattr(self._spider, name)(*arguments)
+            await getattr(self._hooks, name)(*arguments)
         except Exception as error:
             self._control.hook_raised(name, error)
 

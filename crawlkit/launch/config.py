@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import attrs
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.actors.seeder import Source
 from crawlkit.engine.control import RunControl
-from crawlkit.engine.limits import Usage
 from crawlkit.engine.recorded_web import RecordedWeb
 from crawlkit.model.rows import Failure
 from crawlkit.model.settings import Settings
@@ -19,6 +19,10 @@ from crawlkit.rules.runs import StartMode
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.plugin import Plugin
 from crawlkit.store.interfaces import JobReader
+from crawlkit.supervision.supervisor import Usage
+
+if TYPE_CHECKING:
+    import asyncio
 
 
 @attrs.frozen(kw_only=True)
@@ -45,6 +49,8 @@ class RunConfig:
     urls: str = ""  # As given to --urls.
     # Tasks that run beside the actors until those stop, such as a progress display.
     background_tasks: Sequence[Callable[[RunningCrawl], Awaitable[None]]] = ()
+    # The loop of the asyncio program that is running the crawl, for `event_loop = "asyncio"`.
+    asyncio_loop: "asyncio.AbstractEventLoop | None" = None
 
     # For the job to remember: the text that was given to -s and --plugin, and in place of a file.
     overrides: Mapping[str, str] = attrs.Factory(dict)

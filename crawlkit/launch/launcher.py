@@ -27,6 +27,7 @@ from crawlkit.launch.plugins import CLOSING_SECONDS, configure_sessions, open_pl
 from crawlkit.launch.spider_checks import check_spider
 from crawlkit.launch.starts import Starts, secret_hosts_of, seed_host_of, starts_of
 from crawlkit.launch.summary import RunSummary
+from crawlkit.launch.user_code import open_hooks
 from crawlkit.model import schema
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.events import SeedingStarted
@@ -133,7 +134,6 @@ class _Launch:
         self._stack = stack
         self._control = RunControl(store.frontier.changed, config.log)
         self._plugins = config.spider.plugins if config.plugins is None else config.plugins
-        self._hooks = Hooks(config.spider, self._plugins, test_blocking=config.inspects_answers)
 
     async def run(self) -> RunSummary | None:
         """Return None if there is more to do: another worker has begun or reopened a run."""
@@ -166,8 +166,12 @@ class _Launch:
             incremental = incremental and before.incremental
             await outputs.refuse_doubles(source, files_grow=incremental and new_run)
         await outputs.open(source, self._stack, new_run=new_run)
+        opening = open_hooks(
+            config, store, self._location, self._plugins, code_hash=invocation.source
+        )
+        self._hooks: Hooks = await self._stack.enter_async_context(opening)
         for plugin in self._plugins:
-            await open_plugin(plugin, config.spider, self._stack)
+            await open_plugin(plugin, self._hooks, self._stack)
 
         if starts.read_again and (config.intent is StartMode.RETRY or not before.finished):
             await store.commit(lambda txn: txn.emit(SeedingStarted))
@@ -182,6 +186,8 @@ class _Launch:
             # The job may be unreadable by now, as on a full disk, so the counts are the first ones.
             await self._report_pause(PauseReason.ERROR, error, Stats.of(job))
             raise
+        if suggestion := self._hooks.monitor.suggestion():
+            source.notes.append(suggestion)
         summary = await self._summary(job, outputs.targets, source.notes)
         if summary and summary.pause:
             await self._report_pause(summary.pause, summary.error, summary.stats)
@@ -201,7 +207,7 @@ class _Launch:
             spider_name=self._location.name,
             at=self._store.now(),
         )
-        await report_pause(self._plugins, pause, config.log)
+        await report_pause(self._plugins, self._hooks, pause, config.log)
 
     async def _snapshot(self) -> JobState:
         return await self._store.read(lambda tables: copy.deepcopy(tables.state))

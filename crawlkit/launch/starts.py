@@ -19,6 +19,7 @@ from crawlkit.model.settings import Settings
 from crawlkit.spider.definition import SpiderDefinition, has_login
 from crawlkit.spider.plugin import defines
 from crawlkit.spider.request import Request
+from crawlkit.spider.start_requests import start_requests_of
 from crawlkit.text.redaction import is_secret_name
 from crawlkit.web.urls import Url, parse_url
 
@@ -43,7 +44,9 @@ def starts_of(
     if not config.urls and (new_run or not last.urls):
         check_start(config.spider)
         # Sitemaps come first, since `start_requests` may never end.
-        return Starts([partial(_sitemaps, config.spider), config.spider.start_requests])
+        return Starts(
+            [partial(_sitemaps, config.spider), partial(start_requests_of, config.spider)]
+        )
     if not config.urls:
         seeds = SeedList(resolve_from_job(last.urls, job_folder), config.log, must_have_urls=True)
         source: Source = lost_list if last.urls == STDIN else seeds.requests

@@ -8,7 +8,6 @@ from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.user_loop import open_user_loop
 from crawlkit.launch.activity_folder import activity_folder
 from crawlkit.launch.config import RunConfig
-from crawlkit.launch.invocation import folder_of
 from crawlkit.spider.plugin import Plugin
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.opening import JobLocation
@@ -26,7 +25,7 @@ async def open_hooks(
 ) -> AsyncIterator[Hooks]:
     """The engine's way to the user's code. `code_hash` is that of the spider's source."""
     settings = location.settings
-    is_in_memory = folder_of(store) is None and not store.coordinator.shared  # A replay or a test.
+    is_in_memory = store.scratch_dir is None and not store.coordinator.shared  # A replay or a test.
     folder = None if is_in_memory else activity_folder(location, location.name)
     async with (
         open_user_loop(settings, config.asyncio_loop) as loop,

@@ -38,7 +38,7 @@ class Fetcher:
     _errors: RaisedErrors
     _scheduler: Scheduler
     _backlog: Backlog
-    _parsers: trio.MemorySendChannel[FetchedPage]
+    _parsers: trio.MemorySendChannel[FetchedPage | Lease]
     _journal: CommitQueue
 
     async def run(self, leases: trio.MemoryReceiveChannel[Lease]) -> None:
@@ -47,6 +47,10 @@ class Fetcher:
 
     async def _serve(self, lease: Lease) -> None:
         """Handle one lease. It is a method of its own so that an idle fetcher holds no page."""
+        if lease.kind is LeaseKind.ERRBACK:  # Nothing is to be sent.
+            self._scheduler.fetch_ended()
+            await put(self._parsers, lease)
+            return
         message: FetchedPage | Outcome
         if lease.kind is LeaseKind.ROBOTS_DISALLOWED:
             message = Outcome(lease, Dropped(DropReason(scope.ROBOTS, lease.detail)))
