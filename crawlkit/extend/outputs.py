@@ -3,6 +3,7 @@
 from crawlkit.model.errors import StorageError, UsageError
 from crawlkit.model.events import ItemRemoved
 from crawlkit.outputs.databases.base import DatabaseOutput, RowRefused
+from crawlkit.outputs.databases.server import ServerOutput
 from crawlkit.outputs.databases.times import (
     CHANGED_AT,
     FIRST_SEEN,
@@ -35,6 +36,7 @@ __all__ = [
     "OldRow",
     "Output",
     "RowRefused",
+    "ServerOutput",
     "StorageError",
     "Unreachable",
     "UsageError",

@@ -1,12 +1,10 @@
 """`mongodb://HOST/DB`: journalled upserts into a collection named after the spider."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import parse_qsl
-
-import trio
 
 from crawlkit import ItemEmitted
 from crawlkit.extend.outputs import (
@@ -14,11 +12,10 @@ from crawlkit.extend.outputs import (
     FIRST_SEEN,
     ID,
     REMOVED_AT,
-    DatabaseOutput,
     ItemRemoved,
     OldRow,
     RowRefused,
-    StorageError,
+    ServerOutput,
     Unreachable,
     UsageError,
     redact,
@@ -37,8 +34,6 @@ from pymongo import errors  # noqa: E402
 from pymongo.collection import Collection  # noqa: E402
 
 from crawlkit_mongodb.documents import Document, document_of  # noqa: E402
-
-T = TypeVar("T")
 
 MAX_DOCUMENT = 16 * 2**20
 
@@ -78,19 +73,21 @@ _COLLECTION_CODES = {20, 26, 73, 166, 8000, 12501, 14031}
 _COMMAND_CODES = {15, 22, 10334}
 
 
-class MongoOutput(DatabaseOutput):
+class MongoOutput(ServerOutput):
     """The collection that is named after the spider."""
 
-    def __init__(self, target: str, *, overwrite: bool = False) -> None:
-        super().__init__(target, overwrite=overwrite)
-        url = _URL.fullmatch(target)
+    _client: "pymongo.MongoClient[Any] | None" = None
+
+    @property
+    def _url(self) -> re.Match[str]:
+        url = _URL.fullmatch(self.target)
         if not url:
             raise UsageError(
-                f"Cannot read {redact(target)}. Write mongodb://[USER:PASSWORD@]HOST[:PORT]/DATABASE,"
+                f"Cannot read {redact(self.target)}."
+                " Write mongodb://[USER:PASSWORD@]HOST[:PORT]/DATABASE,"
                 " and percent-encode the password."
             )
-        self._url = url
-        self._client: pymongo.MongoClient[Any] | None = None
+        return url
 
     @property
     def name(self) -> str:
@@ -99,17 +96,10 @@ class MongoOutput(DatabaseOutput):
         )
         return f"{self._url['scheme'].lower()}://{','.join(hosts)}/{self._url['db']}"
 
-    async def in_thread(self, step: Callable[..., T], *arguments: object) -> T:
-        # Every step can be repeated, so Ctrl-C need not wait for a server that hangs.
-        return await trio.to_thread.run_sync(
-            step, *arguments, limiter=self.limiter, abandon_on_cancel=True
-        )
-
-    async def close(self) -> None:
-        if client := self._client:
-            self._client = None
-            with trio.move_on_after(1):
-                await trio.to_thread.run_sync(client.close, abandon_on_cancel=True)
+    def disconnect(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            client.close()
 
     def check(self) -> None:
         self.is_empty()
@@ -173,7 +163,7 @@ class MongoOutput(DatabaseOutput):
             # What follows is the driver's dump of its settings and of the topology.
             cause = re.split(r" \(configured timeouts|, Timeout:", str(error))[0]
             if "CERTIFICATE_VERIFY_FAILED" in cause:
-                raise self._refusal(cause, "For a private authority, add ?tlsCAFile=FILE") from None
+                raise self.refusal(cause, "For a private authority, add ?tlsCAFile=FILE") from None
             raise Unreachable(cause) from None
         except errors.OperationFailure as error:
             cause = str(error).partition(", full error:")[0]
@@ -184,13 +174,13 @@ class MongoOutput(DatabaseOutput):
             step = "Fix that"
             if error.code in _LOGIN_CODES:
                 step = "Check the user, the password and ?authSource= in the URL"
-            raise self._refusal(cause, step) from None
+            raise self.refusal(cause, step) from None
         except errors.DocumentTooLarge as error:
             raise RowRefused(str(error)) from None
         except (errors.PyMongoError, ValueError, OSError) as error:
             if _is_dns_outage(error):
                 raise Unreachable(str(error)) from None
-            raise self._refusal(str(error), "Check the URL and the spider's name") from None
+            raise self.refusal(str(error), "Check the URL and the spider's name") from None
 
     def _connect(self) -> "pymongo.MongoClient[Any]":
         if self._client is None:
@@ -201,12 +191,6 @@ class MongoOutput(DatabaseOutput):
             url = self._url["scheme"].lower() + self.target[self._url.end("scheme") :]
             self._client = pymongo.MongoClient(url, **options)
         return self._client
-
-    def _refusal(self, cause: str, step: str) -> StorageError:
-        return StorageError(
-            f"Cannot write to {self.name}: {redact(cause).rstrip('.')}."
-            f" {step}, and run the command again. No item is lost."
-        )
 
 
 def _is_dns_outage(error: BaseException) -> bool:

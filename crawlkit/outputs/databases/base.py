@@ -102,7 +102,7 @@ class DatabaseOutput(Output):
 
     async def export(self, context: Context, until: int) -> None:
         self.context = context
-        await self.call(self.check)
+        await self.begin()
         await self._follow(stop_if_emptied=False)
         self._note_refusals()
 

@@ -30,7 +30,8 @@ class SqliteOutput(DatabaseOutput):
     async def begin(self) -> None:
         await super().begin()
         context = self.context
-        if self.overwrite and context.state.get("replaced") != context.job.run:
+        is_export = self._export_connection is not None
+        if self.overwrite and not is_export and context.state.get("replaced") != context.job.run:
             # Until the job knows that the table was emptied, a resumed run must fill it again.
             context.position = context.state["start"] = context.job.first_seq
             context.state["filled"] = False
@@ -49,7 +50,6 @@ class SqliteOutput(DatabaseOutput):
             try:
                 if self.overwrite:
                     await self.call(self._drop)
-                await self.call(self._create)
                 await super().export(context, until)
                 await self.call(self._commit, db)
             finally:

@@ -1,0 +1,245 @@
+"""The SQL for one spider's table in PostgreSQL."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+from psycopg import RawCursor, sql
+
+from crawlkit import ItemEmitted
+from crawlkit.extend.outputs import (
+    CHANGED_AT,
+    FIRST_SEEN,
+    ID,
+    REMOVED_AT,
+    ItemRemoved,
+    RowRefused,
+    column_name,
+    times_of,
+    to_json,
+    unique_name,
+    utc,
+)
+from crawlkit_postgresql import column_types
+from crawlkit_postgresql.column_types import BIGINT, DOUBLE, NUMERIC, TEXT
+
+MAX_COLUMNS = 1600
+
+# The table that says which column holds which field. It also tells our tables from other people's.
+_REGISTRY = "_crawlkit_columns"
+# Taken while a table is created, since two spiders that start together both create the registry.
+_CREATION_LOCK = zlib.crc32(_REGISTRY.encode())
+_MAX_NAME_BYTES = 63
+_SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
+
+
+@attrs.define
+class _Column:
+    """A column that holds one of the items' fields."""
+
+    name: str
+    type: str
+    # False while the field has only been None. The column is text then, until its first value.
+    is_typed: bool
+
+
+class PostgresTable:
+    """A spider's table, within a transaction that the caller manages.
+
+    The cursor's placeholders are $1, $2 and so on, so a % in a field's name means nothing to it.
+    """
+
+    def __init__(self, cursor: RawCursor[Any], spider_name: str) -> None:
+        self._cursor = cursor
+        is_reserved = spider_name.startswith(("pg_", _REGISTRY))
+        self.name = _fit(f"_{spider_name}" if is_reserved else spider_name)
+        self._sql_name = self._quoted(self.name)
+
+    def exists(self) -> bool:
+        return self._exists(self.name)
+
+    def is_foreign(self) -> bool:
+        """Return whether a table of this name exists that crawlkit did not make."""
+        if not self.exists():
+            return False
+        if not self._exists(_REGISTRY) or ID not in self._column_types():
+            return True
+        return not self._execute(f"SELECT FROM {_REGISTRY} WHERE owner = $1", self.name).rowcount
+
+    def may_create(self) -> bool:
+        return bool(self._value("SELECT has_schema_privilege(current_schema(), 'CREATE')"))
+
+    def is_empty(self) -> bool:
+        return not (self.exists() and self._value(f"SELECT true FROM {self._sql_name} LIMIT 1"))
+
+    def create(self) -> None:
+        self._execute("SELECT pg_advisory_xact_lock($1)", _CREATION_LOCK)
+        if self.exists():
+            return
+        self._execute(
+            f"CREATE TABLE IF NOT EXISTS {_REGISTRY} (owner text, field text, name text,"
+            " is_typed boolean, PRIMARY KEY (owner, name))"
+        )
+        self._execute(f"DELETE FROM {_REGISTRY} WHERE owner = $1", self.name)
+        self._execute(f"INSERT INTO {_REGISTRY} VALUES ($1, NULL, $2, true)", self.name, ID)
+        self._execute(
+            f"CREATE TABLE {self._sql_name} ({ID} text PRIMARY KEY, {FIRST_SEEN} timestamptz,"
+            f" {CHANGED_AT} timestamptz, {REMOVED_AT} timestamptz)"
+        )
+
+    def upsert(self, events: Sequence[ItemEmitted]) -> None:
+        items = [{str(field): value for field, value in event.item.items()} for event in events]
+        columns = self._columns_for(items)
+        types = [(field, column.type) for field, column in columns.items()]
+        rows = [
+            [
+                event.identity,
+                *times_of(event),
+                *[column_types.cell(item.get(field), kind) for field, kind in types],
+            ]
+            for event, item in zip(events, items, strict=True)
+        ]
+
+        names = [self._quoted(column.name) for column in columns.values()]
+        updates = [f"{name} = excluded.{name}" for name in names]
+        updates += [_keep_earliest(FIRST_SEEN), f"{REMOVED_AT} = NULL"]
+        if events[0].key:
+            updates.append(f"{CHANGED_AT} = excluded.{CHANGED_AT}")
+        else:
+            updates.append(_keep_earliest(CHANGED_AT))
+        # The whole batch is one JSON parameter, which is several times as fast as a parameter for
+        # each cell. Each cell is text in it, and is cast to its column's type.
+        casts = [TEXT, "timestamptz", "timestamptz", *(kind for _, kind in types)]
+        cells = [f"(cells ->> {index})::{kind}" for index, kind in enumerate(casts)]
+        self._execute(
+            f"INSERT INTO {self._sql_name} AS stored"
+            f" ({', '.join([ID, FIRST_SEEN, CHANGED_AT, *names])})"
+            f" SELECT {', '.join(cells)} FROM jsonb_array_elements($1::jsonb) AS cells"
+            f" ON CONFLICT ({ID}) DO UPDATE SET {', '.join(updates)}",
+            to_json(rows).decode(),
+        )
+
+    def mark_removed(self, events: Sequence[ItemRemoved]) -> None:
+        self._execute(
+            f"UPDATE {self._sql_name} AS stored SET {REMOVED_AT} = removed.time"
+            " FROM unnest($1::text[], $2::timestamptz[]) AS removed (identity, time)"
+            f" WHERE stored.{ID} = removed.identity",
+            [event.identity for event in events],
+            [utc(event.at) for event in events],
+        )
+
+    def delete(self, identities: Sequence[str]) -> None:
+        self._execute(f"DELETE FROM {self._sql_name} WHERE {ID} = ANY($1)", list(identities))
+
+    def _columns_for(self, items: list[dict[str, Any]]) -> dict[str, _Column]:
+        """Add and widen the columns that the items need, and return all fields' columns."""
+        present = self._column_types()
+        query = f"SELECT field, name, is_typed FROM {_REGISTRY} WHERE owner = $1 AND name <> $2"
+        columns = {
+            _unescape(field): _Column(name, present[name], is_typed)
+            for field, name, is_typed in self._execute(query, self.name, ID).fetchall()
+            if name in present
+        }
+        values: dict[str, list[Any]] = {}
+        for item in items:
+            for field, value in item.items():
+                values.setdefault(field, []).append(value)
+        if len(present) + len(values.keys() - columns.keys()) > MAX_COLUMNS:
+            raise RowRefused(f"its fields would take the table past {MAX_COLUMNS:,} columns")
+
+        taken = {name.lower() for name in (*present, *_SYSTEM_COLUMNS)}
+        for field, field_values in values.items():
+            if field in columns:
+                self._widen(columns[field], field_values)
+            else:
+                columns[field] = self._add_column(field, field_values, taken)
+        return columns
+
+    def _add_column(self, field: str, values: list[Any], taken: set[str]) -> _Column:
+        name = _fit(column_name(field))
+        if name.lower() in taken:
+            name = _fit(name, room_for="_9999")
+        name = unique_name(name, taken)
+        kind = column_types.type_for(values, None)
+        column = _Column(name, kind or TEXT, is_typed=kind is not None)
+        self._execute(f"ALTER TABLE {self._sql_name} ADD {self._quoted(name)} {column.type}")
+        self._execute(
+            f"INSERT INTO {_REGISTRY} VALUES ($1, $2, $3, $4) ON CONFLICT (owner, name)"
+            " DO UPDATE SET field = excluded.field, is_typed = excluded.is_typed",
+            *(self.name, _escape(field), name, column.is_typed),
+        )
+        return column
+
+    def _widen(self, column: _Column, values: list[Any]) -> None:
+        """Change a column's type if it cannot hold the values."""
+        if column.type not in column_types.OUR_TYPES:
+            return
+        name = self._quoted(column.name)
+        if not column.is_typed and any(value is not None for value in values):
+            self._execute(
+                f"UPDATE {_REGISTRY} SET is_typed = true WHERE owner = $1 AND name = $2",
+                *(self.name, column.name),
+            )
+            # Unless the user has given it a type or values of their own meanwhile.
+            is_blank = column.type == TEXT and not self._has_row(f"{name} IS NOT NULL")
+            wanted = column_types.type_for(values, None if is_blank else column.type)
+        else:
+            wanted = column_types.type_for(values, column.type)
+        if wanted is None or wanted == column.type:
+            return
+        exact = column_types.EXACT_IN_DOUBLE
+        is_becoming_double = (column.type, wanted) == (BIGINT, DOUBLE)
+        if is_becoming_double and self._has_row(f"{name} NOT BETWEEN -{exact} AND {exact}"):
+            wanted = NUMERIC
+        using = column_types.conversion(name, column.type, wanted)
+        self._execute(f"ALTER TABLE {self._sql_name} ALTER {name} TYPE {wanted} USING {using}")
+        column.type = wanted
+
+    def _column_types(self) -> dict[str, str]:
+        # Without their lengths: a cast to varchar(10) cuts a value short, where an insert refuses.
+        found = self._execute(
+            "SELECT attname, format_type(atttypid, -1) FROM pg_attribute"
+            " WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped",
+            self._sql_name,
+        )
+        return dict(found.fetchall())
+
+    def _exists(self, table: str) -> bool:
+        return self._value("SELECT to_regclass($1)", self._quoted(table)) is not None
+
+    def _has_row(self, condition: str) -> bool:
+        return bool(self._value(f"SELECT true FROM {self._sql_name} WHERE {condition} LIMIT 1"))
+
+    def _quoted(self, name: str) -> str:
+        return sql.Identifier(name).as_string(self._cursor)
+
+    def _execute(self, query: str, *parameters: object) -> RawCursor[Any]:
+        return self._cursor.execute(query.encode(), parameters)
+
+    def _value(self, query: str, *parameters: object) -> Any:
+        """Return the first cell of the answer, or None if it has no row."""
+        row = self._execute(query, *parameters).fetchone()
+        return row[0] if row else None
+
+
+def _keep_earliest(column: str) -> str:
+    return f"{column} = least(stored.{column}, excluded.{column})"
+
+
+def _fit(name: str, *, room_for: str = "") -> str:
+    """Shorten a name to PostgreSQL's limit. A checksum keeps apart names that begin alike."""
+    encoded, limit = name.encode(), _MAX_NAME_BYTES - len(room_for)
+    if len(encoded) <= limit:
+        return name
+    checksum = f"_{zlib.crc32(encoded):08x}"
+    return encoded[: limit - len(checksum)].decode(errors="ignore") + checksum
+
+
+def _escape(field: str) -> str:
+    """Spell a field's name for the registry, whose text cannot hold a NUL."""
+    return field.replace("%", "%25").replace("\0", "%00")
+
+
+def _unescape(stored: str) -> str:
+    return stored.replace("%00", "\0").replace("%25", "%")

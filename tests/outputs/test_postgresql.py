@@ -1,0 +1,206 @@
+import signal
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import psycopg
+import pytest
+import trio
+from psycopg.rows import dict_row
+
+from crawlkit.model.errors import StorageError
+from tests.support.logged_job import LoggedJob, numbered
+from tests.support.reading import without_own_columns
+from tests.support.servers import free_port, postgres_server
+
+
+@pytest.fixture(scope="module")
+def server():
+    with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture
+def url(server):
+    execute(server.url, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    return server.url
+
+
+def execute(url, query):
+    with psycopg.connect(url, row_factory=dict_row) as db:
+        cursor = db.execute(query)
+        return cursor.fetchall() if cursor.description else None
+
+
+def items_in(url):
+    return [without_own_columns(row) for row in execute(url, "SELECT * FROM shop ORDER BY n")]
+
+
+def numbers_in(url, table="shop"):
+    return [row["n"] for row in execute(url, f"SELECT n FROM {table} ORDER BY n")]
+
+
+def type_of(url, column):
+    return execute(url, f"SELECT pg_typeof({column})::text AS type FROM shop")[0]["type"]
+
+
+async def test_a_key_has_one_row_through_reruns_and_retractions(job, url):
+    job.set(item_key=("n",))
+    await job.start([{"n": 1, "old": "a"}, {"n": 2}])
+    await job.write(url)
+    execute(url, "ALTER TABLE shop ADD mine text; UPDATE shop SET mine = 'kept'")
+    _, second = await job.start([{"n": 1, "mine": "b"}, {"n": 2}])
+    await job.write(url)
+    await job.retract(second)
+    await job.write(url)
+    assert items_in(url) == [{"n": 1, "old": None, "mine": "kept", "mine_2": "b"}]
+
+
+async def test_values_keep_their_types(job, url):
+    item = {
+        "n": -(2**63),
+        "text": "007 \\ \u2028 '😀\"",
+        "flag": False,
+        "x": 52.520006599999995,
+        "infinite": float("-inf"),
+        "price": Decimal("1.10"),
+        "big": 2**70,
+        "raw": b"\0\xff",
+        "day": date(2026, 1, 2),
+        "local": datetime(2026, 1, 2, 3, 4, 5, 6),
+        "zoned": datetime(2026, 1, 2, tzinfo=UTC),
+        "tags": ["a", {"b": None}],
+        "none": None,
+    }
+    await job.start([item])
+    await job.export(url)
+    assert items_in(url) == [item] and str(items_in(url)[0]["price"]) == "1.10"
+
+
+@pytest.mark.parametrize("together", [False, True])
+@pytest.mark.parametrize(
+    ("values", "column_type", "stored"),
+    [
+        ([None, 5], "bigint", None),
+        ([None, ["a"]], "jsonb", None),
+        ([1, 0.1], "double precision", None),
+        ([2**60 + 1, 0.5], "numeric", None),
+        ([0.5, 2**60 + 1], "numeric", None),
+        ([0.1 + 0.2, Decimal(1)], "numeric", [Decimal("0.30000000000000004"), 1]),
+        ([1, 2**70], "numeric", None),
+        ([1, "007"], "text", ["1", "007"]),
+        (["a", [1]], "text", ["a", "[1]"]),
+        ([True, 2], "text", ["true", "2"]),
+        ([b"\xff" * 90, "a"], "text", ["/" * 120, "a"]),
+        ([datetime(2026, 1, 2, 3), 1], "text", ["2026-01-02T03:00:00", "1"]),
+        (
+            [date(2026, 1, 2), datetime(2026, 1, 2, 3)],
+            "timestamp without time zone",
+            [datetime(2026, 1, 2), datetime(2026, 1, 2, 3)],
+        ),
+    ],
+)
+async def test_a_column_is_widened_and_loses_nothing(
+    job, url, together, values, column_type, stored
+):
+    await job.start()
+    for n, value in enumerate(values):
+        await job.emit([{"n": n, "v": value}])
+        if not together:
+            await job.write(url)
+    await job.write(url)
+    assert type_of(url, "v") == column_type
+    assert [item["v"] for item in items_in(url)] == (stored or values)
+
+
+async def test_any_name_is_safe(job, url):
+    long = "é" * 40
+    names = ["a", "A", "", "_id", "_first_seen", "xmin", "%s", "%00", "$1", "a\0", 7, "cells"]
+    names += ['x"); DROP TABLE shop; --', long + "1", long + "2", "b" * 63, "B" * 63, "stored"]
+    odd = LoggedJob('pg_"; %s' + long)
+    for sign in (1, -1):
+        await odd.start([{name: sign * n for n, name in enumerate(names, 1)}])
+        await odd.write(url)
+    [owner] = execute(url, "SELECT DISTINCT quote_ident(owner) AS name FROM _crawlkit_columns")
+    rows = execute(url, f"SELECT * FROM {owner['name']} ORDER BY a DESC")
+    first, second = map(without_own_columns, rows)
+    assert list(first.values()) == [-n for n in second.values()] == list(range(1, len(names) + 1))
+
+
+async def test_a_refused_row_blocks_no_others_and_widens_nothing(job, url):
+    await job.start([{"n": 0, "code": "a"}])
+    await job.write(url)
+    execute(url, "ALTER TABLE shop ADD CHECK (n <> 13), ALTER code TYPE varchar(3)")
+    execute(url, "CREATE VIEW mine AS SELECT n FROM shop")
+    bad = [
+        {"n": 13},
+        {"n": 1, "code": "long"},
+        {"n": "a view depends on its type"},
+        {"n": 2, "new": "a\0"},
+        {"n": 3, "new": ["a\0"]},
+        {"n": 4, **dict.fromkeys(range(2000), 1)},
+    ]
+    await job.emit([*numbered(*range(20, 40)), *bad, *numbered(40)])
+    await job.write(url)
+    assert numbers_in(url) == [0, *range(20, 41)] and list(items_in(url)[0]) == ["n", "code"]
+    assert f"could not hold {len(bad)}" in job.notes[0] and "s3cret" not in job.notes[0]
+
+
+async def test_a_foreign_table_is_refused(job, url):
+    execute(url, "CREATE TABLE shop AS SELECT 9 AS n")
+    await job.start(numbered(1))
+    with pytest.raises(StorageError, match="crawlkit did not make"):
+        await job.write(url, overwrite=True)
+    assert numbers_in(url) == [9]
+
+
+async def test_a_dropped_table_is_filled_again(job, url):
+    await job.start(numbered(1))
+    async with job.writing(url) as deliver:
+        await deliver([])
+        execute(url, "DROP TABLE shop")
+        await deliver(numbered(2))
+    assert numbers_in(url) == [1, 2]
+
+
+async def test_a_crash_of_the_server_loses_nothing_and_is_waited_out(job, server, url):
+    await job.start()
+    async with job.writing(url + "?options=-csynchronous_commit%3Doff") as deliver:
+        await deliver(numbered(1))
+        await deliver(numbered(2))
+        server.kill(signal.SIGKILL)
+        await job.emit(numbered(3))
+        await trio.to_thread.run_sync(server.start)
+    assert numbers_in(url) == [1, 2, 3]
+
+
+async def test_the_wait_ends_at_the_limit(job):
+    job.set(outage_wait=0.2)
+    await job.start(numbered(1))
+    with pytest.raises(StorageError, match=r"refused.*outage_wait") as raised:
+        await job.write(f"postgresql://jo:s3cret@127.0.0.1:{free_port()}/test")
+    assert "s3cret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("s3cret", "wrong-s3cret", "authentication failed.*Check the user"),
+        ("/postgres?", "/absent?", '"absent" does not exist'),
+        ("?", "?sslmode=nonsense", "Check the URL"),
+        ("?", "?options=-csearch_path%3Dabsent", "may not create a table"),
+    ],
+)
+async def test_a_wrong_url_is_refused_at_once(job, url, right, wrong, message):
+    await job.start(numbered(1))
+    with pytest.raises(StorageError, match=message) as raised:
+        await job.write((url + "?").replace(right, wrong))
+    assert "s3cret" not in str(raised.value)
+
+
+def test_a_killed_crawl_leaves_each_row_once(project, site, url):
+    titles, site.delay = site.grow(120), 0.02
+    project.spider(f"{site.url}/0")
+    project.stop_after(site, 80, "-o", url)
+    done = project.crawlkit("run", "spider.py")
+    assert sorted(row["title"] for row in execute(url, "SELECT title FROM demo")) == titles
+    assert "s3cret" not in done.stderr

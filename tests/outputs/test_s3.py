@@ -1,0 +1,191 @@
+import os
+from functools import partial
+from pathlib import Path
+
+import pytest
+import trio
+from obstore.store import S3Store
+
+from crawlkit.model.errors import StorageError, UsageError
+from tests.support.logged_job import LoggedJob, numbered
+from tests.support.reading import rows_in
+from tests.support.servers import free_port, s3_server
+
+OUT = "s3://crawls/out.jsonl"
+
+
+@pytest.fixture(scope="module")
+def server():
+    with s3_server() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def bucket(server, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name, value in server.environment.items():
+        monkeypatch.setenv(name, value)
+    store = S3Store("crawls", client_options={"allow_http": True})
+    for found in store.list().collect():
+        store.delete(found["path"])
+    return store
+
+
+def objects(bucket, field="n"):
+    """Each key's values of one field."""
+    values = {}
+    for found in bucket.list().collect():
+        copy = Path(os.path.basename(found["path"]))
+        copy.write_bytes(bucket.get(found["path"]).bytes())
+        values[found["path"]] = [int(row[field]) for row in rows_in(copy)]
+        copy.unlink()
+    return values
+
+
+async def accepted_run(job, items, *targets, incremental=False):
+    await job.start(items, incremental=incremental)
+    await job.accept()
+    await job.write(*targets)
+
+
+async def test_every_format(job, bucket):
+    keys = [f"a b/out.{kind}" for kind in ("jsonl.zst", "json", "csv.gz", "parquet", "xlsx")]
+    await accepted_run(job, numbered(1, 2), *(f"s3://crawls/{key}" for key in keys))
+    assert objects(bucket) == {key: [1, 2] for key in keys} and not os.listdir()
+
+
+async def test_a_reader_sees_only_accepted_runs(job, bucket):
+    await accepted_run(job, numbered(1), OUT)
+    await job.start(numbered(2))
+    for ending in ("paused", "finished"):
+        await job.write(OUT, ending=ending)
+        assert objects(bucket) == {"out.jsonl": [1]} and "accepted" in job.notes[0]
+    await job.accept()
+    await job.write(OUT)
+    assert objects(bucket) == {"out.jsonl": [2]}
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        (["out.csv.gz"] * 4, ["out-1.csv.gz", "out-3.csv.gz", "out-4.csv.gz"]),
+        (["{name}/{run}.csv"] * 4, ["shop/1.csv", "shop/3.csv", "shop/4.csv"]),
+        (["mon.csv", "tue.csv", "wed.csv", "thu.csv"], ["mon-1.csv", "wed-3.csv", "thu-4.csv"]),
+    ],
+)
+async def test_an_incremental_job_has_each_item_in_one_object(job, bucket, keys, expected):
+    for run, key in enumerate(keys, 1):
+        await job.start(numbered(run), incremental=True)
+        if run != 2:
+            await job.accept()
+        await job.write(f"s3://crawls/{key}")
+    assert objects(bucket) == dict(zip(expected, [[1], [2, 3], [4]], strict=True))
+
+
+async def test_an_upload_that_a_kill_prevented_is_done_by_the_next_run(job, bucket):
+    await job.start(incremental=True)
+    async with job.writing(OUT, ending=None) as deliver:
+        await deliver(numbered(1))
+        await job.accept()
+    await accepted_run(job, numbered(2), OUT, incremental=True)
+    assert objects(bucket) == {"out-1.jsonl": [1], "out-2.jsonl": [2]}
+
+
+async def test_an_object_is_uploaded_again_only_if_its_items_change(job, bucket):
+    first, _ = await job.start(numbered(1, 2))
+    await job.accept()
+    await job.write(OUT)
+    bucket.delete("out.jsonl")  # As a reader that consumes it does.
+    await job.write(OUT)
+    assert objects(bucket) == {}
+    await job.retract(first)
+    await job.write(OUT)
+    assert objects(bucket) == {"out.jsonl": [2]}
+    await job.emit(numbered(3))
+    await job.write(OUT)
+    assert objects(bucket) == {"out.jsonl": [2, 3]}
+
+
+async def test_another_jobs_object_is_refused_unless_overwritten(job, bucket):
+    await accepted_run(LoggedJob("other"), numbered(9), OUT)
+    with pytest.raises(StorageError, match="not written by this job"):
+        await accepted_run(job, numbered(1), OUT)
+    assert objects(bucket) == {"out.jsonl": [9]}
+    await job.write(OUT, overwrite=True)
+    assert objects(bucket) == {"out.jsonl": [1]}
+
+
+async def test_export_replaces_any_object_but_a_runs(job, bucket):
+    await accepted_run(job, numbered(1), OUT, incremental=True)
+    for _ in range(2):
+        await job.export("s3://crawls/copy.csv")
+    with pytest.raises(UsageError, match="one of this job's runs"):
+        await job.export("s3://crawls/out-1.jsonl", until=0)
+    assert objects(bucket) == {"out-1.jsonl": [1], "copy.csv": [1]}
+
+
+async def test_a_large_object_goes_in_parts(job, bucket, monkeypatch):
+    monkeypatch.setattr("crawlkit_s3.destination._PART_BYTES", 5 * 2**20)
+    for _ in range(2):
+        await accepted_run(job, [{"n": n, "text": "x" * 2**22} for n in range(3)], OUT)
+    assert objects(bucket) == {"out.jsonl": [0, 1, 2]}
+
+
+async def test_a_crash_of_the_server_is_waited_out(job, server, bucket):
+    await job.start()
+    async with trio.open_nursery() as nursery, job.writing(OUT) as deliver:
+        await deliver(numbered(1))
+        await job.accept()
+        server.kill()
+        nursery.start_soon(trio.to_thread.run_sync, server.start)
+    assert objects(bucket) == {"out.jsonl": [1]}
+
+
+async def test_the_wait_ends_at_the_limit(job, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    job.set(outage_wait=0.1)
+    with pytest.raises(StorageError, match="outage_wait"):
+        await accepted_run(job, numbered(1), OUT)
+
+
+@pytest.mark.parametrize(
+    ("target", "variables", "message"),
+    [
+        ("s3://absent/out.csv", {}, "Create the bucket"),
+        (OUT, {"AWS_SECRET_ACCESS_KEY": "wrong"}, "Check AWS_ACCESS_KEY_ID"),
+        (OUT, {"AWS_ACCESS_KEY_ID": "wrong"}, "Check AWS_ACCESS_KEY_ID"),
+        ("s3://jo:s3cret@crawls/out.csv", {}, "Write s3://BUCKET/KEY"),
+        ("s3://crawls//out.csv", {}, "Write s3://BUCKET/KEY"),
+        ("s3://crawls/out.sqlite", {}, "only on this machine"),
+    ],
+)
+async def test_a_wrong_target_is_refused_at_once(job, monkeypatch, target, variables, message):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    await job.start()
+    with pytest.raises((StorageError, UsageError), match=message) as raised:
+        await job.write(target)
+    assert "s3cret" not in str(raised.value)
+
+
+async def test_no_keys(job, monkeypatch):
+    # This loopback port stands in for EC2's service, which must not be asked.
+    store = partial(S3Store, metadata_endpoint=f"http://127.0.0.1:{free_port()}")
+    monkeypatch.setattr("crawlkit_s3.destination.S3Store", store)
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    await job.start()
+    with pytest.raises(StorageError, match="Set AWS_ACCESS_KEY_ID"):
+        await job.write(OUT)
+
+
+def test_a_killed_crawl_gives_one_whole_object(job, project, site, server, bucket):
+    project.env = {name: v for name, v in project.env.items() if not name.startswith("AWS_")}
+    project.env.update(server.environment)
+    titles, site.delay = site.grow(120), 0.02
+    project.spider(f"{site.url}/0")
+    project.stop_after(site, 80, "-o", "s3://crawls/{name}-{run}.jsonl.gz")
+    assert objects(bucket) == {}
+    project.crawlkit("run", "spider.py")
+    assert sorted(map(str, objects(bucket, "title")["demo-1.jsonl.gz"])) == titles
