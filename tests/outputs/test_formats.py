@@ -12,9 +12,12 @@ import pytest
 
 from crawlkit.model.errors import StorageError
 from crawlkit.outputs.destinations import tracked_file
-from crawlkit.outputs.file import FormattedOutput
+from crawlkit.outputs.export import export_rows
+from crawlkit.outputs.file import AppendingOutput, FormattedOutput
 from crawlkit.outputs.formats import parquet, xlsx
 from crawlkit.outputs.formats.json import JsonFormat
+from crawlkit.outputs.registry import output_for
+from crawlkit.spider.context import MAX_BATCH_BYTES
 from tests.support.logged_job import numbered
 from tests.support.reading import numbers_in, rows_in
 
@@ -204,3 +207,36 @@ async def test_xlsx_goes_on_in_the_next_column_and_the_next_sheet(job, monkeypat
     assert ["".join(row) for row in cells] == texts
     assert max(len(cell.encode("utf-16-le")) for row in cells for cell in row) <= 2 * xlsx.MAX_CELL
     assert "3 sheets" in job.notes[0] and "next column" in job.notes[1]
+
+
+async def test_xlsx_keeps_a_floats_digits(job):
+    numbers = [52.520006599999995, 0.1, 1e-07, 1e22, 3.0]
+    rows = await exported(job, "out.xlsx", [{"x": number} for number in numbers])
+    assert [row["x"] for row in rows] == numbers
+
+
+@pytest.mark.parametrize("path", ["out.csv.gz", "out.parquet", "-"])
+async def test_rows_that_are_not_items_can_be_written(job, path, capsys):
+    async def rows():
+        for n in range(2500):
+            yield {"n": n}
+
+    await job.start()
+    await export_rows(job.store, output_for(path, overwrite=True), job.settings, "shop", rows())
+    Path("printed.jsonl").write_text(capsys.readouterr().out)
+    assert numbers_in("printed.jsonl" if path == "-" else path) == list(range(2500))
+
+
+async def test_large_items_come_in_short_batches(job):
+    lengths = []
+
+    class Measuring(AppendingOutput):
+        def encode(self, items, layout, *, first):
+            lengths.append(len(items))
+            return b"."
+
+    await job.start()
+    async with job.writing(Measuring("out.txt")) as deliver:
+        for _ in range(2):
+            await deliver([{"text": "x" * (MAX_BATCH_BYTES // 2)}] * 5)
+    assert sum(lengths) == 10 and max(lengths) <= 2

@@ -1,9 +1,12 @@
 """Outputs as the command line drives them."""
 
+import gzip
 import shutil
 import subprocess
 import sys
+from textwrap import dedent
 
+from tests.support.project import TITLES_AND_LINKS
 from tests.support.reading import rows_in
 from tests.support.servers import free_port
 
@@ -48,3 +51,26 @@ def test_a_database_that_stays_down_leaves_the_run_to_be_resumed(project, site):
     assert "s3cret" not in done.stderr and "Traceback" not in done.stderr
     assert project.run().stats["completed"]
     assert project.titles() == titles and len(site.visits) == 5
+
+
+def test_instances_can_be_outputs(project, site):
+    titles = site.grow(3)
+    preamble = """
+        from crawlkit.extend import AppendingOutput, Output
+
+        class Titles(AppendingOutput):
+            def encode(self, items, layout, *, first):
+                return "".join(f"{item['title']}\\n" for item in items).encode()
+
+        class Printing(Output):
+            async def run(self, context):
+                async for event in context.events(ItemEmitted):
+                    print(event.item["title"])
+    """
+    methods = "outputs = [Titles('{name}-{run}.txt.gz'), Printing('printer')]\n"
+    methods += dedent(TITLES_AND_LINKS)
+    project.spider(f"{site.url}/0", preamble=preamble, methods=methods)
+    for run in (1, 2):
+        assert sorted(project.crawlkit("run", "spider.py").stdout.split()) == titles
+        written = gzip.decompress((project.path / f"demo-{run}.txt.gz").read_bytes())
+        assert sorted(written.decode().split()) == titles

@@ -1,6 +1,8 @@
-from datetime import date, datetime
+import socket
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import dns.resolver
 import pymongo
 import pytest
 import trio
@@ -9,24 +11,18 @@ from bson import Decimal128
 from crawlkit.model.errors import StorageError
 from tests.support.logged_job import numbered
 from tests.support.reading import without_own_columns
-from tests.support.servers import Server, free_port, require
-
-
-def mongod(folder, *options):
-    program = require("mongod", "install conda-forge's mongodb")
-    fixed = ["--dbpath", folder, "--bind_ip", "127.0.0.1", "--nounixsocket", *options]
-    return Server(lambda port: [program, "--port", port, *fixed])
+from tests.support.servers import free_port, mongodb_server
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with mongod(tmp_path_factory.mktemp("mongodb")) as server:
+    with mongodb_server(tmp_path_factory.mktemp("mongodb")) as server:
         yield server
 
 
 @pytest.fixture
 def url(server):
-    return f"mongodb://127.0.0.1:{server.port}/test"
+    return server.url
 
 
 @pytest.fixture
@@ -135,3 +131,42 @@ async def test_a_wrong_password_is_refused_at_once(job, url):
     with pytest.raises(StorageError, match="Check the user") as raised:
         await job.write(url.replace("//", "//jo:s3cret@"))
     assert "s3cret" not in str(raised.value)
+
+
+async def test_any_index_may_refuse_a_document(job, url, shop):
+    shop.create_index([("title", "text")])
+    shop.create_index([("tags", "hashed")])
+    bad = [{"n": 8, "title": "a", "language": "zh"}, {"n": 9, "tags": ["a"]}]
+    await job.start([{"n": 1}, *bad, {"n": 2}])
+    await job.write(url)
+    assert numbers_in(shop) == [1, 2] and "could not hold 2" in job.notes[0]
+
+
+async def test_a_view_is_no_documents_fault(job, url, shop):
+    shop.database.create_collection("shop", viewOn="other", pipeline=[])
+    await job.start(numbered(1))
+    with pytest.raises(StorageError, match="view"):
+        await job.write(url)
+
+
+async def test_format_1_documents_gain_their_times(job, url, shop):
+    [event] = await job.start(numbered(1), incremental=True)
+    shop.insert_one({"_id": event.identity, "n": 1})
+    await job.start(incremental=True)
+    await job.write(url)
+    [document] = shop.find()
+    first_seen = document["_first_seen"].replace(tzinfo=UTC).timestamp()
+    assert first_seen == pytest.approx(event.at, abs=0.002, rel=0)
+    assert document["_removed_at"] is None
+
+
+async def test_a_dns_outage_is_waited_for(job, monkeypatch):
+    with socket.socket(type=socket.SOCK_DGRAM) as silent:
+        silent.bind(("127.0.0.1", 0))
+        resolver = dns.resolver.Resolver(configure=False)
+        resolver.port, resolver.nameservers = silent.getsockname()[1], ["127.0.0.1"]
+        monkeypatch.setattr(dns.resolver, "default_resolver", resolver)
+        job.set(outage_wait=0.1)
+        await job.start(numbered(1))
+        with pytest.raises(StorageError, match="outage_wait"):
+            await job.write("mongodb+srv://db.cluster.localhost/test?connectTimeoutMS=100")

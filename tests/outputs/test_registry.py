@@ -16,6 +16,7 @@ def test_every_spelling_of_a_target_has_one_name_with_no_secret(job):
     os.symlink("out.CSV", "link.csv")
     for spellings in [
         ["out.CSV", "./a/../out.CSV", os.path.abspath("out.CSV"), "link.csv"],
+        ["postgresql://localhost/db", "Postgres://jo:s3cret@LocalHost:5432/db?sslmode=require"],
         ["-", "/dev/stdout"],
         ["redis://localhost", "REDIS://:s3cret@LocalHost:6379/0"],
         ["mongodb://localhost/db", "MongoDB://jo:s3cret@localhost:27017/db?w=1"],
@@ -37,6 +38,9 @@ def test_an_unknown_kind_gets_the_list(target):
     [
         "mongodb://jo:s3cret@localhost",
         "mongodb://jo:s3cret/x@localhost/db",
+        "postgresql://jo:s3cret/x@localhost/db",
+        "postgresql://jo:x@s3cret@localhost/db",
+        "postgresql://jo:s3cret@localhost/db?nonsense=1",
         "redis://:s3cret@localhost/items",
         "redis://:s3cret/x@localhost/0",
         "redis://:s3cret@localhost/0?nonsense=1",
@@ -65,14 +69,23 @@ def test_another_package_can_add_a_kind(tmp_path, monkeypatch):
         ("out.xlsx", "xlsxwriter"),
         ("mongodb://localhost/db", "pymongo"),
         ("redis://localhost/0", "coredis"),
+        ("postgresql://localhost/db", "psycopg"),
+        ("s3://crawls/out.csv", "obstore"),
+        ("out.warc.gz", "warcio"),
     ],
 )
 def test_an_absent_extra_gives_its_install_command(target, module):
     program = (
         f"import sys; sys.modules[{module!r}] = None\n"
         "from crawlkit.outputs.registry import output_for\n"
-        f"output_for({target!r}, overwrite=False)"
+        f"output_for({target!r}, overwrite=False).name"
     )
     error = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     command = error.splitlines()[-1].partition("Install it with: ")[2]
     assert "pip install" in command and sys.executable in command and module in command
+
+
+@pytest.mark.parametrize("target", ["out.parquet.gz", "out.sqlite.zst", "out.warc.zst"])
+def test_a_format_that_cannot_be_compressed_says_so(target):
+    with pytest.raises(UsageError, match="compression"):
+        name_of(target)

@@ -1,7 +1,7 @@
 import os
 import sqlite3
 from contextlib import closing
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
 
@@ -129,4 +129,55 @@ async def test_an_export_that_fails_leaves_the_old_table(job):
     await job.emit([dict.fromkeys(range(3000))])
     with pytest.raises(StorageError):
         await job.export(OUT)
+    assert numbers_in(OUT) == [1]
+
+
+async def test_a_decimal_is_a_number_unless_a_float_would_change_it(job):
+    numbers = ["9.99", "120.50", "1060", "-0.1", "1E+22"]
+    texts = ["0.12345678901234567890", "9007199254740993", "1E+400", "NaN", "sNaN"]
+    await job.start([{"price": Decimal(text)} for text in numbers + texts])
+    await job.write(OUT)
+    assert [row["price"] for row in rows_in(OUT)] == [*map(float, numbers), *texts]
+
+
+async def test_a_format_1_table_gains_times_and_numbers_where_the_log_shows_them(job):
+    job.set(item_key=("n",))
+    prices = [Decimal("1.10"), "1.10", Decimal("2.50"), Decimal("3.50")]
+    old = await job.start([{"n": n, "price": p} for n, p in enumerate(prices)], incremental=True)
+    [update] = await job.start([{"n": 2, "price": "2.50"}], incremental=True)
+    cells = zip([event.identity for event in old], ["1.10", "1.10", "2.50", "edited"], strict=True)
+    values = ", ".join(f"('{key}', {n}, '{text}', 'mine')" for n, (key, text) in enumerate(cells))
+    execute(f"""
+        CREATE TABLE shop (_id TEXT PRIMARY KEY, n, price, _changed_at);
+        INSERT INTO shop VALUES {values}, ('not in the log', 9, '9.90', 'mine');
+        CREATE TABLE _crawlkit_columns (owner COLLATE NOCASE, field, name);
+        INSERT INTO _crawlkit_columns
+        VALUES ('shop', NULL, '_id'), ('shop', 'n', 'n'), ('shop', 'price', 'price');
+    """)
+    await job.start(incremental=True)
+    await job.write(OUT)
+    assert [row["price"] for row in rows_in(OUT)] == [1.1, "1.10", "2.50", "edited", "9.90"]
+    with closing(sqlite3.connect(OUT)) as db:
+        query = "SELECT _first_seen, _changed_at_2, _changed_at FROM shop WHERE n = 2"
+        *times, mine = db.execute(query).fetchone()
+    seconds = [datetime.fromisoformat(time).timestamp() for time in times]
+    assert seconds == pytest.approx([old[2].at, update.at], abs=1e-5, rel=0) and mine == "mine"
+
+
+async def test_a_row_that_the_users_index_refuses_blocks_no_others(job):
+    await job.start(numbered(1))
+    await job.write(OUT)
+    execute("CREATE UNIQUE INDEX mine ON shop (n)")
+    await job.emit([{"n": 2}, {"n": 1, "again": True}, {"n": 3}])
+    await job.write(OUT)
+    assert numbers_in(OUT) == [1, 2, 3] and "could not hold 1" in job.notes[0]
+
+
+async def test_a_retraction_in_mid_run_touches_only_its_own_row(job):
+    await job.start(numbered(1, 2))
+    async with job.writing(OUT) as deliver:
+        [wrong] = await job.emit(numbered(3))
+        await deliver([])
+        execute("DELETE FROM shop WHERE n = 2")
+        await job.retract(wrong)
     assert numbers_in(OUT) == [1]

@@ -106,6 +106,15 @@ class Server:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
+def mongodb_server(folder):
+    """A MongoDB server, to use in a `with`. Its `url` names the database `test`."""
+    program = require("mongod", "install conda-forge's mongodb")
+    options = ["--dbpath", folder, "--bind_ip", "127.0.0.1", "--nounixsocket"]
+    server = Server(lambda port: [program, "--port", port, *options])
+    server.url = f"mongodb://127.0.0.1:{server.port}/test"
+    return server
+
+
 class _Postgres(Server):
     def kill(self, signal_number=signal.SIGKILL):
         """Also wait for the backends, which have process groups of their own.

@@ -1,0 +1,75 @@
+import gzip
+from typing import NamedTuple
+
+import pytest
+from warcio.archiveiterator import ArchiveIterator
+
+from tests.support.site import Answer, html
+
+METHODS = """
+async def parse(self, response):
+    await self.fetch(response.urljoin("/token"))
+    yield response.follow("/1?api_key=hidden1&page=2")
+"""
+SECOND = "/1?api_key=hidden1&page=2"
+
+
+class Record(NamedTuple):
+    warc: dict
+    http: dict
+    body: bytes
+
+
+def records_in(path, kind):
+    with path.open("rb") as file:
+        return [
+            Record(dict(r.rec_headers.headers), dict(r.http_headers.headers), r.raw_stream.read())
+            for r in ArchiveIterator(file, check_digests="raise")
+            if r.rec_type == kind
+        ]
+
+
+@pytest.mark.parametrize("name", ["pages.warc", "pages.warc.gz"])
+def test_pages_are_archived_as_they_were_read_and_without_secrets(project, site, name):
+    sent = {"Content-Encoding": "gzip", "Set-Cookie": "id=hidden2", "X-Note": "caf\xe9"}
+    site.pages["/0"] = Answer(gzip.compress(b"<h1>0</h1>"), headers=sent)
+    site.pages[SECOND], site.pages["/token"] = Answer(b""), Answer("hidden3")
+    start = site.url.replace("//", "//jo:hidden4@") + "/0"
+    project.spider(start, methods=METHODS, headers={"X-Shop": "hidden5"})
+    project.run()
+    assert "2 pages" in project.crawlkit("export", "-o", name).stderr
+
+    path = project.path / name
+    first, second = records_in(path, "response")
+    assert (first.body, second.body) == (b"<h1>0</h1>", b"")
+    assert first.http["Content-Length"] == "10" and "content-encoding" not in first.http
+    assert first.warc["WARC-IP-Address"] == "127.0.0.1"
+    assert second.warc["WARC-Target-URI"] == f"{site.url}/1?api_key=***&page=2"
+    request, _ = records_in(path, "request")
+    assert request.warc["WARC-Concurrent-To"] == first.warc["WARC-Record-ID"]
+    assert "crawlkit" in request.http["User-Agent"]
+    data = path.read_bytes()
+    assert b"hidden" not in (gzip.decompress(data) if name.endswith(".gz") else data)
+
+
+def test_an_incremental_job_archives_each_version_of_a_page_once(project, site):
+    project.spider(site.url + "/0", incremental=True)
+    for title in ("old", "old", "new"):
+        site.pages["/0"] = html(title)
+        project.run()
+    project.crawlkit("export", "-o", "pages.warc")
+    bodies = [record.body for record in records_in(project.path / "pages.warc", "response")]
+    assert bodies == [html(title).body.encode() for title in ("old", "new")]
+
+
+def test_the_summary_says_if_bodies_were_not_kept(project, site):
+    site.grow(2)
+    project.spider(site.url + "/0", keep_pages=False)
+    project.run()
+    assert "keep_pages was off" in project.crawlkit("export", "-o", "pages.warc").stderr
+
+
+def test_a_run_refers_to_export(project, site):
+    project.spider(site.url + "/0")
+    assert "crawlkit export -o" in project.run("-o", "pages.warc.gz", exit=2).stderr
+    assert not site.visits
