@@ -47,22 +47,12 @@ _TRANSACTION_SETTINGS = (
 # SQLSTATEs, or their classes, for faults that may pass: a lost connection, a standby that is not
 # yet promoted, a deadlock, too many connections, a lock, and a server that is stopping.
 _TRANSIENT = ("08", "25006", "40", "53300", "55006", "55P03", "57")
-# For faults of a row: bad data, a constraint, a trigger's error, a value that is too large, or a
-# column that cannot be widened for it because a view, a check or a default depends on its type.
+# For faults of a row.
 _ROW_FAULTS = (
-    "09",
-    "0A",
-    "22",
-    "23",
-    "27",
-    "2BP01",
-    "2F",
-    "38",
-    "42804",
-    "42883",
-    "44",
-    "54",
-    "P0",
+    *("22", "54"),  # Bad data, or too much.
+    *("23", "44"),  # A constraint.
+    *("09", "27", "2F", "38", "P0"),  # A trigger's error.
+    *("0A", "42804", "42883"),  # A view, default or check keeps a column from being widened for it.
 )
 _NO_PERMISSION = "42501"
 _NO_FREE_CONNECTION = ("too many", "connection slots")

@@ -209,12 +209,10 @@ class _FileWriter:
         if self._is_outdated() or not file.checkpoint.items:
             # The first items come by a rename, so a torn tail always follows known bytes.
             await self._write_whole(max(batch[-1].seq, self._through()))
-            await file.expect_appends()
-            return
-        unwritten = [event for event in batch if event.seq > self._through()]
-        if unwritten:
-            await file.append(unwritten)
+        elif batch[-1].seq > self._through():
+            await file.append([event for event in batch if event.seq > self._through()])
             await file.renew_header(may_wait=True)
+        await file.expect_appends()
 
     async def _write_at_end(self) -> None:
         context = self._context
