@@ -50,7 +50,7 @@ class RedisListOutput(Output):
     def __init__(self, target: str, *, overwrite: bool = False) -> None:
         super().__init__(target, overwrite=overwrite)
         self._server = Server.at(target)
-        self._writer = secrets.token_hex(8)
+        self._writer = secrets.token_hex(8)  # The name of our cursor in Redis.
         self._cursor = _NO_CURSOR
 
     @property
@@ -58,6 +58,7 @@ class RedisListOutput(Output):
         return self._server.name
 
     async def open(self, context: Context) -> None:
+        self._server = Server.at(self.target, ca_file=context.settings.ca_file)
         # The crawl need not wait for a server that is down.
         with suppress(Unreachable):
             await self._send(context, 0, self._cursor)
@@ -72,6 +73,7 @@ class RedisListOutput(Output):
             await self._follow(context, context.job.first_seq)
 
     async def export(self, context: Context, until: int) -> None:
+        await self.open(context)
         await self._follow(context, context.position)
         with suppress(Unreachable), self._server.translate_errors():
             async with self._server.client() as redis:
