@@ -5,6 +5,7 @@ However it was stopped, and however its recovery was, the outputs equal an undis
 
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -36,8 +37,12 @@ class Shop(Spider):
             yield response.follow(link, meta={"previous": title})
 
     def has_written(self, title):
-        files = [self.folder / name for name in OUTPUTS]
-        return all(file.exists() and title.encode() in file.read_bytes() for file in files)
+        def holds_title(file):
+            with suppress(FileNotFoundError):
+                return title.encode() in file.read_bytes()
+
+        # The file itself, or the partial one beside it.
+        return all(any(map(holds_title, self.folder.glob(name + "*"))) for name in OUTPUTS)
 
 
 class Trial:

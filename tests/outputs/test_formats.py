@@ -1,5 +1,7 @@
 """How each file format spells values."""
 
+import csv
+import io
 import json
 import random
 import zipfile
@@ -109,6 +111,21 @@ async def test_a_csv_that_keeps_gaining_columns_is_copied_only_as_it_doubles(job
             await deliver([{f"f{n}": "x" * 1000}])
             headers.add(Path("out.csv").read_bytes().partition(b"\n")[0])
     assert len(headers) <= 7 and len(rows_in("out.csv")[0]) == 64
+
+
+@pytest.mark.parametrize("width", [1, 3])
+async def test_csv_is_spelt_as_the_standard_library_spells_it(job, width):
+    dice = random.Random(width)
+    rows = [
+        ["".join(dice.choices("aé ,'\"\r\n\t\\", k=dice.randrange(4))) for _ in range(width)]
+        for _ in range(500)
+    ]
+    job.set(csv_raw=True)
+    await job.start([dict(enumerate(row)) for row in rows])
+    await job.export("out.csv")
+    expected = io.StringIO()
+    csv.writer(expected).writerows([range(width), *rows])
+    assert Path("out.csv").read_bytes() == expected.getvalue().encode()
 
 
 async def test_a_csv_gains_a_column_without_the_log(job):

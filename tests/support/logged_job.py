@@ -7,15 +7,18 @@ import attrs
 import trio
 
 from crawlkit.concurrency import first_leaf
-from crawlkit.model.events import ItemEmitted, ItemRemoved, ItemRetracted, RunAccepted, RunStarted
+from crawlkit.model.events import ItemRemoved, ItemRetracted, RunAccepted, RunStarted
 from crawlkit.model.settings import Settings
 from crawlkit.outputs.export import export
 from crawlkit.outputs.output import output_context
 from crawlkit.outputs.registry import output_for
 from crawlkit.outputs.selection import RunOutputs
+from crawlkit.rules.delivery import ItemSource, publish
 from crawlkit.rules.items import prepare_item
 from crawlkit.spider.context import LogSource
 from crawlkit.store.memory import MemoryStore
+
+_NO_PAGE = ItemSource(request=0, fingerprint=b"", page_id=b"", sole=False)
 
 
 def numbered(*numbers):
@@ -50,8 +53,7 @@ class LoggedJob:
     async def emit(self, items):
         def rule(txn):
             for item in items:
-                row = prepare_item(item, None, self.settings)
-                txn.emit(ItemEmitted, row.data, 0, row.key, row.digest, row.content)
+                publish(txn, prepare_item(item, None, self.settings), _NO_PAGE, update=False)
             return list(txn.emitted)
 
         return await self.store.commit(rule)

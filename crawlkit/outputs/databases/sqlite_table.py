@@ -4,6 +4,7 @@ import datetime
 import sqlite3
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from crawlkit.model.events import ItemEmitted, ItemRemoved
@@ -175,6 +176,7 @@ def _earliest(column: str) -> str:
     return f"coalesce(min({column}, excluded.{column}), excluded.{column})"
 
 
+@lru_cache(maxsize=16)  # The items of one commit share their time.
 def _time_text(time: datetime.datetime) -> str:
     # Always of one length, so that text order is time order.
     return time.isoformat(timespec="microseconds")

@@ -12,7 +12,7 @@ from crawlkit.spider.context import Context
 # Whatever a format must remember about its file, such as a CSV's columns. It is stored in the job.
 Layout = dict[str, Any]
 # Each call reads all the file's items again, in batches, so a format can first learn its columns.
-ItemSource = Callable[[], Iterator[list[Item]]]
+ItemBatches = Callable[[], Iterator[list[Item]]]
 
 
 class FileFormat(ABC):
@@ -24,7 +24,7 @@ class FileFormat(ABC):
     holds_items = True
 
     @abstractmethod
-    def write(self, file: BinaryIO, source: ItemSource) -> Layout:
+    def write(self, file: BinaryIO, source: ItemBatches) -> Layout:
         """Write a whole file, and return what to remember of it. This runs in a thread."""
 
     def with_settings(self, settings: Settings) -> Self:
@@ -55,12 +55,12 @@ class AppendableFormat(FileFormat):
     def encode(self, items: list[Item], layout: Layout, *, first: bool) -> bytes:
         """Return the bytes for more items. It may set keys of `layout`, and runs in a thread."""
 
-    def write(self, file: BinaryIO, source: ItemSource) -> Layout:
+    def write(self, file: BinaryIO, source: ItemBatches) -> Layout:
         layout = self.write_body(file, source)
         file.write(self.ending)
         return layout
 
-    def write_body(self, file: BinaryIO, source: ItemSource) -> Layout:
+    def write_body(self, file: BinaryIO, source: ItemBatches) -> Layout:
         """Write all of a file but its ending."""
         layout: Layout = {}
         file.write(self.opening)

@@ -11,7 +11,7 @@ from typing import BinaryIO, Protocol, Self, cast
 import zstandard
 
 from crawlkit.model.settings import Settings
-from crawlkit.outputs.formats.base import AppendableFormat, FileFormat, ItemSource, Layout
+from crawlkit.outputs.formats.base import AppendableFormat, FileFormat, ItemBatches, Layout
 from crawlkit.outputs.targets import compression_suffix
 from crawlkit.outputs.values import Item
 
@@ -67,7 +67,7 @@ class CompressedFormat(AppendableFormat):
     def encode(self, items: list[Item], layout: Layout, *, first: bool) -> bytes:
         return self._compress(self.inner.encode(items, layout, first=first))
 
-    def write_body(self, file: BinaryIO, source: ItemSource) -> Layout:
+    def write_body(self, file: BinaryIO, source: ItemBatches) -> Layout:
         with self._compression.writer(file) as writer:
             return self.inner.write_body(writer, source)
 

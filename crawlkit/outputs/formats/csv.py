@@ -1,14 +1,12 @@
 """`.csv`: one header, with every field that any item had."""
 
 import codecs
-import csv
-import io
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, Self
 
 from crawlkit.model.settings import Settings
-from crawlkit.outputs.formats.base import AppendableFormat, ItemSource, Layout
+from crawlkit.outputs.formats.base import AppendableFormat, ItemBatches, Layout
 from crawlkit.outputs.values import Item, add_fields, to_text
 
 MAX_COLUMNS = 16_384
@@ -36,7 +34,7 @@ class CsvFormat(AppendableFormat):
     def style(self) -> str:
         return "raw" if self._raw else ""
 
-    def write_body(self, file: BinaryIO, source: ItemSource) -> Layout:
+    def write_body(self, file: BinaryIO, source: ItemBatches) -> Layout:
         fields: dict[Any, None] = {}
         for items in source():
             _add_fields(fields, items)
@@ -106,9 +104,20 @@ def _guard_formulas(rows: list[list[str]]) -> int:
 
 
 def _encode_rows(rows: Iterable[list[str]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue().encode()
+    """Encode rows as `csv.writer` does, which goes through text ten times more slowly."""
+    lines = []
+    for row in rows:
+        if row == [""]:
+            lines.append(_LONE_EMPTY_CELL + b"\r\n")
+        else:
+            lines.append((",".join(map(_quote, row)) + "\r\n").encode())
+    return b"".join(lines)
+
+
+def _quote(cell: str) -> str:
+    if '"' in cell or "," in cell or "\n" in cell or "\r" in cell:
+        return '"' + cell.replace('"', '""') + '"'
+    return cell
 
 
 def _read_rows(file: BinaryIO) -> Iterator[bytes]:

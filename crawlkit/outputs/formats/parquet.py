@@ -3,7 +3,7 @@
 from typing import Any, BinaryIO
 
 from crawlkit.outputs.extras import require
-from crawlkit.outputs.formats.base import FileFormat, ItemSource, Layout
+from crawlkit.outputs.formats.base import FileFormat, ItemBatches, Layout
 from crawlkit.outputs.values import Item, add_fields, column_name, to_text, unique_name
 
 require("pyarrow", extra="parquet", purpose="A .parquet output")
@@ -33,7 +33,7 @@ _INTEGERS = {"int", "large int"}
 class ParquetFormat(FileFormat):
     """Parquet. It reads the items twice: to choose the columns' types, and to write them."""
 
-    def write(self, file: BinaryIO, source: ItemSource) -> Layout:
+    def write(self, file: BinaryIO, source: ItemBatches) -> Layout:
         types = _column_types(source)
         taken: set[str] = set()
         schema = pa.schema(
@@ -111,7 +111,7 @@ def _kind_of(value: Any) -> str:
     return kind
 
 
-def _column_types(source: ItemSource) -> dict[Any, Any]:
+def _column_types(source: ItemBatches) -> dict[Any, Any]:
     """Return each field's Arrow type, or None for a field that must become text."""
     finders: dict[Any, Any] = {}
     for items in source():

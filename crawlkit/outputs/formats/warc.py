@@ -16,7 +16,7 @@ from crawlkit.model.events import PageDone, RequestFailed
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.values import digest
 from crawlkit.outputs.extras import require
-from crawlkit.outputs.formats.base import FileFormat, ItemSource, Layout
+from crawlkit.outputs.formats.base import FileFormat, ItemBatches, Layout
 from crawlkit.outputs.values import Item
 from crawlkit.spider.context import MAX_BATCH_BYTES, Context
 from crawlkit.store.codec import Codec
@@ -74,7 +74,7 @@ class WarcFormat(FileFormat):
             if batch:
                 yield batch
 
-    def write(self, file: BinaryIO, source: ItemSource) -> Layout:
+    def write(self, file: BinaryIO, source: ItemBatches) -> Layout:
         writer = WARCWriter(file, gzip=self._gzip, warc_version="1.1")
         about = {"software": f"crawlkit {VERSION}", "format": "WARC File Format 1.1"}
         writer.write_record(writer.create_warcinfo_record(None, about))

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from crawlkit.model.errors import StorageError
 from crawlkit.outputs.extras import require
-from crawlkit.outputs.formats.base import FileFormat, ItemSource, Layout
+from crawlkit.outputs.formats.base import FileFormat, ItemBatches, Layout
 from crawlkit.outputs.values import Item, add_fields, to_text
 
 require("xlsxwriter", extra="xlsx", purpose="An .xlsx output")
@@ -27,7 +27,7 @@ _FIRST_DAY = datetime.date(1900, 3, 1).toordinal()  # Excel's calendar is wrong 
 class XlsxFormat(FileFormat):
     """An Excel workbook. Its layout has the number of `sheets`, and of fields that were `split`."""
 
-    def write(self, file: BinaryIO, source: ItemSource) -> Layout:
+    def write(self, file: BinaryIO, source: ItemBatches) -> Layout:
         widths = _field_widths(source)
         # XlsxWriter keeps finished rows in files there, so memory stays flat.
         with tempfile.TemporaryDirectory(prefix="crawlkit-") as scratch:
@@ -54,7 +54,7 @@ class XlsxFormat(FileFormat):
         return notes
 
 
-def _field_widths(source: ItemSource) -> dict[Any, int]:
+def _field_widths(source: ItemBatches) -> dict[Any, int]:
     """Return how many columns each field needs for its longest value."""
     widths: dict[Any, Any] = {}
     for items in source():
