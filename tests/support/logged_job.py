@@ -8,17 +8,18 @@ import trio
 
 from crawlkit.concurrency import first_leaf
 from crawlkit.model.events import ItemRemoved, ItemRetracted, RunAccepted, RunStarted
+from crawlkit.model.rows import ItemSource
 from crawlkit.model.settings import Settings
 from crawlkit.outputs.export import export
 from crawlkit.outputs.output import output_context
 from crawlkit.outputs.registry import output_for
 from crawlkit.outputs.selection import RunOutputs
-from crawlkit.rules.delivery import ItemSource, publish
+from crawlkit.rules.delivery import publish
 from crawlkit.rules.items import prepare_item
 from crawlkit.spider.context import LogSource
 from crawlkit.store.memory import MemoryStore
 
-_NO_PAGE = ItemSource(request=0, fingerprint=b"", page_id=b"", sole=False)
+_PAGE = ItemSource(request=0, fingerprint=b"page", page_id=b"page")
 
 
 def numbered(*numbers):
@@ -53,7 +54,7 @@ class LoggedJob:
     async def emit(self, items):
         def rule(txn):
             for item in items:
-                publish(txn, prepare_item(item, None, self.settings), _NO_PAGE, update=False)
+                publish(txn, prepare_item(item, None, self.settings), _PAGE, update=False)
             return list(txn.emitted)
 
         return await self.store.commit(rule)
