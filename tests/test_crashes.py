@@ -42,12 +42,13 @@ class Shop(Spider):
                 return title.encode() in file.read_bytes()
 
         # The file itself, or the partial one beside it.
-        return all(any(map(holds_title, self.folder.glob(name + "*"))) for name in OUTPUTS)
+        return all(any(map(holds_title, self.folder.glob(name + "*"))) for name in self.file_names)
 
 
 class Trial:
     def __init__(self, root, site, incremental):
         self.root, self.site, self.incremental = root, site, incremental
+        self.file_names = OUTPUTS
         self.run = 0
         self.tried = set()
         self.expected = None
@@ -63,7 +64,8 @@ class Trial:
             return
         spider = Shop(self.root / "job")
         spider.folder, spider.unhurried = self.root / "items", unhurried
-        spider.outputs = [str(spider.folder / name) for name in OUTPUTS]
+        spider.file_names = self.file_names
+        spider.outputs = [str(spider.folder / name) for name in self.file_names]
         spider.start_urls, spider.incremental = [f"{self.site.url}/0"], self.incremental
         assert spider.start().completed
 
@@ -143,7 +145,7 @@ def test_a_stop_at_any_step_changes_no_output(root, site, nights, incremental):
 @pytest.mark.parametrize(
     ("step", "loss"),
     [
-        ("the end of pwrite of out.json", "half of each"),
+        ("the end of pwrite of out.json.partial", "half of each"),
         ("the end of replace of out.csv", "a kill"),
     ],
 )
@@ -159,3 +161,20 @@ def test_a_second_stop_at_any_step_of_recovery_changes_no_output(root, site, ste
     recovery = trial.record(stop)
     assert trial.outputs() == trial.expected
     trial.require_recovery(recovery.images, f"{stop.step}, and then ")
+
+
+def test_a_stop_at_any_step_leaves_each_item_in_one_dated_file(root, site):
+    trial = Trial(root, site, incremental=True)
+    trial.publish_next()
+    trial.file_names = ["json/monday.json", "csv/monday.csv"]
+    images = trial.record(Image(), unhurried=True).images
+    trial.file_names = ["json/tuesday.json", "csv/tuesday.csv"]
+    for image in trial.untried(images):
+        image.restore(root)
+        trial.crawl()
+        for kind in ("json", "csv"):
+            rows = [
+                row for path in sorted(root.glob(f"items/*/*day.{kind}")) for row in rows_in(path)
+            ]
+            titles = [row["title"] for row in rows]
+            assert titles == [f"run 1 page {n}" for n in range(3)], image.step
