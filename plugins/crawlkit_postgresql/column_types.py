@@ -27,8 +27,6 @@ _BY_PYTHON_TYPE = {
     dict: JSONB,
 }
 _NUMBERS = {BIGINT, DOUBLE, NUMERIC}
-# A column of any other type has been altered by the user, and is never widened.
-OUR_TYPES = frozenset({*_BY_PYTHON_TYPE.values(), BIGINT, TIMESTAMP, TIMESTAMPTZ})
 
 
 def type_for(values: Collection[Any], current: str | None) -> str | None:

@@ -31,6 +31,7 @@ _CONNECTION_DEFAULTS = {
     "keepalives_idle": "30",
     "keepalives_interval": "10",
     "keepalives_count": "3",
+    "tcp_user_timeout": "60000",
     "fallback_application_name": "crawlkit",
 }
 # Set for each transaction, so that they also hold behind a connection pooler.

@@ -40,8 +40,13 @@ class _Column:
 
     name: str
     type: str
-    # False while the field has only been None. The column is text then, until its first value.
-    is_typed: bool
+    # The type that we gave it, or None while the field has only been None and the column is text.
+    chosen_type: str | None
+
+    @property
+    def was_altered(self) -> bool:
+        """Whether the user has given it another type."""
+        return self.type != (self.chosen_type or TEXT)
 
 
 class PostgresTable:
@@ -79,10 +84,10 @@ class PostgresTable:
             return
         self._execute(
             f"CREATE TABLE IF NOT EXISTS {_REGISTRY} (owner text, field text, name text,"
-            " is_typed boolean, PRIMARY KEY (owner, name))"
+            " type text, PRIMARY KEY (owner, name))"
         )
         self._execute(f"DELETE FROM {_REGISTRY} WHERE owner = $1", self.name)
-        self._execute(f"INSERT INTO {_REGISTRY} VALUES ($1, NULL, $2, true)", self.name, ID)
+        self._execute(f"INSERT INTO {_REGISTRY} VALUES ($1, NULL, $2, 'text')", self.name, ID)
         self._execute(
             f"CREATE TABLE {self._sql_name} ({ID} text PRIMARY KEY, {FIRST_SEEN} timestamptz,"
             f" {CHANGED_AT} timestamptz, {REMOVED_AT} timestamptz)"
@@ -135,10 +140,10 @@ class PostgresTable:
     def _columns_for(self, items: list[dict[str, Any]]) -> dict[str, _Column]:
         """Add and widen the columns that the items need, and return all fields' columns."""
         present = self._column_types()
-        query = f"SELECT field, name, is_typed FROM {_REGISTRY} WHERE owner = $1 AND name <> $2"
+        query = f"SELECT field, name, type FROM {_REGISTRY} WHERE owner = $1 AND name <> $2"
         columns = {
-            _unescape(field): _Column(name, present[name], is_typed)
-            for field, name, is_typed in self._execute(query, self.name, ID).fetchall()
+            _unescape(field): _Column(name, present[name], chosen_type)
+            for field, name, chosen_type in self._execute(query, self.name, ID).fetchall()
             if name in present
         }
         values: dict[str, list[Any]] = {}
@@ -162,39 +167,32 @@ class PostgresTable:
             name = _fit(name, room_for="_9999")
         name = unique_name(name, taken)
         kind = column_types.type_for(values, None)
-        column = _Column(name, kind or TEXT, is_typed=kind is not None)
+        column = _Column(name, kind or TEXT, chosen_type=kind)
         self._execute(f"ALTER TABLE {self._sql_name} ADD {self._quoted(name)} {column.type}")
         self._execute(
             f"INSERT INTO {_REGISTRY} VALUES ($1, $2, $3, $4) ON CONFLICT (owner, name)"
-            " DO UPDATE SET field = excluded.field, is_typed = excluded.is_typed",
-            *(self.name, _escape(field), name, column.is_typed),
+            " DO UPDATE SET field = excluded.field, type = excluded.type",
+            *(self.name, _escape(field), name, kind),
         )
         return column
 
     def _widen(self, column: _Column, values: list[Any]) -> None:
         """Change a column's type if it cannot hold the values."""
-        if column.type not in column_types.OUR_TYPES:
+        wanted = column_types.type_for(values, column.chosen_type)
+        if column.was_altered or wanted is None or wanted == column.chosen_type:
             return
-        name = self._quoted(column.name)
-        if not column.is_typed and any(value is not None for value in values):
-            self._execute(
-                f"UPDATE {_REGISTRY} SET is_typed = true WHERE owner = $1 AND name = $2",
-                *(self.name, column.name),
-            )
-            # Unless the user has given it a type or values of their own meanwhile.
-            is_blank = column.type == TEXT and not self._has_row(f"{name} IS NOT NULL")
-            wanted = column_types.type_for(values, None if is_blank else column.type)
-        else:
-            wanted = column_types.type_for(values, column.type)
-        if wanted is None or wanted == column.type:
-            return
-        exact = column_types.EXACT_IN_DOUBLE
+        name, exact = self._quoted(column.name), column_types.EXACT_IN_DOUBLE
+        if column.chosen_type is None and self._has_row(f"{name} IS NOT NULL"):
+            wanted = TEXT  # The user has put text of their own in it.
         is_becoming_double = (column.type, wanted) == (BIGINT, DOUBLE)
         if is_becoming_double and self._has_row(f"{name} NOT BETWEEN -{exact} AND {exact}"):
             wanted = NUMERIC
-        using = column_types.conversion(name, column.type, wanted)
-        self._execute(f"ALTER TABLE {self._sql_name} ALTER {name} TYPE {wanted} USING {using}")
-        column.type = wanted
+        if wanted != column.type:
+            using = column_types.conversion(name, column.type, wanted)
+            self._execute(f"ALTER TABLE {self._sql_name} ALTER {name} TYPE {wanted} USING {using}")
+        update = f"UPDATE {_REGISTRY} SET type = $1 WHERE owner = $2 AND name = $3"
+        self._execute(update, wanted, self.name, column.name)
+        column.type = column.chosen_type = wanted
 
     def _column_types(self) -> dict[str, str]:
         # Without their lengths: a cast to varchar(10) cuts a value short, where an insert refuses.

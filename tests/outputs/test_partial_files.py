@@ -101,3 +101,13 @@ async def test_an_edit_while_the_next_run_waits_is_not_overwritten(job, out):
             Path(out).write_text("mine")
             await job.accept()
     assert Path(out).read_text() == "mine"
+
+
+async def test_a_job_that_becomes_incremental_after_a_held_run_doubles_nothing(job, out):
+    await job.start(numbered(1, 2))
+    await job.write(out)
+    for number in (3, 4):
+        await job.start(numbered(number), incremental=True)
+        await job.accept()
+        await job.write(out)
+    assert numbers_in(out) == [1, 2, 3, 4] and os.listdir() == [out]

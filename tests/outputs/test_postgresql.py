@@ -112,6 +112,16 @@ async def test_a_column_is_widened_and_loses_nothing(
     assert [item["v"] for item in items_in(url)] == (stored or values)
 
 
+async def test_a_type_that_the_user_chose_is_kept(job, url):
+    await job.start([{"n": 1, "price": "1.50"}])
+    await job.write(url)
+    execute(url, "ALTER TABLE shop ALTER price TYPE numeric USING price::numeric")
+    await job.emit([{"n": 2, "price": "2.50"}, {"n": 3, "price": "Ask us"}])
+    await job.write(url)
+    assert [item["price"] for item in items_in(url)] == [Decimal("1.50"), Decimal("2.50")]
+    assert "could not hold 1" in job.notes[0]
+
+
 async def test_any_name_is_safe(job, url):
     long = "é" * 40
     names = ["a", "A", "", "_id", "_first_seen", "xmin", "%s", "%00", "$1", "a\0", 7, "cells"]

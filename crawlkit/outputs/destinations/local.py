@@ -74,6 +74,8 @@ class _FileWriter:
         )
         # The one of the two that gets this run's items.
         self._active = self._main
+        # A file that was created before this event is to be replaced, with the items after it.
+        self._replace_from = 0
 
     async def check(self) -> None:
         await self._main.on_disk(self._path.prepare)
@@ -90,6 +92,7 @@ class _FileWriter:
         try:
             await self._wait_for_lock()
             await context.load()
+            self._replace_from = self._start_of_replacement()
             await self._recover(max(context.position, job.seq), may_overwrite=self._overwrite)
             context.position = job.first_seq if self._is_outdated() else self._through()
             if isinstance(self._format, AppendableFormat):
@@ -123,9 +126,16 @@ class _FileWriter:
 
     def _is_outdated(self) -> bool:
         """Return whether the active file shows an earlier run, which this run is to replace."""
+        return self._active.checkpoint.run_start < self._replace_from
+
+    def _start_of_replacement(self) -> int:
+        """Return where the items begin that replace an earlier run's file, or 0 if it grows."""
         job = self._context.job
-        is_from_earlier_run = self._active.checkpoint.run_start < job.first_seq
-        return is_from_earlier_run and (self._overwrite or not job.incremental)
+        if self._overwrite or not job.incremental:
+            return job.first_seq
+        # A plain run may have been held or abandoned just before the job became incremental. It
+        # delivered every item again, so adding it to the old file would double them.
+        return max((partial.start for partial in self._partial.saved_checkpoints()), default=0)
 
     async def _identify(self, *, may_overwrite: bool) -> FileCheckpoint | None:
         """Return the file's checkpoint, or None if it is free to be replaced. Refuse any other."""
@@ -171,11 +181,11 @@ class _FileWriter:
 
     async def _recover_partial(self, through: int) -> None:
         """Resume this run's partial file, or begin it. Any other file of that name is replaced."""
-        job, partial = self._context.job, self._partial
+        start, partial = self._replace_from, self._partial
         self._active = partial
         await partial.on_disk(partial.path.prepare)
         checkpoint = await partial.match(partial.saved_checkpoints())
-        if checkpoint and checkpoint.run_start == job.first_seq:
+        if checkpoint and checkpoint.run_start == start:
             await partial.resume(checkpoint)
             return
         accepted = await last_accepted_run(self._store)
@@ -184,7 +194,7 @@ class _FileWriter:
             await partial.resume(checkpoint)
             await partial.rewrite(accepted.last_seq)
             await self._main.replace_with(partial)
-        await partial.create(start=job.first_seq, through=through, created_in=job.first_seq)
+        await partial.create(start=start, through=through, created_in=start)
 
     async def _recover_if_touched(self, through: int) -> None:
         """Refill a file that was deleted or emptied during the run, and refuse an edited one."""
@@ -224,8 +234,8 @@ class _FileWriter:
 
     async def _write_whole(self, through: int) -> None:
         if self._is_outdated():
-            first_seq = self._context.job.first_seq
-            await self._active.create(start=first_seq, through=through, created_in=first_seq)
+            start = self._replace_from
+            await self._active.create(start=start, through=through, created_in=start)
         else:
             await self._active.rewrite(through)
 

@@ -63,10 +63,12 @@ class ObjectDestination(Destination):
         return f"{scheme.lower()}://{rest}"
 
     async def check(self, context: Context, file_format: FileFormat) -> None:
-        # This finds a wrong bucket or key before the crawl, which need not wait for a store that
-        # is down. The object's own name is not known until the run has begun.
+        job = context.job
+        next_run = job.run + 1 if job.finished or not job.run else job.run
+        url = self._url_for(next_run, incremental=context.settings.incremental)
+        # The crawl need not wait for a store that is down.
         with suppress(Unreachable):
-            await _in_thread(self.owner_of, self.target)
+            await self._refuse_foreign(context, url, await _in_thread(self.owner_of, url))
 
     async def follow(self, context: Context, file_format: FileFormat) -> None:
         store = context.source.store
@@ -74,8 +76,6 @@ class ObjectDestination(Destination):
         with until_paused(context):
             planned = await self._plan(context, file_format)
             await _save(context, planned)
-            with suppress(Unreachable):  # An early refusal saves a night's crawl.
-                await self._refuse_foreign(context, planned.url, await self._owner(planned.url))
             end = await context.wait_for_end()
             if (await run_span(store, planned.run)).accepted:
                 await self._publish(context, file_format, planned, end)
@@ -103,15 +103,20 @@ class ObjectDestination(Destination):
             if last_run.accepted:
                 last = await self._publish(context, file_format, last, last_run.last_seq)
 
-        url, start = self.target, job.first_seq
+        start = job.first_seq
         if job.incremental:
             # A held or abandoned run has no object, so its items belong to the next one.
             start = last.through if last else await _end_of_last_accepted_run(context)
             start = max(start, await last_full_delivery(context))
-            if "{run}" not in self.template:
-                stem, extension = split_extension(url)
-                url = f"{stem}-{job.run}{extension}"
+        url = self._url_for(job.run, incremental=job.incremental)
         return _RunObject(run=job.run, url=url, start=start, through=start)
+
+    def _url_for(self, run: int, *, incremental: bool) -> str:
+        """Return the URL of a run's object. In an incremental job, each run needs its own."""
+        if not incremental or "{run}" in self.template:
+            return self.target
+        stem, extension = split_extension(self.target)
+        return f"{stem}-{run}{extension}"
 
     async def _publish(
         self, context: Context, file_format: FileFormat, planned: _RunObject, end: int
@@ -147,15 +152,14 @@ class ObjectDestination(Destination):
         add_notes(context, url, file_format, layout)
 
     async def _refuse_foreign(self, context: Context, url: str, owner: str | None) -> None:
-        if owner is None or self.overwrite or owner == await _job_label(context):
+        if owner is None or self.overwrite:
+            return
+        if context.job.run and owner == await _job_label(context):
             return
         raise StorageError(
             f"{url} was not written by this job, so it is left alone. Move it away,"
             f" choose another name, or overwrite it with -O {shlex.quote(self.template)}."
         )
-
-    async def _owner(self, url: str) -> str | None:
-        return await _in_thread(self.owner_of, url)
 
     async def _call(self, context: Context, step: Callable[..., T], *arguments: object) -> T:
         """Run a blocking step in a thread, and again while the store is unreachable."""

@@ -59,11 +59,12 @@ class WarcFormat(FileFormat):
                 page = event.page if isinstance(event, (PageDone, RequestFailed)) else None
                 if page is None:
                     continue
-                # An incremental job meets an unchanged page every night, and it is written once.
-                version = digest([page.url, page.body])
-                if version in written:
-                    continue
-                written.add(version)
+                if context.job.incremental:
+                    # It meets an unchanged page every night, and that is written once.
+                    version = digest([page.url, page.body])
+                    if version in written:
+                        continue
+                    written.add(version)
                 stored = await store.page(page.body) if page.body else None
                 body = None if stored is None else codec.body(stored)
                 batch.append({"page": page, "time": event.at, "body": body})
