@@ -5,10 +5,8 @@ import hashlib
 import io
 import os
 import stat
-import tempfile
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
-from typing import IO
 
 import trio
 from structlog.typing import FilteringBoundLogger
@@ -20,9 +18,9 @@ from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import CandidateRequest, DropReason
 from crawlkit.rules.scope import UNFETCHABLE
 from crawlkit.spider.request import Request, key_of
+from crawlkit.supervision.piped_input import STDIN, PipedInput, is_stream
+from crawlkit.supervision.supervisor import current_supervision
 from crawlkit.web.urls import Url, parse_url
-
-STDIN = "-"
 
 _CHUNK_BYTES = 65_536
 # The rest of a longer line is ignored. `csv` refuses cells that are much longer.
@@ -45,9 +43,10 @@ class SeedList:
         self._log = log
         self._name = "standard input" if path == STDIN else path
         self._must_have_urls = must_have_urls
-        self._descriptor: int | None = None
-        # A pipe can be read only once, so what `sole_origin` takes from it is kept here.
-        self._read_ahead: IO[bytes] | None = None
+        supervision = current_supervision()
+        # The supervisor's copy of a pipe outlives this process, so a restart loses none of it.
+        self._supervised_pipe = supervision.piped_urls if supervision else None
+        self._own_pipe: PipedInput | None = None
 
     def content_hash(self) -> str:
         """Hash the file, to notice if it changes. A pipe has no hash, so it gives ""."""
@@ -64,32 +63,28 @@ class SeedList:
             raise UsageError(self._unreadable(error)) from None
 
     async def sole_origin(self) -> Url | None:
-        """Return the first URL if all URLs have one host. Call this before `requests`."""
-        if self._is_pipe():
-            self._read_ahead = tempfile.TemporaryFile()  # noqa: SIM115
+        """Return the first URL if all the URLs have one host. It may read the whole list."""
         first = None
-        try:
-            async with aclosing(self._seed_lines(self._chunks(copy_to=self._read_ahead))) as lines:
-                async for line in lines:
-                    url = parse_url(line.text) if is_clean_url(line.text) else None
-                    first = first or url
-                    if first and url and url.host != first.host:
-                        return None
-        finally:
-            if not self._read_ahead:
-                self._close()
+        async with aclosing(self._seed_lines()) as lines:
+            async for line in lines:
+                url = parse_url(line.text) if is_clean_url(line.text) else None
+                first = first or url
+                if first and url and url.host != first.host:
+                    return None
         return first
 
     async def requests(self) -> AsyncGenerator[Request | CandidateRequest, None]:
         """Give a request for each line that should hold a URL."""
         is_empty = True
         try:
-            async with aclosing(self._seed_lines(self._all_chunks())) as lines:
+            async with aclosing(self._seed_lines()) as lines:
                 async for line in lines:
                     is_empty = False
                     yield self._request(line)
         finally:
-            self._close()
+            if self._own_pipe:
+                self._own_pipe.close()
+                self._own_pipe = None
         if is_empty and self._must_have_urls:
             raise StorageError(
                 f"This run has not read its whole list of URLs, and {self._name} now has none."
@@ -111,16 +106,16 @@ class SeedList:
         key = hashlib.blake2b(f"{detail}: {text}".encode(errors="replace"), digest_size=15).digest()
         return CandidateRequest(RequestSpec(text), key, DropReason(UNFETCHABLE, detail))
 
-    async def _seed_lines(
-        self, chunks: AsyncGenerator[bytes, None]
-    ) -> AsyncGenerator[SeedLine, None]:
+    async def _seed_lines(self) -> AsyncGenerator[SeedLine, None]:
         """Decode and parse a list, whose first lines decide its format."""
         is_csv = self.path.lower().endswith((".csv", ".tsv"))
         try:
+            is_pipe = self._is_pipe()
+            chunks = self._pipe_chunks() if is_pipe else self._file_chunks()
             async with aclosing(chunks), aclosing(_decode_lines(chunks)) as batches:
                 lines: list[str] = await anext(batches, [])
                 # A pipe is crawled as it comes, so its format is chosen from what has come so far.
-                if len(lines) < SAMPLE_LINES and not self._is_pipe():
+                if len(lines) < SAMPLE_LINES and not is_pipe:
                     lines += await anext(batches, [])
                 parser = SeedParser(lines, is_csv=is_csv)
                 while lines:
@@ -133,48 +128,36 @@ class SeedList:
         for seed_line in parser.flush():
             yield seed_line
 
-    async def _all_chunks(self) -> AsyncGenerator[bytes, None]:
-        """Give what was read ahead from a pipe, and then the rest."""
-        if self._read_ahead:
-            self._read_ahead.seek(0)
-            while chunk := self._read_ahead.read(_CHUNK_BYTES):
+    async def _file_chunks(self) -> AsyncGenerator[bytes, None]:
+        with open(self.path, "rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
                 yield chunk
-        async with aclosing(self._chunks()) as chunks:
-            async for chunk in chunks:
-                yield chunk
+                await trio.lowlevel.checkpoint()
 
-    async def _chunks(self, copy_to: IO[bytes] | None = None) -> AsyncGenerator[bytes, None]:
-        """Read to the end. A pipe that stays silent blocks neither the crawl nor Ctrl-C."""
-        if self._descriptor is None:
-            flags = os.O_RDONLY | os.O_NONBLOCK
-            self._descriptor = os.dup(0) if self.path == STDIN else os.open(self.path, flags)
-        descriptor = self._descriptor
-        mode = os.fstat(descriptor).st_mode
-        can_block = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(descriptor)
+    async def _pipe_chunks(self) -> AsyncGenerator[bytes, None]:
+        """Read a pipe from its start. While it is silent, neither the crawl nor Ctrl-C waits."""
+        pipe = self._supervised_pipe or self._own_pipe
+        if pipe is None:
+            pipe = self._own_pipe = PipedInput.open(self.path)
+        if pipe is None:
+            raise StorageError(f"Cannot open {self._name}. Give --urls a list of URLs.")
+        # Standard input may be a redirected file or /dev/null, which cannot be waited for.
+        mode = os.fstat(pipe.descriptor).st_mode
+        can_block = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) or os.isatty(pipe.descriptor)
+        position = 0
         while True:
-            if can_block:
-                await trio.lowlevel.wait_readable(descriptor)
+            if can_block and not pipe.has_copy_of(position):
+                await trio.lowlevel.wait_readable(pipe.descriptor)
             else:
                 await trio.lowlevel.checkpoint()
-            chunk = os.read(descriptor, _CHUNK_BYTES)
+            chunk = pipe.read(position, _CHUNK_BYTES)
             if not chunk:
                 return
-            if copy_to:
-                copy_to.write(chunk)
+            position += len(chunk)
             yield chunk
 
-    def _close(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-        if self._read_ahead:
-            self._read_ahead.close()
-        self._descriptor = self._read_ahead = None
-
     def _is_pipe(self) -> bool:
-        if self.path == STDIN or self.path.startswith("/dev/fd/"):
-            return True
-        mode = os.stat(self.path).st_mode
-        return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+        return self.path == STDIN or is_stream(self.path)
 
     def _unreadable(self, error: OSError) -> str:
         return f"Cannot read {self._name}: {error.strerror}. Give --urls a list of URLs, or -."

@@ -7,9 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from crawlkit.outputs.values import to_text
-from crawlkit.text.formatting import local_time as local_time
-from crawlkit.text.formatting import ranked as ranked
-from crawlkit.text.formatting import shortened as shortened
+from crawlkit.text.formatting import shortened
 from crawlkit.text.redaction import MASK, escape_controls, is_secret_name
 from crawlkit.text.secrets import make_redactor
 

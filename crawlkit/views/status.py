@@ -1,10 +1,11 @@
 """The job as it is now. Reading this costs the same however large the job is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import attrs
 
+from crawlkit.launch.activity_folder import activity_folder
 from crawlkit.launch.summary import (
     Rows,
     item_counts,
@@ -19,6 +20,8 @@ from crawlkit.model import schema
 from crawlkit.model.rows import JobState
 from crawlkit.spider.stats import Stats
 from crawlkit.store.interfaces import JobReader, Worker
+from crawlkit.store.opening import JobLocation
+from crawlkit.supervision.activity import long_callbacks
 from crawlkit.text.formatting import (
     format_bytes,
     format_duration,
@@ -45,6 +48,8 @@ TABLE_COLUMNS = {
 }
 
 _HOSTS_SHOWN = 10
+_CALLBACKS_SHOWN = 5
+_LONG_CALLBACK_SECONDS = 2
 _FAILURES_COUNTED = 1000
 
 
@@ -58,6 +63,7 @@ class Status:
     workers: list[Worker]
     waiting: list[WaitingHost]
     earlier_failures: int  # Those of an incremental job's earlier runs, up to `_FAILURES_COUNTED`.
+    long_callbacks: Sequence[tuple[str, float]] = ()  # Each page's URL, and the seconds so far.
 
     @property
     def phase(self) -> Phase:
@@ -87,6 +93,9 @@ class Status:
             "size": self.size,
             "workers": [{"id": each.id, "rate": round(each.rate, 2)} for each in self.workers],
             "waiting_hosts": [attrs.asdict(wait) for wait in self.waiting],
+            "long_callbacks": [
+                {"url": url, "seconds": round(seconds, 1)} for url, seconds in self.long_callbacks
+            ],
         }
 
     def table_row(self) -> list[str]:
@@ -144,6 +153,10 @@ class Status:
             rows["last accepted"] = [f"run {job.accepted_run}, at {local_time(job.accepted_at)}"]
         rows["workers"] = [f"{each.id}, {each.rate:,.1f} pages a second" for each in self.workers]
         rows["waiting"] = self._waiting_lines()
+        rows["long callbacks"] = [
+            f"{url} has been in its callback for {format_duration(seconds)}"
+            for url, seconds in self.long_callbacks[:_CALLBACKS_SHOWN]
+        ]
         rows["job"] = [f"{self.location} ({format_bytes(self.size)}, {plural(job.seq, 'event')})"]
         return rows
 
@@ -153,7 +166,8 @@ class Status:
         return lines if shown == self.waiting else [*lines, "and more"]
 
 
-async def read_status(store: JobReader) -> Status:
+async def read_status(store: JobReader, location: JobLocation | None = None) -> Status:
+    """Read a job's status. With its `location`, this machine's long callbacks are found too."""
     # Ask for the workers first. Otherwise a crawl that ends in between would seem to have died.
     workers = await store.workers()
     await store.refresh()
@@ -163,4 +177,13 @@ async def read_status(store: JobReader) -> Status:
     if job.incremental:
         rows = await store.read(lambda tables: tables.scan(schema.FAILED, limit=_FAILURES_COUNTED))
         earlier_failures = len([failure for _, failure in rows if failure.run < job.run])
-    return Status(store.location, await store.size(), job, workers, waiting, earlier_failures)
+    folder = activity_folder(location, job.invocation.name) if location and workers else None
+    return Status(
+        location=store.location,
+        size=await store.size(),
+        job=job,
+        workers=workers,
+        waiting=waiting,
+        earlier_failures=earlier_failures,
+        long_callbacks=long_callbacks(folder, _LONG_CALLBACK_SECONDS) if folder else (),
+    )

@@ -164,6 +164,18 @@ def test_a_pipe_is_crawled_as_it_comes_and_must_be_given_again(project, site, li
     assert project.titles() == titles(range(10))
 
 
+def test_a_restart_after_a_crash_loses_no_piped_url(project, site, listed):
+    methods = """
+        async def parse(self, response):
+            if response.url.endswith("/3"):
+                os._exit(70)
+            yield {"title": response.css("h1::text").get()}
+    """
+    project.spider(methods=methods, preamble="import os")
+    project.run("--urls", "-", input=listed(range(20)), exit=3)
+    assert project.titles() == titles(set(range(20)) - {3})
+
+
 def test_a_named_pipe_is_waited_for(project, site, listed):
     os.mkfifo(pipe := project.path / "pipe")
     process = project.spawn("run", "spider.py", "-o", "items.jsonl", "--urls", "pipe")

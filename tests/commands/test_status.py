@@ -32,6 +32,16 @@ def test_a_running_job_is_told_from_one_that_was_killed(cli, project, site):
     assert (killed["state"], killed["workers"], killed["completed"]) == ("interrupted", [], False)
 
 
+def test_a_callback_that_has_run_for_long_is_named(cli, project, site):
+    site.grow(1)
+    methods = "def parse(self, response):\n    time.sleep(60)"
+    project.spider(site.url + "/0?token=hunter2", methods=methods, preamble="import time")
+    site.pages["/0?token=hunter2"] = site.pages["/0"]
+    project.spawn("run", "spider.py")
+    until(lambda: site.visits and cli("status", "--json").objects[0]["long_callbacks"])
+    assert f"{site.url}/0?token=*** has been in its callback for" in cli("status").out
+
+
 def test_paused_then_finished(cli, project, site):
     site.grow(9)
     project.spider(site.url + "/0")
@@ -45,14 +55,14 @@ def test_paused_then_finished(cli, project, site):
 def test_asking_who_has_the_lock_keeps_no_crawl_from_taking_it(tmp_path):
     folder = Folder(tmp_path)
     os.close(folder.lock())
-    assert folder.holder() is None
+    assert folder.lock_holder() is None
     with (tmp_path / "lock").open() as asker:
         fcntl.flock(asker, fcntl.LOCK_SH)
         release = threading.Timer(0.02, fcntl.flock, [asker, fcntl.LOCK_UN])
         release.start()
         descriptor = folder.lock()
         release.join()
-    assert folder.holder() == str(os.getpid())
+    assert folder.lock_holder() == str(os.getpid())
     with pytest.raises(JobBusy):
         folder.lock()
     os.close(descriptor)

@@ -12,6 +12,7 @@ from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.launch.summary import run_fields
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.rules.runs import StartMode
+from crawlkit.supervision.supervisor import current_supervision
 from crawlkit.text.formatting import plural, ranked
 from crawlkit.views.failures import doubts, failures
 
@@ -62,7 +63,9 @@ async def _prepare(options: Options, job: OpenJob) -> SpiderSpec | None:
         count = sum(count for status, count in statuses.items() if options.selects(status))
         if count:
             selected.append(plural(count, noun))
-    if not options.quiet:
+    supervision = current_supervision()
+    is_restart = supervision is not None and supervision.restarted  # After a callback's crash.
+    if not (options.quiet or is_restart):
         job.note(_announcement(options, job, selected, failed + doubtful))
     # A held run is judged again, since a setting such as max_drop may have been changed.
     has_work = selected or state.is_held or not state.finished

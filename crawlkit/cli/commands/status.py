@@ -31,7 +31,7 @@ def main(options: Options) -> int:
 
 
 async def _show_one(options: Options, job: OpenJob) -> None:
-    status = await read_status(job.store)
+    status = await read_status(job.store, job.location)
     if options.json:
         job.printer.print_json(status.fields())
         return
@@ -70,5 +70,6 @@ def _show_all(options: Options) -> int:
 
 
 async def _read(path: Path) -> Status:
-    async with open_reader(JobLocation(str(path))) as store:
-        return await read_status(store)
+    location = JobLocation(str(path))
+    async with open_reader(location) as store:
+        return await read_status(store, location)
