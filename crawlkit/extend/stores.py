@@ -27,6 +27,7 @@ from crawlkit.store.interfaces import (
 from crawlkit.store.opening import JobLocation, Opener
 from crawlkit.store.overlay import Overlay
 from crawlkit.store.pages import page_groups
+from crawlkit.supervision.supervisor import command_pid
 from crawlkit.web.urls import Url, parse_url
 
 __all__ = [
@@ -65,6 +66,7 @@ __all__ = [
     "Wait",
     "Worker",
     "check_format",
+    "command_pid",
     "fresh_rules",
     "next_step",
     "page_groups",

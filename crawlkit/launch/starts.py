@@ -10,7 +10,7 @@ from crawlkit.engine.actors.seeder import Source
 from crawlkit.engine.request_headers import SecretHosts
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.invocation import relative_to_job, resolve_from_job, start_urls_in
-from crawlkit.launch.seeds import STDIN, SeedList, lost_list
+from crawlkit.launch.seeds import SeedList, lost_list
 from crawlkit.launch.spider_checks import check_start
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.request import SITEMAP_CALLBACK
@@ -20,6 +20,7 @@ from crawlkit.spider.definition import SpiderDefinition, has_login
 from crawlkit.spider.plugin import defines
 from crawlkit.spider.request import Request
 from crawlkit.spider.start_requests import start_requests_of
+from crawlkit.supervision.piped_input import STDIN
 from crawlkit.text.redaction import is_secret_name
 from crawlkit.web.urls import Url, parse_url
 

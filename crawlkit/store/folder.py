@@ -11,6 +11,7 @@ import attrs
 
 from crawlkit.model.errors import CrawlkitError, StorageError
 from crawlkit.store.interfaces import JobBusy
+from crawlkit.supervision.supervisor import command_pid
 
 JOBS_FOLDER = Path(".crawlkit")
 _LOCK_ATTEMPTS = 1000
@@ -92,7 +93,7 @@ class Folder:
         descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
             _take_lock(descriptor)
-            os.pwrite(descriptor, str(os.getpid()).encode().ljust(_PID_BYTES), 0)
+            os.pwrite(descriptor, str(command_pid()).encode().ljust(_PID_BYTES), 0)
         except OSError as error:
             owner = os.pread(descriptor, _PID_BYTES, 0).decode(errors="replace").strip()
             os.close(descriptor)

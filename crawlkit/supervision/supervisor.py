@@ -73,6 +73,11 @@ def current_supervision() -> Supervision | None:
     return _supervision
 
 
+def command_pid() -> int:
+    """The id of the process that the user started, which is the one to signal."""
+    return os.getppid() if _supervision else os.getpid()
+
+
 def fork_supervised(*, urls: str | None = None) -> None:
     """Return in a child process, and again in a new one each time that a callback kills it.
 

@@ -1,6 +1,5 @@
 """Finds and opens the job that a `redis://` URL means."""
 
-import os
 import secrets
 import socket
 
@@ -8,7 +7,7 @@ import trio
 
 from crawlkit import CrawlkitError
 from crawlkit.extend import UsageError
-from crawlkit.extend.stores import JobLocation, JobReader
+from crawlkit.extend.stores import JobLocation, JobReader, command_pid
 from crawlkit_redis import keys
 from crawlkit_redis.client import ReconnectingClient
 from crawlkit_redis.connection import Server
@@ -36,7 +35,7 @@ async def open_job(address: JobLocation, write: bool, nursery: trio.Nursery) -> 
         if write:
             await check_server(client)
         job = await _find_job(client, address.name, may_be_new=write and bool(address.name))
-        me = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}"
+        me = f"{socket.gethostname()}:{command_pid()}:{secrets.token_hex(3)}"
         store = RedisWriter(client, job, me, settings) if write else RedisReader(client, job, me)
         await store.stored_format()  # Refuses a newer one.
         await store.refresh()
