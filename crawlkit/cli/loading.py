@@ -23,6 +23,10 @@ from crawlkit.web.urls import Url
 
 # A spider's name is also its table's, and PostgreSQL allows 63 characters.
 _MAX_NAME_LENGTH = 48
+_PORTING_HINT = (
+    "To port a Scrapy spider, begin with `from crawlkit import Request, Spider`."
+    " The manual's page coming-from-scrapy.md has the rest."
+)
 
 
 def make_spider(
@@ -74,6 +78,8 @@ def _class_in_file(source: str) -> type[Spider]:
     spiders = list(dict.fromkeys(filter(_is_spider_class, vars(module).values())))
     # An imported spider is only a base class, unless the file defines none of its own.
     own = [kind for kind in spiders if kind.__module__ == module.__name__] or spiders
+    if not own and "scrapy" in sys.modules:
+        raise CrawlkitError(f"{file} has no crawlkit spider. {_PORTING_HINT}")
     if not own:
         raise CrawlkitError(
             f"{file} has no spider. Define a subclass of crawlkit.Spider, or see crawlkit new."
@@ -135,6 +141,8 @@ def _load_file(path: Path) -> ModuleType:
         shown = "".join(traceback.format_exception_only(error)).rstrip()
         raise CrawlkitError(f"{path} cannot be loaded. Fix this line:\n{shown}") from None
     except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "scrapy":
+            raise CrawlkitError(f"{path} imports scrapy. {_PORTING_HINT}") from None
         raise wrap_user_error(f"Loading {path}", error) from error
     finally:
         loading.reset(token)

@@ -83,4 +83,4 @@ def test_every_command_works_on_the_job_of_a_url(cli, project, site):
     assert "Done in run 2" in cli("why", guide, guide + "a").out
     for command in (["status"], ["log"], ["report"], ["replay"], ["compact"], ["accept"]):
         cli(*command, guide)
-    assert "Wrote the stored pages" in cli("export", guide, "-o", "pages.warc.gz").err
+    assert "3 pages" in cli("export", guide, "-o", "pages.warc.gz").err

@@ -61,9 +61,8 @@ async def _export(options: Options, job: OpenJob) -> int:
         notes = await export(
             store, output, settings, state.invocation.name, after=first.after, until=last.until
         )
-        if output.name != "-":
-            what = plural(count, "item") if output.holds_items else "the stored pages"
-            job.note(f"Wrote {what} of {runs} to {output.target}.")
+        if output.name != "-" and output.holds_items:  # A WARC file counts its pages in a note.
+            job.note(f"Wrote {plural(count, 'item')} of {runs} to {output.target}.")
         for note in notes:
             job.note(note)
         if has_failure(notes):
