@@ -1,6 +1,5 @@
 """The derived tables on disk. One write transaction stays open from checkpoint to checkpoint."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from crawlkit.store.environment import (
     delete_range,
     scan,
 )
+from crawlkit.store.integrity import is_intact, mark_intact
 from crawlkit.store.log import Log
 
 # A restart replays at most this many events, and the open transaction holds their pages in memory.
@@ -67,17 +67,8 @@ def delete_tables(path: Path) -> None:
     path.with_name(path.name + "-lock").unlink(missing_ok=True)
 
 
-def extend_to_last_page(path: Path, used: int) -> None:
-    """Make a tables file as long as its pages, so that a short one is known to be damaged.
-
-    Only the job's writer may call this. LMDB itself does not write last pages that it has freed.
-    """
-    if path.stat().st_size < used:
-        os.truncate(path, used)
-
-
 class _UnusableTables(Exception):
-    """The tables are cut short, come from another log or format, or are ahead of this log."""
+    """The tables are damaged, come from another log or format, or are ahead of this log."""
 
 
 class Checkpoint:
@@ -134,16 +125,17 @@ class Checkpoint:
             self._environment = None
 
     def _open(self) -> None:
+        if self._path.exists() and not is_intact(self._path):
+            raise _UnusableTables
         self._environment = environment = Environment.share(self._path, write=True)
         try:
-            if environment.is_short():
-                raise _UnusableTables
             environment.lmdb.reader_check()  # Frees what killed readers held.
             lmdb_txn = self._begin()
             is_empty = not lmdb_txn.cursor().first()
             is_ours = derives_from(lmdb_txn, self._log) and self.saved <= self._log.head()
             if not (is_empty or is_ours):
                 raise _UnusableTables
+            mark_intact(self._path)
             self.recover()
         except BaseException:
             self.close()
@@ -177,7 +169,7 @@ class Checkpoint:
         rows.lmdb_txn.put(SOURCE_KEY, source_label(self._log.id))
         rows.lmdb_txn.commit()
         self.saved = self.txn.state.seq
-        extend_to_last_page(self._path, environment.used())
+        mark_intact(self._path)
         # Growing now is free. Growing when the map is full costs a replay.
         if environment.room() < max(_SPARE_MAP, environment.used() // 4):
             environment.grow()

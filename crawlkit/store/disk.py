@@ -19,6 +19,7 @@ from crawlkit.store.codec import Records, damaged_log
 from crawlkit.store.disk_staging import StagedDiskJob
 from crawlkit.store.environment import CORRUPTION, storage_error
 from crawlkit.store.folder import Folder
+from crawlkit.store.integrity import mark_intact
 from crawlkit.store.interfaces import Maintenance, StagedJob, T, Worker
 from crawlkit.store.local import LocalReader, LocalWriter
 from crawlkit.store.log import Log
@@ -267,6 +268,7 @@ class DiskWriter(DiskStore, LocalWriter, Maintenance):
         self._fault = StorageError(f"The job {self.location} must be opened again.")
         self._files.close()
         self.folder.swap(paths)
+        mark_intact(self.folder.tables)
         self._open_files()
 
     def close_now(self) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from crawlkit.model.events import Compacted, Event
 from crawlkit.model.schema import Pair, number_key
-from crawlkit.store.checkpoint import PREFIXES, SOURCE_KEY, extend_to_last_page, source_label
+from crawlkit.store.checkpoint import PREFIXES, SOURCE_KEY, source_label
 from crawlkit.store.codec import FORMAT, Codec
 from crawlkit.store.folder import Folder, staged_path
 from crawlkit.store.interfaces import StagedJob
@@ -68,7 +68,7 @@ class StagedDiskJob(StagedJob):
 
     async def publish(self) -> None:
         for path, file in self._files.items():
-            extend_to_last_page(staged_path(path), file.finish())
+            file.finish()
             with staged_path(path).open("rb+") as written:
                 os.fsync(written.fileno())
         self._swap(self._paths)

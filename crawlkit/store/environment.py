@@ -91,17 +91,11 @@ class Environment:
                 del _open_files[self._identity]
                 self.lmdb.close()
 
-    def is_short(self) -> bool:
-        """Return whether the file ends before its last page.
-
-        That alone proves no damage: LMDB does not write last pages that it has freed again.
-        """
-        return self.used() > self.path.stat().st_size
-
     def pad(self) -> None:
-        """Fill a short file with zeros, if it can be written.
+        """Fill a file that ends before its last page with zeros, if it can be written.
 
         To read a page past the file's end is a SIGBUS, while a page of zeros is a plain error.
+        Shortness alone proves no damage: LMDB does not write last pages that it has freed again.
         """
         size, used = self.path.stat().st_size, self.used()
         # Unlike truncate, this cannot cut off what another process has written meanwhile.

@@ -10,6 +10,7 @@ from crawlkit.store.checkpoint import CHECKPOINT_EVENTS, DAMAGE, LmdbRows, deriv
 from crawlkit.store.codec import Codec
 from crawlkit.store.environment import Environment, LmdbTransaction
 from crawlkit.store.folder import Folder
+from crawlkit.store.integrity import is_intact
 from crawlkit.store.interfaces import T
 from crawlkit.store.log import Log
 from crawlkit.store.overlay import Overlay
@@ -53,14 +54,14 @@ class ReaderTables:
             self._environment = None
 
     def _open_saved_tables(self) -> None:
-        try:
-            self._environment = Environment.share(self._folder.tables, write=False)
-        except DAMAGE:
-            self.is_damaged = True
-            return
-        # A live writer has checked the file, which is short for a moment after each of its saves.
-        if self._environment.is_short() and not self._folder.lock_holder():
-            self._stop_using_saved_tables()
+        path = self._folder.tables
+        # A live writer has checked the file already, and keeps changing it.
+        self.is_damaged = not (self._folder.lock_holder() or is_intact(path))
+        if not self.is_damaged:
+            try:
+                self._environment = Environment.share(path, write=False)
+            except DAMAGE:
+                self.is_damaged = True
 
     def _stop_using_saved_tables(self) -> None:
         self.close()

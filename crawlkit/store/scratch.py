@@ -54,12 +54,9 @@ class BulkFile:
         self.reserve(_PAGE + len(value))
         self.lmdb_txn.put(key, value)
 
-    def finish(self) -> int:
-        """Commit and close the file, and return the bytes up to the end of its last page."""
+    def finish(self) -> None:
         self.lmdb_txn.commit()
-        used = (self._lmdb.info()["last_pgno"] + 1) * self._lmdb.stat()["psize"]
         self.close()
-        return used
 
     def close(self) -> None:
         self._lmdb.close()

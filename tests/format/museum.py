@@ -1,4 +1,4 @@
-"""Writes the log of a small job in today's format, beside those of earlier formats.
+"""Writes a small job in today's format, from a folder and from Redis, beside the earlier ones.
 
     python -m tests.format.museum
 
@@ -18,8 +18,11 @@ from crawlkit.cli.loading import make_spider
 from crawlkit.cli.main import main
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
+from crawlkit.rules.runs import StartMode
 from crawlkit.spider.logs import make_log
 from crawlkit.store.codec import FORMAT
+from tests.cluster.servers import DURABLE, Redis
+from tests.format import redis_dumps
 from tests.support.simulation import A, Web
 from tests.support.site import Answer, html, moved, status
 
@@ -29,6 +32,10 @@ LOG = Path(".crawlkit/museum/log.mdb")
 
 def log_of(number):
     return HERE / f"format-{number}.mdb.gz"
+
+
+def redis_dump_of(number):
+    return HERE / f"format-{number}.redis.gz"
 
 
 def web(new_pages=()):
@@ -47,22 +54,31 @@ def web(new_pages=()):
     return site
 
 
-def crawl(site, **attributes):
+def crawl(site, job=None, intent=StartMode.CONTINUE, **attributes):
     spider = make_spider("spider.py", {}, {})
-    vars(spider).update(attributes)
+    spider.crawldir = job
+    vars(spider).update(attributes, keep_pages=True)
     return trio.run(
-        launch, RunConfig(spider=spider, log=make_log(level=logging.ERROR), network=site)
+        launch,
+        RunConfig(spider=spider, log=make_log(level=logging.ERROR), intent=intent, network=site),
     )
 
 
-def write():
+def fill(job=None):
     """A run that was compacted and then corrected by replay, and a second that is paused."""
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+    where = ["--job", job] if job else []
+    crawl(web(), job, mended=False)
+    assert main(["compact", *where]) == main(["replay", "--commit", *where]) == 0
+    crawl(web(["/3", "/4", "/5"]), job, StartMode.FRESH, max_items=1)
+
+
+def write():
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), Redis(folder, *DURABLE) as redis:
         shutil.copy(HERE / "spider.py", "spider.py")
-        crawl(web(), mended=False)
-        assert main(["compact"]) == main(["replay", "--commit"]) == 0
-        crawl(web(["/3", "/4", "/5"]), max_items=1)
+        fill()
         log_of(FORMAT).write_bytes(gzip.compress(LOG.read_bytes(), mtime=0))
+        fill(redis.url)
+        redis_dump_of(FORMAT).write_bytes(redis_dumps.dump(redis.url))
 
 
 if __name__ == "__main__":

@@ -52,7 +52,11 @@ def distinct_disks(images):
     disks = {}
     for left in (left for image in images for left in image.aftermaths()):
         files = left.files()
-        kept = {path: files[path] for path in files if not path.endswith((".new", "part", "lock"))}
+        kept = {
+            path: files[path]
+            for path in files
+            if not path.endswith((".new", "part", "lock", "checked"))
+        }
         disks[frozenset(kept.items()), any(path.endswith(".new") for path in files)] = left
     return disks.values()
 
