@@ -54,7 +54,7 @@ PRODUCED_NOTHING = Suspicion(DoubtKind.EMPTY, "it produced nothing")
 def assess(tables: Tables, queued: QueuedRequest, parsed: Parsed, settings: Settings) -> Assessment:
     """Compare a callback's result with what that callback usually gives."""
     items, callback = parsed.items, queued.spec.callback
-    blanks = frozenset(item.digest for item in items if not item.filled)
+    blanks = frozenset([item.digest for item in items if not item.filled])
     if not produces_something(parsed):
         return Assessment(False, PRODUCED_NOTHING, items, blanks)
 
@@ -83,8 +83,9 @@ def produces_something(parsed: Parsed) -> bool:
     """Whether it has an item with some value, a fetchable request, or a reason for having none."""
     if parsed.duplicates or parsed.walks or parsed.dropped_items or parsed.skipped:
         return True
-    if any(item.filled for item in parsed.items):
-        return True
+    for item in parsed.items:
+        if item.filled:
+            return True
     return any(
         link.drop_reason is None or link.drop_reason.reason != scope.UNFETCHABLE
         for link in parsed.links
@@ -102,6 +103,8 @@ def _is_blank(item: PreparedItem, usual_fields: set[str], urls: Sequence[str]) -
 
 def count_filled(items: Sequence[PreparedItem]) -> dict[str, int]:
     """How many of the items have a value in each field. A field that none fills counts 0."""
+    if len(items) == 1:
+        return dict.fromkeys(items[0].filled, 1) | dict.fromkeys(items[0].empty, 0)
     filled: dict[str, int] = {}
     for (names, empty), count in Counter((item.filled, item.empty) for item in items).items():
         for name in names:

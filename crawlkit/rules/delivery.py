@@ -1,6 +1,7 @@
 """Decides which items are published, and which are dropped as repeats."""
 
 import enum
+from functools import cached_property
 
 from crawlkit.model import schema
 from crawlkit.model.events import ItemDropped, ItemEmitted, ItemUnchanged
@@ -23,7 +24,7 @@ class Delivery(enum.Enum):
     SAME_KEY = enum.auto()
     SAME_CONTENT = enum.auto()
 
-    @property
+    @cached_property
     def is_published(self) -> bool:
         return self in (Delivery.NEW, Delivery.UPDATE)
 
@@ -38,18 +39,21 @@ def deliver(
 ) -> Delivery:
     """Publish the item, or log that it was dropped as a repeat."""
     latest = txn.get(schema.ITEMS, item.key or item.digest)
+    page_item = _last_item_of_page(txn, item, source) if source.sole else None
     delivery = classify(
         item,
-        latest=_last_item_of_page(txn, item, source) or latest,
+        latest=page_item or latest,
         text_owner=txn.get(schema.CONTENT, item.content) if item.content else None,
         run=txn.state.run,
         incremental=txn.state.incremental,
     )
 
+    if delivery.is_published:
+        _emit(txn, item, source, latest, update=delivery is Delivery.UPDATE)
+        return delivery
+
     page = source.fingerprint if item.key else b""
     match delivery:
-        case Delivery.NEW | Delivery.UPDATE:
-            _emit(txn, item, source, latest, update=delivery is Delivery.UPDATE)
         case Delivery.UNCHANGED:
             sole_of = _sole_of(txn, item, source)
             txn.emit(ItemDropped, source.request, UNCHANGED, item.key, item.digest, page, sole_of)

@@ -92,8 +92,9 @@ def _record_parsed(
     doubt = None
     if suspicion:
         doubt = doubts.new_doubt(txn, queued, suspicion, tally, status=outcome.status, parsed=True)
-    txn.emit(
-        events.PageDone,
+    done = events.PageDone(
+        seq=txn.next_seq,
+        at=txn.now,
         queued=queued,
         sent=outcome.sent,
         status=outcome.status,
@@ -106,6 +107,7 @@ def _record_parsed(
         skipped=parsed.skipped,
         to_filters=not is_doubtful and _fits_filters(txn, queued, parsed, known),
     )
+    txn.append(done)
     if doubt and is_doubtful:
         txn.emit(events.PageDoubted, doubt)
     else:

@@ -79,8 +79,8 @@ class Tables:
     def count(self, name: str, by: int = 1) -> None:
         """Add to a counter. One that is at zero is left out."""
         counts = self.state.counts
-        counts[name] = counts.get(name, 0) + by
-        if not counts[name]:
+        total = counts[name] = counts.get(name, 0) + by
+        if not total:
             del counts[name]
 
     def count_drop(self, kind: str, reason: str) -> None:

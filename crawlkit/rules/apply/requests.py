@@ -188,7 +188,8 @@ def _done(tables: Tables, event: events.PageDone) -> None:
     queued = event.queued
     tables.count("pages")
     tables.count("bytes", event.page.size)
-    tables.count("duplicates", event.duplicates)
+    if event.duplicates:
+        tables.count("duplicates", event.duplicates)
     if event.unchanged:
         tables.count("unchanged")
     if event.skipped:
