@@ -130,6 +130,11 @@ class JobState(MutableRow):
         return self.verdict is not None and not self.verdict.accepted
 
     @property
+    def is_overruled(self) -> bool:
+        """The current run was held, and the user has accepted it."""
+        return self.verdict is not None and self.verdict.by_user
+
+    @property
     def is_accepted(self) -> bool:
         """The current run was accepted, and all that waited for that has been published."""
         return self.run > 0 and self.accepted_run == self.run
@@ -268,6 +273,7 @@ class ProvisionalItem(Record, frozen=True):
 
     @property
     def request(self) -> int:
+        """The id of the request that gave it, as in an ItemEvent."""
         return self.source.request
 
 

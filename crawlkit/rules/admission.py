@@ -14,9 +14,6 @@ from crawlkit.model.results import CandidateRequest, DropReason
 from crawlkit.model.rows import RequestStatus, SeenEntry
 from crawlkit.model.settings import Settings
 from crawlkit.rules import scope
-from crawlkit.rules.delivery import SAME_CONTENT as SAME_CONTENT
-from crawlkit.rules.delivery import SAME_KEY as SAME_KEY
-from crawlkit.rules.delivery import UNCHANGED as UNCHANGED
 from crawlkit.rules.transaction import Transaction
 
 # A request that has failed in this many runs is no longer carried, and waits for `retry`.

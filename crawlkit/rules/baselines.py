@@ -4,7 +4,7 @@ from crawlkit.model.history import ChangeCounts
 from crawlkit.model.rows import Invocation, JobState
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import digest
-from crawlkit.model.verdicts import Baseline, ProblemKind, Profile, Quality, Sample
+from crawlkit.model.verdicts import Baseline, ProblemKind, Profile, Quality, Sample, Tally
 from crawlkit.rules.profiles import total
 from crawlkit.rules.tables import Tables
 
@@ -76,11 +76,10 @@ def end_run(tables: Tables) -> None:
     """Clear the current run's figures. If it was accepted, they join the baseline first."""
     state = tables.state
     edited = is_edited(state)
-    overruled = state.verdict is not None and state.verdict.by_user
     for callback in tables.profiled_callbacks():
         profile = tables.profile_to_change(callback)
         if state.is_accepted:
-            _learn(profile, edited=edited, overruled=overruled)
+            _learn(profile, edited=edited, overruled=state.is_overruled)
         profile.current, profile.urls, profile.urls_by_empty_field = Sample(), [], {}
     if state.is_accepted:
         invocation = state.invocation
@@ -110,9 +109,11 @@ def _learn(profile: Profile, *, edited: bool, overruled: bool) -> None:
     while total(profile.baseline[:-1], _INFORMATIVE).pages >= ENOUGH_PAGES:
         profile.baseline.pop()
 
-    known = total(profile.baseline, _INFORMATIVE)
-    profile.usual_fields = tuple(
-        name
-        for name, count in known.filled.items()
-        if known.items and count / known.items >= USUAL_SHARE
-    )
+    profile.usual_fields = usual_fields_of(total(profile.baseline, _INFORMATIVE))
+
+
+def usual_fields_of(tally: Tally) -> tuple[str, ...]:
+    """The fields that nearly all of those items have."""
+    if not tally.items:
+        return ()
+    return tuple(name for name, count in tally.filled.items() if count / tally.items >= USUAL_SHARE)

@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from crawlkit.model import events, schema
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import NO_CALLBACK
-from crawlkit.model.rows import SeenEntry
+from crawlkit.model.rows import JobState, SeenEntry
 from crawlkit.model.verdicts import RUNS_TO_BELIEVE, Doubt, DoubtKind, PageTally
-from crawlkit.rules import baselines
+from crawlkit.rules import baselines, profiles
 from crawlkit.rules.assessment import Assessment, Suspicion, count_filled
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
@@ -163,7 +163,9 @@ def confirm(txn: Transaction, start: bytes) -> bytes:
     for page_id, doubt in rows:
         if doubt.run < state.frontier_epoch:
             txn.emit(events.DoubtCleared, page_id)  # A plain run has not come upon it.
-        elif counts_towards_belief(txn, doubt):
+        elif is_settled_by_accept(txn, doubt):
+            txn.emit(events.DoubtCleared, page_id, healed=True)
+        elif counts_towards_belief(state, doubt):
             txn.emit(events.DoubtConfirmed, page_id)
             if doubt.accepted_runs + 1 == RUNS_TO_BELIEVE:
                 queued = doubt.queued
@@ -171,12 +173,16 @@ def confirm(txn: Transaction, start: bytes) -> bytes:
     return next_start
 
 
-def counts_towards_belief(tables: Tables, doubt: Doubt) -> bool:
+def counts_towards_belief(state: JobState, doubt: Doubt) -> bool:
     """Whether accepting the current run adds one to the doubt's `accepted_runs`."""
-    state = tables.state
-    if not doubt.is_open_in(state.run) or doubt.counted_run == state.run:
+    return doubt.is_open_in(state.run) and doubt.counted_run != state.run
+
+
+def is_settled_by_accept(tables: Tables, doubt: Doubt) -> bool:
+    """Whether the page lacks only fields that are no longer usual, now that the user accepted."""
+    state, tally = tables.state, doubt.tally
+    if not (state.is_overruled and doubt.is_open_in(state.run) and doubt.kind in _LACKS_FIELDS):
         return False
-    # After `accept` the usual fields are learnt anew. Had the pages that lack the old ones become
-    # known faults, none of them would be compared next time.
-    overruled = state.verdict is not None and state.verdict.by_user
-    return not (overruled and doubt.kind in _LACKS_FIELDS)
+    profile = tables.profile(doubt.queued.spec.callback)
+    usual = baselines.usual_fields_of(profiles.total([profile.current]))
+    return all(tally.filled.get(name) == tally.items for name in usual)

@@ -98,7 +98,7 @@ def _may_be_published(txn: Transaction, listed: ProvisionalItem) -> bool:
     """A blank item would wipe out a good row, so it needs more than an accepted run."""
     state = txn.state
     is_first_run = not state.baseline.run
-    if not listed.blank or is_first_run or (state.verdict and state.verdict.by_user):
+    if not listed.blank or is_first_run or state.is_overruled:
         return True
     doubt = txn.get(schema.DOUBTS, listed.source.page_id)
     return doubt is not None and doubt.believed

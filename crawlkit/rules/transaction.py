@@ -37,10 +37,6 @@ class Transaction(Tables):
         """The sequence number that the next event will have."""
         return self.state.seq + 1
 
-    def stamp(self) -> tuple[int, float]:
-        """The `seq` and `at` of the next event."""
-        return self.state.seq + 1, self.now
-
     def emit(
         self, kind: Callable[Concatenate[int, float, P], Event], *args: P.args, **kwargs: P.kwargs
     ) -> None:

@@ -44,6 +44,8 @@ def judge(tables: Tables, settings: Settings) -> Verdict:
 
     believed, doubtful = [], []
     for doubt in doubted:
+        if doubts.is_settled_by_accept(tables, doubt):
+            continue
         if verdict.accepted and _is_newly_believed(tables, doubt):
             believed.append(doubt)
         elif doubt.is_open_in(state.run):
@@ -163,7 +165,7 @@ def _is_newly_believed(tables: Tables, doubt: Doubt) -> bool:
     if doubt.believed:
         return doubt.counted_run == tables.state.run
     is_one_short = doubt.accepted_runs == RUNS_TO_BELIEVE - 1
-    return is_one_short and doubts.counts_towards_belief(tables, doubt)
+    return is_one_short and doubts.counts_towards_belief(tables.state, doubt)
 
 
 def _described(doubted: list[Doubt]) -> tuple[str, ...]:

@@ -224,6 +224,7 @@ async def test_accept_publishes_a_held_run_and_makes_it_the_baseline(world, web)
     web.log.clear()
     report = await world.run(Shop, intent=StartMode.ACCEPT)
     assert report.state.is_accepted and report.state.finished and not web.log
+    assert "doubtful" not in report.state.counts and not report.state.verdict.doubtful
     assert titles(world, this_run=True) == numbers(30)
 
     lie(web, "/p/", MAINTENANCE)

@@ -4,15 +4,10 @@ The tables follow from the events alone: no handler reads a setting or a clock.
 """
 
 from crawlkit.model.events import Event
-from crawlkit.model.queued import QueuedRequest
 from crawlkit.rules.apply import doubts, items, requests, runs, sites
 from crawlkit.rules.tables import Tables
 
 _HANDLERS = runs.handlers | requests.handlers | doubts.handlers | items.handlers | sites.handlers
-
-
-def failure_key(queued: QueuedRequest) -> bytes:
-    return queued.failure_key
 
 
 def apply(tables: Tables, event: Event) -> None:
