@@ -122,6 +122,11 @@ class PathWriter:
                     yield _path(steps, [_CHILD] * (len(steps) - 1))
         yield from self._labelled_paths(target, ancestors, own_steps)
 
+    def paths_by_link_text(self, link: Element) -> Iterator[Path]:
+        """A path by a link's own text, such as "Next". It suits a query for the link's URL."""
+        if label := _label_step(link):
+            yield _path([label])
+
     def _paths_from(
         self, outer: Step, between: Sequence[Element], final_steps: Sequence[Step]
     ) -> Iterator[Path]:
@@ -140,10 +145,8 @@ class PathWriter:
     def _labelled_paths(
         self, target: Element, ancestors: Sequence[Element], own_steps: Sequence[Step]
     ) -> Iterator[Path]:
-        """Paths by a caption: a link's text, such as "Next", or the element before the value."""
+        """Paths by the element before the value, which is often its caption."""
         tag = _tag_step(target)
-        if target.tag in ("a", "button") and (label := _label_step(target)):
-            yield _path([label])
         for holder in [target, *ancestors[:3]]:
             before = next((n for n in holder.previous_siblings if isinstance(n, Element)), None)
             if before is None:

@@ -77,7 +77,7 @@ class Checker:
             values = self._old_rows(query, reader, use, today)
         else:
             values = reader.read(use.results, old_scope)
-        return Case(values, elements_of(old_scope, query.language, query.text), today)
+        return Case(values, elements_of(old_scope, query.language, query.text), old_scope, today)
 
     def _old_rows(self, query: Query, reader: RowReader, use: Use, today: Scope) -> list[Value]:
         """Describe each row by those of its values that today's copy of the page still has."""

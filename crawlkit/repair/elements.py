@@ -26,6 +26,13 @@ def lineage(element: Element) -> Iterator[Element]:
     yield from (node for node in element.ancestors if isinstance(node, Element))
 
 
+def overlap(some: Sequence[Element], others: Sequence[Element]) -> bool:
+    """Whether one of some elements is one of the others, or holds one, or is inside one."""
+    around_some = {holder for element in some for holder in lineage(element)}
+    around_others = {holder for element in others for holder in lineage(element)}
+    return not around_some.isdisjoint(others) or not around_others.isdisjoint(some)
+
+
 def classes(element: Element) -> list[str]:
     return (element.attr("class") or "").split()
 

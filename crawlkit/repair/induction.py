@@ -139,7 +139,10 @@ class Induction:
         candidates: dict[str, Candidate] = {}
         for element, part, _ in self._targets(case):
             place_cost = _cost_of_place(element, case)
-            for path in self._writer.paths_to(element, case.scope.element):
+            paths = list(self._writer.paths_to(element, case.scope.element))
+            if part == "href":
+                paths += self._writer.paths_by_link_text(element)
+            for path in paths:
                 queries = self._reader.queries(path, part, self._language, case.scope)
                 for query, part_cost in queries.items():
                     cost = path.cost + part_cost + place_cost

@@ -7,7 +7,7 @@ import enum
 
 import attrs
 
-from crawlkit.repair.elements import lineage, name_words, template_position
+from crawlkit.repair.elements import name_words, overlap, template_position
 from crawlkit.repair.induction import Finalist, Induction
 from crawlkit.repair.syntax import is_positional
 from crawlkit.repair.trials import Agreement, Attempt, Trial
@@ -144,6 +144,8 @@ def _objection_to_results(trial: Trial) -> str:
         return "The best query gives values that the page shows as no longer valid."
     if sum(each.has_added_captions for each in filled) > len(filled) / 2:
         return "The best query also gives text of the template's, such as bullets or captions."
+    if sum(each.is_another_field for each in filled) > len(filled) / 2:
+        return "The best query gives a similar text, which the old page had as well."
     if not counts[Agreement.SAME] and all(map(_is_only_similar, agreeing)):
         return "The best query gives texts that are only similar to the old ones."
     return ""
@@ -194,10 +196,7 @@ def _only_first_is_named_as_before(one: Attempt, other: Attempt) -> bool:
 def _overlap(one: Attempt, other: Attempt) -> bool:
     """Whether two queries select the same elements, or ones that hold each other."""
     count = 1 if one.reader.first_only else None
-    ours, theirs = one.elements[:count], other.elements[:count]
-    around_ours = {holder for element in ours for holder in lineage(element)}
-    around_theirs = {holder for element in theirs for holder in lineage(element)}
-    return not around_ours.isdisjoint(theirs) or not around_theirs.isdisjoint(ours)
+    return overlap(one.elements[:count], other.elements[:count])
 
 
 def _objection_to_one_case(attempt: Attempt, current: Attempt) -> str:

@@ -10,9 +10,15 @@ import attrs
 from turbohtml import Element
 
 from crawlkit.html.selectors import Selector
-from crawlkit.repair.elements import shows_former_value, skips_members, template_position
+from crawlkit.repair.elements import (
+    is_unshown,
+    overlap,
+    shows_former_value,
+    skips_members,
+    template_position,
+)
 from crawlkit.repair.readers import Occurrence, Reader, Scope, elements_in
-from crawlkit.repair.syntax import Language, split_query
+from crawlkit.repair.syntax import OWN_TEXT, WHOLE_TEXT, Language, split_query
 from crawlkit.repair.values import Pair, Row, Value, added_ends, list_similarity, pair_up
 
 # From this score, the new values count as the old ones, edited.
@@ -46,6 +52,7 @@ class Case:
 
     old_values: list[Value]
     old_elements: list[Element]
+    old_scope: Scope
     scope: Scope
 
     @property
@@ -57,6 +64,15 @@ class Case:
         is_number = any(value.has_number for value in self.old_values[:1])
         was_former = any(map(shows_former_value, self.old_elements[:1]))
         return is_number and not was_former and shows_former_value(element)
+
+    def had_elsewhere(self, value: Value) -> bool:
+        """Whether the old page showed this value too, in a place that the old query did not read."""
+        holders = [
+            each.element
+            for each in self.old_scope.by_key.get(value.key, ())
+            if each.part in (WHOLE_TEXT, OWN_TEXT) and not is_unshown(each.element)
+        ]
+        return bool(holders) and not overlap(holders, self.old_elements)
 
     def current(self, occurrences: Sequence[Occurrence]) -> list[Occurrence]:
         return [each for each in occurrences if not self.is_former(each.element)]
@@ -171,6 +187,14 @@ class Attempt:
             return True
         additions = [added_ends(old[pair.old], new[pair.new]) for pair in self.pairs]
         return any(_is_mostly_one_caption(side, len(old)) for side in zip(*additions, strict=True))
+
+    @property
+    def is_another_field(self) -> bool:
+        """Whether its values only resemble the old ones, and were on the old page beside them."""
+        near = [self.values[pair.new] for pair in self.pairs if pair.similarity < 1]
+        if not near or isinstance(near[0], Row):
+            return False
+        return sum(map(self.case.had_elsewhere, near)) > len(self.pairs) / 2
 
     @property
     def changes_kind(self) -> bool:

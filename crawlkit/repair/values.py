@@ -63,7 +63,7 @@ class Value:
     @property
     def is_distinctive(self) -> bool:
         """Whether an equal value elsewhere on the page is a copy, and not a coincidence."""
-        return self.is_url or sum(map(str.isalpha, self.key)) >= 6
+        return self.is_url or len(self.key) >= 12 or sum(map(str.isalpha, self.key)) >= 6
 
     def similarity(self, new: "Value") -> float:
         """How much a new value is like this old one, from 0 to 1."""

@@ -248,6 +248,12 @@ def test_a_list_is_not_repaired_with_the_templates_captions_in_it(redesign, memb
     assert redesign(body, [old], [new]).repaired.get("p.thing") == query
 
 
+def test_a_similar_text_that_was_there_before_is_another_field(redesign):
+    heading = "<h1>Green tea from the hills</h1>"
+    old = heading + "<h2 class=it>On green tea from the hills</h2>"
+    assert redesign('yield response.css(".it::text").get()', [old], [heading]).left
+
+
 def test_a_list_that_has_gained_a_member_is_taken_whole(redesign):
     steps = [f"Add the {name.lower()}, and stir well." for name in NAMES[:5]]
     old = "".join(f"<p class=step>{step}</p>" for step in steps)
