@@ -13,7 +13,7 @@ from collections import Counter
 
 from practice_site import BOOKS, PORT, PracticeSite
 
-from crawlkit import CrawlkitError, Response, Spider
+from crawlkit import CrawlkitError, Response, Spider, parse_price
 
 
 class Bookshop(Spider):
@@ -23,17 +23,15 @@ class Bookshop(Spider):
     download_delay = 0.18  # Slow enough to leave time for killing it.
     proxies = {}  # The shop is on this machine, whatever proxy the environment names.
 
-    async def parse(self, response: Response):
-        for link in response.css(".book a"):
-            yield response.follow(link, callback=self.book)
-        if onward := response.css("a.next"):
-            yield response.follow(onward)
+    def parse(self, response: Response):
+        yield from response.follow_all(css=".book", callback=self.book)
+        yield response.follow(response.css("a.next"))  # The last page has none, which is fine.
 
-    async def book(self, response: Response):
+    def book(self, response: Response):
         yield {
             "title": response.css("h1::text").get(),
             "author": response.css(".author::text").get(),
-            "price": float(response.css(".price::text").re_first(r"[\d.]+")),
+            "price": parse_price(response.css(".price").get_text()).amount,
             "url": response.url,
         }
 
@@ -56,7 +54,8 @@ def main() -> None:
 
     with PracticeSite(options.port) as shop:
         # A job remembers URLs, so a shop on another port is another job.
-        spider = Bookshop(None if options.port == PORT else f".crawlkit/bookshop-{options.port}")
+        job = None if options.port == PORT else f".crawlkit/bookshop-{options.port}"
+        spider = Bookshop(job)
         spider.start_urls, spider.download_delay = [f"{shop.url}/books/"], options.delay
         print(f"Crawling {shop.url}/books/ slowly. Stop it however you like, then run it again:")
         print(f"press Ctrl-C, close this terminal, or in another type: kill -9 {os.getpid()}\n")

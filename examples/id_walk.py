@@ -15,5 +15,5 @@ class Walk(Spider):
         # The shop never skips more than two ids, so five misses in a row are the end.
         yield IdWalk("http://127.0.0.1:8642/books/{}", start=1, max_misses=5, callback=self.book)
 
-    async def book(self, response: Response):
+    def book(self, response: Response):
         yield {"id": int(response.url.rpartition("/")[2]), "title": response.css("h1::text").get()}

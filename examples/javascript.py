@@ -20,6 +20,6 @@ class Charts(Spider):
         # Only requests that name the session pay for a browser.
         yield Request("http://127.0.0.1:8642/charts", sid="js")
 
-    async def parse(self, response: Response):
+    def parse(self, response: Response):
         for rank, title in enumerate(response.css("#chart li::text").getall(), start=1):
             yield {"rank": rank, "title": title}

@@ -12,9 +12,6 @@ class Api(Spider):
     headers = {"Accept": "application/json"}
     item_key = "id"  # If the list shifts under the crawl, a book can come on two pages.
 
-    async def parse(self, response: Response):
-        page = response.json()
-        for book in page["results"]:
-            yield book
-        if page["next"]:
-            yield response.follow(page["next"])
+    def parse(self, response: Response):
+        yield from response.jmespath("results[*]").getall()
+        yield response.follow(response.jmespath("next").get())

@@ -5,28 +5,29 @@ crawlkit run examples/login.py -o prices.csv
 
 import os
 
-from crawlkit import CrawlkitError, Response, Spider
+from crawlkit import CrawlkitError, Response, Spider, parse_price
 
 
 class Members(Spider):
     name = "members"
     start_urls = ["http://127.0.0.1:8642/members/"]
 
-    async def on_start(self, resuming):
-        await self.log_in(await self.fetch("http://127.0.0.1:8642/login"))
-
-    async def log_in(self, form: Response):
+    async def authenticate(self):
+        """Runs before the first request, and again each time the login expires."""
+        form = await self.fetch("http://127.0.0.1:8642/login")
         secrets = {"user": "reader", "password": os.environ.get("SHOP_PASSWORD", "bookworm")}
         answer = await self.fetch(form.submit("#login", secrets))
         if answer.css("#login"):
             raise CrawlkitError("The shop refused the login. Check SHOP_PASSWORD.")
 
-    async def parse(self, response: Response):
-        if response.css("#login"):  # The login has expired, so the shop sent us to its form.
-            await self.log_in(response)
-            yield response.request
-        elif price := response.css(".price::text").re_first(r"[\d.]+"):
-            yield {"title": response.css("h1::text").get(), "price": float(price)}
-        else:
-            for link in response.follow_all(css=".book, .next"):
-                yield link
+    async def is_logged_out(self, response: Response):
+        """The shop sends a stranger to its form. Such a request starts again after the login."""
+        return bool(response.css("#login"))
+
+    def parse(self, response: Response):
+        yield from response.follow_all(css=".book", callback=self.book)
+        yield response.follow(response.css("a.next"))
+
+    def book(self, response: Response):
+        price = parse_price(response.css(".price").get_text())
+        return {"title": response.css("h1::text").get(), "price": price.amount}

@@ -5,7 +5,7 @@ With examples/practice_site.py running:
     crawlkit run examples/mongodb_upsert.py -o mongodb://127.0.0.1/practice
 """
 
-from crawlkit import Response, Spider
+from crawlkit import Response, Spider, parse_price
 
 
 class Books(Spider):
@@ -14,9 +14,9 @@ class Books(Spider):
     item_key = "url"  # A book with a new price replaces its document.
     required_fields = ["title", "price"]  # A broken selector cannot overwrite good documents.
 
-    async def parse(self, response: Response):
+    def parse(self, response: Response):
         yield {
             "url": response.url,
             "title": response.css("h1::text").get(),
-            "price": response.css(".price::text").get(),
+            "price": parse_price(response.css(".price").get_text()).amount,
         }

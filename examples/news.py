@@ -17,7 +17,7 @@ class News(Spider):
     required_fields = "text"
     content_key = "text"  # A story that is posted again under another URL is not new.
 
-    async def parse(self, response: Response):
+    async def parse(self, response: Response):  # It is async because it awaits `seen`.
         stories = [
             response.follow(
                 row.css("a"), callback=self.story, once=True, published=row.css("time::text").get()
@@ -29,9 +29,9 @@ class News(Spider):
         if stories and not (await self.seen(stories[-1]) or self.too_old(stories[-1])):
             yield response.follow(response.css("a.next"))
 
-    async def story(self, response: Response):
+    def story(self, response: Response):
         yield {
             "url": response.url,
             "title": response.css("h1::text").get(),
-            "text": response.css("article").xpath("normalize-space()").get(),
+            "text": response.css("article").get_text(),
         }

@@ -187,7 +187,12 @@ def story(visit: Visit, number: str) -> Answer | None:
     if int(number) not in visit.site.stories:
         return None
     book = list(BOOKS.values())[int(number) % len(BOOKS)]
-    text = f"<p>{book.title} has sold {int(number) * 37} copies.</p> <p>Readers want more.</p>"
+    paragraphs = [
+        f"{book.title} has sold {int(number) * 37} copies, far more than the shop had ordered.",
+        "The first boxes were empty by noon, and a queue had formed before the next arrived.",
+        "Readers want more. The shop has asked for a new printing, and expects it within a month.",
+    ]
+    text = "".join(f"<p>{paragraph}</p>" for paragraph in paragraphs)
     return page(f"Story {number}", f"<article>{text}</article>")
 
 

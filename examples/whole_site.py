@@ -9,7 +9,6 @@ from crawlkit import Spider
 class WholeSite(Spider):
     start_urls, allowed_domains = ["http://127.0.0.1:8642/"], {"127.0.0.1"}
 
-    async def parse(self, response):
+    def parse(self, response):
         yield {"url": response.url, "title": response.css("title::text").get()}
-        for link in response.follow_all():
-            yield link
+        yield from response.follow_all()

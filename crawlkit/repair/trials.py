@@ -66,7 +66,7 @@ class Case:
         return is_number and not was_former and shows_former_value(element)
 
     def had_elsewhere(self, value: Value) -> bool:
-        """Whether the old page showed this value too, in a place that the old query did not read."""
+        """Whether the old page showed this value too, where the old query did not read."""
         holders = [
             each.element
             for each in self.old_scope.by_key.get(value.key, ())

@@ -70,6 +70,15 @@ def test_news_over_two_days(run, project, practice):
     )
 
 
+def test_articles(run, project):
+    run("articles.py")
+    stories = project.items("articles.jsonl")
+    assert len(stories) == 10
+    assert all(
+        "has sold" in story["markdown"] and "Home" not in story["markdown"] for story in stories
+    )
+
+
 def test_id_walk(run, project, practice):
     run("id_walk.py")
     assert project.titles("walked.csv") == TITLES
@@ -112,4 +121,4 @@ def test_mongodb_upsert(run, tmp_path_factory, monkeypatch):
         with pymongo.MongoClient(url) as client:
             books = list(client.practice.books.find())
     assert sorted(book["title"] for book in books) == TITLES
-    assert [book["title"] for book in books if book["price"] == "£99.00"] == [BOOKS[1].title]
+    assert [book["title"] for book in books if str(book["price"]) == "99.00"] == [BOOKS[1].title]

@@ -59,7 +59,8 @@ async def test_the_login_that_expires(world, autojump_clock, monkeypatch):
             html("Tea") if sent.headers["cookie"] == "login=2" else moved("/login")
         ),
     }
-    methods = [*examples("sessions.md")[:2], "parse = product"]
+    parse = "def parse(self, response):\n    yield {'title': response.css('h1::text').get()}"
+    methods = [examples("sessions.md")[0], parse]
     await world.run(spider_from(*methods, user="ann", start_urls=["https://shop.example/"]))
     assert world.titles() == ["Tea"]
 
@@ -81,21 +82,32 @@ def spider_that_parses_with(code, callback):
 
 
 @pytest.mark.parametrize(
-    ("number", "callback", "start", "leads_to"),
+    ("code", "callback", "start", "leads_to"),
     [
-        (0, "product", '<p class="products"><a href="/?sort=1"></a><a href="/tea">', "/tea"),
         (
-            1,
+            ("links-and-forms.md", 0),
+            "product",
+            '<p class="products"><a href="/?sort=1"></a><a href="/tea">',
+            "/tea",
+        ),
+        (
+            ("links-and-forms.md", 1),
             "results",
             '<form id="search" action="/s"><input name="q"><input type="checkbox" name="in_stock">',
             "/s?q=tea&in_stock=on",
         ),
-        (3, "story", f"<rss><channel><item><link>{SHOP}/tea</link></item></channel></rss>", "/tea"),
+        (
+            ("extracting.md", -1),
+            "story",
+            f"<rss><channel><item><link>{SHOP}/tea</link></item></channel></rss>",
+            "/tea",
+        ),
     ],
 )
-async def test_links_forms_and_feeds(world, autojump_clock, number, callback, start, leads_to):
+async def test_links_forms_and_feeds(world, autojump_clock, code, callback, start, leads_to):
     world.web.pages = {f"{SHOP}/": Answer(start), SHOP + leads_to: html("Tea")}
-    await world.run(spider_that_parses_with(examples("links-and-forms.md")[number], callback))
+    page, number = code
+    await world.run(spider_that_parses_with(examples(page)[number], callback))
     assert world.titles() == ["Tea"] and len(world.web.visits) == 2
 
 

@@ -31,12 +31,14 @@ def type_in(project, session, practice):
 
 def test_the_tutorial_does_what_it_says(project, practice):
     text = TUTORIAL.read_text().replace(f"http://127.0.0.1:{PORT}", practice.url)
-    blocks = re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
-    assert {kind for kind, _ in blocks} == {"console", "python", "diff"}
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    assert {kind for kind, _ in blocks} == {"", "console", "python", "diff"}
     spider = project.path / "shop.py"
     for kind, block in blocks:
         if kind == "console":
             type_in(project, block, practice)
+        elif kind == "":  # The command that starts the practice site.
+            practice.redesigned = "--redesigned" in block
         elif kind == "python":
             spider.write_text(block)
         else:

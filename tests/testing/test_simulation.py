@@ -1,3 +1,4 @@
+import asyncio
 import itertools
 
 import pytest
@@ -102,3 +103,68 @@ async def test_mistakes_are_named(autojump_clock):
         Simulation(Shop(), PAGES)
     with pytest.raises(CrawlkitError, match="whole URL"):
         await Simulation(Shop, {"/": ""}).run()
+
+
+async def test_a_bad_night_is_held_and_can_be_retried_or_accepted(autojump_clock):
+    crawl = Simulation(Shop, PAGES)
+    assert (await crawl.run()).accepted
+    for finish, expected in ((crawl.retry, TITLES), (crawl.accept, None)):
+        crawl.pages.update({f"{HOME}{n}": "Back soon" for n in range(6)})
+        held = await crawl.run()
+        assert not held.accepted and "fell from 100% to 14%" in held.problems[0]
+        assert (titles(held), len(held.withheld), len(held.doubtful)) == (["home"], 6, 6)
+        assert held.urls.count(HOME + "0") + held.urls.count(HOME + "5") > 2
+        crawl.pages.update(PAGES)
+        result = await finish()
+        assert result.accepted and not result.withheld and len(result.items) == 7
+        assert expected is None or titles(result) == expected
+
+
+async def test_an_item_that_has_left_is_removed(autojump_clock):
+    crawl = Simulation(Shop, PAGES, item_key="title")
+    await crawl.run()
+    del crawl.pages[HOME + "3"]
+    assert (await crawl.run()).removed == [{"title": "3"}]
+
+
+async def test_no_kill_changes_what_a_login_and_an_errback_give(autojump_clock):
+    class Members(Spider):
+        start_urls = [HOME]
+
+        async def authenticate(self):
+            await self.fetch(HOME + "login")
+
+        def parse(self, response):
+            for name in ("a", "gone"):
+                yield response.follow(
+                    name, self.member, errback=self.lost, cb_kwargs={"name": name}
+                )
+
+        def member(self, response, name):
+            return {"title": name, "price": response.captured[0].json()["price"]}
+
+        def lost(self, failure):
+            yield {"title": failure.request.cb_kwargs["name"], "status": failure.status}
+
+    member = Page("", captured={HOME + "api": {"price": 5}})
+    pages = {
+        HOME: "",
+        HOME + "login": Page(headers={"Set-Cookie": "in=1"}),
+        HOME + "a": lambda request: member if "cookie" in request.headers else Page(status=401),
+    }
+    result = await Simulation(Members, pages).check_kills()
+    assert sorted(result.items, key=str) == [
+        {"title": "a", "price": 5},
+        {"title": "gone", "status": 404},
+    ]
+
+
+async def test_asyncio_callbacks():
+    class Waits(Shop):
+        event_loop = "asyncio"
+
+        async def parse(self, response):
+            await asyncio.sleep(0)
+            return {"title": response.css("h1::text").get()}
+
+    assert titles(await Simulation(Waits, PAGES).run()) == ["home"]

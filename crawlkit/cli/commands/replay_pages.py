@@ -101,7 +101,7 @@ async def _replay(spider: Spider, options: Options, job: OpenJob) -> int | BaseE
             for note in (
                 *_commit_notes(job, report, findings, targets),
                 *own_notes,
-                *_verdict_notes(job, state),
+                *_verdict_notes(job, report, state),
             ):
                 job.note(note)
             notes += own_notes
@@ -209,9 +209,11 @@ def _commit_notes(
         yield f"Queued {plural(report.queued, 'new link')}, which the next crawlkit run fetches."
 
 
-def _verdict_notes(job: OpenJob, state: JobState) -> Iterator[str]:
+def _verdict_notes(job: OpenJob, report: ReplayReport, state: JobState) -> Iterator[str]:
     """Say what became of a run that was held before the commit."""
-    if state.is_held and state.verdict:
+    if state.is_held and report.queued:
+        yield f"Run {state.run} stays held, since it lacks those pages."
+    elif state.is_held and state.verdict:
         yield f"Run {state.run} is still held."
         yield from verdict_lines(state.verdict)
         yield from held_advice(state, job.command)
