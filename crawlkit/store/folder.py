@@ -82,8 +82,7 @@ class Folder:
         if not self.path.is_dir():
             return False
         names = {entry.name for entry in self.path.iterdir()} - {"lost+found", ".DS_Store"}
-        ours = {"lock", ".gitignore", "log.mdb-lock"}
-        ours |= {"tables.mdb", "tables.mdb-lock", "tables.mdb-checked"}
+        ours = {"lock", ".gitignore", "log.mdb-lock", "tables.mdb", "tables.mdb-lock"}
         return names <= ours and (not names or "lock" in names)
 
     def lock(self) -> int:

@@ -15,17 +15,20 @@ from pathlib import Path
 
 import lmdb
 
+# The note is kept in the job's lock file, after the writer's process id.
+_NOTE_FILE, _NOTE_OFFSET = "lock", 16
+
 
 def mark_intact(tables: Path) -> None:
     """Note that the file is whole as it is now. If the note is lost, that only costs a check."""
-    with suppress(OSError):
-        _note_path(tables).write_text(_fingerprint(tables))
+    with suppress(OSError), tables.with_name(_NOTE_FILE).open("r+b") as file:
+        os.pwrite(file.fileno(), _fingerprint(tables), _NOTE_OFFSET)
 
 
 def is_intact(tables: Path) -> bool:
     """Return whether the file is as its writer left it, or else can be read from end to end."""
-    with suppress(OSError, UnicodeDecodeError):
-        if _note_path(tables).read_text() == _fingerprint(tables):
+    with suppress(OSError):
+        if tables.with_name(_NOTE_FILE).read_bytes()[_NOTE_OFFSET:] == _fingerprint(tables):
             return True
     import subprocess
 
@@ -35,13 +38,9 @@ def is_intact(tables: Path) -> bool:
     return check.returncode == 0
 
 
-def _note_path(tables: Path) -> Path:
-    return tables.with_name(tables.name + "-checked")
-
-
-def _fingerprint(tables: Path) -> str:
+def _fingerprint(tables: Path) -> bytes:
     status = tables.stat()
-    return f"{status.st_size} {status.st_mtime_ns}"
+    return b"%20d %20d" % (status.st_size, status.st_mtime_ns)
 
 
 def _reads_to_the_end(path: str) -> bool:

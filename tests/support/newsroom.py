@@ -52,11 +52,7 @@ def distinct_disks(images):
     disks = {}
     for left in (left for image in images for left in image.aftermaths()):
         files = left.files()
-        kept = {
-            path: files[path]
-            for path in files
-            if not path.endswith((".new", "part", "lock", "checked"))
-        }
+        kept = {path: files[path] for path in files if not path.endswith((".new", "part", "lock"))}
         disks[frozenset(kept.items()), any(path.endswith(".new") for path in files)] = left
     return disks.values()
 
