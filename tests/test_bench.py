@@ -56,6 +56,16 @@ def test_any_folder_can_stand_for_the_manual(bench, manual):
     assert column(bench("manual", "--manual", manual), "crawler") == ["crawlkit"]
 
 
+def test_each_workload_is_crawled_whole(bench, manual):
+    assert column(bench("workloads", "--manual", manual), "items") == [64, 61, 8, 8, 200, 2]
+
+
+def test_each_special_path_is_measured(bench):
+    require("chromium", "apt install chromium")
+    rows = bench("paths")
+    assert len(rows) == 9 and all(column(rows, "measured"))
+
+
 def test_a_killed_crawl_is_compared_with_wget(bench, manual):
     require("wget", "apt install wget")
     assert column(bench("kills", "--manual", manual), "pages") == [61, 61, 61]

@@ -44,9 +44,9 @@ def parse_xml(text: str, url: str = "") -> tuple[Any, dict[str, str]]:
     """Returns the root element, and the namespace prefixes that queries may use."""
     parser = etree.XMLParser(**_PARSER_OPTIONS)
     source = _repair(text).encode() or b"<empty/>"
-    root = etree.fromstring(source, parser, base_url=url or None)
+    root = etree.fromstring(source, parser, base_url=url or "about:blank")
     # At a limit libxml2 gives up, and returns what it has as if that were all.
-    if any(error.type_name == "ERR_RESOURCE_LIMIT" for error in parser.error_log):  # type: ignore[attr-defined]
+    if any(error.type_name == "ERR_RESOURCE_LIMIT" for error in parser.error_log):
         raise CrawlkitError("The XML is nested more than 2,048 deep, or its DTD is too large.")
     if root is None:
         root = etree.Element("empty")

@@ -43,7 +43,8 @@ def test_text_of_a_selection():
 
 def test_markdown_has_absolute_links_and_no_password():
     guide = page(
-        """<base href=/d/><h1>Tea<a href=#tea>¶</a></h1><p><a href="x y">more</a> <a href="javascript:go()">go</a>
+        """<base href=/d/><h1>Tea<a href=#tea>¶</a></h1>
+        <p><a href="x y">more</a> <a href="javascript:go()">go</a>
         <img src=../i.png alt=cup><img src="data:image/png;base64,AAAA"><script>track()</script>""",
         url="http://u:p@site.test/",
     )

@@ -21,6 +21,8 @@ from tools.benchmarks.scale import CASES
 SECTIONS = [
     "speed",
     "manual",
+    "workloads",
+    "paths",
     "kills",
     "hosts",
     "fsync",

@@ -46,6 +46,9 @@ class Workload:
     per_host: int = 32
     hosts: list[str] = field(default_factory=lambda: ["127.0.0.1"])
     files: str = ""
+    # For crawlkit and Scrapling: a function in spiders/extractors.py, and the site's authority.
+    extractor: str = "fields"
+    ca_file: str | None = None
 
     def save(self, folder: Path) -> None:
         (folder / "workload.json").write_text(json.dumps(asdict(self)))
@@ -76,10 +79,10 @@ def read_items(folder: Path) -> list[dict[str, str]]:
 class Contest:
     """Crawls that must all give the same items, each from an empty folder."""
 
-    def __init__(self, workload: Workload, options: Options, pages: int | None = None):
+    def __init__(self, workload: Workload, options: Options, item_count: int | None = None):
         self.workload = workload
         self.options = options
-        self.pages = pages
+        self.item_count = item_count
         self._agreed: Counter[str] | None = None
 
     def crawl(self, name: str, env: Mapping[str, str] | None = None) -> Usage:
@@ -113,10 +116,10 @@ class Contest:
         return rows
 
     def _check(self, name: str, items: list[dict[str, str]]) -> None:
-        if self.pages is None:
-            self.pages = len(items)
-        if len(items) != self.pages or not items:
-            raise BenchError(f"{label(name)} gave {len(items)} items for {self.pages} pages.")
+        if self.item_count is None:
+            self.item_count = len(items)
+        if len(items) != self.item_count or not items:
+            raise BenchError(f"{label(name)} gave {len(items)} items, not {self.item_count}.")
         found = Counter(json.dumps(item, sort_keys=True) for item in items)
         self._agreed = self._agreed or found
         if odd := found - self._agreed:

@@ -47,4 +47,4 @@ def run(options: Options) -> Table:
                 "more": f"{wall / plain - 1:+.0%}" if slowed and name == "crawlkit" else None,
             }
         )
-    return Table(f"{contest.pages:,} shop pages, with 10 ms added to each sync", rows)
+    return Table(f"{contest.item_count:,} shop pages, with 10 ms added to each sync", rows)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 KEPT = ROOT / ".bench"
-PATIENCE = 3600
+MAX_SECONDS = 3600
 
 Row = dict[str, str | int | float | None]
 Command = Sequence[str | Path]
@@ -112,13 +112,13 @@ class Process:
                 return
             if ended:
                 raise self._failure(f"ended early, with code {self._child.returncode}")
-            if time.monotonic() - self.began > PATIENCE:
-                raise self._failure(f"was stopped after {PATIENCE} s")
+            if time.monotonic() - self.began > MAX_SECONDS:
+                raise self._failure(f"was stopped after {MAX_SECONDS} s")
             time.sleep(pause)
 
-    def finish(self, also_fine: int = 0) -> Usage:
+    def finish(self, allowed_code: int = 0) -> Usage:
         self.wait_until(self.has_ended)
-        if self._child.returncode not in (0, also_fine) or self.usage is None:
+        if self._child.returncode not in (0, allowed_code) or self.usage is None:
             raise self._failure(f"exited with code {self._child.returncode}")
         return self.usage
 
@@ -134,7 +134,7 @@ class Process:
         return bool(pid)
 
     def _failure(self, what: str) -> BenchError:
-        return BenchError(f"`{self._name}` {what}. Its last words:\n{self.output()[-3000:]}")
+        return BenchError(f"`{self._name}` {what}. The end of its output:\n{self.output()[-3000:]}")
 
 
 def measure(command: Command, folder: Path, env: Mapping[str, str] | None = None) -> Usage:

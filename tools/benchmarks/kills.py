@@ -34,7 +34,7 @@ class AccessLog:
 def _wget(origin: str, folder: Path) -> tuple[set[str], float]:
     command = [require("wget", "wget"), "--no-config", "-q", "-r", "-l", "inf", "-nH"]
     with Process([*command, origin + START], folder) as wget:
-        usage = wget.finish(also_fine=WGET_MET_A_404)
+        usage = wget.finish(allowed_code=WGET_MET_A_404)
     return {f"{origin}/{file.relative_to(folder)}" for file in folder.rglob("*.html")}, usage.wall
 
 

@@ -21,4 +21,4 @@ def run(options: Options) -> Table:
     with nginx(options.manual, options.folder) as origin:
         contest = Contest(Workload([origin + START], FIELDS), options)
         rows = contest.compare(["crawlkit", *options.peers])
-    return Table(f"{contest.pages:,} pages of {options.manual}, 32 requests at once", rows)
+    return Table(f"{contest.item_count:,} pages of {options.manual}, 32 requests at once", rows)

@@ -22,4 +22,6 @@ def shop_contest(options: Options) -> Iterator[Contest]:
 def run(options: Options) -> Table:
     with shop_contest(options) as contest:
         rows = contest.compare(["crawlkit", *options.peers, "lxml"])
-    return Table(f"{contest.pages:,} pages of 18 KB with 40 links each, 32 requests at once", rows)
+    return Table(
+        f"{contest.item_count:,} pages of 18 KB with 40 links each, 32 requests at once", rows
+    )

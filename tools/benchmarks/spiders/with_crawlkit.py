@@ -1,9 +1,6 @@
-import json
-from pathlib import Path
+from extractors import WORK, extract
 
 from crawlkit import Spider
-
-WORK = json.loads(Path("workload.json").read_text())
 
 
 class Bench(Spider):
@@ -12,9 +9,8 @@ class Bench(Spider):
     allowed_domains = WORK["hosts"]
     concurrent_requests = WORK["at_once"]
     concurrent_requests_per_domain = WORK["per_host"]
+    ca_file = WORK["ca_file"]
 
     async def parse(self, response):
-        fields = {name: response.css(query).get() for name, query in WORK["fields"].items()}
-        yield {"url": response.url.partition("#")[0], **fields}
-        for link in response.css("a::attr(href)").getall():
-            yield response.follow(link)
+        for found in extract(response):
+            yield found if isinstance(found, dict) else response.follow(found)

@@ -1,11 +1,9 @@
-import json
 import logging
-from pathlib import Path
 from urllib.parse import urlsplit
 
+from extractors import WORK, extract
+from scrapling.fetchers import FetcherSession
 from scrapling.spiders import Spider
-
-WORK = json.loads(Path("workload.json").read_text())
 
 
 class Bench(Spider):
@@ -17,11 +15,12 @@ class Bench(Spider):
     robots_txt_obey = True
     logging_level = logging.WARNING  # At INFO it writes a line for each page.
 
+    def configure_sessions(self, manager):
+        manager.add("default", FetcherSession(verify=WORK["ca_file"] or True))
+
     async def parse(self, response):
-        fields = {name: response.css(query).get() for name, query in WORK["fields"].items()}
-        yield {"url": response.url.partition("#")[0], **fields}
-        for link in response.css("a::attr(href)").getall():
-            yield response.follow(link)
+        for found in extract(response):
+            yield found if isinstance(found, dict) else response.follow(found)
 
 
 Bench().start().items.to_jsonl("items.jsonl")
