@@ -36,6 +36,7 @@ _ATTRIBUTE_PARTS = re.compile(
 )
 _PSEUDO_ELEMENT = re.compile(rf"::(?:text|attr{_ARGUMENT})$", re.IGNORECASE)
 _TEMPLATE = re.compile(r"(?<![^\s>+~,(])(?<!:not\()template(?![\w-])", re.IGNORECASE)
+# A step to a child that is, or may be, a row. `safe` matches those that name the row's section.
 _ROW_STEP = re.compile(
     r"(?P<safe>\b(?:tbody|thead|tfoot)[^\s>+~,]*\s*>\s*tr\b)"
     r"|>\s*tr(?![\w-])|(?<![\w.#-])table(?![\w-])[^\s>+~,]*\s*>\s*[.#\[*:]",

@@ -8,7 +8,7 @@ A view is made when first needed, and its results are mapped back to the page's 
 import copy
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from turbohtml import Document, Element, Formatter, Html, Node, XPath
 
@@ -45,7 +45,13 @@ class View(Tree):
             for tbody in filter(_is_implied_tbody, original.select("tbody")):
                 self.copies.pop(tbody).unwrap()
         self.originals = {node_copy: node for node, node_copy in self.copies.items()}
-        self.root = self.copies[original.root]  # type: ignore[assignment,index]
+        # Queries recognise the root by identity, so it must be the very object in `copies`.
+        self.root = cast(Element, self.copies[cast(Element, original.root)])
+
+    def run(self, query: Query, node: Node, options: Mapping[str, Any]) -> list[Any]:
+        """Runs a query from one of the page's nodes, and returns the page's nodes that it finds."""
+        found = query.run(self.copies[node], self, options)
+        return [self.originals.get(result, result) for result in found]
 
 
 def _is_implied_tbody(node: Node) -> bool:
@@ -96,21 +102,20 @@ class HtmlDocument(Tree):
     def run(self, query: Query, node: Node, options: Mapping[str, Any]) -> list[Any]:
         """Runs a query from a node, on the tree or the view that its spelling calls for."""
         templates = bool(self._contents) and (query.names_template or node in self.template_nodes)
+        as_in_source: list[Any] = []
         if query.skips_tbody and (templates or self.document.select_one("tbody")):
-            # If this finds nothing, the query may be spelt for a browser, as `table > * > tr` is.
             view = self._view(templates=templates, without_implied_tbody=True)
-            if node in view.copies and (found := self._run_on(view, query, node, options)):
-                return found
+            if node in view.copies:
+                as_in_source = view.run(query, node, options)
+            # No results, or a count of 0, may mean that the query is spelt for a browser after
+            # all, as `table > * > tr` is.
+            if any(as_in_source):
+                return as_in_source
         if templates:
             view = self._view(templates=True, without_implied_tbody=False)
             if node in view.copies:
-                return self._run_on(view, query, node, options)
-        return query.run(node, self, options)
-
-    @staticmethod
-    def _run_on(view: View, query: Query, node: Node, options: Mapping[str, Any]) -> list[Any]:
-        found = query.run(view.copies[node], view, options)
-        return [view.originals.get(result, result) for result in found]
+                return view.run(query, node, options) or as_in_source
+        return query.run(node, self, options) or as_in_source
 
     def _view(self, *, templates: bool, without_implied_tbody: bool) -> View:
         key = (templates, without_implied_tbody)

@@ -1,8 +1,9 @@
 """Parses a document as HTML or as XML, whichever it is."""
 
 from crawlkit.html.media_types import is_xml
-from crawlkit.html.selectors import Selector, XmlSelector, html_selector
+from crawlkit.html.selectors import Selector, html_selector
 from crawlkit.html.xml import parse_xml
+from crawlkit.html.xml_selector import XmlSelector
 
 
 def parse_page(

@@ -12,6 +12,7 @@ from crawlkit.html.tree import Tree, svg_spelling
 
 _STRING = r"""(?:'[^']*'|"[^"]*")"""
 _STRINGS = re.compile(_STRING)
+# Strings are matched first here and below, so that nothing inside them is.
 _REWRITTEN = re.compile(
     rf"{_STRING}"
     rf"|(?<![\w:.-])has-class\(\s*(?P<classes>{_STRING}(?:\s*,\s*{_STRING})*)\s*\)"
@@ -19,9 +20,11 @@ _REWRITTEN = re.compile(
 )
 _TEMPLATE = re.compile(r"(?<![\w@$.-])template(?![\w.-])")
 _TEMPLATE_BY_NAME = re.compile(r"""name\(\.?\)\s*=\s*['"]template['"]""")
+# A step from a parent to a row, or from a row to a table. `safe` matches the steps to a row that
+# find the same with or without a <tbody>, or that name it.
 _ROW_STEP = re.compile(
     r"(?P<safe>(?://|descendant::|descendant-or-self::|ancestor::|sibling::|parent::|self::"
-    r"|\b(?:tbody|thead|tfoot)(?:\[[^\]]*\])*/)\s*tr\b)"
+    r"|\b(?:tbody|thead|tfoot)(?:\[[^\]]*\])*[/\[])\s*tr\b)"
     r"|(?<![\w@$.-])tr(?![\w.-])|\bparent::table\b|\btable(?:\[[^\]]*\])*/\*"
 )
 # A step such as `//div[@class="a"]` that begins a path, and tests nothing but attributes.

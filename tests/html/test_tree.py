@@ -106,7 +106,8 @@ def test_both_spellings_work_from_a_table_and_give_the_same_rows():
     rows = [row.node for row in table.css("tr")]
     for found in (table.xpath("tr"), table.css(":scope > tr"), table.css("tbody").xpath("./tr")):
         assert [row.node for row in found] == rows
-    assert table.xpath("count(./tr)").get() == "2.0"
+    assert table.xpath("count(./tr)").get() == table.xpath("count(*/tr)").get() == "2.0"
+    assert len(table.xpath("//tbody[tr]")) == 3
 
 
 def test_what_is_dropped_is_gone_from_every_spelling():
