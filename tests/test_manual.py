@@ -59,3 +59,9 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_files_that_the_architecture_names_exist():
+    paths = set(re.findall(r"`([a-z_]+(?:/[a-z_]*)+(?:\.py)?)`", text_of("architecture.md")))
+    absent = [p for p in paths if not ((ROOT / "crawlkit" / p).exists() or (ROOT / p).exists())]
+    assert len(paths) > 40 and absent == []

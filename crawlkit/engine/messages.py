@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import attrs
 import trio
 
-from crawlkit.engine.page_packer import PackedPage
+from crawlkit.engine.fetching.page_packer import PackedPage
 from crawlkit.model.leases import Lease
 from crawlkit.model.results import CandidateRequest, CookieChanges, StoredBody, WalkPlan
 from crawlkit.rules.transaction import Transaction

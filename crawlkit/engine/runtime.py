@@ -11,9 +11,9 @@ from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.caller import current_caller
 from crawlkit.engine.control import RunControl
-from crawlkit.engine.direct_fetch import DirectFetcher
-from crawlkit.engine.recorded_fetch import RecordedFetcher
-from crawlkit.engine.request_headers import RequestHeaders
+from crawlkit.engine.fetching.direct_fetch import DirectFetcher
+from crawlkit.engine.fetching.recorded_fetch import RecordedFetcher
+from crawlkit.engine.fetching.request_headers import RequestHeaders
 from crawlkit.engine.user_loop import UserLoop
 from crawlkit.model.errors import FetchError
 from crawlkit.model.request import Fingerprinter

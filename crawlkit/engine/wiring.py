@@ -20,27 +20,27 @@ from crawlkit.engine.actors.journal import Journal
 from crawlkit.engine.actors.parser import Parser, ParserInput
 from crawlkit.engine.actors.scheduler import Scheduler
 from crawlkit.engine.actors.seeder import Seeder, Source
-from crawlkit.engine.answers import AnswerChecker
 from crawlkit.engine.backlog import Backlog
-from crawlkit.engine.client import Client
 from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.control import RunControl
-from crawlkit.engine.direct_fetch import DirectFetcher
 from crawlkit.engine.event_logger import EventLogger
+from crawlkit.engine.fetching.answers import AnswerChecker
+from crawlkit.engine.fetching.client import Client
+from crawlkit.engine.fetching.direct_fetch import DirectFetcher
+from crawlkit.engine.fetching.login import Login
+from crawlkit.engine.fetching.page_fetch import PageFetcher
+from crawlkit.engine.fetching.page_packer import PagePacker
+from crawlkit.engine.fetching.recorded_fetch import RecordedFetcher
+from crawlkit.engine.fetching.recorded_web import RecordedWeb
+from crawlkit.engine.fetching.request_headers import RequestHeaders
+from crawlkit.engine.fetching.revalidation import Revalidator
+from crawlkit.engine.fetching.side_requests import SideRequests
 from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.large_values import LargeValues
 from crawlkit.engine.limits import Limits
-from crawlkit.engine.login import Login
 from crawlkit.engine.messages import Command, EnqueueRequests
-from crawlkit.engine.page_fetch import PageFetcher
-from crawlkit.engine.page_packer import PagePacker
 from crawlkit.engine.raised_errors import RaisedErrors
-from crawlkit.engine.recorded_fetch import RecordedFetcher
-from crawlkit.engine.recorded_web import RecordedWeb
-from crawlkit.engine.request_headers import RequestHeaders
-from crawlkit.engine.revalidation import Revalidator
 from crawlkit.engine.runtime import SpiderRuntime
-from crawlkit.engine.side_requests import SideRequests
 from crawlkit.model.leases import Lease
 from crawlkit.model.request import Fingerprinter
 from crawlkit.model.results import Outcome

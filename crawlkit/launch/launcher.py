@@ -9,13 +9,13 @@ import trio
 
 from crawlkit.concurrency import first_leaf
 from crawlkit.engine.actors.seeder import Source
-from crawlkit.engine.client import Client
 from crawlkit.engine.control import RunControl
+from crawlkit.engine.fetching.client import Client
+from crawlkit.engine.fetching.request_headers import RequestHeaders
 from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.lifecycle import Lifecycle, fill_outputs
 from crawlkit.engine.limits import Limits
 from crawlkit.engine.raised_errors import RaisedErrors
-from crawlkit.engine.request_headers import RequestHeaders
 from crawlkit.engine.wiring import build_actors
 from crawlkit.launch.config import RunConfig, RunningCrawl
 from crawlkit.launch.invocation import job_location_of

@@ -7,7 +7,7 @@ from pathlib import Path
 import attrs
 
 from crawlkit.engine.actors.seeder import Source
-from crawlkit.engine.request_headers import SecretHosts
+from crawlkit.engine.fetching.request_headers import SecretHosts
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.invocation import relative_to_job, resolve_from_job, start_urls_in
 from crawlkit.launch.seeds import SeedList, lost_list

@@ -5,7 +5,6 @@ from collections import Counter
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import DropReason
 from crawlkit.model.settings import Settings
-from crawlkit.web.dates import latest_reading
 from crawlkit.web.urls import MAX_URL_LENGTH, Url, within
 
 UNFETCHABLE = "not a web link"
@@ -58,6 +57,8 @@ def too_old(published: str, settings: Settings, now: float) -> bool:
     """Whether every reading of the date is before `max_age`. An unreadable date is not too old."""
     if not published or settings.max_age is None:
         return False
+    from crawlkit.web.dates import latest_reading  # Slow to import, and most crawls read no dates.
+
     latest = latest_reading(published, now)
     return latest is not None and latest < now - settings.max_age
 

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from crawlkit import Drop, FetchError
-from crawlkit.engine import client
+from crawlkit.engine.fetching import client
 from crawlkit.model.errors import ProxyError
 from crawlkit.net.proxies import ProxyPool
 from crawlkit.rules.runs import PauseReason

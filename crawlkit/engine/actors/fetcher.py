@@ -6,14 +6,14 @@ import trio
 from crawlkit.engine.actors.scheduler import Scheduler
 from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.caller import Caller, current_caller
-from crawlkit.engine.client import Client
 from crawlkit.engine.commit_queue import CommitQueue
+from crawlkit.engine.fetching.client import Client
+from crawlkit.engine.fetching.page_fetch import PageFetcher
+from crawlkit.engine.fetching.recorded_fetch import RecordedFetcher
+from crawlkit.engine.fetching.side_requests import RequestSeries, SideRequests
 from crawlkit.engine.large_values import LargeValues
 from crawlkit.engine.messages import FetchedPage, put
-from crawlkit.engine.page_fetch import PageFetcher
 from crawlkit.engine.raised_errors import RaisedErrors
-from crawlkit.engine.recorded_fetch import RecordedFetcher
-from crawlkit.engine.side_requests import RequestSeries, SideRequests
 from crawlkit.model.errors import CrawlkitError, Drop, FetchError, SpiderError
 from crawlkit.model.leases import Lease, LeaseKind
 from crawlkit.model.results import (

@@ -7,8 +7,8 @@ import trio
 
 from crawlkit.engine.caller import current_caller
 from crawlkit.engine.deadline import Deadline
-from crawlkit.engine.downloads import Download, Downloads
-from crawlkit.engine.request_headers import RequestHeaders
+from crawlkit.engine.fetching.downloads import Download, Downloads
+from crawlkit.engine.fetching.request_headers import RequestHeaders
 from crawlkit.model import schema
 from crawlkit.model.errors import FetchError, ProxyError
 from crawlkit.model.request import SITEMAP_CALLBACK, RequestSpec
@@ -92,7 +92,7 @@ class Client:
         if auth is None or has_own_credentials or not await self._may_have_secrets(url):
             return await self._send_once(spec, options)
 
-        from crawlkit.engine.http_auth import send_with_auth
+        from crawlkit.engine.fetching.http_auth import send_with_auth
 
         results: list[FetchResult] = []
 

@@ -2,13 +2,13 @@
 
 import attrs
 
-from crawlkit.engine.answers import AnswerChecker
-from crawlkit.engine.client import FetchResult
+from crawlkit.engine.fetching.answers import AnswerChecker
+from crawlkit.engine.fetching.client import FetchResult
+from crawlkit.engine.fetching.page_packer import PagePacker
+from crawlkit.engine.fetching.recorded_web import RecordedWeb
 from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.large_values import LargeValues
 from crawlkit.engine.messages import FetchedPage
-from crawlkit.engine.page_packer import PagePacker
-from crawlkit.engine.recorded_web import RecordedWeb
 from crawlkit.model.errors import Drop, FetchError
 from crawlkit.model.leases import Lease
 from crawlkit.model.request import RequestSpec

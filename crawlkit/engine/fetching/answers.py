@@ -5,8 +5,8 @@ from functools import partial
 import attrs
 
 from crawlkit.engine.caller import current_caller
-from crawlkit.engine.client import Client, FetchResult
 from crawlkit.engine.commit_queue import CommitQueue
+from crawlkit.engine.fetching.client import Client, FetchResult
 from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.messages import Command
 from crawlkit.html.refresh import refresh_target

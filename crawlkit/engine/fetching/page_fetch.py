@@ -3,15 +3,15 @@
 import attrs
 from msgspec.structs import replace
 
-from crawlkit.engine.answers import AnswerChecker
-from crawlkit.engine.client import Client, FetchResult, SendOptions
+from crawlkit.engine.fetching.answers import AnswerChecker
+from crawlkit.engine.fetching.client import Client, FetchResult, SendOptions
+from crawlkit.engine.fetching.login import Login
+from crawlkit.engine.fetching.page_packer import PagePacker
+from crawlkit.engine.fetching.revalidation import Revalidator
+from crawlkit.engine.fetching.side_requests import SideRequests
 from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.large_values import LargeValues
-from crawlkit.engine.login import Login
 from crawlkit.engine.messages import FetchedPage
-from crawlkit.engine.page_packer import PagePacker
-from crawlkit.engine.revalidation import Revalidator
-from crawlkit.engine.side_requests import SideRequests
 from crawlkit.model.leases import Lease
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import NO_CALLBACK, Fingerprinter

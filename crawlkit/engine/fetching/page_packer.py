@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from crawlkit.engine.client import FetchResult
+from crawlkit.engine.fetching.client import FetchResult
 from crawlkit.model.pages import StoredPage, page_key
 from crawlkit.model.results import StoredBody
 from crawlkit.model.rows import JobState

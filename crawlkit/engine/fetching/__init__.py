@@ -1,0 +1,1 @@
+"""Sends requests and judges their answers, for the fetcher and for `self.fetch`."""
