@@ -321,4 +321,4 @@ async def test_links_as_other_crawlers_spell_them(world, web):
     web.tree(3)
     report = await world.run(Habitual)
     assert world.titles() == [f"{A}/1", f"{A}/2"] and len(web.visits) == 3
-    assert report.stats.dropped_requests == {"not a web link": 1}
+    assert report.stats.dropped_requests == {}

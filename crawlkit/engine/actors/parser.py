@@ -140,6 +140,9 @@ class Parser:
         """What the errback is given, from what the job has kept of the request's last attempt."""
         ending, page = queued.ending, queued.error_page
         assert ending is not None
+        # A lease can be given out while the commit that stores its last answer is being written.
+        while self._store.head < queued.previous:
+            await self._store.grew.wait()
         request = self._hooks.request(await LargeValues(self._store).expand(queued.spec))
         response = None
         if page is not None:

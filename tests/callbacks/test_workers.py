@@ -1,0 +1,96 @@
+"""Callbacks in worker processes."""
+
+import pytest
+
+from tests.support.site import html, status
+
+
+@pytest.mark.parametrize("event_loop", ["trio", "asyncio"])
+def test_a_worker_has_all_that_a_callback_has_in_the_main_process(shop, site, event_loop):
+    site.pages["/extra"], site.pages["/refused"] = html("extra"), status(500)
+    shop.spider(
+        """
+        assert os.getpid() != self.pid and not await self.seen(response.url)
+        assert self.too_old("2001-01-01")
+        item["extra"] = self.shout((await self.fetch(response.urljoin("/extra"))).css("h1::text").get())
+        try:
+            await self.fetch(response.urljoin("/refused"))
+        except FetchError as error:
+            item["status"] = error.status
+        self.logger.warning("parsed", number=n, token="s3cret")
+        if n == 5:
+            {}["price"]
+        """,
+        methods="""
+        async def on_start(self, resuming):
+            self.pid, self.shout, self.count = os.getpid(), lambda text: text.upper(), 0
+            print("started")
+        async def on_scraped_item(self, item):
+            self.count += 1
+            return item
+        async def on_error(self, request, error):
+            print(repr(error))
+        async def on_close(self):
+            print(self.count)
+        """,
+        callback_workers=2,
+        event_loop=event_loop,
+        incremental=True,
+        max_age="7d",
+        retries=0,
+    )
+    done = shop.project.crawlkit("run", "spider.py", "-o", "items.jsonl", exit=3)
+    assert done.stdout.split() == ["started", "KeyError('price')", "5"]
+    assert {(item["extra"], item["status"]) for item in shop.project.items()} == {("EXTRA", 500)}
+    assert "parsed  number=4  token=***" in done.stderr
+    assert '{}["price"]' in shop.failures()[0]["traceback"]
+
+
+def test_workers_see_what_each_login_sets(shop, site):
+    def expire_the_first_login(visit):
+        is_late = visit.path in ("/3", "/4", "/5")
+        return status(401) if is_late and visit.headers.get("x-login") == "1" else None
+
+    site.intercept = expire_the_first_login
+    shop.spider(
+        "item['login'] = self.login",
+        methods="""
+        login = 0
+        async def authenticate(self):
+            self.login += 1
+            self.headers = {"X-Login": str(self.login)}
+        """,
+        callback_workers=2,
+        concurrent_requests=1,
+    )
+    shop.project.run()
+    assert [item["login"] for item in shop.project.items()] == [1, 1, 1, 2, 2, 2]
+
+
+def test_errbacks_and_replay_use_the_workers_too(shop, site):
+    del site.pages["/5"]
+    shop.spider(
+        "assert os.getpid() != self.pid",
+        methods="""
+        pid = os.getpid()
+        def start_requests(self):
+            yield Request(self.start_urls[0], errback=self.lost, callback=self.listing)
+        def listing(self, response):
+            return response.follow_all(css="a", callback=self.product, errback=self.lost)
+        def lost(self, failure):
+            assert os.getpid() != self.pid
+            return {"title": failure.response.status}
+        """,
+        callback_workers=2,
+    )
+    shop.project.run()
+    assert shop.numbers() == [0, 1, 2, 3, 4, 404]
+    shop.project.crawlkit("replay", "spider.py", "-o", "replayed.jsonl")
+    assert shop.project.titles("replayed.jsonl") == shop.project.titles()
+
+
+def test_the_summary_suggests_workers_only_for_busy_callbacks(shop):
+    shop.spider("end = time.monotonic() + 0.4\nwhile time.monotonic() < end: pass")
+    assert "callback_workers" in shop.project.run().stderr
+    shop.spider("await trio.sleep(n * 0.4)")
+    assert "callback_workers" not in shop.project.run().stderr
