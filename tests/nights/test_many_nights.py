@@ -68,6 +68,7 @@ class Nights:
         self.said_missing = set()  # Pages that were a 404 though they exist.
         self.had_no_price = set()
         self.removed = set()  # As of the last check.
+        self.ever_removed = set()
         self.listed_on = defaultdict(set)  # Each item's list pages, since the last honest night.
         print(kind, self.settings)
 
@@ -195,11 +196,15 @@ class Nights:
                 # moved to a list page that failed looks just like one that is no longer listed.
                 has_moved = len(self.listed_on[item["url"]]) > 1
                 assert has_moved or item["url"] in self.said_missing | self.removed, item
+        self.note_removals()
+
+    def note_removals(self):
         self.removed = {item["url"] for item, is_removed in self.rows() if is_removed}
+        self.ever_removed |= self.removed
 
     def check_database(self):
         live = [item for item, is_removed in self.rows() if not is_removed]
-        self.removed = {item["url"] for item, is_removed in self.rows() if is_removed}
+        self.note_removals()
         if "item_key" not in self.settings:
             live = self.without_priceless(live)
         assert sorted(live, key=url_of) == sorted(self.site.items.values(), key=url_of)
@@ -219,7 +224,7 @@ class Nights:
                 latest[item["url"]] = item
             assert [latest.get(item["url"]) for item in truth] == truth
             # Only a product that was removed and came back is delivered again unchanged.
-            assert set(+repeats) <= self.said_missing | self.site.ever_withdrawn
+            assert set(+repeats) <= self.ever_removed | self.site.ever_withdrawn
 
     def without_priceless(self, items):
         """An accepted run publishes an item that lacks only some of its fields."""
