@@ -31,7 +31,8 @@ def test_every_stat_is_listed():
 def test_every_command_and_option_is_listed():
     page = text_of("commands.md")
     commands = build_parser()._subparsers._group_actions[0].choices
-    rows = dict(re.findall(r"^\| `([a-z]+)` \|(.*)", page, re.MULTILINE))
+    first_table = re.search(r"(^\|.*\n)+", page, re.MULTILINE)[0]
+    rows = dict(re.findall(r"^\| `([a-z]+)` \|(.*)", first_table, re.MULTILINE))
     assert rows.keys() == commands.keys()
     shared = page[: page.index("In a terminal")]
     for name, command in commands.items():

@@ -1,7 +1,7 @@
 """What to do after an attempt has failed: retry, check the host, or fail.
 
-The frontier (`rules/retries.py`) and `self.fetch` (`engine/fetching/direct_fetch.py`) both follow this
-policy. They differ only in how they wait: one requeues the request, and the other sleeps.
+The frontier (`rules/retries.py`) and `self.fetch` (`engine/fetching/direct_fetch.py`) both follow
+this policy. They differ only in how they wait: one requeues the request, and the other sleeps.
 
 A broken page and a host that is down give the same errors. So a request that is out of retries
 does not fail until its host has been shown to be up.
