@@ -61,8 +61,7 @@ PARSE = " async def parse(self, response):\n  yield\n"
     [
         ("x = 1", [], 1, "has no spider"),
         ("def broken(:\n", [], 1, "line 1"),
-        (SPIDER, [], 1, "needs `async def parse"),
-        (SPIDER + " def parse(self, response):\n  yield\n", [], 1, "async generator"),
+        (SPIDER, [], 1, "needs `def parse"),
         (SPIDER + PARSE + " def on_start(self, resuming): pass\n", [], 1, "async def"),
         (SPIDER + PARSE + " start_urls = 'http://a.test'\n", [], 1, "must be a list"),
         (SPIDER + PARSE + " retries = 'many'\n", [], 2, "retries must be"),

@@ -8,7 +8,7 @@ from collections import Counter
 import attrs
 
 from crawlkit.model import events
-from crawlkit.model.events import Event, PageDone, RequestEvent
+from crawlkit.model.events import Attempted, Event, RequestEvent
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.store.interfaces import JobReader
 
@@ -78,8 +78,8 @@ class PageResults:
                 self.dropped_links[event.reason] += 1
 
 
-async def results_of(store: JobReader, done: PageDone) -> PageResults:
-    """Collect what a page gave, from the events that were committed just before its PageDone."""
+async def results_of(store: JobReader, done: Attempted) -> PageResults:
+    """Collect what a callback or errback gave, which was committed just before the request's end."""
     results = PageResults()
     after = await _start_of_commit(store, done)
     while after < done.seq:
@@ -93,7 +93,7 @@ async def results_of(store: JobReader, done: PageDone) -> PageResults:
     return results
 
 
-async def _start_of_commit(store: JobReader, done: PageDone) -> int:
+async def _start_of_commit(store: JobReader, done: Attempted) -> int:
     """Find a sequence number before a page's commit, whose events all have the same time."""
     earliest = max(done.queued.previous, done.seq - _MAX_EVENTS_PER_PAGE)
     after, distance = done.seq, 64

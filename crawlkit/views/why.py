@@ -94,9 +94,9 @@ class RequestHistory:
         lines += _indented([*await self._outcome(last), *await self._doubt(queued)])
         lines += await self._route(queued.parent, queued.spec, _origin(queued))
         lines += await self._attempts(last)
-        if isinstance(last, PageDone):
+        if isinstance(last, PageDone) or (isinstance(last, events.Attempted) and queued.ending):
             lines += await self._results(last)
-        elif isinstance(last, events.RequestFailed) and last.traceback:
+        if isinstance(last, events.RequestFailed) and last.traceback:
             lines += ["", *self.printer.lines_of(last.traceback)]
         return lines
 
@@ -108,7 +108,9 @@ class RequestHistory:
                 items = plural(last.items, "new item" if self.state.incremental else "item")
                 line = f"Done in run {run}: {last.queued.spec.callback}() delivered {items}."
             case events.PageMissing():
-                line = f"Missing in run {run}: HTTP {last.status}, so no callback ran."
+                errback = last.queued.spec.errback
+                ran = f"{errback}()" if errback else "no callback"
+                line = f"Missing in run {run}: HTTP {last.status}, so {ran} ran."
             case events.RequestDropped():
                 line = f"Dropped in run {run}: {drop_explanation(last.reason, last.detail)}"
             case events.RequestFailed():
@@ -207,8 +209,8 @@ class RequestHistory:
             lines.insert(0, "… earlier steps" if len(steps) == MAX_STEPS else _compacted("steps"))
         return _section("Attempts", _abridged(lines, "step"))
 
-    async def _results(self, done: PageDone) -> list[str]:
-        """List a page's first items, and count its other items and its links."""
+    async def _results(self, done: events.Attempted) -> list[str]:
+        """List a callback's or errback's first items, and count its other items and its links."""
         results = await results_of(self.store, done)
         retracted = await self.store.read(
             lambda tables: {event.seq for event in results.items if tables.retracted(event.seq)}
@@ -220,15 +222,18 @@ class RequestHistory:
             items.append(self._item_line(event.item) + update + taken_back)
         if retracted:
             items.append("crawlkit log --url URL shows any that took their place.")
-        not_shown = done.items - len(results.items)
+        published, duplicates = len(results.items), 0
+        if isinstance(done, PageDone):
+            published, duplicates = done.items, done.duplicates
+        not_shown = published - len(results.items)
         if not_shown > 0:
             items.append(f"… and {not_shown:,} more" if items else _compacted("items"))
         for withheld in results.withheld:
-            items.append(f"{self._item_line(withheld.item)}  (withheld for the run's verdict)")
+            items.append(f"{self._item_line(withheld.item)}  (withheld until the run's verdict)")
         for reason, count in results.dropped_items.most_common(_FIRST_SHOWN):
             items.append(f"{count:,} dropped: {_ITEM_DROPS.get(reason, reason)}")
         dropped = {f"dropped ({reason})": n for reason, n in results.dropped_links.items()}
-        links = ranked({"queued": results.queued, "already known": done.duplicates, **dropped})
+        links = ranked({"queued": results.queued, "already known": duplicates, **dropped})
         return [*_section("Items", items), *_section("Links", [links] if links else [])]
 
     def _item_line(self, item: object) -> str:

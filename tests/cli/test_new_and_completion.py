@@ -62,7 +62,7 @@ def test_it_never_overwrites(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
-        ("re", ["retry", "replay", "report"]),
+        ("re", ["retry", "replay", "repair", "report"]),
         ("--v", ["--version"]),
         ("run shop.py --inc", ["--incremental"]),
         ("run shop.py -s max_p", ["max_pages="]),

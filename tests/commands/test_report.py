@@ -76,8 +76,8 @@ def test_a_field_that_has_emptied_comes_first(cli, project, site):
         ["url", "100%", "100%", ""],
         ["n", "100%", "100%", ""],
     ]
-    assert rows(page, "statuses") == [["200 OK", "", "4"]]
-    assert rows(page, "hosts")[0][2:4] == ["4", "4"]
+    assert rows(page, "statuses") == [["200 OK", "", "5"]]  # The doubtful page had a second try.
+    assert rows(page, "hosts")[0][2:4] == ["5", "5"]
     cli("compact", "--keep-last", "1", "--drop-items")
     assert "Compaction has removed" in cli("report", "-o", "-", "--run", "1").out
 

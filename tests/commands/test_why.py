@@ -31,10 +31,10 @@ def test_each_ending_is_explained(cli, project, site, other_site, why):
         "/": html("home", "/list"),
         "/list": html("list", *links),
         "/bad": status(500),
-        "/old": moved("/hop"),
+        "/old": moved("/hop", 308),
         "/hop": moved("/new", 301),
         "/new": html("new", "/again"),
-        "/again": moved("/new"),
+        "/again": moved("/new", 301),
         "/away": moved(elsewhere + "/y"),
     }
     project.spider(site.url + "/", retries=1, allowed_domains=["127.0.0.1"])
@@ -45,7 +45,7 @@ def test_each_ending_is_explained(cli, project, site, other_site, why):
     in_order(why("/private/x"), "Dropped", "Disallow: /private", *route)
     in_order(why("/list"), "Done", '{"title": "list"}', "5 queued", "1 dropped (offsite)")
     for path in ("/hop", "/new"):
-        in_order(why(path), "redirect from /old", "Done", "302", "301", '{"title": "new"}')
+        in_order(why(path), "redirect from /old", "Done", "308", "301", '{"title": "new"}')
     in_order(why("/again"), "a duplicate of /new", "-> /old, redirected to /new", "-> /again")
     in_order(cli("why", elsewhere + "/x").out, "127.0.0.2 is not in allowed_domains", "/list")
     in_order(cli("why", elsewhere + "/y").out, "redirect to it was not followed", "/away")
@@ -86,6 +86,19 @@ def test_posts_sessions_fetches_and_dropped_items(cli, project, site, why):
     assert "POST /" in told and "(session other)" in told and told.count("Done in run 1") == 3
     assert told.count("had its item_key") == 2 and told.count('{"title": "same"}') == 1
     in_order(why("/api"), "self.fetch()", "HTTP 200")
+
+
+def test_what_an_errback_gave(cli, project, site, why):
+    site.pages = {"/": html("home")}
+    methods = """
+        def parse(self, response):
+            yield response.follow("/gone", errback=self.dead)
+        def dead(self, failure):
+            yield {"dead": failure.status}
+    """
+    project.spider(site.url + "/", methods=methods)
+    cli.crawl()
+    in_order(why("/gone"), "Missing", "dead() ran", "passed to its errback", '{"dead": 404}')
 
 
 def test_across_the_runs_of_an_incremental_job(cli, project, site, why):
