@@ -65,6 +65,7 @@ class Route(Record, frozen=True):
     """How the latest request with some fingerprint ended."""
 
     seq: int
+    run: int
     target: RequestSpec | None = None  # The other page that redirects led it to.
     temporary: bool = False  # One of those redirects was temporary.
     drop_reason: str = ""
@@ -175,7 +176,7 @@ class Archive:
     def _note_ending(self, event: events.Attempted, run: int) -> None:
         queued = event.queued
         target = queued.redirect_target if final_fingerprint(queued) else None
-        route = Route(event.seq, target, queued.temporary)
+        route = Route(event.seq, run, target, queued.temporary)
         version = PageVersion(event.seq, run, queued, page=None)
         match event:
             case events.PageDone():
@@ -238,6 +239,12 @@ class Archive:
     def knows(self, key: bytes) -> bool:
         """Whether a request with this fingerprint ended, or a redirect ended at its page."""
         return key in self.routes or _padded(key) in self._latest
+
+    def was_requested_since(self, key: bytes, run: int) -> bool:
+        """Whether `knows` is true because of that run or a later one."""
+        route = self.routes.get(key)
+        page = self.page_for(key)
+        return any(each.run >= run for each in (route, page) if each)
 
     def take_page(self, queued: QueuedRequest) -> PageVersion | None:
         """The page for a request. Several versions are given in turn, and then the last again."""

@@ -1,6 +1,6 @@
 """Answers a replay's requests from the job, and notes what the spider makes of each answer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import attrs
 import trio
@@ -14,6 +14,7 @@ from crawlkit.model.pages import StoredPage
 from crawlkit.model.queued import Ending, QueuedRequest
 from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.results import (
+    CandidateRequest,
     Dropped,
     DropReason,
     ErrbackResult,
@@ -254,18 +255,30 @@ class StoredWeb:
         if isinstance(result, Parsed | ErrbackResult):
             if not self._follows_links:
                 findings.links += result.links
-            links = result.links if version and self._needs_links_queued(version) else ()
-            new = [a for a in links if not a.drop_reason and not self._archive.knows(a.fingerprint)]
-            return PageResult.of(result, new)
+            return PageResult.of(result, self._links_to_queue(version, result.links))
         if isinstance(result, PermanentFailure | TransientFailure) and not _is_recorded(result):
             findings.raised.add(queued.spec.url, result.cause)
             return PageResult(ReplayStatus.RAISED)
         return PageResult(gave_reason=isinstance(result, Dropped))
 
-    def _needs_links_queued(self, version: PageVersion) -> bool:
-        """Whether its run lacks the page's links, or no later run will fetch the page again."""
+    def _links_to_queue(
+        self, version: PageVersion | None, links: Sequence[CandidateRequest]
+    ) -> list[CandidateRequest]:
+        """The page's links that a commit must add to the real job."""
+        if version is None:
+            return []
         is_skipped_later = self._is_incremental and version.queued.spec.once
-        return version.raised or version.doubtful or is_skipped_later
+        # A run that lacks a page's links would take the items behind them for removed.
+        run_lacks_links = version.raised or version.doubtful
+        if not is_skipped_later and not run_lacks_links:
+            return []
+
+        def is_needed(link: CandidateRequest) -> bool:
+            if run_lacks_links and not link.spec.once:
+                return not self._archive.was_requested_since(link.fingerprint, version.run)
+            return not self._archive.knows(link.fingerprint)
+
+        return [link for link in links if not link.drop_reason and is_needed(link)]
 
     def _to_commit(self, result: LeaseResult) -> LeaseResult:
         """The result for the replay's own crawl. Stored pages never change, so none is retried."""

@@ -73,6 +73,23 @@ def test_the_links_that_a_held_run_missed_are_queued(cli, project, site, increme
     assert [row["change"] for row in cli("changes", "--json").objects] == ["changed"]
 
 
+def test_a_list_page_that_is_believed_again_does_not_expose_what_lies_behind_it(cli, project, site):
+    settings = {"incremental": True, "item_key": "title", **OUT}
+    methods = SHOP.replace("self.product)", 'self.product) + response.follow_all(css=".more")')
+    project.spider(f"{site.url}/", methods=methods, **settings)
+    shop(site, dict.fromkeys(range(9), 10))
+    first_eight = "".join(f"<a class=product href=/{n}>x</a>" for n in range(8))
+    site.pages["/"] = Answer(first_eight + "<a class=more href=/more>x</a>")
+    for name in ("product", "tile"):
+        site.pages["/more"] = Answer(f"<a class={name} href=/8>x</a>")
+        assert cli.crawl().accepted
+    project.spider(
+        f"{site.url}/", methods=methods.replace("a.product", ".product, .tile"), **settings
+    )
+    assert commit(cli)["queued"] == 1
+    assert not cli("changes", "--json").objects
+
+
 def test_a_removed_item_is_not_brought_back(cli, project, site):
     settings = {"incremental": True, "item_key": "title", **OUT}
     project.spider(f"{site.url}/", methods=SHOP, **settings)

@@ -99,7 +99,7 @@ async def _replay(spider: Spider, options: Options, job: OpenJob) -> int | BaseE
         if catch_up:
             targets, own_notes = await catch_up()
             for note in (
-                *_commit_notes(job, report, findings, targets),
+                *_commit_notes(job, report, findings, state, targets),
                 *own_notes,
                 *_verdict_notes(job, report, state),
             ):
@@ -195,9 +195,10 @@ def _show(
 
 
 def _commit_notes(
-    job: OpenJob, report: ReplayReport, findings: Findings, targets: list[str]
+    job: OpenJob, report: ReplayReport, findings: Findings, state: JobState, targets: list[str]
 ) -> Iterator[str]:
-    changed = report.differences or report.recovered or report.queued
+    is_released = job.state.is_held and not state.is_held
+    changed = report.differences or report.recovered or report.queued or is_released
     yield "Committed." if changed else "There was nothing to commit."
     if any(examples.count for examples in page_groups(report, findings).values()):
         yield "The other pages that are listed keep the items that they had."
