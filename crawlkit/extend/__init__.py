@@ -15,11 +15,13 @@ from crawlkit.outputs.file import AppendingOutput, FileOutput
 from crawlkit.outputs.output import Output
 from crawlkit.outputs.values import to_json
 from crawlkit.outputs.waiting import Unreachable, retry_until_reachable, until_paused
+from crawlkit.spider.asyncio_bridge import AsyncioBridge, TrioPortal
 from crawlkit.text.redaction import redact
 from crawlkit.web.urls import parse_url
 
 __all__ = [
     "AppendingOutput",
+    "AsyncioBridge",
     "Call",
     "Connector",
     "DatabaseOutput",
@@ -29,6 +31,7 @@ __all__ = [
     "Reply",
     "Session",
     "StorageError",
+    "TrioPortal",
     "Unreachable",
     "UsageError",
     "parse_url",
