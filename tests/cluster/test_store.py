@@ -1,5 +1,6 @@
 """Two stores on one job, step by step."""
 
+import socket
 import time
 from contextlib import asynccontextmanager
 
@@ -7,6 +8,8 @@ import attrs
 import pytest
 import trio
 import trustme
+from crawlkit_redis.clock import ServerClock
+from crawlkit_redis.membership import Membership
 
 from crawlkit import CrawlkitError
 from crawlkit.model import events
@@ -247,3 +250,42 @@ async def test_a_password_over_tls(tmp_path):
         message = await refusal(f"rediss://:wr0ng@{place}")
         assert "refused the login" in message
         assert "wr0ng" not in message
+
+
+async def test_a_failover_is_waited_for(redis):
+    async def promote():
+        await eventually(lambda: trio.to_thread.run_sync(warnings.copy))
+        redis.ask("replicaof", "no", "one")
+
+    warnings = []
+    async with worker(redis.url, warnings=warnings) as store, trio.open_nursery() as nursery:
+        with socket.create_server(("127.0.0.1", 0)) as silent_primary:
+            redis.ask("replicaof", "127.0.0.1", str(silent_primary.getsockname()[1]))
+            nursery.start_soon(promote)
+            await store.commit(issuing("a/1", dont_filter=True))
+        assert len(await logged(store, events.RequestIssued)) == 1
+    assert "is not available" in warnings[0]
+
+
+async def test_a_user_who_may_not_run_info_works_with_a_warning(redis):
+    redis.ask("acl", "setuser", "app", "on", ">secret", "~*", "+@all", "-@dangerous", "-memory")
+    url, warnings = redis.url.replace("//", "//app:secret@"), []
+    async with worker(url, warnings=warnings) as store:
+        await store.commit(issuing("a/1"))
+        assert (await store.size(), await store.maintenance.free_space()) == (0, None)
+    assert len(warnings) == 1 and "INFO" in warnings[0]
+    redis.ask("acl", "setuser", "app", "-@scripting")
+    assert "refused a command" in await refusal(url)
+
+
+async def test_a_clock_that_was_ahead_stalls_no_host_and_keeps_no_dead_worker(redis, monkeypatch):
+    with monkeypatch.context() as ahead:
+        ahead.setattr(ServerClock, "now", lambda clock: time.time() + 8 * 3600)
+        ahead.setattr(Membership, "leave", lambda *_, **__: trio.lowlevel.checkpoint())
+        async with worker(redis.url) as killed:
+            await killed.commit(issuing("a/1", "a/2"))
+            assert names(await take(killed, 5, SLOW)) == ["a/1"]
+    async with worker(redis.url) as store:
+        assert names(await take(store, 5, SLOW)) == ["a/1"]
+        assert abs(await store.read(lambda tables: tables.state.at) - time.time()) < 3600
+        assert not await take(store, 5, SLOW)
