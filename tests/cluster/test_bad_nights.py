@@ -106,7 +106,7 @@ async def test_one_login_serves_all_workers_after_an_expiry(redis, site, tmp_pat
             valid.clear()
         return None if visit.headers.get("cookie") in valid else status(401)
 
-    site.intercept, site.latency = guard, 0.02
+    site.intercept, site.delay = guard, 0.02
     results = await night(redis, site, files, kind=Member)
     assert [result.stats.failed_requests_count for result in results] == [0] * 3
     assert (in_file(files[0]), len(late_logins)) == (expected, 1)

@@ -75,6 +75,7 @@ class Site:
 
     def __init__(self, rng):
         self.rng, self.items, self.last_id = rng, {}, 0
+        self.ever_withdrawn = set()
         self.add(rng.randint(24, 40))
 
     def add(self, count):
@@ -95,7 +96,7 @@ class Shop(Site):
 
     def __init__(self, rng):
         super().__init__(rng)
-        self.withdrawn, self.ever_withdrawn = {}, set()
+        self.withdrawn = {}
 
     def next_day(self):
         rng = self.rng

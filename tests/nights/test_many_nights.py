@@ -192,10 +192,11 @@ class Nights:
         for item, is_removed in self.rows():
             assert item["title"], item
             if is_removed and item["url"] in self.site.items:
-                # A product that has only just come back was rightly removed before. One that has
-                # moved to a list page that failed looks just like one that is no longer listed.
+                # A product that has come back was rightly missed by a list of the night before.
+                # One that has moved to a list page that failed looks like one that is not listed.
+                came_back = self.removed | self.site.ever_withdrawn
                 has_moved = len(self.listed_on[item["url"]]) > 1
-                assert has_moved or item["url"] in self.said_missing | self.removed, item
+                assert has_moved or item["url"] in self.said_missing | came_back, item
         self.note_removals()
 
     def note_removals(self):
