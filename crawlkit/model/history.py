@@ -45,3 +45,4 @@ class PageRoute(Record, frozen=True):
 
     parent: bytes  # The fingerprint of the request that linked to it, if any.
     run: int  # The latest run in which a callback read it.
+    once: bool = False

@@ -6,6 +6,8 @@ more, and the nearest page on its old route that the run did ask for is believed
 """
 
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
 
 from crawlkit.model import schema
 from crawlkit.model.events import ItemEmitted, ItemRemoved
@@ -32,6 +34,8 @@ class Evidence:
         known = self._tables.seen_entry(page)
         if known.run == self._tables.state.run and self._is_missing(page, known):
             return True
+        if known.run != self._tables.state.run and self._may_have_moved_out_of_sight(page):
+            return False
 
         # Go up the old route to the first page that the run asked for, or at least saw a link to.
         route: dict[bytes, None] = {}
@@ -49,6 +53,26 @@ class Evidence:
             page = step.parent if step else b""
         self._ends_at_believed_page.update(dict.fromkeys(route, answer))
         return answer
+
+    def _may_have_moved_out_of_sight(self, page: bytes) -> bool:
+        """Whether it is a `once` page that may now be linked from a page that was not read.
+
+        Stories move down a list as new ones come. If the second list page fails, the crawl has
+        skipped nothing as seen, and the first no longer links to them. No later run would go back
+        for them, so their removal would be for good.
+        """
+        route = self._tables.get(schema.ROUTES, page)
+        if not (route and route.once and self._tables.state.incremental):
+            return False
+        return self._has_unread_listing
+
+    @cached_property
+    def _has_unread_listing(self) -> bool:
+        """Whether any page of this run, other than a `once` page, has failed or is doubtful."""
+        tables, run = self._tables, self._tables.state.run
+        doubted = (one.queued for _, one in tables.each(schema.DOUBTS) if one.is_open_in(run))
+        failed = (one.queued for _, one in tables.each(schema.FAILED) if one.run == run)
+        return any(not queued.spec.once for queued in chain(doubted, failed))
 
     def _is_missing(self, page: bytes, known: SeenEntry) -> bool:
         if known.status is RequestStatus.FAILED:

@@ -174,6 +174,23 @@ async def test_a_crawl_that_stopped_early_removes_nothing(world, web):
     assert [change for change, _, _ in await changes(world)] == ["added"] * 7
 
 
+@pytest.mark.parametrize("answer", [status(404), status(400), MAINTENANCE])
+async def test_stories_that_moved_to_a_list_page_that_is_away_are_not_removed(world, web, answer):
+    for stories, second_page in ((5, None), (10, answer)):
+        news(web, stories)
+        lie(web, "/list/2", second_page)
+        report = await world.run(News, item_key="url")
+    assert report.state.is_accepted and report.state.profile.complete and not removed(world)
+
+
+async def test_a_removed_story_is_fetched_again_when_it_comes_back(world, web):
+    news(web, 2)
+    for story in (1, 2, 1):
+        web.pages[f"{A}/"] = Answer(f'<a class=story href="/s/{story}">x</a>')
+        await world.run(News, item_key="url")
+    assert await changes(world) == [("added", "1", None), ("removed", "2", None)]
+
+
 async def test_accept_removes_what_the_held_run_lacked(world, web):
     shop(web, PRICES)
     await world.run(Keyed)

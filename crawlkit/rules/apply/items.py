@@ -72,6 +72,13 @@ def _removed(tables: Tables, event: events.ItemRemoved) -> None:
         tables.rows.delete(schema.CONTENT.name, event.content)
     history.note_removed(tables, event)
 
+    # If its page was a `once` page, that must be fetched again when a link to it comes back.
+    record = tables.get(schema.KEYS, event.key)
+    known = tables.get(schema.SEEN, record.page) if record else None
+    if record and known and known.run != tables.state.run:
+        known.first_done_run = 0
+        tables.put(schema.SEEN, record.page, known)
+
 
 @handlers.add
 def _withheld(tables: Tables, event: events.ItemWithheld) -> None:
