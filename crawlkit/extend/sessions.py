@@ -16,6 +16,7 @@ from crawlkit.net.transport import METHODS_WITH_BODY, NEVER_FORWARDED, IncomingR
 from crawlkit.net.tunnels import proxy_fault, proxy_headers, refused_password, wants_password
 from crawlkit.net.wire import ResponseHead, ResponseParser, has_body
 from crawlkit.rules.statuses import retry_after
+from crawlkit.spider.asyncio_bridge import AsyncioBridge, TrioPortal
 from crawlkit.web.cache import BoundedCache
 from crawlkit.web.captured import CapturedResponse
 from crawlkit.web.cookies import Cookie, Jar, site_of
@@ -26,6 +27,7 @@ __all__ = [
     "METHODS_WITH_BODY",
     "NEVER_FORWARDED",
     "NO_CALLBACK",
+    "AsyncioBridge",
     "BodyCutOff",
     "BoundedCache",
     "Call",
@@ -49,6 +51,7 @@ __all__ = [
     "Stream",
     "TlsClient",
     "Transport",
+    "TrioPortal",
     "UnknownIssuer",
     "Url",
     "basic_authorization",

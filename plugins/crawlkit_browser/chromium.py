@@ -44,6 +44,7 @@ class Chromium:
         self._headless = options.headless
         self._sandbox = options.sandbox and os.geteuid() != 0  # Chromium refuses it to root.
         self._arguments = [*_OFFLINE_ARGUMENTS, *options.arguments]
+        self.may_be_dead = False  # Set this after a crash, to have `start` check.
         self._allowed_windows: set[str] = set()
         self._driver: Playwright | None = None
         self._browser: Browser | None = None
@@ -58,6 +59,8 @@ class Chromium:
     async def start(self) -> bool:
         """Makes sure that Chromium is running. Returns whether that took a launch."""
         before = self._browser
+        if before and before.is_connected() and not self.may_be_dead:
+            return False
         # A crawl that stops must not leave a browser half started.
         await asyncio.shield(self._start())
         return self._browser is not before
@@ -69,6 +72,7 @@ class Chromium:
                 browser = await self._launch()
                 await self._block_popups(browser)
                 self._browser = browser
+            self.may_be_dead = False
 
     async def close(self) -> None:
         async with self._starting:

@@ -4,16 +4,23 @@ The part that runs under asyncio, as Playwright must, is `Visit`.
 """
 
 import math
-from collections.abc import Awaitable
 from functools import partial
 
 import attrs
 import trio
 
 from crawlkit import FetchError
-from crawlkit.extend.sessions import Call, Connector, Reply, RequestSpec, Settings, Url
+from crawlkit.extend.sessions import (
+    AsyncioBridge,
+    Call,
+    Connector,
+    Reply,
+    RequestSpec,
+    Settings,
+    TrioPortal,
+    Url,
+)
 from crawlkit_browser import cookies
-from crawlkit_browser.bridge import AsyncioThread, TrioDesk
 from crawlkit_browser.chromium import Chromium, Crashed
 from crawlkit_browser.options import LaunchOptions, PageOptions
 from crawlkit_browser.relay import Relay, RelayPort
@@ -36,7 +43,10 @@ class PageLoader:
         self._terminator = TlsTerminator(self._connector, settings)
         arguments = (self._terminator.chromium_argument, *launch.arguments)
         self._chromium = Chromium(attrs.evolve(launch, arguments=arguments))
-        self._thread = AsyncioThread()
+        # A loop of its own, so that a callback that blocks under asyncio stalls no page.
+        self._bridge = AsyncioBridge()
+        # A page that is closed leaves calls unanswered, and asyncio would print each one.
+        self._bridge.loop.set_exception_handler(lambda loop, context: None)
         self._free_tabs = trio.Semaphore(tabs)
         self._idle: list[Tab] = []
 
@@ -44,16 +54,16 @@ class PageLoader:
         while self._idle:
             self._idle.pop().port.close()
         try:
-            await self._thread.run(self._chromium.close())
+            await self._bridge.run(self._chromium.close)
         finally:
-            self._thread.stop()
+            self._bridge.close()
 
     async def load(self, call: Call, options: PageOptions) -> Reply:
         """Loads the page, and again if Chromium crashes or cannot verify its certificate."""
         waited = self._free_tabs.value == 0
         async with self._free_tabs:
             for _ in range(MAX_CRASHES):
-                launched = await self._thread.run(self._chromium.start())
+                launched = await self._bridge.run(self._chromium.start)
                 if waited or launched:
                     # The time that the host's pace gave this page has passed. Without a new one,
                     # pages that waited together would all go out together.
@@ -61,6 +71,7 @@ class PageLoader:
                 try:
                     return await self._load_verified(call, options)
                 except Crashed:
+                    self._chromium.may_be_dead = True
                     waited = True
         raise FetchError(f"Chromium crashed {MAX_CRASHES} times on this page")
 
@@ -101,7 +112,6 @@ class PageLoader:
             terminator=self._terminator,
             settings=self._settings,
         )
-        portal = TrioDesk()
         deadline = trio.CancelScope(relative_deadline=self._settings.timeout)
         navigations = 0
 
@@ -117,25 +127,21 @@ class PageLoader:
             await call.admit(spec, relay.public)
             deadline.relative_deadline = seconds_left
 
-        def admit_from_asyncio(url: Url) -> Awaitable[None]:
-            return portal.ask(partial(admit, url))
-
         state = SiteState(cookies.for_browser(call), call.jar.local_storage(call.url.origin))
-        visit = Visit(
-            call=call,
-            options=options,
-            settings=self._settings,
-            relay=relay,
-            admit=admit_from_asyncio,
-        )
         async with trio.open_nursery() as nursery:
             nursery.start_soon(relay.serve)
-            nursery.start_soon(portal.serve)
+            visit = Visit(
+                call=call,
+                options=options,
+                settings=self._settings,
+                relay=relay,
+                admit=partial(TrioPortal(nursery).run, admit),
+            )
             # An error is raised only outside the nursery, which would wrap it in a group.
             outcome: tuple[Reply, SiteChanges] | BaseException
             try:
                 with deadline:
-                    outcome = await self._thread.run(visit.run(self._chromium, tab, state))
+                    outcome = await self._bridge.run(visit.run, self._chromium, tab, state)
             except ActionFailed as error:
                 outcome = error.__cause__ or error
             except Exception as error:

@@ -21,7 +21,7 @@ from crawlkit_browser.storage import StorageChanges, TabStorage, answer_between_
 # A context is replaced after so many pages, which bounds its cache, storage and leaks.
 MAX_PAGES_PER_CONTEXT = 200
 _OPENING_SECONDS = 20.0
-_LEAVING_SECONDS = 3.0
+_LEAVING_SECONDS = 5.0
 _CLOSING_SECONDS = 10.0
 
 
@@ -46,6 +46,7 @@ class Tab:
     page: Page
     devtools: CDPSession
     main_frame: str
+    _chromium: Chromium
 
     def __init__(self, port: RelayPort) -> None:
         self.port = port
@@ -58,7 +59,6 @@ class Tab:
         self._context: BrowserContext | None = None
         self._identity: tuple[str, str] | None = None
         self._loaded: set[tuple[bytes, str]] = set()
-        self._has_page = False
         self._patterns: list[dict[str, str]] = []
 
     def suits(self, call: Call) -> bool:
@@ -77,9 +77,8 @@ class Tab:
         try:
             # If the tab's process dies now, Playwright neither answers nor reports it.
             async with asyncio.timeout(_OPENING_SECONDS):
-                context = self._context or await self._open_context(chromium, call)
-                if not self._has_page:
-                    await self._open_page(chromium, context)
+                if self._context is None:
+                    await self._open_context(chromium, call)
                 await self._set_cookies(state.cookies)
                 await self.storage.restore(self.page, call.url.origin, state.local_storage)
         except TimeoutError:
@@ -109,8 +108,7 @@ class Tab:
         try:
             async with asyncio.timeout(_LEAVING_SECONDS):
                 if replace_page:
-                    self._has_page = False
-                    await self.page.close()
+                    await self._replace_page()
                 else:
                     await self.page.goto("about:blank", wait_until="commit")
         except (Error, TimeoutError):
@@ -124,11 +122,10 @@ class Tab:
             with suppress(Exception):
                 await asyncio.wait_for(context.close(), _CLOSING_SECONDS)
 
-    async def _open_context(self, chromium: Chromium, call: Call) -> BrowserContext:
+    async def _open_context(self, chromium: Chromium, call: Call) -> None:
         sid, user_agent = _identity_of(call)
         self._identity = (sid, user_agent)
         self._loaded = set()
-        self._has_page = False
         self.storage = TabStorage()
         self._context = await chromium.browser.new_context(
             # Given the relay's login, Playwright would intercept every request. See `_log_in`.
@@ -138,22 +135,29 @@ class Tab:
             service_workers="block",
         )
         self._context.set_default_timeout(0)  # The caller has the one deadline.
-        return self._context
+        self._chromium = chromium
+        await self._open_page()
 
-    async def _open_page(self, chromium: Chromium, context: BrowserContext) -> None:
-        self.page = await context.new_page()
+    async def _replace_page(self) -> None:
+        # Closing the old page first would close its window, which is costly to open again.
+        old = self.page
+        await self._open_page()
+        await old.close()
+
+    async def _open_page(self) -> None:
+        assert self._context
+        self.page = await self._context.new_page()
         self.page.on("crash", lambda _: self._forget_context())
         self.page.on("popup", _close_popup)
-        self.devtools = await context.new_cdp_session(self.page)
+        self.devtools = await self._context.new_cdp_session(self.page)
         self.devtools.on("Fetch.authRequired", self._log_in)
         self.devtools.on("Fetch.requestPaused", self._on_paused)
         frames = await self.devtools.send("Page.getFrameTree")
         self.main_frame = frames["frameTree"]["frame"]["id"]
-        chromium.allow_window(self.page, self.main_frame)
+        self._chromium.allow_window(self.page, self.main_frame)
         await self.devtools.send("Network.enable")
         self._patterns = []
         await self.intercept([{"resourceType": "Document"}])
-        self._has_page = True
 
     def _forget_context(self) -> None:
         """After a crash, makes the context suit no request, so that it is replaced."""

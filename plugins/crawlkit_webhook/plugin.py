@@ -27,6 +27,8 @@ class Webhook(Plugin):
     A post that is sent twice has the same body and `Idempotency-Key` both times.
     """
 
+    steps_use_trio = True
+
     def __init__(
         self,
         url: str = "",
