@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     # Text, or one or several selected elements or attributes. None is a link that was not found.
     Link = str | parsel.Selector | parsel.SelectorList[Any] | None
 
-_BASE = re.compile("<[bB](?i:ase)|:base")
+_BASE_TAG = re.compile("<(?i:base)")
 
 
 class Response:
@@ -237,7 +237,8 @@ class Response:
         """False if the base URL is known without building a tree, as for JSON or a sitemap."""
         if "html" not in self._content_type and not self._starts_with_a_tag:
             return False
-        return "selector" in vars(self) or _BASE.search(self.text) is not None
+        has_tree = "selector" in vars(self)
+        return has_tree or "xml:base" in self.text or bool(_BASE_TAG.search(self.text))
 
     @cached_property
     def _linker(self) -> Linker:
