@@ -9,7 +9,6 @@ from functools import partial
 
 import trio
 
-from crawlkit.engine.lookups import events_at
 from crawlkit.model.events import ItemEmitted, RunAccepted, RunJudged
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
@@ -17,6 +16,7 @@ from crawlkit.rules import doubts, provisional, removals, second_tries, verdicts
 from crawlkit.rules.runs import is_drained
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobWriter
+from crawlkit.store.lookups import events_at
 
 # Handles a batch of rows from a key. Returns the key to go on from, or b"" after the last.
 Step = Callable[[Transaction, bytes], bytes]

@@ -8,7 +8,7 @@ import attrs
 from crawlkit.model.leases import Lease
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.request import RequestSpec
-from crawlkit.model.rows import PreparedItem as PreparedItem
+from crawlkit.model.rows import PreparedItem
 
 # Pairs of a jar's name and the changes to it.
 CookieChanges = Sequence[tuple[str, bytes]]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import attrs
 
-from crawlkit.model.results import PreparedItem
+from crawlkit.model.rows import PreparedItem
 from crawlkit.model.schema import Rows
 from crawlkit.replay.archive import Archive, PageVersion
 from crawlkit.replay.archived_items import LiveItem

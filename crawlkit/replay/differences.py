@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from crawlkit.model.results import PreparedItem
+from crawlkit.model.rows import PreparedItem
 from crawlkit.model.values import digest, unpack
 from crawlkit.replay.archived_items import LiveItem
 

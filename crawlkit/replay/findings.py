@@ -7,7 +7,8 @@ import attrs
 
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.request import RequestSpec
-from crawlkit.model.results import CandidateRequest, ErrbackResult, Parsed, PreparedItem
+from crawlkit.model.results import CandidateRequest, ErrbackResult, Parsed
+from crawlkit.model.rows import PreparedItem
 from crawlkit.model.schema import Rows
 from crawlkit.replay.scratch_tables import ScratchTable
 from crawlkit.rules import scope

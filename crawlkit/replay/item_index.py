@@ -5,8 +5,7 @@ from collections.abc import Iterable
 import attrs
 from msgspec.structs import replace
 
-from crawlkit.model.results import PreparedItem
-from crawlkit.model.rows import ItemVersion
+from crawlkit.model.rows import ItemVersion, PreparedItem
 from crawlkit.model.schema import Rows
 from crawlkit.replay.archived_items import LiveItem
 from crawlkit.replay.scratch_tables import ScratchTable

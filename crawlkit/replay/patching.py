@@ -7,8 +7,7 @@ from functools import partial
 import attrs
 import trio
 
-from crawlkit.model.results import PreparedItem
-from crawlkit.model.rows import JobState
+from crawlkit.model.rows import JobState, PreparedItem
 from crawlkit.model.schema import Rows
 from crawlkit.replay.archive import Archive, PageVersion
 from crawlkit.replay.archived_items import LiveItem

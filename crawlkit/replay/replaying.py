@@ -11,8 +11,7 @@ from crawlkit.launch.config import RunConfig
 from crawlkit.launch.invocation import invocation_of
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.events import ItemEmitted
-from crawlkit.model.results import PreparedItem
-from crawlkit.model.rows import JobState
+from crawlkit.model.rows import JobState, PreparedItem
 from crawlkit.model.schema import Rows
 from crawlkit.outputs.export import export
 from crawlkit.outputs.output import Output

@@ -9,10 +9,10 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from crawlkit.engine.changes import ItemChange
 from crawlkit.model.errors import UsageError
 from crawlkit.model.history import ChangeKind
 from crawlkit.model.values import digest
+from crawlkit.store.changes import ItemChange
 from crawlkit.text.formatting import iso_time, shortened
 from crawlkit.views.printer import SafePrinter, one_line
 

@@ -4,8 +4,8 @@ import itertools
 from collections import Counter
 
 from crawlkit import Request, Spider
-from crawlkit.engine.changes import run_changes
 from crawlkit.model import events
+from crawlkit.store.changes import run_changes
 from crawlkit.store.opening import JobLocation, open_reader
 from tests.cluster.test_workers import Together, in_file, log_of, spider, together
 from tests.support.site import Answer, html, status

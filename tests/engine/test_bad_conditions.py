@@ -173,3 +173,16 @@ async def test_no_page_is_requested_while_large_bodies_wait_for_a_parser(world, 
     web.pages = {f"{A}/{n}": Answer("x" * 1000) for n in range(40)}
     await world.run(Slow, start_urls=list(web.pages), concurrent_requests_per_domain=1)
     assert world.items()[0] == {"title": 3} and len(world.items()) == 40
+
+
+@pytest.mark.parametrize("probe_takes", [0.1, 5])
+async def test_self_fetch_tries_once_more_if_an_outage_may_have_just_ended(world, web, probe_takes):
+    class Fetching(Titles):
+        async def on_start(self, resuming):
+            await self.fetch(f"{B}/probe")
+            await self.fetch(f"{B}/broken")
+
+    web.pages = {f"{B}/probe": html(""), f"{B}/broken": status(500)}
+    web.latency = lambda sent: probe_takes if "probe" in sent.url else 0.1
+    await world.run(Fetching, retries=0)
+    assert web.tally[f"{B}/broken"] == (2 if probe_takes > 1 else 1)

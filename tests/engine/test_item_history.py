@@ -3,11 +3,11 @@
 import pytest
 
 from crawlkit import Drop, Request
-from crawlkit.engine.changes import key_history, run_changes
 from crawlkit.model.events import ItemEmitted, ItemRemoved, ItemRetracted, ValueStored
 from crawlkit.model.values import digest
 from crawlkit.rules.retention import Policy
 from crawlkit.rules.runs import StartMode
+from crawlkit.store.changes import key_history, run_changes
 from crawlkit.store.compaction import compact
 from tests.engine.nights import (
     MAINTENANCE,

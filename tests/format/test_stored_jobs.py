@@ -9,8 +9,8 @@ import pytest
 import trio
 from crawlkit_redis.writer import RedisWriter
 
-from crawlkit.engine.changes import run_changes
 from crawlkit.model.events import JobUpgraded
+from crawlkit.store.changes import run_changes
 from crawlkit.store.codec import FORMAT
 from crawlkit.store.disk import DiskWriter
 from crawlkit.store.opening import JobLocation, open_reader, open_writer

@@ -17,12 +17,12 @@ import pytest
 import trio
 import trio.testing
 
-from crawlkit.engine.changes import accepted_runs, run_changes
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
 from crawlkit.rules.retention import Policy
 from crawlkit.rules.runs import StartMode
 from crawlkit.spider.logs import make_log
+from crawlkit.store.changes import accepted_runs, run_changes
 from crawlkit.store.compaction import compact
 from crawlkit.store.memory import MemoryJob
 from crawlkit.store.scanning import silent

@@ -14,6 +14,7 @@ from crawlkit.model.results import (
     Outcome,
     Postponed,
     ProbeSucceeded,
+    Redirected,
     RobotsText,
     RobotsUnavailable,
     TransientFailure,
@@ -180,3 +181,11 @@ def test_autothrottle_keeps_no_throttle_for_an_idle_host_but_remembers_its_laten
     scheduler.touch(txn)
     batch = scheduler.lease(txn, 5, settings, NOW)
     assert (len(batch.leases), batch.wake_at) == (1, NOW + 3)
+
+
+def test_a_redirect_from_a_host_that_is_down_delays_its_next_probe():
+    txn, queued = job(health=DOWN)
+    lease = Lease(LeaseKind.PAGE, queued, HOST, queued.frontier_key, probing=True)
+    redirect = Redirected(RequestSpec(f"{ORIGIN}/challenge"), public=False)
+    record_outcome(txn, Outcome(lease, redirect, sent=NOW, status=302), SETTINGS)
+    assert next_step(txn, HOST, HostThrottle(), SETTINGS, NOW) == Wait(NOW + 20, imposed=True)

@@ -10,13 +10,13 @@ import attrs
 from crawlkit.cli.finding import JobOptions
 from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.cli.typed_values import typed_age
-from crawlkit.engine.changes import ItemChange, accepted_runs, key_history, run_changes
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.history import ChangeKind
 from crawlkit.model.rows import Run
 from crawlkit.model.settings import Settings
 from crawlkit.outputs.export import export_rows, output_to_replace
 from crawlkit.spider.context import has_failure
+from crawlkit.store.changes import ItemChange, accepted_runs, key_history, run_changes
 from crawlkit.text.formatting import local_time, plural
 from crawlkit.views.changes import change_lines, change_row, possible_key_hashes
 from crawlkit.views.runs import span_of

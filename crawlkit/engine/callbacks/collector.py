@@ -8,7 +8,8 @@ import attrs
 
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.request import RequestSpec
-from crawlkit.model.results import CandidateRequest, DropReason, PreparedItem, WalkPlan
+from crawlkit.model.results import CandidateRequest, DropReason, WalkPlan
+from crawlkit.model.rows import PreparedItem
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import fields_of, is_record, pack, unpack
 from crawlkit.rules import scope

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from crawlkit.engine.lookups import events_at
 from crawlkit.model import schema
 from crawlkit.model.events import ItemEvent
 from crawlkit.model.history import Change, ChangeKind
@@ -13,6 +12,7 @@ from crawlkit.model.values import digest
 from crawlkit.rules.history import changes_prefix
 from crawlkit.rules.tables import BATCH_ROWS, Tables
 from crawlkit.store.interfaces import JobReader
+from crawlkit.store.lookups import events_at
 
 # A run's changes are sorted into the log's order, this many at a time, so that reading their
 # items is one pass over the log.
