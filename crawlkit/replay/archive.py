@@ -141,6 +141,7 @@ class Archive:
                     self._note(event, bisect_right(run_starts, event.seq), pages)
             advance((reached - stretch.start) / len(stretch))
             await trio.lowlevel.checkpoint()
+        self.items.flush()
 
     def _note(self, event: events.Event, run: int, pages: range) -> None:
         match event:

@@ -1,8 +1,7 @@
 """An index of the items that a job holds, by the requests whose pages gave them."""
 
 from collections.abc import Iterator
-
-from msgspec.structs import replace
+from functools import lru_cache
 
 from crawlkit.model import events
 from crawlkit.model.queued import QueuedRequest
@@ -12,13 +11,16 @@ from crawlkit.web.record import Record
 
 # In place of an item's `seq`: the item that a page repeated is no longer the job's.
 _GONE = 0
+# A page's items are stored together, up to this many in a row of the table.
+_GROUP_SIZE = 128
+_CACHED_GROUPS = 2
 
 
 class LiveItem(Record, frozen=True):
     """An item that the job has published and not retracted."""
 
     seq: int  # Of its ItemEmitted.
-    run: int  # The latest run in which a page gave it.
+    run: int  # The run that published it.
     data: bytes
     request: int
     key: bytes
@@ -26,24 +28,30 @@ class LiveItem(Record, frozen=True):
     content: bytes
     update: bool
     first_seen: float
-    removed: bool = False  # A later run found that it had left the site.
 
 
 class ArchivedItems:
-    """The live items in a stretch of the log."""
+    """The live items in a stretch of the log. Call `flush` after noting the last event."""
 
     def __init__(self, rows: Rows, *, incremental: bool) -> None:
         self._incremental = incremental
+        self._groups = ScratchTable(rows, "items", list[LiveItem])  # By the last item's seq.
+        self._open_group: list[LiveItem] = []
+        self._group_with = lru_cache(_CACHED_GROUPS)(self._read_group)
+        self._emitted = ScratchTable(rows, "emitted", int)  # Groups, by request and seq.
+        # The rest is only for an incremental job, where a page can repeat an earlier run's item.
+        self._latest = ScratchTable(rows, "latest item", tuple[int, bytes])  # Seq and digest.
+        self._repeated = ScratchTable(rows, "repeated", int)  # Items, by request and seq.
+        self._keyless = ScratchTable(rows, "keyless", int)  # Items, by digest and seq.
+        self._found_in = ScratchTable(rows, "found in", int)  # The latest run, by an item's seq.
+        self._removed = ScratchTable(rows, "removed", bool)  # By an item's seq.
         self._any_removed = False
-        self._items = ScratchTable(rows, "items", LiveItem)  # By seq.
-        # These hold the seqs of items.
-        self._latest = ScratchTable(rows, "latest item", int)  # By key, or else by digest.
-        self._emitted = ScratchTable(rows, "emitted", int)  # By request and seq.
-        self._repeated = ScratchTable(rows, "repeated", int)  # By request and seq.
-        self._keyless = ScratchTable(rows, "keyless", int)  # By digest and seq.
 
     def note_emitted(self, event: events.ItemEmitted, run: int) -> None:
-        self._items[event.seq] = LiveItem(
+        group = self._open_group
+        if group and (group[-1].request != event.request or len(group) == _GROUP_SIZE):
+            self.flush()
+        item = LiveItem(
             seq=event.seq,
             run=run,
             data=event.data,
@@ -54,39 +62,54 @@ class ArchivedItems:
             update=event.update,
             first_seen=event.first_seen,
         )
-        self._emitted[key_of(event.request, event.seq)] = event.seq
-        # Only in an incremental job does a page repeat an earlier run's item.
+        group.append(item)
         if self._incremental:
-            self._latest[event.key or event.digest] = event.seq
+            self._latest[event.key or event.digest] = event.seq, event.digest
             if not event.key:
                 self._keyless[key_of(event.digest, event.seq)] = event.seq
 
+    def flush(self) -> None:
+        if group := self._open_group:
+            last = group[-1]
+            self._groups[last.seq] = group
+            self._emitted[key_of(last.request, last.seq)] = last.seq
+            group.clear()
+
     def note_unchanged(self, event: events.ItemDropped, run: int) -> None:
         """Note that a page gave an earlier run's item again."""
-        seq = self._latest.get(event.key or event.digest) if event.digest else None
-        item = self._items[seq] if seq else None
+        latest = self._latest.get(event.key or event.digest) if event.digest else None
         # Since then, `replay --commit` may have put another item in its place.
-        if item is None or item.digest != event.digest:
+        if latest is None or latest[1] != event.digest:
             self._repeated[key_of(event.request, _GONE)] = _GONE
             return
-        self._items[item.seq] = replace(item, run=run)
-        self._repeated[key_of(event.request, item.seq)] = item.seq
+        seq = latest[0]
+        self._found_in[seq] = run
+        self._repeated[key_of(event.request, seq)] = seq
 
     def note_same_content(self, event: events.ItemDropped, run: int) -> None:
         """An item that is dropped for its text still counts as a sighting of its key."""
-        if event.key and (seq := self._latest.get(event.key)):
-            self._items[seq] = replace(self._items[seq], run=run)
+        if event.key and (latest := self._latest.get(event.key)):
+            self._found_in[latest[0]] = run
 
     def note_removed(self, event: events.ItemRemoved) -> None:
-        if seq := self._latest.get(event.key):
-            self._items[seq] = replace(self._items[seq], removed=True)
-            self._any_removed = True
+        if latest := self._latest.get(event.key):
+            self._removed[latest[0]] = self._any_removed = True
 
     def __getitem__(self, seq: int) -> LiveItem:
-        return self._items[seq]
+        group_key = self._groups.first_key(start=key_of(seq))
+        if group_key is None:
+            raise KeyError(seq)
+        return self._group_with(group_key)[seq]
+
+    def _read_group(self, key: bytes) -> dict[int, LiveItem]:
+        return {item.seq: item for item in self._groups[key]}
 
     def __iter__(self) -> Iterator[LiveItem]:
-        return self._items.values()
+        return (item for group in self._groups.values() for item in group)
+
+    def last_found_in(self, item: LiveItem) -> int:
+        """The latest run in which a page gave the item."""
+        return self._found_in.get(item.seq) or item.run
 
     def emitted_by(self, queued: QueuedRequest) -> list[LiveItem]:
         """The items that were published for a request's last attempt.
@@ -94,13 +117,13 @@ class ArchivedItems:
         A callback that yields its own request again may have given items in an earlier attempt.
         That page was not stored, so those cannot be replayed.
         """
-        seqs = self._emitted.values(queued.id)
-        return [self._items[seq] for seq in seqs if seq > queued.previous]
+        groups = (self._groups[seq] for seq in self._emitted.values(queued.id))
+        return [item for group in groups for item in group if item.seq > queued.previous]
 
     def repeated_by(self, queued: QueuedRequest) -> list[LiveItem]:
         """The earlier runs' items that a request's page gave again."""
         seqs = self._repeated.values(queued.id) if self._incremental else ()
-        return [self._items[seq] for seq in seqs if seq != _GONE]
+        return [self[seq] for seq in seqs if seq != _GONE]
 
     def had_repeats(self, queued: QueuedRequest) -> bool:
         """Whether its page gave any earlier run's item, even one that is no longer live."""
@@ -110,7 +133,8 @@ class ArchivedItems:
         """Whether one of the items that a request's page gave has since left the site."""
         if not self._any_removed:
             return False
-        return any(item.removed for item in (*self.emitted_by(queued), *self.repeated_by(queued)))
+        items = (*self.emitted_by(queued), *self.repeated_by(queued))
+        return any(item.seq in self._removed for item in items)
 
     def take_keyless(self, digest: bytes) -> int | None:
         """The seq of the oldest keyless item with this digest. Each is given out once."""

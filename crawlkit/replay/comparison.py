@@ -5,8 +5,9 @@ then pass the tests for repeats, against those that stay.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple
 
 import attrs
@@ -78,7 +79,11 @@ class Comparison:
 
     def compare(self, version: PageVersion, items: Sequence[PreparedItem]) -> None:
         """Match a version's old items with those that it gives now."""
-        emitted = _by_hashes(reversed(self._emitted(version)))
+        old_items = self._emitted(version)
+        if not self._incremental and list(map(_hashes, old_items)) == list(map(_hashes, items)):
+            self.unchanged += len(items)  # By far the commonest case.
+            return
+        emitted = _by_hashes(reversed(old_items))
         repeated = _by_hashes(self._archive.items.repeated_by(version.queued))
         new: list[PreparedItem] = []
         repeated_again = set()
@@ -129,7 +134,7 @@ class Comparison:
         items = self._archive.items.emitted_by(version.queued)
         for item in items:
             # An earlier `--commit` may have written it in a later run than its page's.
-            if item.seq > version.seq:
+            if item.run > version.run:
                 self._page_runs[item.seq] = version.run
         return items
 
@@ -140,7 +145,9 @@ class Comparison:
         if self._new.first() or self._lost.first():
             for item in archive.items:
                 if not self._is_retracted(item.seq):
-                    index.add(item, self._page_runs.get(item.seq) or item.run)
+                    index.add(
+                        item, self._page_runs.get(item.seq) or archive.items.last_found_in(item)
+                    )
         for seq in self._compared.values():
             version = archive.versions[seq]
             lost = self._lost.values(seq)
@@ -198,8 +205,7 @@ class Comparison:
 _Hashes = tuple[bytes, bytes, bytes]
 
 
-def _hashes(item: PreparedItem | LiveItem) -> _Hashes:
-    return item.key, item.digest, item.content
+_hashes: Callable[[PreparedItem | LiveItem], _Hashes] = attrgetter("key", "digest", "content")
 
 
 def _by_hashes(items: Iterable[LiveItem]) -> dict[_Hashes, list[LiveItem]]:

@@ -118,7 +118,11 @@ class Replay:
                 continue
             had_repeats = self._archive.items.had_repeats(version.queued)
             for item in result.items:
-                if index.admit(item, version.run, page_had_repeats=had_repeats).is_published:
+                may_be_repeat = self.selection.incremental or item.key or item.content
+                if (
+                    not may_be_repeat
+                    or index.admit(item, version.run, page_had_repeats=had_repeats).is_published
+                ):
                     yield ReplayedItem(version, item)
 
     async def write(

@@ -66,6 +66,11 @@ class ScratchTable(Generic[T]):
         rows = self._rows.scan(self._name, prefix, max(prefix, start), 1)
         return ScratchRow(rows[0][0], self._decode(rows[0][1])) if rows else None
 
+    def first_key(self, start: bytes) -> bytes | None:
+        """The first key that is not before `start`."""
+        rows = self._rows.scan(self._name, b"", start, 1)
+        return rows[0][0] if rows else None
+
     def pop_first(self, prefix: int | bytes = b"") -> T | None:
         """Delete the first row whose key has this prefix, and return its value."""
         row = self.first(prefix)

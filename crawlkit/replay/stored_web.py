@@ -231,7 +231,7 @@ class StoredWeb:
         page_result = self._page_result(queued, result, flight)
         if flight.version:
             self._uncommitted[queued.id] = flight.version.seq, page_result
-        to_commit = self._to_commit(result)
+        to_commit = self._to_commit(queued, result)
         return outcome if to_commit is result else attrs.evolve(outcome, result=to_commit)
 
     def committed(self, emitted: Iterable[Event]) -> None:
@@ -280,15 +280,22 @@ class StoredWeb:
 
         return [link for link in links if not link.drop_reason and is_needed(link)]
 
-    def _to_commit(self, result: LeaseResult) -> LeaseResult:
-        """The result for the replay's own crawl. Stored pages never change, so none is retried."""
+    def _to_commit(self, queued: QueuedRequest, result: LeaseResult) -> LeaseResult:
+        """The result for the replay's own job, which needs only to know what to request next."""
         if isinstance(result, TransientFailure | Postponed):
+            # Stored pages never change, so nothing is retried or asked for again.
             return Dropped(DropReason(NOT_REPLAYED, result.cause))
-        if isinstance(result, Parsed) and result.again:
-            result = attrs.evolve(result, again=None)
-        if isinstance(result, Parsed | ErrbackResult) and not self._follows_links:
-            result = attrs.evolve(result, links=(), walks=())
-        return result
+        if not isinstance(result, Parsed | ErrbackResult):
+            return result
+        links, walks = (result.links, result.walks) if self._follows_links else ((), ())
+        if isinstance(result, ErrbackResult):
+            return ErrbackResult(links=links, walks=walks)
+        if queued.walk:  # Its items decide whether the id is a hit.
+            return attrs.evolve(result, links=links, walks=walks, again=None)
+        # With `skipped`, the page has a reason for giving no items, and so is not doubted.
+        return Parsed(
+            result.page, public=False, unchanged=False, links=links, walks=walks, skipped=True
+        )
 
 
 @attrs.frozen
