@@ -37,7 +37,7 @@ class ReconnectingClient:
         self._timeout = timeout
         self._warn = warn
         self._pool: Any = None
-        self._pool_scope = trio.CancelScope()
+        self._pool_is_unwanted = trio.Event()
         self._connecting = trio.Lock()
         self._has_warned = False
         self._fault: Exception | None = None
@@ -101,7 +101,7 @@ class ReconnectingClient:
         """Drop the connections. With a fault, later commands raise it. Without, they reconnect."""
         self._pool = None
         self._fault = self._fault or fault
-        self._pool_scope.cancel()
+        self._pool_is_unwanted.set()
 
     def _report_outage(self, error: Unreachable, waited: float) -> None:
         """Warn once that the server is away, and raise when the wait has lasted too long."""
@@ -127,24 +127,30 @@ class ReconnectingClient:
             if pool is self._pool:
                 self.close()
             raise
+        except RuntimeError:
+            # coredis raises this if another command has closed the pool under this one.
+            if pool is self._pool:
+                raise
+            raise Unreachable("the connection was closed") from None
 
     async def _connect(self) -> Any:
         async with self._connecting:
             if self._fault:
                 raise self._fault
             if self._pool is None:
-                # Shielded, since a crawl that is being cancelled still has cursors to save.
-                self._pool_scope = trio.CancelScope(shield=True)
-                await self._nursery.start(self._keep_pool_open, self._pool_scope)
-        return self._pool
+                self._pool_is_unwanted = trio.Event()
+                self._pool = await self._nursery.start(self._keep_pool_open, self._pool_is_unwanted)
+            return self._pool
 
     async def _keep_pool_open(
-        self, scope: trio.CancelScope, task_status: trio.TaskStatus[None]
+        self, is_unwanted: trio.Event, task_status: trio.TaskStatus[Any]
     ) -> None:
-        with scope:
-            async with self.server.client(stream_timeout=None) as self._pool:
-                task_status.started()
-                await trio.sleep_forever()
+        # Shielded, since a crawl that is being cancelled still has cursors to save.
+        with trio.CancelScope(shield=True) as scope:
+            async with self.server.client(stream_timeout=None) as pool:
+                task_status.started(pool)
+                await is_unwanted.wait()
+                scope.cancel()  # Commands that are under way are not waited for.
 
 
 def _unparsed(reply: Any) -> Any:

@@ -289,3 +289,20 @@ async def test_a_clock_that_was_ahead_stalls_no_host_and_keeps_no_dead_worker(re
         assert names(await take(store, 5, SLOW)) == ["a/1"]
         assert abs(await store.read(lambda tables: tables.state.at) - time.time()) < 3600
         assert not await take(store, 5, SLOW)
+
+
+async def test_many_commands_at_once_outlast_a_restart(redis):
+    async def keep_asking(client, pause):
+        while not answered.is_set():
+            assert await client.call(b"ECHO", b"x") == b"x"
+            await trio.sleep(pause)
+
+    answered = trio.Event()
+    async with worker(redis.url) as store, trio.open_nursery() as nursery:
+        for n in range(20):
+            nursery.start_soon(keep_asking, store.replica.client, n / 10_000)
+        await trio.to_thread.run_sync(redis.kill)
+        await trio.sleep(0.5)
+        await trio.to_thread.run_sync(redis.restart)
+        await store.commit(issuing("a/1"))
+        answered.set()
