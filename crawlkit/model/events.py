@@ -308,20 +308,25 @@ class ValueStored(Event, frozen=True):
 # Items
 
 
-class ItemEvent(Event, frozen=True):
-    """Something that outputs must know about an item."""
+class ItemData(Event, frozen=True):
+    """An event that holds a whole item."""
 
     data: bytes
     request: int  # The id of the request whose page gave it.
-    key: bytes  # A hash of its `item_key`, if any.
-    digest: bytes  # A hash of all but its volatile fields.
-    content: bytes  # A hash of its `content_key`, if any.
 
     @property
     def item(self) -> dict[str, Any]:
         """A new copy of the item."""
         item: dict[str, Any] = unpack(self.data)
         return item
+
+
+class ItemEvent(ItemData, frozen=True):
+    """Something that outputs must know about an item."""
+
+    key: bytes  # A hash of its `item_key`, if any.
+    digest: bytes  # A hash of all but its volatile fields.
+    content: bytes  # A hash of its `content_key`, if any.
 
     @property
     def identity(self) -> str:
@@ -372,17 +377,8 @@ class ProvisionalItemSet(Event, frozen=True):
     provisional: ProvisionalItem | None
 
 
-class ItemUnchanged(Event, frozen=True):
+class ItemUnchanged(ItemData, frozen=True):
     """An item equals an earlier run's. It is logged whole only if a plugin asks for that."""
-
-    data: bytes
-    request: int
-
-    @property
-    def item(self) -> dict[str, Any]:
-        """A new copy of the item."""
-        item: dict[str, Any] = unpack(self.data)
-        return item
 
 
 class ItemDropped(Event, frozen=True):

@@ -10,7 +10,7 @@ from crawlkit.model import events, results
 from crawlkit.model.leases import LeaseKind
 from crawlkit.model.results import CookieChanges, Outcome, PermanentFailure
 from crawlkit.model.settings import Settings
-from crawlkit.rules import admission, arrivals, endings, pages, provisional, retries
+from crawlkit.rules import admission, arrivals, endings, pages, retries
 from crawlkit.rules.redirects import MAX_HOPS, PERMANENT
 from crawlkit.rules.transaction import Transaction
 
@@ -47,7 +47,7 @@ def record_outcome(txn: Transaction, outcome: Outcome, settings: Settings) -> No
 
 def _end_request(txn: Transaction, outcome: Outcome, settings: Settings) -> None:
     """Commit a result that is the request's last, unless its callback asks for the page again."""
-    queued, result = outcome.lease.queued, outcome.result
+    result = outcome.result
     match result:
         case results.Parsed(again=spec) if spec is not None:
             pages.ask_again(txn, outcome, result, spec, settings)
@@ -57,9 +57,8 @@ def _end_request(txn: Transaction, outcome: Outcome, settings: Settings) -> None
             arrivals.record_arrival(txn, outcome, result, settings)
         case results.PermanentFailure():
             _fail(txn, outcome, result, settings)
-        case results.Dropped(drop_reason=(reason, detail)):
-            provisional.forget_unpublished(txn, queued)
-            pages.record_drop(txn, outcome, reason, detail, assessment=None)
+        case results.Dropped():
+            pages.record_unread(txn, outcome, result.drop_reason)
         case results.Missing():
             endings.missing(txn, outcome, settings)
 

@@ -7,15 +7,17 @@ from msgspec.structs import replace
 from crawlkit.model import events, schema
 from crawlkit.model.queued import QueuedRequest, final_fingerprint
 from crawlkit.model.request import NO_CALLBACK, RequestSpec
-from crawlkit.model.results import Dropped, Outcome, Parsed, PermanentFailure
+from crawlkit.model.results import Dropped, DropReason, Outcome, Parsed, PermanentFailure
 from crawlkit.model.rows import PreparedItem, SeenEntry
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import DoubtKind, PageTally, Quality
-from crawlkit.rules import admission, delivery, doubts, endings, id_walks, provisional
+from crawlkit.rules import admission, delivery, doubts, endings, id_walks, provisional, scope
 from crawlkit.rules.assessment import Assessment, Suspicion, assess
 from crawlkit.rules.delivery import Delivery
+from crawlkit.rules.redirects import PERMANENT
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
+from crawlkit.web.headers import REDIRECT_STATUSES
 
 PageResult = Parsed | PermanentFailure | Dropped
 
@@ -42,6 +44,28 @@ def record_result(
         case PermanentFailure():
             endings.fail(txn, queued, result, settings, outcome.sent, outcome.status)
             return None
+
+
+def record_unread(txn: Transaction, outcome: Outcome, drop_reason: DropReason) -> None:
+    """End a request that was dropped before any callback could read its page.
+
+    That is usually final, but a site can cause it too: for the night, it may redirect to a status
+    page that is out of scope, or its robots.txt may forbid everything.
+    """
+    queued, status = outcome.lease.queued, outcome.status
+    is_redirect = status in REDIRECT_STATUSES
+    is_temporary = is_redirect and (queued.temporary or status not in PERMANENT)
+    is_sites_doing = is_redirect or drop_reason.reason == scope.ROBOTS
+    is_proven_start = doubts.is_proven_start(txn, queued, txn.seen_entry(queued.fingerprint))
+    callback = queued.spec.callback
+    should_produce = callback != NO_CALLBACK and txn.profile(callback).has_produced
+
+    assessment = None
+    if (is_temporary and should_produce) or (is_sites_doing and is_proven_start):
+        cause = f"it produced nothing: {drop_reason.reason}"
+        assessment = Assessment(False, Suspicion(DoubtKind.EMPTY, cause))
+    provisional.forget_unpublished(txn, queued)
+    record_drop(txn, outcome, drop_reason.reason, drop_reason.detail, assessment)
 
 
 def record_drop(

@@ -47,6 +47,15 @@ async def test_a_bad_night_between_two_good_ones_loses_nothing(world, web, spide
     assert titles(world) == numbers(1, 21) and not doubts(world)
 
 
+@pytest.mark.parametrize("prefix", ["/s/1", "/list/2"])
+async def test_a_night_of_redirects_to_a_status_page_out_of_scope_loses_nothing(world, web, prefix):
+    for stories, answer in ((5, None), (20, moved("http://status.test/")), (20, None)):
+        news(web, stories)
+        lie(web, prefix, answer)
+        await world.run(News, allowed_domains=["a.test"])
+    assert titles(world) == numbers(1, 21)
+
+
 @pytest.mark.parametrize("answer", [MAINTENANCE, status(404)])
 async def test_the_same_result_in_three_accepted_runs_is_believed(world, web, answer):
     fetches, believed = [], []

@@ -1,6 +1,7 @@
 """A run that has collapsed is held, and an ordinary night is not."""
 
 import pytest
+import trio
 
 from crawlkit import CrawlkitError, Request
 from crawlkit.model.verdicts import ProblemKind
@@ -18,7 +19,7 @@ from tests.engine.nights import (
     titles,
 )
 from tests.support.simulation import A
-from tests.support.site import Answer, html, status
+from tests.support.site import Answer, html, moved, status
 
 STARTS, PAGES, FIELD, ITEMS = (
     ProblemKind.STARTS,
@@ -147,6 +148,26 @@ async def test_one_dead_start_page_of_three_is_not_most(world, web):
     assert (await world.run(Three)).state.is_accepted
     web.pages |= {f"{A}/list/2": MAINTENANCE, f"{A}/list/3": status(400)}
     assert problems(await world.run(Three)) == [(STARTS, "")]
+
+
+@pytest.mark.parametrize(
+    ("path", "answer"),
+    [("/", moved("http://new.test/", 301)), ("/robots.txt", Answer("User-agent: *\nDisallow: /"))],
+)
+async def test_a_start_page_that_can_no_longer_be_fetched_produces_nothing(
+    world, web, path, answer
+):
+    class Daily(News):
+        allowed_domains = ["a.test"]
+
+        async def on_close(self):
+            await trio.sleep(2 * 86_400)  # Until the stored robots.txt has expired.
+
+    news(web, 15)
+    for _ in range(2):
+        await world.run(Daily)
+    web.pages[A + path] = answer
+    assert problems(await world.run(Daily)) == [(STARTS, "")]
 
 
 async def test_seeds_that_seen_leaves_out_make_a_crawl_incomplete(world, web):
