@@ -25,7 +25,7 @@ from crawlkit.extend.sessions import (
 
 Options = dict[CurlOpt, Any]
 
-_DEFAULT_USER_AGENT = Settings().user_agent
+_DEFAULT_USER_AGENT = Settings().user_agent.encode()
 _RECEIVE_BUFFER_SIZE = 65_536
 
 
@@ -113,7 +113,7 @@ def _header_lines(call: Call, settings: Settings) -> list[bytes]:
     left_out = set(NEVER_FORWARDED)
     if "accept" not in chosen:
         left_out.add(b"accept")
-    if "user-agent" not in chosen and settings.user_agent == _DEFAULT_USER_AGENT:
+    if call.header(b"user-agent") == _DEFAULT_USER_AGENT:
         left_out.add(b"user-agent")
     # In curl's notation `Name;` is an empty header, and `Name:` takes one of its own away.
     lines = [
