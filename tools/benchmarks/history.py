@@ -16,6 +16,7 @@ from pathlib import Path
 
 import trio
 
+from crawlkit.engine.conclusion import conclude
 from crawlkit.model import events
 from crawlkit.model.pages import StoredPage, page_key
 from crawlkit.model.request import RequestSpec, fingerprint
@@ -91,7 +92,7 @@ async def write_job(folder: Path, pages: int) -> None:
     (folder / "spider.py").write_text(_SPIDER)
 
     def begin(txn: Transaction) -> None:
-        invocation = Invocation("History", "../spider.py", "History")
+        invocation = Invocation("History", "../spider.py", "History", item_key=_SETTINGS.item_key)
         open_run(txn, invocation, StartMode.CONTINUE, incremental=True)
         admission.admit(txn, _links(range(1)), admission.root_origin(1, _SETTINGS, start=True))
         txn.emit(events.SeedingFinished)
@@ -102,6 +103,7 @@ async def write_job(folder: Path, pages: int) -> None:
         bodies: dict[bytes, bytes] = {}  # Filled by the rule, before the commit reads it.
         while await store.commit(partial(_crawl_some, pages, store, bodies), bodies):
             bodies.clear()
+        await conclude(store, _SETTINGS, run=1)
         await store.commit(partial(close_run, run=1, pause=None))
     finally:
         await store.close()
@@ -137,6 +139,8 @@ def _figures(options: Options, pages: int, *, replays: bool) -> dict[str, dict[s
         "status": (["status"], options.repeats),
         "why": (["why", url_of(pages - 1)], options.repeats),
         "export": (["export", "-o", "items.jsonl"], 1),
+        "changes": (["changes", "--json"], 1),
+        "changes --key": (["changes", "--key", url_of(pages - 1)], options.repeats),
         "replay --verify": (["replay", "--verify"], 1),
         **({"replay": (["replay", "--json"], 1)} if replays else {}),
         "compact": (["compact", "--keep-last", str(pages // 2 + 1)], 1),
