@@ -79,7 +79,7 @@ class PageResults:
 
 
 async def results_of(store: JobReader, done: Attempted) -> PageResults:
-    """Collect what a callback or errback gave, which was committed just before the request's end."""
+    """Collect what a callback or errback gave, from the events just before the request's end."""
     results = PageResults()
     after = await _start_of_commit(store, done)
     while after < done.seq:
