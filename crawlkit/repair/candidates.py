@@ -13,7 +13,8 @@ from crawlkit.repair.elements import classes, lineage, own_texts, words_in
 _DECLARED = 1.0  # An id or an itemprop.
 _ATTRIBUTE = 1.5
 _MEANINGFUL_CLASS = 2.0
-_TAG = 2.0
+_MEANINGFUL_TAG = 2.25
+_COMMON_TAG = 1.0
 _LABEL = 3.5
 _PARTIAL_NAME = 4.0
 _SIBLING = 4.0  # Added for going by the name of the element before.
@@ -246,8 +247,8 @@ def _tag_step(element: Element) -> Step:
     # A tag such as <o:p> would be read as a namespace or a pseudo-class.
     tag = element.tag if _IDENTIFIER.fullmatch(element.tag) else "*"
     if tag in _MEANINGFUL_TAGS:
-        return Step(tag, tag, _TAG)
-    cost = _POSITION if tag in ("html", "body") else _TAG / 2
+        return Step(tag, tag, _MEANINGFUL_TAG)
+    cost = _POSITION if tag in ("html", "body") else _COMMON_TAG
     return Step(tag, tag, cost, is_common_tag=True)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 from crawlkit.html.links import hrefs_in
-from crawlkit.repair.induction import Induction
+from crawlkit.repair.induction import Induction, spread
 from crawlkit.repair.judging import Decision, Status, decide
 from crawlkit.repair.readers import (
     ElementReader,
@@ -24,6 +24,9 @@ from crawlkit.repair.trials import Case, Trial, elements_of
 from crawlkit.repair.values import Value
 from crawlkit.spider.response import Response
 from crawlkit.store.scanning import Advance
+
+# A query inside rows is checked in up to this many of them.
+_MOST_CASES = 500
 
 # Today's copy of each old page or row, by the `id` of the old one's Selector.
 Counterparts = Mapping[int, Scope]
@@ -56,7 +59,7 @@ class Checker:
 
     def _check(self, query: Query, counterparts: Counterparts) -> Iterator[CheckedQuery]:
         reader = self._reader_for(query)
-        uses = [use for key, use in query.uses.items() if key in counterparts]
+        uses = spread([use for key, use in query.uses.items() if key in counterparts], _MOST_CASES)
         if reader is None or not uses:
             return
         cases = [self._case(query, reader, use, counterparts[id(use.scope)]) for use in uses]
@@ -178,13 +181,14 @@ def _structural_queries(query: Query) -> list[Query]:
 
 
 def _can_repeat(query: Query) -> bool:
-    """False for a query that needs more than its text, such as an XPath with variables."""
-    use = next(iter(query.uses.values()))
-    try:
-        Scope(use.response, use.scope).select(query.language, query.text)
-    except ValueError:
-        return False
-    return True
+    """False if the query's text does not give its results again on the old pages.
+
+    That is so for an XPath with variables, and for elements that the spider has dropped.
+    """
+    use = next((use for use in query.uses.values() if use.results), None)
+    if use is None:
+        return True
+    return bool(Scope(use.response, use.scope).select(query.language, query.text))
 
 
 def _row_counterparts(uses: Sequence[Use], trial: Trial) -> Counterparts:

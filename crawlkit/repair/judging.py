@@ -7,6 +7,7 @@ import enum
 
 import attrs
 
+from crawlkit.repair import flaws
 from crawlkit.repair.elements import name_words, overlap, template_position
 from crawlkit.repair.induction import Finalist, Induction
 from crawlkit.repair.syntax import is_positional
@@ -27,6 +28,14 @@ _SCORE_MARGIN = 0.1
 # How much better than a query that still gives values its replacement must be.
 _CLEAR_GAIN = 0.15
 
+# What rules out a candidate if it is so in most cases, and the reason to give.
+_FLAWS = [
+    (flaws.adds_captions, "The best query also gives the template's text, such as bullets."),
+    (flaws.is_fragment, "The old values now span several elements. Read them with get_text()."),
+    (flaws.is_another_field, "The best query gives a similar text, which the old page had too."),
+    (flaws.takes_in_neighbours, "The best query also gives values that the old one left out."),
+]
+
 
 class Status(enum.Enum):
     INTACT = "intact"
@@ -42,6 +51,11 @@ class Decision:
     current: Trial  # What the query gives today.
     best: Finalist | None = None  # The replacement, or for a query that is left, the nearest miss.
     reason: str = ""  # Why it is left.
+
+    @property
+    def is_new_query(self) -> bool:
+        """Whether it finds values only in today's pages, as it does once it has been repaired."""
+        return not self.current.filled and self.current.counts[Agreement.SPURIOUS] > 0
 
     @property
     def trial(self) -> Trial:
@@ -142,10 +156,9 @@ def _objection_to_results(trial: Trial) -> str:
         return "The best query also gives values where there were none."
     if any(each.case.is_former(element) for each in filled for element in each.elements[:1]):
         return "The best query gives values that the page shows as no longer valid."
-    if sum(each.has_added_captions for each in filled) > len(filled) / 2:
-        return "The best query also gives text of the template's, such as bullets or captions."
-    if sum(each.is_another_field for each in filled) > len(filled) / 2:
-        return "The best query gives a similar text, which the old page had as well."
+    for has_flaw, objection in _FLAWS:
+        if sum(map(has_flaw, filled)) > len(filled) / 2:
+            return objection
     if not counts[Agreement.SAME] and all(map(_is_only_similar, agreeing)):
         return "The best query gives texts that are only similar to the old ones."
     return ""

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import attrs
+from cssselect import SelectorError
 from turbohtml import Element
 
 from crawlkit.html.links import hrefs_in
@@ -42,6 +43,8 @@ class Scope:
 
     response: Response
     selector: Selector
+    # Hundreds of candidates select the same rows, so each is read once.
+    rows: dict[Element, Row] = attrs.field(factory=dict, init=False)
 
     @property
     def element(self) -> Element | None:
@@ -50,7 +53,11 @@ class Scope:
         return node if isinstance(node, Element) and node.tag != "html" else None
 
     def select(self, language: Language, query: str) -> Sequence[Selector]:
-        return self.selector.css(query) if language == "css" else self.selector.xpath(query)
+        """A query's results. One that is not valid, as a page's odd names can make it, has none."""
+        try:
+            return self.selector.css(query) if language == "css" else self.selector.xpath(query)
+        except (SelectorError, ValueError):
+            return []
 
     def value(self, text: str, part: str) -> Value:
         """The value of some text that was read from that part of an element."""
@@ -212,12 +219,18 @@ class RowReader(Reader):
     attributes: tuple[str, ...] = ()
 
     def read(self, results: Sequence[Selector], scope: Scope) -> list[Value]:
-        rows: list[Value] = []
-        for result in self._used(results):
+        rows = [each for each in self._used(results) if isinstance(each.node, Element)]
+        return [self._new_row(row, scope) for row in rows]
+
+    def _new_row(self, result: Selector, scope: Scope) -> Row:
+        [element] = elements_in([result])
+        if element not in scope.rows:
             inside = Scope(scope.response, result)
-            if (element := inside.element) is not None:
-                rows.append(self.row(element, dict.fromkeys(inside.by_key, 1.0), scope))
-        return rows
+            scope.rows[element] = Row(
+                scope.read(element, WHOLE_TEXT).text, contents=dict.fromkeys(inside.by_key, 1.0)
+            )
+        row = scope.rows[element]
+        return self.row(element, row.contents, scope) if self.attributes else row
 
     def row(self, element: Element, contents: dict[str, float], scope: Scope) -> Row:
         extras = tuple(scope.read(element, name) for name in self.attributes)

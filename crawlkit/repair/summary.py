@@ -77,6 +77,9 @@ def report_lines(report: RepairReport, printer: SafePrinter) -> Iterator[str]:
             yield f"{title}: {plural(examples.count, 'page')}"
             yield from (f"  {url}  {cause}" for url, cause in examples.first)
     for checked in report.checked:
+        if checked.decision.is_new_query:
+            yield f"Not checked, since it finds nothing in the old pages: {checked.query.text}"
+    for checked in report.checked:
         if checked.decision.status is not Status.INTACT:
             yield ""
             yield from _query_lines(checked, printer)
@@ -118,7 +121,7 @@ def _verification(best: Finalist) -> str:
     counts = PageCounts.of(best.held_out)
     if not best.held_out.filled:
         match = "exactly" if best.trial.counts[Agreement.SAME] else "nearly"
-        return f"Unverified: only one page had a value. It matches the old one {match}."
+        return f"It matches the old values {match}, but is unverified: only one page had any."
     pages = f"{counts.agreed} of {plural(counts.tried, 'page')}"
     absent = f", including {counts.absent} where it rightly finds nothing" if counts.absent else ""
     return f"Verified: it agreed on {pages} that it was not induced from{absent}."

@@ -88,7 +88,7 @@ async def fetch_copies(
             try:
                 response = await spider.fetch(request)
             except FetchError as error:
-                failures.add(request.url, str(error))
+                failures.add(request.url, str(error).removesuffix(f" for {request.url}"))
                 continue
             if response.status < 300 or response.status in settings.handle_statuses:
                 responses[key] = response

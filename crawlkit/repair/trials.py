@@ -1,7 +1,6 @@
 """Tries a query on today's pages, and compares what it gives with what the old query gave."""
 
 import enum
-import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,15 +10,13 @@ from turbohtml import Element
 
 from crawlkit.html.selectors import Selector
 from crawlkit.repair.elements import (
-    is_unshown,
-    overlap,
     shows_former_value,
     skips_members,
     template_position,
 )
 from crawlkit.repair.readers import Occurrence, Reader, Scope, elements_in
-from crawlkit.repair.syntax import OWN_TEXT, WHOLE_TEXT, Language, split_query
-from crawlkit.repair.values import Pair, Row, Value, added_ends, list_similarity, pair_up
+from crawlkit.repair.syntax import Language, split_query
+from crawlkit.repair.values import Pair, Row, Value, list_similarity, pair_up
 
 # From this score, the new values count as the old ones, edited.
 _NEAR = 0.5
@@ -64,15 +61,6 @@ class Case:
         is_number = any(value.has_number for value in self.old_values[:1])
         was_former = any(map(shows_former_value, self.old_elements[:1]))
         return is_number and not was_former and shows_former_value(element)
-
-    def had_elsewhere(self, value: Value) -> bool:
-        """Whether the old page showed this value too, where the old query did not read."""
-        holders = [
-            each.element
-            for each in self.old_scope.by_key.get(value.key, ())
-            if each.part in (WHOLE_TEXT, OWN_TEXT) and not is_unshown(each.element)
-        ]
-        return bool(holders) and not overlap(holders, self.old_elements)
 
     def current(self, occurrences: Sequence[Occurrence]) -> list[Occurrence]:
         return [each for each in occurrences if not self.is_former(each.element)]
@@ -173,30 +161,6 @@ class Attempt:
         return self.agreement in (Agreement.SAME, Agreement.NEAR, Agreement.ABSENT)
 
     @property
-    def has_added_captions(self) -> bool:
-        """Whether a list has gained the same text again and again, such as "Step 1", "Step 2".
-
-        That is the template's, and no part of the values. It may be in them, or between them.
-        """
-        old, new = self.case.old_values, self.values
-        if len(old) < 2 or old[0].is_url or isinstance(old[0], Row):
-            return False
-        paired = {pair.new for pair in self.pairs}
-        between = [value.key for place, value in enumerate(new) if place not in paired]
-        if any(not value.has_number for value in old) and _is_mostly_one_caption(between, len(old)):
-            return True
-        additions = [added_ends(old[pair.old], new[pair.new]) for pair in self.pairs]
-        return any(_is_mostly_one_caption(side, len(old)) for side in zip(*additions, strict=True))
-
-    @property
-    def is_another_field(self) -> bool:
-        """Whether its values only resemble the old ones, and were on the old page beside them."""
-        near = [self.values[pair.new] for pair in self.pairs if pair.similarity < 1]
-        if not near or isinstance(near[0], Row):
-            return False
-        return sum(map(self.case.had_elsewhere, near)) > len(self.pairs) / 2
-
-    @property
     def changes_kind(self) -> bool:
         """Whether it gives words where there was a number, as "Ask us" for a price."""
         old, new = self.case.old_values, self.values
@@ -241,19 +205,10 @@ class Trial:
         return _mean_score(self.filled) * (1 - false_share / 2)
 
 
-def _is_mostly_one_caption(texts: Sequence[str], list_length: int) -> bool:
-    """Whether one text, whatever the numbers in it, occurs for at least half of a list."""
-    captions = Counter(re.sub(r"\d+", "0", text) for text in texts if text)
-    return max(captions.values(), default=0) >= max(2, list_length / 2)
-
-
 def _mean_score(attempts: Sequence[Attempt]) -> float:
     return sum(attempt.score for attempt in attempts) / len(attempts) if attempts else 1.0
 
 
 def elements_of(scope: Scope, language: Language, query: str) -> list[Element]:
     """The elements that a query gives, or reads its strings from."""
-    try:
-        return elements_in(scope.select(language, split_query(language, query).elements))
-    except ValueError:  # Without its ending, an unusual query may be no query at all.
-        return []
+    return elements_in(scope.select(language, split_query(language, query).elements))

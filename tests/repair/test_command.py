@@ -44,7 +44,7 @@ def test_it_proposes_and_then_changes_only_the_strings(cli, project, site, sourc
     events = events_in(project.path / JOB)
     said = cli("repair")
     assert "Today's copies: 0 stored, 9 fetched." in said.out
-    assert "Verified: it agreed on 4 of 4 pages" in said.out and "Unverified" in said.out
+    assert "Verified: it agreed on 4 of 4 pages" in said.out and "unverified" in said.out
     assert "+++ spider.py" in said.out and said.err.endswith("crawlkit repair --apply\n")
     assert source.read_bytes()[3:] == before
 
@@ -55,6 +55,7 @@ def test_it_proposes_and_then_changes_only_the_strings(cli, project, site, sourc
     assert source.read_bytes() == b"\xef\xbb\xbf" + after
     assert source.stat().st_mode & 0o777 == 0o750
     assert events_in(project.path / JOB) == events
+    assert "finds nothing in the old pages: li.tile a" in cli("repair").out
     project.run()
     assert sorted(project.items(), key=str) == ITEMS
 

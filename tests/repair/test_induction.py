@@ -99,6 +99,23 @@ def test_a_site_with_both_designs_keeps_the_old_query_too(redesign):
     assert result.repaired == {".price::text": ".price::text, span.cost::text"}
 
 
+def test_a_part_of_the_old_value_is_no_repair(redesign):
+    old = pages("<p class=price>£{price}</p>")
+    result = redesign(PRICE, old, pages("<p class=cost><i>£</i>{price}</p>"))
+    assert "get_text()" in result.left[".price::text"]
+
+
+def test_queries_that_cannot_be_repeated_and_odd_names_do_no_harm(redesign):
+    body = """
+    response.css("aside").drop()
+    yield response.xpath("//*[@class=$name]/text()", name="price").get()
+    yield response.xpath("count(//h1)").get(), response.css(".price").css("::attr(id)").get()
+    """
+    new = pages("<o:p class='é a:b' data-é=x><text:x>{price}</text:x></o:p>")
+    result = redesign(body, ["<aside>x</aside>" + page for page in OLD], new)
+    assert {each.query.text for each in result.checked} <= {".price", "::attr(id)"}
+
+
 def test_a_pattern_sees_through_a_new_format(redesign):
     body = r'yield response.css(".price::text").re_first(r"[\d.]+")'
     old = pages("<p class=price>£{price}</p>")

@@ -67,7 +67,7 @@ def test_the_job_as_of_an_event(cli, paused):
     head = events_in(paused)[-1].seq
     (last,) = cli("replay", "--until", str(head), "--json").objects
     cli("compact")
-    assert "folded away" in cli("replay", "--until", str(third.seq), exit=2).err
+    assert "before the last compaction" in cli("replay", "--until", str(third.seq), exit=2).err
     for seq in (head, head + 1, head + 5):
         assert cli("replay", "--until", str(seq), "--json").objects[0]["tables"] == last["tables"]
 

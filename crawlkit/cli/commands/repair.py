@@ -90,8 +90,8 @@ def _next_steps(report: RepairReport, options: Options, job: OpenJob) -> Iterato
         yield f"Then correct the held run, offline: {job.command('replay', '--commit')}"
     elif repaired or left:
         yield f"Then crawl with the new selectors: {_run_command(options, job)}"
-    elif job.state.is_held:
-        yield "No selector is broken. If the held run's items are right: " + job.command("accept")
+    elif job.state.is_held and not any(each.decision.is_new_query for each in report.checked):
+        yield f"No selector is broken. If the site had a fault that is over: {job.command('retry')}"
     else:
         yield f"No selector is broken. To crawl again: {_run_command(options, job)}"
 

@@ -1,0 +1,81 @@
+"""Signs that a query's values are not the right ones, although they are close to the old ones."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from crawlkit.repair.elements import is_unshown, overlap
+from crawlkit.repair.syntax import OWN_TEXT, WHOLE_TEXT
+from crawlkit.repair.trials import Agreement, Attempt, Case
+from crawlkit.repair.values import Row, Value, added_ends
+
+# A list may gain this share from elsewhere on the old page, as when an offer joins the stock.
+_MOST_OLD_EXTRAS = 0.2
+
+
+def adds_captions(attempt: Attempt) -> bool:
+    """Whether a list has gained the same text again and again, such as "Step 1", "Step 2".
+
+    That is the template's, and no part of the values. It may be in them, or between them.
+    """
+    old, new = attempt.case.old_values, attempt.values
+    if len(old) < 2 or old[0].is_url or isinstance(old[0], Row):
+        return False
+    # In a list of numbers, new members are all alike apart from their digits.
+    is_of_numbers = all(value.has_number for value in old)
+    between = [value.key for value in _extras(attempt)]
+    if not is_of_numbers and _is_mostly_one_caption(between, len(old)):
+        return True
+    additions = [added_ends(old[pair.old], new[pair.new]) for pair in attempt.pairs]
+    return any(_is_mostly_one_caption(side, len(old)) for side in zip(*additions, strict=True))
+
+
+def is_fragment(attempt: Attempt) -> bool:
+    """Whether it gives part of an old value that its element still has whole.
+
+    `::text` does so when a new template puts a currency sign in an element of its own.
+    """
+    old = attempt.case.old_values
+    if len(old) != 1 or attempt.agreement is not Agreement.NEAR or isinstance(old[0], Row):
+        return False
+    whole = [each.element for each in attempt.case.scope.by_key.get(old[0].key, ())]
+    return attempt.values[0].key in old[0].key and overlap(whole, attempt.elements[:1])
+
+
+def is_another_field(attempt: Attempt) -> bool:
+    """Whether its values only resemble the old ones, and were on the old page beside them."""
+    near = [attempt.values[pair.new] for pair in attempt.pairs if pair.similarity < 1]
+    if not near or isinstance(near[0], Row):
+        return False
+    return sum(_was_elsewhere(value, attempt.case) for value in near) > len(attempt.pairs) / 2
+
+
+def takes_in_neighbours(attempt: Attempt) -> bool:
+    """Whether a list's extra values are not new: the old page had them, outside the list."""
+    case = attempt.case
+    if isinstance(case.old_values[0], Row):
+        return False
+    known = sum(_was_elsewhere(value, case) for value in _extras(attempt))
+    return known > _MOST_OLD_EXTRAS * len(case.old_values)
+
+
+def _extras(attempt: Attempt) -> list[Value]:
+    """The new values that are like none of the old ones."""
+    paired = {pair.new for pair in attempt.pairs}
+    return [value for place, value in enumerate(attempt.values) if place not in paired]
+
+
+def _was_elsewhere(value: Value, case: Case) -> bool:
+    """Whether the old page showed a value too, where the old query did not read."""
+    holders = [
+        each.element
+        for each in case.old_scope.by_key.get(value.key, ())
+        if (value.is_url or each.part in (WHOLE_TEXT, OWN_TEXT)) and not is_unshown(each.element)
+    ]
+    return bool(holders) and not overlap(holders, case.old_elements)
+
+
+def _is_mostly_one_caption(texts: Sequence[str], list_length: int) -> bool:
+    """Whether one text, whatever the numbers in it, occurs for at least half of a list."""
+    captions = Counter(re.sub(r"\d+", "0", text) for text in texts if text)
+    return max(captions.values(), default=0) >= max(2, list_length / 2)
