@@ -11,7 +11,7 @@ from tests.support.project import until
 SEGFAULT = "ctypes.string_at(0)"
 REGEX = "re.match(r'(a+)+$', 'a' * 60 + '!')"
 # A mutex that is locked twice: no signal ends the wait, and the GIL is held.
-DEADLOCK = (
+DEADLOCK = "[*map(ctypes.PyDLL(None).pthread_mutex_lock, [ctypes.create_string_buffer(64)] * 2)]"
     "[ctypes.PyDLL(None).pthread_mutex_lock(m) for m in [ctypes.create_string_buffer(64)] * 2]"
 )
 OTHERS = [0, 1, 2, 4, 5]

@@ -12,7 +12,8 @@ def test_a_worker_has_all_that_a_callback_has_in_the_main_process(shop, site, ev
         """
         assert os.getpid() != self.pid and not await self.seen(response.url)
         assert self.too_old("2001-01-01")
-        item["extra"] = self.shout((await self.fetch(response.urljoin("/extra"))).css("h1::text").get())
+        extra = await self.fetch(response.urljoin("/extra"))
+        item["extra"] = self.shout(extra.css("h1::text").get())
         try:
             await self.fetch(response.urljoin("/refused"))
         except FetchError as error:

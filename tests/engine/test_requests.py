@@ -238,7 +238,7 @@ async def test_a_callback_that_hangs_or_never_stops_yielding_fails(world, web, m
                 yield response.follow("/0")
             await trio.sleep_forever()
 
-    monkeypatch.setattr(collector, "MAX_OUTPUTS", 100)
+    monkeypatch.setattr(collector, "MAX_RESULTS", 100)
     web.tree(2)
     await world.run(Stuck, start_urls=[f"{A}/0", f"{A}/1"])
     assert ["results" in causes(world)[0], "callback_timeout" in causes(world)[1]] == [True, True]
