@@ -1,10 +1,15 @@
 """Tells when a callback has blocked its thread for longer than `callback_timeout`."""
 
 import math
+import signal
 import time
 from collections.abc import Hashable
 
 from crawlkit.supervision.activity import ActivityFile, RunningPage
+
+# Makes a crawling process write its stack, and interrupt a callback that is overdue. Unlike
+# SIGALRM, it is seldom used by a spider or a test runner.
+WATCHDOG_SIGNAL = signal.SIGVTALRM
 
 # How long a process has to interrupt its own callback, before its parent kills it.
 _GRACE_SECONDS = 2.0
@@ -27,6 +32,7 @@ class HangDetector:
         self._activity = activity
         self._last_look = time.monotonic()
         self._seconds: dict[Hashable, float] = {}
+        self._was_stuck = False
 
     def overdue_steps(self) -> list[RunningPage]:
         """For the process itself: the pages whose current step has outlasted the limit."""
@@ -35,8 +41,15 @@ class HangDetector:
         timeout = self._activity.timeout or math.inf
         return [page for step, page in in_steps.items() if self._seconds[step] > timeout]
 
-    def is_stuck(self) -> bool:
-        """For its parent: whether it has failed to stop a callback that ran out of time."""
+    def signal_to_send(self) -> signal.Signals | None:
+        """For its parent: a stuck process is first asked for its stack, and then killed."""
+        was_stuck, self._was_stuck = self._was_stuck, self._is_stuck()
+        if not self._was_stuck:
+            return None
+        return signal.SIGKILL if was_stuck else WATCHDOG_SIGNAL
+
+    def _is_stuck(self) -> bool:
+        """Whether the process has failed to stop a callback that ran out of time."""
         timeout, pages = self._activity.timeout, self._activity.pages()
         if timeout is None:
             return False

@@ -197,9 +197,10 @@ class _Supervisor:
             self._activity = ActivityFile.open(path)
             if self._activity is not None:
                 self._hangs = HangDetector(self._activity)
-        if self._hangs is not None and self._hangs.is_stuck():
-            self._killed_for_hanging = True
-            self._relay(signal.SIGKILL, frame)
+        to_send = self._hangs.signal_to_send() if self._hangs else None
+        if to_send is not None:
+            self._killed_for_hanging = to_send is signal.SIGKILL
+            self._relay(to_send, frame)
 
     def _close_activity(self) -> None:
         if self._activity is not None:

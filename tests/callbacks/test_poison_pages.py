@@ -12,8 +12,6 @@ SEGFAULT = "ctypes.string_at(0)"
 REGEX = "re.match(r'(a+)+$', 'a' * 60 + '!')"
 # A mutex that is locked twice: no signal ends the wait, and the GIL is held.
 DEADLOCK = "[*map(ctypes.PyDLL(None).pthread_mutex_lock, [ctypes.create_string_buffer(64)] * 2)]"
-    "[ctypes.PyDLL(None).pthread_mutex_lock(m) for m in [ctypes.create_string_buffer(64)] * 2]"
-)
 OTHERS = [0, 1, 2, 4, 5]
 SCRIPT = "import spider; print(sorted(i['title'] for i in spider.Demo().start().items))"
 

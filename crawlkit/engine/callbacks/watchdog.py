@@ -15,11 +15,10 @@ from types import FrameType
 from typing import ClassVar
 
 from crawlkit.supervision.activity import ActivityFile, RunningPage
-from crawlkit.supervision.hangs import HangDetector, check_interval
+from crawlkit.supervision.hangs import WATCHDOG_SIGNAL, HangDetector, check_interval
 from crawlkit.supervision.stacks import is_fatal
 
-# It counts CPU time. Unlike SIGALRM, it is seldom used by a spider or a test runner.
-_TIMER, _TIMER_SIGNAL = signal.ITIMER_VIRTUAL, signal.SIGVTALRM
+_TIMER = signal.ITIMER_VIRTUAL  # It counts CPU time, and sends WATCHDOG_SIGNAL.
 
 
 class CallbackInterrupted(BaseException):
@@ -50,8 +49,8 @@ class Watchdog:
     def forget_parents(cls) -> None:
         """In a forked worker, undo what the parent's watchdog had set up."""
         if cls._using_timer is not None:
-            faulthandler.unregister(_TIMER_SIGNAL)
-            signal.signal(_TIMER_SIGNAL, signal.SIG_DFL)
+            faulthandler.unregister(WATCHDOG_SIGNAL)
+            signal.signal(WATCHDOG_SIGNAL, signal.SIG_DFL)
         cls._receiving_crashes = cls._using_timer = None
 
     def receive_crash_stacks(self) -> None:
@@ -70,9 +69,9 @@ class Watchdog:
             self._thread.join()
         if Watchdog._using_timer is self:
             signal.setitimer(_TIMER, 0)
-            faulthandler.unregister(_TIMER_SIGNAL)
+            faulthandler.unregister(WATCHDOG_SIGNAL)
             if self._handles_signal:
-                signal.signal(_TIMER_SIGNAL, signal.SIG_DFL)
+                signal.signal(WATCHDOG_SIGNAL, signal.SIG_DFL)
             Watchdog._using_timer = None
         if Watchdog._receiving_crashes is self:
             Watchdog._receiving_crashes = None
@@ -82,14 +81,14 @@ class Watchdog:
                     faulthandler.enable(sys.__stderr__)
 
     def _claim_timer(self) -> None:
-        if Watchdog._using_timer or signal.getsignal(_TIMER_SIGNAL) is not signal.SIG_DFL:
+        if Watchdog._using_timer or signal.getsignal(WATCHDOG_SIGNAL) is not signal.SIG_DFL:
             return
         Watchdog._using_timer = self
         # Only the main thread may set a handler. Without one the signal still leaves a stack.
         self._handles_signal = threading.current_thread() is threading.main_thread()
         if self._handles_signal:
-            signal.signal(_TIMER_SIGNAL, self._on_signal)
-        faulthandler.register(_TIMER_SIGNAL, self.activity.descriptor, chain=self._handles_signal)
+            signal.signal(WATCHDOG_SIGNAL, self._on_signal)
+        faulthandler.register(WATCHDOG_SIGNAL, self.activity.descriptor, chain=self._handles_signal)
 
     def _watch(self, timeout: float) -> None:
         hangs, interval = HangDetector(self.activity), check_interval(timeout)
@@ -112,7 +111,7 @@ class Watchdog:
     def _interrupt(self, page: RunningPage) -> None:
         self.activity.mark_expired(page.slot)
         if self._handles_signal and page.thread == threading.main_thread().ident:
-            signal.pthread_kill(page.thread, _TIMER_SIGNAL)  # This also ends a blocking call.
+            signal.pthread_kill(page.thread, WATCHDOG_SIGNAL)  # This also ends a blocking call.
         else:
             ctypes.pythonapi.PyThreadState_SetAsyncExc(
                 ctypes.c_ulong(page.thread), ctypes.py_object(CallbackInterrupted)

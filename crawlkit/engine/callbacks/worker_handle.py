@@ -201,9 +201,10 @@ class WorkerHandle:
         hangs = HangDetector(self._activity)
         while self._activity.timeout is not None:
             await trio.sleep(check_interval(self._activity.timeout))
-            if hangs.is_stuck():
-                self._hung = True
-                self._kill()
+            to_send = hangs.signal_to_send()
+            if to_send is not None:
+                self._hung = to_send is signal.SIGKILL
+                self._send_signal(to_send)
 
     def _on_exit(self, exit_code: int) -> None:
         """Called on the thread that waited for the process."""
@@ -223,13 +224,13 @@ class WorkerHandle:
             self._channel.socket.shutdown(socket.SHUT_WR)
         with trio.move_on_after(_EXIT_SECONDS):
             await self._exited.wait()
-        self._kill()
+        self._send_signal(signal.SIGKILL)
         await self._exited.wait()
 
-    def _kill(self) -> None:
+    def _send_signal(self, number: int) -> None:
         if self._exit_code is None:
             with suppress(ProcessLookupError):
-                os.kill(self._pid, signal.SIGKILL)
+                os.kill(self._pid, number)
 
     def _note_death(self) -> None:
         assert self._exit_code is not None
