@@ -16,6 +16,8 @@ from crawlkit.spider.definition import SpiderDefinition
 
 # One to run and one in hand, so that a worker never waits for the crawling process.
 _BUSY_CALLS_PER_WORKER = 2
+# While the workers are the bottleneck, results are passed on in batches this far apart.
+_BATCH_SECONDS = 0.1
 # Deaths that no page explains, as one page sees them in a row.
 _MAX_UNEXPLAINED_DEATHS = 5
 
@@ -39,9 +41,30 @@ class WorkerPool:
         self._logins = hooks.logins
         # The pages that wait for a worker, in order. One is woken for each place that comes free.
         self._queue = trio.lowlevel.ParkingLot()
+        self._batch = trio.lowlevel.ParkingLot()  # The pages whose results are being held.
+        self._batch_due = 0.0
 
     async def run(self, page: PageId, given: CallbackInput) -> CallbackResult:
-        """Run a callback in some worker, and again in another if that one dies."""
+        """Run a callback in some worker. Raises what it raises."""
+        result = await self._run_through_deaths(page, given)
+        await self._wait_for_batch()
+        return result
+
+    async def _wait_for_batch(self) -> None:
+        """Hold a result while other pages keep the workers busy.
+
+        A commit for each page would cost the crawling process twice the CPU that batches do.
+        """
+        if not self._queue:
+            self._batch.unpark_all()
+            return
+        if not self._batch:
+            self._batch_due = trio.current_time() + _BATCH_SECONDS
+        with trio.move_on_at(self._batch_due):
+            await self._batch.park()
+
+    async def _run_through_deaths(self, page: PageId, given: CallbackInput) -> CallbackResult:
+        """If the worker dies, try another. A page that is found to be the cause fails."""
         plain = plain_input(given)
         unexplained_deaths = 0
         while unexplained_deaths < _MAX_UNEXPLAINED_DEATHS:
