@@ -24,16 +24,20 @@ async def open_hooks(
     code_hash: str,
 ) -> AsyncIterator[Hooks]:
     """The engine's way to the user's code. `code_hash` is that of the spider's source."""
-    settings = location.settings
-    is_in_memory = store.scratch_dir is None and not store.coordinator.shared  # A replay or a test.
-    folder = None if is_in_memory else activity_folder(location, location.name)
+    settings, supervision = location.settings, current_supervision()
+    if supervision is not None and supervision.activity_path:
+        supervision = None  # The supervised spider has started this crawl, inside its own.
+
+    if store.scratch_dir is not None or store.coordinator.shared:
+        folder = activity_folder(location, location.name)
+    else:  # A replay or a test, whose job is in memory.
+        folder = supervision.temporary_folder() if supervision else None
+
     async with (
         open_user_loop(settings, config.asyncio_loop) as loop,
         open_monitor(settings, loop, config.log, folder=folder, code_hash=code_hash) as monitor,
     ):
-        supervision = current_supervision()
-        # A spider may start another crawl, which must not take its place with the supervisor.
-        if supervision is not None and config.usage is supervision.usage:
+        if supervision is not None:
             supervision.activity_path = monitor.activity.path
         yield Hooks(
             config.spider,
@@ -42,3 +46,5 @@ async def open_hooks(
             monitor=monitor,
             test_blocking=config.inspects_answers,
         )
+    if supervision is not None:
+        supervision.activity_path = ""

@@ -26,6 +26,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # A spider may have its own use for these, and the user knows only the supervisor's process id.
 _RELAYED_SIGNALS = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _CHECK_SECONDS = 0.5
+_Path = ctypes.c_char * 4096
 
 
 class Usage(ctypes.Structure):
@@ -41,9 +42,12 @@ class Usage(ctypes.Structure):
 
 
 class _SharedMemory(ctypes.Structure):
-    _fields_ = (("usage", Usage), ("activity_path", ctypes.c_char * 4096))
+    """The layout of the page of memory that every child shares with the supervisor."""
+
+    _fields_ = (("usage", Usage), ("activity_path", _Path), ("temporary_folder", _Path))
     usage: Usage
     activity_path: bytes
+    temporary_folder: bytes
 
 
 class Supervision:
@@ -63,6 +67,20 @@ class Supervision:
     @activity_path.setter
     def activity_path(self, path: str) -> None:
         self._shared.activity_path = os.fsencode(path)
+
+    def temporary_folder(self) -> str:
+        """A folder that lasts until the command ends, for a replay, which may not touch its job."""
+        if not self._shared.temporary_folder:
+            import tempfile
+
+            self._shared.temporary_folder = os.fsencode(tempfile.mkdtemp(prefix="crawlkit-"))
+        return os.fsdecode(self._shared.temporary_folder)
+
+    def remove_temporary_folder(self) -> None:
+        if self._shared.temporary_folder:
+            import shutil
+
+            shutil.rmtree(self._shared.temporary_folder, ignore_errors=True)
 
 
 _supervision: Supervision | None = None
@@ -91,13 +109,15 @@ def fork_supervised(*, urls: str | None = None) -> None:
     while supervisor.fork():
         exit_code = supervisor.wait()
         if not supervisor.should_restart(exit_code):
-            _exit_as(exit_code)
+            supervisor.exit_as(exit_code)
         supervision.restarted = True
         supervision.usage.seconds = time.monotonic() - began
     _supervision = supervision
 
 
 class _Supervisor:
+    """The parent's side. It blocks in `wait`, and does everything else in signal handlers."""
+
     def __init__(self, supervision: Supervision) -> None:
         self._supervision = supervision
         self._child = 0
@@ -167,10 +187,22 @@ class _Supervisor:
                     f"{activity.stack()}error: The crawl died {self._futile_restarts} times in a"
                     " row before any callback ended. Fix the cause, and run the same command.\n"
                 )
-                os._exit(1)
+                self.exit_as(1)
             return True
         finally:
             activity.close()
+
+    def exit_as(self, exit_code: int) -> NoReturn:
+        """End as the child did, so that a shell or a service manager sees the real cause."""
+        self._supervision.remove_temporary_folder()
+        if exit_code >= 0:
+            os._exit(exit_code)
+        number = -exit_code
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would replace the child's core.
+        if number != signal.SIGKILL:
+            signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+        os._exit(128 + number)
 
     def _on_stop_signal(self, number: int, frame: FrameType | None) -> None:
         """Pass the first on, so that the crawl pauses. At the second, stop it at once."""
@@ -183,7 +215,7 @@ class _Supervisor:
             self._relay(signal.SIGKILL, frame)
             with suppress(ChildProcessError):
                 wait_for_exit(self._child)
-        os._exit(128 + number)
+        self.exit_as(128 + number)
 
     def _relay(self, number: int, frame: FrameType | None) -> None:
         if self._child:
@@ -206,18 +238,6 @@ class _Supervisor:
         if self._activity is not None:
             self._activity.close()
         self._activity = self._hangs = None
-
-
-def _exit_as(exit_code: int) -> NoReturn:
-    """End as the child did, so that a shell or a service manager sees the real cause."""
-    if exit_code >= 0:
-        os._exit(exit_code)
-    number = -exit_code
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Ours would replace the child's core file.
-    if number != signal.SIGKILL:
-        signal.signal(number, signal.SIG_DFL)
-    os.kill(os.getpid(), number)
-    os._exit(128 + number)
 
 
 def _print(text: str) -> None:

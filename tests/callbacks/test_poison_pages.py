@@ -115,3 +115,12 @@ def is_alive(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
+
+
+def test_a_replay_gets_past_the_page_too(shop):
+    shop.spider()
+    shop.project.run()
+    shop.spider(f"if n == 3: {SEGFAULT}")
+    done = shop.project.crawlkit("replay", "spider.py", "-o", "replayed.jsonl", exit=3)
+    assert SEGFAULT in done.stdout + done.stderr
+    assert shop.project.titles("replayed.jsonl") == list(map(str, OTHERS))

@@ -39,7 +39,7 @@ def test_the_browser_example_clicks_and_waits(project, site):
 
 def test_the_impersonating_example_passes_for_chrome(project, site):
     site.grow(1)
-    imports, method = examples("browser.md")[1].split("\n\n\n")
+    imports, method = examples("browser.md")[2].split("\n\n\n")
     parse = "async def parse(self, response):\n    yield {}"
     project.spider(site.url + "/0", methods=method + parse, preamble=imports)
     project.run()
