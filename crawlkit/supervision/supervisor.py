@@ -57,7 +57,11 @@ class Supervision:
         self._shared = _SharedMemory.from_buffer(mmap.mmap(-1, ctypes.sizeof(_SharedMemory)))
         self.usage = self._shared.usage
         self.piped_urls = PipedInput.open(urls) if urls else None
-        self.restarted = False
+        self.dead_pid: int | None = None  # The process that this one has been started in place of.
+
+    @property
+    def restarted(self) -> bool:
+        return self.dead_pid is not None
 
     @property
     def activity_path(self) -> str:
@@ -106,11 +110,11 @@ def fork_supervised(*, urls: str | None = None) -> None:
     supervision = Supervision(urls)
     supervisor = _Supervisor(supervision)
     began = time.monotonic()
-    while supervisor.fork():
+    while child := supervisor.fork():
         exit_code = supervisor.wait()
         if not supervisor.should_restart(exit_code):
             supervisor.exit_as(exit_code)
-        supervision.restarted = True
+        supervision.dead_pid = child
         supervision.usage.seconds = time.monotonic() - began
     _supervision = supervision
 
@@ -142,8 +146,8 @@ class _Supervisor:
         # If it is ignored, as some launchers leave it, the system discards the child's exit code.
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
-    def fork(self) -> bool:
-        """Start a child. Returns True in the supervisor, and False in the child."""
+    def fork(self) -> int:
+        """Start a child. Returns its process id in the supervisor, and 0 in the child."""
         self._supervision.activity_path = ""
         self._killed_for_hanging = False
         parent = os.getpid()
@@ -158,7 +162,7 @@ class _Supervisor:
             for number, original in self._child_handlers.items():
                 signal.signal(number, original)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        return self._child != 0
+        return self._child
 
     def wait(self) -> int:
         """Wait for the child to end, and kill it if a callback hangs. Returns its exit code."""

@@ -2,10 +2,13 @@
 
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from tests.cluster.servers import DURABLE, Redis
 from tests.support.project import until
 
 SEGFAULT = "ctypes.string_at(0)"
@@ -124,3 +127,34 @@ def test_a_replay_gets_past_the_page_too(shop):
     done = shop.project.crawlkit("replay", "spider.py", "-o", "replayed.jsonl", exit=3)
     assert SEGFAULT in done.stdout + done.stderr
     assert shop.project.titles("replayed.jsonl") == list(map(str, OTHERS))
+
+
+def test_no_worker_of_a_cluster_is_lost_to_the_page(shop, tmp_path_factory):
+    shop.spider(f"if n == 3: {SEGFAULT}", lease_time=2)
+    with Redis(tmp_path_factory.mktemp("redis"), *DURABLE) as redis:
+        words = ("run", "spider.py", "--job", redis.url, "-o")
+        workers = [shop.project.spawn(*words, f"{name}.jsonl") for name in ("items", "other")]
+        assert [worker.wait(100) for worker in workers] == [3, 3]
+    assert shop.numbers() == OTHERS
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_one_ctrl_c_for_the_whole_process_group_only_pauses(shop, workers):
+    wait = """
+        open("inside", "w")
+        while not os.path.exists("go"): await trio.sleep(0.01)
+    """
+    shop.spider(wait, callback_workers=workers, concurrent_requests=1)
+    with subprocess.Popen(
+        [sys.executable, "-m", "crawlkit", "run", "spider.py", "-o", "items.jsonl"],
+        cwd=shop.project.path,
+        stderr=subprocess.PIPE,
+        process_group=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        until((shop.project.path / "inside").exists)
+        os.killpg(process.pid, signal.SIGINT)
+        assert any(b"Pausing" in line for line in process.stderr)
+        shop.project.write("go", "")
+        assert b"paused" in process.stderr.read()
+    assert (process.returncode, shop.numbers()) == (130, [0])
