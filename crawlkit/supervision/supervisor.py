@@ -44,8 +44,14 @@ class Usage(ctypes.Structure):
 class _SharedMemory(ctypes.Structure):
     """The layout of the page of memory that every child shares with the supervisor."""
 
-    _fields_ = (("usage", Usage), ("activity_path", _Path), ("temporary_folder", _Path))
+    _fields_ = (
+        ("usage", Usage),
+        ("printed_seq", ctypes.c_int64),
+        ("activity_path", _Path),
+        ("temporary_folder", _Path),
+    )
     usage: Usage
+    printed_seq: int
     activity_path: bytes
     temporary_folder: bytes
 
@@ -62,6 +68,15 @@ class Supervision:
     @property
     def restarted(self) -> bool:
         return self.dead_pid is not None
+
+    @property
+    def printed_seq(self) -> int:
+        """The last item that `-o -` has printed, which a restart must not print again."""
+        return self._shared.printed_seq
+
+    @printed_seq.setter
+    def printed_seq(self, seq: int) -> None:
+        self._shared.printed_seq = seq
 
     @property
     def activity_path(self) -> str:
