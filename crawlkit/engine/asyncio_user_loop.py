@@ -20,6 +20,8 @@ _READ_AHEAD = 1000
 
 
 class AsyncioUserLoop(UserLoop):
+    """Each call crosses the bridge, unless it is made from the right loop already."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop | None, nursery: trio.Nursery) -> None:
         """With no loop it starts its own. What asyncio asks of trio runs in the nursery."""
         self._bridge = AsyncioBridge(loop)

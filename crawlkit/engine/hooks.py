@@ -15,7 +15,7 @@ from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.plugin import Plugin, RunPause, defines, item_source
 from crawlkit.spider.request import Request, key_of, request_of, spec_of
 from crawlkit.spider.response import Response
-from crawlkit.spider.tracebacks import is_interruption, wrap_user_error
+from crawlkit.spider.tracebacks import LoopShutDown, is_interruption, wrap_user_error
 
 # `retry_blocked_request` may log in with `self.fetch`, which the same ban would send back to it.
 _replacing: ContextVar[bool] = ContextVar("replacing", default=False)
@@ -180,7 +180,7 @@ async def _call(step: _Step, *arguments: object) -> Any:
     except (Drop, FetchFailed):  # The second may be an outage, which the caller waits out.
         raise
     except BaseException as error:
-        if is_interruption(error):
+        if is_interruption(error) or isinstance(error, LoopShutDown):
             raise
         raise wrap_user_error(step.name, error) from error
 

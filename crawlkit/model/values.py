@@ -18,7 +18,7 @@ MAX_DEPTH = 100
 MAX_VALUE_SIZE = 256 * 2**20
 
 # The types that msgpack holds as they are. A subclass of one of them is not among them.
-_PLAIN_SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
+_PLAIN_SCALARS: frozenset[type] = frozenset({str, int, float, bool, bytes, type(None)})
 _PLAIN_KEYS = frozenset({str, int})
 _SCALARS: tuple[type, ...] = (*_PLAIN_SCALARS, bytearray, datetime.date, Decimal, enum.Enum)
 

@@ -184,3 +184,9 @@ def test_errors_reach_the_program(make, site):
     site.grow(1)
     with pytest.raises(Exception, match="start_requests raised KeyError"):
         asyncio.run(main())
+
+
+def test_workers_can_be_forked_from_an_asyncio_program(make, site):
+    expected = site.grow(10)
+    spider = make(event_loop="asyncio", callback_workers=2)
+    assert titles(asyncio.run(spider.run()).items) == expected

@@ -2,7 +2,7 @@
 
 import pytest
 
-from crawlkit.engine.callbacks.blame import CrashHistory, Remains
+from crawlkit.engine.callbacks.blame import CrashHistory, DeathReport
 from crawlkit.spider.tracebacks import CallbackAborted
 from crawlkit.supervision.activity import ActivityFile, Death, RunningPage, long_callbacks
 
@@ -51,7 +51,7 @@ def is_culprit(history, key):
 def test_blame(deaths, suspects, culprits):
     history = CrashHistory()
     for pages, stack, death in deaths:
-        history.add(Remains(pages, stack, death, timeout=600))
+        history.add(DeathReport(pages, stack, death, timeout=600))
     assert sorted(history.suspects) == suspects
     assert [key for key in (b"a", b"b") if is_culprit(history, key)] == culprits
 

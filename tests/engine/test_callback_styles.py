@@ -59,7 +59,7 @@ class ReturnsOneThing(Base):
 
     def rows(self, before):
         yield Page(before)
-        yield Page("a")
+        return Page("a")
 
 
 @pytest.mark.parametrize("kind", [PlainGenerator, ReturnsAList, ReturnsOneThing])

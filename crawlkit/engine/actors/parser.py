@@ -66,7 +66,7 @@ class Parser:
 
     async def run(self, inbox: trio.MemoryReceiveChannel[ParserInput], tasks: int) -> None:
         async with (
-            open_runner(self._spider, self._hooks, self._settings) as runner,
+            open_runner(self._spider, self._hooks, self._settings, self._backlog) as runner,
             trio.open_nursery() as nursery,
         ):
             for _ in range(tasks):

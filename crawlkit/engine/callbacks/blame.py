@@ -10,17 +10,21 @@ from typing import NamedTuple
 
 from crawlkit.spider.tracebacks import CallbackAborted, format_frames
 from crawlkit.supervision import stacks
-from crawlkit.supervision.activity import Death, RunningPage
+from crawlkit.supervision.activity import ActivityFile, Death, RunningPage
 from crawlkit.text.formatting import format_duration
 
 
-class Remains(NamedTuple):
+class DeathReport(NamedTuple):
     """What the activity file of a dead process says."""
 
     pages: list[RunningPage]
     stack: str
     death: Death | None  # None if no parent of ours survived: a script, or a user's `kill -9`.
     timeout: float | None
+
+    @classmethod
+    def of(cls, activity: ActivityFile) -> "DeathReport":
+        return cls(activity.pages(), activity.stack(), activity.death(), activity.timeout)
 
 
 class CrashHistory:
@@ -35,52 +39,52 @@ class CrashHistory:
         if key in self._culprits:
             raise CallbackAborted(*self._culprits[key])
 
-    def add(self, remains: Remains) -> bool:
+    def add(self, report: DeathReport) -> bool:
         """Learn from a death, and return whether any page may have caused it."""
-        expired = [page for page in remains.pages if page.expired]
+        expired = [page for page in report.pages if page.expired]
         for page in expired:
-            self._convict(page, timeout_cause(remains.timeout), remains)
+            self._blame(page, timeout_cause(report.timeout), report)
         if expired:
             return True
-        if remains.death is None and not remains.stack:
+        if report.death is None and not report.stack:
             return False  # It was killed from outside, which is never a page's fault.
 
-        culprit = self._culprit_in(remains)
+        culprit = self._culprit_in(report)
         if culprit is None:
-            self.suspects.update(page.key for page in remains.pages)
+            self.suspects.update(page.key for page in report.pages)
         else:
-            self._convict(culprit, f"the callback {describe_death(remains)}", remains)
-        return bool(remains.pages)
+            self._blame(culprit, f"the callback {describe_death(report)}", report)
+        return bool(report.pages)
 
-    def _culprit_in(self, remains: Remains) -> RunningPage | None:
-        if len(remains.pages) == 1:
-            [page] = remains.pages
-            if page.key in self.suspects or _hung(remains):
+    def _culprit_in(self, report: DeathReport) -> RunningPage | None:
+        if len(report.pages) == 1:
+            [page] = report.pages
+            if page.key in self.suspects or _hung(report):
                 return page
-        if remains.death is None:
+        if report.death is None:
             # Nothing restarts a script, so a second trial would cost its user another crash.
-            thread = stacks.crashed_thread(remains.stack)
-            for page in remains.pages:
+            thread = stacks.crashed_thread(report.stack)
+            for page in report.pages:
                 if page.step_began and thread in (None, page.thread):
                     return page
         return None
 
-    def _convict(self, page: RunningPage, cause: str, remains: Remains) -> None:
-        thread = stacks.crashed_thread(remains.stack) or page.thread
-        self._culprits[page.key] = (cause, format_frames(stacks.frames(remains.stack, thread)))
+    def _blame(self, page: RunningPage, cause: str, report: DeathReport) -> None:
+        thread = stacks.crashed_thread(report.stack) or page.thread
+        self._culprits[page.key] = (cause, format_frames(stacks.frames(report.stack, thread)))
 
 
 def timeout_cause(timeout: float | None) -> str:
     return f"the callback {_ran_past(timeout)}"
 
 
-def describe_death(remains: Remains) -> str:
+def describe_death(report: DeathReport) -> str:
     """What the callback did, as the rest of a sentence that begins with it."""
-    if _hung(remains):
-        return _ran_past(remains.timeout)
-    if stacks.is_fatal(remains.stack) or remains.death is None:
-        return f"crashed its process ({stacks.fatal_error(remains.stack)})"
-    code = remains.death.exit_code
+    if _hung(report):
+        return _ran_past(report.timeout)
+    if stacks.is_fatal(report.stack) or report.death is None:
+        return f"crashed its process ({stacks.fatal_error(report.stack)})"
+    code = report.death.exit_code
     if code == -signal.SIGKILL:
         return "had its process killed (SIGKILL), perhaps for lack of memory"
     if code < 0:
@@ -92,8 +96,8 @@ def _ran_past(timeout: float | None) -> str:
     return f"ran past callback_timeout, {format_duration(timeout or 0)}"
 
 
-def _hung(remains: Remains) -> bool:
-    if remains.death is not None:
-        return remains.death.hung
+def _hung(report: DeathReport) -> bool:
+    if report.death is not None:
+        return report.death.hung
     # Short of a crash, only the watchdog writes a stack, and it clears that once the hang is over.
-    return not stacks.is_fatal(remains.stack)
+    return not stacks.is_fatal(report.stack)

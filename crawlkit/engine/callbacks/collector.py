@@ -1,7 +1,8 @@
 """Calls a callback, of whatever kind it is, and sorts what it gives into plain data."""
 
 import inspect
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Generator
+from contextlib import closing
 from typing import Any
 
 import attrs
@@ -61,8 +62,10 @@ async def collect(
         returned = await returned
     if isinstance(returned, AsyncGenerator):
         await collector.take_async(returned)
+    elif isinstance(returned, Generator):
+        collector.take_generator(returned)
     else:
-        collector.take_all(as_iterable(returned))
+        collector.take_returned(returned)
 
     result = collector.result
     if not has_item_steps:
@@ -121,15 +124,23 @@ class _Collector:
         finally:
             await generator.aclose()
 
-    def take_all(self, values: Iterable[Any]) -> None:
-        try:
-            for value in values:
-                self._take(value, values)
-        finally:
-            if inspect.isgenerator(values):
-                values.close()
+    def take_generator(self, generator: Generator[Any, None, Any]) -> None:
+        """Take all that is yielded, and then anything that is returned, which `for` would lose."""
+        with closing(generator):
+            while True:
+                try:
+                    value = next(generator)
+                except StopIteration as stop:
+                    self.take_returned(stop.value)
+                    return
+                self._take(value, generator)
+
+    def take_returned(self, returned: object) -> None:
+        for value in as_iterable(returned):
+            self._take(value, source=None)
 
     def _take(self, value: object, source: object) -> None:
+        """Take one result. An error points at the line where `source`, a generator, stands."""
         self._count += 1
         link = plain_link(value, self._spider)
         if link is not None and not self._has_login and self._count <= MAX_RESULTS:

@@ -10,7 +10,7 @@ import trio
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.concurrency import Signal
-from crawlkit.engine.callbacks.blame import CrashHistory, Remains, describe_death
+from crawlkit.engine.callbacks.blame import CrashHistory, DeathReport, describe_death
 from crawlkit.engine.callbacks.deadlines import CallbackDeadline, DeadlineTimer
 from crawlkit.engine.callbacks.steps import current_slot
 from crawlkit.engine.callbacks.watchdog import Watchdog
@@ -139,15 +139,12 @@ class CallbackMonitor:
         return deadline
 
     def note_death(self, activity: ActivityFile) -> bool:
-        """Learn from a dead process's file, and return whether a page may be at fault."""
-        remains = Remains(activity.pages(), activity.stack(), activity.death(), activity.timeout)
-        return self.history.add(remains)
-
-    def warn_of_death(self, activity: ActivityFile) -> None:
-        """Say that a process died, and what it was working on."""
-        remains = Remains(activity.pages(), activity.stack(), activity.death(), activity.timeout)
-        urls = " ".join(page.url for page in remains.pages[:_SHOWN_URLS])
-        self._log.warning(f"A callback {describe_death(remains)}. The crawl goes on", pages=urls)
+        """Learn from a dead worker's file, and return whether a page may be at fault."""
+        report = DeathReport.of(activity)
+        may_be_a_page = self.history.add(report)
+        if may_be_a_page:
+            self._warn_of(report)
+        return may_be_a_page
 
     def suggestion(self) -> str | None:
         """A line for the summary, if more processes would have made this crawl faster."""
@@ -175,20 +172,24 @@ class CallbackMonitor:
 
     def _read_dead_files(self) -> list[str]:
         """Learn from the files that dead processes left, and return those that are still needed."""
-        needed = []
+        needed, latest = [], None
         for file in activity_files(self._folder) if self._folder else ():
             if file.is_in_use():
                 continue
+            report = DeathReport.of(file)
             # Once the spider has been edited, the page deserves another try.
-            if file.code_hash == self._code_hash and self.note_death(file):
+            if file.code_hash == self._code_hash and self.history.add(report):
                 needed.append(file.path)
+                latest = report
             else:
                 file.remove()
-        newest = ActivityFile.open(needed[-1]) if needed else None
-        if newest is not None:
-            self.warn_of_death(newest)
-            newest.close()
+        if latest is not None:  # Earlier processes have warned of the others.
+            self._warn_of(latest)
         return needed
+
+    def _warn_of(self, report: DeathReport) -> None:
+        urls = " ".join(page.url for page in report.pages[:_SHOWN_URLS])
+        self._log.warning(f"A callback {describe_death(report)}. The crawl goes on", pages=urls)
 
 
 @asynccontextmanager

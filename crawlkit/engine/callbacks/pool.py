@@ -4,6 +4,7 @@ from functools import partial
 
 import trio
 
+from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.callbacks.collector import CallbackInput, CallbackResult
 from crawlkit.engine.callbacks.transfer import plain_input
 from crawlkit.engine.callbacks.watched_call import PageId
@@ -18,6 +19,7 @@ from crawlkit.spider.definition import SpiderDefinition
 _BUSY_CALLS_PER_WORKER = 2
 # While the workers are the bottleneck, results are passed on in batches this far apart.
 _BATCH_SECONDS = 0.1
+_MAX_HELD_BYTES = 2**20  # Larger items go on at once, so that the backlog counts them.
 # Deaths that no page explains, as one page sees them in a row.
 _MAX_UNEXPLAINED_DEATHS = 5
 
@@ -26,13 +28,19 @@ class WorkerPool:
     """Forks workers as they are needed, so each has all that `on_start` put on the spider."""
 
     def __init__(
-        self, spider: SpiderDefinition, hooks: Hooks, settings: Settings, nursery: trio.Nursery
+        self,
+        spider: SpiderDefinition,
+        hooks: Hooks,
+        settings: Settings,
+        backlog: Backlog,
+        nursery: trio.Nursery,
     ) -> None:
         """The workers end when the nursery is cancelled."""
         self._spider = spider
         self._hooks = hooks
         self._monitor = hooks.monitor
         self._size = settings.callback_workers
+        self._backlog = backlog
         self._nursery = nursery
         self._main = partial(
             run_worker, spider=spider, settings=settings, has_item_steps=hooks.has_item_steps
@@ -47,7 +55,8 @@ class WorkerPool:
     async def run(self, page: PageId, given: CallbackInput) -> CallbackResult:
         """Run a callback in some worker. Raises what it raises."""
         result = await self._run_through_deaths(page, given)
-        await self._wait_for_batch()
+        if sum(len(item.data) for item in result.items) <= _MAX_HELD_BYTES:
+            await self._wait_for_batch()
         return result
 
     async def _wait_for_batch(self) -> None:
@@ -84,6 +93,7 @@ class WorkerPool:
 
     async def _free_worker(self) -> WorkerHandle:
         while True:
+            await self._backlog.wait_for_room_for_results()
             self._replace_workers()
             worker = min(self._workers, key=lambda worker: worker.load)
             if worker.busy_calls < _BUSY_CALLS_PER_WORKER:

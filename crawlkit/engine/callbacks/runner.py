@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.callbacks.collector import CallbackInput, CallbackResult, collect
 from crawlkit.engine.callbacks.watched_call import PageId
 from crawlkit.engine.hooks import Hooks
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 
 class CallbackRunner:
+    """Runs callbacks here, or in the pool if there is one."""
+
     def __init__(
         self,
         spider: SpiderDefinition,
@@ -87,7 +90,7 @@ def _has_no_callback(given: CallbackInput) -> bool:
 
 @asynccontextmanager
 async def open_runner(
-    spider: SpiderDefinition, hooks: Hooks, settings: Settings
+    spider: SpiderDefinition, hooks: Hooks, settings: Settings, backlog: Backlog
 ) -> AsyncIterator[CallbackRunner]:
     """A runner, with any worker processes that it needs."""
     if settings.callback_workers == 1:
@@ -97,6 +100,6 @@ async def open_runner(
     from crawlkit.engine.callbacks.pool import WorkerPool
 
     async with trio.open_nursery() as nursery:
-        pool = WorkerPool(spider, hooks, settings, nursery)
+        pool = WorkerPool(spider, hooks, settings, backlog, nursery)
         yield CallbackRunner(spider, hooks, settings, pool)
         nursery.cancel_scope.cancel()

@@ -90,6 +90,8 @@ class _ChildSpawns(trio.abc.Instrument):
 
 
 class _ChildSteps(trio.abc.Instrument):
+    """Notes each step of a task in the slot of the callback that started it."""
+
     def __init__(self) -> None:
         self.slots: dict[trio.lowlevel.Task, Slot] = {}
         self._running: Slot | None = None

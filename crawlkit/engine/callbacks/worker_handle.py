@@ -50,6 +50,8 @@ class _Call:
 
 
 class WorkerHandle:
+    """Sends a worker its callbacks, answers its queries, and learns from its death."""
+
     def __init__(
         self,
         main: Callable[[socket.socket, ActivityFile], None],
@@ -236,5 +238,3 @@ class WorkerHandle:
         assert self._exit_code is not None
         self._activity.record_death(Death(self._exit_code, hung=self._hung))
         self._blamed = self._monitor.note_death(self._activity)
-        if self._blamed:
-            self._monitor.warn_of_death(self._activity)
