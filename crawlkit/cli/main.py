@@ -12,8 +12,8 @@ from types import ModuleType
 from crawlkit.cli.options import build_parser
 from crawlkit.model.errors import CrawlkitError, SpiderError, UsageError
 
-# The commands that run callbacks on a live job, and so must outlive one that crashes.
-_SUPERVISED_COMMANDS = ("run", "retry")
+# The commands that run callbacks, and so must outlive one that crashes.
+_SUPERVISED_COMMANDS = ("run", "retry", "replay")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,7 +21,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     values = vars(build_parser().parse_args(arguments))
     try:
         # With `arguments` the process is some other program's, which must not be forked.
-        if arguments is None and values["command"] in _SUPERVISED_COMMANDS:
+        # With --pdb, Ctrl-C belongs to the debugger.
+        may_fork = arguments is None and not values.get("pdb")
+        if may_fork and values["command"] in _SUPERVISED_COMMANDS:
             from crawlkit.supervision.supervisor import fork_supervised
 
             fork_supervised(urls=values.get("urls"))

@@ -120,8 +120,13 @@ def item_counts(state: JobState) -> str:
 
 
 def has_change_counts(state: JobState) -> bool:
-    """Check that the run's changes are known and worth showing. A first run only adds items."""
-    return state.is_accepted and bool(state.invocation.item_key and state.baseline.run)
+    """Check that the run's changes are known, and say something about the site."""
+    if not (state.is_accepted and state.invocation.item_key and state.baseline.run):
+        return False  # A first run only adds items.
+    # So does the first run after `item_key` was set or changed, since every key is new.
+    settings_changed = state.baseline.scope != state.invocation.scope
+    all_new = 0 < state.profile.found <= state.changes.added and not state.changes.removed
+    return not (settings_changed and all_new)
 
 
 def change_fields(changes: ChangeCounts) -> dict[str, int]:
@@ -164,7 +169,7 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
     for examples, problems in groupby(verdict.problems, lambda problem: problem.examples):
         # One cause, such as a maintenance page, often gives several problems on the same pages.
         yield from (problem.text for problem in problems)
-        yield from (f"  {url}" for url in examples[:_MAX_EXAMPLES])
+        yield from labelled_rows({"For example:": examples[:_MAX_EXAMPLES]})
 
 
 def held_advice(state: JobState, command: CommandSpeller) -> Iterator[str]:

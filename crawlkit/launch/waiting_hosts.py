@@ -32,7 +32,7 @@ def waiting_hosts(
     """List the waiting hosts, with those that are down first.
 
     Each host costs a look-up or two, which may be round trips to a server. So it looks at only
-    `max_unhealthy` unhealthy hosts, and at the first `max_slowed` in the frontier for a Crawl-delay.
+    `max_unhealthy` unhealthy hosts, and for a Crawl-delay at the frontier's first `max_slowed`.
     """
     if not tables.state.pending:
         return []

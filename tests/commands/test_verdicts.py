@@ -163,6 +163,13 @@ def test_a_key_of_several_fields_and_a_long_text(cli, project, site):
     assert "--key shop=VALUE" in cli("changes", "--key", "1", exit=2).err
 
 
+def test_a_new_item_key_is_not_summed_up_as_a_change_of_the_site(cli, project, site):
+    stock(site, dict.fromkeys(range(10), 5))
+    for settings in ({}, {"item_key": "sku"}):
+        project.spider(site.url + "/", methods=SHOP, **settings)
+        assert "added" not in cli(*RUN).err
+
+
 def test_changes_need_an_item_key(cli, project, site):
     site.grow(1)
     project.spider(site.url + "/0")

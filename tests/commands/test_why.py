@@ -2,6 +2,7 @@ import pytest
 import trio
 import trio.testing
 
+from crawlkit import PageDone
 from crawlkit.views import trail
 from crawlkit.views.lookup import look_up
 from crawlkit.views.printer import SafePrinter
@@ -185,7 +186,7 @@ def test_items_are_found_behind_thousands_of_links():
         world = World()
         world.web.tree(3001, fanout=3000)
         await world.run(max_pages=1)
-        [done] = world.events(trail.PageDone)
+        [done] = world.events(PageDone)
         found = await trail.results_of(world.store, done)
         assert ([event.item for event in found.items], found.queued) == ([{"title": "0"}], 3000)
 

@@ -27,13 +27,12 @@ class {kind}(Spider):
     concurrent_requests_per_domain = 2
     download_delay = 0.25
 
-    async def parse(self, response: Response):
+    def parse(self, response: Response):
         # Try out selectors with: crawlkit shell URL
         yield {{"url": response.url, "title": response.css("title::text").get("").strip()}}
 
         # Choose among the links with css="a.next", allow=r"/product/" or deny=r"\\?sort=".
-        for link in response.follow_all():
-            yield link
+        yield from response.follow_all()
 """
 
 
