@@ -33,6 +33,8 @@ class JobLocation:
     settings: Settings = attrs.Factory(Settings)
     # Given by a crawl, which waits for a store that is away. Other commands give up soon.
     warn: Callable[[str], object] | None = attrs.field(default=None, eq=False, repr=False)
+    # An earlier process of this command has crashed. A cluster frees its work without waiting.
+    restarted: bool = attrs.field(default=False, eq=False)
 
 
 # What a store registers, under its URL scheme. The arguments are the address, whether it is for

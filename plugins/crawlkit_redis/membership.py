@@ -1,10 +1,13 @@
 """Which workers have the job open, and how the work of those that die is freed."""
 
+import secrets
+import socket
 from collections.abc import Collection
 from functools import partial
 
 import trio
 
+from crawlkit.extend.stores import command_pid
 from crawlkit_redis import keys
 from crawlkit_redis.committer import Committer, RedisTransaction, Stage
 from crawlkit_redis.heartbeats import Heartbeater, read_heartbeats
@@ -12,6 +15,15 @@ from crawlkit_redis.keys import Command
 from crawlkit_redis.replica import Replica
 from crawlkit_redis.staging import discard_staged
 from crawlkit_redis.tables import LEADER_LOCKS, MEMBERS, members_in
+
+
+def new_worker_name() -> str:
+    """Return a name for this worker. One command may open a job several times."""
+    return _command_prefix() + secrets.token_hex(3)
+
+
+def _command_prefix() -> str:
+    return f"{socket.gethostname()}:{command_pid()}:"
 
 
 class Membership:
@@ -41,6 +53,12 @@ class Membership:
         is_steady = trio.current_time() - replica.client.recovered_at > 2 * self._interval
         if dead and is_steady:
             await self._committer.do(partial(_remove_workers, dead))
+
+    async def remove_predecessors(self) -> None:
+        """Remove this command's earlier processes, which have crashed, before they time out."""
+        others = (await self._replica.read(members_in)).keys() - {self._replica.me}
+        if crashed := [name for name in others if name.startswith(_command_prefix())]:
+            await self._committer.do(partial(_remove_workers, crashed))
 
     async def leave(self, *, is_member: bool) -> None:
         """Free this worker's leases and locks, and delete what Redis holds about it."""

@@ -1,16 +1,14 @@
 """Finds and opens the job that a `redis://` URL means."""
 
-import secrets
-import socket
-
 import trio
 
 from crawlkit import CrawlkitError
 from crawlkit.extend import UsageError
-from crawlkit.extend.stores import JobLocation, JobReader, command_pid
+from crawlkit.extend.stores import JobLocation, JobReader
 from crawlkit_redis import keys
 from crawlkit_redis.client import ReconnectingClient
 from crawlkit_redis.connection import Server
+from crawlkit_redis.membership import new_worker_name
 from crawlkit_redis.reader import RedisReader
 from crawlkit_redis.server_checks import check_server
 from crawlkit_redis.writer import RedisWriter
@@ -35,12 +33,12 @@ async def open_job(address: JobLocation, write: bool, nursery: trio.Nursery) -> 
         if write:
             await check_server(client)
         job = await _find_job(client, address.name, may_be_new=write and bool(address.name))
-        me = f"{socket.gethostname()}:{command_pid()}:{secrets.token_hex(3)}"
+        me = new_worker_name()
         store = RedisWriter(client, job, me, settings) if write else RedisReader(client, job, me)
         await store.stored_format()  # Refuses a newer one.
         await store.refresh()
         if isinstance(store, RedisWriter):
-            await store.start(nursery)
+            await store.start(nursery, restarted=address.restarted)
     except BaseException:
         if store:
             await store.close()

@@ -59,10 +59,13 @@ class RedisWriter(RedisReader, JobWriter):
         # Shielded, since a crawl that is being cancelled still has cursors to save.
         self._background = trio.CancelScope(shield=True)
 
-    async def start(self, nursery: trio.Nursery) -> None:
+    async def start(self, nursery: trio.Nursery, *, restarted: bool) -> None:
+        """Start the background tasks, and free the work of the workers that have died."""
         await self._heartbeater.beat(self.replica.client)
         await nursery.start(self._run_background_tasks)
         await self._membership.remove_dead_workers()
+        if restarted:
+            await self._membership.remove_predecessors()
 
     async def close(self) -> None:
         with trio.move_on_after(_LEAVING_SECONDS, shield=True), suppress(StorageError):

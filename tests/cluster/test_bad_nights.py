@@ -110,3 +110,25 @@ async def test_one_login_serves_all_workers_after_an_expiry(redis, site, tmp_pat
     results = await night(redis, site, files, kind=Member)
     assert [result.stats.failed_requests_count for result in results] == [0] * 3
     assert (in_file(files[0]), len(late_logins)) == (expected, 1)
+
+
+POISON = """
+async def parse(self, response):
+    if response.url.endswith("/7"):
+        os.kill(os.getpid(), signal.SIGSEGV)
+    yield {"title": response.css("h1::text").get()}
+    for link in response.css("a::attr(href)").getall():
+        yield response.follow(link)
+"""
+
+
+def test_a_poison_page_fails_alone_and_takes_no_worker_out(project, site, redis):
+    expected, site.delay = site.grow(20), 0.05
+    project.spider(f"{site.url}/0", methods=POISON, preamble="import os, signal", lease_time=2)
+    command = ("run", "spider.py", "--job", redis.url, "-o")
+    workers = [project.spawn(*command, f"{n}.jsonl") for n in range(2)]
+    assert [worker.wait(60) for worker in workers] == [3, 3]
+    expected.remove("7")
+    assert project.titles("0.jsonl") == project.titles("1.jsonl") == expected
+    (failure,) = project.crawlkit("failed", "--json", "--job", redis.url).stdout.splitlines()
+    assert f"{site.url}/7" in failure

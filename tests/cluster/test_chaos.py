@@ -5,6 +5,7 @@ import random
 import signal
 import time
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 
@@ -54,9 +55,14 @@ class Cluster:
         self.workers[n] = self.spawn(n)
 
     def freeze(self, n):
-        self.workers[n].send_signal(signal.SIGSTOP)
+        """The command is a supervisor, and the crawl runs in its child."""
+        pid = self.workers[n].pid
+        children = Path(f"/proc/{pid}/task/{pid}/children")
+        until(children.read_text)
+        crawler = int(children.read_text().split()[0])
+        os.kill(crawler, signal.SIGSTOP)
         time.sleep(1.5)
-        self.workers[n].send_signal(signal.SIGCONT)
+        os.kill(crawler, signal.SIGCONT)
 
     def cut_off(self, n):
         self.relays[n].silent = True

@@ -306,3 +306,11 @@ async def test_many_commands_at_once_outlast_a_restart(redis):
         await trio.to_thread.run_sync(redis.restart)
         await store.commit(issuing("a/1"))
         answered.set()
+
+
+async def test_a_worker_that_replaces_a_crashed_one_takes_its_leases_at_once(redis):
+    async with worker(redis.url, lease_time=600) as crashed:
+        await crashed.commit(issuing("a/1"))
+        assert names(await take(crashed)) == ["a/1"]
+        async with open_writer(JobLocation(redis.url, "shop", restarted=True)) as store:
+            assert names(await take(store)) == ["a/1"]
