@@ -5,7 +5,6 @@ import datetime
 import enum
 import sys
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from decimal import Decimal
 from hashlib import blake2b
 from typing import Any
@@ -48,10 +47,19 @@ def pack(value: object, name: str = "value") -> bytes:
 
     Raises TypeError or ValueError, naming the part of `name` that cannot be stored.
     """
-    packed = _encode(value, name)
-    if len(packed) > MAX_VALUE_SIZE:
-        raise ValueError(f"{name} is larger than the limit of {MAX_VALUE_SIZE >> 20} MiB")
-    return packed
+    return _within_limit(_encode(value, name), name)
+
+
+def pack_item(record: object) -> tuple[bytes, Mapping[Any, Any]]:
+    """An item as msgpack, and its fields as they were stored.
+
+    For most items, which hold only JSON's types, those are the item itself.
+    """
+    packed = _encode_if_plain(record)
+    if packed is not None and isinstance(record, dict):
+        return _within_limit(packed, "item"), record
+    packed = _within_limit(_encoder.encode(_storable(record, ("item",))), "item")
+    return packed, unpack(packed)
 
 
 def unpack(packed: bytes) -> Any:
@@ -145,11 +153,22 @@ def _convert_foreign(value: Any, to_json: Callable[[Any], Any], depth: int = 0) 
 
 
 def _encode(value: object, name: str) -> bytes:
-    if _is_plain(value, depth=1):
-        # Half a surrogate pair, or an integer beyond 64 bits, needs converting after all.
-        with suppress(UnicodeEncodeError, OverflowError):
-            return _encoder.encode(value)
-    return _encoder.encode(_storable(value, (name,)))
+    return _encode_if_plain(value) or _encoder.encode(_storable(value, (name,)))
+
+
+def _encode_if_plain(value: object) -> bytes | None:
+    if not _is_plain(value, 1):
+        return None
+    try:
+        return _encoder.encode(value)
+    except (UnicodeEncodeError, OverflowError):
+        return None  # Half a surrogate pair, or an integer beyond 64 bits, needs converting.
+
+
+def _within_limit(packed: bytes, name: str) -> bytes:
+    if len(packed) > MAX_VALUE_SIZE:
+        raise ValueError(f"{name} is larger than the limit of {MAX_VALUE_SIZE >> 20} MiB")
+    return packed
 
 
 def _is_plain(value: Any, depth: int) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import (
     Iterator,
     Sequence,
 )
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol, Self, TypeVar
 
 import structlog
@@ -171,14 +171,8 @@ class SpiderDefinition:
         """A structlog logger that writes where the crawl's own messages go."""
         return self._crawl("logger").log
 
-    @contextmanager
-    def _attached(self, running: Running) -> Iterator[None]:
-        """Make `fetch`, `seen` and the rest work, for as long as a crawl runs."""
-        self._running = running
-        try:
-            yield
-        finally:
-            self._running = None
+    def _attached(self, running: Running) -> AbstractContextManager[None]:
+        return attach(self, running)
 
     def _crawl(self, wanted: str) -> Running:
         if self._running is None:
@@ -216,6 +210,26 @@ def _is_reserved(kind: type[SpiderDefinition], name: str) -> bool:
 
 def _as_request(request: Request | str) -> Request:
     return request if isinstance(request, Request) else Request(request)
+
+
+@contextmanager
+def attach(spider: SpiderDefinition, running: Running) -> Iterator[None]:
+    """Make the spider's `fetch`, `seen` and the rest work, for as long as a crawl runs."""
+    spider._running = running
+    try:
+        yield
+    finally:
+        spider._running = None
+
+
+def is_running(spider: SpiderDefinition) -> bool:
+    return spider._running is not None
+
+
+def crawl_of(spider: SpiderDefinition) -> Running:
+    """What a running spider has been attached to."""
+    assert spider._running is not None
+    return spider._running
 
 
 def has_login(spider: SpiderDefinition) -> bool:

@@ -5,14 +5,14 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from crawlkit.spider.callbacks import as_iterable, at_the_yield
-from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.definition import SpiderDefinition, crawl_of
 from crawlkit.spider.idwalk import IdWalk
 from crawlkit.spider.request import Request, check_owner
 
 
 def start_requests_of(spider: SpiderDefinition) -> AsyncGenerator[Request | IdWalk, None]:
     """A running spider's start requests, for trio to read. Its own code runs on its own loop."""
-    return spider._crawl("start_requests").iterate(_read(spider))
+    return crawl_of(spider).iterate(_read(spider))
 
 
 async def _read(spider: SpiderDefinition) -> AsyncGenerator[Request | IdWalk, None]:

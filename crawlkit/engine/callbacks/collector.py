@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import AsyncGenerator, Generator
 from contextlib import closing
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 import attrs
@@ -12,9 +13,9 @@ from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import CandidateRequest, DropReason, WalkPlan
 from crawlkit.model.rows import PreparedItem
 from crawlkit.model.settings import Settings
-from crawlkit.model.values import fields_of, is_record, pack, unpack
+from crawlkit.model.values import fields_of, is_record, pack_item, unpack
 from crawlkit.rules import scope
-from crawlkit.rules.items import prepare_item
+from crawlkit.rules.items import IncompleteItem, prepare_item
 from crawlkit.spider.callbacks import as_iterable, at_the_yield
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.failure import RequestFailure
@@ -34,6 +35,8 @@ from crawlkit.web.urls import parse_url
 MAX_RESULTS = 500_000
 MAX_ITEM_BYTES = 512 * 2**20
 
+_GENERATORS = (AsyncGeneratorType, GeneratorType)
+
 # A callback is given a response, and an errback a failure.
 CallbackInput = Response | RequestFailure
 
@@ -43,8 +46,7 @@ class CallbackResult:
     """All that a page gave, as plain data."""
 
     items: list[PreparedItem] = attrs.Factory(list)
-    # Items that have still to pass the item steps. Each is packed, unless only a step can make it
-    # storable, since a callback may change and yield one dict again and again.
+    # Items that have still to pass the item steps. Each is packed, if it can be yet.
     raw_items: list[bytes | dict[str, Any]] = attrs.Factory(list)
     dropped_items: list[str] = attrs.Factory(list)  # The reason for each.
     links: list[CandidateRequest] = attrs.Factory(list)
@@ -56,9 +58,9 @@ async def collect(
     spider: SpiderDefinition, given: CallbackInput, settings: Settings, has_item_steps: bool
 ) -> CallbackResult:
     """Run the callback or errback to its end. Raises what it raises."""
-    collector = _Collector(spider, given, has_item_steps=has_item_steps)
+    collector = _Collector(spider, given, settings, has_item_steps=has_item_steps)
     returned = _call(spider, given)
-    if inspect.isawaitable(returned):
+    if not isinstance(returned, _GENERATORS) and inspect.isawaitable(returned):
         returned = await returned
     if isinstance(returned, AsyncGenerator):
         await collector.take_async(returned)
@@ -67,13 +69,9 @@ async def collect(
     else:
         collector.take_returned(returned)
 
-    result = collector.result
-    if not has_item_steps:
-        packed_items, result.raw_items = result.raw_items, []
-        for packed in packed_items:
-            assert isinstance(packed, bytes)
-            result.items.append(prepare_item(unpack(packed), packed, settings))
-    return result
+    if collector.incomplete is not None:
+        raise collector.incomplete
+    return collector.result
 
 
 def candidate_from(request: Request) -> CandidateRequest:
@@ -105,10 +103,18 @@ class _Collector:
     """Sorts what one callback gives."""
 
     def __init__(
-        self, spider: SpiderDefinition, given: CallbackInput, *, has_item_steps: bool
+        self,
+        spider: SpiderDefinition,
+        given: CallbackInput,
+        settings: Settings,
+        *,
+        has_item_steps: bool,
     ) -> None:
         self.result = CallbackResult()
+        # Raised only at the end, since the callback may yet drop its page.
+        self.incomplete: IncompleteItem | None = None
         self._spider = spider
+        self._settings = settings
         self._request = given.request
         self._page = given if isinstance(given, Response) else given.response
         self._has_item_steps = has_item_steps
@@ -142,22 +148,24 @@ class _Collector:
     def _take(self, value: object, source: object) -> None:
         """Take one result. An error points at the line where `source`, a generator, stands."""
         self._count += 1
-        link = plain_link(value, self._spider)
-        if link is not None and not self._has_login and self._count <= MAX_RESULTS:
-            self.result.links.append(link)  # Most results are such links, so they go first.
-            return
         try:
-            self._take_other(value)
+            if self._count > MAX_RESULTS:
+                raise ValueError(f"The callback yielded more than {MAX_RESULTS:,} results.")
+            # The two usual kinds go first, since this runs for every result.
+            if type(value) is dict:
+                self._take_item(value)
+            elif (link := plain_link(value, self._spider)) and not self._has_login:
+                self.result.links.append(link)
+            else:
+                self._take_other(value)
         except (TypeError, ValueError) as error:
             raise error.with_traceback(at_the_yield(source)) from None
 
     def _take_other(self, value: object) -> None:
-        if self._count > MAX_RESULTS:
-            raise ValueError(f"The callback yielded more than {MAX_RESULTS:,} results.")
-        if is_record(value):
-            self._take_item(value)
-        elif isinstance(value, Request):
+        if isinstance(value, Request):
             self._take_request(value)
+        elif is_record(value):
+            self._take_item(value)
         elif isinstance(value, IdWalk):
             self.result.walks.append(value.plan)
         elif value is not None:
@@ -190,14 +198,21 @@ class _Collector:
         return url.text if url else link
 
     def _take_item(self, value: object) -> None:
+        """Pack it at once, since a callback may change and yield one dict again and again."""
         try:
-            packed = pack(value, "item")
+            packed, fields = pack_item(value)
         except TypeError:
             if not self._has_item_steps:
                 raise
             self.result.raw_items.append(fields_of(value))  # A step may yet make it storable.
             return
-        self.result.raw_items.append(packed)
+        if self._has_item_steps:
+            self.result.raw_items.append(packed)
+        else:
+            try:
+                self.result.items.append(prepare_item(fields, packed, self._settings))
+            except IncompleteItem as error:
+                self.incomplete = self.incomplete or error
         self._item_bytes += len(packed)
         if self._item_bytes > MAX_ITEM_BYTES:
             raise ValueError(f"One page's items came to more than {MAX_ITEM_BYTES >> 20} MiB.")

@@ -91,7 +91,7 @@ class CallbackMonitor:
     ) -> T:
         """Run the user's code for a page. Raises CallbackAborted if it must be given up."""
         await self.enter(page)
-        call = WatchedCall[T](page, self._watchdog, self._loop)
+        call = WatchedCall(page, self._watchdog, self._loop)
         deadline = self.start_deadline(self.activity, page, call.expire)
         try:
             return await call.run(function, *arguments)
@@ -109,7 +109,7 @@ class CallbackMonitor:
             return await self._loop.call(test)
         page = PageId.of(queued)
         self.history.check(page.key)
-        return await WatchedCall[bool](page, self._watchdog, self._loop).run(test)
+        return await WatchedCall(page, self._watchdog, self._loop).run(test)
 
     async def enter(self, page: PageId) -> None:
         """Wait until the page may run: a suspect runs alone. Then call `leave` when it has."""

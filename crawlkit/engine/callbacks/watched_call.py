@@ -1,7 +1,7 @@
 """One run of the user's code for a page, which can be told that its time is up."""
 
 from collections.abc import Callable, Coroutine
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import trio
 
@@ -27,7 +27,7 @@ class PageId(NamedTuple):
         return cls(queued.id.to_bytes(8) + queued.fingerprint, queued.spec.url)
 
 
-class WatchedCall(Generic[T]):
+class WatchedCall:
     """Runs a function on the user's loop, with its steps noted in the activity file."""
 
     __slots__ = ("_error", "_loop", "_page", "_scope", "_slot", "_watchdog")

@@ -11,7 +11,7 @@ import trio
 from structlog.typing import EventDict, FilteringBoundLogger
 
 from crawlkit.engine.callbacks import messages
-from crawlkit.engine.callbacks.collector import CallbackResult, collect
+from crawlkit.engine.callbacks.collector import collect
 from crawlkit.engine.callbacks.forking import flush_output
 from crawlkit.engine.callbacks.messages import SentError, WorkerChannel
 from crawlkit.engine.callbacks.watchdog import Watchdog
@@ -20,7 +20,7 @@ from crawlkit.engine.caller import Caller, current_caller
 from crawlkit.engine.user_loop import UserLoop, open_user_loop
 from crawlkit.model.settings import Settings
 from crawlkit.spider.arguments import Published
-from crawlkit.spider.definition import Running, SpiderDefinition
+from crawlkit.spider.definition import SpiderDefinition, attach, crawl_of
 from crawlkit.spider.logs import add_traceback
 from crawlkit.spider.request import Request, key_of, spec_of
 from crawlkit.spider.response import Response
@@ -47,7 +47,7 @@ def run_worker(
         async with open_user_loop(settings) as loop:
             runtime = _WorkerRuntime(spider, channel, loop)
             server = _Server(spider, settings, channel, watchdog, loop, has_item_steps)
-            with spider._attached(runtime):
+            with attach(spider, runtime):
                 await server.run(runtime)
 
     trio.run(serve)
@@ -71,14 +71,14 @@ class _Server:
         self._watchdog = watchdog
         self._loop = loop
         self._has_item_steps = has_item_steps
-        self._calls: dict[int, WatchedCall[CallbackResult]] = {}
+        self._calls: dict[int, WatchedCall] = {}
 
     async def run(self, runtime: "_WorkerRuntime") -> None:
         async with trio.open_nursery() as nursery:
             async for message in self._channel.messages():
                 match message:
                     case messages.RunCallback():
-                        call = WatchedCall[CallbackResult](message.page, self._watchdog, self._loop)
+                        call = WatchedCall(message.page, self._watchdog, self._loop)
                         self._calls[message.call_id] = call
                         nursery.start_soon(self._run_callback, call, message)
                         nursery.start_soon(self._report_if_waiting, message.call_id)
@@ -88,9 +88,7 @@ class _Server:
                         runtime.deliver(message)
             nursery.cancel_scope.cancel()
 
-    async def _run_callback(
-        self, call: WatchedCall[CallbackResult], message: messages.RunCallback
-    ) -> None:
+    async def _run_callback(self, call: WatchedCall, message: messages.RunCallback) -> None:
         caller = Caller()
         current_caller.set(caller)
         _call_id.set(message.call_id)
@@ -129,8 +127,7 @@ class _WorkerRuntime:
     """What a crawl offers its spider, in a worker. Most of it is asked of the crawling process."""
 
     def __init__(self, spider: SpiderDefinition, channel: WorkerChannel, loop: UserLoop) -> None:
-        assert spider._running is not None
-        self._inherited: Running = spider._running
+        self._inherited = crawl_of(spider)  # The fork's copy of the crawling process's.
         self._spider = spider
         self._channel = channel
         self._loop = loop
