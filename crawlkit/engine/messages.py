@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import attrs
+import msgspec
 import trio
 
 from crawlkit.engine.fetching.page_packer import PackedPage
@@ -16,8 +17,7 @@ T = TypeVar("T")
 Rule = Callable[[Transaction], Any]
 
 
-@attrs.frozen
-class FetchedPage:
+class FetchedPage(msgspec.Struct, frozen=True):
     """From a fetcher to a parser: a response that is ready for its callback."""
 
     lease: Lease

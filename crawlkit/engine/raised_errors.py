@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Protocol
 
-import attrs
+from msgspec.structs import replace
 
 from crawlkit.concurrency import first_leaf
 from crawlkit.model.errors import CrawlkitError, FetchError, SpiderError
@@ -60,7 +60,7 @@ class RaisedErrors:
         self._by_request.put(request_id, raised)
         if self._listener:
             self._listener(raised)
-        return attrs.evolve(failure_from(error), page=page)
+        return replace(failure_from(error), page=page)
 
     def exception_for(self, event: RequestFailed) -> BaseException:
         """Return the exception that `on_error` gets for a failure."""

@@ -5,6 +5,8 @@ import random
 from collections.abc import Callable
 
 import attrs
+import msgspec
+from msgspec.structs import replace
 
 from crawlkit.model import schema
 from crawlkit.model.leases import Lease, LeaseKind
@@ -88,14 +90,12 @@ class HostThrottle:
         self.latency = (usual + latency) / 2
 
 
-@attrs.frozen
-class Wait:
+class Wait(msgspec.Struct, frozen=True):
     until: float
     imposed: bool  # By the host, not by our own settings. Such waits count towards `outage_wait`.
 
 
-@attrs.frozen
-class _QueueHead:
+class _QueueHead(msgspec.Struct, frozen=True):
     """The first request of a host that may be leased, or else when its next retry falls due."""
 
     key: bytes = b""
@@ -181,11 +181,9 @@ def _under_robots_and_pace(
         rules = fresh_rules(tables, url, settings, now)
         if lease.kind is LeaseKind.PAGE:
             if rules is None:
-                lease = attrs.evolve(lease, kind=LeaseKind.ROBOTS)
+                lease = replace(lease, kind=LeaseKind.ROBOTS)
             elif rule := rules.forbids(url.target):
-                return attrs.evolve(
-                    lease, kind=LeaseKind.ROBOTS_DISALLOWED, detail=rule, probing=False
-                )
+                return replace(lease, kind=LeaseKind.ROBOTS_DISALLOWED, detail=rule, probing=False)
     return _wait_for_pace(tables, lease.host, throttle, rules, now) or lease
 
 

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Sequence
 from typing import Self
 
-import attrs
+import msgspec
 
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import RequestSpec
@@ -19,8 +19,7 @@ class LeaseKind(enum.Enum):
     ERRBACK = enum.auto()  # Send nothing: the request has ended, and its errback is to be run.
 
 
-@attrs.frozen(eq=False)
-class Lease:
+class Lease(msgspec.Struct, frozen=True, eq=False):
     kind: LeaseKind
     queued: QueuedRequest
     host: str
@@ -39,8 +38,7 @@ class Lease:
         return self.kind in (LeaseKind.PAGE, LeaseKind.ROBOTS, LeaseKind.PROBE)
 
 
-@attrs.frozen
-class LeaseBatch:
+class LeaseBatch(msgspec.Struct, frozen=True):
     leases: Sequence[Lease]
     wake_at: float  # When a host next becomes ready by itself.
     stalled: bool  # Some hosts are down or have told us to wait, and no other has work for us.

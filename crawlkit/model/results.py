@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import attrs
+import msgspec
 
 from crawlkit.model.leases import Lease
 from crawlkit.model.pages import StoredPage
@@ -39,8 +39,7 @@ class WalkPlan(NamedTuple):
     max_misses: int
 
 
-@attrs.frozen
-class Parsed:
+class Parsed(msgspec.Struct, frozen=True):
     """A callback ran to its end."""
 
     page: StoredPage
@@ -55,8 +54,7 @@ class Parsed:
     skipped: bool = False  # `seen()` or `too_old()` said yes to it.
 
 
-@attrs.frozen(kw_only=True)
-class ErrbackResult:
+class ErrbackResult(msgspec.Struct, frozen=True, kw_only=True):
     """An errback ran to its end. The fields are as in Parsed."""
 
     items: Sequence[PreparedItem] = ()
@@ -66,21 +64,18 @@ class ErrbackResult:
     duplicates: int = 0
 
 
-@attrs.frozen
-class Redirected:
+class Redirected(msgspec.Struct, frozen=True):
     """The answer was a redirect to a URL that is in scope."""
 
     redirect_target: RequestSpec
     public: bool
 
 
-@attrs.frozen
-class Missing:
+class Missing(msgspec.Struct, frozen=True):
     """The answer was a 404 or 410."""
 
 
-@attrs.frozen
-class TransientFailure:
+class TransientFailure(msgspec.Struct, frozen=True):
     """A fault that may be the page's or the whole host's."""
 
     cause: str
@@ -93,8 +88,7 @@ class TransientFailure:
     error_message: str = ""
 
 
-@attrs.frozen
-class PermanentFailure:
+class PermanentFailure(msgspec.Struct, frozen=True):
     """A fault that is the page's own, or the spider's."""
 
     cause: str
@@ -104,8 +98,7 @@ class PermanentFailure:
     error_message: str = ""
 
 
-@attrs.frozen
-class Postponed:
+class Postponed(msgspec.Struct, frozen=True):
     """Nothing was learnt, as when a login has expired. The request spends no retry."""
 
     cause: str
@@ -113,31 +106,27 @@ class Postponed:
     hold: bool = False
 
 
-@attrs.frozen
-class Dropped:
+class Dropped(msgspec.Struct, frozen=True):
     """The request or its page was discarded on purpose."""
 
     drop_reason: DropReason
     by_callback: bool = False  # The page arrived, and the spider's code raised Drop for it.
 
 
-@attrs.frozen
-class RobotsText:
+class RobotsText(msgspec.Struct, frozen=True):
     """robots.txt was read. The text is empty if there is none."""
 
     text: str
 
 
-@attrs.frozen
-class RobotsUnavailable:
+class RobotsUnavailable(msgspec.Struct, frozen=True):
     """robots.txt gave a server error, so nothing may be fetched yet."""
 
     cause: str
     retry_after: float = 0.0
 
 
-@attrs.frozen
-class ProbeSucceeded:
+class ProbeSucceeded(msgspec.Struct, frozen=True):
     """A probe got a normal answer, so its host is up."""
 
 
@@ -156,8 +145,7 @@ LeaseResult = (
 )
 
 
-@attrs.frozen
-class Outcome:
+class Outcome(msgspec.Struct, frozen=True):
     """A lease's result, with all else that must be committed together with it."""
 
     lease: Lease

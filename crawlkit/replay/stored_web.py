@@ -232,7 +232,7 @@ class StoredWeb:
         if flight.version:
             self._uncommitted[queued.id] = flight.version.seq, page_result
         to_commit = self._to_commit(queued, result)
-        return outcome if to_commit is result else attrs.evolve(outcome, result=to_commit)
+        return outcome if to_commit is result else replace(outcome, result=to_commit)
 
     def committed(self, emitted: Iterable[Event]) -> None:
         """Add the results that the replay's own job has taken to the findings."""
@@ -291,7 +291,7 @@ class StoredWeb:
         if isinstance(result, ErrbackResult):
             return ErrbackResult(links=links, walks=walks)
         if queued.walk:  # Its items decide whether the id is a hit.
-            return attrs.evolve(result, links=links, walks=walks, again=None)
+            return replace(result, links=links, walks=walks, again=None)
         # With `skipped`, the page has a reason for giving no items, and so is not doubted.
         return Parsed(
             result.page, public=False, unchanged=False, links=links, walks=walks, skipped=True
@@ -299,7 +299,7 @@ class StoredWeb:
 
 
 @attrs.frozen
-class _RecordedFailure(PermanentFailure):
+class _RecordedFailure(PermanentFailure, frozen=True):
     """A failure of the real crawl, as opposed to one of today's code."""
 
 

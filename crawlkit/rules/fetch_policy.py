@@ -9,7 +9,8 @@ does not fail until its host has been shown to be up.
 
 import enum
 
-import attrs
+import msgspec
+from msgspec.structs import replace
 
 from crawlkit.model.results import TransientFailure
 from crawlkit.model.settings import Settings
@@ -36,8 +37,7 @@ class Action(enum.Enum):
     FAIL = enum.auto()
 
 
-@attrs.frozen
-class Attempts:
+class Attempts(msgspec.Struct, frozen=True):
     """What one request has used up."""
 
     retries_used: int = 0  # Failures that count against the `retries` setting.
@@ -45,8 +45,7 @@ class Attempts:
     extra_retry_used: bool = False  # See `after_host_is_up`.
 
 
-@attrs.frozen
-class Decision:
+class Decision(msgspec.Struct, frozen=True):
     action: Action
     attempts: Attempts
     delay: float = 0.0  # Seconds to wait before a retry.
@@ -65,13 +64,13 @@ def after_failure(
         # It is not the request's fault. The delay between the host's probes paces the retry.
         return Decision(Action.RETRY, attempts)
 
-    attempts = attrs.evolve(attempts, total_failures=attempts.total_failures + 1)
+    attempts = replace(attempts, total_failures=attempts.total_failures + 1)
     if attempts.total_failures > settings.retries + MAX_REFUNDED_FAILURES:
         return Decision(Action.FAIL, attempts)
     if failure.proxy_fault:
         return Decision(Action.RETRY, attempts)  # At once, through another proxy.
 
-    attempts = attrs.evolve(attempts, retries_used=attempts.retries_used + 1)
+    attempts = replace(attempts, retries_used=attempts.retries_used + 1)
     if failure.retryable and attempts.retries_used <= settings.retries:
         jitter = _jitter(jitter_seed, attempts.total_failures)
         return Decision(Action.RETRY, attempts, backoff(settings, attempts.retries_used) * jitter)
@@ -88,7 +87,7 @@ def after_host_is_up(
     """
     outage_may_have_ended = failure_is_stale or seconds_since_failure >= PROOF_SECONDS
     if outage_may_have_ended and not attempts.extra_retry_used:
-        return Decision(Action.RETRY, attrs.evolve(attempts, extra_retry_used=True))
+        return Decision(Action.RETRY, replace(attempts, extra_retry_used=True))
     return Decision(Action.FAIL, attempts)
 
 
@@ -97,7 +96,7 @@ def after_host_is_down(attempts: Attempts) -> Attempts:
 
     It is retried at the pace of the host's probes, and may earn its extra retry again.
     """
-    return attrs.evolve(attempts, extra_retry_used=False)
+    return replace(attempts, extra_retry_used=False)
 
 
 def backoff(settings: Settings, failures: int, limit: float = MAX_RETRY_DELAY) -> float:

@@ -8,6 +8,7 @@ from functools import partial
 
 import attrs
 import trio
+from msgspec.structs import replace
 
 from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.commit_queue import CommitQueue
@@ -59,9 +60,7 @@ class Dedup:
         links = self._check(parsed.links, outcome.lease.queued.child_depth)
         duplicates = len(parsed.links) - len(links)
         self._backlog.remove_links(duplicates)
-        return attrs.evolve(
-            outcome, result=attrs.evolve(parsed, links=links, duplicates=duplicates)
-        )
+        return replace(outcome, result=replace(parsed, links=links, duplicates=duplicates))
 
     def _check(self, links: Sequence[CandidateRequest], depth: int) -> list[CandidateRequest]:
         """Return the links that are not known repeats, each with any reason to drop it."""

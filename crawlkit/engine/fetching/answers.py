@@ -2,7 +2,7 @@
 
 from functools import partial
 
-import attrs
+from msgspec.structs import replace
 
 from crawlkit.engine.caller import current_caller
 from crawlkit.engine.commit_queue import CommitQueue
@@ -95,7 +95,7 @@ class AnswerChecker:
         if (blocked or status in BANS) and (
             replacement := await self._hooks.replacement_request(response)
         ):
-            return attrs.evolve(failure, retryable=True, spec=replacement)
+            return replace(failure, retryable=True, spec=replacement)
         return failure
 
     async def offer_as_probe(self, spec: RequestSpec) -> None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-import attrs
+import msgspec
 import trio
+from msgspec.structs import replace
 
 from crawlkit.engine.caller import current_caller
 from crawlkit.engine.deadline import Deadline
@@ -28,22 +29,20 @@ from crawlkit.web.urls import Url, split_url
 _SPARE_JARS = 2000
 
 
-@attrs.frozen(kw_only=True)
-class SendOptions:
+class SendOptions(msgspec.Struct, frozen=True, kw_only=True):
     public: bool  # The request descends from a public page, so it may not reach a private address.
     admit: Admit
-    extra_headers: RawHeaders = attrs.Factory(list)
+    extra_headers: RawHeaders = []
     robots: bool = False
     probe: bool = False
     retry: bool = False
     plain: bool = False  # Use plain HTTP, whatever the request's session.
 
 
-@attrs.frozen
-class FetchResult:
+class FetchResult(msgspec.Struct, frozen=True):
     spec: RequestSpec  # As it was sent, after the plugins' steps.
     reply: Reply
-    request_headers: RawHeaders = attrs.Factory(list)
+    request_headers: RawHeaders = []
     cookies: CookieChanges = ()
     pooled_proxy: str = ""  # The proxy that was used, if it came from the `proxies` setting.
 
@@ -105,7 +104,7 @@ class Client:
         await send_with_auth(auth, spec, send)
         # The request as it was given, so that a key which the flow put in the URL is not stored.
         cookies = [change for result in results for change in result.cookies]
-        return attrs.evolve(results[-1], spec=spec, cookies=cookies)
+        return replace(results[-1], spec=spec, cookies=cookies)
 
     async def _may_have_secrets(self, url: Url) -> bool:
         start_scheme = await self._store.read(lambda tables: tables.host(url.host).start_scheme)
@@ -191,7 +190,7 @@ class Client:
         """Cool down the proxy that met a ban. The request is worth retrying if there is another."""
         self._cool_down(result.pooled_proxy, split_url(result.spec.url))
         if result.pooled_proxy and self._has_spare_proxy(result.spec):
-            return attrs.evolve(failure, retryable=True)
+            return replace(failure, retryable=True)
         return failure
 
     def note_success(self, result: FetchResult) -> None:

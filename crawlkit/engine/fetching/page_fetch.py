@@ -78,7 +78,7 @@ class PageFetcher:
             ):
                 # The errback may run much later, and gets the last answer from the job.
                 packed = self._packer.pack(fetched, response.url, needs_body=True)
-                return attrs.evolve(outcome, error_page=packed.page, body=packed.body)
+                return replace(outcome, error_page=packed.page, body=packed.body)
             return outcome
         if queued.redirect_target and response.status < 300:
             await self._answers.offer_as_probe(queued.redirect_target)
@@ -125,7 +125,7 @@ class PageFetcher:
         )
         fetched = await self._client.send(spec, options)
         if revalidator and cached and fetched.reply.status == 304:
-            return attrs.evolve(fetched, reply=revalidator.reply_from(cached, fetched.reply)), True
+            return replace(fetched, reply=revalidator.reply_from(cached, fetched.reply)), True
         return fetched, False
 
     def _redirect(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-import attrs
+import msgspec
 
 from crawlkit.engine.fetching.client import FetchResult
 from crawlkit.model.pages import StoredPage, page_key
@@ -17,8 +17,7 @@ from crawlkit.web.headers import RawHeaders
 _GZIP_HEADER_BYTES = 10
 
 
-@attrs.frozen
-class PackedPage:
+class PackedPage(msgspec.Struct, frozen=True):
     page: StoredPage
     body: StoredBody | None = None
     captured_bodies: Sequence[StoredBody] = ()
