@@ -25,7 +25,7 @@ from crawlkit.model.rows import JobState
 from crawlkit.outputs.output import Output
 from crawlkit.rules.runs import close_run
 from crawlkit.spider.context import Context, LogSource
-from crawlkit.spider.definition import SpiderDefinition, has_login
+from crawlkit.spider.definition import SpiderDefinition, attach, has_login
 from crawlkit.spider.plugin import Plugin, defines
 from crawlkit.spider.request import Request, check_owner
 from crawlkit.store.interfaces import JobWriter
@@ -48,7 +48,7 @@ class Lifecycle:
     async def run(self, source: LogSource, outputs: Sequence[Output], *, resuming: bool) -> None:
         """Crawl until the run finishes or pauses."""
         consumers = self._consumers(attrs.evolve(source, submit=self._submit), outputs)
-        with self._spider._attached(self._actors.runtime):
+        with attach(self._spider, self._actors.runtime):
             async with trio.open_nursery() as nursery:
                 for loop in self._actors.loops:
                     nursery.start_soon(loop)

@@ -34,7 +34,7 @@ from crawlkit.rules.runs import (
     StartMode,
 )
 from crawlkit.spider.context import LogSource
-from crawlkit.spider.definition import job_arguments
+from crawlkit.spider.definition import is_running, job_arguments
 from crawlkit.spider.ignored_names import ignored_name_warnings
 from crawlkit.spider.plugin import RunPause
 from crawlkit.spider.sessions import SessionManager
@@ -50,7 +50,7 @@ from crawlkit.text.secrets import make_redactor
 async def launch(config: RunConfig, store: JobWriter | None = None) -> RunSummary:
     """Crawl in the spider's own job, or in a store that the caller has opened."""
     spider = config.spider
-    if spider._running:
+    if is_running(spider):
         raise CrawlkitError("This spider is running already. Make another instance.")
     check_spider(spider)
     location = job_location_of(spider, config.settings or settings_of(spider))

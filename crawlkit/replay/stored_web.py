@@ -298,7 +298,6 @@ class StoredWeb:
         )
 
 
-@attrs.frozen
 class _RecordedFailure(PermanentFailure, frozen=True):
     """A failure of the real crawl, as opposed to one of today's code."""
 
