@@ -39,6 +39,10 @@ def deliver(
 ) -> Delivery:
     """Publish the item, or log that it was dropped as a repeat."""
     latest = txn.get(schema.ITEMS, item.key or item.digest)
+    if not (item.key or item.content or txn.state.incremental):
+        _emit(txn, item, source, latest, update=False)  # Nothing can make it a repeat.
+        return Delivery.NEW
+
     page_item = _last_item_of_page(txn, item, source) if source.sole else None
     delivery = classify(
         item,
@@ -145,7 +149,7 @@ def _emit(
         content=item.content,
         update=update,
         page=source.fingerprint if item.key else b"",
-        sole_of=_sole_of(txn, item, source),
+        sole_of=_sole_of(txn, item, source) if source.sole else b"",
         first_seen=first_seen,
         changed_at=changed_at,
     )
