@@ -20,7 +20,10 @@ from crawlkit.store.overlay import Overlay
 URL = "http://a.test/p/1"
 SETTINGS = Settings(volatile_fields=("at",))
 GOOD = {"link": URL, "title": "Tea", "price": 0, "at": 1}
-LINK = CandidateRequest(RequestSpec(URL), b"key")
+
+
+def link(drop_reason=None):
+    return CandidateRequest(RequestSpec(URL), b"key", drop_reason)
 
 
 def assessed(*items, **rest):
@@ -35,9 +38,9 @@ def assessed(*items, **rest):
     ("result", "produced"),
     [
         ({}, False),
-        ({"links": [LINK]}, True),
-        ({"links": [LINK._replace(drop_reason=DropReason(scope.TOO_OLD))]}, True),
-        ({"links": [LINK._replace(drop_reason=DropReason(scope.UNFETCHABLE))]}, False),
+        ({"links": [link()]}, True),
+        ({"links": [link(DropReason(scope.TOO_OLD))]}, True),
+        ({"links": [link(DropReason(scope.UNFETCHABLE))]}, False),
         ({"duplicates": 1}, True),
         ({"dropped_items": ["sold out"]}, True),
         ({"skipped": True}, True),
