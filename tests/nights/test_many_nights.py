@@ -130,7 +130,9 @@ class Nights:
         state = Store(self.job).txn.state
         if state.run and not state.finished and self.rng.random() < 0.5:
             await self.crawl()  # It finishes last night's run, which is part lie and part stale.
-        summary = await self.crawl(fresh=True)
+        elif state.finished and self.rng.random() < 0.3:
+            await self.crawl(StartMode.RETRY)
+        summary = await self.crawl(StartMode.FRESH)
         assert summary.completed
         assert summary.state.is_accepted, summary.state.verdict.problem_texts
         assert not summary.stats.failed_requests_count
@@ -139,7 +141,7 @@ class Nights:
         if "item_key" in self.settings:
             await self.check_changes()
 
-    async def crawl(self, *, fresh=False, gives_up=False):
+    async def crawl(self, mode=StartMode.CONTINUE, *, gives_up=False):
         """Run the command again after each kill, and compact now and then."""
         rng = self.rng
         run_before = Store(self.job).txn.state.run
@@ -147,7 +149,8 @@ class Nights:
             store = Store(self.job, steps=rng.choice([None, rng.randint(1, 70)]))
             state = store.txn.state
             if state.run and rng.random() < 0.25:
-                policy = Policy(drop_pages=rng.random() < 0.3)
+                older_than = rng.choice([None, None, 3 * DAY, 0])
+                policy = Policy(older_than=older_than, drop_pages=rng.random() < 0.3)
                 print("  compacting", policy)
                 await compact(Store(self.job), policy, silent, dry_run=False)
                 continue
@@ -155,8 +158,6 @@ class Nights:
             vars(spider).update(self.settings)
             if state.run > run_before:
                 mode = StartMode.JOIN  # A kill at the very end must not begin another run.
-            else:
-                mode = StartMode.FRESH if fresh else StartMode.CONTINUE
             log = make_log(level=logging.CRITICAL)
             config = RunConfig(spider=spider, log=log, intent=mode, network=self.web)
             self.web.intercept, tell = self.counting(store, self.web.intercept), self.web.intercept
