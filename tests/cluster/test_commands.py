@@ -43,7 +43,7 @@ def test_failures_are_listed_explained_retried_and_exported(project, site, crawl
     assert project.titles() == project.titles("all.csv") == expected
 
 
-def test_replay_mends_a_job_and_compact_shrinks_it(project, site, redis, crawlkit):
+def test_replay_corrects_a_job_and_compact_shrinks_it(project, site, redis, crawlkit):
     expected = site.grow(30)
     project.spider(f"{site.url}/0", keep_pages=True, incremental=True)
     crawlkit("run", "spider.py", "-o", "items.jsonl")

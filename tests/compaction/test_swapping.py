@@ -42,7 +42,7 @@ def test_a_kill_or_a_power_cut_at_any_step(cli, project, site, command):
         assert events_in(job) == new, left.step
 
 
-def test_a_write_that_fails_leaves_the_old_job_and_no_draft(cli, project, site):
+def test_a_write_that_fails_leaves_the_old_job_and_no_staged_file(cli, project, site):
     site.grow(200)
     project.spider(f"{site.url}/0")
     cli.crawl()

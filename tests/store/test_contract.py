@@ -126,9 +126,9 @@ async def test_rows_behave_as_a_sorted_map_of_any_bytes(job):
     def key(longest=4):
         return bytes(rng.choices(b"\0\1a\xff", k=rng.randint(1, longest)))
 
-    def change(changes, ledger_rows):
+    def change(changes, rows):
         for name, *arguments in changes:
-            getattr(ledger_rows, name)(table, *arguments)
+            getattr(rows, name)(table, *arguments)
 
     def look(wanted, prefix, start, limit, rows):
         return rows.get(table, wanted), rows.scan(table, prefix, max(start, prefix), limit)
@@ -181,7 +181,7 @@ async def test_what_was_leased_and_not_committed_comes_again(job):
         assert names(await take(store)) == ["a/2"]
 
 
-async def test_a_hosts_place_is_free_when_the_exchange_ends_unless_it_met_trouble(job):
+async def test_a_hosts_slot_is_free_when_the_exchange_ends_unless_it_failed(job):
     async with job() as store:
         await store.commit(issuing("a/1", "a/2", "a/3", "a/4"))
         first, second = await take(store, settings=TWO_AT_ONCE)
@@ -232,7 +232,7 @@ async def test_robots_txt_comes_first_and_alone(job):
 async def test_a_turn_waits_for_a_place_and_gets_it_before_any_lease(job):
     url, inside, leave = split_url("http://a/login"), trio.Event(), trio.Event()
 
-    async def errand(store):
+    async def direct_fetch(store):
         async with store.frontier.host_slot(url, TWO_AT_ONCE, nested=False):
             inside.set()
             await leave.wait()
@@ -240,7 +240,7 @@ async def test_a_turn_waits_for_a_place_and_gets_it_before_any_lease(job):
     async with job() as store, trio.open_nursery() as nursery:
         await store.commit(issuing("a/1", "a/2", "a/3"))
         first, _ = await take(store, settings=TWO_AT_ONCE)
-        nursery.start_soon(errand, store)
+        nursery.start_soon(direct_fetch, store)
         await trio.testing.wait_all_tasks_blocked()
         async with store.frontier.host_slot(url, TWO_AT_ONCE, nested=True):
             await store.commit(issuing())
@@ -263,7 +263,7 @@ async def test_a_fresh_run_starts_with_an_empty_frontier(job):
         assert names(await take(store)) == ["a/2"]
 
 
-async def test_a_lone_worker_has_every_duty_and_decides_the_end(job):
+async def test_a_sole_worker_holds_every_leader_lock_and_decides_the_end(job):
     answers = []
     async with job() as store:
 

@@ -48,7 +48,7 @@ def events_in(folder, *kinds):
 
 
 def distinct_disks(images):
-    """What a stop at those steps can leave. What drafts and locks hold is never read again."""
+    """What a stop at those steps can leave. Staged files and locks do not count."""
     disks = {}
     for left in (left for image in images for left in image.aftermaths()):
         files = left.files()

@@ -105,9 +105,9 @@ def crawl(redis: Redis, site: Site, workers: int, **settings: object) -> None:
             )
             url = f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}"
             Path(folder, "spider.py").write_text(SPIDER.format(url=url))
-            async with trio.open_nursery() as crew:
+            async with trio.open_nursery() as running:
                 for number in range(workers):
-                    crew.start_soon(work, folder, number)
+                    running.start_soon(work, folder, number)
             serving.cancel_scope.cancel()
 
     site.absent = workers
