@@ -17,6 +17,7 @@ from crawlkit.model.verdicts import PageTally
 from crawlkit.replay.archived_items import ArchivedItems
 from crawlkit.replay.scratch_tables import ScratchTable, key_of
 from crawlkit.rules.delivery import SAME_CONTENT, UNCHANGED
+from crawlkit.spider.tracebacks import CallbackAborted
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import live_events
 from crawlkit.store.scanning import Advance
@@ -53,6 +54,7 @@ class PageVersion(Record, frozen=True):
     queued: QueuedRequest
     page: StoredPage | None  # None if the request failed or was missing.
     raised: bool = False  # The callback failed.
+    crashed: bool = False  # It did so by ending its process, or by running out of time.
     doubtful: bool = False
     tally: PageTally | None = None  # What it adds to its run's figures.
 
@@ -184,7 +186,8 @@ class Archive:
                 done = replace(version, page=event.page, doubtful=event.doubtful, tally=event.tally)
                 self._note_page(done)
             case events.RequestFailed(page=StoredPage() as page):
-                self._note_page(replace(version, page=page, raised=True))
+                crashed = event.error_type.endswith(f":{CallbackAborted.__name__}")
+                self._note_page(replace(version, page=page, raised=True, crashed=crashed))
             case events.RequestFailed() | events.PageMissing():
                 route = replace(route, failure=_ending_of(event))
                 self._note_failure(version)

@@ -23,6 +23,7 @@ from crawlkit.store.scanning import Advance
 # Each commit is an fsync, and holds its events in memory.
 BATCH_EVENTS, BATCH_BYTES = 2000, 8 * 2**20
 _PAGES_PER_CHECKPOINT = 100
+_CRASHED = "its callback crashed or hung; replay it with --url, or with -s callback_workers=2"
 
 
 @attrs.define
@@ -34,7 +35,7 @@ class ReplayReport:
     unchanged: int = 0  # Items.
     recovered: int = 0  # Pages that had failed in their callback, and no longer do.
     unreached: Examples = attrs.Factory(Examples)
-    # Pages that were replayed, but whose items cannot be compared or committed.
+    # Pages whose items cannot be compared or committed.
     not_compared: Examples = attrs.Factory(Examples)
     queued: int = 0
 
@@ -83,7 +84,9 @@ class Patcher:
         result = self._findings.results.get(version.seq)
         if result is None or result.status is not ReplayStatus.DONE:
             comparison.keep(version)
-            if version.page and not self._is_partial and self._archive.take_if_unused(version):
+            if version.crashed and result is None and not self._is_partial:
+                report.not_compared.add(url, _CRASHED)
+            elif version.page and not self._is_partial and self._archive.take_if_unused(version):
                 report.unreached.add(url)
         elif obstacle := await self._obstacle(version, result):
             comparison.keep(version)

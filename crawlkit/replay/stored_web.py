@@ -128,6 +128,8 @@ class StoredWeb:
         self._settings = settings
         self._follows_links = follows_links
         self._is_incremental = is_incremental
+        # Such a page would end this process too, unless a worker runs it or it was asked for.
+        self._runs_crashed_pages = settings.callback_workers > 1 or not follows_links
         self._repeats = ScratchTable(rows, "repeats", int)  # By the version's seq.
         # These two are by the id of the replay's request.
         self._in_flight: dict[int, _InFlight] = {}
@@ -146,6 +148,9 @@ class StoredWeb:
                 if route and (redirect := self._redirect(lease, route)):
                     return redirect
                 flight.version = self._take_page(queued)
+            if flight.version and flight.version.crashed and not self._runs_crashed_pages:
+                flight.version = None
+                return _dropped(lease, NOT_REPLAYED)
             if flight.version and flight.version.page:
                 return await self._loader.load(flight.version.page)
             return self._ending_without_page(lease, flight)

@@ -16,7 +16,7 @@ _TITLES = {
     "failed": "Failed with today's code",
     "not_stored": "Not stored",
     "not_reached": "Stored, but no link leads there now",
-    "not_compared": "Replayed, but not compared",
+    "not_compared": "Not compared",
 }
 
 

@@ -126,3 +126,14 @@ def test_refusals(cli, project, site, source):
     shop(site)
     cli("run", "spider.py", "--job", "paused", "-s", "max_pages=1")
     assert "no accepted run" in cli("repair", "--job", "paused", exit=1).err
+
+
+@pytest.mark.parametrize("settings", [{"callback_workers": 2}, {"event_loop": "asyncio"}])
+def test_a_spider_with_workers_or_on_asyncio(project, site, settings):
+    project.spider(f"{site.url}/", methods=SHOP, **settings)
+    shop(site)
+    project.run()
+    shop(site, price="cost")
+    project.crawlkit("repair", "--apply")
+    project.run()
+    assert sorted(project.items(), key=str) == ITEMS

@@ -5,6 +5,7 @@ import pytest
 from tests.replay.test_commit import commit, is_idle
 from tests.replay.test_offline import assert_same, replayed
 from tests.support.newsroom import JOB, events_in
+from tests.support.project import TITLES_AND_LINKS
 from tests.support.reading import rows_in
 from tests.support.site import Answer, html, status
 
@@ -195,3 +196,32 @@ def test_pdb_stops_at_an_error_whatever_its_text(cli, project, site):
     methods = "async def parse(self, response):\n    yield await self.fetch(response.url + 'x')"
     project.spider(f"{site.url}/0", methods=methods)
     assert "Not stored" in cli("replay", "--pdb").out
+
+
+@pytest.mark.parametrize("settings", [{"callback_workers": 2}, {"event_loop": "asyncio"}])
+def test_callbacks_in_workers_or_on_asyncio(project, site, settings):
+    methods = """
+    async def parse(self, response):
+        note = await self.fetch(response.urljoin("/note"))
+        yield {"title": response.css("h1::text").get(), "note": note.text}
+        for link in response.follow_all():
+            yield link
+    """
+    site.pages["/note"] = Answer("hello")
+    site.grow(6)
+    project.spider(f"{site.url}/0", methods=methods, **settings)
+    project.run()
+    assert "6 unchanged, 0 changed" in project.crawlkit("replay").stdout
+    project.spider(f"{site.url}/0", methods=methods.replace("/note", "/other"), **settings)
+    assert "Not stored: 1 page" in project.crawlkit("replay").stdout
+
+
+def test_a_page_that_crashed_the_crawl_does_not_end_a_replay(project, site):
+    crashes = TITLES_AND_LINKS + '    if response.url.endswith("/2"):\n        os.abort()\n'
+    site.grow(4)
+    project.spider(f"{site.url}/0", methods=crashes, preamble="import os")
+    project.run(exit=3)
+    said = project.crawlkit("replay").stdout
+    assert "3 unchanged" in said and f"{site.url}/2  its callback crashed" in said
+    said = project.crawlkit("replay", "-s", "callback_workers=2", exit=3).stdout
+    assert "3 unchanged" in said and "Failed with today's code: 1 page" in said
