@@ -7,6 +7,7 @@ Protego nor `urllib.robotparser` can. Protego also matches agents by substring, 
 
 import codecs
 import re
+import threading
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -204,12 +205,16 @@ def _footprint(text: str, rules: Rules) -> int:
 
 # Bounded by the size of the files, since they range from nothing to half a megabyte.
 _cache: BoundedCache[tuple[str, str], Rules] = BoundedCache(CACHE_BYTES)
+# Crawls that one asyncio program starts run on threads of their own.
+_cache_lock = threading.Lock()
 
 
 def rules_for(text: str, user_agent: str) -> Rules:
     """The rules of the groups that name our product token, or else of those for `*`."""
-    rules = _cache.get((text, user_agent))
+    with _cache_lock:
+        rules = _cache.get((text, user_agent))
     if rules is None:
         rules = _parse(text, product_token(user_agent))
-        _cache.put((text, user_agent), rules, weight=_footprint(text, rules))
+        with _cache_lock:
+            _cache.put((text, user_agent), rules, weight=_footprint(text, rules))
     return rules

@@ -66,6 +66,8 @@ class Cookie(Record, frozen=True):
     def covers_path(self, path: str) -> bool:
         """Whether the path is the cookie's or lies under it. "/a" covers "/a/b", and not "/ab"."""
         own = self.path
+        if own == "/":
+            return True
         if not path.startswith(own):
             return False
         rest = path[len(own) :]
@@ -166,6 +168,7 @@ def _split_pair(pair: bytes) -> tuple[bytes, bytes]:
     return name.strip(_BLANKS), value.strip(_BLANKS)
 
 
+@lru_cache(256)
 def parse_cookie_date(text: bytes) -> float | None:
     """The timestamp of an Expires value, whose time, day, month and year may be in any order."""
     found: dict[str, re.Match[bytes]] = {}

@@ -24,7 +24,7 @@ _WRITE = """entries => {
     for (const [name, value] of JSON.parse(entries)) localStorage.setItem(name, value);
 }"""
 _READ = """origin => {
-    if (window.origin !== origin) return null;
+    if (window.origin !== origin) throw new Error("another origin is showing");
     sessionStorage.clear();
     const names = Array.from({length: localStorage.length}, (_, index) => localStorage.key(index));
     return JSON.stringify(names.map(name => [name, localStorage.getItem(name)]));
@@ -63,12 +63,11 @@ class TabStorage:
             url = parse_url(origin)
             if url is None or site_of(url.hostname) != site:
                 continue
-            entries = await _read_if_showing(page, origin) if is_showing else None
-            if entries is None:
+            after = await _read_if_showing(page, origin) if is_showing else None
+            if after is None:
                 await page.goto(origin + _BLANK_PATH)
-                entries = await page.evaluate(_READ, origin)
+                after = await _read(page, origin)
             before = self._known.get(origin, {})
-            after = {_whole(name): _whole(value) for name, value in json.loads(entries)}
             names = before.keys() | after.keys()
             changes[origin] = {n: after.get(n) for n in names if after.get(n) != before.get(n)}
             self._known[origin] = after
@@ -76,13 +75,17 @@ class TabStorage:
         return changes
 
 
-async def _read_if_showing(page: Page, origin: str) -> str | None:
-    """None if the page is another origin's, or its scripts have broken what we use."""
+async def _read(page: Page, origin: str) -> dict[str, str]:
+    entries = json.loads(await page.evaluate(_READ, origin))
+    return {_whole(name): _whole(value) for name, value in entries}
+
+
+async def _read_if_showing(page: Page, origin: str) -> dict[str, str] | None:
+    """None if the page is another origin's, or its scripts have redefined what we use."""
     try:
-        entries = await page.evaluate(_READ, origin)
-    except Error:
+        return await _read(page, origin)
+    except (Error, ValueError, TypeError, AttributeError):
         return None
-    return entries if isinstance(entries, str) and entries.startswith("[") else None
 
 
 async def answer_between_pages(paused: Paused) -> None:

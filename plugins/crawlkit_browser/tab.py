@@ -59,7 +59,7 @@ class Tab:
         self._context: BrowserContext | None = None
         self._identity: tuple[str, str] | None = None
         self._loaded: set[tuple[bytes, str]] = set()
-        self._patterns: list[dict[str, str]] = []
+        self._paused_responses: tuple[str, ...] = ()
 
     def suits(self, call: Call) -> bool:
         """Whether the open context can load this request."""
@@ -92,10 +92,17 @@ class Tab:
         storage = await self.storage.read_changes(self.page, site, is_showing=is_showing)
         return SiteChanges(self._cookies_before, await self._cookies(), storage)
 
-    async def intercept(self, patterns: list[dict[str, str]]) -> None:
-        """Has Chromium pause the requests that match these patterns of its Fetch domain."""
-        if patterns != self._patterns:
-            self._patterns = patterns
+    async def pause_responses(self, resource_types: tuple[str, ...]) -> None:
+        """Has Chromium pause the responses of these types, as well as every request.
+
+        A request that was not paused could get a 401, and wait for ever at a login dialog.
+        """
+        if resource_types != self._paused_responses:
+            self._paused_responses = resource_types
+            responses = [
+                {"resourceType": kind, "requestStage": "Response"} for kind in resource_types
+            ]
+            patterns = [{"urlPattern": "*"}, *responses]
             await self.devtools.send(
                 "Fetch.enable", {"patterns": patterns, "handleAuthRequests": True}
             )
@@ -128,7 +135,7 @@ class Tab:
         self._loaded = set()
         self.storage = TabStorage()
         self._context = await chromium.browser.new_context(
-            # Given the relay's login, Playwright would intercept every request. See `_log_in`.
+            # Given the relay's login, Playwright would intercept every request too. See `_log_in`.
             proxy={"server": self.port.address, "bypass": "<-loopback>"},
             user_agent=user_agent,
             accept_downloads=False,
@@ -156,8 +163,8 @@ class Tab:
         self.main_frame = frames["frameTree"]["frame"]["id"]
         self._chromium.allow_window(self.page, self.main_frame)
         await self.devtools.send("Network.enable")
-        self._patterns = []
-        await self.intercept([{"resourceType": "Document"}])
+        self._paused_responses = ()
+        await self.pause_responses(("Document",))
 
     def _forget_context(self) -> None:
         """After a crash, makes the context suit no request, so that it is replaced."""

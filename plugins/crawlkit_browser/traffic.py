@@ -98,7 +98,9 @@ class Traffic:
         for event, listener in listeners.items():
             devtools.on(event, listener)
         try:
-            await self._tab.intercept(self._patterns())
+            await self._tab.pause_responses(
+                ("Document", *CAPTURED_TYPES) if self._capture else ("Document",)
+            )
             self._tab.handle_paused = self._handle_paused
             yield
         finally:
@@ -114,16 +116,6 @@ class Traffic:
             self.early_end.set_result(result)
         else:
             self.early_end.set_exception(result)
-
-    def _patterns(self) -> list[dict[str, str]]:
-        """The requests to pause. Each pause costs a round trip, so there are as few as will do."""
-        both_stages = ("Document", *CAPTURED_TYPES) if self._capture else ("Document",)
-        patterns = [{"resourceType": "Media"}]
-        for kind in both_stages:
-            patterns += [{"resourceType": kind}, {"resourceType": kind, "requestStage": "Response"}]
-        if self._later_headers:
-            patterns.append({"urlPattern": f"{self._call.url.origin}/*"})
-        return patterns
 
     async def _handle_paused(self, paused: Paused) -> None:
         is_page = paused.resource_type == "Document" and paused.frame == self._tab.main_frame
@@ -146,7 +138,8 @@ class Traffic:
     async def _handle_resource(self, paused: Paused, url: Url) -> None:
         """Handles anything but the page's own document: a frame, a script, an image, some data."""
         capture = self._capture if self._capture and self._capture.wants(paused) else None
-        if paused.resource_type == "Media":
+        is_favicon = paused.resource_type == "Other" and url.path == "/favicon.ico"
+        if paused.resource_type == "Media" or is_favicon:
             await paused.fail()
         elif paused.is_request:
             if paused.resource_type == "Document":

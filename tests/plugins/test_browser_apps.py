@@ -186,3 +186,17 @@ async def test_a_body_can_be_refused_or_kept_though_truncated(site):
 def test_a_wrong_option_is_named(options):
     with pytest.raises(CrawlkitError, match=f"{next(iter(options))} must be"):
         browser(**options)
+
+
+async def test_awkward_pages_neither_hang_nor_spoil_the_tab(site):
+    site.pages = {
+        "/locked": Answer("<script src=/401></script><h1>"),
+        "/leaving": script("onbeforeunload = event => event.preventDefault(); alert(1)"),
+        "/prototype": script("Array.prototype.toJSON = () => 1; localStorage.a = '\\ud800'"),
+        "/sandboxed": Answer("<h1>", headers={"Content-Security-Policy": "sandbox"}),
+    }
+    calls = [call(site.url + path) for path in site.pages]
+    site.pages["/401"] = status(401, {"WWW-Authenticate": 'Basic realm="x"'})
+    async with opened(browser(wait_for="body", tabs=1), timeout=30) as session:
+        assert [(await session.exchange(each)).status for each in calls] == [200] * 4
+    assert calls[2].jar.local_storage(site.url) == {"a": "?"}
