@@ -123,8 +123,7 @@ class PostgresOutput(ServerOutput):
             given = conninfo_to_dict(f"{scheme.lower()}://{rest}")
         except psycopg.Error:
             given = None
-        # An unescaped / or @ in a password makes a host, port or database of its remainder.
-        if given is None or any("@" in str(given.get(key, "")) for key in ("host", "dbname")):
+        if given is None or not _is_plausible(given):
             raise UsageError(
                 f"Cannot read {redact(self.target)}. Write"
                 " postgresql://[USER:PASSWORD@]HOST[:PORT]/DATABASE, with the password"
@@ -166,18 +165,35 @@ class PostgresOutput(ServerOutput):
             try:
                 # Prepared statements would not survive a pooler, nor a column's change of type.
                 return psycopg.connect(info, autocommit=True, prepare_threshold=None)
+            except psycopg.ProgrammingError as error:
+                raise self.refusal(_first_line(error), "Check the URL") from None
             except psycopg.Error as error:
                 cause = _first_line(error).rpartition("failed: ")[2].removeprefix("FATAL:").strip()
+            # A ping fails in these cases too, as if the server were down.
+            if "SSL was required" in cause:
+                raise self.refusal(cause, "Turn on TLS at the server, or change ?sslmode=")
             if "certificate" in cause:
                 raise self.refusal(cause, "For a private authority, add ?sslrootcert=FILE")
             status = pq.PGconn.ping(info.encode())
-            if status == pq.Ping.NO_ATTEMPT:
+            if status == pq.Ping.NO_ATTEMPT or "for connection option" in cause:
                 raise self.refusal(cause, "Check the URL")
             if status != pq.Ping.OK or any(words in cause for words in _NO_FREE_CONNECTION):
                 raise Unreachable(cause)
             if was_accepting:
                 raise self.refusal(cause, "Check the user, the password and the database")
             was_accepting = True
+
+
+def _is_plausible(parameters: Mapping[str, object]) -> bool:
+    """Return False for mistakes that libpq reports as if the server were down.
+
+    One is a port that is no port. Another is an unescaped / or @ in the password, whose remainder
+    then becomes the host, the port or the database.
+    """
+    host, ports, database = (str(parameters.get(key, "")) for key in ("host", "port", "dbname"))
+    given_ports = filter(None, ports.split(","))
+    has_good_ports = all(port.isdecimal() and 0 < int(port) < 2**16 for port in given_ports)
+    return has_good_ports and "@" not in host + database
 
 
 def _first_line(error: psycopg.Error) -> str:

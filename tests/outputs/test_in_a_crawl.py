@@ -74,3 +74,12 @@ def test_instances_can_be_outputs(project, site):
         assert sorted(project.crawlkit("run", "spider.py").stdout.split()) == titles
         written = gzip.decompress((project.path / f"demo-{run}.txt.gz").read_bytes())
         assert sorted(written.decode().split()) == titles
+
+
+def test_a_restart_after_a_crashing_callback_prints_nothing_twice(project, site):
+    titles, site.delay = site.grow(150), 0.02
+    crash = "async def on_scraped_item(self, item):\n"
+    crash += "    return os._exit(9) if item['title'] in ('100', '140') else item\n"
+    project.spider(f"{site.url}/0", preamble="import os", methods=crash + dedent(TITLES_AND_LINKS))
+    printed = project.crawlkit("run", "spider.py", "-o", "-", exit=3).stdout.splitlines()
+    assert len(printed) == len(set(printed)) == len(titles) - 2

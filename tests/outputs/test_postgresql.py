@@ -197,14 +197,18 @@ async def test_the_wait_ends_at_the_limit(job):
         ("s3cret", "wrong-s3cret", "authentication failed.*Check the user"),
         ("/postgres?", "/absent?", '"absent" does not exist'),
         ("?", "?sslmode=nonsense", "Check the URL"),
+        ("?", "?keepalives=often", "Check the URL"),
+        ("?", "?connect_timeout=soon", "Check the URL"),
+        ("?", "?sslmode=require", "does not support SSL"),
         ("?", "?options=-csearch_path%3Dabsent", "may not create a table"),
     ],
 )
 async def test_a_wrong_url_is_refused_at_once(job, url, right, wrong, message):
+    job.set(outage_wait=0)
     await job.start(numbered(1))
     with pytest.raises(StorageError, match=message) as raised:
         await job.write((url + "?").replace(right, wrong))
-    assert "s3cret" not in str(raised.value)
+    assert "s3cret" not in str(raised.value) and "outage_wait" not in str(raised.value)
 
 
 def test_a_killed_crawl_leaves_each_row_once(project, site, url):

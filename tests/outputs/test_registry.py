@@ -39,6 +39,7 @@ def test_an_unknown_kind_gets_the_list(target):
         "mongodb://jo:s3cret@localhost",
         "mongodb://jo:s3cret/x@localhost/db",
         "postgresql://jo:s3cret/x@localhost/db",
+        "postgresql://jo:s3cret@localhost:abc/db",
         "postgresql://jo:x@s3cret@localhost/db",
         "postgresql://jo:s3cret@localhost/db?nonsense=1",
         "redis://:s3cret@localhost/items",

@@ -51,8 +51,6 @@ async def test_a_reader_that_has_stopped_does_not_hold_up_a_stop(job, pipe):
     await job.start([{"n": "x" * 1_000_000}])
     async with job.writing("-", ending=None):
         assert await trio.to_thread.run_sync(reader.read, 1) == b"{"
-    while not reader.read(2**20).endswith(b"\n"):
-        pass
 
 
 async def test_a_terminal_gets_no_codes(job, monkeypatch):

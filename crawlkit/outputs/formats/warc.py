@@ -59,8 +59,9 @@ class WarcFormat(FileFormat):
                 page = event.page if isinstance(event, (PageDone, RequestFailed)) else None
                 if page is None:
                     continue
-                if context.job.incremental:
-                    # It meets an unchanged page every night, and that is written once.
+                # An incremental job meets an unchanged page every night, and any job may fetch a
+                # doubtful page twice. Only those are remembered, to save memory.
+                if context.job.incremental or (isinstance(event, PageDone) and event.doubtful):
                     version = digest([page.url, page.body])
                     if version in written:
                         continue
