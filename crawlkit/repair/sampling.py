@@ -58,6 +58,7 @@ def _filled_fields(archive: Archive, version: PageVersion) -> frozenset[str]:
     if version.tally:
         return frozenset(name for name, count in version.tally.filled.items() if count)
     # A page that was stored in format 1 has no tally.
-    items = archive.items.emitted_by(version.queued) or archive.items.repeated_by(version.queued)
+    emitted = archive.items.emitted_by(version.queued, version.run)
+    items = emitted or archive.items.repeated_by(version.queued)
     fields = unpack(items[0].data) if items else {}
     return frozenset(name for name, value in fields.items() if not is_empty(value))

@@ -111,14 +111,16 @@ class ArchivedItems:
         """The latest run in which a page gave the item."""
         return self._found_in.get(item.seq) or item.run
 
-    def emitted_by(self, queued: QueuedRequest) -> list[LiveItem]:
-        """The items that were published for a request's last attempt.
-
-        A callback that yields its own request again may have given items in an earlier attempt.
-        That page was not stored, so those cannot be replayed.
-        """
+    def emitted_by(self, queued: QueuedRequest, run: int) -> list[LiveItem]:
+        """The published items that belong to a request's last attempt, which was in that run."""
         groups = (self._groups[seq] for seq in self._emitted.values(queued.id))
-        return [item for group in groups for item in group if item.seq > queued.previous]
+        items = [item for group in groups for item in group]
+        if queued.callback_retries:
+            # Its callback yielded its own request again. The earlier attempts' pages were not
+            # stored, so their items cannot be replayed.
+            return [item for item in items if item.seq > queued.previous]
+        # When `retry` gets the same item again, the one that was published before stands for it.
+        return [item for item in items if item.run >= run]
 
     def repeated_by(self, queued: QueuedRequest) -> list[LiveItem]:
         """The earlier runs' items that a request's page gave again."""
@@ -129,11 +131,11 @@ class ArchivedItems:
         """Whether its page gave any earlier run's item, even one that is no longer live."""
         return self._incremental and self._repeated.first(queued.id) is not None
 
-    def has_removed(self, queued: QueuedRequest) -> bool:
+    def has_removed(self, queued: QueuedRequest, run: int) -> bool:
         """Whether one of the items that a request's page gave has since left the site."""
         if not self._any_removed:
             return False
-        items = (*self.emitted_by(queued), *self.repeated_by(queued))
+        items = (*self.emitted_by(queued, run), *self.repeated_by(queued))
         return any(item.seq in self._removed for item in items)
 
     def take_keyless(self, digest: bytes) -> int | None:

@@ -131,7 +131,7 @@ class Comparison:
         self._lost[key_of(version_seq, item_seq)] = item_seq
 
     def _emitted(self, version: PageVersion) -> list[LiveItem]:
-        items = self._archive.items.emitted_by(version.queued)
+        items = self._archive.items.emitted_by(version.queued, version.run)
         for item in items:
             # An earlier `--commit` may have written it in a later run than its page's.
             if item.run > version.run:

@@ -109,7 +109,7 @@ class Patcher:
         elif version.seq <= self._archive.items_after:
             return "compact --drop-items took the items that it had"
         # Publishing a new version of the item would bring it back.
-        if self._archive.items.has_removed(version.queued):
+        if self._archive.items.has_removed(version.queued, version.run):
             return "a later run found that its item has been removed"
         return ""
 

@@ -1,13 +1,16 @@
 """Replay with held runs, doubtful pages, logins, errbacks and the newer kinds of request."""
 
+import random
+
 import pytest
 
+from crawlkit.cli.main import main
 from tests.replay.test_commit import commit, is_idle
 from tests.replay.test_offline import assert_same, replayed
 from tests.support.newsroom import JOB, events_in
 from tests.support.project import TITLES_AND_LINKS
 from tests.support.reading import rows_in
-from tests.support.site import Answer, html, status
+from tests.support.site import Answer, html, moved, status
 
 SHOP = """
 def parse(self, response):
@@ -144,6 +147,32 @@ def test_errbacks_and_cb_kwargs(cli, project, site, incremental):
     site.pages["/broken"] = html("b")
     cli("retry")
     assert project.titles() == ["Status 404 no", "a", "b"]
+    assert_same(replayed(cli, site), 3)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_whatever_the_nights_were_an_unchanged_spider_changes_nothing(cli, project, site, seed):
+    chance = random.Random(seed)
+    settings = {"incremental": seed % 2 == 1, "item_key": "title" if seed % 4 > 1 else (), **OUT}
+    methods = SHOP.replace('"title": response.css("h1::text").get()', '"title": response.url')
+    project.spider(f"{site.url}/", methods=methods, retries=0, **settings)
+    for night in range(4):
+        shop(site, {n: chance.choice([10, 10, 12]) for n in range(10) if chance.random() < 0.9})
+        for path in list(site.pages)[1:] if night else ():
+            lie = chance.choice([Answer("Back soon"), html("No price"), status(404), moved("/")])
+            if chance.random() < 0.3:
+                site.pages[path] = lie
+        held = not cli.crawl().accepted
+        if chance.random() < 0.5:
+            main(["accept" if held else "retry"])
+        if chance.random() < 0.3:
+            cli("compact")
+        before = project.items()
+        (result,) = cli("replay", "--json").objects
+        assert is_idle(result), result
+        main(["replay", "--commit"])
+        cli("replay", "--verify")
+        assert project.items() == before
 
 
 def test_a_login_is_answered_from_the_job(cli, project, site):
