@@ -42,7 +42,7 @@ class _PasteMark(Record, frozen=True, order=True):
     hostname: str
 
 
-class _StoredJar(Record, frozen=True, omit_defaults=True):
+class _StoredJar(Record, frozen=True):
     """A jar, or changes to one. Stored as an array: add fields only at the end, with a default."""
 
     cookies: list[Cookie] = []

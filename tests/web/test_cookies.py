@@ -230,8 +230,10 @@ def test_no_input_breaks_a_header():
 
 def test_the_stored_form_stays_readable():
     row = [b"a", b"1", "shop.co.uk", "/x", False, True, True, "lax", 9.0, 2.0, 1.0, False]
-    stored = msgspec.msgpack.encode([[row], [[1.0, b"digest", "www.shop.co.uk"]], 2.0])
-    assert merge(stored, b"", 2.0) == stored
+    fields = [[row], [[1.0, b"digest", "www.shop.co.uk"]], 2.0]
+    stored = msgspec.msgpack.encode(fields)
+    no_local_storage = []
+    assert merge(stored, b"", 2.0) == msgspec.msgpack.encode([*fields, no_local_storage])
     url = parse_url("/x", API.text)
     assert [restored(stored).header(url, now) for now in (8, 9)] == [b"a=1", b""]
 
