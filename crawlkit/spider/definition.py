@@ -12,7 +12,7 @@ from collections.abc import (
     Iterator,
     Sequence,
 )
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any, Protocol, Self, TypeVar
 
 import structlog
@@ -170,9 +170,6 @@ class SpiderDefinition:
     def logger(self) -> structlog.typing.FilteringBoundLogger:
         """A structlog logger that writes where the crawl's own messages go."""
         return self._crawl("logger").log
-
-    def _attached(self, running: Running) -> AbstractContextManager[None]:
-        return attach(self, running)
 
     def _crawl(self, wanted: str) -> Running:
         if self._running is None:
