@@ -61,8 +61,11 @@ async def has_items(context: Context, after: int, until: int) -> bool:
 
 
 async def last_retraction(store: JobReader) -> int:
-    """Return the sequence number of the job's latest retraction. One can come in mid-run."""
-    return await store.read(lambda tables: tables.state.last_retraction)
+    """Return the event up to which the log has retractions. One can come in mid-run."""
+    latest = await store.read(lambda tables: tables.state.last_retraction)
+    # While a commit is being written, the tables are ahead of the log. A retraction that cannot be
+    # read yet must not be taken as dealt with.
+    return min(latest, store.head)
 
 
 async def retractions_since(context: Context, revision: int) -> AsyncIterator[ItemRetracted]:

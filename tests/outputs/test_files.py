@@ -297,3 +297,15 @@ async def test_export_replaces_a_file_with_a_stretch_of_the_log(job, suffix):
     await job.export(str(path), until=0)
     assert numbers_in(path) == []
     assert not await job.store.cursors() and os.listdir() == [path.name]
+
+
+async def test_a_retraction_whose_commit_is_still_being_written_is_not_missed(job):
+    wrong, _ = await job.start(numbered(1, 2))
+    await job.write("out.jsonl", "out.sqlite", ending="paused")
+    durable = job.store.head
+    await job.retract(wrong)
+    job.store.head, written = durable, job.store.head
+    await job.write("out.jsonl", "out.sqlite", ending="paused")
+    job.store.head = written
+    await job.write("out.jsonl", "out.sqlite")
+    assert numbers_in("out.jsonl") == numbers_in("out.sqlite") == [2]

@@ -101,7 +101,8 @@ async def _write_stdout(data: bytes) -> None:
         raise BrokenPipeError
     if stream.isatty():
         data = _UNSAFE.sub(lambda code: f"\\u{ord(code[0]):04x}", data.decode()).encode()
-    if stream is not sys.__stdout__:  # A notebook, or `redirect_stdout`.
+    is_replaced = stream is not sys.__stdout__  # By a notebook, or by `redirect_stdout`.
+    if is_replaced:
         stream.write(data.decode())
         stream.flush()
         return
