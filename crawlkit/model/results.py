@@ -23,7 +23,7 @@ class DropReason(NamedTuple):
     detail: str = ""
 
 
-class CandidateRequest(NamedTuple):
+class CandidateRequest(msgspec.Struct, frozen=True, gc=False):
     """A request that the spider gave, before the test for duplicates."""
 
     spec: RequestSpec

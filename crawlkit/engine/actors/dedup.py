@@ -67,7 +67,7 @@ class Dedup:
         recent, now = self._recent, self._now()
         checked = []
         for link in links:
-            spec, key, reason = link
+            spec, key, reason = link.spec, link.fingerprint, link.drop_reason
             if key in recent and not spec.dont_filter:
                 continue
             if reason is None:
