@@ -89,6 +89,9 @@ class Reply:
     # The body as it was sent, if that was exactly one whole gzip stream. A job can store this,
     # rather than compress `body` again.
     gzipped_body: bytes = attrs.field(default=b"", repr=False)
+    # Why the session could not use this response, as when a web page comes in place of a file. The
+    # request fails with this cause, unless `is_logged_out` recognises the response.
+    rejection: str = ""
 
 
 class Session(ABC):

@@ -16,6 +16,8 @@ from crawlkit_webhook.endpoint import Endpoint
 
 # The other pauses, by a signal or a limit, are ones that the user asked for.
 _REPORTED_PAUSES = ("outage", "error")
+# An outage is no error, so it comes with no message of its own.
+_OUTAGE_MESSAGE = "The run waited for longer than outage_wait. Run the same command to continue."
 # The process is about to exit, so a pause is posted only for this long.
 _PAUSE_RETRY_SECONDS = 5.0
 _PAUSE_RETRY_DELAY = 1.0
@@ -67,7 +69,7 @@ class Webhook(Plugin):
         """Posts a pause by an outage or an error, trying for a few seconds."""
         if pause.reason not in _REPORTED_PAUSES:
             return None
-        paused = {"reason": pause.reason, "message": pause.message}
+        paused = {"reason": pause.reason, "message": pause.message or _OUTAGE_MESSAGE}
         summary = _summary(pause.stats, completed=False)
         body = to_json({"spider": pause.spider_name, "paused": paused, "summary": summary})
         give_up_at = trio.current_time() + min(_PAUSE_RETRY_SECONDS, self._outage_wait)
