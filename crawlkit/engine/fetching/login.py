@@ -72,7 +72,9 @@ class Login:
         """Whether a login has been under way at any moment after that time."""
         return await self._store.read(partial(_has_changed_since, time))
 
-    async def check(self, response: Response, began: float) -> Postponed | PermanentFailure | None:
+    async def check(
+        self, response: Response, began: float, *, is_known_good: bool = False
+    ) -> Postponed | PermanentFailure | None:
         """Return None if an answer is no sign of a lost login, or else what becomes of its request.
 
         `began` is when the request was sent, before any of its redirects.
@@ -80,7 +82,7 @@ class Login:
         if response.status >= 500 or response.status == 429:
             return None  # Such an error says nothing of the login, and is retried.
         with calling_as(attrs.evolve(current_caller.get(), in_login=True)):
-            is_caught = await self._hooks.is_logged_out(response)
+            is_caught = not is_known_good and await self._hooks.is_logged_out(response)
         key = response.request.fingerprint
         if is_caught:
             return await self._recover(key, began)

@@ -95,8 +95,15 @@ class PageFetcher:
         location = redirect_location(status, fetched.reply.headers, handled)
         if location is not None:
             return self._redirect(queued, fetched, location)
-        if login.applies and (caught := await login.check(response, queued.redirected_at or sent)):
-            return caught
+        rejection = fetched.reply.rejection
+        if login.applies:
+            # A download that was saved has no body here, so is_logged_out has nothing to judge.
+            is_saved = queued.spec.callback == NO_CALLBACK and 200 <= status < 300 and not rejection
+            began = queued.redirected_at or sent
+            if caught := await login.check(response, began, is_known_good=is_saved):
+                return caught
+        if rejection:
+            return PermanentFailure(rejection)
         if failure := await self._answers.failure_in(fetched, response):
             return failure
         if location := self._answers.refresh_location(fetched):
