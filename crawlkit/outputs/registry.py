@@ -40,6 +40,11 @@ def output_for(target: str, *, overwrite: bool) -> Output:
         return output
     if scheme not in installed(DESTINATIONS).names:
         raise _unknown_kind(target)
+    _, _, key = target.partition("://")[2].partition("/")
+    if not format_suffix(key):
+        raise UsageError(
+            f"{redact(target)} names no file. Give one, as in {scheme}://BUCKET/items.jsonl."
+        )
     output = _file_output(target, overwrite=overwrite)
     if not isinstance(output, FormattedOutput):
         raise UsageError(

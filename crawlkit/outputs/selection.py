@@ -13,7 +13,7 @@ from crawlkit.outputs.databases.base import DatabaseOutput
 from crawlkit.outputs.file import FormattedOutput
 from crawlkit.outputs.output import Output, output_context
 from crawlkit.outputs.registry import output_for
-from crawlkit.outputs.targets import Placeholders, scheme_of
+from crawlkit.outputs.targets import Placeholders, scheme_of, unknown_placeholders
 from crawlkit.spider.context import LogSource
 from crawlkit.store.cursors import output_cursor
 from crawlkit.text.redaction import redact
@@ -72,6 +72,7 @@ class RunOutputs:
         else:
             placeholders = placeholders_of(source.spider_name, source.job)
         for output in [*self._outputs(placeholders), *self._attached]:
+            _warn_of_unknown_placeholders(output, source)
             await self._open_once(output, source, stack)
 
     async def for_run(self, source: LogSource, stack: AsyncExitStack) -> list[Output]:
@@ -120,6 +121,16 @@ def placeholders_of(spider_name: str, job: JobState) -> Placeholders:
     return Placeholders(
         spider_name=spider_name, run=job.run, started_at=job.started_at, utc_offset=job.utc_offset
     )
+
+
+def _warn_of_unknown_placeholders(output: Output, source: LogSource) -> None:
+    if scheme_of(output.target) and not isinstance(output, FormattedOutput):
+        return  # The braces may be part of a password.
+    for word in unknown_placeholders(output.target):
+        source.log.warning(
+            f"{word} in an output's name stays as it is."
+            " The placeholders are {name}, {run}, {date} and {time}."
+        )
 
 
 def _keeps_earlier_runs(output: Output, *, files_grow: bool) -> bool:

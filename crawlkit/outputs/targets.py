@@ -37,6 +37,11 @@ def format_suffix(target: str) -> str:
     return _SUFFIX_SYNONYMS.get(suffix, suffix)
 
 
+def unknown_placeholders(target: str) -> list[str]:
+    """Return the words in braces that are not placeholders, such as a mistyped {day}."""
+    return [word for word in re.findall(r"\{\w+\}", target) if not _PLACEHOLDER.fullmatch(word)]
+
+
 @attrs.frozen(kw_only=True)
 class Placeholders:
     """The values of {name}, {run}, {date} and {time} for one run."""

@@ -83,3 +83,10 @@ def test_a_restart_after_a_crashing_callback_prints_nothing_twice(project, site)
     project.spider(f"{site.url}/0", preamble="import os", methods=crash + dedent(TITLES_AND_LINKS))
     printed = project.crawlkit("run", "spider.py", "-o", "-", exit=3).stdout.splitlines()
     assert len(printed) == len(set(printed)) == len(titles) - 2
+
+
+def test_a_mistyped_placeholder_draws_a_warning(project, site):
+    site.grow(1)
+    project.spider(f"{site.url}/0")
+    assert "{day} in an output's name" in project.run("-o", "{run}-{day}.csv").stderr
+    assert (project.path / "1-{day}.csv").exists()

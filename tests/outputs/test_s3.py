@@ -157,6 +157,7 @@ async def test_the_wait_ends_at_the_limit(job, monkeypatch):
         (OUT, {"AWS_ACCESS_KEY_ID": "wrong"}, "Check AWS_ACCESS_KEY_ID"),
         ("s3://jo:s3cret@crawls/out.csv", {}, "Write s3://BUCKET/KEY"),
         ("s3://crawls//out.csv", {}, "Write s3://BUCKET/KEY"),
+        ("s3://crawls.csv", {}, "names no file"),
         ("s3://crawls/out.sqlite", {}, "only on this machine"),
     ],
 )
