@@ -6,7 +6,7 @@ that cannot be this request's own page. rules/landings.py keeps track of where r
 
 from msgspec.structs import replace
 
-from crawlkit.model import events
+from crawlkit.model import events, schema
 from crawlkit.model.queued import QueuedRequest, final_fingerprint
 from crawlkit.model.results import Outcome, Parsed, PermanentFailure
 from crawlkit.model.rows import RedirectTarget, RequestStatus, SeenEntry
@@ -106,6 +106,7 @@ def _fail_at_login_form(
     if first.tally and first.run == txn.state.run and first.ended == known.last:
         txn.emit(events.PageRevised, revoked, old_tally=first.tally, tally=None)
     endings.record_failure(txn, revoked, fault, sent=0.0, status=0, revoked=True)
+    provisional.relist(txn, revoked, schema.ERRBACK_ITEMS)
 
 
 def _walk_was_redirected(

@@ -1,7 +1,7 @@
 """Reads a callback's result for signs of a bad night: nothing produced, or usual fields missing."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from crawlkit.model.queued import QueuedRequest
@@ -59,19 +59,35 @@ def assess(tables: Tables, queued: QueuedRequest, parsed: Parsed, settings: Sett
         return Assessment(False, PRODUCED_NOTHING, items, blanks)
 
     profile = tables.profile(callback)
-    expected = baselines.expected_fields(tables.state, callback, profile) if items else ()
-    if not expected:
+    if not (items and profile.usual_fields):
         return Assessment(True, None, items, blanks)
+    usual = set(profile.usual_fields)
     # A page's items have few distinct sets of fields, so each set is tested once.
-    lacking = {fields: set(expected).difference(fields) for fields in {i.filled for i in items}}
-    incomplete = [item for item in items if lacking[item.filled]]
+    short_of_usual = {fields for fields in {item.filled for item in items} if usual - set(fields)}
+    if not short_of_usual:
+        return Assessment(True, None, items, blanks)
+
+    expected = set(baselines.expected_fields(tables.state, callback, profile))
+    telling = usual.difference(settings.volatile_fields)
+    urls = (parsed.page.url, queued.spec.url, queued.url.bare)
+    lacking: set[str] = set()
+    incomplete = []
+    for item in items:
+        if item.filled not in short_of_usual:
+            continue
+        missing = expected.difference(item.filled)
+        # After an edit no field may be expected. But an item in which the spider still asks for
+        # usual fields, and gets nothing at all, comes from a bad page and not from the edit.
+        if not missing and _has_only_url(item, item.filled, urls):
+            missing = usual.intersection(item.empty)
+        if missing:
+            lacking |= missing
+            incomplete.append(item)
     if not incomplete:
         return Assessment(True, None, items, blanks)
 
-    telling = set(profile.usual_fields).difference(settings.volatile_fields)
-    urls = (parsed.page.url, queued.spec.url, queued.url.bare)
-    blanks |= {item.digest for item in incomplete if _is_blank(item, telling, urls)}
-    names = ", ".join(map(repr, sorted(set().union(*lacking.values()))))
+    blanks |= {item.digest for item in incomplete if _has_only_url(item, telling, urls)}
+    names = ", ".join(map(repr, sorted(lacking)))
     if len(incomplete) < len(items):
         suspicion = Suspicion(DoubtKind.PARTLY_INCOMPLETE, f"some of its items lack {names}")
     else:
@@ -92,9 +108,9 @@ def produces_something(parsed: Parsed) -> bool:
     )
 
 
-def _is_blank(item: PreparedItem, usual_fields: set[str], urls: Sequence[str]) -> bool:
-    """Whether the item has none of the usual fields but its URL, which any page would give."""
-    present = usual_fields.intersection(item.filled) - {"url"}
+def _has_only_url(item: PreparedItem, fields: Iterable[str], urls: Sequence[str]) -> bool:
+    """Whether the item has none of those fields but its URL, which any page would give."""
+    present = set(fields).intersection(item.filled) - {"url"}
     if not present:
         return True
     values = unpack(item.data)

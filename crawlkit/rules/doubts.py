@@ -16,7 +16,7 @@ from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import NO_CALLBACK
 from crawlkit.model.rows import JobState, SeenEntry
 from crawlkit.model.verdicts import RUNS_TO_BELIEVE, Doubt, DoubtKind, PageTally
-from crawlkit.rules import baselines, profiles
+from crawlkit.rules import baselines, profiles, provisional
 from crawlkit.rules.assessment import Assessment, Suspicion, count_filled
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
@@ -167,6 +167,9 @@ def confirm(txn: Transaction, start: bytes) -> bytes:
             txn.emit(events.DoubtCleared, page_id, healed=True)
         elif counts_towards_belief(state, doubt):
             txn.emit(events.DoubtConfirmed, page_id)
+            if doubt.kind is DoubtKind.REDIRECTED:
+                # An accepted run would have published them anyway, so no later one retracts them.
+                provisional.relist(txn, doubt.queued, schema.WITHHELD)
             if doubt.accepted_runs + 1 == RUNS_TO_BELIEVE:
                 queued = doubt.queued
                 txn.emit(events.PageBelieved, queued.spec.url, queued.fingerprint, doubt.cause)

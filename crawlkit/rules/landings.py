@@ -12,7 +12,7 @@ from crawlkit.model.queued import QueuedRequest, final_fingerprint
 from crawlkit.model.results import Outcome
 from crawlkit.model.rows import RedirectTarget, RequestStatus, SeenEntry
 from crawlkit.model.verdicts import DoubtKind, PageTally
-from crawlkit.rules import doubts
+from crawlkit.rules import doubts, provisional
 from crawlkit.rules.assessment import Suspicion
 from crawlkit.rules.redirects import login_key
 from crawlkit.rules.tables import Tables
@@ -97,3 +97,4 @@ def doubt_first_arrival(txn: Transaction, first: RedirectTarget) -> None:
         txn, queued, suspicion, first.tally, status=first.status, parsed=parsed
     )
     txn.emit(events.PageDoubted, replace(doubt, run=first.run))
+    provisional.relist(txn, queued, schema.ERRBACK_ITEMS)

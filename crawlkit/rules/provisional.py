@@ -5,7 +5,8 @@ Three kinds of item are provisional:
 - A doubtful page's. They wait in WITHHELD for the run's verdict. Once published they stay listed
   there until the next run, since `retry` can still fetch the page again.
 - Those of the first page that a temporary redirect leads to, which turns out to be doubtful if a
-  second redirect leads there. They are published at once, and are listed in WITHHELD too.
+  second redirect leads there. They are published at once, and are listed in WITHHELD too. If it
+  does turn out so, they are listed with the errbacks' until it works or a run is accepted with it.
 - An errback's. They are published at once, and are listed in ERRBACK_ITEMS until the request works.
 """
 
@@ -28,7 +29,7 @@ ItemTable = Table[ProvisionalItem]
 # One commit releases about this many items, or this many bytes of them.
 _RELEASE_ITEMS = 2000
 _RELEASE_BYTES = 8 * 2**20
-_RELEASE_SCAN = 8
+_MAX_SCAN = 256
 
 
 def withhold(txn: Transaction, item: PreparedItem, source: ItemSource, *, blank: bool) -> None:
@@ -81,8 +82,9 @@ def release(txn: Transaction, start: bytes, settings: Settings) -> bytes:
     Returns the key to go on from, or b"" when all have been looked at.
     """
     count = size = 0
+    limit = 1
     while count < _RELEASE_ITEMS and size < _RELEASE_BYTES:
-        rows = txn.scan(schema.WITHHELD, start=start, limit=_RELEASE_SCAN)
+        rows = txn.scan(schema.WITHHELD, start=start, limit=limit)
         if not rows:
             return b""
         for slot, listed in rows:
@@ -91,6 +93,8 @@ def release(txn: Transaction, start: bytes, settings: Settings) -> bytes:
             count += 1
             size += len(listed.item.data)
         start = rows[-1][0] + b"\0"
+        # An item can be megabytes, so read only as many as are likely to fit.
+        limit = max(min(2 * limit, _MAX_SCAN, _RELEASE_BYTES * count // size), 1)
     return start
 
 
@@ -132,7 +136,8 @@ def supersede(
             continue  # A failure is no reason to take back what the page once gave.
         elif not old.waiting:
             _take_back(txn, old)
-        works_now = table is schema.ERRBACK_ITEMS and not still_failing
+        # Behind a temporary redirect, the same item may be the same notice again.
+        works_now = table is schema.ERRBACK_ITEMS and not (still_failing or queued.temporary)
         if not stands or works_now:
             txn.emit(ProvisionalItemSet, table.name, slot, None)
 
@@ -152,6 +157,16 @@ def forget_unpublished(txn: Transaction, queued: QueuedRequest) -> None:
     for table, slot, old in _listed_for(txn, queued):
         if old.waiting or (old.emitted and txn.retracted(old.emitted)):
             txn.emit(ProvisionalItemSet, table.name, slot, None)
+
+
+def relist(txn: Transaction, queued: QueuedRequest, target: ItemTable) -> None:
+    """Move a page's published items to the other table, which changes how long they are listed."""
+    if not txn.state.has_provisional_items:
+        return
+    for table, slot, old in list(_listed_for(txn, queued)):
+        if table is not target and not old.waiting:
+            txn.emit(ProvisionalItemSet, table.name, slot, None)
+            txn.emit(ProvisionalItemSet, target.name, slot, old)
 
 
 def withheld_items(tables: Tables, queued: QueuedRequest) -> list[PreparedItem]:

@@ -130,6 +130,8 @@ def _like_for_like(profile: Profile, now: Tally) -> Tally:
 def has_fallen(rate: float, count: int, out_of: int, max_drop: float) -> bool:
     """Whether `count` is below the old rate by more than `max_drop`, and by more than chance."""
     expected = rate * out_of
+    if count == 0 and expected >= ENOUGH_PAGES:
+        return max_drop < 1
     by_chance = _CHANCE_DEVIATIONS * math.sqrt(expected * max(1 - rate, 0.0))
     return count < expected * (1 - max_drop) and count < expected - by_chance
 

@@ -218,6 +218,18 @@ async def test_two_aliases_of_one_page_give_its_item_once_every_night(world, web
         }
 
 
+@pytest.mark.parametrize(("spider", "site", "path"), [(News, news, "/s/"), (Shop, shop, "/p/")])
+async def test_a_notice_that_passed_for_an_item_goes_when_its_request_works(
+    world, web, spider, site, path
+):
+    for count_, answer in ((6, None), (20, moved("/sorry")), (20, None)):
+        site(web, count_)
+        web.pages[f"{A}/sorry"] = html("Sorry</h1><b class=price>0</b><h1>")
+        lie(web, path, answer)
+        await world.run(spider, incremental=True)
+    assert len(titles(world)) == 20 and "Sorry" not in titles(world)
+
+
 async def test_a_redirect_to_a_pending_page_leaves_it_to_its_own_callback(world, web):
     shop(web, 10, per_page=5)
     web.pages[f"{A}/p/0"] = moved("/list/2")

@@ -223,6 +223,14 @@ async def test_after_an_edit_only_a_fall_to_nothing_counts(world, web):
     assert (await world.run(Shop, **EDITED)).state.counts.get("doubtful") is None
 
 
+async def test_an_edit_on_a_maintenance_night_blanks_nothing(world, web):
+    shop(web, 30)
+    await world.run(Shop)
+    lie(web, "/p/", MAINTENANCE)
+    assert problems(await world.run(Shop, **EDITED)) == [(ITEMS, "")]
+    assert titles(world) == numbers(30)
+
+
 async def test_a_wrong_fix_is_held_and_blanks_nothing(world, web):
     shop(web, 30)
     await world.run(Shop)

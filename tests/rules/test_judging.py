@@ -82,6 +82,7 @@ def test_zero_and_false_are_values():
         (1.0, 5, 10, False),  # Half is not under half.
         (0.9, 40, 100, True),
         (0.3, 0, 60, True),
+        (0.2, 0, 25, True),
         (0.03, 1, 100, False),  # Under half, but by chance.
         (0.03, 100, 10_000, True),
         (0.0, 0, 100, False),
