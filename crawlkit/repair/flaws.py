@@ -47,7 +47,7 @@ def is_another_field(attempt: Attempt) -> bool:
     near = [attempt.values[pair.new] for pair in attempt.pairs if pair.similarity < 1]
     if not near or isinstance(near[0], Row):
         return False
-    return sum(_was_elsewhere(value, attempt.case) for value in near) > len(attempt.pairs) / 2
+    return sum(was_elsewhere(value, attempt.case) for value in near) > len(attempt.pairs) / 2
 
 
 def takes_in_neighbours(attempt: Attempt) -> bool:
@@ -55,7 +55,7 @@ def takes_in_neighbours(attempt: Attempt) -> bool:
     case = attempt.case
     if isinstance(case.old_values[0], Row):
         return False
-    known = sum(_was_elsewhere(value, case) for value in _extras(attempt))
+    known = sum(was_elsewhere(value, case) for value in _extras(attempt))
     return known > _MOST_OLD_EXTRAS * len(case.old_values)
 
 
@@ -65,7 +65,7 @@ def _extras(attempt: Attempt) -> list[Value]:
     return [value for place, value in enumerate(attempt.values) if place not in paired]
 
 
-def _was_elsewhere(value: Value, case: Case) -> bool:
+def was_elsewhere(value: Value, case: Case) -> bool:
     """Whether the old page showed a value too, where the old query did not read."""
     holders = [
         each.element

@@ -8,7 +8,7 @@ import enum
 import attrs
 
 from crawlkit.repair import flaws
-from crawlkit.repair.elements import name_words, overlap, template_position
+from crawlkit.repair.elements import name_words, overlap
 from crawlkit.repair.induction import Finalist, Induction
 from crawlkit.repair.syntax import is_positional
 from crawlkit.repair.trials import Agreement, Attempt, Trial
@@ -27,6 +27,10 @@ _LEAST_SHORT_SCORE = 0.75
 _SCORE_MARGIN = 0.1
 # How much better than a query that still gives values its replacement must be.
 _CLEAR_GAIN = 0.15
+_NEAR_TIE = 0.03
+_SHORTEST_VALUE = 3
+# This many pages with a value each, which now all give the same one, show a wrong match.
+_FEWEST_DISTINCT = 3
 
 # What rules out a candidate if it is so in most cases, and the reason to give.
 _FLAWS = [
@@ -64,6 +68,7 @@ class Decision:
 
 
 def decide(induction: Induction) -> Decision:
+    """Keep the query, replace it with the best candidate that has no objection, or report it."""
     current = induction.current
     if not current.filled:
         return _decide_without_values(current)
@@ -72,16 +77,16 @@ def decide(induction: Induction) -> Decision:
     finalists = [each for each in induction.finalists() if _improves_on(current, each)]
     objections = {each: _objection(each, finalists, current) for each in finalists}
     # A candidate that scores well below one that was refused is no better founded.
-    contenders = [each for each in finalists if each.trial.score >= finalists[0].trial.score - 0.03]
+    best_score = max((each.trial.score for each in finalists), default=0.0)
+    contenders = [each for each in finalists if each.trial.score >= best_score - _NEAR_TIE]
     if chosen := next((each for each in contenders if not objections[each]), None):
         return Decision(Status.REPAIRED, current, chosen)
     if not _is_broken(current):
         return Decision(Status.INTACT, current)
-    if not finalists:
-        return Decision(
-            Status.LEFT, current, reason="No query was found that gives its old values."
-        )
-    return Decision(Status.LEFT, current, finalists[0], objections[finalists[0]])
+    if not contenders:
+        reason = "No query was found that gives its old values."
+        return Decision(Status.LEFT, current, reason=reason)
+    return Decision(Status.LEFT, current, contenders[0], objections[contenders[0]])
 
 
 def _decide_without_values(current: Trial) -> Decision:
@@ -106,7 +111,7 @@ def _is_broken(current: Trial) -> bool:
     # It gave each page a value of its own, and now gives the same one everywhere.
     old = {each.case.old_values[0].key for each in filled}
     new = {each.values[0].key for each in filled if each.values}
-    return len(old) >= 3 and len(new) == 1 and current.found <= 1
+    return len(old) >= _FEWEST_DISTINCT and len(new) == 1 and current.found <= 1
 
 
 def _improves_on(current: Trial, finalist: Finalist) -> bool:
@@ -132,6 +137,8 @@ def _objection(finalist: Finalist, finalists: list[Finalist], current: Trial) ->
         objection = _objection_to_results(finalist.held_out)
     if objection:
         return objection
+    if _values_changed_in_place(current):
+        return "It still selects the same part of the page, so its values may have changed."
     # The same value on every page is no more evidence than that value on one page.
     distinct = {tuple(each.case.old_values) for each in trial.filled if each.agrees}
     if len(distinct) > 1:
@@ -143,7 +150,26 @@ def _objection(finalist: Finalist, finalists: list[Finalist], current: Trial) ->
     return objection
 
 
+def _values_changed_in_place(current: Trial) -> bool:
+    """Whether the query is probably right, although another would give the old values.
+
+    In a sale, the price changes where it is, and a list price that was equal to it does not.
+    """
+    differing = [each for each in current.filled if each.agreement is not Agreement.SAME]
+    in_place = [each for each in differing if each.values and each.is_in_old_place]
+    if len(in_place) <= len(differing) / 2:
+        return False
+    if len(current.filled) == 1:
+        return True
+    singles = [each for each in in_place if len(each.values) == len(each.case.old_values) == 1]
+    had_equal = [
+        each for each in singles if flaws.was_elsewhere(each.case.old_values[0], each.case)
+    ]
+    return len(had_equal) > len(in_place) / 2
+
+
 def _objection_to_results(trial: Trial) -> str:
+    """Why a candidate's values are not close enough to the old ones, or "" if they are."""
     filled, counts = trial.filled, trial.counts
     agreeing = [each for each in filled if each.agrees]
     variety = len({each.case.old_values[0].key for each in agreeing})
@@ -177,7 +203,7 @@ def _objection_to_coincidence(
 ) -> str:
     """With one old value to go by, no other element may match it about as well."""
     old = attempt.case.old_values
-    if len(old) == 1 and len(old[0].key) < 3 and not isinstance(old[0], Row):
+    if len(old) == 1 and len(old[0].key) < _SHORTEST_VALUE and not isinstance(old[0], Row):
         return "The old value is too short to be sure of."
     place = finalist.trial.attempts.index(attempt)
     for rival in finalists:
@@ -215,12 +241,8 @@ def _overlap(one: Attempt, other: Attempt) -> bool:
 def _objection_to_one_case(attempt: Attempt, current: Attempt) -> str:
     """The further tests for a replacement that cannot be verified anywhere else."""
     old = attempt.case.old_values
-    if current.values:
-        old_places = set(map(template_position, attempt.case.old_elements))
-        if old_places.issuperset(map(template_position, current.elements)):
-            return "It still selects the same part of the page, so its values may have changed."
-        if len(old) == 1 and attempt.agreement is not Agreement.SAME:
-            return "It still gives a value, and the best query does not give the old one exactly."
+    if current.values and len(old) == 1 and attempt.agreement is not Agreement.SAME:
+        return "It still gives a value, and the best query does not give the old one exactly."
     if len(old) == 1:
         return "" if len(attempt.values) == 1 else "The best query gives other values too."
     if attempt.missed:

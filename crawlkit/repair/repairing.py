@@ -51,19 +51,16 @@ async def find_repairs(
         recorder, selection, store, PrefixedRows(rows, "old:"), config, progress
     )
     queries = recorder.finish()
-    old_pages = list(
-        {id(use.response): use.response for q in queries for use in q.uses.values()}.values()
-    )
+    uses = [use for query in queries for use in query.uses.values()]
+    old_pages = list(dict.fromkeys(use.response for use in uses))
     if not old_pages:
         raise CrawlkitError(_why_nothing_was_recorded(run, findings))
     requests = {page.request.fingerprint: page.request for page in old_pages}
 
     later_rows = PrefixedRows(rows, "later:")
-    later, events = (
-        Archive(later_rows, incremental=False),
-        range(selection.pages.stop, config.job.seq + 1),
-    )
-    await later.read(store, events, events, progress("Reading"))
+    later = Archive(later_rows, incremental=False)
+    later_events = range(selection.pages.stop, config.job.seq + 1)
+    await later.read(store, later_events, later_events, progress("Reading"))
     stored = await stored_copies(requests, config, store, later, later_rows, progress("Reading"))
     missing = {key: request for key, request in requests.items() if key not in stored}
     unavailable, fetched = Examples(), Responses()

@@ -141,6 +141,13 @@ class Attempt:
         old_places = set(map(template_position, self.case.old_elements))
         return len(set(map(template_position, self.elements))) <= max(len(old_places), 1)
 
+    @property
+    def is_in_old_place(self) -> bool:
+        """Whether the elements that the spider uses are where the old ones were in the template."""
+        used = self.elements[:1] if self.reader.first_only else self.elements
+        old_places = set(map(template_position, self.case.old_elements))
+        return old_places.issuperset(map(template_position, used))
+
     @cached_property
     def agreement(self) -> Agreement:
         old = self.case.old_values

@@ -75,6 +75,19 @@ def test_the_price_before_a_sale_is_not_taken_for_the_price(redesign, former, na
     assert bool(result.left) == (name == "cost")
 
 
+@pytest.mark.parametrize("on_sale", [4, 12])
+def test_a_list_price_that_outlasts_a_sale_is_not_taken_for_the_price(redesign, on_sale):
+    template = "<i class=list>{price}</i><span class=price>{paid}</span>"
+    old = pages(template, paid=lambda n: f"{n + 11}.50")
+    new = pages(template, paid=lambda n: f"{n + 1}.25" if n < on_sale else f"{n + 11}.50")
+    assert not redesign(PRICE, old, new).repaired
+
+
+def test_a_class_that_has_passed_to_another_element_in_the_same_place(redesign):
+    result = redesign(PRICE, OLD, pages("<span class=price>9{n}.99</span><b class=now>{price}</b>"))
+    assert result.results == result.old_results
+
+
 @pytest.mark.parametrize(
     "new", ["<span class=cost>Ask us</span><i>{n} left</i>", "<span class=price>Ask us</span>"]
 )
