@@ -152,6 +152,13 @@ def test_changes_go_to_a_file_but_not_over_the_jobs_own(cli, project, changed):
     assert "own outputs" in cli("changes", "-o", "items.jsonl", exit=2).err
 
 
+def test_changes_that_compaction_took_are_not_denied(cli, changed):
+    cli("compact", "--drop-items")
+    for words in ([], ["--json"]):
+        said = cli("changes", *words).err
+        assert "taken the items of 3 changes in run 2" in said and "Nothing" not in said
+
+
 def test_a_key_of_several_fields_and_a_long_text(cli, project, site):
     project.spider(site.url + "/", methods=SHOP, item_key=("sku", "shop"))
     for word in ("old", "new"):

@@ -106,10 +106,19 @@ async def _print(options: Options, job: OpenJob, runs: dict[int, Run]) -> None:
         job.note(f"{totals} in {_name_runs(runs)}.")
     elif options.keys:
         job.note(f"No item with that key was added, changed or removed in {_name_runs(runs)}.")
-    else:
+    elif not _recorded_total(runs):
         job.note(f"Nothing was added, changed or removed in {_name_runs(runs)}.")
-    if not options.keys and counts.total() < _recorded_total(runs):
-        job.note("There were more changes, whose items `compact --drop-items` has taken.")
+    _note_dropped(options, job, runs, found=counts.total())
+
+
+def _note_dropped(options: Options, job: OpenJob, runs: dict[int, Run], *, found: int) -> None:
+    """Say so if the runs had more changes than the job still holds."""
+    missing = _recorded_total(runs) - found
+    if missing > 0 and not options.keys:
+        job.note(
+            f"`compact --drop-items` has taken the items of {plural(missing, 'change')}"
+            f" in {_name_runs(runs)}."
+        )
 
 
 async def _write(options: Options, job: OpenJob, runs: dict[int, Run], targets: list[str]) -> int:
@@ -134,6 +143,7 @@ async def _write(options: Options, job: OpenJob, runs: dict[int, Run], targets: 
             job.note(note)
         if has_failure(notes):
             code = 3
+    _note_dropped(options, job, runs, found=count)
     return code
 
 
