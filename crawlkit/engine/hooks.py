@@ -123,12 +123,10 @@ class Hooks:
         return await self._ask("is_blocked", response)
 
     async def is_logged_out(self, response: Response) -> bool:
-        # The spider's test is of its own pages, so a saved file is judged by its status alone.
-        is_file = spec_of(response.request).callback == NO_CALLBACK
         has_own_test = callable(self._spider.is_logged_out) and defines(
             self._spider, SpiderDefinition, "is_logged_out"
         )
-        if is_file or not has_own_test:
+        if not has_own_test:
             return await SpiderDefinition.is_logged_out(self._spider, response)
         return await self._ask("is_logged_out", response)
 
