@@ -24,17 +24,15 @@ class SiteSpider(Spider):
 
         types = response.headers.get_list("content-type") or ["text/html"]
         media_type = types[-1].lower()
+        file_name = response.url.rstrip("/").rpartition("/")[2]
         if "html" in media_type:
-            title = (
-                response.css("title:not(svg *)").get_text()
-                or response.xpath("(//h1)[1]").get_text()
-            )
+            title = response.css("title:not(svg *)").get_text()
+            title = title or response.xpath("(//h1)[1]").get_text() or file_name
             markdown = response.main_content().markdown()
             yield {"url": response.url, "title": title, "markdown": markdown}
             for request in response.follow_all(allow=inside):
                 yield request
         elif media_type.startswith(("text/plain", "text/markdown")):
-            file_name = response.url.rpartition("/")[2]
             yield {"url": response.url, "title": file_name, "markdown": response.text}
         else:
             raise Drop("not a web page")

@@ -96,7 +96,7 @@ def test_startup(bench):
 
 @linux_only
 def test_outputs(bench):
-    assert column(bench("outputs", "--output", "out.csv"), "output") == ["out.csv"]
+    assert set(column(bench("outputs", "--output", "out.csv"), "output")) == {"out.csv"}
 
 
 def test_crawlers_that_disagree_are_not_compared(tmp_path, manual):

@@ -1,7 +1,9 @@
 """Parses a document as HTML or as XML, whichever it is."""
 
+import json
+
 from crawlkit.html.media_types import is_xml
-from crawlkit.html.selectors import Selector, html_selector
+from crawlkit.html.selectors import JsonSelector, Selector, html_selector
 from crawlkit.html.xml import parse_xml
 from crawlkit.html.xml_selector import XmlSelector
 
@@ -14,3 +16,14 @@ def parse_page(
         root, prefixes = parse_xml(text, url)
         return XmlSelector(root=root, type="xml", namespaces=prefixes)
     return html_selector(text, url, encoding)
+
+
+def parse_text(text: str, type: str | None = None, base_url: str = "") -> Selector:
+    """Parses text that came with no response. The arguments are those of parsel's `Selector`."""
+    if type == "html":
+        return html_selector(text, base_url)
+    if type == "json":
+        return JsonSelector(json.loads(text), base_url)
+    if type not in ("xml", None):
+        raise ValueError(f"type must be 'html', 'xml' or 'json', not {type!r}.")
+    return parse_page(text, "text/xml" if type == "xml" else "", base_url)

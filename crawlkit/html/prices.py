@@ -92,6 +92,8 @@ def _amount(text: str, currency: str | None, decimal_separator: str | None) -> D
         is_point = three_digits_last[1] == "."
         if currency in _THREE_DECIMALS or (is_point and currency in _POINT_IS_AMBIGUOUS):
             return None
+        if not is_point and text[number.end() :].lstrip().startswith("€"):
+            return None  # Where the sign comes last, "1,299 €" is usually a litre of fuel.
     elif decimal_separator is None:
         # The last separator is the decimal one, unless it repeats, as in "1.234.567".
         last = re.sub(r"[^.,]", "", digits)[-1:]

@@ -14,8 +14,17 @@ _TOKEN = re.compile(
     r"|(?:\A|[=(,:|?]|\breturn)\s*(?P<literal>[{\[])|(?P<open>[{\[])|(?P<close>[}\]])",
     re.DOTALL,
 )
-# chompjs would turn these into strings. Minifiers write them for true, false and undefined.
-_CONSTANTS = {"!0": "true", "!1": "false", "undefined": "null", "void 0": "null"}
+# chompjs would turn these into strings. It does so even to JSON's own constants in minified code,
+# as in `a:null,b:1`, unless a space follows them.
+_CONSTANTS = {
+    "true": "true ",
+    "!0": "true ",
+    "false": "false ",
+    "!1": "false ",
+    "null": "null ",
+    "undefined": "null ",
+    "void 0": "null ",
+}
 _NOT_JSON = re.compile(
     rf"(?P<string>{_STRING})|{_COMMENT}"
     rf"|(?<![\w$.!])(?P<constant>{'|'.join(_CONSTANTS)})(?=\s*[,}}\]])",

@@ -61,8 +61,22 @@ def _paragraphs(parts: Iterable[str]) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-class Selector(parsel.Selector):
-    """One result of a query. It adds ways to read data without further selectors to parsel's."""
+class _SelectorFactory(type):
+    """Makes `Selector(text=...)` parse the text, and return the subclass that suits it."""
+
+    def __call__(cls, *arguments: Any, **options: Any) -> Any:
+        if cls is not Selector:
+            return super().__call__(*arguments, **options)
+        from crawlkit.html.parsing import parse_text
+
+        return parse_text(*arguments, **options)
+
+
+class Selector(parsel.Selector, metaclass=_SelectorFactory):
+    """One result of a query, or with `Selector(text=...)`, a whole document.
+
+    To parsel's methods it adds ways to read data without further selectors.
+    """
 
     __slots__ = ()
     selectorlist_cls = SelectorList

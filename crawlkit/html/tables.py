@@ -74,8 +74,8 @@ def _column_names(header_rows: list[list[str]]) -> list[str]:
     """Joins each column's headings from top to bottom. A name's second use ends in `_2`."""
     names: dict[str, None] = {}
     uses: Counter[str] = Counter()
-    for headings in zip(*header_rows, strict=True):
-        name = heading = " ".join(dict.fromkeys(filter(None, headings)))
+    for number, headings in enumerate(zip(*header_rows, strict=True), 1):
+        name = heading = " ".join(dict.fromkeys(filter(None, headings))) or f"column_{number}"
         while name in names:
             uses[heading] += 1
             name = f"{heading}_{uses[heading] + 1}"

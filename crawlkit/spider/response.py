@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     # Text, or one or several selected elements or attributes. None is a link that was not found.
     Link = str | parsel.Selector | parsel.SelectorList[Any] | None
 
+_BINARY_TYPES = ("image/", "audio/", "video/", "font/", "application/pdf", "application/zip")
 _BASE_TAG = re.compile("<(?i:base)")
 
 
@@ -165,7 +166,11 @@ class Response:
 
     @cached_property
     def _json_for_queries(self) -> Any:
-        return self.json()
+        try:
+            return self.json()
+        except json.JSONDecodeError as error:
+            label = self._content_type[:100] or "no type"
+            raise ValueError(f"jmespath needs JSON, but this body ({label!r}) is not.") from error
 
     # Selectors, and data without them
 
@@ -177,9 +182,11 @@ class Response:
 
     @cached_property
     def _html(self) -> ElementSelector:
-        """The page as HTML, even if `selector` reads it as XML."""
+        """The page as HTML, even if `selector` reads it as XML. A binary file is an empty page."""
         from crawlkit.html.selectors import ElementSelector, html_selector
 
+        if self._is_binary:
+            return html_selector("")
         if isinstance(self.selector, ElementSelector):
             return self.selector
         return html_selector(self.text, self._url.bare, self.encoding)
@@ -192,11 +199,19 @@ class Response:
 
     def get_text(self) -> str:
         """Returns the page's text as a browser shows it: blocks apart, and no scripts or styles."""
+        if self._is_binary:
+            return ""
         return self.text if self._is_plain_text else self.selector.get_text()
 
     def markdown(self) -> str:
         """Returns the whole page as Markdown, with absolute links."""
+        if self._is_binary:
+            return ""
         return self.text if self._is_plain_text else self.selector.markdown()
+
+    @property
+    def _is_binary(self) -> bool:
+        return self._content_type.lower().startswith(_BINARY_TYPES) and not self._starts_with_a_tag
 
     @property
     def _is_plain_text(self) -> bool:

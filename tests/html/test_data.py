@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from crawlkit import CrawlkitError
+from crawlkit import CrawlkitError, Selector
 from crawlkit.html.article import _import_trafilatura
 from crawlkit.html.prices import parse_price
 from tests.support.responses import page
@@ -84,7 +84,7 @@ def test_every_spelling_of_a_table_gives_the_same_rows(table):
 @pytest.mark.parametrize(
     ("table", "rows"),
     [
-        ("<tr><th>A<th>A<th><tr><td>1<br>2<td>3", [{"A": "1 2", "A_2": "3", "": ""}]),
+        ("<tr><th>A<th>A<th><tr><td>1<br>2<td>3", [{"A": "1 2", "A_2": "3", "column_3": ""}]),
         (
             "<tr><th rowspan=2>Tea<th colspan=2>Price<tr><th>net<th>gross<tr><td>a<td>1<td>2",
             [{"Tea": "a", "Price net": "1", "Price gross": "2"}],
@@ -189,7 +189,7 @@ def test_jmespath_answers_from_json():
     assert [row.jmespath("id").get() for row in api.jmespath("rows")] == [1, 2]
     assert api.follow(api.jmespath("next")).url == "http://site.test/a/b?page=2"
     assert api.jmespath("absent").get() is None
-    with pytest.raises(ValueError, match="Expecting value"):
+    with pytest.raises(ValueError, match="needs JSON.*text/html"):
         page("<p>Blocked").jmespath("rows")
 
 
@@ -218,6 +218,24 @@ def test_code_around_an_object_is_skipped(script):
     assert page(f"<script>{script}</script>").css("script").js_object() == {"a": "<b"}
 
 
+def test_constants_in_minified_code_are_not_strings():
+    script = page("<script>d={a:null,b:undefined,c:!0,d:[true,false,!1,void 0],e:1}</script>")
+    expected = {"a": None, "b": None, "c": True, "d": [True, False, False, None], "e": 1}
+    assert script.css("script").js_object() == expected
+
+
+def test_a_binary_file_has_no_text():
+    image = page(b"\x89PNG\r\n", "image/png")
+    assert image.get_text() == image.markdown() == image.article().text == ""
+
+
+def test_a_selector_can_be_made_from_text():
+    picture = Selector(text="<picture><source><img src=a></picture>", base_url="http://s/")
+    assert picture.css("picture > img").markdown() == "![](http://s/a)"
+    assert Selector("<A>b</A>", type="xml").xpath("/A/text()").get() == "b"
+    assert Selector('{"a": 1}').jmespath("a").get() == Selector("1", type="json").get() == 1
+
+
 PRICES = {
     "1299.50": ["1.299,50 €", "$1,299.50", "CHF 1'299.50", "1\u202f299,50 zł", "1299€50"],
     "1299": ["$1,299", "1.299 €", "1 299 ₽", "1.299,- €", "￥１，２９９", "Rs. 1,299", "Rs.1299"],
@@ -230,7 +248,18 @@ PRICES = {
 }
 AMBIGUOUS = (
     *("2 for $5", "$10 - $20", "10-20 €", "Was $20, now $15", "¥1.2万", "$1.5M", "£2 million"),
-    *("1.250", "$3.459", "KWD 1.250", "($5.00)", "5.00-", "19 99", "1.2.3", "99p", "50% off"),
+    *(
+        "1.250",
+        "$3.459",
+        "KWD 1.250",
+        "1,299 €",
+        "($5.00)",
+        "5.00-",
+        "19 99",
+        "1.2.3",
+        "99p",
+        "50% off",
+    ),
     *("Free shipping", "", None, "9" * 2000),
 )
 
