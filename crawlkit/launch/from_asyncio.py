@@ -135,7 +135,7 @@ class _CrawlThread(Generic[T]):
 
     async def _pause_when_asked(self, crawl: RunningCrawl) -> None:
         await self._pause_asked.wait()
-        crawl.control.stop(PauseReason.SIGNAL)
+        crawl.control.stop(PauseReason.ASKED)
 
 
 class _Flag:

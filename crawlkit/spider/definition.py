@@ -84,6 +84,8 @@ class SpiderDefinition:
 
     def __getattr__(self, name: str) -> Any:
         """The default of a setting that the spider does not set."""
+        if name == "headers":  # Kept, so that a hook can write `self.headers[name] = value`.
+            return vars(self).setdefault("headers", {})
         # Not for a common name: `getattr(self, "max_items", 100)` must give the spider's default.
         if name in SETTING_NAMES and name not in COMMON_NAMES:
             return getattr(Settings(), name)

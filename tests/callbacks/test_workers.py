@@ -95,3 +95,13 @@ def test_the_summary_suggests_workers_only_for_busy_callbacks(shop):
     assert "callback_workers" in shop.project.run().stderr
     shop.spider("await trio.sleep(n * 0.4)")
     assert "callback_workers" not in shop.project.run().stderr
+
+
+def test_using_the_parents_connection_says_what_to_do(shop, site):
+    on_start = f"""
+        async def on_start(self, resuming):
+            import socket
+            self.connection = socket.create_connection(("127.0.0.1", {site.port}))
+    """
+    shop.spider("self.connection.send(b'x')", methods=on_start, callback_workers=2)
+    assert "a connection that on_start opened" in shop.project.run(exit=3).stderr

@@ -149,3 +149,9 @@ def test_scrapys_names_draw_a_warning_with_our_spelling():
     for ours in ("handle_statuses", "download_delay", "retries", "robots_txt_obey", "on_close"):
         assert ours in " ".join(warnings)
     assert not list(ignored_name_warnings(Spider()))
+
+
+def test_a_header_can_be_added_to_a_spider_that_declares_none():
+    spider = Spider()
+    spider.headers["X-Token"] = "1"
+    assert (spider.settings.headers, Spider().headers) == ({"X-Token": "1"}, {})

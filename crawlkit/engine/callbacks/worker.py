@@ -1,11 +1,13 @@
 """A worker process: runs the callbacks that its pool sends, several at once if they await."""
 
 import itertools
+import re
 import socket
 from collections.abc import AsyncGenerator
 from contextvars import ContextVar
 from typing import Any, NoReturn, TypeVar
 
+import attrs
 import structlog
 import trio
 from structlog.typing import EventDict, FilteringBoundLogger
@@ -27,6 +29,8 @@ from crawlkit.spider.response import Response
 from crawlkit.supervision.activity import ActivityFile
 
 T = TypeVar("T")
+
+_PARENTS_CONNECTION = re.compile(r"a different (event )?loop|Socket operation on non-socket")
 
 _call_id: ContextVar[int] = ContextVar("call_id", default=0)
 
@@ -105,7 +109,7 @@ class _Server:
             raise
         except BaseException as error:
             self._channel.send(
-                messages.CallbackEnded(message.call_id, SentError.of(error), skipped=False)
+                messages.CallbackEnded(message.call_id, _explained(error), skipped=False)
             )
         finally:
             del self._calls[message.call_id]
@@ -117,6 +121,18 @@ class _Server:
         await self._loop.call(_do_nothing)
         if call_id in self._calls:
             self._channel.send(messages.CallbackWaiting(call_id))
+
+
+def _explained(error: BaseException) -> SentError:
+    """The error for the pool, with a hint if it came of using a connection of the parent's."""
+    sent = SentError.of(error)
+    if not _PARENTS_CONNECTION.search(sent.failure.error_message):
+        return sent
+    cause = (
+        f"{sent.failure.cause}. With callback_workers, a connection that on_start opened does not"
+        " work in a callback: open it there, when it is first needed"
+    )
+    return sent._replace(failure=attrs.evolve(sent.failure, cause=cause))
 
 
 async def _do_nothing() -> None:
