@@ -1,6 +1,7 @@
 """Text, Markdown, tables, articles, structured data, scripts and prices."""
 
 import json
+import random
 import subprocess
 import sys
 from decimal import Decimal
@@ -189,7 +190,7 @@ def test_jmespath_answers_from_json():
     assert [row.jmespath("id").get() for row in api.jmespath("rows")] == [1, 2]
     assert api.follow(api.jmespath("next")).url == "http://site.test/a/b?page=2"
     assert api.jmespath("absent").get() is None
-    with pytest.raises(ValueError, match="needs JSON.*text/html"):
+    with pytest.raises(ValueError, match=r"needs JSON.*text/html"):
         page("<p>Blocked").jmespath("rows")
 
 
@@ -222,6 +223,47 @@ def test_constants_in_minified_code_are_not_strings():
     script = page("<script>d={a:null,b:undefined,c:!0,d:[true,false,!1,void 0],e:1}</script>")
     expected = {"a": None, "b": None, "c": True, "d": [True, False, False, None], "e": 1}
     assert script.css("script").js_object() == expected
+
+
+SCALARS = {
+    "!0": True,
+    "null": None,
+    "false": False,
+    "1": 1,
+    "-2.5": -2.5,
+    ".5": 0.5,
+    "1e3": 1000,
+    "0": 0,
+    "''": "",
+    '"null"': "null",
+    r"'it\'s'": "it's",
+    "'a\"b'": 'a"b',
+    "'//}'": "//}",
+    r"'\\'": "\\",
+    r'"\u00e9\n"': "é\n",
+    "'绿茶'": "绿茶",
+    r'"a\'b"': "a'b",
+    r"'\"'": '"',
+}
+
+
+def random_literal(rng, depth):
+    """Returns minified JavaScript and its value."""
+    if depth == 0:
+        return rng.choice(list(SCALARS.items()))
+    members = [random_literal(rng, rng.randrange(depth)) for _ in range(rng.randint(1, 4))]
+    if rng.random() < 0.5:
+        return f"[{','.join(text for text, _ in members)}]", [value for _, value in members]
+    named = dict(zip(["a", "$b", "null_c", "4"], members, strict=False))
+    pairs = ",".join(f"{name}:{text}" for name, (text, _) in named.items())
+    return f"{{{pairs}}}", {name: value for name, (_, value) in named.items()}
+
+
+def test_random_minified_literals_keep_their_values():
+    rng = random.Random(1)
+    for _ in range(500):
+        text, value = random_literal(rng, 3)
+        assert page(f"<script>var x={text};go()</script>").css("script").js_object() == value, text
 
 
 def test_a_binary_file_has_no_text():
