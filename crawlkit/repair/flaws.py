@@ -11,6 +11,7 @@ from crawlkit.repair.values import Row, Value, added_ends
 
 # A list may gain this share from elsewhere on the old page, as when an offer joins the stock.
 _MOST_OLD_EXTRAS = 0.2
+_MOST_PLACES = 20  # Of one value, to be looked at.
 
 
 def adds_captions(attempt: Attempt) -> bool:
@@ -66,13 +67,12 @@ def _extras(attempt: Attempt) -> list[Value]:
 
 
 def was_elsewhere(value: Value, case: Case) -> bool:
-    """Whether the old page showed a value too, where the old query did not read."""
-    holders = [
-        each.element
-        for each in case.old_scope.by_key.get(value.key, ())
-        if (value.is_url or each.part in (WHOLE_TEXT, OWN_TEXT)) and not is_unshown(each.element)
-    ]
-    return bool(holders) and not overlap(holders, case.old_elements)
+    """Whether the old page showed a value in a place that the old query did not read."""
+    return any(
+        not is_unshown(each.element) and not overlap([each.element], case.old_elements)
+        for each in case.old_scope.by_key.get(value.key, ())[:_MOST_PLACES]
+        if value.is_url or each.part in (WHOLE_TEXT, OWN_TEXT)
+    )
 
 
 def _is_mostly_one_caption(texts: Sequence[str], list_length: int) -> bool:
