@@ -7,9 +7,9 @@ from collections.abc import AsyncGenerator
 from contextvars import ContextVar
 from typing import Any, NoReturn, TypeVar
 
-import attrs
 import structlog
 import trio
+from msgspec.structs import replace
 from structlog.typing import EventDict, FilteringBoundLogger
 
 from crawlkit.engine.callbacks import messages
@@ -132,7 +132,7 @@ def _explained(error: BaseException) -> SentError:
         f"{sent.failure.cause}. With callback_workers, a connection that on_start opened does not"
         " work in a callback: open it there, when it is first needed"
     )
-    return sent._replace(failure=attrs.evolve(sent.failure, cause=cause))
+    return sent._replace(failure=replace(sent.failure, cause=cause))
 
 
 async def _do_nothing() -> None:
