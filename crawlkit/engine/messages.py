@@ -58,6 +58,25 @@ async def put(channel: trio.MemorySendChannel[T], message: T) -> None:
         await channel.send(message)
 
 
+class EagerReceiver(trio.abc.ReceiveChannel[T]):
+    """Takes a waiting message with no task switch, so that one task works through a whole batch.
+
+    The leases that are out bound how long it can keep the other tasks waiting.
+    """
+
+    def __init__(self, channel: trio.MemoryReceiveChannel[T]) -> None:
+        self._channel = channel
+
+    async def receive(self) -> T:
+        try:
+            return self._channel.receive_nowait()
+        except trio.WouldBlock:
+            return await self._channel.receive()
+
+    async def aclose(self) -> None:
+        await self._channel.aclose()
+
+
 async def receive_batch(channel: trio.MemoryReceiveChannel[T]) -> list[T]:
     """Wait for the next message, and return it with all that are waiting behind it."""
     batch = [await channel.receive()]

@@ -38,7 +38,7 @@ from crawlkit.engine.fetching.side_requests import SideRequests
 from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.large_values import LargeValues
 from crawlkit.engine.limits import Limits
-from crawlkit.engine.messages import Command, EnqueueRequests
+from crawlkit.engine.messages import Command, EagerReceiver, EnqueueRequests
 from crawlkit.engine.raised_errors import RaisedErrors
 from crawlkit.engine.runtime import SpiderRuntime
 from crawlkit.model.leases import Lease
@@ -215,8 +215,8 @@ def build_actors(
     fetchers = 1 if in_order else settings.concurrent_requests
     parsers = 1 if in_order else settings.parsers
     loops = [
-        *[partial(fetcher.run, leases)] * fetchers,
-        partial(parser.run, pages, parsers),
+        *[partial(fetcher.run, EagerReceiver(leases) if in_order else leases)] * fetchers,
+        partial(parser.run, EagerReceiver(pages) if in_order else pages, parsers),
         partial(dedup.run, unchecked),
         partial(committer.run, uncommitted),
     ]

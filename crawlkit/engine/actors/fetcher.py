@@ -41,7 +41,7 @@ class Fetcher:
     _parsers: trio.MemorySendChannel[FetchedPage | Lease]
     _journal: CommitQueue
 
-    async def run(self, leases: trio.MemoryReceiveChannel[Lease]) -> None:
+    async def run(self, leases: trio.abc.ReceiveChannel[Lease]) -> None:
         async for lease in leases:
             await self._serve(lease)
 

@@ -64,7 +64,7 @@ class Parser:
     _dedup: trio.MemorySendChannel[Outcome | EnqueueRequests]
     _meta_keys: MetaKeyWarner = attrs.field(factory=MetaKeyWarner, init=False)
 
-    async def run(self, inbox: trio.MemoryReceiveChannel[ParserInput], tasks: int) -> None:
+    async def run(self, inbox: trio.abc.ReceiveChannel[ParserInput], tasks: int) -> None:
         async with (
             open_runner(self._spider, self._hooks, self._settings, self._backlog) as runner,
             trio.open_nursery() as nursery,
@@ -73,7 +73,7 @@ class Parser:
                 nursery.start_soon(self._serve, runner, inbox)
 
     async def _serve(
-        self, runner: CallbackRunner, inbox: trio.MemoryReceiveChannel[ParserInput]
+        self, runner: CallbackRunner, inbox: trio.abc.ReceiveChannel[ParserInput]
     ) -> None:
         while True:
             # No name holds the page, so that an idle task keeps no tree alive.
