@@ -132,6 +132,8 @@ class Nights:
             await self.crawl()  # It finishes last night's run, which is part lie and part stale.
         elif state.finished and self.rng.random() < 0.3:
             await self.crawl(StartMode.RETRY)
+        if state.run:
+            self.note_removals()
         summary = await self.crawl(StartMode.FRESH)
         assert summary.completed
         assert summary.state.is_accepted, summary.state.verdict.problem_texts
