@@ -22,6 +22,8 @@ from crawlkit.store.log import Log
 
 # A restart replays at most this many events, and the open transaction holds their pages in memory.
 CHECKPOINT_EVENTS = 10_000
+# A few events can fill that memory too, as when large items wait for a verdict.
+_CHECKPOINT_BYTES = 32 * 2**20
 
 PREFIXES = {table.name: bytes([table.number]) for table in TABLES}
 SOURCE_KEY = b"\0source"
@@ -35,11 +37,13 @@ class LmdbRows:
 
     def __init__(self, lmdb_txn: LmdbTransaction) -> None:
         self.lmdb_txn = lmdb_txn
+        self.unsaved_bytes = 0
 
     def get(self, table: str, key: bytes) -> bytes | None:
         return self.lmdb_txn.get(PREFIXES[table] + key)
 
     def put(self, table: str, key: bytes, value: bytes) -> None:
+        self.unsaved_bytes += len(value)
         self.lmdb_txn.put(PREFIXES[table] + key, value)
 
     def delete(self, table: str, key: bytes) -> bool:
@@ -90,6 +94,13 @@ class Checkpoint:
             self._open()
         except (*DAMAGE, _UnusableTables):
             self.rebuild()
+
+    @property
+    def needs_saving(self) -> bool:
+        """Whether the unsaved changes have grown too long to replay, or too large to hold."""
+        assert self._rows
+        is_long = self.txn.state.seq - self.saved >= CHECKPOINT_EVENTS
+        return is_long or self._rows.unsaved_bytes >= _CHECKPOINT_BYTES
 
     def rebuild(self) -> None:
         """Delete the tables, and make them again from the log."""
@@ -157,8 +168,7 @@ class Checkpoint:
     def _replay(self) -> None:
         for event in self._log.replay(self._codec, self.saved):
             apply(self.txn, event)
-            # Only a rebuild gets this far. It saves as it goes, to bound its memory.
-            if event.seq - self.saved >= 2 * CHECKPOINT_EVENTS:
+            if self.needs_saving:
                 self._commit()
                 self.txn.touched.clear()
 
@@ -168,6 +178,7 @@ class Checkpoint:
         self.txn.flush()
         rows.lmdb_txn.put(SOURCE_KEY, source_label(self._log.id))
         rows.lmdb_txn.commit()
+        rows.unsaved_bytes = 0
         self.saved = self.txn.state.seq
         mark_intact(self._path)
         # Growing now is free. Growing when the map is full costs a replay.

@@ -14,7 +14,7 @@ import trio
 from crawlkit.model.errors import StorageError
 from crawlkit.rules.apply import apply
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.checkpoint import CHECKPOINT_EVENTS, DAMAGE, Checkpoint
+from crawlkit.store.checkpoint import DAMAGE, Checkpoint
 from crawlkit.store.codec import Records, damaged_log
 from crawlkit.store.disk_staging import StagedDiskJob
 from crawlkit.store.environment import CORRUPTION, storage_error
@@ -218,7 +218,7 @@ class DiskWriter(DiskStore, LocalWriter, Maintenance):
         now = self.now()
         if self._checkpoint_due_at is None:
             self._checkpoint_due_at = now + _CHECKPOINT_SECONDS
-        if self.head - self._tables.saved >= CHECKPOINT_EVENTS or now >= self._checkpoint_due_at:
+        if self._tables.needs_saving or now >= self._checkpoint_due_at:
             self._change_tables(self._tables.save)
             self._checkpoint_due_at = None
 

@@ -13,7 +13,7 @@ from crawlkit.launch.launcher import launch
 from crawlkit.model.events import PageDone, RobotsRead, RunStarted
 from crawlkit.model.schema import TABLE_NAMES, all_rows
 from crawlkit.spider.logs import make_log
-from crawlkit.store import environment
+from crawlkit.store import checkpoint, environment
 from crawlkit.store.disk import DiskReader, DiskWriter
 from crawlkit.store.log import META
 from crawlkit.store.memory import MemoryJob, MemoryStore
@@ -148,3 +148,13 @@ async def test_only_the_last_two_runs_keep_their_pages(tmp_path):
     pages = [event.page for event in reader.log.replay(reader.codec, 0) if type(event) is PageDone]
     assert [bool(await reader.page(page.body)) for page in pages] == [False] * 6 + [True] * 6
     await reader.close()
+
+
+async def test_a_few_large_rows_are_saved_without_waiting_for_more_events(tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint, "_CHECKPOINT_BYTES", 250_000)
+    writer, saved = DiskWriter(tmp_path / "job"), []
+    for number in range(6):
+        await writer.commit(add_robots(number, 100_000))
+        saved.append(writer._tables.saved)
+    assert saved == [0, 0, 3, 3, 3, 6]
+    await writer.close()
