@@ -28,11 +28,23 @@ _CLAIM_RETRY_SECONDS = 0.2
 _DISK_THREADS = 8
 # The job stores an empty body for a download, and with these it would revalidate that.
 _VALIDATOR_HEADERS = (b"etag", b"last-modified")
+_WEB_PAGE_CAUSE = (
+    "a web page came in place of the file: has a login expired?"
+    " (to save web pages, pass allow_html=True to Files)"
+)
 _NOTHING_TO_DOWNLOAD = Reply(200, [], b"", public=True)
 
 
 class _BodyNotNeeded(Exception):
     """The headers said all that was wanted, so the connection is closed."""
+
+
+class _WebPageCame(Exception):
+    """A web page came in place of the file, so the download is abandoned."""
+
+    def __init__(self, headers: RawHeaders, start: bytes) -> None:
+        # It goes to the crawl with its body, in which `is_logged_out` may recognise a login form.
+        self.reply = Reply(200, headers, start, public=True, rejection=_WEB_PAGE_CAUSE)
 
 
 class FileSession(Session):
@@ -62,6 +74,8 @@ class FileSession(Session):
             return await (self._probe(call) if call.probe else self._update_file(call))
         except _BodyNotNeeded:
             return _NOTHING_TO_DOWNLOAD
+        except _WebPageCame as error:
+            return error.reply
 
     async def _update_file(self, call: Call) -> Reply:
         """Downloads the file, unless the one in the folder is still good."""
@@ -101,8 +115,10 @@ class FileSession(Session):
 
         async def flush() -> None:
             is_first_write = size == len(unwritten)
-            if is_first_write:
-                self._refuse_web_page(response_headers, bytes(unwritten[:SAMPLE_SIZE]))
+            if is_first_write and not self._allow_html:
+                sample = bytes(unwritten[:SAMPLE_SIZE])
+                if is_web_page(response_headers, sample):
+                    raise _WebPageCame(response_headers, bytes(unwritten))
             await self._on_disk(partial.write, unwritten)
             unwritten.clear()
 
@@ -121,14 +137,6 @@ class FileSession(Session):
         if 200 <= reply.status < 300:
             await flush()
         return reply
-
-    def _refuse_web_page(self, headers: RawHeaders, sample: bytes) -> None:
-        if not self._allow_html and is_web_page(headers, sample):
-            raise FetchError(
-                "a web page came in place of the file: has a login expired?"
-                " (to save web pages, pass allow_html=True to Files)",
-                retryable=False,
-            )
 
     async def _probe(self, call: Call) -> Reply:
         """Asks whether the host is up, without downloading the file again."""

@@ -293,3 +293,25 @@ async def test_a_urls_password_reaches_the_server_and_not_the_list(site, crawl):
     assert "s3cret" not in str(result.items[0]["files"])
     logins = {visit.path: visit.headers["authorization"] for visit in site.visits}
     assert logins["/a"] == logins["/"] != logins["/b"]
+
+
+async def test_a_login_that_expires_among_the_downloads_is_renewed(
+    site, crawl, folder, monkeypatch
+):
+    downloads_left = []
+
+    async def authenticate(self):
+        downloads_left[:] = [1, 2]
+
+    async def is_logged_out(self, response):
+        return not response.css("h1")
+
+    def guarded(visit):
+        return file("x") if downloads_left and downloads_left.pop() else Answer("<form></form>")
+
+    monkeypatch.setattr(Gallery, "authenticate", authenticate)
+    monkeypatch.setattr(Gallery, "is_logged_out", is_logged_out)
+    site.pages = {f"/{n}": guarded for n in range(7)}
+    site.pages["/"] = html("", *site.pages)
+    await crawl(site.url, concurrent_requests=1)
+    assert list(saved(folder).values()) == [b"x"] * 7
