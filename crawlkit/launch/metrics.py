@@ -8,6 +8,7 @@ import trio
 from crawlkit.launch.config import RunningCrawl
 from crawlkit.launch.waiting_hosts import waiting_hosts
 from crawlkit.model.errors import StorageError, UsageError
+from crawlkit.outputs.extras import require
 from crawlkit.rules.tables import Tables
 from crawlkit.spider.stats import Stats
 from crawlkit.store.opening import arguments_tag
@@ -36,10 +37,9 @@ class MetricsFile:
     """The file that `--metrics` names. A path that cannot be used is refused at once."""
 
     def __init__(self, path: str) -> None:
-        try:
-            import prometheus_client
-        except ImportError:
-            raise UsageError('--metrics needs an extra: pip install "crawlkit[metrics]"') from None
+        require("prometheus_client", extra="metrics", purpose="--metrics")
+        import prometheus_client
+
         self._prometheus = prometheus_client
         self._path = os.path.expanduser(path)
         self._has_warned = False
