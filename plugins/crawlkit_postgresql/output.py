@@ -56,6 +56,7 @@ _ROW_FAULTS = (
     *("0A", "42804", "42883"),  # A view, default or check keeps a column from being widened for it.
 )
 _NO_PERMISSION = "42501"
+_BAD_OPTION = ("for connection option", "must be an integer")
 _NO_FREE_CONNECTION = ("too many", "connection slots")
 
 
@@ -175,7 +176,7 @@ class PostgresOutput(ServerOutput):
             if "certificate" in cause:
                 raise self.refusal(cause, "For a private authority, add ?sslrootcert=FILE")
             status = pq.PGconn.ping(info.encode())
-            if status == pq.Ping.NO_ATTEMPT or "for connection option" in cause:
+            if status == pq.Ping.NO_ATTEMPT or any(words in cause for words in _BAD_OPTION):
                 raise self.refusal(cause, "Check the URL")
             if status != pq.Ping.OK or any(words in cause for words in _NO_FREE_CONNECTION):
                 raise Unreachable(cause)

@@ -125,16 +125,16 @@ async def test_an_actor_that_raises_is_restarted_from_its_cursor(autojump_clock)
 
 async def test_an_actor_that_keeps_raising_pauses_the_run_and_loses_nothing(autojump_clock):
     class Stuck(Adder):
-        mended = False
+        is_fixed = False
 
         async def hear(self, n):
-            if n == 3 and not self.mended:
+            if n == 3 and not self.is_fixed:
                 raise OSError("disk")
 
     crawl = Simulation.of_items(ITEMS, plugins=[stuck := Stuck()])
     with pytest.raises(CrawlkitError, match=r"The plugin Stuck.* raised OSError: disk"):
         await crawl.run()
-    stuck.mended = True
+    stuck.is_fixed = True
     result = await crawl.run()
     assert (result.stats.run, result.states["Stuck"]["sum"]) == (1, 21)
 

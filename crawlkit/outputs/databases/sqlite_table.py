@@ -156,15 +156,25 @@ class SqliteTable:
         taken = {name.lower() for name in self._columns_of(self.name)}
         names = []
         for field, preferred in wanted:
-            name = unique_name(preferred, taken)
-            # With no declared type, SQLite keeps "007" as text and 7 as a number.
-            self._db.execute(f"ALTER TABLE {self._sql_name} ADD COLUMN {_quoted(name)}")
+            name = self._add_column(preferred, taken)
             self._db.execute(
                 f"DELETE FROM {_REGISTRY} WHERE owner = ? AND name = ?", [self.name, name]
             )
             self._db.execute(f"INSERT INTO {_REGISTRY} VALUES (?, ?, ?)", [self.name, field, name])
             names.append(name)
         return names
+
+    def _add_column(self, preferred: str, taken: set[str]) -> str:
+        name = unique_name(preferred, taken)
+        try:
+            # With no declared type, SQLite keeps "007" as text and 7 as a number.
+            self._db.execute(f"ALTER TABLE {self._sql_name} ADD COLUMN {_quoted(name)}")
+        except sqlite3.OperationalError as error:
+            # Newer versions of SQLite refuse to add `rowid`, `oid` or `_rowid_`.
+            if "rowid alias" not in str(error):
+                raise
+            return self._add_column(preferred, taken)
+        return name
 
 
 def _quoted(name: str) -> str:
