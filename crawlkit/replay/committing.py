@@ -15,6 +15,7 @@ from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.results import CandidateRequest, ErrbackResult, Parsed
 from crawlkit.model.rows import Invocation, RequestStatus
 from crawlkit.model.settings import Settings
+from crawlkit.model.verdicts import PageTally
 from crawlkit.replay.archive import PageVersion
 from crawlkit.replay.comparison import PageChange
 from crawlkit.replay.findings import PageResult
@@ -33,6 +34,7 @@ class PagePatch:
 
     change: PageChange
     result: PageResult
+    old_tally: PageTally | None  # What the page adds to its run's figures so far.
 
     @property
     def event_count(self) -> int:
@@ -115,7 +117,7 @@ def _revise_page(txn: Transaction, patch: PagePatch, settings: Settings) -> bool
     if version.page:
         result = patch.result.as_parsed(version.page)
     waits = revisions.revise(
-        txn, queued, version.tally, result, settings, run=version.run, added=change.added
+        txn, queued, patch.old_tally, result, settings, run=version.run, added=change.added
     )
     if waits:
         source = delivery.source_of(queued, sole=len(result.items) == 1)

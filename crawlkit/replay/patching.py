@@ -9,6 +9,8 @@ import trio
 
 from crawlkit.model.rows import JobState, PreparedItem
 from crawlkit.model.schema import Rows
+from crawlkit.model.values import unpack
+from crawlkit.model.verdicts import PageTally, Quality
 from crawlkit.replay.archive import Archive, PageVersion
 from crawlkit.replay.archived_items import LiveItem
 from crawlkit.replay.committing import PagePatch, is_still_failed
@@ -16,6 +18,7 @@ from crawlkit.replay.comparison import Comparison, PageChange
 from crawlkit.replay.differences import Differences
 from crawlkit.replay.findings import Examples, Findings, PageResult, ReplayStatus
 from crawlkit.rules.assessment import produces_something
+from crawlkit.rules.items import is_empty
 from crawlkit.rules.provisional import withheld_items
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.scanning import Advance
@@ -63,7 +66,8 @@ class Patcher:
         batch: list[PagePatch] = []
         event_count = size = 0
         for done, change in enumerate(comparison.changes()):
-            patch = PagePatch(change, self._findings.results[change.version.seq])
+            result = self._findings.results[change.version.seq]
+            patch = PagePatch(change, result, self._old_tally(change.version, result))
             differs = await self._count_differences(change)
             if differs or self._needs_revision(change.version, patch.result):
                 batch.append(patch)
@@ -125,6 +129,24 @@ class Patcher:
         produces = produces_something(result.as_parsed(version.page))
         # A page that only said "seen" or "too old" then is told neither in a replay.
         return produces and version.tally is not None and not version.tally.produced
+
+    def _old_tally(self, version: PageVersion, result: PageResult) -> PageTally | None:
+        """A page of format 1 has no tally, but the job's upgrade counted it by its items."""
+        if version.tally or version.raised or version.page is None:
+            return version.tally
+        items, queued = self._archive.items, version.queued
+        old = [*items.emitted_by(queued, version.run), *items.repeated_by(queued)]
+        fields = (field for item in old for field in unpack(item.data).items())
+        filled = Counter(name for name, value in fields if not is_empty(value))
+        # Format 1 did not record whether it had links, so they are taken to be as they are now.
+        produced = bool(filled or result.link_count)
+        return PageTally(
+            produced=produced,
+            quality=Quality.NORMAL if produced else Quality.DOUBTFUL,
+            items=len(old),
+            filled=dict(filled),
+            found=len(old),
+        )
 
     async def _withheld(self, version: PageVersion) -> list[PreparedItem]:
         """The page's items that wait for the current run's verdict."""

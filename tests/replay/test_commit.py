@@ -1,9 +1,13 @@
 """`replay --commit` leaves the job as if today's code had done the crawl."""
 
+import gzip
 import random
 
 import pytest
+import trio
 
+from crawlkit.store.opening import JobLocation, open_reader
+from tests.format import museum
 from tests.support.newsroom import JOB, NEWS, distinct_disks, events_in, publish
 from tests.support.power_cuts import Image, Recorder
 from tests.support.project import TITLES_AND_LINKS
@@ -186,6 +190,20 @@ def test_random_feeds_replay_unchanged_and_are_not_delivered_again(cli, project,
         assert not [item for item in project.items()[len(corrected) :] if item in corrected]
     else:
         assert sorted(map(str, project.items())) == sorted(map(str, corrected))
+
+
+def test_a_page_of_format_1_is_counted_once(cli, project):
+    async def items_found():
+        async with open_reader(JobLocation(str(museum.LOG.parent))) as store:
+            return await store.read(lambda tables: tables.state.profile.found)
+
+    museum.LOG.parent.mkdir(parents=True)
+    museum.LOG.write_bytes(gzip.decompress(museum.log_of(1).read_bytes()))
+    source = (museum.HERE / "spider.py").read_text()
+    project.write("spider.py", source.replace('"kinds"', '"sorts"'))
+    before = trio.run(items_found)
+    assert commit(cli)["changed"] == 5
+    assert trio.run(items_found) == before > 0
 
 
 def test_an_edited_output_is_refused_before_the_job_changes(cli, project, site):
