@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 from crawlkit.extend.stores import Pair
 from crawlkit_redis.client import Argument
 
-# The parts of a job. docs/cluster.md says what each holds.
+# The parts of a job, by the names that they are stored under. docs/cluster.md says what each holds.
 META = "meta"
 LOG = "log"
 FEED = "feed"
