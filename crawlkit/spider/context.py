@@ -7,10 +7,12 @@ from typing import Any, Literal, Protocol, TypeVar, cast
 
 import attrs
 import trio
+from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
+from crawlkit.model import large_values
 from crawlkit.model.errors import CrawlkitError
-from crawlkit.model.events import Event, ItemEvent, ItemWithheld, RequestEvent
+from crawlkit.model.events import Event, ItemEvent, ItemWithheld, RequestEvent, ValueStored
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import pack, unpack
@@ -162,7 +164,16 @@ class Context:
         issued = await self.source.store.event(event.request)
         if not isinstance(issued, RequestEvent):
             return None
-        return request_of(issued.queued.spec, issued.queued.fingerprint)
+        spec = issued.queued.spec
+        # A large `meta` or `cb_kwargs` is stored once, in an event that the request refers to.
+        for name in large_values.FIELDS:
+            seq = large_values.stored_at(getattr(spec, name))
+            if seq:
+                stored = await self.source.store.event(seq)
+                if not isinstance(stored, ValueStored):
+                    return None
+                spec = replace(spec, **{name: stored.data})
+        return request_of(spec, issued.queued.fingerprint)
 
     async def load(self) -> None:
         """Go back to the saved cursor and state, or to the run's start if there are none."""

@@ -245,3 +245,19 @@ def test_a_plugin_from_the_command_line_counts_through_a_kill_and_ctrl_c(site, p
     assert not (project.path / "count").exists()
     project.run(*words)
     assert (project.path / "count").read_text() == "150"
+
+
+async def test_an_items_request_has_its_meta_however_large(autojump_clock):
+    meta, found = {"text": "x" * 100_000}, []
+
+    class Heavy(Shop):
+        async def start_requests(self):
+            yield Request(HOME, meta=meta)
+
+    class Asking(Plugin):
+        async def run(self, context):
+            async for event in context.events(ItemEmitted):
+                found.append((await context.request_for(event)).meta)
+
+    await Simulation(Heavy, {HOME: "page"}, plugins=[Asking()]).run()
+    assert found == [meta]
