@@ -1,12 +1,12 @@
 """The log consumer that calls the spider's `on_error`."""
 
 from crawlkit.engine.hooks import Hooks
-from crawlkit.engine.large_values import LargeValues
 from crawlkit.engine.raised_errors import RaisedErrors
 from crawlkit.model.events import RequestFailed
 from crawlkit.spider.context import Context
 from crawlkit.spider.tracebacks import is_interruption, user_traceback
 from crawlkit.store.interfaces import JobReader
+from crawlkit.store.large_values import LargeValues
 
 
 async def report_failures(

@@ -36,7 +36,6 @@ from crawlkit.engine.fetching.request_headers import RequestHeaders
 from crawlkit.engine.fetching.revalidation import Revalidator
 from crawlkit.engine.fetching.side_requests import SideRequests
 from crawlkit.engine.hooks import Hooks
-from crawlkit.engine.large_values import LargeValues
 from crawlkit.engine.limits import Limits
 from crawlkit.engine.messages import Command, EagerReceiver, EnqueueRequests
 from crawlkit.engine.raised_errors import RaisedErrors
@@ -48,6 +47,7 @@ from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.store.interfaces import JobWriter
+from crawlkit.store.large_values import LargeValues
 
 
 @attrs.frozen(kw_only=True)

@@ -78,9 +78,9 @@ class HostThrottle:
     def end(self, latency: float | None, *, failed: bool) -> None:
         """Count the end of an exchange."""
         self.fetching -= 1
-        self.time(latency, failed=failed)
+        self.record_latency(latency, failed=failed)
 
-    def time(self, latency: float | None, *, failed: bool) -> None:
+    def record_latency(self, latency: float | None, *, failed: bool) -> None:
         """Take an exchange's latency into the average."""
         if latency is None:
             return

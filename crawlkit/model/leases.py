@@ -25,7 +25,9 @@ class Lease(msgspec.Struct, frozen=True, eq=False):
     host: str
     frontier_key: bytes
     detail: str = ""  # Why nothing is to be sent.
-    probing: bool = False  # Its host is down or suspect, so sending it is no sign of progress.
+    # It checks a host that is down or suspect, as a probe or as one of the waiting requests.
+    # Sending it is no sign of progress.
+    probing: bool = False
 
     @classmethod
     def for_probe(cls, spec: RequestSpec, host: str, *, public: bool) -> Self:

@@ -68,7 +68,7 @@ def _was_redirected_temporarily(
     arrivals = [first for first in (first_once, first_other) if first]
     suspicion = landings.redirect_suspicion(queued)
     earlier = txn.doubt_about(queued)
-    # The first to arrive tonight cannot know that others will follow, as they did last night.
+    # The first to arrive in this run cannot know that others will follow, as in the previous run.
     is_as_before = (
         earlier and earlier.kind is DoubtKind.REDIRECTED and earlier.cause == suspicion.cause
     )

@@ -1,7 +1,8 @@
 """What to do after an attempt has failed: retry, check the host, or fail.
 
 The frontier (`rules/retries.py`) and `self.fetch` (`engine/fetching/direct_fetch.py`) both follow
-this policy. They differ only in how they wait: one requeues the request, and the other sleeps.
+this policy. The frontier requeues a request and probes its host. `self.fetch` sleeps instead, and
+leaves the probing to the frontier if its caller can wait in the same host's queue.
 
 A broken page and a host that is down give the same errors. So a request that is out of retries
 does not fail until its host has been shown to be up.
@@ -22,7 +23,7 @@ MAX_PROBE_DELAY = 30.0
 # would cause one outage after another, and never fail.
 MAX_REFUNDED_FAILURES = 50
 # If the host is shown to be up later than this after a failure, an outage may have ended between.
-PROOF_SECONDS = 1.0
+MAX_HOST_CHECK_GAP = 1.0
 
 
 class HostStatus(enum.Enum):
@@ -78,14 +79,15 @@ def after_failure(
 
 
 def after_host_is_up(
-    attempts: Attempts, *, seconds_since_failure: float, failure_is_stale: bool = False
+    attempts: Attempts, *, seconds_since_failure: float, may_predate_recovery: bool = False
 ) -> Decision:
     """Decide about a request that is out of retries, now that its host has answered another.
 
     It fails, unless it may have met an outage that has just ended. Then it gets one more attempt.
-    `failure_is_stale` says that the failure had its cause earlier, as a redirect to an error page.
+    `may_predate_recovery` says that the failure may stem from an outage however recent it was: it
+    followed a redirect, or its host was known to be down.
     """
-    outage_may_have_ended = failure_is_stale or seconds_since_failure >= PROOF_SECONDS
+    outage_may_have_ended = may_predate_recovery or seconds_since_failure >= MAX_HOST_CHECK_GAP
     if outage_may_have_ended and not attempts.extra_retry_used:
         return Decision(Action.RETRY, replace(attempts, extra_retry_used=True))
     return Decision(Action.FAIL, attempts)

@@ -23,7 +23,7 @@ _THIS_RUN_ONLY = b"*"
 
 
 def is_remembered_across_runs(queued: QueuedRequest) -> bool:
-    """A `once` page or a walked id is not fetched again, and a night may bring only one."""
+    """Whether the request is fetched only once, so that its landing is compared across runs."""
     return queued.spec.once or bool(queued.walk)
 
 

@@ -69,7 +69,7 @@ def _follow_redirect(
     """Requeue the request for its next URL, which waits its turn at that URL's host."""
     queued = outcome.lease.queued
     # A ban can take the form of a redirect, so this is no proof that the host is up.
-    retries.note_redirect(txn, outcome)
+    retries.count_redirect_as_failed_probe(txn, outcome)
     if queued.redirect_count >= MAX_HOPS:
         _fail(txn, outcome, PermanentFailure(f"more than {MAX_HOPS} redirects"), settings)
         return

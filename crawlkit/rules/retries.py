@@ -46,7 +46,7 @@ def record_attempt(txn: Transaction, outcome: Outcome, settings: Settings) -> No
         _record_transient_failure(txn, outcome, result, settings)
 
 
-def note_redirect(txn: Transaction, outcome: Outcome) -> None:
+def count_redirect_as_failed_probe(txn: Transaction, outcome: Outcome) -> None:
     """Keep a host that is down as it is, though it has redirected a waiting request.
 
     A ban can take the form of a redirect. Counting this as a failed probe delays the next one,
@@ -74,7 +74,7 @@ def host_answered(txn: Transaction, host: str, sent: float, settings: Settings) 
         decision = fetch_policy.after_host_is_up(
             attempts,
             seconds_since_failure=sent - queued.tried_at,
-            failure_is_stale=queued.failed_after_redirect,
+            may_predate_recovery=queued.failed_after_redirect,
         )
         if decision.action is Action.RETRY:
             _release(txn, queued, decision.attempts)
@@ -158,8 +158,8 @@ def _host_to_blame(txn: Transaction, lease: Lease) -> str:
     """
     if lease.probing or txn.host(lease.host).probe_requests:
         return lease.host
-    first = _from_the_start(lease.queued).url.host
-    return first if txn.host(first).probe_requests else lease.host
+    retry_host = _restarted_if_get(lease.queued).url.host
+    return retry_host if txn.host(retry_host).probe_requests else lease.host
 
 
 def _count_against_host(
@@ -199,67 +199,68 @@ def _retry_hold_or_fail(
         fail(txn, queued, fault, settings, outcome.sent, outcome.status, outcome.error_page)
         return
 
-    then = replace(
+    updated = replace(
         _with_attempts(queued, decision.attempts), tried_at=txn.now, status=outcome.status
     )
     if decision.action is Action.CHECK_HOST:
         # It waits in the queue of the host whose answer will decide about it.
-        then = then if blamed == lease.host else _from_the_start(then)
-        then = replace(
-            then,
+        updated = updated if blamed == lease.host else _restarted_if_get(updated)
+        updated = replace(
+            updated,
             failed_after_redirect=queued.redirect_target is not None,
             error_page=outcome.error_page,
         )
-        _hold(txn, outcome, then, failure.cause)
+        _hold(txn, outcome, updated, failure.cause)
         return
 
-    if failure.spec:
-        then = replace(then.without_redirects(), spec=store_large_values(txn, failure.spec))
-    restarted = _from_the_start(then)
+    if failure.spec:  # The spider has asked for this request to be sent, even if it is a POST.
+        updated = replace(updated.without_redirects(), spec=store_large_values(txn, failure.spec))
+    restarted = _restarted_if_get(updated)
     # Keep the request in the queue of the host that is down. If it restarted from its first URL on
     # another host, each successful redirect would count as progress, and the run would never
     # reach outage_wait.
     stays = lease.probing and restarted.url.host != blamed
-    _requeue(txn, outcome, then if stays else restarted, failure.cause, decision.delay)
+    _requeue(txn, outcome, updated if stays else restarted, failure.cause, decision.delay)
 
 
 def _postpone(txn: Transaction, outcome: Outcome, result: Postponed) -> None:
     """Requeue or hold a request through no fault of its own or its host's. It spends no retry."""
     queued = outcome.lease.queued
-    then = queued.without_redirects() if result.restart else _from_the_start(queued)
-    host = txn.host(then.url.host)
+    # After an expired login even a POST restarts, since it was sent to a form and had no effect.
+    updated = queued.without_redirects() if result.restart else _restarted_if_get(queued)
+    host = txn.host(updated.url.host)
     # A held request waits for a probe or another request, so the host must have one of those.
-    others_in_queue = host.pending - host.held - (1 if then.url.host == queued.url.host else 0)
+    others_in_queue = host.pending - host.held - (1 if updated.url.host == queued.url.host else 0)
     if result.hold and (host.probe_requests or others_in_queue > 0):
-        then = replace(
-            then,
+        updated = replace(
+            updated,
             tried_at=txn.now,
             status=outcome.status,
             failed_after_redirect=False,
             error_page=outcome.error_page,
         )
-        _hold(txn, outcome, then, result.cause)
+        _hold(txn, outcome, updated, result.cause)
     else:
-        _requeue(txn, outcome, then, result.cause, delay=0.0)
+        _requeue(txn, outcome, updated, result.cause, delay=0.0)
 
 
 def _requeue(
-    txn: Transaction, outcome: Outcome, then: QueuedRequest, cause: str, delay: float
+    txn: Transaction, outcome: Outcome, updated: QueuedRequest, cause: str, delay: float
 ) -> None:
-    then = replace(then, due=txn.now + delay, previous=txn.next_seq)
-    txn.emit(RequestRetried, outcome.lease.queued, outcome.sent, outcome.status, then, cause)
+    updated = replace(updated, due=txn.now + delay, previous=txn.next_seq)
+    txn.emit(RequestRetried, outcome.lease.queued, outcome.sent, outcome.status, updated, cause)
 
 
-def _hold(txn: Transaction, outcome: Outcome, then: QueuedRequest, cause: str) -> None:
-    then = replace(then, pending_failure=cause, due=None, previous=txn.next_seq)
-    txn.emit(RequestHeld, outcome.lease.queued, outcome.sent, outcome.status, then, cause)
+def _hold(txn: Transaction, outcome: Outcome, updated: QueuedRequest, cause: str) -> None:
+    updated = replace(updated, pending_failure=cause, due=None, previous=txn.next_seq)
+    txn.emit(RequestHeld, outcome.lease.queued, outcome.sent, outcome.status, updated, cause)
 
 
 def _release(txn: Transaction, queued: QueuedRequest, attempts: Attempts) -> None:
     """Move a held request back among those that are due."""
-    then = _with_attempts(_from_the_start(queued), attempts)
-    then = replace(then, pending_failure="", due=txn.now, previous=txn.next_seq)
-    txn.emit(RequestRetried, queued, 0.0, queued.status, then, queued.pending_failure)
+    updated = _with_attempts(_restarted_if_get(queued), attempts)
+    updated = replace(updated, pending_failure="", due=txn.now, previous=txn.next_seq)
+    txn.emit(RequestRetried, queued, 0.0, queued.status, updated, queued.pending_failure)
 
 
 def _set_health(txn: Transaction, host: str, new: Health) -> None:
@@ -280,7 +281,7 @@ def _held_requests(txn: Transaction, host: str) -> list[QueuedRequest]:
     return [queued for _, queued in rows]
 
 
-def _from_the_start(queued: QueuedRequest) -> QueuedRequest:
+def _restarted_if_get(queued: QueuedRequest) -> QueuedRequest:
     """Make a GET begin its redirects again, since they may have led to an error page.
 
     Any other request keeps its place, because its first hop may have had an effect.

@@ -92,7 +92,7 @@ class SharedScheduler:
         if claim is None:
             return
         if lease.kind is LeaseKind.PAGE:
-            self.hosts[lease.host].throttle.time(latency, failed=failed)
+            self.hosts[lease.host].throttle.record_latency(latency, failed=failed)
         claim = replace(claim, fetching=False, blocking=claim.blocking or failed)
         self._set_claim(lease.host, _claim_key(lease), claim)
 

@@ -10,7 +10,7 @@ from crawlkit.net.errors import NetworkDown
 from crawlkit.rules.runs import PauseReason
 from crawlkit.store.memory import MemoryStore
 from tests.support.simulation import REFUSED, A, B, Titles
-from tests.support.site import Answer, html, status
+from tests.support.site import Answer, html, moved, status
 
 OFFLINE = NetworkDown("no DNS")
 
@@ -186,3 +186,18 @@ async def test_self_fetch_tries_once_more_if_an_outage_may_have_just_ended(world
     web.latency = lambda sent: probe_takes if "probe" in sent.url else 0.1
     await world.run(Fetching, retries=0)
     assert web.tally[f"{B}/broken"] == (2 if probe_takes > 1 else 1)
+
+
+@pytest.mark.parametrize("direct", [False, True], ids=["queued", "self.fetch"])
+async def test_a_post_is_not_sent_again_when_its_redirect_fails(world, web, direct):
+    class Ordering(Titles):
+        async def start_requests(self):
+            order = Request(f"{A}/order", data={"item": 1})
+            if direct:
+                assert (await self.fetch(order)).url == f"{A}/thanks"
+            yield Request(f"{A}/thanks") if direct else order
+
+    web.pages[f"{A}/order"] = moved("/thanks")
+    web.pages[f"{A}/thanks"] = lambda sent: status(503) if sent.at < 2 else html("thanks")
+    await world.run(Ordering)
+    assert world.titles() == ["thanks"] and web.tally[f"{A}/order"] == 1

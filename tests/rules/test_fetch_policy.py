@@ -52,7 +52,7 @@ def test_after_a_failure(before, failure, host, action, after, delay):
 def test_once_the_host_is_shown_to_be_up(extra_retry_used, seconds, stale, action):
     attempts = Attempts(4, 4, extra_retry_used)
     decision = fetch_policy.after_host_is_up(
-        attempts, seconds_since_failure=seconds, failure_is_stale=stale
+        attempts, seconds_since_failure=seconds, may_predate_recovery=stale
     )
     assert decision.action is action
     assert decision.attempts.extra_retry_used == (extra_retry_used or action is RETRY)

@@ -12,7 +12,6 @@ from crawlkit.cli.finding import JobOptions, as_dict, find_job, last_invocation,
 from crawlkit.cli.loading import make_spider
 from crawlkit.cli.prompt import run_prompt
 from crawlkit.cli.typed_values import typed_url
-from crawlkit.engine.large_values import LargeValues
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.spider import Spider
@@ -28,6 +27,7 @@ from crawlkit.spider.response import Response
 from crawlkit.spider.settings import value_from_text
 from crawlkit.store.codec import Codec
 from crawlkit.store.interfaces import JobReader
+from crawlkit.store.large_values import LargeValues
 from crawlkit.store.memory import MemoryJob, MemoryStore
 from crawlkit.store.opening import JobLocation, open_reader
 from crawlkit.text.redaction import escape_controls

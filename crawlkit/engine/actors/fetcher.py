@@ -11,7 +11,6 @@ from crawlkit.engine.fetching.client import Client
 from crawlkit.engine.fetching.page_fetch import PageFetcher
 from crawlkit.engine.fetching.recorded_fetch import RecordedFetcher
 from crawlkit.engine.fetching.side_requests import RequestSeries, SideRequests
-from crawlkit.engine.large_values import LargeValues
 from crawlkit.engine.messages import FetchedPage, put
 from crawlkit.engine.raised_errors import RaisedErrors
 from crawlkit.model.errors import CrawlkitError, Drop, FetchError, SpiderError
@@ -26,6 +25,7 @@ from crawlkit.model.results import (
 )
 from crawlkit.rules import scope
 from crawlkit.store.interfaces import JobWriter
+from crawlkit.store.large_values import LargeValues
 
 
 @attrs.frozen(kw_only=True)

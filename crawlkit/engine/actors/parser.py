@@ -11,7 +11,6 @@ from crawlkit.engine.callbacks.watched_call import PageId
 from crawlkit.engine.caller import Caller, current_caller
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.hooks import Hooks
-from crawlkit.engine.large_values import LargeValues
 from crawlkit.engine.messages import EnqueueRequests, FetchedPage, put
 from crawlkit.engine.raised_errors import (
     RaisedErrors,
@@ -44,6 +43,7 @@ from crawlkit.spider.response import Response
 from crawlkit.spider.tracebacks import LoopShutDown, is_interruption
 from crawlkit.store.codec import Codec
 from crawlkit.store.interfaces import JobReader
+from crawlkit.store.large_values import LargeValues
 
 # A bare lease is one of the kind ERRBACK, for which nothing has been fetched.
 ParserInput = FetchedPage | Lease

@@ -43,7 +43,7 @@ class Scheduler:
         self._fetching = 0  # Leases that a fetcher has not finished with.
         self._pages_out = 0  # Leases for pages, as against robots.txt and probes.
         self._probing_pages_out = 0  # Those of them that went to a host that is down.
-        self._give_up_at = math.inf
+        self._pause_at = math.inf
         # All that is left is waiting for hosts that are down, or have told us to wait.
         self.stalled = False
 
@@ -112,7 +112,7 @@ class Scheduler:
         self._watch_for_stall(batch)
         if self._room() <= 0:
             return math.inf
-        return min(batch.wake_at, self._give_up_at, self._limits.deadline)
+        return min(batch.wake_at, self._pause_at, self._limits.deadline)
 
     def _room(self) -> int:
         """Return how many more leases may be out."""
@@ -131,18 +131,18 @@ class Scheduler:
             if lease.probing:
                 self._probing_pages_out += 1
             else:
-                self._give_up_at = math.inf
+                self._pause_at = math.inf
         self._fetchers.send_nowait(lease)
 
     def _watch_for_stall(self, batch: LeaseBatch) -> None:
         """Pause the run once nothing but probes has been sent for `outage_wait`."""
         self.stalled = batch.stalled and self._pages_out == self._probing_pages_out
         if not self.stalled:
-            self._give_up_at = math.inf
+            self._pause_at = math.inf
             return
         now = self._store.now()
-        self._give_up_at = min(self._give_up_at, now + self._settings.outage_wait)
-        if now >= self._give_up_at:
+        self._pause_at = min(self._pause_at, now + self._settings.outage_wait)
+        if now >= self._pause_at:
             self._control.stop(PauseReason.OUTAGE)
 
 

@@ -22,7 +22,7 @@ from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.results import PermanentFailure, TransientFailure
 from crawlkit.model.settings import Settings
 from crawlkit.rules import fetch_policy
-from crawlkit.rules.fetch_policy import Action, Attempts, Decision, HostStatus
+from crawlkit.rules.fetch_policy import MAX_RETRY_DELAY, Action, Attempts, Decision, HostStatus
 from crawlkit.rules.outcomes import keep_cookies
 from crawlkit.rules.retries import pause_host
 from crawlkit.rules.transaction import Transaction
@@ -42,6 +42,12 @@ class _FailedAttempt:
     status: int = 0
 
 
+@attrs.define
+class _Outage:
+    since: float
+    last_failed_at: float
+
+
 @attrs.frozen(kw_only=True)
 class DirectFetcher:
     _store: JobReader
@@ -55,8 +61,8 @@ class DirectFetcher:
     _journal: CommitQueue
     _control: RunControl
     _log: FilteringBoundLogger
-    # When each host was found to be down, so that all callbacks together wait for it only once.
-    _down_since: dict[str, float] = attrs.field(factory=dict, init=False)
+    # The hosts that are down, so that all callbacks together wait for each of them only once.
+    _outages: dict[str, _Outage] = attrs.field(factory=dict, init=False)
 
     async def fetch(self, spec: RequestSpec) -> Response:
         """Return any answer but an error or a ban, a 404 too, once it has been committed."""
@@ -79,12 +85,12 @@ class DirectFetcher:
         while True:
             answer = await self._attempt(spec, series)
             if isinstance(answer, _Answer):
-                self._down_since.pop(host, None)
+                self._outages.pop(host, None)
                 return answer
             failure = answer.failure
             cause = f"{failure.cause} for {spec.url}"
-            can_probe = self._may_wait_for(host, failure)
-            status = HostStatus.UP if can_probe else HostStatus.UNKNOWN
+            waits_here = self._may_wait_for(host, failure)
+            status = HostStatus.UP if waits_here else HostStatus.UNKNOWN
             decision = fetch_policy.after_failure(
                 attempts, failure, status, self._settings, jitter_seed=hash(spec.url)
             )
@@ -100,11 +106,13 @@ class DirectFetcher:
                     decision = fetch_policy.after_host_is_up(
                         decision.attempts,
                         seconds_since_failure=self._store.now() - failed_at,
-                        failure_is_stale=host in self._down_since,
+                        may_predate_recovery=self._outages.pop(host, None) is not None,
                     )
             if decision.action is Action.FAIL:
                 raise FetchFailed(cause, status=answer.status)
-            attempts, spec = decision.attempts, failure.spec or spec
+            attempts = decision.attempts
+            if failure.spec:
+                spec, series.resume_at = failure.spec, None
             series.retrying = True
             with current_caller.get().waiting():
                 await trio.sleep(decision.delay)
@@ -143,12 +151,14 @@ class DirectFetcher:
                 return _Answer(result, response)
             was_redirected = result.spec.url != spec.url
             if was_redirected and await login.has_changed_since(began):
+                series.resume_at = None
                 continue  # The login form may have sent us on to its home page.
             caught = await login.check(response, began)
             if caught is None:
                 return _Answer(result, response)
             if isinstance(caught, PermanentFailure) or caught.hold:
                 raise FetchFailed(f"{caught.cause} for {spec.url}", status=response.status)
+            series.resume_at = None
 
     def _may_wait_for(self, host: str, failure: TransientFailure) -> bool:
         """Whether an outage of this host is to be detected and waited out here."""
@@ -175,10 +185,16 @@ class DirectFetcher:
 
     def _limit_the_wait(self, host: str, since: float, error: HostDown) -> None:
         """Raise the error once the host has been down for `outage_wait`, or on Ctrl-C."""
-        if host not in self._down_since:
-            self._down_since[host] = since
+        now, outage = self._store.now(), self._outages.get(host)
+        # After a long gap this is a new outage, since the last one may have ended unobserved.
+        if (
+            outage is None
+            or now - outage.last_failed_at > self._settings.outage_wait + MAX_RETRY_DELAY
+        ):
+            outage = self._outages[host] = _Outage(since, now)
             self._log.warning("host is down, so self.fetch waits", host=host, cause=str(error))
-        waited = self._store.now() - self._down_since[host]
+        outage.last_failed_at = now
+        waited = now - outage.since
         if waited >= self._settings.outage_wait or self._control.urgent:
             raise error
 

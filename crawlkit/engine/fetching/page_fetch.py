@@ -10,7 +10,6 @@ from crawlkit.engine.fetching.page_packer import PagePacker
 from crawlkit.engine.fetching.revalidation import Revalidator
 from crawlkit.engine.fetching.side_requests import SideRequests
 from crawlkit.engine.hooks import Hooks
-from crawlkit.engine.large_values import LargeValues
 from crawlkit.engine.messages import FetchedPage
 from crawlkit.model.leases import Lease
 from crawlkit.model.queued import QueuedRequest
@@ -31,6 +30,7 @@ from crawlkit.rules import scope
 from crawlkit.rules.redirects import location_text, next_hop, redirect_location
 from crawlkit.rules.statuses import MISSING
 from crawlkit.spider.response import Response
+from crawlkit.store.large_values import LargeValues
 from crawlkit.web.urls import split_url
 
 _SHOWN_URL_LENGTH = 200
@@ -63,7 +63,7 @@ class PageFetcher:
         login = self._login
         # A request that has waited goes back to the frontier, so that its host's pace is kept.
         if login.applies and (
-            await login.wait() or login.has_failed or await self._is_overtaken(queued)
+            await login.wait() or login.has_failed or await self._logged_in_since_redirect(queued)
         ):
             return Outcome(lease, Postponed(_LOGIN_CAME_BETWEEN, restart=queued.temporary))
 
@@ -90,7 +90,7 @@ class PageFetcher:
     ) -> LeaseResult | None:
         """Return what an answer leads to, or None if it is a page for the callback."""
         status, handled, login = response.status, self._settings.handle_statuses, self._login
-        if login.applies and await self._is_overtaken(queued):
+        if login.applies and await self._logged_in_since_redirect(queued):
             return Postponed(_LOGIN_CAME_BETWEEN, restart=True)
         location = redirect_location(status, fetched.reply.headers, handled)
         if location is not None:
@@ -112,7 +112,7 @@ class PageFetcher:
             return None
         return Missing() if status in MISSING else PermanentFailure(f"HTTP {status}")
 
-    async def _is_overtaken(self, queued: QueuedRequest) -> bool:
+    async def _logged_in_since_redirect(self, queued: QueuedRequest) -> bool:
         """Whether there has been a login since the request was first redirected.
 
         It may have been on its way to the login form, which would now send it to the home page.

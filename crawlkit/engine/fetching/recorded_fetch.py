@@ -7,13 +7,13 @@ from crawlkit.engine.fetching.client import FetchResult
 from crawlkit.engine.fetching.page_packer import PagePacker
 from crawlkit.engine.fetching.recorded_web import RecordedWeb
 from crawlkit.engine.hooks import Hooks
-from crawlkit.engine.large_values import LargeValues
 from crawlkit.engine.messages import FetchedPage
 from crawlkit.model.errors import Drop, FetchError
 from crawlkit.model.leases import Lease
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import Outcome
 from crawlkit.spider.response import Response
+from crawlkit.store.large_values import LargeValues
 
 
 @attrs.frozen(kw_only=True)

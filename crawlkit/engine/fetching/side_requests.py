@@ -53,6 +53,9 @@ class RequestSeries:
     public: bool  # They descend from a public page, so they may not reach a private address.
     leased: bool = False  # A lease has taken a host slot for the next exchange already.
     retrying: bool = False
+    # The hop that a request other than a GET has reached. A retry goes on from there, as in the
+    # frontier, because the first hop may have had an effect.
+    resume_at: RequestSpec | None = None
     cookies: list[tuple[str, bytes]] = attrs.Factory(list)  # Changes, for the caller to commit.
     requests: int = 0  # How many were sent, robots.txt aside.
 
@@ -79,7 +82,9 @@ class SideRequests:
 
     async def fetch_page(self, spec: RequestSpec, series: RequestSeries) -> FetchResult:
         """Make one attempt. Raises Drop if scope or robots.txt forbid any of its hops."""
-        return await self._follow(spec, series, page=True)
+        keeps_place = spec.method != "GET"
+        start = series.resume_at or spec
+        return await self._follow(start, series, page=True, keeps_place=keeps_place)
 
     async def probe(
         self, spec: RequestSpec, series: RequestSeries
@@ -130,6 +135,7 @@ class SideRequests:
         page: bool = False,
         robots: bool = False,
         probe: bool = False,
+        keeps_place: bool = False,
     ) -> FetchResult:
         """Send a request and follow its redirects, and return the last exchange."""
         public = series.public
@@ -160,6 +166,8 @@ class SideRequests:
             if hop is None:
                 return result
             spec, public = hop, public or reply.public
+            if keeps_place:
+                series.resume_at, series.public = hop, public
         raise TooManyRedirects(f"more than {MAX_HOPS} redirects", retryable=False)
 
     async def _refresh_location(self, spec: RequestSpec, result: FetchResult) -> bytes | None:
