@@ -62,8 +62,8 @@ async def launch(config: RunConfig, store: JobWriter | None = None) -> RunSummar
     try:
         async with AsyncExitStack() as stack:
             if store is None:
-                opening = open_writer(attrs.evolve(location, warn=config.log.warning))
-                store = await stack.enter_async_context(opening)
+                target = attrs.evolve(location, warn=config.log.warning, restarted=config.restarted)
+                store = await stack.enter_async_context(open_writer(target))
             return await _crawl_to_an_end(store, location, config)
     except BaseExceptionGroup as group:
         error = first_leaf(group)

@@ -7,12 +7,10 @@ from typing import Any, Literal, Protocol, TypeVar, cast
 
 import attrs
 import trio
-from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
-from crawlkit.model import large_values
 from crawlkit.model.errors import CrawlkitError
-from crawlkit.model.events import Event, ItemEvent, ItemWithheld, RequestEvent, ValueStored
+from crawlkit.model.events import Event, ItemEvent, ItemWithheld, RequestEvent
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import pack, unpack
@@ -20,6 +18,7 @@ from crawlkit.spider.logs import make_log
 from crawlkit.spider.request import Request, request_of
 from crawlkit.spider.stats import Stats
 from crawlkit.store.interfaces import JobReader, JobWriter, Kinds
+from crawlkit.store.large_values import LargeValues, MissingValue
 from crawlkit.store.reading import live_events, read_batches
 
 E = TypeVar("E", bound=Event)
@@ -164,15 +163,10 @@ class Context:
         issued = await self.source.store.event(event.request)
         if not isinstance(issued, RequestEvent):
             return None
-        spec = issued.queued.spec
-        # A large `meta` or `cb_kwargs` is stored once, in an event that the request refers to.
-        for name in large_values.FIELDS:
-            seq = large_values.stored_at(getattr(spec, name))
-            if seq:
-                stored = await self.source.store.event(seq)
-                if not isinstance(stored, ValueStored):
-                    return None
-                spec = replace(spec, **{name: stored.data})
+        try:
+            spec = await LargeValues(self.source.store).expand(issued.queued.spec)
+        except MissingValue:
+            return None
         return request_of(spec, issued.queued.fingerprint)
 
     async def load(self) -> None:

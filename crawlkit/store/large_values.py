@@ -12,6 +12,10 @@ from crawlkit.web.cache import BoundedCache
 _CACHE_BYTES = 32 * 2**20
 
 
+class MissingValue(StorageError):
+    """The log no longer holds a value that a request refers to."""
+
+
 class LargeValues:
     """Keeps recent values, so that all the requests that inherit one share one copy of it."""
 
@@ -38,7 +42,7 @@ class LargeValues:
             return value
         event = await store.event(seq)
         if not isinstance(event, ValueStored):
-            raise StorageError(
+            raise MissingValue(
                 f"The job's log lacks event {seq}, which holds a request's meta."
                 " Restore the job from a backup, or begin a new run with --fresh."
             )
