@@ -56,7 +56,7 @@ def crawl(
         config = RunConfig(
             spider=spider,
             log=log,
-            intent=mode,
+            mode=mode,
             retried=retried,
             outputs=options.outputs,
             overwritten=options.overwritten,

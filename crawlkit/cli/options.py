@@ -29,7 +29,7 @@ class Argument:
         return not self.names[0].startswith("-")
 
 
-class Command(NamedTuple):
+class Subcommand(NamedTuple):
     """A command's name, help and arguments. At most one of `exclusive` may be given."""
 
     name: str
@@ -100,7 +100,7 @@ _CRAWLING = [
 ]
 
 COMMANDS = [
-    Command(
+    Subcommand(
         "run",
         "crawl, or continue the crawl that was stopped",
         "shop.py -o books.csv",
@@ -117,7 +117,7 @@ COMMANDS = [
             ),
         ],
     ),
-    Command(
+    Subcommand(
         "retry",
         "fetch failed requests and doubtful pages again, and follow on from them",
         "--status 503",
@@ -133,10 +133,10 @@ COMMANDS = [
             ),
         ],
     ),
-    Command(
+    Subcommand(
         "accept", "publish a held run, and make it the baseline", "shop.py", [*_JOB, *_CRAWLING]
     ),
-    Command(
+    Subcommand(
         "replay",
         "crawl again offline, from stored pages, with today's code",
         "--commit",
@@ -157,7 +157,7 @@ COMMANDS = [
             Argument("--until", type=int, metavar="SEQ", help="show the job as of an event"),
         ],
     ),
-    Command(
+    Subcommand(
         "repair",
         "propose new selectors after a redesign, as a diff of the spider",
         "shop.py --apply",
@@ -175,7 +175,7 @@ COMMANDS = [
             _VERBOSE,
         ],
     ),
-    Command(
+    Subcommand(
         "compact",
         "forget old URLs and pages, and give disk back",
         "--older-than 30d",
@@ -189,7 +189,7 @@ COMMANDS = [
             _flag("--json", help="print the counts as one JSON object"),
         ],
     ),
-    Command(
+    Subcommand(
         "status",
         "show how far the job has got",
         "--json",
@@ -199,7 +199,7 @@ COMMANDS = [
             _flag("--json", help="print a JSON object for each job"),
         ],
     ),
-    Command(
+    Subcommand(
         "changes",
         "show the items that were added, changed and removed",
         "--since 7d -o week.csv",
@@ -219,7 +219,7 @@ COMMANDS = [
             Argument("--since", metavar="AGE", help="the runs accepted in this time (7d)"),
         ],
     ),
-    Command(
+    Subcommand(
         "failed",
         "list the requests that failed, and why",
         "--json",
@@ -229,7 +229,7 @@ COMMANDS = [
             _JSON_LINES,
         ],
     ),
-    Command(
+    Subcommand(
         "log",
         "print the job's events",
         "--kind RequestFailed --run 3",
@@ -242,19 +242,19 @@ COMMANDS = [
             _JSON_LINES,
         ],
     ),
-    Command(
+    Subcommand(
         "why",
         "explain how a URL was reached, and what became of it",
         "https://example.com/a",
         [*_JOB, Argument("url", metavar="URL")],
     ),
-    Command(
+    Subcommand(
         "export",
         "write items, or stored pages as WARC, from the job's log",
         "-o books.xlsx",
         [*_JOB, _outputs("where the items go"), _SETTINGS, _RUN_NUMBER],
     ),
-    Command(
+    Subcommand(
         "report",
         "write one HTML page about the run",
         "-o report.html",
@@ -264,7 +264,7 @@ COMMANDS = [
             _RUN_NUMBER,
         ],
     ),
-    Command(
+    Subcommand(
         "new",
         "write a starter spider",
         "shop https://shop.example/",
@@ -273,7 +273,7 @@ COMMANDS = [
             Argument("url", metavar="URL", nargs="?", help="where it starts"),
         ],
     ),
-    Command(
+    Subcommand(
         "shell",
         "open a prompt with `response` loaded",
         "https://shop.example/",
@@ -284,7 +284,7 @@ COMMANDS = [
             _flag("--stored", help="use the job's copy of the page"),
         ],
     ),
-    Command(
+    Subcommand(
         "completion",
         "print a shell's completion script",
         "bash >> ~/.bashrc",

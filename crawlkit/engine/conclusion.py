@@ -19,7 +19,7 @@ from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.lookups import events_at
 
 # Handles a batch of rows from a key. Returns the key to go on from, or b"" after the last.
-Step = Callable[[Transaction, bytes], bytes]
+BatchRule = Callable[[Transaction, bytes], bytes]
 
 
 async def conclude(store: JobWriter, settings: Settings, run: int) -> None:
@@ -31,7 +31,7 @@ async def conclude(store: JobWriter, settings: Settings, run: int) -> None:
     if not accepted:
         return
     # Pages are believed first, since that releases their blank items and exposes removals.
-    steps: list[Step] = [doubts.confirm, partial(provisional.release, settings=settings)]
+    steps: list[BatchRule] = [doubts.confirm, partial(provisional.release, settings=settings)]
     for step in steps:
         if not await _repeat(store, run, step):
             return
@@ -58,7 +58,7 @@ def _judge(txn: Transaction, run: int, settings: Settings) -> bool:
     return verdict.accepted
 
 
-async def _repeat(store: JobWriter, run: int, step: Step) -> bool:
+async def _repeat(store: JobWriter, run: int, step: BatchRule) -> bool:
     """Commit a step until it has been through its table. Returns False if the run is not due."""
 
     def take_step(start: bytes, txn: Transaction) -> bytes | None:

@@ -24,7 +24,7 @@ _ELEMENTS_AND_COMMENTS = XPath("//* | //comment()")
 _SERIALIZATION = Html(formatter=Formatter.MINIMAL)
 
 
-class Query(Protocol):
+class CompiledQuery(Protocol):
     """A compiled CSS or XPath query."""
 
     names_template: bool
@@ -48,7 +48,7 @@ class View(Tree):
         # Queries recognise the root by identity, so it must be the very object in `copies`.
         self.root = cast(Element, self.copies[cast(Element, original.root)])
 
-    def run(self, query: Query, node: Node, options: Mapping[str, Any]) -> list[Any]:
+    def run(self, query: CompiledQuery, node: Node, options: Mapping[str, Any]) -> list[Any]:
         """Runs a query from one of the page's nodes, and returns the page's nodes that it finds."""
         found = query.run(self.copies[node], self, options)
         return [self.originals.get(result, result) for result in found]
@@ -99,7 +99,7 @@ class HtmlDocument(Tree):
     def _base_url(self) -> str:
         return base_url(self.url, self.base_href, self.encoding)
 
-    def run(self, query: Query, node: Node, options: Mapping[str, Any]) -> list[Any]:
+    def run(self, query: CompiledQuery, node: Node, options: Mapping[str, Any]) -> list[Any]:
         """Runs a query from a node, on the tree or the view that its spelling calls for."""
         templates = bool(self._contents) and (query.names_template or node in self.template_nodes)
         as_in_source: list[Any] = []

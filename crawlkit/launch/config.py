@@ -40,7 +40,7 @@ class RunningCrawl:
 class RunConfig:
     spider: SpiderDefinition
     log: FilteringBoundLogger
-    intent: StartMode = StartMode.CONTINUE
+    mode: StartMode = StartMode.CONTINUE
     # With StartMode.RETRY: whether to requeue a failed or a doubtful request.
     retried: Callable[[Failure | Doubt], bool] = lambda failure: True
     outputs: Sequence[str] = ()  # As given to -o.

@@ -81,7 +81,7 @@ async def _crawl_to_an_end(
     mode = await first_mode(store, location.settings, config)
     while True:
         async with AsyncExitStack() as stack:
-            share = _Launch(store, location, attrs.evolve(config, intent=mode), stack)
+            share = _Launch(store, location, attrs.evolve(config, mode=mode), stack)
             if summary := await share.run():
                 return summary
         config.log.info("Another worker has moved the job on, so this one joins it again")
@@ -194,7 +194,7 @@ class _Launch:
             starts=starts,
             recorded=config.recorded,
         )
-        fetches = config.intent is not StartMode.ACCEPT
+        fetches = config.mode is not StartMode.ACCEPT
         return Lifecycle(
             actors=actors,
             spider=config.spider,

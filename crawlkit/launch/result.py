@@ -30,7 +30,7 @@ from crawlkit.store.scratch import writable_folder
 
 T = TypeVar("T")
 Item = dict[str, Any]
-Path = str | os.PathLike[str]
+PathName = str | os.PathLike[str]
 
 _CHUNK_BYTES = 4 * 2**20
 
@@ -112,22 +112,22 @@ class Items(Sequence[Item]):
     def __repr__(self) -> str:
         return f"<{self._count:,} items>"
 
-    def to_json(self, path: Path, indent: bool = False) -> None:
+    def to_json(self, path: PathName, indent: bool = False) -> None:
         from crawlkit.outputs.formats.json import JsonFormat
 
         self._write(path, JsonFormat(indent=indent))
 
-    def to_jsonl(self, path: Path) -> None:
+    def to_jsonl(self, path: PathName) -> None:
         from crawlkit.outputs.formats.jsonl import JsonLinesFormat
 
         self._write(path, JsonLinesFormat())
 
-    def to_csv(self, path: Path) -> None:
+    def to_csv(self, path: PathName) -> None:
         from crawlkit.outputs.formats.csv import CsvFormat
 
         self._write(path, CsvFormat())
 
-    def _write(self, path: Path, file_format: FileFormat) -> None:
+    def _write(self, path: PathName, file_format: FileFormat) -> None:
         output = FormattedOutput(os.fspath(path), file_format, overwrite=True)
         address, after, until = self._address, self._after, self._until
         self._with_store(
@@ -139,7 +139,7 @@ class Items(Sequence[Item]):
     async def _copy_through(self, position: int, store: JobReader) -> _ItemFile:
         """Copy items to the temporary file until it holds that position."""
         if self._copies is None:
-            self._copies = _ItemFile(store.scratch_dir)
+            self._copies = _ItemFile(store.local_folder)
         while position >= len(self._copies):
             chunk, last = await self._read_chunk(self._copied_until, store)
             self._copies.extend(chunk)

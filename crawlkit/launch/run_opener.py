@@ -47,11 +47,11 @@ class RunPlan:
 
 async def first_mode(store: JobWriter, settings: Settings, config: RunConfig) -> StartMode:
     """Return what a process is to do with the job's run, given what the user asked for."""
-    if config.restarted and config.intent is not StartMode.ACCEPT:
+    if config.restarted and config.mode is not StartMode.ACCEPT:
         return StartMode.JOIN  # It must not repeat a --fresh or a retry.
 
     def decide(txn: Transaction) -> StartMode:
-        mode = config.intent
+        mode = config.mode
         if mode is StartMode.CONTINUE and is_stale(txn.state, settings, store.now()):
             mode = StartMode.FRESH
         return store.coordinator.start_mode(txn, mode, settings, _started_at(store, config))
@@ -73,8 +73,8 @@ class RunOpener:
     async def plan(self) -> RunPlan:
         """Decide what to do, or raise CrawlkitError if this spider may not go on with the job."""
         store, config, settings = self._store, self._config, self._settings
-        before, job_folder = await state_of(store), store.scratch_dir
-        new_run = starts_new_run(before, config.intent)
+        before, job_folder = await state_of(store), store.local_folder
+        new_run = starts_new_run(before, config.mode)
         outputs = [*config.outputs, *config.overwritten]
         if not outputs and not new_run:
             outputs = [resolve_from_job(target, job_folder) for target in before.invocation.outputs]
@@ -103,7 +103,7 @@ class RunOpener:
     async def open(self, plan: RunPlan) -> tuple[JobState, bool]:
         """Begin or resume the run. Returns the job's state, and whether the run was resumed."""
         store, config = self._store, self._config
-        is_retry = config.intent is StartMode.RETRY
+        is_retry = config.mode is StartMode.RETRY
         if plan.starts.read_again and (is_retry or not plan.before.finished):
             await store.commit(lambda txn: txn.emit(SeedingStarted))
         resuming = await store.commit(partial(self._begin, plan))
@@ -116,9 +116,7 @@ class RunOpener:
 
     def _begin(self, plan: RunPlan, txn: Transaction) -> bool:
         store, config, settings = self._store, self._config, self._settings
-        mode = store.coordinator.start_mode(
-            txn, config.intent, settings, _started_at(store, config)
-        )
+        mode = store.coordinator.start_mode(txn, config.mode, settings, _started_at(store, config))
         if txn.state.run != plan.before.run:
             # A worker that started with this one has begun the run already.
             mode = StartMode.JOIN
@@ -137,12 +135,12 @@ class RunOpener:
         )
 
     def _check_job(self, job: JobState, invocation: Invocation, *, new_run: bool) -> None:
-        if self._config.intent is StartMode.ACCEPT:
+        if self._config.mode is StartMode.ACCEPT:
             check_acceptable(job)
         if not job.run:
             return
         spider = self._config.spider
-        if job_folder := self._store.scratch_dir:
+        if job_folder := self._store.local_folder:
             job_checks.check_not_a_copy(job, spider, job_folder)
         if new_run:
             job_checks.check_stays_incremental(job, spider)
@@ -154,7 +152,7 @@ class RunOpener:
 
     def _announce(self, before: JobState, job: JobState, *, resuming: bool) -> None:
         log, now = self._config.log, self._store.now()
-        if self._config.intent is StartMode.ACCEPT:
+        if self._config.mode is StartMode.ACCEPT:
             return
         if not resuming:
             if is_stale(before, self._settings, now):
@@ -164,7 +162,7 @@ class RunOpener:
             announce.announce_finished(log, job, self._settings, now)
         else:
             announce.announce_resume(log, before, job, now)
-            if self._config.intent in (StartMode.CONTINUE, StartMode.JOIN):
+            if self._config.mode in (StartMode.CONTINUE, StartMode.JOIN):
                 announce.warn_if_edited(log, before, job)
 
 

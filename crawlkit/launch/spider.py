@@ -77,7 +77,7 @@ def _config_for(spider: Spider, *, fresh: bool) -> RunConfig:
     return RunConfig(
         spider=spider,
         log=make_log(hide=make_redactor(job_arguments(spider))),
-        intent=StartMode.FRESH if fresh else StartMode.CONTINUE,
+        mode=StartMode.FRESH if fresh else StartMode.CONTINUE,
     )
 
 

@@ -28,7 +28,7 @@ async def open_hooks(
     if supervision is not None and supervision.activity_path:
         supervision = None  # The supervised spider has started this crawl, inside its own.
 
-    if store.scratch_dir is not None or store.coordinator.shared:
+    if store.local_folder is not None or store.coordinator.shared:
         folder = activity_folder(location, location.name)
     else:  # A replay or a test, whose job is in memory.
         folder = supervision.temporary_folder() if supervision else None

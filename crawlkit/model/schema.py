@@ -50,7 +50,7 @@ FRONTIER = Table(3, "frontier", QueuedRequest)  # By `frontier_key`.
 SEEN = Table(4, "seen", rows.SeenEntry)  # By fingerprint.
 FAILED = Table(5, "failed", rows.Failure)  # By fingerprint, and id if `dont_filter`.
 HOSTS = Table(6, "hosts", rows.Host)  # By host.
-TROUBLED = Table(7, "troubled", str)  # Hosts' names, so that `status` need not scan HOSTS.
+WAITING_HOSTS = Table(7, "troubled", str)  # Hosts' names, so that `status` need not scan HOSTS.
 ROBOTS = Table(8, "robots", rows.Robots)  # By origin.
 COOKIES = Table(9, "cookies", bytes)  # By session and site.
 ITEMS = Table(10, "items", rows.ItemVersion)  # By key, or by digest where there is none.
@@ -78,14 +78,14 @@ ROUTES = Table(27, "routes", history.PageRoute)  # By fingerprint.
 LARGE_VALUES = Table(28, "large values", int)  # This run's ValueStored events, by value hash.
 
 TABLES: tuple[Table[Any], ...] = (
-    *(STATE, RUNS, FRONTIER, SEEN, FAILED, HOSTS, TROUBLED, ROBOTS, COOKIES, ITEMS, CONTENT),
+    *(STATE, RUNS, FRONTIER, SEEN, FAILED, HOSTS, WAITING_HOSTS, ROBOTS, COOKIES, ITEMS, CONTENT),
     *(RETRACTED, LANDINGS, SEEDS, WALKS, RUN_FILTER, CROSS_RUN_FILTER, PROFILES, DOUBTS),
     *(SECOND_TRIES, EARLY_EMPTIES, WITHHELD, ERRBACK_ITEMS, SOLE_ITEMS, KEYS, CHANGES, ROUTES),
     LARGE_VALUES,
 )
 TABLE_NAMES = tuple(table.name for table in TABLES)
 
-# Key prefixes in TROUBLED: unhealthy hosts by name, and paused hosts by the end of the pause.
+# Key prefixes in WAITING_HOSTS: unhealthy hosts by name, and paused hosts by the end of the pause.
 UNHEALTHY, PAUSED = b"a", b"p"
 
 

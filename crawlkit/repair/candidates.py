@@ -54,7 +54,7 @@ _STYLING = re.compile(
 
 
 @attrs.frozen
-class Step:
+class SelectorStep:
     """One element of a selector, in both languages."""
 
     css: str
@@ -79,7 +79,7 @@ _CHILD = (" > ", "/")
 _NEXT_SIBLING = (" + ", "/following-sibling::*[1]/self::")
 
 
-def _path(steps: Sequence[Step], combinators: Sequence[tuple[str, str]] = ()) -> Path:
+def _path(steps: Sequence[SelectorStep], combinators: Sequence[tuple[str, str]] = ()) -> Path:
     """Join steps, outermost first."""
     css, xpath = steps[0].css, f"//{steps[0].xpath}"
     for step, (in_css, in_xpath) in zip(steps[1:], combinators, strict=True):
@@ -129,7 +129,7 @@ class PathWriter:
             yield _path([label])
 
     def _paths_from(
-        self, outer: Step, between: Sequence[Element], final_steps: Sequence[Step]
+        self, outer: SelectorStep, between: Sequence[Element], final_steps: Sequence[SelectorStep]
     ) -> Iterator[Path]:
         """Paths from one ancestor to the target. `between` are the elements between the two."""
         for final in final_steps:
@@ -144,7 +144,7 @@ class PathWriter:
                 yield _path(steps, [_CHILD] * (len(steps) - 1))
 
     def _labelled_paths(
-        self, target: Element, ancestors: Sequence[Element], own_steps: Sequence[Step]
+        self, target: Element, ancestors: Sequence[Element], own_steps: Sequence[SelectorStep]
     ) -> Iterator[Path]:
         """Paths by the element before the value, which is often its caption."""
         tag = _tag_step(target)
@@ -163,17 +163,17 @@ class PathWriter:
                 for final in [tag, *own_steps[:2]]:
                     yield _path([anchor, _tag_step(holder), final], [_NEXT_SIBLING, _DESCENDANT])
 
-    def _ancestor_steps(self, element: Element) -> list[Step]:
+    def _ancestor_steps(self, element: Element) -> list[SelectorStep]:
         if element.tag in ("html", "body"):
             return []
         return [*self._steps(element)[:_MOST_ANCESTOR_STEPS], _tag_step(element)]
 
-    def _steps(self, element: Element) -> list[Step]:
+    def _steps(self, element: Element) -> list[SelectorStep]:
         """The ways to name one element by its attributes, cheapest first."""
         steps = [*self._attribute_steps(element), *self._class_steps(element)]
         return sorted(steps, key=lambda step: step.cost)
 
-    def _attribute_steps(self, element: Element) -> Iterator[Step]:
+    def _attribute_steps(self, element: Element) -> Iterator[SelectorStep]:
         tag = _tag_step(element)
         for name in element.attrs:
             value = element.attr(name) or ""
@@ -181,23 +181,25 @@ class PathWriter:
                 continue
             if name == "id" and _IDENTIFIER.fullmatch(value):
                 cost = self._name_cost(value, _DECLARED)
-                yield Step(f"#{value}", f"*[@id='{value}']", cost)
+                yield SelectorStep(f"#{value}", f"*[@id='{value}']", cost)
             elif name == "href" and (folder := re.match(r"/[\w-]+/", value)):
                 test = f"[starts-with(@href, '{folder[0]}')]"
-                yield Step(f"{tag.css}[href^='{folder[0]}']", tag.xpath + test, _PARTIAL_NAME)
+                yield SelectorStep(
+                    f"{tag.css}[href^='{folder[0]}']", tag.xpath + test, _PARTIAL_NAME
+                )
             elif name == "itemprop" or name in _NAMING_ATTRIBUTES or name.startswith("data-"):
                 usual = _DECLARED if name == "itemprop" else _ATTRIBUTE
                 # A value with a digit, as in data-id="17", names one record and not its kind.
                 if _QUOTABLE.fullmatch(value) and not re.search(r"\d", value):
                     cost = self._name_cost(f"{name} {value}", usual)
-                    yield Step(
+                    yield SelectorStep(
                         f"{tag.css}[{name}='{value}']", f"{tag.xpath}[@{name}='{value}']", cost
                     )
                 elif name.startswith("data-"):
                     cost = self._name_cost(name, _MEANINGFUL_CLASS + 0.5)
-                    yield Step(f"{tag.css}[{name}]", f"{tag.xpath}[@{name}]", cost)
+                    yield SelectorStep(f"{tag.css}[{name}]", f"{tag.xpath}[@{name}]", cost)
 
-    def _class_steps(self, element: Element) -> Iterator[Step]:
+    def _class_steps(self, element: Element) -> Iterator[SelectorStep]:
         tag = _tag_step(element)
         costs = {
             name: self._name_cost(name, _MEANINGFUL_CLASS)
@@ -205,28 +207,30 @@ class PathWriter:
             if _IDENTIFIER.fullmatch(name)
         }
         for name, cost in costs.items():
-            yield Step(f"{tag.css}.{name}", f"{tag.xpath}[has-class('{name}')]", cost)
+            yield SelectorStep(f"{tag.css}.{name}", f"{tag.xpath}[has-class('{name}')]", cost)
             module = _MODULE_CLASS.fullmatch(name)
             if module and _GENERATED.search(name) and not _GENERATED.search(module[1]):
                 test = f"[contains(@class, '{module[1]}')]"
-                yield Step(f"{tag.css}[class*='{module[1]}']", tag.xpath + test, _PARTIAL_NAME)
+                yield SelectorStep(
+                    f"{tag.css}[class*='{module[1]}']", tag.xpath + test, _PARTIAL_NAME
+                )
         # A class such as `md:w-1.5` would need escapes after a dot.
         for name in filter(_QUOTABLE.fullmatch, sorted(set(classes(element)) - costs.keys())):
             test = f"[has-class('{name}')]"
-            yield Step(f"{tag.css}[class~='{name}']", tag.xpath + test, _GENERATED_NAME)
+            yield SelectorStep(f"{tag.css}[class~='{name}']", tag.xpath + test, _GENERATED_NAME)
         cheapest = sorted(costs, key=costs.__getitem__)[:3]
         for one, other in combinations(cheapest, 2):
             test = f"[has-class('{one}', '{other}')]"
-            yield Step(f"{tag.css}.{one}.{other}", tag.xpath + test, costs[other] + 1)
+            yield SelectorStep(f"{tag.css}.{one}.{other}", tag.xpath + test, costs[other] + 1)
 
-    def _exclusions(self, element: Element, steps: Sequence[Step]) -> list[Step]:
+    def _exclusions(self, element: Element, steps: Sequence[SelectorStep]) -> list[SelectorStep]:
         """Steps that leave out a sibling by its extra class, as in `span.price:not(.was)`."""
         parent = element.parent
         siblings = [n for n in parent.children if isinstance(n, Element)] if parent else []
         theirs = {name for n in siblings if n.tag == element.tag for name in classes(n)}
         extra = sorted(filter(_IDENTIFIER.fullmatch, theirs - set(classes(element))))
         return [
-            Step(
+            SelectorStep(
                 f"{step.css}:not(.{name})",
                 f"{step.xpath}[not(has-class('{name}'))]",
                 step.cost + self._name_cost(name, _MEANINGFUL_CLASS) + 1,
@@ -243,37 +247,39 @@ class PathWriter:
         return usual - _FAMILIAR if words_in(name) & self._familiar_words else usual
 
 
-def _tag_step(element: Element) -> Step:
+def _tag_step(element: Element) -> SelectorStep:
     # A tag such as <o:p> would be read as a namespace or a pseudo-class.
     tag = element.tag if _IDENTIFIER.fullmatch(element.tag) else "*"
     if tag in _MEANINGFUL_TAGS:
-        return Step(tag, tag, _MEANINGFUL_TAG)
+        return SelectorStep(tag, tag, _MEANINGFUL_TAG)
     cost = _POSITION if tag in ("html", "body") else _COMMON_TAG
-    return Step(tag, tag, cost, is_common_tag=True)
+    return SelectorStep(tag, tag, cost, is_common_tag=True)
 
 
-def _tag_steps(element: Element) -> list[Step]:
+def _tag_steps(element: Element) -> list[SelectorStep]:
     """The steps for an element that has no name to go by."""
     tag = _tag_step(element)
     steps = [tag, _position_step(element)]
     if element.attr("class") is None:
-        steps.append(Step(f"{tag.css}:not([class])", f"{tag.xpath}[not(@class)]", _STYLING_CLASS))
+        steps.append(
+            SelectorStep(f"{tag.css}:not([class])", f"{tag.xpath}[not(@class)]", _STYLING_CLASS)
+        )
     return steps
 
 
-def _position_step(element: Element) -> Step:
+def _position_step(element: Element) -> SelectorStep:
     tag = _tag_step(element)
     earlier = [n for n in element.previous_siblings if isinstance(n, Element)]
     if tag.css == "*":
         place, test = len(earlier) + 1, "nth-child"
     else:
         place, test = [n.tag for n in earlier].count(element.tag) + 1, "nth-of-type"
-    return Step(
+    return SelectorStep(
         f"{tag.css}:{test}({place})", f"{tag.xpath}[{place}]", _POSITION, is_positional=True
     )
 
 
-def _label_step(element: Element) -> Step | None:
+def _label_step(element: Element) -> SelectorStep | None:
     """A step that finds an element by its text, if that is short and has no number in it."""
     text = element.text.strip().rstrip(":»›→ ")
     is_label = 1 < len(text) <= _LONGEST_LABEL and not re.search(r"\d", text)
@@ -282,4 +288,6 @@ def _label_step(element: Element) -> Step | None:
     tag = _tag_step(element)
     # The innermost element that has the text is the better anchor.
     cost = _LABEL if "".join(own_texts(element)).strip() else _LABEL + 1
-    return Step(f"{tag.css}:contains('{text}')", f"{tag.xpath}[contains(., '{text}')]", cost)
+    return SelectorStep(
+        f"{tag.css}:contains('{text}')", f"{tag.xpath}[contains(., '{text}')]", cost
+    )

@@ -8,7 +8,7 @@ import attrs
 
 from crawlkit.html.links import hrefs_in
 from crawlkit.repair.induction import Induction, spread
-from crawlkit.repair.judging import Decision, Status, decide
+from crawlkit.repair.judging import QueryDecision, QueryStatus, decide
 from crawlkit.repair.readers import (
     ElementReader,
     LinksReader,
@@ -18,7 +18,7 @@ from crawlkit.repair.readers import (
     StringReader,
     elements_in,
 )
-from crawlkit.repair.recording import Query, Use
+from crawlkit.repair.recording import RecordedQuery, Use
 from crawlkit.repair.syntax import OWN_TEXT, WHOLE_TEXT
 from crawlkit.repair.trials import Case, Trial, elements_of
 from crawlkit.repair.values import Value
@@ -34,8 +34,8 @@ Counterparts = Mapping[int, Scope]
 
 @attrs.frozen
 class CheckedQuery:
-    query: Query
-    decision: Decision
+    query: RecordedQuery
+    decision: QueryDecision
 
 
 class Checker:
@@ -44,10 +44,13 @@ class Checker:
     def __init__(self, followed: set[str]) -> None:
         """`followed` are the URLs that the spider asked for on the old pages."""
         self._followed = {url.partition("#")[0] for url in followed}
-        self._readers: dict[Query, Reader | None] = {}
+        self._readers: dict[RecordedQuery, Reader | None] = {}
 
     def check_all(
-        self, queries: Sequence[Query], pages: Sequence[tuple[Response, Response]], advance: Advance
+        self,
+        queries: Sequence[RecordedQuery],
+        pages: Sequence[tuple[Response, Response]],
+        advance: Advance,
     ) -> list[CheckedQuery]:
         """Check the queries on pairs of an old page and today's copy, in source order."""
         counterparts = {id(old.selector): Scope(new, new.selector) for old, new in pages}
@@ -57,16 +60,18 @@ class Checker:
             checked += self._check(query, counterparts)
         return _one_for_each_string(checked)
 
-    def _check(self, query: Query, counterparts: Counterparts) -> Iterator[CheckedQuery]:
+    def _check(self, query: RecordedQuery, counterparts: Counterparts) -> Iterator[CheckedQuery]:
         reader = self._reader_for(query)
         uses = spread([use for key, use in query.uses.items() if key in counterparts], _MOST_CASES)
         if reader is None or not uses:
             return
         cases = [self._case(query, reader, use, counterparts[id(use.scope)]) for use in uses]
         decision = decide(Induction(query.language, query.text, reader, cases))
-        if decision.status is Status.REPAIRED and not query.site.is_literal:
+        if decision.status is QueryStatus.REPAIRED and not query.site.is_literal:
             reason = "It is not a plain string in the source, so make the change by hand."
-            yield CheckedQuery(query, attrs.evolve(decision, status=Status.LEFT, reason=reason))
+            yield CheckedQuery(
+                query, attrs.evolve(decision, status=QueryStatus.LEFT, reason=reason)
+            )
         else:
             yield CheckedQuery(query, decision)
         if isinstance(reader, RowReader):
@@ -74,7 +79,7 @@ class Checker:
             for inner in _structural_queries(query):
                 yield from self._check(inner, rows)
 
-    def _case(self, query: Query, reader: Reader, use: Use, today: Scope) -> Case:
+    def _case(self, query: RecordedQuery, reader: Reader, use: Use, today: Scope) -> Case:
         old_scope = Scope(use.response, use.scope)
         if isinstance(reader, RowReader):
             values = self._old_rows(query, reader, use, today)
@@ -82,7 +87,9 @@ class Checker:
             values = reader.read(use.results, old_scope)
         return Case(values, elements_of(old_scope, query.language, query.text), old_scope, today)
 
-    def _old_rows(self, query: Query, reader: RowReader, use: Use, today: Scope) -> list[Value]:
+    def _old_rows(
+        self, query: RecordedQuery, reader: RowReader, use: Use, today: Scope
+    ) -> list[Value]:
         """Describe each row by those of its values that today's copy of the page still has."""
         rows = use.results[:1] if reader.first_only else use.results
         scope = Scope(use.response, use.scope)
@@ -100,7 +107,7 @@ class Checker:
             described.append(reader.row(element, weights, scope))
         return described
 
-    def _values_read_in(self, query: Query, row_id: int) -> Iterator[Value]:
+    def _values_read_in(self, query: RecordedQuery, row_id: int) -> Iterator[Value]:
         """The values that the spider read inside one result of a query, at any depth."""
         for inner in _structural_queries(query):
             use, reader = inner.uses.get(row_id), self._reader_for(inner)
@@ -112,12 +119,12 @@ class Checker:
             else:
                 yield from reader.read(use.results, Scope(use.response, use.scope))
 
-    def _reader_for(self, query: Query) -> Reader | None:
+    def _reader_for(self, query: RecordedQuery) -> Reader | None:
         if query not in self._readers:
             self._readers[query] = self._choose_reader(query) if _can_repeat(query) else None
         return self._readers[query]
 
-    def _choose_reader(self, query: Query) -> Reader | None:
+    def _choose_reader(self, query: RecordedQuery) -> Reader | None:
         """Work out what the spider takes from a query's results. None if that cannot be told."""
         usage, parts = query.site.usage, query.parts
         if usage.follows_all:
@@ -141,7 +148,7 @@ class Checker:
         parts_read = (*attributes, WHOLE_TEXT) if reads_text else attributes
         return ElementReader(first_only=usage.first_only, parts=parts_read)
 
-    def _attributes_read(self, query: Query) -> tuple[str, ...]:
+    def _attributes_read(self, query: RecordedQuery) -> tuple[str, ...]:
         """The attributes that the spider takes from the elements that a query gives."""
         names = {inner.parts.part for inner in query.inner.values() if inner.parts.reads_own_scope}
         names |= query.site.file.attributes_read
@@ -154,7 +161,7 @@ class Checker:
                     names.add(link)
         return tuple(name for name in sorted(names) if _most_have(query, name))
 
-    def _links_not_followed(self, query: Query) -> frozenset[str]:
+    def _links_not_followed(self, query: RecordedQuery) -> frozenset[str]:
         selected = {
             Scope(use.response, use.scope).value(href, "href").text
             for use in query.uses.values()
@@ -164,15 +171,15 @@ class Checker:
         return frozenset(selected - self._followed if selected & self._followed else ())
 
 
-def _most_have(query: Query, attribute: str) -> bool:
+def _most_have(query: RecordedQuery, attribute: str) -> bool:
     found = [element for use in query.uses.values() for element in elements_in(use.results)]
     return sum(element.attr(attribute) is not None for element in found) > len(found) / 2
 
 
-def _structural_queries(query: Query) -> list[Query]:
+def _structural_queries(query: RecordedQuery) -> list[RecordedQuery]:
     """The inner queries that select something, rather than read the result itself."""
 
-    def only_reads(inner: Query) -> bool:
+    def only_reads(inner: RecordedQuery) -> bool:
         part = inner.parts.part
         is_own = part in (WHOLE_TEXT, OWN_TEXT) or _most_have(query, part)
         return inner.parts.reads_own_scope and is_own
@@ -180,7 +187,7 @@ def _structural_queries(query: Query) -> list[Query]:
     return [inner for inner in query.inner.values() if not only_reads(inner)]
 
 
-def _can_repeat(query: Query) -> bool:
+def _can_repeat(query: RecordedQuery) -> bool:
     """False if the query's text does not give its results again on the old pages.
 
     That is so for an XPath with variables, and for elements that the spider has dropped.
@@ -216,11 +223,11 @@ def _one_for_each_string(checked: list[CheckedQuery]) -> list[CheckedQuery]:
         by_string[str(site.file.path), site.span, each.query.text].append(each)
     merged = []
     for _, group in sorted(by_string.items(), key=lambda pair: pair[0]):
-        broken = [each for each in group if each.decision.status is not Status.INTACT]
+        broken = [each for each in group if each.decision.status is not QueryStatus.INTACT]
         chosen = (broken or group)[0]
         if len({each.decision.trial.query for each in group}) > 1:
             reason = "It is asked of several kinds of element, and no one query suits them all."
-            decision = attrs.evolve(chosen.decision, status=Status.LEFT, reason=reason)
+            decision = attrs.evolve(chosen.decision, status=QueryStatus.LEFT, reason=reason)
             chosen = CheckedQuery(chosen.query, decision)
         merged.append(chosen)
     return merged

@@ -12,7 +12,7 @@ from crawlkit.repair.elements import name_words, overlap
 from crawlkit.repair.induction import Finalist, Induction
 from crawlkit.repair.syntax import is_positional
 from crawlkit.repair.trials import Agreement, Attempt, Trial
-from crawlkit.repair.values import Row
+from crawlkit.repair.values import RowValue
 
 # With several cases: the share in which a replacement must find the old values. The others must
 # have changed on the site. A smaller share will do if that many different values are found.
@@ -41,17 +41,17 @@ _FLAWS = [
 ]
 
 
-class Status(enum.Enum):
+class QueryStatus(enum.Enum):
     INTACT = "intact"
     REPAIRED = "repaired"
     LEFT = "left"  # It is broken, or may be, and is not repaired.
 
 
 @attrs.frozen
-class Decision:
+class QueryDecision:
     """What to do about one query."""
 
-    status: Status
+    status: QueryStatus
     current: Trial  # What the query gives today.
     best: Finalist | None = None  # The replacement, or for a query that is left, the nearest miss.
     reason: str = ""  # Why it is left.
@@ -64,38 +64,40 @@ class Decision:
     @property
     def trial(self) -> Trial:
         """What the query gives today, once the decision is carried out."""
-        return self.best.trial if self.best and self.status is Status.REPAIRED else self.current
+        return (
+            self.best.trial if self.best and self.status is QueryStatus.REPAIRED else self.current
+        )
 
 
-def decide(induction: Induction) -> Decision:
+def decide(induction: Induction) -> QueryDecision:
     """Keep the query, replace it with the best candidate that has no objection, or report it."""
     current = induction.current
     if not current.filled:
         return _decide_without_values(current)
     if all(each.agreement in (Agreement.SAME, Agreement.ABSENT) for each in current.attempts):
-        return Decision(Status.INTACT, current)
+        return QueryDecision(QueryStatus.INTACT, current)
     finalists = [each for each in induction.finalists() if _improves_on(current, each)]
     objections = {each: _objection(each, finalists, current) for each in finalists}
     # A candidate that scores well below one that was refused is no better founded.
     best_score = max((each.trial.score for each in finalists), default=0.0)
     contenders = [each for each in finalists if each.trial.score >= best_score - _NEAR_TIE]
     if chosen := next((each for each in contenders if not objections[each]), None):
-        return Decision(Status.REPAIRED, current, chosen)
+        return QueryDecision(QueryStatus.REPAIRED, current, chosen)
     if not _is_broken(current):
-        return Decision(Status.INTACT, current)
+        return QueryDecision(QueryStatus.INTACT, current)
     if not contenders:
         reason = "No query was found that gives its old values."
-        return Decision(Status.LEFT, current, reason=reason)
-    return Decision(Status.LEFT, current, contenders[0], objections[contenders[0]])
+        return QueryDecision(QueryStatus.LEFT, current, reason=reason)
+    return QueryDecision(QueryStatus.LEFT, current, contenders[0], objections[contenders[0]])
 
 
-def _decide_without_values(current: Trial) -> Decision:
+def _decide_without_values(current: Trial) -> QueryDecision:
     """For a query that gave no values, such as a test for an icon."""
     matched = [each for each in current.attempts if each.case.old_elements]
     if matched and not any(each.elements for each in current.attempts):
         reason = "Its elements had no text, so there is no value to look for."
-        return Decision(Status.LEFT, current, reason=reason)
-    return Decision(Status.INTACT, current)
+        return QueryDecision(QueryStatus.LEFT, current, reason=reason)
+    return QueryDecision(QueryStatus.INTACT, current)
 
 
 def _is_broken(current: Trial) -> bool:
@@ -193,7 +195,7 @@ def _objection_to_results(trial: Trial) -> str:
 def _is_only_similar(attempt: Attempt) -> bool:
     """Two short texts can share most of their letters and name different things."""
     old = attempt.case.old_values
-    if len(old) > 1 or isinstance(old[0], Row) or old[0].has_number:
+    if len(old) > 1 or isinstance(old[0], RowValue) or old[0].has_number:
         return False
     return not old[0].is_paragraph and attempt.score < _LEAST_SHORT_SCORE
 
@@ -203,7 +205,7 @@ def _objection_to_coincidence(
 ) -> str:
     """With one old value to go by, no other element may match it about as well."""
     old = attempt.case.old_values
-    if len(old) == 1 and len(old[0].key) < _SHORTEST_VALUE and not isinstance(old[0], Row):
+    if len(old) == 1 and len(old[0].key) < _SHORTEST_VALUE and not isinstance(old[0], RowValue):
         return "The old value is too short to be sure of."
     place = finalist.trial.attempts.index(attempt)
     for rival in finalists:

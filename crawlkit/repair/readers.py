@@ -16,7 +16,7 @@ from crawlkit.html.selectors import Selector
 from crawlkit.repair.candidates import Path
 from crawlkit.repair.elements import lineage, own_texts
 from crawlkit.repair.syntax import OWN_TEXT, WHOLE_TEXT, Language
-from crawlkit.repair.values import Row, Value
+from crawlkit.repair.values import RowValue, Value
 from crawlkit.spider.response import Response
 
 _URL_ATTRIBUTE = re.compile(r"(^|-)(href|src|url|action|poster)$")
@@ -44,7 +44,7 @@ class Scope:
     response: Response
     selector: Selector
     # Hundreds of candidates select the same rows, so each is read once.
-    rows: dict[Element, Row] = attrs.field(factory=dict, init=False)
+    rows: dict[Element, RowValue] = attrs.field(factory=dict, init=False)
 
     @property
     def element(self) -> Element | None:
@@ -222,26 +222,26 @@ class RowReader(Reader):
         rows = [each for each in self._used(results) if isinstance(each.node, Element)]
         return [self._new_row(row, scope) for row in rows]
 
-    def _new_row(self, result: Selector, scope: Scope) -> Row:
+    def _new_row(self, result: Selector, scope: Scope) -> RowValue:
         [element] = elements_in([result])
         if element not in scope.rows:
             inside = Scope(scope.response, result)
-            scope.rows[element] = Row(
+            scope.rows[element] = RowValue(
                 scope.read(element, WHOLE_TEXT).text, contents=dict.fromkeys(inside.by_key, 1.0)
             )
         row = scope.rows[element]
         return self.row(element, row.contents, scope) if self.attributes else row
 
-    def row(self, element: Element, contents: dict[str, float], scope: Scope) -> Row:
+    def row(self, element: Element, contents: dict[str, float], scope: Scope) -> RowValue:
         extras = tuple(scope.read(element, name) for name in self.attributes)
-        return Row(scope.read(element, WHOLE_TEXT).text, extras=extras, contents=contents)
+        return RowValue(scope.read(element, WHOLE_TEXT).text, extras=extras, contents=contents)
 
     def can_read(self, part: str) -> bool:
         return part == WHOLE_TEXT
 
     def find(self, old: Value, scope: Scope) -> list[Occurrence]:
         """The elements around the row's most telling values, any of which may be the new row."""
-        contents = old.contents if isinstance(old, Row) else {}
+        contents = old.contents if isinstance(old, RowValue) else {}
         telling = sorted(contents, key=lambda key: (-contents[key], len(scope.by_key[key])))
         holders = dict.fromkeys(
             holder
@@ -252,7 +252,7 @@ class RowReader(Reader):
         return [Occurrence(holder, WHOLE_TEXT, old) for holder in holders]
 
     def find_exactly(self, old: Value, scope: Scope) -> list[Occurrence]:
-        contents = old.contents if isinstance(old, Row) else {}
+        contents = old.contents if isinstance(old, RowValue) else {}
         own = [key for key, weight in contents.items() if weight == 1]
         return [occurrence for key in own for occurrence in scope.by_key[key]]
 

@@ -26,7 +26,7 @@ class Use:
 
 
 @attrs.define(eq=False)
-class Query:
+class RecordedQuery:
     """A query at one place in the source, with every use of it."""
 
     site: CallSite
@@ -35,7 +35,7 @@ class Query:
     # The uses, by the `id` of their scope. Asking the same scope twice adds nothing.
     uses: dict[int, Use] = attrs.Factory(dict)
     # The queries that were asked of this one's results.
-    inner: dict[tuple[CallSite, str], "Query"] = attrs.Factory(dict)
+    inner: dict[tuple[CallSite, str], "RecordedQuery"] = attrs.Factory(dict)
 
     @property
     def parts(self) -> QueryParts:
@@ -48,9 +48,9 @@ class QueryRecorder(Plugin):
     def __init__(self, sources: SourceIndex) -> None:
         self._sources = sources
         # The queries that were asked of whole pages.
-        self._queries: dict[tuple[CallSite, str], Query] = {}
+        self._queries: dict[tuple[CallSite, str], RecordedQuery] = {}
         # The query that gave each result, by the result's `id`. Its Use keeps the result alive.
-        self._origins: dict[int, Query] = {}
+        self._origins: dict[int, RecordedQuery] = {}
         self._is_recording = True
 
     async def on_response(self, response: Response) -> Response:
@@ -64,7 +64,7 @@ class QueryRecorder(Plugin):
     def watch(self, response: Response) -> None:
         response.selector.observe(partial(self._record, response))
 
-    def finish(self) -> list[Query]:
+    def finish(self) -> list[RecordedQuery]:
         """Stop recording, and return the queries that were asked of whole pages."""
         self._is_recording = False
         return list(self._queries.values())
@@ -88,7 +88,9 @@ class QueryRecorder(Plugin):
             siblings = origin.inner
         else:
             return
-        query = siblings.setdefault((site, text), Query(site, cast(Language, language), text))
+        query = siblings.setdefault(
+            (site, text), RecordedQuery(site, cast(Language, language), text)
+        )
         if id(scope) not in query.uses:
             query.uses[id(scope)] = Use(response, scope, list(results))
             self._origins.update(dict.fromkeys(map(id, results), query))

@@ -29,7 +29,7 @@ _READS_FIRST = frozenset({"get", "extract_first", "re_first", "attrib"})
 
 
 @attrs.frozen(order=True)
-class Span:
+class SourceSpan:
     """A stretch of a source file's text."""
 
     start: int
@@ -37,7 +37,7 @@ class Span:
 
 
 @attrs.frozen
-class Usage:
+class ResultUse:
     """What the code around a call does with the query's results."""
 
     first_only: bool = False
@@ -92,35 +92,37 @@ class SourceFile:
         kinds = [token.type for token in tokenize.generate_tokens(spelling.readline)]
         return kinds.count(tokenize.STRING) == 1
 
-    def span_of(self, node: ast.expr) -> Span:
+    def span_of(self, node: ast.expr) -> SourceSpan:
         end_line, end_column = node.end_lineno or node.lineno, node.end_col_offset or 0
-        return Span(self._offset(node.lineno, node.col_offset), self._offset(end_line, end_column))
+        return SourceSpan(
+            self._offset(node.lineno, node.col_offset), self._offset(end_line, end_column)
+        )
 
     def _offset(self, line: int, utf8_column: int) -> int:
         before = self._lines[line - 1].encode()[:utf8_column].decode()
         return self._line_starts[line - 1] + len(before)
 
-    def usage_of(self, call: ast.Call) -> Usage:
+    def usage_of(self, call: ast.Call) -> ResultUse:
         """Read the expression around a call. Results that go into a variable are all used."""
         if _method_name(call) == "follow_all":
-            return Usage(follows_all=True)
+            return ResultUse(follows_all=True)
         parent = self._parents[call]
         match parent:
             case ast.Subscript(slice=ast.Constant(value=0)):
-                return Usage(first_only=True)
+                return ResultUse(first_only=True)
             case ast.Call(args=[first, *_]) if first is call and _method_name(parent) == "follow":
-                return Usage(first_only=True)
+                return ResultUse(first_only=True)
             case ast.Attribute(attr=method):
                 pattern = (
                     _pattern_in(self._parents[parent]) if method in ("re", "re_first") else None
                 )
                 if method == "re_first" and pattern is None:
                     # It gives the first result that its pattern matches, which may be any of them.
-                    return Usage()
-                return Usage(first_only=method in _READS_FIRST, pattern=pattern)
-        return Usage()
+                    return ResultUse()
+                return ResultUse(first_only=method in _READS_FIRST, pattern=pattern)
+        return ResultUse()
 
-    def edited(self, replacements: Mapping[Span, str]) -> str:
+    def edited(self, replacements: Mapping[SourceSpan, str]) -> str:
         """The file's text, with each of those string literals holding its new query."""
         text = self.text
         for span, query in sorted(replacements.items(), reverse=True):
@@ -128,13 +130,13 @@ class SourceFile:
             text = text[: span.start] + literal + text[span.end :]
         return text
 
-    def diff(self, replacements: Mapping[Span, str], name: str) -> list[str]:
+    def diff(self, replacements: Mapping[SourceSpan, str], name: str) -> list[str]:
         """The lines of a unified diff."""
         old = [line.rstrip("\r\n") for line in self._lines]
         new = [line.rstrip("\r\n") for line in _LINE.findall(self.edited(replacements))]
         return list(difflib.unified_diff(old, new, name, name, n=1, lineterm=""))
 
-    def write(self, replacements: Mapping[Span, str]) -> None:
+    def write(self, replacements: Mapping[SourceSpan, str]) -> None:
         """Replace the file in one step, keeping its encoding, line endings and permissions."""
         try:
             if self.path.read_bytes() != self._bytes:
@@ -169,9 +171,9 @@ class CallSite:
 
     file: SourceFile
     line: int
-    span: Span  # The query's string, or the whole call if the query is not a plain string.
+    span: SourceSpan  # The query's string, or the whole call if the query is not a plain string.
     is_literal: bool
-    usage: Usage
+    usage: ResultUse
 
 
 class SourceIndex:

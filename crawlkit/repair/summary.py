@@ -8,9 +8,9 @@ import attrs
 
 from crawlkit.repair.checking import CheckedQuery
 from crawlkit.repair.induction import Finalist
-from crawlkit.repair.judging import Status
+from crawlkit.repair.judging import QueryStatus
 from crawlkit.repair.repairing import RepairReport
-from crawlkit.repair.source import SourceFile, Span
+from crawlkit.repair.source import SourceFile, SourceSpan
 from crawlkit.repair.trials import Agreement, Attempt, Trial
 from crawlkit.text.formatting import plural, shortened
 from crawlkit.views.printer import SafePrinter, one_line
@@ -42,14 +42,14 @@ class PageCounts:
         return cls(tried=len(by_page), agreed=len(agreeing), absent=len(absent))
 
 
-def with_status(checked: Sequence[CheckedQuery], status: Status) -> list[CheckedQuery]:
+def with_status(checked: Sequence[CheckedQuery], status: QueryStatus) -> list[CheckedQuery]:
     return [each for each in checked if each.decision.status is status]
 
 
-def replacements(checked: Sequence[CheckedQuery]) -> dict[SourceFile, dict[Span, str]]:
+def replacements(checked: Sequence[CheckedQuery]) -> dict[SourceFile, dict[SourceSpan, str]]:
     """The new query for each repaired string, by file."""
-    by_file: dict[SourceFile, dict[Span, str]] = defaultdict(dict)
-    for each in with_status(checked, Status.REPAIRED):
+    by_file: dict[SourceFile, dict[SourceSpan, str]] = defaultdict(dict)
+    for each in with_status(checked, QueryStatus.REPAIRED):
         by_file[each.query.site.file][each.query.site.span] = each.decision.trial.query
     return dict(by_file)
 
@@ -80,7 +80,7 @@ def report_lines(report: RepairReport, printer: SafePrinter) -> Iterator[str]:
         if checked.decision.is_new_query:
             yield f"Not checked, since it finds nothing in the old pages: {checked.query.text}"
     for checked in report.checked:
-        if checked.decision.status is not Status.INTACT:
+        if checked.decision.status is not QueryStatus.INTACT:
             yield ""
             yield from _query_lines(checked, printer)
     yield ""
@@ -90,7 +90,7 @@ def _query_lines(checked: CheckedQuery, printer: SafePrinter) -> Iterator[str]:
     """Describe one query that is repaired or left."""
     query, decision = checked.query, checked.decision
     place = f"{file_name(query.site.file)}:{query.site.line}"
-    if decision.status is Status.REPAIRED and decision.best:
+    if decision.status is QueryStatus.REPAIRED and decision.best:
         yield f"{place}  {query.text}  →  {decision.best.trial.query}"
         yield f"  {_verification(decision.best)}"
     else:
@@ -166,7 +166,7 @@ def _query_fields(checked: CheckedQuery) -> dict[str, object]:
         "query": query.text,
         "status": decision.status.value,
     }
-    if decision.status is Status.INTACT:
+    if decision.status is QueryStatus.INTACT:
         return fields
     if best := decision.best:
         is_verified = bool(best.held_out.filled)

@@ -16,7 +16,7 @@ from crawlkit.repair.elements import (
 )
 from crawlkit.repair.readers import Occurrence, Reader, Scope, elements_in
 from crawlkit.repair.syntax import Language, split_query
-from crawlkit.repair.values import Pair, Row, Value, list_similarity, pair_up
+from crawlkit.repair.values import Pair, RowValue, Value, list_similarity, pair_up
 
 # From this score, the new values count as the old ones, edited.
 _NEAR = 0.5
@@ -154,7 +154,7 @@ class Attempt:
         if not old:
             return Agreement.SPURIOUS if self.values else Agreement.ABSENT
         # A row is the same if it has the same values, whatever became of the rest of its text.
-        equal = 0.9 if isinstance(old[0], Row) else 1.0
+        equal = 0.9 if isinstance(old[0], RowValue) else 1.0
         exact_pairs = sum(pair.similarity >= equal for pair in self.pairs)
         if exact_pairs == len(old) == len(self.values):
             return Agreement.SAME
@@ -171,7 +171,7 @@ class Attempt:
     def changes_kind(self) -> bool:
         """Whether it gives words where there was a number, as "Ask us" for a price."""
         old, new = self.case.old_values, self.values
-        if not old or not new or isinstance(old[0], Row):
+        if not old or not new or isinstance(old[0], RowValue):
             return False
         return old[0].has_number and not any(map(str.isdigit, new[0].key))
 

@@ -94,7 +94,7 @@ class Value:
 
 
 @attrs.frozen(slots=False, kw_only=True)
-class Row(Value):
+class RowValue(Value):
     """An element that the spider asks further queries of. It is known by the values inside it."""
 
     # For an old row: the keys of the values that the spider read in it, each weighted by how well
@@ -106,7 +106,7 @@ class Row(Value):
         return frozenset(self.contents)
 
     def similarity(self, new: Value) -> float:
-        if not self.contents or not isinstance(new, Row):
+        if not self.contents or not isinstance(new, RowValue):
             return 0.0
         found = sum(weight for key, weight in self.contents.items() if key in new.contents)
         share = found / sum(self.contents.values())
@@ -170,7 +170,7 @@ def list_similarity(old: Sequence[Value], new: Sequence[Value], pairs: Sequence[
     if not old or not new:
         return 0.0
     score = 2 * sum(pair.similarity for pair in pairs) / (len(old) + len(new))
-    is_text = not old[0].is_url and not isinstance(old[0], Row)
+    is_text = not old[0].is_url and not isinstance(old[0], RowValue)
     is_prose = is_text and sum(len(value.key) for value in old) >= _PROSE * len(old)
     if is_prose and len(old) > 1 and len(new) > 1:
         as_one_text = _joined(old).similarity(_joined(new))

@@ -63,7 +63,7 @@ class PageVersion(Record, frozen=True):
         return self.page.url if self.page else self.queued.spec.url
 
 
-class Route(Record, frozen=True):
+class RequestEnding(Record, frozen=True):
     """How the latest request with some fingerprint ended."""
 
     seq: int
@@ -116,7 +116,7 @@ class Archive:
 
     def __init__(self, rows: Rows, *, incremental: bool) -> None:
         self.versions = ScratchTable(rows, "versions", PageVersion)  # Each page's latest, by seq.
-        self.routes = ScratchTable(rows, "routes", Route)  # By fingerprint.
+        self.routes = ScratchTable(rows, "routes", RequestEnding)  # By fingerprint.
         self.items = ArchivedItems(rows, incremental=incremental)
         self.page_count = 0
         # `compact --drop-items` may have taken the items of any version up to this event.
@@ -179,7 +179,7 @@ class Archive:
     def _note_ending(self, event: events.Attempted, run: int) -> None:
         queued = event.queued
         target = queued.redirect_target if final_fingerprint(queued) else None
-        route = Route(event.seq, run, target, queued.temporary)
+        route = RequestEnding(event.seq, run, target, queued.temporary)
         version = PageVersion(event.seq, run, queued, page=None)
         match event:
             case events.PageDone():

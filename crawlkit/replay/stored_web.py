@@ -30,7 +30,7 @@ from crawlkit.model.results import (
 from crawlkit.model.schema import Rows
 from crawlkit.model.settings import Settings
 from crawlkit.net.session import Reply
-from crawlkit.replay.archive import Archive, PageVersion, Route
+from crawlkit.replay.archive import Archive, PageVersion, RequestEnding
 from crawlkit.replay.findings import Findings, PageResult, ReplayStatus
 from crawlkit.replay.scratch_tables import ScratchTable
 from crawlkit.rules import scope
@@ -56,7 +56,7 @@ class NotStored(FetchError):
         self.cause = cause
 
 
-class PageLoader:
+class StoredPageReader:
     """Reads stored pages back as the replies that they were."""
 
     def __init__(self, store: JobReader, settings: Settings) -> None:
@@ -122,7 +122,7 @@ class StoredWeb:
         is_incremental: bool,
     ) -> None:
         self.in_order = in_order
-        self._loader = PageLoader(store, settings)
+        self._loader = StoredPageReader(store, settings)
         self._archive = archive
         self._findings = findings
         self._settings = settings
@@ -159,7 +159,7 @@ class StoredWeb:
             self._findings.not_stored.add(queued.spec.url, error.cause)
             return _dropped(lease, NOT_STORED, error.cause)
 
-    def _redirect(self, lease: Lease, route: Route) -> Outcome | None:
+    def _redirect(self, lease: Lease, route: RequestEnding) -> Outcome | None:
         """All of a request's redirects as one, so that routes to the same page meet as they did."""
         queued, target = lease.queued, route.target
         if (

@@ -14,7 +14,7 @@ from crawlkit.report.timeline import Timeline, outcome_of
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import read_batches
 from crawlkit.views.printer import SafePrinter
-from crawlkit.views.runs import Span, run_row, span_of
+from crawlkit.views.runs import RunSpan, run_row, span_of
 from crawlkit.views.table_rows import rows_of
 
 # The key under which the hosts, or the causes, that are not named are added up.
@@ -44,11 +44,11 @@ class Figures:
     """All the data of one report."""
 
     job: JobState
-    span: Span
+    span: RunSpan
     running: bool
     fields: FillRates
-    recent: list[Span]  # This run and those just before it, oldest first.
-    previous: Span | None = None  # The latest earlier run that had items and was not held.
+    recent: list[RunSpan]  # This run and those just before it, oldest first.
+    previous: RunSpan | None = None  # The latest earlier run that had items and was not held.
     previous_fields: FillRates | None = None
     timeline: Timeline = attrs.Factory(Timeline)
     hosts: dict[str, Counter[str]] = attrs.Factory(dict)
@@ -115,7 +115,7 @@ def _group_key(event: RequestFailed) -> str:
     return _URL.sub("", event.cause[:300]) or "?"
 
 
-async def gather(store: JobReader, job: JobState, span: Span, printer: SafePrinter) -> Figures:
+async def gather(store: JobReader, job: JobState, span: RunSpan, printer: SafePrinter) -> Figures:
     """Read a run's events, and the items of the run that it is compared with."""
     figures = Figures(
         job=job,
@@ -156,14 +156,14 @@ async def _count(
         printer.learn(event.invocation.arguments)
 
 
-async def _runs_up_to(store: JobReader, job: JobState, last: int, count: int) -> list[Span]:
+async def _runs_up_to(store: JobReader, job: JobState, last: int, count: int) -> list[RunSpan]:
     """List up to `count` runs that end with the run `last`, oldest first."""
     numbers = range(max(last - count + 1, 1), last + 1)
     kept = await store.read(lambda tables: [n for n in numbers if run_row(tables, n)])
     return [await span_of(store, job, number) for number in kept]
 
 
-async def _run_to_compare(store: JobReader, job: JobState, number: int) -> Span | None:
+async def _run_to_compare(store: JobReader, job: JobState, number: int) -> RunSpan | None:
     for span in reversed(await _runs_up_to(store, job, number - 1, _RUNS_SEARCHED)):
         was_held = span.run.verdict and not span.run.verdict.accepted
         if span.run.counts.get("items") and not was_held:
@@ -171,7 +171,7 @@ async def _run_to_compare(store: JobReader, job: JobState, number: int) -> Span 
     return None
 
 
-async def _fill_rates(store: JobReader, span: Span, printer: SafePrinter) -> FillRates:
+async def _fill_rates(store: JobReader, span: RunSpan, printer: SafePrinter) -> FillRates:
     rates = FillRates(span.number)
     async for batch in read_batches(store, span.after, span.until, [ItemEmitted]):
         for event in batch:

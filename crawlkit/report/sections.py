@@ -13,7 +13,7 @@ from crawlkit.report.markup import Child, el, note, table
 from crawlkit.report.timeline import OUTCOMES, Restart, Timeline
 from crawlkit.spider.stats import Stats
 from crawlkit.text.formatting import format_bytes, format_duration, local_time, plural
-from crawlkit.views.runs import Span
+from crawlkit.views.runs import RunSpan
 
 # Redacts and shortens a text that came from a site or a spider.
 Safe = Callable[[str], str]
@@ -85,7 +85,7 @@ def trend(figures: Figures) -> Iterator[Child]:
     yield table(columns, rows)
 
 
-def _result_of(span: Span, figures: Figures) -> tuple[str, str]:
+def _result_of(span: RunSpan, figures: Figures) -> tuple[str, str]:
     """Name a run's result, and the colour that shows it."""
     run = span.run
     if run.accepted_at:

@@ -14,7 +14,7 @@ MAX_CAUGHT_URLS = 5
 _MAX_REMEMBERED = 100_000
 
 
-class Step(enum.Enum):
+class LoginStep(enum.Enum):
     RESTART = enum.auto()  # Send the request again, from its own URL.
     LOG_IN = enum.auto()  # Then restart.
     HOLD = enum.auto()  # Keep it back until another request has shown whether the login works.
@@ -36,26 +36,26 @@ class LoginAttempts:
         """Whether the next answer may tell if the latest login has helped."""
         return bool(self._restarted or self._held)
 
-    def caught(self, key: bytes, *, login_is_newer: bool, run_has_pages: bool) -> Step:
+    def caught(self, key: bytes, *, login_is_newer: bool, run_has_pages: bool) -> LoginStep:
         """`login_is_newer` says that there has been a login since the request was sent."""
         if login_is_newer:
             _remember(self._restarted, key)
-            return Step.RESTART
+            return LoginStep.RESTART
         if key in self._closed:
-            return Step.FAIL
+            return LoginStep.FAIL
         if self._unhelpful_logins < MAX_UNHELPFUL_LOGINS:
             self._unhelpful_logins += 1
             _remember(self._restarted, key)
-            return Step.LOG_IN
+            return LoginStep.LOG_IN
         if key in self._held:
             # It came straight back, because its host has no other request to try. If other pages
             # have worked, this may be a foreign site that our login is not meant for.
             if not run_has_pages:
-                return Step.PAUSE
+                return LoginStep.PAUSE
             self._close_held()
-            return Step.FAIL
+            return LoginStep.FAIL
         self._held.add(key)
-        return Step.PAUSE if len(self._held) >= MAX_CAUGHT_URLS else Step.HOLD
+        return LoginStep.PAUSE if len(self._held) >= MAX_CAUGHT_URLS else LoginStep.HOLD
 
     def got_through(self, key: bytes, *, worked: bool) -> None:
         """Note that a request which was sent after the latest login has not been caught."""

@@ -102,7 +102,7 @@ def correct_for_clock(txn: Transaction) -> None:
     """
     ahead = txn.state.at - txn.now
     if ahead > _CLOCK_TOLERANCE:
-        for host in {host for _, host in txn.each(schema.TROUBLED)}:
+        for host in {host for _, host in txn.each(schema.WAITING_HOSTS)}:
             _set_health(txn, host, health.with_times_moved_back(txn.host(host).health, ahead))
 
 

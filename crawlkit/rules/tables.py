@@ -179,8 +179,8 @@ class Tables:
     def unhealthy_hosts(self, now: float, limit: int) -> list[str]:
         """Up to `limit` hosts that are down or failing, and as many that are still paused."""
         still_paused = schema.PAUSED + number_key(int(now))
-        unhealthy = self.scan(schema.TROUBLED, schema.UNHEALTHY, limit=limit)
-        paused = self.scan(schema.TROUBLED, schema.PAUSED, still_paused, limit=limit)
+        unhealthy = self.scan(schema.WAITING_HOSTS, schema.UNHEALTHY, limit=limit)
+        paused = self.scan(schema.WAITING_HOSTS, schema.PAUSED, still_paused, limit=limit)
         return [name for _, name in unhealthy + paused]
 
     def robots(self, origin: str) -> Robots | None:

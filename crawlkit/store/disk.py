@@ -95,7 +95,7 @@ class DiskStore(LocalReader):
         return self.folder.size()
 
     @property
-    def scratch_dir(self) -> Path:
+    def local_folder(self) -> Path:
         return self.folder.path
 
     async def workers(self) -> list[Worker]:

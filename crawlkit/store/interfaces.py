@@ -93,7 +93,7 @@ class JobReader(ABC):
         return None
 
     @property
-    def scratch_dir(self) -> Path | None:
+    def local_folder(self) -> Path | None:
         """The job's own folder, if it is kept in one. Large working files go there."""
         return None
 

@@ -42,7 +42,7 @@ async def migrate(store: JobWriter, *, lease_time: float) -> None:
         if await store.stored_format() < FORMAT:
             await _rebuild_when_idle(store, lease_time)
         if await needs_migration(store):
-            with open_scratch(store.scratch_dir) as scratch:
+            with open_scratch(store.local_folder) as scratch:
                 for rule in (await _read_upgrade(store, scratch)).rules():
                     await store.commit(rule)
 
@@ -92,7 +92,7 @@ class MigratedView(JobReader):
 
     async def read(self, query: Callable[[Transaction], T]) -> T:
         if self._rebuilt is None:
-            scratch = self._scratch.enter_context(open_scratch(self.scratch_dir))
+            scratch = self._scratch.enter_context(open_scratch(self.local_folder))
             self._rebuilt = Rebuilt(self._store, scratch)
             await self._rebuilt.reach(self.head)
             if not self._rebuilt.txn.state.upgraded:  # A writer may have done it meanwhile.
@@ -103,7 +103,7 @@ class MigratedView(JobReader):
 
     async def _upgrade(self, txn: Transaction) -> None:
         head = txn.state.seq
-        with open_scratch(self.scratch_dir) as scratch:
+        with open_scratch(self.local_folder) as scratch:
             for rule in (await _read_upgrade(self, scratch)).rules():
                 txn.begin(self.now())
                 rule(txn)
@@ -148,5 +148,5 @@ class MigratedView(JobReader):
         return await self._store.workers()
 
     @property
-    def scratch_dir(self) -> Path | None:
-        return self._store.scratch_dir
+    def local_folder(self) -> Path | None:
+        return self._store.local_folder

@@ -87,7 +87,7 @@ async def verify(store: JobReader, progress: Progress) -> VerifyResult:
     It works beside a crawl: each batch of rows is compared as of the event at which it was read.
     """
     result = VerifyResult()
-    with open_scratch(store.scratch_dir) as scratch:
+    with open_scratch(store.local_folder) as scratch:
         rebuilt = Rebuilt(store, scratch)
         await rebuilt.reach(await store.read(_last_applied), progress("Reading"))
         tables = schema.TABLE_NAMES if store.has_saved_tables else ()
@@ -140,7 +140,7 @@ def maintenance_of(store: JobReader) -> Maintenance:
 
 async def rebuild(store: JobReader, progress: Progress) -> VerifyResult:
     """Replace the job's tables with tables that are made from its log."""
-    with open_scratch(store.scratch_dir) as scratch:
+    with open_scratch(store.local_folder) as scratch:
         rebuilt = Rebuilt(store, scratch)
         async with maintenance_of(store).stage(with_log=False) as staged:
             await rebuilt.reach(store.head, progress("Reading"))

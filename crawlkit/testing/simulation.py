@@ -108,7 +108,7 @@ class Simulation:
         config = RunConfig(
             spider=spider,
             log=make_log(level=logging.WARNING),
-            intent=mode,
+            mode=mode,
             network=Web(self.pages, note_request),
             plugins=[*spider.plugins, *self._plugins] if self._plugins else None,
         )

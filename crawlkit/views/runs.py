@@ -13,7 +13,7 @@ from crawlkit.store.interfaces import JobReader
 
 
 @attrs.frozen
-class Span:
+class RunSpan:
     """A run, whose events are those in `after < seq <= until`."""
 
     number: int
@@ -33,7 +33,7 @@ async def state_of(store: JobReader) -> JobState:
     return state
 
 
-async def span_of(store: JobReader, state: JobState, number: int | None) -> Span:
+async def span_of(store: JobReader, state: JobState, number: int | None) -> RunSpan:
     """Find the run with this number, or the latest run if it is None."""
     if not state.run:
         raise CrawlkitError("This job has not run yet. Start it with crawlkit run.")
@@ -49,7 +49,7 @@ async def span_of(store: JobReader, state: JobState, number: int | None) -> Span
     if wanted == state.run:
         run.counts = state.counts  # The row gets its counts only when the run ends.
     until = following.first_seq - 1 if following else state.seq
-    return Span(wanted, run, until)
+    return RunSpan(wanted, run, until)
 
 
 def run_at(tables: Tables, seq: int) -> int:

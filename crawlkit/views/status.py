@@ -54,7 +54,7 @@ _FAILURES_COUNTED = 1000
 
 
 @attrs.frozen
-class Status:
+class JobStatus:
     """What `crawlkit status` shows."""
 
     location: str
@@ -166,7 +166,7 @@ class Status:
         return lines if shown == self.waiting else [*lines, "and more"]
 
 
-async def read_status(store: JobReader, location: JobLocation | None = None) -> Status:
+async def read_status(store: JobReader, location: JobLocation | None = None) -> JobStatus:
     """Read a job's status. With its `location`, this machine's long callbacks are found too."""
     # Ask for the workers first. Otherwise a crawl that ends in between would seem to have died.
     workers = await store.workers()
@@ -178,7 +178,7 @@ async def read_status(store: JobReader, location: JobLocation | None = None) -> 
         rows = await store.read(lambda tables: tables.scan(schema.FAILED, limit=_FAILURES_COUNTED))
         earlier_failures = len([failure for _, failure in rows if failure.run < job.run])
     folder = activity_folder(location, job.invocation.name) if location and workers else None
-    return Status(
+    return JobStatus(
         location=store.location,
         size=await store.size(),
         job=job,

@@ -29,7 +29,7 @@ _DEFAULT_USER_AGENT = Settings().user_agent.encode()
 _RECEIVE_BUFFER_SIZE = 65_536
 
 
-class Destination(NamedTuple):
+class HandleKey(NamedTuple):
     """All that a handle's connection depends on. Requests with equal ones share handles."""
 
     route: Route
@@ -52,7 +52,7 @@ def target_for(browser: str) -> str:
     return target
 
 
-def connection_options(destination: Destination, settings: Settings) -> Options:
+def connection_options(destination: HandleKey, settings: Settings) -> Options:
     """The options that stay the same for every request to a destination."""
     route, addresses, issuers = destination
     options: Options = {

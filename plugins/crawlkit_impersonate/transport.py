@@ -25,7 +25,7 @@ from crawlkit.extend.sessions import (
 )
 from crawlkit_impersonate.handle import Handle
 from crawlkit_impersonate.options import (
-    Destination,
+    HandleKey,
     connection_options,
     is_plain_get,
     request_options,
@@ -46,7 +46,7 @@ class CurlTransport:
         self._target = target
         self._settings = settings
         self._connector = Connector(settings)
-        self._idle: list[tuple[Destination, Handle]] = []  # The most recently used comes last.
+        self._idle: list[tuple[HandleKey, Handle]] = []  # The most recently used comes last.
         self._issuers: BoundedCache[Route, tuple[bytes, ...]] = BoundedCache(_REMEMBERED_HOSTS)
 
     async def send(self, call: Call) -> IncomingResponse:
@@ -57,21 +57,21 @@ class CurlTransport:
         )
         try:
             return await self._send(
-                call, Destination(route, addresses, self._issuers.get(route) or ())
+                call, HandleKey(route, addresses, self._issuers.get(route) or ())
             )
         except _UnknownIssuer:
             # curl fetches no missing intermediate, and would trust any that it is given. So it
             # gets only those that crawlkit's own connection has traced to a trusted root.
             issuers = await self._connector.verified_issuers(route, may_be_private)
             self._issuers.put(route, issuers)
-            return await self._send(call, Destination(route, addresses, issuers))
+            return await self._send(call, HandleKey(route, addresses, issuers))
 
     async def aclose(self) -> None:
         while self._idle:
             _, handle = self._idle.pop()
             handle.close()
 
-    async def _send(self, call: Call, destination: Destination) -> IncomingResponse:
+    async def _send(self, call: Call, destination: HandleKey) -> IncomingResponse:
         route = destination.route
         handle = self._take_handle(destination)
         try:
@@ -89,7 +89,7 @@ class CurlTransport:
         release = partial(self._release, destination, needs_reset=not is_plain_get(call))
         return _CurlResponse(head, handle, destination, release)
 
-    def _take_handle(self, destination: Destination) -> Handle:
+    def _take_handle(self, destination: HandleKey) -> Handle:
         for index in reversed(range(len(self._idle))):
             if self._idle[index][0] == destination:
                 return self._idle.pop(index)[1]
@@ -97,11 +97,11 @@ class CurlTransport:
         self._configure(handle, destination)
         return handle
 
-    def _configure(self, handle: Handle, destination: Destination) -> None:
+    def _configure(self, handle: Handle, destination: HandleKey) -> None:
         handle.curl.impersonate(self._target)
         handle.set_options(connection_options(destination, self._settings))
 
-    def _release(self, destination: Destination, handle: Handle, *, needs_reset: bool) -> None:
+    def _release(self, destination: HandleKey, handle: Handle, *, needs_reset: bool) -> None:
         """Keeps the handle for the next request, if its transfer ended well."""
         if handle.result != CurlECode.OK:
             handle.close()
@@ -123,7 +123,7 @@ class _CurlResponse:
         self,
         head: ResponseHead,
         handle: Handle,
-        destination: Destination,
+        destination: HandleKey,
         release: Callable[[Handle], None],
     ) -> None:
         self.head = head

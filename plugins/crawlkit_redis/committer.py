@@ -19,7 +19,7 @@ from crawlkit.extend.stores import Event, Overlay, Settings, Transaction
 from crawlkit_redis import keys
 from crawlkit_redis.cache import ReadAhead
 from crawlkit_redis.clock import CLOCK_ERROR
-from crawlkit_redis.keys import Command
+from crawlkit_redis.keys import RedisCommand
 from crawlkit_redis.replica import Changes, Commit, Replica
 from crawlkit_redis.scheduler import SharedScheduler
 
@@ -45,13 +45,13 @@ class RedisTransaction:
     txn: Transaction
     scheduler: SharedScheduler
     events: list[Event] = attrs.Factory(list)
-    writes: list[Command] = attrs.Factory(list)  # Besides the rows and the log.
+    writes: list[RedisCommand] = attrs.Factory(list)  # Besides the rows and the log.
     new_head: int = 0  # Set if the writes replace all the tables.
     has_audience: bool = True  # False if no other worker is left to follow the feed.
 
 
 @attrs.define(eq=False)
-class Step(Generic[T]):
+class CommitStep(Generic[T]):
     """One part of a commit. `run` may be called many times, and only the last call counts."""
 
     run: Callable[[RedisTransaction], T]
@@ -76,11 +76,11 @@ class Committer:
         self.tokens = count(1)  # For claims and locks.
         self._replica = replica
         self._prelude = prelude
-        self._steps: list[Step[Any]] = []
+        self._steps: list[CommitStep[Any]] = []
         self._wanted = trio.Event()
         self._fault: Exception | None = None
 
-    def post(self, step: Step[Any], *, urgent: bool = True) -> None:
+    def post(self, step: CommitStep[Any], *, urgent: bool = True) -> None:
         """Add a step to the next commit. One that is not urgent waits for one that is."""
         self._steps.append(step)
         if urgent:
@@ -96,7 +96,7 @@ class Committer:
         stage: Stage = Stage.CHANGE,
     ) -> T:
         """Commit a step and return its result. If the caller is cancelled, it is still made."""
-        step = Step(run, strict=strict, stage=stage)
+        step = CommitStep(run, strict=strict, stage=stage)
         self.post(step)
         await step.done.wait()
         if step.error:
@@ -120,7 +120,7 @@ class Committer:
             if self._steps:
                 self._finish(await self._commit())
 
-    async def _commit(self) -> list[Step[Any]]:
+    async def _commit(self) -> list[CommitStep[Any]]:
         """Decide and send a commit until Redis takes it, and return the steps that it held."""
         replica, read_ahead = self._replica, ReadAhead()
         turn_seconds = _SHORTEST_TURN
@@ -152,16 +152,16 @@ class Committer:
                     await replica.my_turn.wait()
                 turn_seconds = min(1.25 * turn_seconds, _LONGEST_TURN)
 
-    def _finish(self, steps: list[Step[Any]]) -> None:
+    def _finish(self, steps: list[CommitStep[Any]]) -> None:
         for step in steps:
             step.done.set()
             if step.on_commit and not step.error:
                 step.on_commit(step.result)
         self._steps = [step for step in self._steps if not step.done.is_set()]
 
-    def _decide(self, steps: list[Step[Any]]) -> Commit:
+    def _decide(self, steps: list[CommitStep[Any]]) -> Commit:
         """Run the steps against the cache. One that raises is left out, with all its changes."""
-        errors: dict[Step[Any], Exception] = {}
+        errors: dict[CommitStep[Any], Exception] = {}
         while True:
             rows = Overlay(self._replica.cache)
             transaction = self._begin(rows)
@@ -196,7 +196,7 @@ class Committer:
         transaction.scheduler.flush()
         transaction.txn.flush()
         changes = Changes(cleared=sorted(rows.cleared), replaced=bool(transaction.new_head))
-        writes = [Command(b"UNLINK", keys.table_part(table)) for table in rows.cleared]
+        writes = [RedisCommand(b"UNLINK", keys.table_part(table)) for table in rows.cleared]
         for table, touched in rows.changes.items():
             changed, commands = self._row_writes(table, touched, cleared=table in rows.cleared)
             if changed:
@@ -205,12 +205,12 @@ class Committer:
         writes += keys.append_records(keys.LOG, self._replica.codec.records(transaction.events))
         changes.head = transaction.events[-1].seq if transaction.events else transaction.new_head
         if changes.head:
-            writes.append(Command(b"HSET", keys.META, [b"head", changes.head]))
+            writes.append(RedisCommand(b"HSET", keys.META, [b"head", changes.head]))
         return Commit(changes, writes + transaction.writes, transaction.has_audience)
 
     def _row_writes(
         self, table: str, touched: dict[bytes, bytes | None], *, cleared: bool
-    ) -> tuple[dict[bytes, bytes | None], list[Command]]:
+    ) -> tuple[dict[bytes, bytes | None], list[RedisCommand]]:
         """Return the rows of one table that really change, and the commands that change them."""
         part, may_differ = keys.table_part(table), self._replica.cache.may_differ
         if cleared:

@@ -10,7 +10,7 @@ import trio
 
 from crawlkit.extend.stores import Coordinator, Settings, StartMode, Transaction
 from crawlkit_redis import starting
-from crawlkit_redis.committer import Committer, RedisTransaction, Step
+from crawlkit_redis.committer import CommitStep, Committer, RedisTransaction
 from crawlkit_redis.replica import Replica
 from crawlkit_redis.tables import LEADER_LOCKS, LeaderLock, name_key
 
@@ -67,7 +67,7 @@ class RedisCoordinator(Coordinator):
             finally:
                 # A plugin actor's lock is kept until we leave, so that no other runs it again.
                 if not may_submit:
-                    self._committer.post(Step(partial(self._release, held)))
+                    self._committer.post(CommitStep(partial(self._release, held)))
 
     async def vote_to_finish(self) -> bool:
         head = self._replica.head

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import trio
 
 from crawlkit.extend.stores import Frontier, Lease, LeaseBatch, Settings, Transaction, Url
-from crawlkit_redis.committer import Committer, RedisTransaction, Stage, Step
+from crawlkit_redis.committer import CommitStep, Committer, RedisTransaction, Stage
 from crawlkit_redis.replica import Replica
 from crawlkit_redis.scheduler import Grant, SharedScheduler
 
@@ -54,7 +54,7 @@ class RedisFrontier(Frontier):
         grant, settings = self._grants[lease], self._committer.settings
         if failed:
             self._failed.add(lease)
-        step = Step(
+        step = CommitStep(
             lambda transaction: transaction.scheduler.release(grant, latency, failed=failed)
         )
         # If no worker can be waiting for the slot, the news can go with the page's own commit.
@@ -81,7 +81,7 @@ class RedisFrontier(Frontier):
             yield
         finally:
             committer.post(
-                Step(lambda transaction: transaction.scheduler.end_slot(url.host, token))
+                CommitStep(lambda transaction: transaction.scheduler.end_slot(url.host, token))
             )
 
     def grants_of(self, leases: Sequence[Lease]) -> list[Grant]:
@@ -121,7 +121,7 @@ class RedisFrontier(Frontier):
         """Ask for more leases with the next commit, whenever that is."""
         if not self._is_prefetching:
             self._is_prefetching = True
-            step = Step(self._prefetch, stage=Stage.PREFETCH, on_commit=self._keep_prefetched)
+            step = CommitStep(self._prefetch, stage=Stage.PREFETCH, on_commit=self._keep_prefetched)
             self._committer.post(step, urgent=False)
 
     def _prefetch(self, transaction: RedisTransaction) -> list[Grant]:
@@ -139,4 +139,4 @@ class RedisFrontier(Frontier):
             self.changed.fire()
 
     def _give_back(self, grant: Grant) -> None:
-        self._committer.post(Step(lambda transaction: transaction.scheduler.end(grant)))
+        self._committer.post(CommitStep(lambda transaction: transaction.scheduler.end(grant)))

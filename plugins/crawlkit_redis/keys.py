@@ -26,7 +26,7 @@ _ROWS_PER_COMMAND = 1000
 _KEY_END = b"\0\0"
 
 
-class Command(NamedTuple):
+class RedisCommand(NamedTuple):
     """A Redis command about one part of the job."""
 
     name: bytes
@@ -66,7 +66,7 @@ def between(start: bytes, end: bytes) -> list[Argument]:
     return [b"[" + _escape(start), b"(" + _escape(end)]
 
 
-def add_rows(part: str, rows: Sequence[Pair]) -> list[Command]:
+def add_rows(part: str, rows: Sequence[Pair]) -> list[RedisCommand]:
     """Return the commands that add rows to a table. It must have no row with those keys."""
     commands = []
     for start in range(0, len(rows), _ROWS_PER_COMMAND):
@@ -74,22 +74,25 @@ def add_rows(part: str, rows: Sequence[Pair]) -> list[Command]:
         for key, value in rows[start : start + _ROWS_PER_COMMAND]:
             # With every score 0, Redis orders the members by their bytes.
             arguments += (0, _escape(key) + _KEY_END + value)
-        commands.append(Command(b"ZADD", part, arguments))
+        commands.append(RedisCommand(b"ZADD", part, arguments))
     return commands
 
 
-def delete_row(part: str, key: bytes) -> Command:
-    return Command(b"ZREMRANGEBYLEX", part, between(key, key + b"\0"))
+def delete_row(part: str, key: bytes) -> RedisCommand:
+    return RedisCommand(b"ZREMRANGEBYLEX", part, between(key, key + b"\0"))
 
 
-def append_records(part: str, records: Iterable[tuple[int, bytes]]) -> list[Command]:
+def append_records(part: str, records: Iterable[tuple[int, bytes]]) -> list[RedisCommand]:
     """Return the commands that extend a log. A record's id is the number of its last event."""
-    return [Command(b"XADD", part, [f"{last}-0", b"events", record]) for last, record in records]
-
-
-def store_pages(pages: Iterable[Pair], prefix: str = "") -> list[Command]:
     return [
-        Command(b"HSETNX", prefix + pages_part(group_of(key)), [key, body]) for key, body in pages
+        RedisCommand(b"XADD", part, [f"{last}-0", b"events", record]) for last, record in records
+    ]
+
+
+def store_pages(pages: Iterable[Pair], prefix: str = "") -> list[RedisCommand]:
+    return [
+        RedisCommand(b"HSETNX", prefix + pages_part(group_of(key)), [key, body])
+        for key, body in pages
     ]
 
 

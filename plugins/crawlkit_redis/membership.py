@@ -11,7 +11,7 @@ from crawlkit.extend.stores import command_pid
 from crawlkit_redis import keys
 from crawlkit_redis.committer import Committer, RedisTransaction, Stage
 from crawlkit_redis.heartbeats import Heartbeater, read_heartbeats
-from crawlkit_redis.keys import Command
+from crawlkit_redis.keys import RedisCommand
 from crawlkit_redis.replica import Replica
 from crawlkit_redis.staging import discard_staged
 from crawlkit_redis.tables import LEADER_LOCKS, MEMBERS, members_in
@@ -86,7 +86,7 @@ def _remove_workers(workers: Collection[str], transaction: RedisTransaction) -> 
         if member and member.staging:
             discard_staged(transaction)
         txn.rows.delete(MEMBERS.name, worker.encode())
-        transaction.writes.append(Command(b"HDEL", keys.HEARTBEATS, [worker]))
+        transaction.writes.append(RedisCommand(b"HDEL", keys.HEARTBEATS, [worker]))
         transaction.scheduler.reclaim(worker)
     for key, lock in list(txn.each(LEADER_LOCKS)):
         if lock.worker in workers:

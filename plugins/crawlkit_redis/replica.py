@@ -14,7 +14,7 @@ from crawlkit_redis import keys
 from crawlkit_redis.cache import KeyRange, ReadAhead, RowCache
 from crawlkit_redis.client import Argument, ReconnectingClient
 from crawlkit_redis.clock import ServerClock
-from crawlkit_redis.keys import Command
+from crawlkit_redis.keys import RedisCommand
 from crawlkit_redis.tables import SMALL_TABLES
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ class Commit(NamedTuple):
     """A decided commit: what it tells the feed, and what it writes."""
 
     changes: Changes
-    writes: Sequence[Command]
+    writes: Sequence[RedisCommand]
     has_audience: bool = True  # False if no other worker is left to follow the feed.
 
 
@@ -171,7 +171,7 @@ class Replica:
             feed_length = _UNFOLLOWED_FEED
         writes = commit.writes if commit else ()
         reads = [
-            Command(
+            RedisCommand(
                 b"ZRANGEBYLEX",
                 keys.table_part(table),
                 [*keys.between(start, end), b"LIMIT", 0, limit],

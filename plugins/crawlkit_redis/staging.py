@@ -17,7 +17,7 @@ from crawlkit.extend.stores import (
 )
 from crawlkit_redis import keys
 from crawlkit_redis.committer import Committer, RedisTransaction
-from crawlkit_redis.keys import STAGED, Command
+from crawlkit_redis.keys import STAGED, RedisCommand
 from crawlkit_redis.replica import Replica
 from crawlkit_redis.tables import MEMBERS, Member, members_in
 
@@ -93,10 +93,10 @@ class _StagedRedisJob(StagedJob):
             self._require_job_unchanged(transaction)
             writes = transaction.writes
             for part in _all_parts(transaction) if self._with_log else _TABLE_PARTS:
-                writes.append(Command(b"UNLINK", part))
+                writes.append(RedisCommand(b"UNLINK", part))
                 if STAGED + part in self._written_parts:
-                    writes.append(Command(b"RENAME", STAGED + part, [self._replica.key(part)]))
-            writes.append(Command(b"HSET", keys.META, [b"format", FORMAT]))
+                    writes.append(RedisCommand(b"RENAME", STAGED + part, [self._replica.key(part)]))
+            writes.append(RedisCommand(b"HSET", keys.META, [b"format", FORMAT]))
             transaction.new_head = self._new_head
 
         await self._commit_while_staging(publish)
@@ -111,7 +111,7 @@ class _StagedRedisJob(StagedJob):
 
         await self._committer.do(end)
 
-    async def _write(self, commands: list[Command]) -> None:
+    async def _write(self, commands: list[RedisCommand]) -> None:
         """Send the commands as a commit, since that is never applied twice."""
         await self._commit_while_staging(lambda transaction: transaction.writes.extend(commands))
         self._written_parts.update(command.part for command in commands)
@@ -143,7 +143,9 @@ class _StagedRedisJob(StagedJob):
 
 
 def discard_staged(transaction: RedisTransaction) -> None:
-    transaction.writes += [Command(b"UNLINK", STAGED + part) for part in _all_parts(transaction)]
+    transaction.writes += [
+        RedisCommand(b"UNLINK", STAGED + part) for part in _all_parts(transaction)
+    ]
 
 
 def _all_parts(transaction: RedisTransaction) -> list[str]:

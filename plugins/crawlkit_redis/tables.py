@@ -8,18 +8,18 @@ import msgspec
 from crawlkit.extend.stores import PROFILES, Table, Transaction
 
 
-class Row(msgspec.Struct, array_like=True, gc=False):
+class RedisRow(msgspec.Struct, array_like=True, gc=False):
     """The base of these tables' rows."""
 
 
-class Member(Row):
+class Member(RedisRow):
     """A process that has the job open for writing."""
 
     crawling: bool = False  # It has joined the run, and not yet left it.
     staging: bool = False  # It is writing a replacement for the job.
 
 
-class LeaderLock(Row):
+class LeaderLock(RedisRow):
     """Which worker does a piece of work that only one may do."""
 
     worker: str
@@ -29,7 +29,7 @@ class LeaderLock(Row):
     done_in: int = 0  # The run in which the work was completed.
 
 
-class Claim(Row):
+class Claim(RedisRow):
     """A worker's lease, or its host slot for a request that is not in the frontier."""
 
     worker: str
@@ -41,7 +41,7 @@ class Claim(Row):
     waiting: bool = False  # A host slot that has not been granted yet.
 
 
-class HostThrottleRow(Row):
+class HostThrottleRow(RedisRow):
     """The part of a host's `HostThrottle` that its claims do not give."""
 
     cursor: bytes = b""
@@ -51,7 +51,7 @@ class HostThrottleRow(Row):
     queue_key: bytes = b""  # Its key in HOST_QUEUE, if it is there.
 
 
-class FreshStart(Row):
+class FreshStart(RedisRow):
     """The latest run that a worker began with `--fresh`."""
 
     run: int

@@ -25,7 +25,7 @@ from crawlkit_redis.committer import Committer, RedisTransaction
 from crawlkit_redis.coordinator import RedisCoordinator
 from crawlkit_redis.frontier import RedisFrontier
 from crawlkit_redis.heartbeats import Heartbeater
-from crawlkit_redis.keys import Command
+from crawlkit_redis.keys import RedisCommand
 from crawlkit_redis.membership import Membership
 from crawlkit_redis.reader import RedisReader
 from crawlkit_redis.staging import RedisMaintenance
@@ -136,7 +136,7 @@ class RedisWriter(RedisReader, JobWriter):
         me = self.replica.me.encode()
         if transaction.txn.get(MEMBERS, me) is None:
             transaction.txn.put(MEMBERS, me, Member(crawling=self._is_crawling))
-            transaction.writes.append(Command(b"HSETNX", keys.META, [b"format", FORMAT]))
+            transaction.writes.append(RedisCommand(b"HSETNX", keys.META, [b"format", FORMAT]))
 
     async def _run_background_tasks(self, task_status: trio.TaskStatus[None]) -> None:
         tasks = (

@@ -99,7 +99,7 @@ def test_restarts_outages_and_retried_failures():
         world.web.between(0.5, 60, status(503))
         await world.run()
         world.web.pages[f"{A}/99"] = html(99)
-        await world.run(intent=StartMode.RETRY)
+        await world.run(mode=StartMode.RETRY)
         job = await state_of(world.store)
         return job, await gather(
             world.store, job, await span_of(world.store, job, 1), SafePrinter({})

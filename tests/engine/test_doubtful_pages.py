@@ -68,7 +68,7 @@ async def test_the_same_result_in_three_accepted_runs_is_believed(world, web, an
     assert fetches == [True, True, True, False, False] and believed == [0, 0, 1, 0, 0]
 
     news(web, 20)
-    await world.run(CarefulNews, intent=StartMode.RETRY)
+    await world.run(CarefulNews, mode=StartMode.RETRY)
     assert titles(world) == numbers(1, 21) and not doubts(world)
 
 
@@ -200,7 +200,7 @@ async def test_a_run_with_no_verdict_carries_its_doubtful_pages(world, web):
     web.pages[f"{A}/s/14"] = MAINTENANCE
     await world.run(News, max_pages=8)
     news(web, 15)
-    await world.run(News, intent=StartMode.FRESH)
+    await world.run(News, mode=StartMode.FRESH)
     assert titles(world) == numbers(1, 16)
 
 
@@ -272,7 +272,7 @@ async def test_retry_replaces_what_a_doubtful_page_has_published(world, web, ite
     shop(web, {**dict.fromkeys(range(10), 10), 3: None, 4: None})
     await world.run(Shop, item_key=item_key)
     shop(web, {**dict.fromkeys(range(10), 10), 4: None})
-    report = await world.run(Shop, item_key=item_key, intent=StartMode.RETRY)
+    report = await world.run(Shop, item_key=item_key, mode=StartMode.RETRY)
     prices = sorted((item["title"], item["price"]) for item in published(world, this_run=True))
     assert prices == [(n, None if n == "4" else "10") for n in numbers(10)]
     assert report.stats.items_scraped == 10 and len(web.visits) == 2

@@ -247,11 +247,11 @@ async def test_accept_publishes_a_held_run_and_makes_it_the_baseline(world, web)
     shop(web, 30)
     await world.run(Shop)
     with pytest.raises(CrawlkitError, match="accepted already"):
-        await world.run(Shop, intent=StartMode.ACCEPT)
+        await world.run(Shop, mode=StartMode.ACCEPT)
     shop(web, 30, price_class="amount")
     await world.run(Shop)
     web.log.clear()
-    report = await world.run(Shop, intent=StartMode.ACCEPT)
+    report = await world.run(Shop, mode=StartMode.ACCEPT)
     assert report.state.is_accepted and report.state.finished and not web.log
     assert "doubtful" not in report.state.counts and not report.state.verdict.doubtful
     assert titles(world, this_run=True) == numbers(30)
@@ -269,9 +269,9 @@ async def test_retry_judges_a_held_run_again(world, web, answer):
     await world.run(Shop)
     lie(web, "/p/", answer)
     assert (await world.run(Shop)).state.is_held
-    assert (await world.run(Shop, intent=StartMode.RETRY)).state.is_held
+    assert (await world.run(Shop, mode=StartMode.RETRY)).state.is_held
     be_honest(web)
-    report = await world.run(Shop, intent=StartMode.RETRY)
+    report = await world.run(Shop, mode=StartMode.RETRY)
     assert report.state.is_accepted and report.stats.pages_count == 31
     assert titles(world, this_run=True) == numbers(30)
 

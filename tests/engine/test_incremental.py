@@ -56,7 +56,7 @@ async def test_stopping_early_strands_nothing(world, web, trouble):
     await world.run(News, max_pages=6 if trouble == "fresh" else None)
     expected, web.intercept = newsroom(web, 21), lambda sent: None
     report = await world.run(
-        News, intent=StartMode.FRESH if trouble == "fresh" else StartMode.CONTINUE
+        News, mode=StartMode.FRESH if trouble == "fresh" else StartMode.CONTINUE
     )
     assert report.stats.run == 2 and world.titles() == expected
 
@@ -70,9 +70,7 @@ async def test_a_request_that_fails_in_three_runs_waits_for_retry(world, web):
         attempts.append(web.tally[f"{A}/news/1"])
     assert attempts == [1, 1, 1, 0, 0]
     expected = newsroom(web, 3)
-    assert (
-        await world.run(News, intent=StartMode.RETRY)
-    ).stats.clean and world.titles() == expected
+    assert (await world.run(News, mode=StartMode.RETRY)).stats.clean and world.titles() == expected
 
 
 async def test_a_carried_unfiltered_start_request_is_not_doubled(world, web):
@@ -243,7 +241,7 @@ async def test_ids_that_met_an_expired_login_are_no_misses(world, web):
     await world.run(Strict)
     assert world.titles() == ["1"]
     web.intercept = lambda sent: None
-    assert (await world.run(Strict, intent=StartMode.RETRY)).stats.clean
+    assert (await world.run(Strict, mode=StartMode.RETRY)).stats.clean
     assert world.titles() == list("12345")
 
 

@@ -196,7 +196,7 @@ async def test_accept_removes_what_the_held_run_lacked(world, web):
     await world.run(Keyed)
     shop(web, 3)
     await world.run(Keyed)
-    await world.run(Keyed, intent=StartMode.ACCEPT)
+    await world.run(Keyed, mode=StartMode.ACCEPT)
     assert removed(world) == numbers(3, 20)
 
 
@@ -236,12 +236,12 @@ async def test_an_errbacks_items_stand_until_the_request_works(world, web, code,
     settings = {"incremental": True, "item_key": item_key}
     web.tree(2)
     lie(web, "/1", status(code))
-    for intent in (StartMode.CONTINUE, later):
-        report = await world.run(Checker, intent=intent, **settings)
+    for mode in (StartMode.CONTINUE, later):
+        report = await world.run(Checker, mode=mode, **settings)
         assert titles(world) == ["0", f"dead {code}"] and not world.events(ItemRetracted)
         assert report.stats.failed_requests_count == (0 if code == 404 else 1)
     be_honest(web)
-    await world.run(Checker, intent=later, **settings)
+    await world.run(Checker, mode=later, **settings)
     assert titles(world) == ["0", "1"]
 
 

@@ -121,7 +121,7 @@ async def test_after_three_days_down_requests_fail_unsent(world, web, monkeypatc
     report = await world.run()
     assert report.completed and report.stats.failed_requests_count > 20 > len(web.log)
     await trio.sleep(86_400)
-    assert (await world.run(intent=StartMode.RETRY)).stats.clean and world.titles() == expected
+    assert (await world.run(mode=StartMode.RETRY)).stats.clean and world.titles() == expected
 
 
 async def test_a_host_recovers_even_if_the_pages_used_as_probes_are_gone(world, web):

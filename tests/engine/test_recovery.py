@@ -87,6 +87,6 @@ async def test_any_history_ends_with_each_item_once(world, web, seed):
 
     # A host that is down from its first request fails them, loudly.
     web.intercept = lambda sent: None
-    assert (await world.run(Wanderer, intent=StartMode.RETRY, **settings)).completed
+    assert (await world.run(Wanderer, mode=StartMode.RETRY, **settings)).completed
     check_tables(world)
     assert world.titles() == expected

@@ -279,7 +279,7 @@ async def test_a_resume_is_refused_if_a_pending_callback_is_gone(world, web):
     await world.run(Before, max_pages=1)
     with pytest.raises(CrawlkitError, match=r"detail\(\).*--fresh"):
         await world.run(Titles)
-    assert (await world.run(Titles, intent=StartMode.FRESH)).stats.items_scraped == 2
+    assert (await world.run(Titles, mode=StartMode.FRESH)).stats.items_scraped == 2
 
 
 async def test_hooks_run_in_order_and_an_error_in_one_loses_nothing(world, web):

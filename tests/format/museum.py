@@ -54,13 +54,13 @@ def web(new_pages=()):
     return site
 
 
-def crawl(site, job=None, intent=StartMode.CONTINUE, **attributes):
+def crawl(site, job=None, mode=StartMode.CONTINUE, **attributes):
     spider = make_spider("spider.py", {}, {})
     spider.crawldir = job
     vars(spider).update(attributes, keep_pages=True)
     return trio.run(
         launch,
-        RunConfig(spider=spider, log=make_log(level=logging.ERROR), intent=intent, network=site),
+        RunConfig(spider=spider, log=make_log(level=logging.ERROR), mode=mode, network=site),
     )
 
 

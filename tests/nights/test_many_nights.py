@@ -161,7 +161,7 @@ class Nights:
             if state.run > run_before:
                 mode = StartMode.JOIN  # A kill at the very end must not begin another run.
             log = make_log(level=logging.CRITICAL)
-            config = RunConfig(spider=spider, log=log, intent=mode, network=self.web)
+            config = RunConfig(spider=spider, log=log, mode=mode, network=self.web)
             self.web.intercept, tell = self.counting(store, self.web.intercept), self.web.intercept
             with store.life:
                 summary = await launch(config, store)

@@ -7,7 +7,7 @@ from crawlkit.model.rows import Health
 from crawlkit.model.settings import Settings
 from crawlkit.rules import fetch_policy, health
 from crawlkit.rules.fetch_policy import Action, Attempts, HostStatus
-from crawlkit.rules.logins import LoginAttempts, Step
+from crawlkit.rules.logins import LoginAttempts, LoginStep
 from crawlkit.rules.statuses import failure_from_status
 
 SETTINGS = Settings(retries=3, retry_delay=10)
@@ -147,4 +147,4 @@ def test_logins(story, steps):
             attempts.got_through(word[1:].encode(), worked=True)
         else:
             taken.append(attempts.caught(word.encode(), login_is_newer=False, run_has_pages=False))
-    assert taken == [Step[name] for name in steps.split()]
+    assert taken == [LoginStep[name] for name in steps.split()]

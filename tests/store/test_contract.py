@@ -53,8 +53,8 @@ def job(request, tmp_path):
             yield partial(opened, server.url)
 
 
-def begin(txn, intent=StartMode.CONTINUE):
-    open_run(txn, Invocation("shop"), intent, incremental=False)
+def begin(txn, mode=StartMode.CONTINUE):
+    open_run(txn, Invocation("shop"), mode, incremental=False)
 
 
 def issuing(*urls, **fields):
@@ -257,7 +257,7 @@ async def test_a_turn_waits_for_a_place_and_gets_it_before_any_lease(job):
 async def test_a_fresh_run_starts_with_an_empty_frontier(job):
     async with job() as store:
         await store.commit(issuing("a/1", "a/2", "b/1"))
-        await store.commit(partial(begin, intent=StartMode.FRESH))
+        await store.commit(partial(begin, mode=StartMode.FRESH))
         assert not await take(store)
         await store.commit(issuing("a/2"))
         assert names(await take(store)) == ["a/2"]

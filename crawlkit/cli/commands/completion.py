@@ -2,7 +2,7 @@
 
 import attrs
 
-from crawlkit.cli.options import COMMANDS, Command
+from crawlkit.cli.options import COMMANDS, Subcommand
 from crawlkit.spider.settings import SETTING_NAMES
 
 _HELP = ("-h", "--help")
@@ -39,7 +39,7 @@ def main(options: Options) -> int:
     return 0
 
 
-def _command_case(command: Command) -> str:
+def _command_case(command: Subcommand) -> str:
     flags, choices = list(_HELP), []
     for argument in (*command.arguments, *command.exclusive):
         if argument.is_positional:

@@ -17,7 +17,7 @@ from crawlkit.spider.context import has_failure
 from crawlkit.spider.settings import settings_of, value_from_text
 from crawlkit.store.reading import read_batches
 from crawlkit.text.formatting import plural
-from crawlkit.views.runs import Span, span_of
+from crawlkit.views.runs import RunSpan, span_of
 
 
 @attrs.frozen(kw_only=True)
@@ -73,7 +73,7 @@ async def _export(options: Options, job: OpenJob) -> int:
 
 
 def _remarks(
-    options: Options, state: JobState, last: Span, *, count: int, delivered: int
+    options: Options, state: JobState, last: RunSpan, *, count: int, delivered: int
 ) -> Iterator[str]:
     """Explain why the export may hold fewer items than the user expects."""
     if count < delivered and not state.last_retraction:
@@ -91,7 +91,7 @@ def _remarks(
         yield f"For the run before, add --run {state.run - 1}."
 
 
-async def _count_items(job: OpenJob, first: Span, last: Span) -> int:
+async def _count_items(job: OpenJob, first: RunSpan, last: RunSpan) -> int:
     count = 0
     async for batch in read_batches(job.store, first.after, last.until, [ItemEmitted]):
         count += len(batch)
@@ -106,7 +106,7 @@ def _settings(options: Options, job: OpenJob) -> Settings:
     return settings_of(SimpleNamespace(**values))
 
 
-async def _count_delivered(job: OpenJob, first: Span, last: Span) -> int:
+async def _count_delivered(job: OpenJob, first: RunSpan, last: RunSpan) -> int:
     """Count the items that these runs delivered at the time, which the log may no longer hold."""
     total = 0
     for number in range(first.number, last.number + 1):

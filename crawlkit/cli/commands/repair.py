@@ -15,7 +15,7 @@ from crawlkit.launch.invocation import resolve_from_job
 from crawlkit.launch.spider import Spider
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.repair import summary
-from crawlkit.repair.judging import Status
+from crawlkit.repair.judging import QueryStatus
 from crawlkit.repair.repairing import RepairReport, find_repairs
 from crawlkit.replay.crawling import ReplayConfig
 from crawlkit.spider.logs import make_log
@@ -56,7 +56,7 @@ async def _repair(spider: Spider, spider_folder: Path, options: Options, job: Op
     config = ReplayConfig(spider=spider, log=log, job=job.state)
     run = job.state.accepted_run if options.run is None else options.run
     with (
-        open_scratch(job.store.scratch_dir) as rows,
+        open_scratch(job.store.local_folder) as rows,
         progress_bar(wanted=not options.verbose) as progress,
     ):
         report = await find_repairs(
@@ -73,12 +73,12 @@ async def _repair(spider: Spider, spider_folder: Path, options: Options, job: Op
             job.note(f"Changed {plural(len(changes), 'selector')} in {summary.file_name(file)}.")
     for note in _next_steps(report, options, job):
         job.note(note)
-    return 3 if summary.with_status(report.checked, Status.LEFT) else 0
+    return 3 if summary.with_status(report.checked, QueryStatus.LEFT) else 0
 
 
 def _next_steps(report: RepairReport, options: Options, job: OpenJob) -> Iterator[str]:
-    repaired = summary.with_status(report.checked, Status.REPAIRED)
-    left = summary.with_status(report.checked, Status.LEFT)
+    repaired = summary.with_status(report.checked, QueryStatus.REPAIRED)
+    left = summary.with_status(report.checked, QueryStatus.LEFT)
     if left:
         url = left[0].decision.current.attempts[0].case.url
         yield f"To find what was left by hand: crawlkit shell {shlex.quote(url)}"
@@ -98,7 +98,7 @@ def _next_steps(report: RepairReport, options: Options, job: OpenJob) -> Iterato
 
 def _run_command(options: Options, job: OpenJob) -> str:
     """The command for the job's next crawl. Unlike other commands, it must name the spider."""
-    last, folder = job.state.invocation, job.store.scratch_dir
+    last, folder = job.state.invocation, job.store.local_folder
     words = ["crawlkit", "run", options.spider or resolve_from_job(last.file, folder)]
     if options.job:
         words += ["--job", options.job]

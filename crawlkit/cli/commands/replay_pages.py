@@ -72,7 +72,7 @@ async def _replay(spider: Spider, options: Options, job: OpenJob) -> int | BaseE
     async with AsyncExitStack() as stack:
         # An output that cannot be written is refused here, before the job has been changed.
         catch_up = await _open_own_outputs(writer, spider, job, stack) if writer else None
-        rows = stack.enter_context(open_scratch(store.scratch_dir))
+        rows = stack.enter_context(open_scratch(store.local_folder))
         # A bar would be in the way of a line for each request, and of a `breakpoint()`.
         with progress_bar(wanted=not (options.verbose or options.pdb or options.url)) as progress:
             config = _config(spider, options, job)
@@ -116,7 +116,7 @@ async def _open_own_outputs(
     writer: JobWriter, spider: Spider, job: OpenJob, stack: AsyncExitStack
 ) -> CatchUp:
     given = job.state.invocation.outputs
-    targets = [resolve_from_job(target, writer.scratch_dir) for target in given]
+    targets = [resolve_from_job(target, writer.local_folder) for target in given]
     return await stack.enter_async_context(own_outputs(writer, job.state, spider.settings, targets))
 
 

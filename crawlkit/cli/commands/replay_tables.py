@@ -15,7 +15,7 @@ from crawlkit.store.rebuilding import Rebuilt, rebuild, verify
 from crawlkit.store.scanning import row_batches
 from crawlkit.store.scratch import open_scratch
 from crawlkit.text.formatting import local_time, plural, ranked
-from crawlkit.views.status import Status
+from crawlkit.views.status import JobStatus
 
 _PENDING_SHOWN = 10
 
@@ -69,7 +69,7 @@ async def _show_until(until: int, options: Options, job: OpenJob) -> int:
             f"There is no event {until}. This job's are numbered up to {job.state.seq}:"
             f" see {job.command('log')}"
         )
-    with open_scratch(store.scratch_dir) as scratch:
+    with open_scratch(store.local_folder) as scratch:
         rebuilt = Rebuilt(store, scratch)
         with progress_bar() as progress:
             await rebuilt.reach_whole(until, progress("Reading"))
@@ -79,7 +79,7 @@ async def _show_until(until: int, options: Options, job: OpenJob) -> int:
             queued.current.url for _, queued in tables.scan(schema.FRONTIER, limit=_PENDING_SHOWN)
         ]
         waiting = waiting_hosts(tables, state.at)
-    status = Status(store.location, await store.size(), state, [], waiting, 0)
+    status = JobStatus(store.location, await store.size(), state, [], waiting, 0)
     # With no worker listed, a run that was under way at that event would read as interrupted.
     phase = "running" if status.phase == "interrupted" else status.phase
     if options.json:

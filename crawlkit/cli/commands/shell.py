@@ -155,7 +155,7 @@ class _Shell:
         config = RunConfig(
             spider=self.spider,
             log=make_log(level=logging.WARNING, hide=self._hide),
-            intent=StartMode.FRESH,
+            mode=StartMode.FRESH,
             settings=self._settings(),
             starts=fetch_in_place_of_starts,
             side_effects=False,

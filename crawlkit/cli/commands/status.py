@@ -14,7 +14,7 @@ from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.store.opening import JobLocation, is_remote, open_reader
 from crawlkit.text.formatting import aligned_columns
 from crawlkit.views.printer import SafePrinter
-from crawlkit.views.status import TABLE_COLUMNS, Status, read_status
+from crawlkit.views.status import TABLE_COLUMNS, JobStatus, read_status
 
 
 @attrs.frozen(kw_only=True)
@@ -69,7 +69,7 @@ def _show_all(options: Options) -> int:
     return code
 
 
-async def _read(path: Path) -> Status:
+async def _read(path: Path) -> JobStatus:
     location = JobLocation(str(path))
     async with open_reader(location) as store:
         return await read_status(store, location)

@@ -23,7 +23,7 @@ MAX_ACTOR_FAILURES = 5
 # How long consumers get to catch up once somebody has asked the crawl to stop.
 _GRACE_SECONDS = 5
 
-Body = Callable[[Context], Awaitable[None]]
+ConsumerBody = Callable[[Context], Awaitable[None]]
 
 
 class _Stage(enum.Enum):
@@ -36,7 +36,7 @@ class _Stage(enum.Enum):
 class Consumer:
     label: str  # Its name in messages.
     context: Context
-    body: Body
+    body: ConsumerBody
     is_actor: bool  # As against an output. An actor may submit requests, and is restarted.
     needs_leader: bool = True  # In a cluster, one worker at a time runs it.
     stage: _Stage = _Stage.RUNNING

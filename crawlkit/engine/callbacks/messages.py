@@ -97,7 +97,7 @@ class CallbackEnded(NamedTuple):
     skipped: bool  # `too_old()` said yes to it.
 
 
-class Query(NamedTuple):
+class RuntimeCall(NamedTuple):
     """A callback awaits `self.fetch` or `self.seen`, which only the crawling process can do."""
 
     query_id: int

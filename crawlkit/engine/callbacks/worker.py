@@ -180,7 +180,9 @@ class _WorkerRuntime:
         query_id = next(self._query_ids)
         self._waiting[query_id], answers = trio.open_memory_channel[messages.Answer](1)
         self._channel.send(
-            messages.Query(query_id, _call_id.get(), method, spec_of(request), key_of(request))
+            messages.RuntimeCall(
+                query_id, _call_id.get(), method, spec_of(request), key_of(request)
+            )
         )
         try:
             answer = await answers.receive()

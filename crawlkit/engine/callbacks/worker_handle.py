@@ -153,7 +153,7 @@ class WorkerHandle:
                 self._calls[message.call_id].is_waiting = True
                 self.busy_calls -= 1
                 self._on_change()
-            case messages.Query():
+            case messages.RuntimeCall():
                 self._start_query(message, nursery)
             case messages.CancelQuery() if message.query_id in self._query_scopes:
                 self._query_scopes[message.query_id].cancel()
@@ -163,7 +163,7 @@ class WorkerHandle:
             case messages.PauseCrawl():
                 self._spider.pause()
 
-    def _start_query(self, query: messages.Query, nursery: trio.Nursery) -> None:
+    def _start_query(self, query: messages.RuntimeCall, nursery: trio.Nursery) -> None:
         call = self._calls.get(query.call_id)
         if call is None:
             error = CrawlkitError(f"In a worker, self.{query.method} works only during a callback.")
@@ -173,7 +173,7 @@ class WorkerHandle:
         self._query_scopes[query.query_id] = trio.CancelScope()
         call.context.run(nursery.start_soon, self._answer, query)
 
-    async def _answer(self, query: messages.Query) -> None:
+    async def _answer(self, query: messages.RuntimeCall) -> None:
         request = request_of(query.spec, query.key, self._spider)
         value: PlainResponse | bool
         try:

@@ -19,7 +19,7 @@ from crawlkit.engine.hooks import Hooks
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.events import LoginFinished, LoginStarted
 from crawlkit.model.results import PermanentFailure, Postponed
-from crawlkit.rules.logins import MAX_UNHELPFUL_LOGINS, LoginAttempts, Step
+from crawlkit.rules.logins import MAX_UNHELPFUL_LOGINS, LoginAttempts, LoginStep
 from crawlkit.rules.runs import PauseReason
 from crawlkit.rules.tables import Tables
 from crawlkit.spider.response import Response
@@ -113,14 +113,14 @@ class Login:
             step = self._attempts.caught(
                 key, login_is_newer=login_is_newer, run_has_pages=run_has_pages
             )
-            if step is Step.LOG_IN:
+            if step is LoginStep.LOG_IN:
                 self._log.info("The login has expired, so authenticate() runs again")
                 await self._exclusively(partial(self._authenticate_unless_done, began))
-        if step is Step.FAIL:
+        if step is LoginStep.FAIL:
             return PermanentFailure(_STILL_LOGGED_OUT)
-        if step is Step.HOLD:
+        if step is LoginStep.HOLD:
             return Postponed(_STILL_LOGGED_OUT, restart=True, hold=True)
-        if step is Step.PAUSE:
+        if step is LoginStep.PAUSE:
             self.give_up()
         return Postponed(LOGGED_OUT, restart=True)
 

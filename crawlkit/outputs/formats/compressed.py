@@ -24,7 +24,7 @@ class Compression(Protocol):
     def reader(self, file: BinaryIO) -> BinaryIO: ...
 
 
-class _Gzip:
+class _GzipCodec:
     def writer(self, file: BinaryIO) -> BinaryIO:
         # With no name and no time in the header, equal items give equal bytes.
         return cast(BinaryIO, gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0))
@@ -33,7 +33,7 @@ class _Gzip:
         return cast(BinaryIO, gzip.GzipFile(mode="rb", fileobj=file))
 
 
-class _Zstd:
+class _ZstdCodec:
     def writer(self, file: BinaryIO) -> BinaryIO:
         return zstandard.ZstdCompressor(write_checksum=True).stream_writer(file, closefd=False)
 
@@ -43,7 +43,7 @@ class _Zstd:
         return io.BufferedReader(cast(io.RawIOBase, stream))  # The stream cannot read lines.
 
 
-_COMPRESSIONS: dict[str, Compression] = {".gz": _Gzip(), ".zst": _Zstd()}
+_COMPRESSIONS: dict[str, Compression] = {".gz": _GzipCodec(), ".zst": _ZstdCodec()}
 
 
 class CompressedFormat(AppendableFormat):

@@ -29,14 +29,14 @@ def _robots_read(tables: Tables, event: events.RobotsRead) -> None:
 def _host_changed(tables: Tables, event: events.HostChanged) -> None:
     host = tables.host_to_change(event.host)
     for key in _troubled_keys(event.host, host.health):
-        tables.rows.delete(schema.TROUBLED.name, key)
+        tables.rows.delete(schema.WAITING_HOSTS.name, key)
     host.health = event.health
     for key in _troubled_keys(event.host, host.health):
-        tables.put(schema.TROUBLED, key, event.host)
+        tables.put(schema.WAITING_HOSTS, key, event.host)
 
 
 def _troubled_keys(name: str, health: Health) -> list[bytes]:
-    """The keys under which TROUBLED lists a host with this health."""
+    """The keys under which WAITING_HOSTS lists a host with this health."""
     keys = []
     if health.down or health.consecutive_failures or health.robots_failures:
         keys.append(schema.UNHEALTHY + name.encode())

@@ -40,7 +40,7 @@ async def compact(
             " Nothing was changed. Fix them first with: crawlkit replay --rebuild"
         )
     size, pages = await store.size(), await store.count_pages()
-    with open_scratch(store.scratch_dir) as scratch:
+    with open_scratch(store.local_folder) as scratch:
         retention = await retention_for(store, policy, scratch)
         selection = Selection(store, retention, scratch)
         await selection.choose(progress("Choosing"))
