@@ -63,11 +63,7 @@ class Supervision:
         self._shared = _SharedMemory.from_buffer(mmap.mmap(-1, ctypes.sizeof(_SharedMemory)))
         self.usage = self._shared.usage
         self.piped_urls = PipedInput.open(urls) if urls else None
-        self.dead_pid: int | None = None  # The process that this one has been started in place of.
-
-    @property
-    def restarted(self) -> bool:
-        return self.dead_pid is not None
+        self.restarted = False  # This process was started in place of one that died.
 
     @property
     def printed_seq(self) -> int:
@@ -125,11 +121,11 @@ def fork_supervised(*, urls: str | None = None) -> None:
     supervision = Supervision(urls)
     supervisor = _Supervisor(supervision)
     began = time.monotonic()
-    while child := supervisor.fork():
+    while supervisor.fork():
         exit_code = supervisor.wait()
         if not supervisor.should_restart(exit_code):
             supervisor.exit_as(exit_code)
-        supervision.dead_pid = child
+        supervision.restarted = True
         supervision.usage.seconds = time.monotonic() - began
     _supervision = supervision
 
