@@ -31,14 +31,14 @@ def test_every_stat_is_listed():
 def test_every_command_and_option_is_listed():
     page = text_of("commands.md")
     commands = build_parser()._subparsers._group_actions[0].choices
-    first_table = re.search(r"(^\|.*\n)+", page, re.MULTILINE)[0]
-    rows = dict(re.findall(r"^\| `([a-z]+)` \|(.*)", first_table, re.MULTILINE))
+    tables = "".join(re.findall(r"^\| Command \|.*\n(?:\|.*\n)+", page, re.MULTILINE))
+    rows = dict(re.findall(r"^\| `([a-z]+)` \|(.*)", tables, re.MULTILINE))
     assert rows.keys() == commands.keys()
     shared = page[: page.index("In a terminal")]
     for name, command in commands.items():
         listed = set(re.findall(r"(?<![\w-])--?[a-zA-Z][a-z-]*", rows[name]))
         assert listed <= command._option_string_actions.keys(), name
-        if name in ("run", "retry"):
+        if name in ("run", "retry", "accept"):
             listed |= set(re.findall(r"--?[a-zA-Z][a-z-]*", shared))
         for action in command._actions:
             if action.option_strings and action.dest not in ("help", "job", "arguments"):

@@ -76,7 +76,8 @@ async def test_two_sessions_and_a_challenge_page(world, autojump_clock):
 
 
 def spider_that_parses_with(code, callback):
-    parse = "async def parse(self, response):\n" + indent(code, "    ")
+    keyword = "async def" if "await " in code else "def"
+    parse = f"{keyword} parse(self, response):\n" + indent(code, "    ")
     title = f"async def {callback}(self, r):\n    yield {{'title': r.css('h1::text').get()}}"
     return spider_from(parse, title, start_urls=[f"{SHOP}/"])
 
