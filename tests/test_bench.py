@@ -11,7 +11,7 @@ import pytest
 from tests.support.servers import require
 from tools.benchmarks import chart, shop
 from tools.benchmarks.crawlers import Contest, Workload
-from tools.benchmarks.harness import ROOT, BenchError, Options, Table
+from tools.benchmarks.harness import ROOT, BenchError, Options, Process, Table, anonymous_mib
 from tools.benchmarks.servers import nginx
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc, or LD_PRELOAD")
@@ -113,3 +113,17 @@ def test_the_charts_bars_are_to_scale():
     picture = ElementTree.fromstring(chart.draw(Table("Pages & links", rows)))
     ours, theirs = (float(bar.get("width")) for bar in picture.findall("{*}rect"))
     assert theirs == 4 * ours
+
+
+@linux_only
+def test_memory_includes_child_processes(tmp_path):
+    code = (
+        "import os, signal\n"
+        "if not os.fork():\n"
+        "    held = b'x' * (64 << 20)\n"
+        "    print('ready', flush=True)\n"
+        "signal.pause()"
+    )
+    with Process([sys.executable, "-c", code], tmp_path) as process:
+        process.wait_until(lambda: "ready" in process.output())
+        assert anonymous_mib(process.pid) > 64

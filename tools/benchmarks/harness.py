@@ -143,9 +143,18 @@ def measure(command: Command, folder: Path, env: Mapping[str, str] | None = None
 
 
 def anonymous_mib(pid: int) -> float:
-    """Unlike RSS, this leaves out mapped files, which the kernel can drop at any time."""
-    _, found, rest = Path(f"/proc/{pid}/status").read_text().partition("RssAnon:")
-    return int(rest.split()[0]) / 1024 if found else 0.0  # Absent once the process has exited.
+    """The memory of a process and its descendants, since a crawl runs under a supervisor.
+
+    Unlike RSS, this leaves out mapped files, which the kernel can drop at any time.
+    """
+    try:
+        status = Path(f"/proc/{pid}/status").read_text()
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    except (FileNotFoundError, ProcessLookupError):
+        return 0.0  # It has just ended.
+    _, found, rest = status.partition("RssAnon:")
+    own = int(rest.split()[0]) / 1024 if found else 0.0  # Absent once the process has exited.
+    return own + sum(anonymous_mib(int(child)) for child in children)
 
 
 @contextmanager
