@@ -79,6 +79,7 @@ class Traffic:
         ]
         self._navigations = 0  # Requests for a document in the main frame, redirects included.
         self._navigation_urls: dict[str, Url] = {}  # By network id, until each has ended.
+        self._document_id = ""  # The network id of `document`.
         self._document_size = 0
 
     @property
@@ -203,6 +204,9 @@ class Traffic:
 
     async def _render(self, head: Reply, paused: Paused) -> None:
         """Lets Chromium show the page. Under two settings, its body has to pass through us."""
+        # When a page's script leaves it early, Chromium may never report the end of its request.
+        self._navigation_urls.pop(self._document_id, None)
+        self._document_id = paused.network_id
         self._document_size = 0
         encoding = self._settings.encoding
         if not encoding and not self._settings.allow_truncated:

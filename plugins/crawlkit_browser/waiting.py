@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from playwright.async_api import Error, Page, Request
 
 from crawlkit import FetchError
+from crawlkit.extend.sessions import Reply
 from crawlkit_browser.chromium import first_line
 from crawlkit_browser.traffic import Traffic
 
@@ -48,7 +49,7 @@ class PageWaiter:
     def __init__(self, page: Page, traffic: Traffic) -> None:
         self._page = page
         self._traffic = traffic
-        self._loading: set[Request] = set()
+        self._loading: dict[Request, Reply | None] = {}  # With the document that made each.
         self._last_activity = time.monotonic()
 
     @contextmanager
@@ -113,12 +114,14 @@ class PageWaiter:
         return False
 
     def _is_quiet(self, seconds: float) -> bool:
-        return not self._loading and time.monotonic() - self._last_activity >= seconds
+        # The requests of a document that has been left may never be reported as ended.
+        is_loading = any(document is self._traffic.document for document in self._loading.values())
+        return not is_loading and time.monotonic() - self._last_activity >= seconds
 
     def _on_request(self, request: Request) -> None:
         if request.resource_type not in _ENDLESS:
-            self._loading.add(request)
+            self._loading[request] = self._traffic.document
 
     def _on_request_ended(self, request: Request) -> None:
-        self._loading.discard(request)
+        self._loading.pop(request, None)
         self._last_activity = time.monotonic()

@@ -4,6 +4,7 @@ import gzip
 
 import attrs
 import pytest
+from crawlkit_browser.traffic import Traffic
 
 from crawlkit import CrawlkitError, Drop, FetchError
 from crawlkit.net.binary import refuse_binary
@@ -117,6 +118,25 @@ async def test_local_storage_follows_the_jar_and_not_the_tab(site, other_site):
         reply = await session.exchange(with_first_jar("/2"))
     assert '<h1>[[["n","2"],["token","é\\"1"]],0]'.encode() in reply.body
     assert first.jar.local_storage(site.url) == {"token": 'é"1', "n": "2"}
+
+
+@pytest.mark.parametrize("wait_for", ["h1", None])
+async def test_a_page_that_was_left_need_not_report_its_end(site, monkeypatch, wait_for):
+    """Chromium loses that event for about one in a hundred pages that a script leaves."""
+
+    def deaf_to_the_first_page(handler):
+        def handle(self, event):
+            url = self._navigation_urls.get(event["requestId"])
+            if url is None or url.path != "/":
+                handler(self, event)
+
+        return handle
+
+    for name in ("_on_finished", "_on_failed"):
+        monkeypatch.setattr(Traffic, name, deaf_to_the_first_page(getattr(Traffic, name)))
+    site.pages = {"/": script("location = '/next'"), "/next": script(shows("'arrived'"))}
+    async with opened(browser(wait_for=wait_for)) as session:
+        assert b"<h1>arrived" in (await session.exchange(call(site.url))).body
 
 
 async def test_routes_are_pages_and_a_reused_tab_keeps_nothing_running(site, fetch_all):
