@@ -7,7 +7,7 @@ from typing import Any
 from turbohtml import Element
 
 from crawlkit.html.document import HtmlDocument
-from crawlkit.html.rendering import shown_copy
+from crawlkit.html.rendering import NOT_SHOWN, shown_copy
 from crawlkit.model.errors import CrawlkitError
 
 _MARKED_AS_MAIN = ("main:not([hidden])", "[role=main]")
@@ -96,7 +96,9 @@ def main_element(page: HtmlDocument) -> Element:
     guesses = [page.document.select_one("article"), body.main_content()]
     enough = _MIN_SHARE_OF_PROSE * _prose_length(body)
     for guess in guesses:
-        if guess is not None and _prose_length(guess) >= enough > 0:
+        if guess is None or guess.closest(NOT_SHOWN) is not None:
+            continue
+        if _prose_length(guess) >= enough > 0:
             return guess
     return body
 

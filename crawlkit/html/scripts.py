@@ -2,16 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
+# Each assignment that is tried may cost a pass over the rest of its script.
+_MAX_ASSIGNMENTS = 100
 _STRING = r"""(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"|`(?:[^`\\]|\\.)*+`)"""
 _COMMENT = r"//[^\n]*|/\*.*?(?:\*/|\Z)"
 # A bracket opens a literal if it stands where a value does. Others are blocks and subscripts.
 _TOKEN = re.compile(
     rf"JSON\.parse\(\s*(?P<json>{_STRING})|{_STRING}|{_COMMENT}"
-    r"|(?:\A|[=(,:|?]|\breturn)\s*(?P<literal>[{\[])|(?P<open>[{\[])|(?P<close>[}\]])",
+    r"|(?:\A|[=(,:|?]|\breturn|\bexport default|(?<=\})(?=\s*\{))\s*(?P<literal>[{\[])"
+    r"|(?P<open>[{\[])|(?P<close>[}\]])",
     re.DOTALL,
 )
 # chompjs would turn these into strings. It does so even to JSON's own constants in minified code,
@@ -30,23 +34,43 @@ _NOT_JSON = re.compile(
     rf"|(?<![\w$.!])(?P<constant>{'|'.join(_CONSTANTS)})(?=\s*[,}}\]])",
     re.DOTALL,
 )
-_ESCAPE = re.compile(r"\\(?:x(?P<hex>[0-9a-fA-F]{2})|.)", re.DOTALL)
+_ESCAPE = re.compile(
+    r"\\(?:x(?P<byte>[0-9a-fA-F]{2})|u\{(?P<point>[0-9a-fA-F]{1,5})\}|.)", re.DOTALL
+)
+# The escapes that chompjs reads, and those that it does not. Any other stands for its character.
+_KNOWN_ESCAPES = "\"'`\\/bfnrtu"
+_OTHER_ESCAPES = {"\n": "", "v": r"\u000b", "0": r"\u0000"}
 
 
-def js_object(script: str, name: str | None = None) -> Any:
-    """Returns the first object or array that is not empty, or the one that is assigned to `name`.
+def js_object(scripts: Iterable[str], name: str | None = None) -> Any:
+    """Returns the first object or array in the scripts, or the one that is assigned to `name`.
 
     Returns None if there is none. The argument of `JSON.parse` counts as a literal.
     """
-    if name is None:
-        # Empty ones are skipped: `dataLayer = dataLayer || []` often comes before the data.
-        return next(filter(None, _literals(script)), None)
-    assignment = rf"""(?<![\w$]){re.escape(name)}["'\]]*\s*[=:]\s*(?=[{{\[]|JSON\.parse\()"""
-    match = re.search(assignment, script)
-    return next(_literals(script[match.end() :]), None) if match else None
+    # Empty ones are skipped: `dataLayer = dataLayer || []` often comes before the data.
+    empty = None
+    for script in scripts:
+        for value in literals(script) if name is None else _assigned_values(script, name):
+            if value:
+                return value
+            if name is not None and empty is None:
+                empty = value
+    return empty
 
 
-def _literals(script: str) -> Iterator[Any]:
+def _assigned_values(script: str, name: str) -> Iterator[Any]:
+    """Yields each literal that is assigned to a name, other than on a line that is a comment."""
+    assignment = (
+        rf"""(?<![\w$]){re.escape(name)}["'\]]*\s*[=:]\s*(?:Object\.freeze\(\s*)?"""
+        r"(?=[{\[]|JSON\.parse\()"
+    )
+    tokens = re.finditer(rf"(?P<comment>^[ \t]*//.*)|{assignment}", script, re.MULTILINE)
+    ends = (token.end() for token in tokens if not token["comment"])
+    for end in islice(ends, _MAX_ASSIGNMENTS):
+        yield next(literals(script[end:]), None)
+
+
+def literals(script: str) -> Iterator[Any]:
     """Yields the value of each outermost literal, or None for one that cannot be read."""
     start, depth = 0, 0
     for token in _TOKEN.finditer(script):
@@ -82,6 +106,9 @@ def _simplify(match: re.Match[str]) -> str:
 
 
 def _json_escape(escape: re.Match[str]) -> str:
-    if escape["hex"]:
-        return f"\\u00{escape['hex']}"
-    return "" if escape[0] == "\\\n" else escape[0]
+    code = escape["byte"] or escape["point"]
+    if code:
+        point = int(code, 16)
+        return chr(point) if point > 0xFFFF else f"\\u{point:04x}"
+    letter = escape[0][1]
+    return escape[0] if letter in _KNOWN_ESCAPES else _OTHER_ESCAPES.get(letter, letter)

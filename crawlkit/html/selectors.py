@@ -11,7 +11,7 @@ import parsel
 from parsel.selector import CannotDropElementWithoutParent
 from turbohtml import Element, Node
 
-from crawlkit.html import rendering, scripts, tables
+from crawlkit.html import markdown, rendering, scripts, tables
 from crawlkit.html.css import compile_css
 from crawlkit.html.document import HtmlDocument, QueryObserver
 from crawlkit.html.tree import attributes_of
@@ -53,8 +53,7 @@ class SelectorList(parsel.SelectorList[Any]):
 
     def js_object(self, name: str | None = None) -> Any:
         """Returns the first object or array literal in the selected scripts, or None."""
-        objects = (selector.js_object(name) for selector in self)
-        return next((found for found in objects if found is not None), None)
+        return scripts.js_object((selector._own_text() for selector in self), name)
 
 
 def _paragraphs(parts: Iterable[str]) -> str:
@@ -109,7 +108,7 @@ class Selector(parsel.Selector, metaclass=_SelectorFactory):
     def markdown(self) -> str:
         """Returns the content as Markdown, with absolute links."""
         element = self._as_html()
-        return rendering.to_markdown(element.shown_node(), element.document.absolute_url)
+        return markdown.to_markdown(element.shown_node(), element.document.absolute_url)
 
     def table(self) -> list[dict[str, str]]:
         """Returns a dict for each row of this table, or of the first table inside this element."""
@@ -117,7 +116,7 @@ class Selector(parsel.Selector, metaclass=_SelectorFactory):
 
     def js_object(self, name: str | None = None) -> Any:
         """Returns the first object or array literal, or the one assigned to `name`, or None."""
-        return scripts.js_object(self._own_text(), name)
+        return scripts.js_object([self._own_text()], name)
 
     def jmespath(self, query: str, **kwargs: Any) -> SelectorList:
         """Runs a JMESPath query on this result's text. Text that is not JSON has no answers."""

@@ -1,5 +1,6 @@
 """Reads a page's JSON-LD, microdata and OpenGraph tags as objects of one shape: JSON-LD's."""
 
+import copy
 import json
 import re
 from collections.abc import Iterator
@@ -7,16 +8,19 @@ from html import unescape
 from html.entities import html5
 from typing import Any
 
-from turbohtml import MicrodataItem
+from turbohtml import Document, Element, MicrodataItem
 
 from crawlkit.html.document import HtmlDocument
-from crawlkit.html.scripts import js_object
+from crawlkit.html.rendering import to_text
+from crawlkit.html.scripts import literals
 
 _JSON_LD = "script[type^='application/ld+json' i]"
 _OPEN_GRAPH_PREFIXES = ("og:", "article:", "book:", "music:", "product:", "profile:", "video:")
 # Only with its semicolon: the "&copy" in "?id=1&copy=2" is no entity.
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|(?P<name>[A-Za-z]\w{1,31}));")
 _WRAPPER = re.compile(r"\A(?:<!\[CDATA\[|[^{\[])*")
+# A property whose value is its text, and not one of its attributes, and that has tags inside.
+_TEXT_WITH_MARKUP = ":has(> *):not(a, audio, video, object, data, meter, time[datetime])"
 _SCHEMA_ORG = re.compile(r"^https?://(?:www\.)?schema\.org/")
 
 
@@ -66,8 +70,11 @@ def _parse_block(text: str) -> Any:
     try:
         return json.loads(text, strict=False)
     except ValueError:
-        # Sites leave trailing commas and comments, and wrap the block in CDATA.
-        return js_object(_WRAPPER.sub("", text, count=1))
+        # Sites leave trailing commas and comments, put several objects in one block, wrap it in
+        # CDATA, and escape it as if it were HTML.
+        if '"' not in text:
+            text = unescape(text)
+        return list(literals(_WRAPPER.sub("", text, count=1)))
 
 
 def _flatten(value: Any) -> Iterator[dict[str, Any]]:
@@ -97,10 +104,33 @@ def _decode_entity(match: re.Match[str]) -> str:
 
 
 def _microdata(page: HtmlDocument) -> list[dict[str, Any]]:
+    if page.document.select_one("[itemscope]") is None:
+        return []
+    document = _with_standard_microdata(page.document)
     try:
-        return [_from_microdata(item) for item in page.document.microdata(page.url or None)]
+        return [_from_microdata(item) for item in document.microdata(page.url or None)]
     except RecursionError:
         return []  # Its itemref attributes form a cycle. The page's other data is still good.
+
+
+def _with_standard_microdata(original: Document) -> Document:
+    """Returns a copy of a page in which the HTML standard's rules give what its author meant."""
+    document = copy.copy(original)
+    # By the standard, an item with an itemprop is read only as a property of another item.
+    if document.select_one("[itemref]") is None:
+        for item in document.select("[itemscope][itemprop]:not([itemscope] *)"):
+            del item.attrs["itemprop"]
+    # Search engines read `content` on any element, and schema.org's examples rely on that. Text
+    # is read as a browser shows it, so that paragraphs do not run together.
+    for element in document.select("[itemprop]:not([itemscope], meta)"):
+        value = element.attr("content")
+        if value is None and element.matches(_TEXT_WITH_MARKUP):
+            value = to_text(element)
+        if value is not None:
+            meta = Element("meta", {"itemprop": element.attr("itemprop"), "content": value})
+            element.insert(0, meta)
+            del element.attrs["itemprop"]
+    return document
 
 
 def _from_microdata(item: MicrodataItem) -> dict[str, Any]:

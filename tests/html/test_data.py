@@ -26,6 +26,8 @@ PROSE = "The kettle came to the boil slowly, and the whole room waited for it wi
         ("<table><tr><th>Name<th>Size<tr><td>a<td>b</table>", "Name Size\na b"),
         ("<button>Buy</button><button>Save</button>", "Buy Save"),
         ("<pre>if a:\n    b</pre>", "if a:\n    b"),
+        ("<pre><span>a<br></span><div>b</div><div>c<br></div>d</pre>", "a\nb\nc\nd"),
+        ("<math><semantics><mi>x</mi><annotation>\\tex</annotation></semantics></math>", "x"),
     ],
 )
 def test_text_is_what_a_browser_shows(markup, text):
@@ -54,6 +56,37 @@ def test_markdown_has_absolute_links_and_no_password():
     assert guide.css("p").markdown() == links
 
 
+@pytest.mark.parametrize(
+    ("markup", "markdown"),
+    [
+        ("<h2>1.&nbsp;Tea</h2><b>Hot&nbsp;</b>water", "## 1. Tea\n\n**Hot** water"),
+        ("2<sup>31</sup>", "2^31^"),
+        ("<h1></h1>a<a href=/x><svg></svg></a><img data-src=b.png>", "a"),
+        (
+            "<table><caption>Teas</caption><tr><th colspan=2 onclick=go()>Tea"
+            "<tr><td rowspan=2><b>a</b><td>1<tr><td>2<td>x</table>",
+            "Teas\n\n| Tea |  |  |\n| --- | --- | --- |\n| **a** | 1 |  |\n|  | 2 | x |",
+        ),
+        (
+            "<table><tr><td>Menu<td><h1>Tea</h1><p>Hot.<tr><td>Legal",
+            "Menu\n\n# Tea\n\nHot.\n\nLegal",
+        ),
+        ("<table><tr><th>Code<tr><td><pre>if a:\n  b</pre>", "Code\n\n```\nif a:\n  b\n```"),
+        (
+            "<table><tr><td><p>Top<table><tr><th>A<tr><td>1</table></table>",
+            "Top\n\n| A |\n| --- |\n| 1 |",
+        ),
+    ],
+)
+def test_markdown_has_no_raw_html_and_keeps_blocks(markup, markdown):
+    assert page(markup).markdown() == markdown
+
+
+@pytest.mark.parametrize("rows", [500, 5000])
+def test_a_table_of_huge_spans_is_paragraphs_in_markdown(rows):
+    assert page("<table>" + "<tr><th colspan=1000>a" * rows).markdown().split() == ["a"] * rows
+
+
 def test_html_inside_json_and_feeds_is_rendered():
     markup = "<p>One</p><a href='/x'>two</a>"
     feed = page(f"<rss><description><![CDATA[{markup}]]></description></rss>")
@@ -80,6 +113,7 @@ HEAD, BODY = "<tr><th>Name<th>Size", "<tr><td rowspan=2>Green<td>S<tr><td>L"
 def test_every_spelling_of_a_table_gives_the_same_rows(table):
     response = page(f"<div><table>{table}</table></div>")
     assert response.css("table").table() == response.css("div").table() == ROWS
+    assert response.css("table > tbody").table() == ROWS
 
 
 @pytest.mark.parametrize(
@@ -91,6 +125,7 @@ def test_every_spelling_of_a_table_gives_the_same_rows(table):
             [{"Tea": "a", "Price net": "1", "Price gross": "2"}],
         ),
         ("<tr><th>UPC<td>1<tr><th>Tax<td>2", [{"UPC": "1"}, {"Tax": "2"}]),
+        ("<tr><th>A<td>1<tr><th colspan=2>More<tr><th>B<td>2", [{"A": "1"}, {"B": "2"}]),
         ("<tr><th>A<tr><td><table><tr><td>1<td>2</table>", [{"A": "1 2"}]),
         ("<tr><th>A<th hidden>Id<tr><td>1<td hidden>7", [{"A": "1"}]),
         (HEAD, []),
@@ -139,8 +174,9 @@ def test_an_article_without_the_extra_names_it(monkeypatch):
         (f"<nav>Home</nav><div><p>{PROSE}<p>{PROSE}</div><footer>Legal</footer>", "div"),
         (f"<article><p>{PROSE}</article><article><p>{PROSE}</article>", "body"),
         ("<p>Tea", "body"),
+        (f"<p>Tea</p><div hidden><p>{PROSE}<p>{PROSE}</div>", "body"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_the_main_content_is_found_or_else_the_body(markup, tag):
     assert page(markup).main_content().node.tag == tag
@@ -184,6 +220,40 @@ def test_sloppy_json_ld_is_read_and_junk_is_skipped(block):
     assert page(junk + json_ld(block)).structured() == [{"@type": "Book", "name": "a\nb"}]
 
 
+@pytest.mark.parametrize(
+    "block",
+    [
+        '{"@type": "A"}\n{"@type": "B"}',
+        '{"@type": "A"}, {"@type": "B"}',
+        r'[{"@type": "\A"}, {"@type": "\u{42}"}]',
+        "[{&quot;@type&quot;: &quot;A&quot;}, {&quot;@type&quot;: &quot;B&quot;}]",
+    ],
+)
+def test_every_object_of_a_sloppy_block_is_read(block):
+    assert page(json_ld(block)).structured() == [{"@type": "A"}, {"@type": "B"}]
+
+
+def test_microdata_is_read_as_search_engines_read_it():
+    shop = page(
+        """<div itemprop=mainEntity itemscope itemtype=https://schema.org/Offer>
+        <span itemprop=priceCurrency content=EUR>€</span>
+        <span itemprop=price content=1000.50>1.000,50</span>
+        <div itemprop=description><p>One.<p><b itemprop=name>Two</b><script>x</script></div>
+        <a itemprop=url href=/r><b>here</b></a></div>"""
+    )
+    assert shop.structured() == [
+        {
+            "@type": "Offer",
+            "priceCurrency": "EUR",
+            "price": "1000.50",
+            "description": "One. Two",
+            "name": "Two",
+            "url": "http://site.test/r",
+        }
+    ]
+    assert len(shop.css("meta")) == 0  # A copy was changed.
+
+
 def test_jmespath_answers_from_json():
     api = page('{"rows": [{"id": 1}, {"id": 2}], "next": "?page=2"}', "application/json")
     assert api.jmespath("rows[].id").getall() == [1, 2]
@@ -217,6 +287,15 @@ def test_an_object_in_a_script_is_read():
 )
 def test_code_around_an_object_is_skipped(script):
     assert page(f"<script>{script}</script>").css("script").js_object() == {"a": "<b"}
+
+
+@pytest.mark.parametrize(
+    "before", ["// state = {old: 1}\n", "state = {};", "window.state = {}</script><script>"]
+)
+@pytest.mark.parametrize("value", ["{a: 1}", "Object.freeze({a: 1})"])
+def test_a_named_object_is_the_one_with_the_data(before, value):
+    scripts = page(f"<script>{before} url = 'http://a/'; state = {value}</script>").css("script")
+    assert scripts.js_object("state") == {"a": 1}
 
 
 def test_constants_in_minified_code_are_not_strings():
