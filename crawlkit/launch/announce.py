@@ -9,7 +9,7 @@ from crawlkit.text.formatting import format_duration, plural
 
 
 def announce_start(log: FilteringBoundLogger, job: JobState) -> None:
-    carried = f", with {job.pending:,} requests carried over" if job.pending else ""
+    carried = f", with {plural(job.pending, 'request')} carried over" if job.pending else ""
     log.info(f"Starting run {job.run} of {job.invocation.name}{carried}")
 
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import cached_property
 from typing import BinaryIO
 
 from crawlkit.extend.outputs import (
@@ -27,6 +26,8 @@ _URL = re.compile(r"(?i:s3)://(?P<bucket>[\w.-]+)/(?P<key>.+)")
 _OWNER = "crawlkit-job"
 # S3 takes 10,000 parts, so an object can have up to 156 GiB. Four parts are in memory at a time.
 _PART_BYTES, _PARTS_AT_ONCE = 16 * 2**20, 4
+# For each request. A look-up comes before every upload, so a frozen store is soon noticed.
+_LOOKUP_TIMEOUT, _UPLOAD_TIMEOUT = timedelta(seconds=10), timedelta(minutes=5)
 
 # obstore gives the server's answer only within an error's text.
 _STATUS = re.compile(r"status code: (\d{3})")
@@ -49,7 +50,7 @@ class S3Destination(ObjectDestination):
             try:
                 # Not a HEAD, whose errors have no body to tell a missing bucket from a missing
                 # key. The object's content is not read.
-                found = self._store.get(_split_url(url)[1])
+                found = self._store(_LOOKUP_TIMEOUT).get(_split_url(url)[1])
             except (BaseError, OSError) as error:
                 # A key that may only write is denied all reads, so it cannot be warned of an
                 # object that is there. A wrong key gets another code.
@@ -66,7 +67,7 @@ class S3Destination(ObjectDestination):
         is_small = file.seek(0, os.SEEK_END) <= _PART_BYTES
         file.seek(0)
         with self._translate_errors():
-            self._store.put(
+            self._store(_UPLOAD_TIMEOUT).put(
                 _split_url(url)[1],
                 file.read() if is_small else parts(),
                 attributes={_OWNER: owner} if owner else {},
@@ -75,12 +76,11 @@ class S3Destination(ObjectDestination):
                 max_concurrency=_PARTS_AT_ONCE,
             )
 
-    @cached_property
-    def _store(self) -> S3Store:
+    def _store(self, timeout: timedelta) -> S3Store:
         return S3Store(
             self._bucket,
             # Plain HTTP is used only if the user's own endpoint begins with http://.
-            client_options={"allow_http": True, "timeout": timedelta(minutes=5)},
+            client_options={"allow_http": True, "timeout": timeout},
             # These save a large upload from one bad moment. Longer waits are the caller's.
             retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
         )

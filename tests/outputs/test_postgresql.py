@@ -1,4 +1,6 @@
+import os
 import signal
+from contextlib import ExitStack
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -181,6 +183,36 @@ async def test_a_crash_of_the_server_loses_nothing_and_is_waited_out(job, server
         await job.emit(numbered(3))
         await trio.to_thread.run_sync(server.start)
     assert numbers_in(url) == [1, 2, 3]
+
+
+async def test_a_frozen_server_is_waited_for_only_up_to_the_limit(job, url, monkeypatch):
+    await job.start(numbered(1))
+    others = {row["pid"] for row in execute(url, "SELECT pid FROM pg_stat_activity")}
+    ours = "SELECT pid FROM pg_stat_activity WHERE application_name = 'crawlkit'"
+    job.set(outage_wait=0)
+    with ExitStack() as cleanup, pytest.raises(StorageError, match=r"not answered.*outage_wait"):
+        async with job.writing(url) as deliver:
+            await deliver([])
+            for pid in {row["pid"] for row in execute(url, ours)} - others:
+                os.kill(pid, signal.SIGSTOP)
+                cleanup.callback(os.kill, pid, signal.SIGCONT)
+            monkeypatch.setattr("crawlkit.outputs.databases.server._SILENCE_SECONDS", 0.1)
+            await job.emit(numbered(2))
+
+
+async def test_a_step_that_is_only_slow_is_not_repeated(job, url, monkeypatch):
+    await job.start(numbered(1))
+    await job.write(url)
+    execute(
+        url,
+        "CREATE TABLE calls (n serial); CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS"
+        " 'BEGIN INSERT INTO calls DEFAULT VALUES; PERFORM pg_sleep(0.5); RETURN NEW; END';"
+        " CREATE TRIGGER slow AFTER INSERT ON shop EXECUTE FUNCTION slow()",
+    )
+    monkeypatch.setattr("crawlkit.outputs.databases.server._SILENCE_SECONDS", 0.1)
+    await job.emit(numbered(2))
+    await job.write(url)
+    assert (numbers_in(url), numbers_in(url, "calls")) == ([1, 2], [1])
 
 
 async def test_the_wait_ends_at_the_limit(job):
