@@ -52,3 +52,13 @@ async def test_it_mirrors_the_folder_that_the_start_url_leads_to_through_any_kil
 async def test_a_url_with_no_final_slash_is_a_folder_if_it_has_pages_inside(start, titles):
     result = await Simulation(SiteSpider, PAGES, start_urls=[SITE + start]).run()
     assert {item["title"] for item in result.items} == titles
+
+
+async def test_links_may_spell_the_folder_in_any_percent_encoding():
+    pages = {
+        f"{SITE}/~jo/": guide("Jo", "/%7Ejo/a%20b", "/~joe/"),
+        f"{SITE}/%7Ejo/a%20b": "<p>No title",
+        f"{SITE}/~joe/": guide("Joe"),
+    }
+    result = await Simulation(SiteSpider, pages, start_urls=[f"{SITE}/~jo/"]).run()
+    assert [item["title"] for item in result.items] == ["Jo", "a b"]

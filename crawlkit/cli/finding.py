@@ -187,11 +187,15 @@ def _only_job(jobs: list[Path], owner: str) -> str:
     if not jobs:
         raise CrawlkitError(
             f"There is no job for {owner}. Start one with crawlkit run, or name one with --job."
+            + _job_choices(_local_jobs())
         )
     if len(jobs) > 1:
-        choices = "".join(f"\n  --job {shlex.quote(str(job))}" for job in jobs)
-        raise UsageError(f"There are several jobs for {owner}. Name one:{choices}")
+        raise UsageError(f"There are several jobs for {owner}. Name one:{_job_choices(jobs)}")
     return str(jobs[0])
+
+
+def _job_choices(jobs: list[Path]) -> str:
+    return "".join(f"\n  --job {shlex.quote(str(job))}" for job in jobs)
 
 
 def remembered_spider(

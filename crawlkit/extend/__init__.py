@@ -4,13 +4,13 @@ The classes to subclass are here, with what every kind of plugin needs. Further 
 kind are in `crawlkit.extend.outputs`, `crawlkit.extend.sessions` and `crawlkit.extend.stores`.
 """
 
+from crawlkit.extras import require
 from crawlkit.model.errors import StorageError, UsageError
 from crawlkit.net.connect import Connector
 from crawlkit.net.http import HttpSession
 from crawlkit.net.session import Call, Reply, Session
 from crawlkit.outputs.databases.base import DatabaseOutput
 from crawlkit.outputs.destinations.paths import sync_folder
-from crawlkit.outputs.extras import require
 from crawlkit.outputs.file import AppendingOutput, FileOutput
 from crawlkit.outputs.output import Output
 from crawlkit.outputs.values import to_json

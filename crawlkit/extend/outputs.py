@@ -1,5 +1,6 @@
 """The public names for authors of outputs, formats and destinations."""
 
+from crawlkit.extras import require
 from crawlkit.model.errors import StorageError, UsageError
 from crawlkit.model.events import ItemRemoved
 from crawlkit.outputs.databases.base import DatabaseOutput, RowRefused
@@ -15,7 +16,6 @@ from crawlkit.outputs.databases.times import (
     utc,
 )
 from crawlkit.outputs.destinations.objects import ObjectDestination
-from crawlkit.outputs.extras import require
 from crawlkit.outputs.file import AppendingOutput, FileOutput
 from crawlkit.outputs.output import Output
 from crawlkit.outputs.values import column_name, to_json, to_text, unique_name

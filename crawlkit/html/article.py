@@ -6,9 +6,9 @@ from typing import Any
 
 from turbohtml import Element
 
+from crawlkit.extras import require
 from crawlkit.html.document import HtmlDocument
 from crawlkit.html.rendering import NOT_SHOWN, shown_copy
-from crawlkit.model.errors import CrawlkitError
 
 _MARKED_AS_MAIN = ("main:not([hidden])", "[role=main]")
 _AROUND_THE_CONTENT = "a, nav, header, footer, aside"
@@ -74,15 +74,11 @@ class Article:
 @cache
 def _import_trafilatura() -> Any:
     """Imports the optional library, which takes a third of a second."""
-    try:
-        with warnings.catch_warnings():
-            # Its downloader, which we do not use, warns if PySocks is not installed.
-            warnings.filterwarnings("ignore", "SOCKS support")
-            import trafilatura
-    except ImportError:
-        raise CrawlkitError(
-            "response.article() needs the article extra: pip install 'crawlkit[article]'"
-        ) from None
+    require("trafilatura", extra="article", purpose="response.article()")
+    with warnings.catch_warnings():
+        # Its downloader, which we do not use, warns if PySocks is not installed.
+        warnings.filterwarnings("ignore", "SOCKS support")
+        import trafilatura
     return trafilatura
 
 

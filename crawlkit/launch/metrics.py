@@ -5,10 +5,10 @@ from pathlib import Path
 
 import trio
 
+from crawlkit.extras import require
 from crawlkit.launch.config import RunningCrawl
 from crawlkit.launch.waiting_hosts import waiting_hosts
 from crawlkit.model.errors import StorageError, UsageError
-from crawlkit.outputs.extras import require
 from crawlkit.rules.tables import Tables
 from crawlkit.spider.stats import Stats
 from crawlkit.store.opening import arguments_tag

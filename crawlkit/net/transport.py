@@ -5,12 +5,12 @@ only to addresses that were checked, and tell a proxy's fault from a site's. It 
 less CPU. Failures are FetchError or Drop, and deadlines are the caller's.
 """
 
-from importlib.util import find_spec
 from typing import Protocol
 
 import trio
 
-from crawlkit.model.errors import CrawlkitError, FetchError
+from crawlkit.extras import require
+from crawlkit.model.errors import FetchError
 from crawlkit.model.settings import Settings
 from crawlkit.net.connect import Connector
 from crawlkit.net.connection import Connection, Http1Connection, Http1Required
@@ -80,8 +80,8 @@ class PooledTransport:
     """The default transport, which keeps idle connections for reuse."""
 
     def __init__(self, settings: Settings) -> None:
-        if settings.http2 and not find_spec("h2"):
-            raise CrawlkitError("The `http2` setting needs the h2 package. Run: pip install h2")
+        if settings.http2:
+            require("h2", extra="http2", purpose="The http2 setting")
         # h2 discards a body whose stated length is wrong, so such a site is asked by HTTP/1.1.
         self._http2 = settings.http2 and not settings.allow_truncated
         self._connector = Connector(settings)

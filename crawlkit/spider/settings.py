@@ -58,7 +58,7 @@ def value_from_text(name: str, text: str) -> Any:
         hint = f"Did you mean {nearest}?" if nearest else "docs/settings.md lists them."
         raise UsageError(f"There is no setting {name!r}. {hint}")
     value = _parse(name, text.strip())
-    _checked(name, value)
+    _checked(name, value, is_attribute=False)
     return value
 
 
@@ -80,12 +80,13 @@ def _follows_unchanged_items(spider: object) -> bool:
     return any(getattr(plugin, "follows_unchanged_items", False) for plugin in plugins)
 
 
-def _checked(name: str, value: object) -> Any:
+def _checked(name: str, value: object, *, is_attribute: bool = True) -> Any:
     try:
         return READERS[name](value)
     except ValueError as error:
         given = "" if name in _SECRET_SETTINGS else f", not {value!r}"
-        hint = " If it is the spider's own attribute, rename it." if name in COMMON_NAMES else ""
+        may_be_own = is_attribute and name in COMMON_NAMES
+        hint = " If it is the spider's own attribute, rename it." if may_be_own else ""
         raise UsageError(f"The setting {name} must be {error}{given}.{hint}") from None
 
 

@@ -44,24 +44,12 @@ _TIMEOUTS = {
     "connectTimeoutMS": 10_000,
     "socketTimeoutMS": 120_000,
 }
-# The server's codes for a server that is stopping, or a replica set that is changing its primary.
+# The server's codes for faults that may pass.
 _TRANSIENT_CODES = {
-    6,
-    7,
-    24,
-    50,
-    64,
-    89,
-    91,
-    112,
-    189,
-    262,
-    9001,
-    10107,
-    11600,
-    11602,
-    13435,
-    13436,
+    *(6, 7, 89, 9001),  # It cannot reach another member of its replica set.
+    *(24, 50, 64, 112, 262),  # A lock, a write concern or a time limit held it up.
+    *(91, 11600),  # It is stopping.
+    *(189, 10107, 11602, 13435, 13436),  # The replica set is changing its primary.
 }
 # For a login that is wrong, or may not do this.
 _LOGIN_CODES = {13, 18}

@@ -22,6 +22,20 @@ def test_hints_can_be_pasted_though_arguments_are_secret(project, site):
     assert "***" not in told and "bob" not in told and "crawlkit run" not in retried
 
 
+def test_a_url_that_has_no_job_lists_those_that_there_are(project, site):
+    site.pages = {"/guide/": html("home")}
+    project.crawlkit("run", f"{site.url}/guide/")
+    [job] = (project.path / ".crawlkit").glob("*_guide_*")
+    told = project.crawlkit("changes", f"{site.url}/guide", exit=1).stderr
+    assert f"--job .crawlkit/{job.name}" in told
+
+
+def test_a_wrong_setting_after_s_is_not_taken_for_an_attribute(project, site):
+    project.spider(site.url + "/")
+    told = project.run("-s", "max_items=0", exit=2).stderr
+    assert "max_items must be" in told and "rename" not in told
+
+
 def test_a_command_does_not_set_off_a_scripts_own_crawl(project, site):
     site.pages = {"/": html("home")}
     project.spider(site.url + "/")

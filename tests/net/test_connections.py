@@ -137,7 +137,7 @@ def test_a_bad_ca_file_is_refused_at_once(tmp_path, name, cause):
 
 def test_http2_without_h2_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "h2", None)
-    with pytest.raises(CrawlkitError, match="pip install h2"):
+    with pytest.raises(CrawlkitError, match=r"pip install .*h2"):
         transport.PooledTransport(Settings(http2=True))
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any, BinaryIO
 
-from crawlkit.outputs.extras import require
+from crawlkit.extras import require
 from crawlkit.outputs.formats.base import FileFormat, ItemBatches, Layout
 from crawlkit.outputs.values import Item, add_fields, column_name, to_text, unique_name
 

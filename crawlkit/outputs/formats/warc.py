@@ -12,10 +12,10 @@ from http.client import responses as standard_reasons
 from typing import Any, BinaryIO
 from urllib.parse import quote, unquote, urlsplit
 
+from crawlkit.extras import require
 from crawlkit.model.events import PageDone, RequestFailed
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.values import digest
-from crawlkit.outputs.extras import require
 from crawlkit.outputs.formats.base import FileFormat, ItemBatches, Layout
 from crawlkit.outputs.values import Item
 from crawlkit.spider.context import MAX_BATCH_BYTES, Context

@@ -6,8 +6,8 @@ import tempfile
 from decimal import Decimal
 from typing import Any, BinaryIO
 
+from crawlkit.extras import require
 from crawlkit.model.errors import StorageError
-from crawlkit.outputs.extras import require
 from crawlkit.outputs.formats.base import FileFormat, ItemBatches, Layout
 from crawlkit.outputs.values import Item, add_fields, to_text
 
