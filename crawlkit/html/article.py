@@ -89,7 +89,7 @@ def main_element(page: HtmlDocument) -> Element:
         if len(marked) == 1 and marked[0].text.strip():
             return marked[0]
     body = page.document.select_one("body") or page.root
-    guesses = [page.document.select_one("article"), body.main_content()]
+    guesses = [page.document.select_one("article"), _with_its_title(body.main_content(), body)]
     enough = _MIN_SHARE_OF_PROSE * _prose_length(body)
     for guess in guesses:
         if guess is None or guess.closest(NOT_SHOWN) is not None:
@@ -97,6 +97,23 @@ def main_element(page: HtmlDocument) -> Element:
         if _prose_length(guess) >= enough > 0:
             return guess
     return body
+
+
+def _with_its_title(guess: Element | None, body: Element) -> Element | None:
+    """Widens a guess until it holds the page's top headings.
+
+    In a manual, the guess is often one long list or table, without the text that introduces it.
+    """
+    for level in range(1, 7):
+        headings = body.select(f"h{level}:not(:is({_AROUND_THE_CONTENT}, {NOT_SHOWN}) *)")
+        titles = [heading for heading in headings if _prose_length(heading)]
+        if titles:
+            break
+    if guess is None or not titles:
+        return guess
+    holders = {titles[0], *titles[0].ancestors} & {titles[-1], *titles[-1].ancestors}
+    widening = (guess, *guess.ancestors)
+    return next(node for node in widening if isinstance(node, Element) and node in holders)
 
 
 def _prose_length(element: Element) -> int:

@@ -15,8 +15,22 @@ _PERMALINK_SIGN = re.compile(r"[\s¶#§🔗\u200b\ue000-\uf8ff]*")
 _NOT_ADDRESSES = ("data:", "javascript:", "vbscript:")
 # A table whose spans would add more cells than this is written as paragraphs.
 _MAX_ADDED_CELLS = 200_000
-# Without a mark for <sup>, 2³¹ would read as 231.
-_STYLE = Markdown(inline=Markdown.Inline(sup="^"), tables=Markdown.Tables(cell_blocks="text"))
+_EMPHASIS = {"b": "**", "strong": "**", "i": "*", "em": "*", "s": "~~", "del": "~~", "strike": "~~"}
+
+
+def _emphasize(element: Element, content: str) -> str:
+    mark = _EMPHASIS[element.tag]
+    if "|" in content and element.closest("td") is not None:
+        content = content.replace("\\|", "|")  # turbohtml escapes what we return once more.
+    return f"{mark}{content}{mark}" if content else ""
+
+
+_STYLE = Markdown(
+    inline=Markdown.Inline(sup="^"),  # With no mark, 2³¹ would read as 231.
+    tables=Markdown.Tables(cell_blocks="text"),
+    # After one hard case, such as <em>isn’t</em>, turbohtml would write all emphasis as HTML.
+    converters=dict.fromkeys(_EMPHASIS, _emphasize),
+)
 
 
 def to_markdown(node: Node, absolute_url: Callable[[str], str]) -> str:
@@ -29,6 +43,7 @@ def to_markdown(node: Node, absolute_url: Callable[[str], str]) -> str:
     for element in shown.select(f"a, {_HEADINGS}"):
         if not element.text.strip() and element.select_one("img") is None:
             element.unwrap()  # It held only an icon.
+    _join_emphasis(shown)
     for table in reversed(shown.select("table")):  # Inner tables first.
         _simplify_table(table)
     return shown.to_markdown(_STYLE)
@@ -61,6 +76,30 @@ def _resolve_links(root: Element, absolute_url: Callable[[str], str]) -> None:
 def _is_permalink_sign(link: Element) -> bool:
     """Returns whether a link is the ¶ or icon that manuals show beside a heading, on hover."""
     return bool(_PERMALINK_SIGN.fullmatch(link.text)) and link.select_one("img") is None
+
+
+def _join_emphasis(root: Element) -> None:
+    """Makes one element of nested or touching emphasis, whose marks would run together."""
+    for element in root.select(", ".join(_EMPHASIS)):
+        mark, before = _EMPHASIS[element.tag], element.previous_sibling
+        if any(_mark_of(ancestor) == mark for ancestor in element.ancestors):
+            element.unwrap()
+        elif isinstance(before, Element) and _mark_of(before) == mark:
+            before.extend(list(element.extract()))
+    # A line break at the edge of emphasis would be lost.
+    for element in root.select(", ".join(_EMPHASIS)):
+        if len(element) and _is_line_break(element[0]):
+            element.insert_before(element[0].extract())
+        if len(element) and _is_line_break(element[-1]):
+            element.insert_after(element[-1].extract())
+
+
+def _mark_of(node: Node) -> str | None:
+    return _EMPHASIS.get(node.tag) if isinstance(node, Element) else None
+
+
+def _is_line_break(node: Node) -> bool:
+    return isinstance(node, Element) and node.tag == "br"
 
 
 def _simplify_table(table: Element) -> None:

@@ -60,6 +60,9 @@ def test_markdown_has_absolute_links_and_no_password():
     ("markup", "markdown"),
     [
         ("<h2>1.&nbsp;Tea</h2><b>Hot&nbsp;</b>water", "## 1. Tea\n\n**Hot** water"),
+        ("<i>isn’t</i> <b>Grüße:</b> <del>5 €</del>", "*isn’t* **Grüße:** ~~5 €~~"),
+        ("<b>a</b><strong>b <b>c</b><br></strong>d<i></i>", "**ab c**  \nd"),
+        ("<table><tr><th><b>a|b</b></table>", "| **a\\|b** |\n| --- |"),
         ("2<sup>31</sup>", "2^31^"),
         ("<h1></h1>a<a href=/x><svg></svg></a><img data-src=b.png>", "a"),
         (
@@ -175,8 +178,9 @@ def test_an_article_without_the_extra_names_it(monkeypatch):
         (f"<article><p>{PROSE}</article><article><p>{PROSE}</article>", "body"),
         ("<p>Tea", "body"),
         (f"<p>Tea</p><div hidden><p>{PROSE}<p>{PROSE}</div>", "body"),
+        (f"<nav><h1>Menu</h1></nav><section><h2>Tea</h2><div><p>{PROSE}<p>{PROSE}", "section"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_the_main_content_is_found_or_else_the_body(markup, tag):
     assert page(markup).main_content().node.tag == tag
