@@ -8,6 +8,7 @@ from turbohtml import Element
 
 from crawlkit.extras import require
 from crawlkit.html.document import HtmlDocument
+from crawlkit.html.markdown import resolve_links
 from crawlkit.html.rendering import NOT_SHOWN, shown_copy
 
 _MARKED_AS_MAIN = ("main:not([hidden])", "[role=main]")
@@ -40,8 +41,7 @@ class Article:
         """The article as Markdown, with absolute links."""
         # trafilatura would resolve links against the site's root, so it is given absolute ones.
         page = HtmlDocument(self._source)
-        for link in page.select("a[href]"):
-            link.attrs["href"] = self._page.absolute_url(link.attr("href") or "")
+        resolve_links(page.root, self._page.absolute_url)
         markdown = self._trafilatura.extract(
             page.root.html, include_comments=False, include_links=True, output_format="markdown"
         )

@@ -28,7 +28,7 @@ def _emphasize(element: Element, content: str) -> str:
 _STYLE = Markdown(
     inline=Markdown.Inline(sup="^"),  # With no mark, 2³¹ would read as 231.
     tables=Markdown.Tables(cell_blocks="text"),
-    # After one hard case, such as <em>isn’t</em>, turbohtml would write all emphasis as HTML.
+    # After one hard case, such as a curly quote in <em>, turbohtml writes all emphasis as HTML.
     converters=dict.fromkeys(_EMPHASIS, _emphasize),
 )
 
@@ -39,7 +39,7 @@ def to_markdown(node: Node, absolute_url: Callable[[str], str]) -> str:
     for element in shown.select("button, option, textarea"):
         element.insert_after(Text(" "))
     _replace_no_break_spaces(shown)
-    _resolve_links(shown, absolute_url)
+    resolve_links(shown, absolute_url)
     for element in shown.select(f"a, {_HEADINGS}"):
         if not element.text.strip() and element.select_one("img") is None:
             element.unwrap()  # It held only an icon.
@@ -58,7 +58,7 @@ def _replace_no_break_spaces(root: Element) -> None:
             node.replace_with(Text(node.text.replace("\xa0", " ")))
 
 
-def _resolve_links(root: Element, absolute_url: Callable[[str], str]) -> None:
+def resolve_links(root: Element, absolute_url: Callable[[str], str]) -> None:
     """Makes links and images absolute, and removes those that lead nowhere."""
     for element in root.select("a[href], img"):
         name = "href" if element.tag == "a" else "src"

@@ -156,6 +156,7 @@ def test_an_article_has_its_text_and_metadata():
     assert (article.title, article.author, article.published) == ("Tea", "Ada King", "2020-03-04")
     assert PROSE.strip() in article.text and "Careers" not in article.text
     assert "[more](http://site.test/a/more)" in article.markdown
+    assert "javascript" not in page(STORY.replace("=more", "=javascript:go()")).article().markdown
     story.css(".ad").drop()
     assert "more" not in story.article().text
     assert page("").article().text == ""
