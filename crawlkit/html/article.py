@@ -6,9 +6,10 @@ from typing import Any
 
 from turbohtml import Element
 
+from crawlkit.extras import require
 from crawlkit.html.document import HtmlDocument
-from crawlkit.html.rendering import shown_copy
-from crawlkit.model.errors import CrawlkitError
+from crawlkit.html.markdown import resolve_links
+from crawlkit.html.rendering import NOT_SHOWN, shown_copy
 
 _MARKED_AS_MAIN = ("main:not([hidden])", "[role=main]")
 _AROUND_THE_CONTENT = "a, nav, header, footer, aside"
@@ -40,8 +41,7 @@ class Article:
         """The article as Markdown, with absolute links."""
         # trafilatura would resolve links against the site's root, so it is given absolute ones.
         page = HtmlDocument(self._source)
-        for link in page.select("a[href]"):
-            link.attrs["href"] = self._page.absolute_url(link.attr("href") or "")
+        resolve_links(page.root, self._page.absolute_url)
         markdown = self._trafilatura.extract(
             page.root.html, include_comments=False, include_links=True, output_format="markdown"
         )
@@ -74,15 +74,11 @@ class Article:
 @cache
 def _import_trafilatura() -> Any:
     """Imports the optional library, which takes a third of a second."""
-    try:
-        with warnings.catch_warnings():
-            # Its downloader, which we do not use, warns if PySocks is not installed.
-            warnings.filterwarnings("ignore", "SOCKS support")
-            import trafilatura
-    except ImportError:
-        raise CrawlkitError(
-            "response.article() needs the article extra: pip install 'crawlkit[article]'"
-        ) from None
+    require("trafilatura", extra="article", purpose="response.article()")
+    with warnings.catch_warnings():
+        # Its downloader, which we do not use, warns if PySocks is not installed.
+        warnings.filterwarnings("ignore", "SOCKS support")
+        import trafilatura
     return trafilatura
 
 
@@ -93,12 +89,31 @@ def main_element(page: HtmlDocument) -> Element:
         if len(marked) == 1 and marked[0].text.strip():
             return marked[0]
     body = page.document.select_one("body") or page.root
-    guesses = [page.document.select_one("article"), body.main_content()]
+    guesses = [page.document.select_one("article"), _with_its_title(body.main_content(), body)]
     enough = _MIN_SHARE_OF_PROSE * _prose_length(body)
     for guess in guesses:
-        if guess is not None and _prose_length(guess) >= enough > 0:
+        if guess is None or guess.closest(NOT_SHOWN) is not None:
+            continue
+        if _prose_length(guess) >= enough > 0:
             return guess
     return body
+
+
+def _with_its_title(guess: Element | None, body: Element) -> Element | None:
+    """Widens a guess until it holds the page's top headings.
+
+    In a manual, the guess is often one long list or table, without the text that introduces it.
+    """
+    for level in range(1, 7):
+        headings = body.select(f"h{level}:not(:is({_AROUND_THE_CONTENT}, {NOT_SHOWN}) *)")
+        titles = [heading for heading in headings if _prose_length(heading)]
+        if titles:
+            break
+    if guess is None or not titles:
+        return guess
+    holders = {titles[0], *titles[0].ancestors} & {titles[-1], *titles[-1].ancestors}
+    widening = (guess, *guess.ancestors)
+    return next(node for node in widening if isinstance(node, Element) and node in holders)
 
 
 def _prose_length(element: Element) -> int:
