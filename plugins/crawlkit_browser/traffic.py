@@ -79,6 +79,7 @@ class Traffic:
         ]
         self._navigations = 0  # Requests for a document in the main frame, redirects included.
         self._navigation_urls: dict[str, Url] = {}  # By network id, until each has ended.
+        self._failed_documents: set[str] = set()  # Their network ids.
         self._document_id = ""  # The network id of `document`.
         self._document_size = 0
 
@@ -155,6 +156,9 @@ class Traffic:
 
     async def _handle_page_request(self, paused: Paused, url: Url) -> None:
         """Sends the crawl's own request, or decides whether the page may go on to another."""
+        if paused.network_id in self._failed_documents:
+            # A script that navigates twice can call off the first request before we hear of it.
+            return
         self._navigations += 1
         self._navigation_urls[paused.network_id] = url
         spec = self._call.spec
@@ -241,6 +245,8 @@ class Traffic:
         """Ends the visit if the request was for the page, and no script had called it off."""
         if self._capture:
             self._capture.pending.discard(event["requestId"])
+        if event["type"] == "Document":
+            self._failed_documents.add(event["requestId"])
         url = self._navigation_urls.pop(event["requestId"], None)
         cause = event["errorText"].removeprefix("net::")
         if url is None or cause == "ERR_ABORTED":

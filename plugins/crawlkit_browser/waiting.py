@@ -3,9 +3,10 @@
 import asyncio
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from playwright.async_api import Error, Page, Request
+from playwright.async_api import TimeoutError as PlaywrightTimeout
 
 from crawlkit import FetchError
 from crawlkit.extend.sessions import Reply
@@ -19,6 +20,7 @@ QUIET_SECONDS_AFTER_SCROLL = 1.0
 MAX_SETTLING_SECONDS = 10.0
 POLL_SECONDS = 0.05
 
+_PARSER_MILLISECONDS = 1000
 _ENDLESS = ("eventsource", "websocket")
 # Scrolls down by most of a window, so that everything that loads on coming into view gets its turn.
 # Where the document itself does not scroll, as in many apps, its largest scrolling element does.
@@ -70,10 +72,8 @@ class PageWaiter:
 
     async def until_parsed(self) -> None:
         """Waits until all of the page's HTML has come and been parsed."""
-        await self._page.wait_for_load_state("domcontentloaded")
-        while not self._traffic.is_whole:
+        while not (await self._parser_has_ended() and self._traffic.is_whole):
             await asyncio.sleep(POLL_SECONDS)
-            await self._page.wait_for_load_state("domcontentloaded")
 
     async def until_present(self, selector: str) -> None:
         """Waits until the selector matches. Raises FetchError if it is no selector."""
@@ -112,6 +112,18 @@ class PageWaiter:
                 return True
             await asyncio.sleep(POLL_SECONDS)
         return False
+
+    async def _parser_has_ended(self) -> bool:
+        """Waits a while for the page's parser, and returns whether it has ended."""
+        with suppress(PlaywrightTimeout):
+            await self._page.wait_for_load_state("domcontentloaded", timeout=_PARSER_MILLISECONDS)
+            return True
+        # A script that navigates stops the parser, without that event. The page still stays if the
+        # navigation comes to nothing, as after a 204.
+        try:
+            return bool(await self._page.evaluate("document.readyState === 'complete'"))
+        except Error:  # Another page has just replaced it.
+            return False
 
     def _is_quiet(self, seconds: float) -> bool:
         # The requests of a document that has been left may never be reported as ended.

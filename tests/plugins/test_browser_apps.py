@@ -139,6 +139,22 @@ async def test_a_page_that_was_left_need_not_report_its_end(site, monkeypatch, w
         assert b"<h1>arrived" in (await session.exchange(call(site.url))).body
 
 
+@pytest.mark.parametrize("wait_for", ["h1", None])
+async def test_navigations_that_come_to_nothing_hold_up_no_page(site, wait_for):
+    site.pages = {
+        "/stays": script(shows("'here'") + "; location = '/nothing'"),
+        "/nothing": status(204),
+        "/next": script(shows("'here'")),
+    }
+    for delay in (0, 10, 25):
+        again = f"setTimeout(() => location = '/next?second', {delay})"
+        site.pages[f"/twice/{delay}"] = script(f"location = '/next'; {again}")
+    site.pages["/next?second"] = site.pages["/next"]
+    async with opened(browser(wait_for=wait_for)) as session:
+        for path in ("/stays", "/twice/0", "/twice/10", "/twice/25"):
+            assert b"<h1>here" in (await session.exchange(call(site.url + path))).body
+
+
 async def test_routes_are_pages_and_a_reused_tab_keeps_nothing_running(site, fetch_all):
     site.pages["/"] = script(f"window.n = (window.n || 0) + 1; {shows('location.hash + n')}")
     urls = [f"{site.url}/{route}" for route in ("#/tea", "#!/rice", "#top", "#bottom")]
