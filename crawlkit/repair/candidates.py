@@ -7,7 +7,15 @@ from itertools import combinations, islice, takewhile
 import attrs
 from turbohtml import Element
 
-from crawlkit.repair.elements import classes, lineage, own_texts, words_in
+from crawlkit.repair.elements import (
+    are_alike,
+    classes,
+    element_before,
+    is_former_name,
+    lineage,
+    own_texts,
+    words_in,
+)
 
 # What each way of naming an element costs.
 _DECLARED = 1.0  # An id or an itemprop.
@@ -34,6 +42,8 @@ _LONGEST_LABEL = 30
 
 _MEANINGFUL_TAGS = frozenset({"h1", "main", "article", "time", "address", "title"})
 _NAMING_ATTRIBUTES = frozenset({"rel", "name", "property", "role", "aria-label", "itemtype"})
+# The text of these differs from page to page, so it is no caption.
+_NOT_CAPTIONS = "h1, a[href]"
 _IDENTIFIER = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
 # Anything else would need escaping in CSS, in XPath or in the spider's source.
 _QUOTABLE = re.compile(r"[\w .:/#?=&-]{1,60}")
@@ -42,6 +52,8 @@ _GENERATED = re.compile(
     r"|^(data-)?v-|\d{3}|[A-Za-z]\d+[A-Za-z]|(^|[_-])\d+[A-Za-z]{3}"  # Hashes and counters.
     r"|[a-z][A-Z]{2}|[A-Z][a-z]?[A-Z][a-z]?[A-Z]|[b-df-hj-np-tv-xz]{6}"  # Random letters.
 )
+# An id such as `price-17` names one record, and only its beginning is on every page.
+_NUMBERED_ID = re.compile(r"([A-Za-z][A-Za-z_-]*[_-])\d[\d_-]*")
 # A CSS module's class is the author's name for it, and then a hash.
 _MODULE_CLASS = re.compile(r"([A-Za-z][A-Za-z_-]{4,}?(?:__|--|-))[\w-]{5,8}")
 _STYLING = re.compile(
@@ -69,7 +81,7 @@ class Path:
     """A selector for elements, without any `::text` or `::attr()`."""
 
     css: str
-    xpath: str  # It begins with a slash, and needs a "." before it within a row.
+    xpath: str  # Within a row it needs a "." before it. It is empty for the row itself.
     cost: float
     is_positional: bool
 
@@ -94,8 +106,12 @@ def _path(steps: Sequence[SelectorStep], combinators: Sequence[tuple[str, str]] 
 class PathWriter:
     """Writes paths for the replacement of one query."""
 
-    def __init__(self, old_query: str, *, single: bool) -> None:
-        """`single` says that the query gives one value, and not a list."""
+    def __init__(self, old_query: str, *, single: bool, former_markers: Sequence[Element]) -> None:
+        """`single` says that the query gives one value, and not a list.
+
+        `former_markers` are examples of the elements that today's pages put around a former price.
+        """
+        self._former_tests = sorted(set(filter(None, map(_not_inside, former_markers))))
         self._familiar_words = words_in(old_query) - {"text", "attr", "class", "div", "span"}
         self._single = single
 
@@ -105,12 +121,20 @@ class PathWriter:
         ancestors = list(takewhile(lambda element: element is not scope, around))
         if target is scope:
             ancestors = []
+            yield Path(_tag_step(target).css, "", _ONLY_COMMON_TAGS, is_positional=False)
         own_steps = self._steps(target)[:_MOST_STEPS]
         if self._single:
             own_steps += self._exclusions(target, own_steps)
         final_steps = [*own_steps, *_tag_steps(target)]
+        final_steps += [
+            attrs.evolve(step, css=step.css + css, xpath=step.xpath + xpath, cost=step.cost + 1)
+            for step in [*own_steps[:2], _tag_step(target)]
+            for css, xpath in self._former_tests
+        ]
         for step in final_steps:
-            yield _path([step])
+            # On a whole page, "the third <div> of any parent" is right only by chance.
+            if scope is not None or not step.is_positional:
+                yield _path([step])
         for distance, ancestor in enumerate(ancestors):
             between = ancestors[:distance][::-1]
             for outer in self._ancestor_steps(ancestor):
@@ -149,14 +173,17 @@ class PathWriter:
         """Paths by the element before the value, which is often its caption."""
         tag = _tag_step(target)
         for holder in [target, *ancestors[:3]]:
-            before = next((n for n in holder.previous_siblings if isinstance(n, Element)), None)
-            if before is None:
+            before = element_before(holder)
+            # `li + li` would leave out a list's first member, which fits if that one is new today.
+            if before is None or (not self._single and are_alike(before, holder)):
                 continue
+            is_caption = not before.matches(_NOT_CAPTIONS) and not before.select_one(_NOT_CAPTIONS)
+            by_text = _label_step(before) if is_caption else None
             by_name = [
                 attrs.evolve(step, cost=step.cost + _SIBLING, is_positional=True)
                 for step in self._steps(before)[:1]
             ]
-            for anchor in filter(None, [_label_step(before), *by_name]):
+            for anchor in filter(None, [by_text, *by_name]):
                 if holder is target:
                     yield _path([anchor, tag], [_NEXT_SIBLING])
                     continue
@@ -179,14 +206,13 @@ class PathWriter:
             value = element.attr(name) or ""
             if not _IDENTIFIER.fullmatch(name):
                 continue
-            if name == "id" and _IDENTIFIER.fullmatch(value):
+            if name == "id" and (numbered := _NUMBERED_ID.fullmatch(value)):
+                yield _prefix_step(tag, name, numbered[1])
+            elif name == "id" and _IDENTIFIER.fullmatch(value):
                 cost = self._name_cost(value, _DECLARED)
                 yield SelectorStep(f"#{value}", f"*[@id='{value}']", cost)
             elif name == "href" and (folder := re.match(r"/[\w-]+/", value)):
-                test = f"[starts-with(@href, '{folder[0]}')]"
-                yield SelectorStep(
-                    f"{tag.css}[href^='{folder[0]}']", tag.xpath + test, _PARTIAL_NAME
-                )
+                yield _prefix_step(tag, name, folder[0])
             elif name == "itemprop" or name in _NAMING_ATTRIBUTES or name.startswith("data-"):
                 usual = _DECLARED if name == "itemprop" else _ATTRIBUTE
                 # A value with a digit, as in data-id="17", names one record and not its kind.
@@ -256,15 +282,34 @@ def _tag_step(element: Element) -> SelectorStep:
     return SelectorStep(tag, tag, cost, is_common_tag=True)
 
 
+def _prefix_step(tag: SelectorStep, attribute: str, prefix: str) -> SelectorStep:
+    css, xpath = f"[{attribute}^='{prefix}']", f"[starts-with(@{attribute}, '{prefix}')]"
+    return SelectorStep(tag.css + css, tag.xpath + xpath, _PARTIAL_NAME)
+
+
 def _tag_steps(element: Element) -> list[SelectorStep]:
     """The steps for an element that has no name to go by."""
     tag = _tag_step(element)
     steps = [tag, _position_step(element)]
+    if element.tag == "tr":
+        # The header row has no <td>.
+        steps.append(SelectorStep("tr:has(td)", "tr[td]", _MEANINGFUL_TAG, is_common_tag=True))
     if element.attr("class") is None:
         steps.append(
             SelectorStep(f"{tag.css}:not([class])", f"{tag.xpath}[not(@class)]", _STYLING_CLASS)
         )
     return steps
+
+
+def _not_inside(marker: Element) -> tuple[str, str] | None:
+    """The test, in CSS and in XPath, that leaves out markers like this one and all they hold."""
+    if is_former_name(marker.tag) and _IDENTIFIER.fullmatch(marker.tag):
+        css, xpath = marker.tag, marker.tag
+    elif name := next(filter(is_former_name, filter(_IDENTIFIER.fullmatch, classes(marker))), None):
+        css, xpath = f".{name}", f"*[has-class('{name}')]"
+    else:
+        return None
+    return f":not({css}, {css} *)", f"[not(ancestor-or-self::{xpath})]"
 
 
 def _position_step(element: Element) -> SelectorStep:
@@ -281,7 +326,7 @@ def _position_step(element: Element) -> SelectorStep:
 
 def _label_step(element: Element) -> SelectorStep | None:
     """A step that finds an element by its text, if that is short and has no number in it."""
-    text = element.text.strip().rstrip(":»›→ ")
+    text = element.text.strip().rstrip(":>»›→ ")
     is_label = 1 < len(text) <= _LONGEST_LABEL and not re.search(r"\d", text)
     if not is_label or not _QUOTABLE.fullmatch(text):
         return None

@@ -1,6 +1,5 @@
 """Checks every recorded query against today's pages: those on whole pages, then those in rows."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -85,7 +84,13 @@ class Checker:
             values = self._old_rows(query, reader, use, today)
         else:
             values = reader.read(use.results, old_scope)
-        return Case(values, elements_of(old_scope, query.language, query.text), old_scope, today)
+        return Case(
+            old_values=values,
+            old_elements=elements_of(old_scope, query.language, query.text),
+            old_count=len(use.results),
+            old_scope=old_scope,
+            scope=today,
+        )
 
     def _old_rows(
         self, query: RecordedQuery, reader: RowReader, use: Use, today: Scope
@@ -128,25 +133,19 @@ class Checker:
         """Work out what the spider takes from a query's results. None if that cannot be told."""
         usage, parts = query.site.usage, query.parts
         if usage.follows_all:
-            return LinksReader(ignored=self._links_not_followed(query))
+            return LinksReader(usage=usage, ignored=self._links_not_followed(query))
         if parts.part:
-            pattern = re.compile(usage.pattern) if usage.pattern else None
-            return StringReader(
-                first_only=usage.first_only,
-                part=parts.part,
-                function=parts.function,
-                pattern=pattern,
-            )
+            return StringReader(usage=usage, part=parts.part, function=parts.function)
         results = [result for use in query.uses.values() for result in use.results]
         if len(elements_in(results)) < len(results):
             return None  # It computes something, as count() does.
         attributes = self._attributes_read(query)
         if _structural_queries(query):
-            return RowReader(first_only=usage.first_only, attributes=attributes)
+            return RowReader(usage=usage, attributes=attributes)
         inner_parts = {inner.parts.part for inner in query.inner.values()}
         reads_text = not attributes or not inner_parts.isdisjoint({WHOLE_TEXT, OWN_TEXT})
         parts_read = (*attributes, WHOLE_TEXT) if reads_text else attributes
-        return ElementReader(first_only=usage.first_only, parts=parts_read)
+        return ElementReader(usage=usage, parts=parts_read)
 
     def _attributes_read(self, query: RecordedQuery) -> tuple[str, ...]:
         """The attributes that the spider takes from the elements that a query gives."""

@@ -7,6 +7,7 @@ from itertools import islice, takewhile
 from turbohtml import Element, Text
 
 _WORD = re.compile(r"[A-Z]?[a-z]{2,}")
+_DIGIT = re.compile(r"\d")
 
 _STRUCK_OUT_TAGS = frozenset({"s", "del", "strike"})
 _FORMER_VALUE_WORDS = frozenset(
@@ -16,7 +17,11 @@ _FORMER_VALUE_WORDS = frozenset(
 _SIDE_TAGS = frozenset({"nav", "aside", "footer", "dialog"})
 _SIDE_WORDS = frozenset(
     {"breadcrumb", "breadcrumbs", "related", "recommended", "sidebar", "sticky", "modal", "print"}
+    | {"recommendations", "similar", "upsell", "crosssell", "recent", "recently"}
 )
+# A teaser for another page has no more text than this, and its values are no deeper inside it.
+_TEASER_LENGTH = 200
+_TEASER_DEPTH = 6
 _UNSHOWN_TAGS = frozenset({"head", "script", "style", "template", "noscript", "svg"})
 
 
@@ -53,12 +58,21 @@ def name_words(element: Element) -> set[str]:
     return words_in(" ".join(element.attr(name) or "" for name in names))
 
 
-def shows_former_value(element: Element) -> bool:
-    """Whether it is marked as a value that no longer holds, such as the price before a sale."""
-    return any(
-        each.tag in _STRUCK_OUT_TAGS or name_words(each) & _FORMER_VALUE_WORDS
-        for each in islice(lineage(element), 2)
-    )
+def is_former_name(name: str) -> bool:
+    """Whether a tag or a class is one for a value that no longer holds."""
+    return name in _STRUCK_OUT_TAGS or not words_in(name).isdisjoint(_FORMER_VALUE_WORDS)
+
+
+def former_marker(element: Element) -> Element | None:
+    """The element that marks this one's number as no longer valid, as `<del>` does in a sale."""
+    digits = _DIGIT.findall(element.text)
+    for holder in lineage(element):
+        # A box such as `div.has-old-price` that holds both prices marks neither of them.
+        if holder is not element and _DIGIT.findall(holder.text) != digits:
+            break
+        if holder.tag in _STRUCK_OUT_TAGS or name_words(holder) & _FORMER_VALUE_WORDS:
+            return holder
+    return None
 
 
 def is_beside_content(element: Element) -> bool:
@@ -68,6 +82,40 @@ def is_beside_content(element: Element) -> bool:
         for each in lineage(element)
         if each.tag not in ("body", "html")
     )
+
+
+def is_in_teaser(element: Element) -> bool:
+    """Whether it is in one of several small boxes with a link each, such as related products."""
+    for holder in islice(lineage(element), _TEASER_DEPTH):
+        if len("".join(holder.text.split())) > _TEASER_LENGTH:
+            break
+        neighbours = (next(each, None) for each in _sibling_elements(holder))
+        if _has_link(holder) and any(
+            each is not None and are_alike(each, holder) and _has_link(each) for each in neighbours
+        ):
+            return True
+    return False
+
+
+def _has_link(element: Element) -> bool:
+    return element.tag == "a" or element.select_one("a[href]") is not None
+
+
+def _sibling_elements(element: Element) -> tuple[Iterator[Element], Iterator[Element]]:
+    """The elements before it and those after it, nearest first."""
+    return (
+        (node for node in element.previous_siblings if isinstance(node, Element)),
+        (node for node in element.next_siblings if isinstance(node, Element)),
+    )
+
+
+def element_before(element: Element) -> Element | None:
+    return next(_sibling_elements(element)[0], None)
+
+
+def are_alike(one: Element, other: Element) -> bool:
+    """Whether two siblings look like members of one list."""
+    return one.tag == other.tag and classes(one)[:1] == classes(other)[:1]
 
 
 def is_unshown(element: Element) -> bool:
@@ -81,26 +129,38 @@ def template_position(element: Element) -> tuple[str, ...]:
     return (element.tag, *(".".join([each.tag, *classes(each)]) for each in around))
 
 
+def common_holder(elements: Sequence[Element]) -> Element:
+    """The innermost element that is, or holds, each of some elements of one page."""
+    lineages = [list(lineage(element))[::-1] for element in elements]
+    levels = zip(*lineages, strict=False)
+    *_, deepest = takewhile(lambda level: len(set(level)) == 1, levels)
+    holder: Element = deepest[0]
+    return holder
+
+
 def skips_members(selected: Sequence[Element]) -> bool:
     """Whether the elements are only some of a list: other members of it have one just like them."""
     if len(selected) < 2:
         return False
-    lineages = [list(lineage(element))[::-1] for element in selected]
-    levels = zip(*lineages, strict=False)
-    depth = sum(1 for _ in takewhile(lambda level: len(set(level)) == 1, levels))
-    if any(len(each) == depth for each in lineages):
-        return False  # One of them holds all the others.
-    container = lineages[0][depth - 1]
-    used_members = {each[depth] for each in lineages}
+    container = common_holder(selected)
+    if container in selected:
+        return False
+    used = {holder for element in selected for holder in lineage(element)}
     kinds = {_kind(element) for element in selected}
     return any(
         _kind(element) in kinds
         for member in container.children
-        if isinstance(member, Element) and member not in used_members
+        if isinstance(member, Element) and member not in used
         for element in (member, *member.iter_elements())
         if element.tag == selected[0].tag and element.text.strip()
     )
 
 
 def _kind(element: Element) -> object:
-    return template_position(element), element.attr("class")
+    """What the members of one list have in common. `post-17` and `post-18` count as equal."""
+    names = [*classes(element)]
+    names += [element.attr(name) or "" for name in element.attrs if name.startswith("data-test")]
+    names.append(element.attr("itemprop") or "")
+    if element.tag == "tr" and element.select_one("td") is None:
+        names.append("header row")
+    return template_position(element), *(re.sub(r"[-_]\d+$", "", name) for name in names)

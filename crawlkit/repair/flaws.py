@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from crawlkit.repair.elements import is_unshown, overlap
-from crawlkit.repair.syntax import OWN_TEXT, WHOLE_TEXT
 from crawlkit.repair.trials import Agreement, Attempt, Case
 from crawlkit.repair.values import RowValue, Value, added_ends
 
@@ -60,6 +59,17 @@ def takes_in_neighbours(attempt: Attempt) -> bool:
     return known > _MOST_OLD_EXTRAS * len(case.old_values)
 
 
+def moves_results(attempt: Attempt) -> bool:
+    """Whether the spider picks results by their position, and they are not where they were.
+
+    `rows[1:]` skips a header row. If the new list has no header, it skips a product.
+    """
+    if not attempt.reader.usage.by_position:
+        return False
+    has_moved = any(pair.old != pair.new for pair in attempt.pairs)
+    return has_moved or len(attempt.results) != attempt.case.old_count
+
+
 def _extras(attempt: Attempt) -> list[Value]:
     """The new values that are like none of the old ones."""
     paired = {pair.new for pair in attempt.pairs}
@@ -71,7 +81,7 @@ def was_elsewhere(value: Value, case: Case) -> bool:
     return any(
         not is_unshown(each.element) and not overlap([each.element], case.old_elements)
         for each in case.old_scope.by_key.get(value.key, ())[:_MOST_PLACES]
-        if value.is_url or each.part in (WHOLE_TEXT, OWN_TEXT)
+        if value.is_url or each.is_text
     )
 
 

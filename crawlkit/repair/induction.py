@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import TypeVar
 
 import attrs
@@ -10,7 +11,7 @@ from turbohtml import Element
 from crawlkit.repair import elements
 from crawlkit.repair.candidates import PathWriter
 from crawlkit.repair.readers import Occurrence, Reader
-from crawlkit.repair.syntax import OWN_TEXT, WHOLE_TEXT, Language, split_query, union
+from crawlkit.repair.syntax import Language, split_query, union
 from crawlkit.repair.trials import Attempt, Case, Trial
 
 T = TypeVar("T")
@@ -24,6 +25,8 @@ _QUERIES_PER_RESULT = 50  # and the queries for each of them.
 _TRAINING_CASES = 16
 _FINALISTS_PER_RESULT = 4
 _FINALISTS = 24
+_MARKER_CASES = 32  # The cases in which struck-out prices are looked for,
+_MARKERS = 2  # and how many of them in each.
 
 # A query that scores less in the case that it was written for is dropped.
 _LEAST_SCORE = 0.3
@@ -64,11 +67,20 @@ class Induction:
 
     def __init__(self, language: Language, query: str, reader: Reader, cases: list[Case]) -> None:
         self._language, self._old_query, self._reader = language, query, reader
-        self.cases = cases
-        self.is_single = all(len(case.old_values) <= 1 for case in cases)
-        self._writer = PathWriter(query, single=self.is_single)
+        self._cases = cases
         self.current = self._try(query, cases)
         self._training_urls = self._choose_training_pages()
+
+    @cached_property
+    def _writer(self) -> PathWriter:
+        is_single = all(len(case.old_values) <= 1 for case in self._cases)
+        markers = [
+            marker
+            for case in spread(self._cases, _MARKER_CASES)
+            if case.is_current_number
+            for marker in case.scope.former_markers[:_MARKERS]
+        ]
+        return PathWriter(self._old_query, single=is_single, former_markers=markers)
 
     def _try(self, query: str, cases: Sequence[Case]) -> Trial:
         return Trial(query, [Attempt(case, self._reader, self._language, query) for case in cases])
@@ -79,13 +91,13 @@ class Induction:
         filled = [each.case.url for each in self.current.filled]
         failing_pages = list(dict.fromkeys(failing))
         working_pages = [url for url in dict.fromkeys(filled) if url not in failing_pages]
-        all_pages = dict.fromkeys(case.url for case in self.cases)
+        all_pages = dict.fromkeys(case.url for case in self._cases)
         empty_pages = [url for url in all_pages if url not in filled]
         return {*failing_pages[::2], *working_pages[1::2], *empty_pages[1::2]}
 
     def finalists(self) -> list[Finalist]:
         """The best candidates, best first."""
-        training = [case for case in self.cases if case.url in self._training_urls]
+        training = [case for case in self._cases if case.url in self._training_urls]
         failing = [
             attempt.case
             for attempt in self.current.filled
@@ -158,11 +170,10 @@ class Induction:
         for value in spread(case.old_values, 3 * _SOURCE_VALUES):
             found = [
                 each
-                for each in case.current(self._reader.find(value, case.scope))
+                for each in self._reader.find(value, case.scope)
+                if not case.is_former(each.element)
                 # The text in a script or in <title> is a poor stand-in for what a visitor reads.
-                if was_unshown
-                or each.part not in (WHOLE_TEXT, OWN_TEXT)
-                or not elements.is_unshown(each.element)
+                if was_unshown or not each.is_text or not elements.is_unshown(each.element)
             ]
             for occurrence in found[:_OCCURRENCES]:
                 if (occurrence.element, occurrence.part) not in seen:
@@ -188,7 +199,7 @@ class Induction:
         return sorted(ranks, key=ranks.__getitem__)[:_FINALISTS]
 
     def _finalist(self, candidate: Candidate) -> Finalist:
-        trial = self._try(candidate.query, self.cases)
+        trial = self._try(candidate.query, self._cases)
         unseen = [each for each in trial.attempts if each.case.url not in self._training_urls]
         return Finalist(candidate, trial, Trial(candidate.query, unseen))
 
@@ -224,7 +235,7 @@ def _cost_of_place(new: Element, case: Case) -> float:
         return 0.0
     old = case.old_elements[0]
     cost = 0.0
-    if elements.is_beside_content(new) and not elements.is_beside_content(old):
+    if case.is_out_of_place(new):
         cost += 3
     if new.tag != old.tag:
         cost += 0.5

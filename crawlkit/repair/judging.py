@@ -38,6 +38,7 @@ _FLAWS = [
     (flaws.is_fragment, "The old values now span several elements. Read them with get_text()."),
     (flaws.is_another_field, "The best query gives a similar text, which the old page had too."),
     (flaws.takes_in_neighbours, "The best query also gives values that the old one left out."),
+    (flaws.moves_results, "The spider picks its results by position, and they have moved."),
 ]
 
 
@@ -182,14 +183,24 @@ def _objection_to_results(trial: Trial) -> str:
         return "The best query gives too few of the old values."
     if counts[Agreement.SPURIOUS] > _MOST_SPURIOUS * (len(trial.attempts) - len(filled)):
         return "The best query also gives values where there were none."
-    if any(each.case.is_former(element) for each in filled for element in each.elements[:1]):
+    if any(each.gives_former_number for each in filled):
         return "The best query gives values that the page shows as no longer valid."
+    if _gives_fixed_text(trial):
+        return "The best query gives the same text on every page, as a menu does."
     for has_flaw, objection in _FLAWS:
         if sum(map(has_flaw, filled)) > len(filled) / 2:
             return objection
     if not counts[Agreement.SAME] and all(map(_is_only_similar, agreeing)):
         return "The best query gives texts that are only similar to the old ones."
     return ""
+
+
+def _gives_fixed_text(trial: Trial) -> bool:
+    """Whether it gives one text everywhere, which the old pages had beside their own values."""
+    if len({tuple(each.values) for each in trial.filled}) > 1:
+        return False
+    differing = [each for each in trial.filled if each.values and not each.agrees]
+    return any(flaws.was_elsewhere(each.values[0], each.case) for each in differing)
 
 
 def _is_only_similar(attempt: Attempt) -> bool:
@@ -207,10 +218,14 @@ def _objection_to_coincidence(
     old = attempt.case.old_values
     if len(old) == 1 and len(old[0].key) < _SHORTEST_VALUE and not isinstance(old[0], RowValue):
         return "The old value is too short to be sure of."
+    if len(old) == 1 and not old[0].is_distinctive and not attempt.could_be_field:
+        return "The old value is in a place where it may be something else, such as a teaser."
     place = finalist.trial.attempts.index(attempt)
     for rival in finalists:
         theirs = rival.trial.attempts[place]
         if rival.trial.score < finalist.trial.score - _SCORE_MARGIN or _overlap(attempt, theirs):
+            continue
+        if attempt.could_be_field and not theirs.could_be_field:
             continue
         if theirs.values != attempt.values:
             is_close = attempt.agreement is not Agreement.SAME

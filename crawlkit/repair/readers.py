@@ -14,7 +14,8 @@ from turbohtml import Element
 from crawlkit.html.links import hrefs_in
 from crawlkit.html.selectors import Selector
 from crawlkit.repair.candidates import Path
-from crawlkit.repair.elements import lineage, own_texts
+from crawlkit.repair.elements import former_marker, lineage, own_texts
+from crawlkit.repair.source import ResultUse
 from crawlkit.repair.syntax import OWN_TEXT, WHOLE_TEXT, Language
 from crawlkit.repair.values import RowValue, Value
 from crawlkit.spider.response import Response
@@ -35,6 +36,10 @@ class Occurrence(NamedTuple):
     element: Element
     part: str
     value: Value
+
+    @property
+    def is_text(self) -> bool:
+        return self.part in (WHOLE_TEXT, OWN_TEXT)
 
 
 @attrs.define(slots=False, eq=False)
@@ -88,12 +93,23 @@ class Scope:
             index[occurrence.value.key].append(occurrence)
         return dict(index)
 
+    @cached_property
+    def former_markers(self) -> list[Element]:
+        """The elements that mark a number in the scope as no longer valid."""
+        numbers = [e for e in self.occurrences if e.part == OWN_TEXT and e.value.has_number]
+        markers = (former_marker(each.element) for each in numbers)
+        return [marker for marker in markers if marker is not None]
+
 
 @attrs.frozen(kw_only=True)
 class Reader(ABC):
     """Turns the results of one query into values, as the spider's own code uses them."""
 
-    first_only: bool = False
+    usage: ResultUse
+
+    @property
+    def first_only(self) -> bool:
+        return self.usage.first_only
 
     @abstractmethod
     def read(self, results: Sequence[Selector], scope: Scope) -> list[Value]:
@@ -134,19 +150,17 @@ class StringReader(Reader):
     part: str
     # The XPath function that the query is wrapped in, if `part` is WHOLE_TEXT.
     function: str = ""
-    # The regular expression that the spider applies with `re` or `re_first`.
-    pattern: re.Pattern[str] | None = None
 
     def read(self, results: Sequence[Selector], scope: Scope) -> list[Value]:
         texts = [result.get() for result in results]
-        if self.pattern:
-            texts = [match for result in results for match in result.re(self.pattern)]
+        if pattern := self.usage.pattern:
+            texts = [match for result in results for match in result.re(pattern)]
         used = texts[:1] if self.first_only else texts
         return [self._value(text, scope) for text in used if text.strip()]
 
     def _value(self, text: str, scope: Scope) -> Value:
         # What a pattern has cut out of a URL is not a URL.
-        return scope.value(text, OWN_TEXT if self.pattern else self.part)
+        return scope.value(text, OWN_TEXT if self.usage.pattern else self.part)
 
     def can_read(self, part: str) -> bool:
         if part in (WHOLE_TEXT, OWN_TEXT):
@@ -154,7 +168,7 @@ class StringReader(Reader):
         return bool(_ATTRIBUTE_NAME.fullmatch(part))
 
     def find(self, old: Value, scope: Scope) -> list[Occurrence]:
-        if not self.pattern:
+        if not self.usage.pattern:
             return super().find(old, scope)
         holders = [each for each in scope.occurrences if old.key in each.value.key.casefold()]
         holders.sort(key=lambda each: len(each.value.key))

@@ -41,6 +41,7 @@ class ResultUse:
     """What the code around a call does with the query's results."""
 
     first_only: bool = False
+    by_position: bool = False  # As in `[2]`, `[1:]` or `name, price = ...`.
     pattern: str | None = None  # The regular expression that it gives to `re` or `re_first`.
     follows_all: bool = False
 
@@ -119,8 +120,30 @@ class SourceFile:
                 if method == "re_first" and pattern is None:
                     # It gives the first result that its pattern matches, which may be any of them.
                     return ResultUse()
-                return ResultUse(first_only=method in _READS_FIRST, pattern=pattern)
-        return ResultUse()
+                if method in _READS_FIRST:
+                    return ResultUse(first_only=True, pattern=pattern)
+                by_position = self._is_picked_by_position(self._parents[parent])
+                return ResultUse(by_position=by_position, pattern=pattern)
+        return ResultUse(by_position=self._is_picked_by_position(call))
+
+    def _is_picked_by_position(self, results: ast.AST) -> bool:
+        """Whether a list is indexed, sliced or unpacked, at once or by way of a variable."""
+        match self._parents[results]:
+            case ast.Subscript(slice=ast.Slice(lower=None, upper=ast.Constant(), step=None)):
+                return False  # `[:10]` is only a limit.
+            case ast.Subscript(slice=ast.Constant(value=0)):
+                return False  # The first result stays first, however many follow it.
+            case ast.Subscript() | ast.Assign(targets=[ast.Tuple() | ast.List()]):
+                return True
+            case ast.Assign(targets=[ast.Name(id=name)]) as assignment if not isinstance(
+                results, ast.Name
+            ):
+                return any(
+                    self._is_picked_by_position(node)
+                    for node in ast.walk(self._parents[assignment])
+                    if isinstance(node, ast.Name) and node.id == name
+                )
+        return False
 
     def edited(self, replacements: Mapping[SourceSpan, str]) -> str:
         """The file's text, with each of those string literals holding its new query."""

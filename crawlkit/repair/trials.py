@@ -2,7 +2,7 @@
 
 import enum
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import attrs
@@ -10,11 +10,15 @@ from turbohtml import Element
 
 from crawlkit.html.selectors import Selector
 from crawlkit.repair.elements import (
-    shows_former_value,
+    common_holder,
+    former_marker,
+    is_beside_content,
+    is_in_teaser,
+    lineage,
     skips_members,
     template_position,
 )
-from crawlkit.repair.readers import Occurrence, Reader, Scope, elements_in
+from crawlkit.repair.readers import Reader, Scope, elements_in
 from crawlkit.repair.syntax import Language, split_query
 from crawlkit.repair.values import Pair, RowValue, Value, list_similarity, pair_up
 
@@ -43,12 +47,13 @@ class Agreement(enum.Enum):
     SPURIOUS = enum.auto()  # There was no value, and now there is.
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(slots=False, eq=False)
 class Case:
     """One use of a query on an old page or row, with today's copy of that page or row."""
 
     old_values: list[Value]
     old_elements: list[Element]
+    old_count: int  # How many results it gave, blank ones too.
     old_scope: Scope
     scope: Scope
 
@@ -56,14 +61,41 @@ class Case:
     def url(self) -> str:
         return self.scope.response.url
 
-    def is_former(self, element: Element) -> bool:
-        """Whether an element shows an old number as no longer valid, such as a struck-out price."""
-        is_number = any(value.has_number for value in self.old_values[:1])
-        was_former = any(map(shows_former_value, self.old_elements[:1]))
-        return is_number and not was_former and shows_former_value(element)
+    @property
+    def _is_number(self) -> bool:
+        return any(value.has_number for value in self.old_values[:1])
 
-    def current(self, occurrences: Sequence[Occurrence]) -> list[Occurrence]:
-        return [each for each in occurrences if not self.is_former(each.element)]
+    @cached_property
+    def is_former_number(self) -> bool:
+        """Whether the old value was marked as no longer valid, as a struck-out price is."""
+        return self._is_number and any(former_marker(e) is not None for e in self.old_elements[:1])
+
+    @property
+    def is_current_number(self) -> bool:
+        return self._is_number and not self.is_former_number
+
+    def is_former(self, element: Element) -> bool:
+        """Whether an element shows a number as no longer valid, though the old one did not."""
+        return self.is_current_number and former_marker(element) is not None
+
+    def is_current(self, element: Element) -> bool:
+        """Whether an element shows a number as valid, though the old one was struck out."""
+        return self.is_former_number and former_marker(element) is None
+
+    @cached_property
+    def _side_tests(self) -> list[Callable[[Element], bool]]:
+        """The signs of a place beside the content that the old element did not have."""
+        tests = [is_beside_content, is_in_teaser]
+        return [test for test in tests if not any(map(test, self.old_elements[:1]))]
+
+    def is_out_of_place(self, element: Element) -> bool:
+        """Whether an element is in a menu, a teaser or the like, though the old one was not."""
+        return any(test(element) for test in self._side_tests)
+
+    def could_be_field(self, element: Element) -> bool:
+        """Whether an element that has an old value could be that field, and not a coincidence."""
+        has_other_role = self.is_former(element) or self.is_current(element)
+        return not has_other_role and not self.is_out_of_place(element)
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -103,7 +135,11 @@ class Attempt:
         return [
             value
             for place, value in enumerate(case.old_values)
-            if place not in paired and case.current(self.reader.find_exactly(value, case.scope))
+            if place not in paired
+            and any(
+                case.could_be_field(each.element)
+                for each in self.reader.find_exactly(value, case.scope)
+            )
         ]
 
     @cached_property
@@ -112,10 +148,22 @@ class Attempt:
         old = self.case.old_values
         if not old:
             return 0.0 if self.values else 1.0
+        if self.gives_former_number:
+            return 0.0  # It is yesterday's price, and would beat the query that gives today's.
         score = list_similarity(old, self.values, self.pairs)
         if 0 < score < 1 and self._agrees_by_leaving_out_members():
             return score * _PART_OF_A_LIST
         return score + self._credit_for_turnover()
+
+    @cached_property
+    def gives_former_number(self) -> bool:
+        """Whether its first value is marked as no longer valid, though the old one was not."""
+        case = self.case
+        return case.is_current_number and any(map(case.is_former, self.elements[:1]))
+
+    @property
+    def could_be_field(self) -> bool:
+        return all(map(self.case.could_be_field, self.elements[:1]))
 
     def _agrees_by_leaving_out_members(self) -> bool:
         """A list that has gained a member is more like the old one without it, but is not whole."""
@@ -137,9 +185,15 @@ class Attempt:
 
     @cached_property
     def is_uniform(self) -> bool:
-        """Whether its elements are in no more kinds of place than the old ones were."""
+        """Whether its elements are one list, in no more kinds of place than the old ones were."""
         old_places = set(map(template_position, self.case.old_elements))
-        return len(set(map(template_position, self.elements))) <= max(len(old_places), 1)
+        if len(set(map(template_position, self.elements))) > max(len(old_places), 1):
+            return False
+        if len(self.pairs) < 2 or len(self.elements) != len(self.values):
+            return True  # There is no telling which element gave which value.
+        # A second list of the same kind, such as tips after the ingredients, is no part of it.
+        container = common_holder([self.elements[pair.new] for pair in self.pairs])
+        return all(container in lineage(element) for element in self.elements)
 
     @property
     def is_in_old_place(self) -> bool:

@@ -26,6 +26,7 @@ _MOST_FUZZY_VALUES = 80
 _MOST_PARTNERS = 5
 
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_PRODUCT_CODE = re.compile(r"[a-z]+-?\d{4}[a-z\d-]*")
 
 
 @attrs.frozen(slots=False)
@@ -63,7 +64,8 @@ class Value:
     @property
     def is_distinctive(self) -> bool:
         """Whether an equal value elsewhere on the page is a copy, and not a coincidence."""
-        return self.is_url or len(self.key) >= 12 or sum(map(str.isalpha, self.key)) >= 6
+        is_wordy = len(self.key) >= 12 or sum(map(str.isalpha, self.key)) >= 6
+        return self.is_url or is_wordy or bool(_PRODUCT_CODE.fullmatch(self.key))
 
     def similarity(self, new: "Value") -> float:
         """How much a new value is like this old one, from 0 to 1."""

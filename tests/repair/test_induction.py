@@ -336,3 +336,102 @@ def test_no_random_redesign_gets_a_wrong_repair(redesign, seed):
         {field: value if field in kept else None for field, value in item.items()}
         for item in result.old_results
     ]
+
+
+def edited_list(members):
+    return [member.replace("well", "gently") for member in members]
+
+
+STEPS = [f"Add the {name.lower()}, and stir well." for name in NAMES[:8]]
+READ_STEPS = 'yield response.css(".step::text").getall()'
+
+
+def members(template, texts):
+    return "".join(map(template.format, texts))
+
+
+def test_a_new_first_member_is_not_left_out(redesign):
+    steps = ["Warm the oven.", *STEPS]
+    new = "<ol>" + members("<li class=part>{}", steps)
+    assert redesign(READ_STEPS, [members("<p class=step>{}", STEPS)], [new]).results == [steps]
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "<h2>Method</h2><ul class=list>{}</ul><h2>Tips</h2><ul class=list><li>Be quick.</ul>",
+        "<ul>{}<li class=box data-testid=tip>Be quick.</ul>",
+    ],
+)
+def test_a_second_list_of_the_same_look_is_not_taken_in(redesign, template):
+    steps = edited_list(STEPS[1:])
+    member = "<li class=box data-testid=part>{}" if "testid" in template else "<li>{}"
+    new = template.format(members(member, steps))
+    assert redesign(READ_STEPS, [members("<p class=step>{}", STEPS)], [new]).results == [steps]
+
+
+HEADER = "<table><tr><th>Name</th><th>Price</th></tr>{}</table>"
+
+
+def test_a_header_row_is_not_taken_for_a_row(redesign):
+    body = 'yield [row.css("a::attr(href)").get() for row in response.css("article.card")]'
+    old = [listing(NEW_ROW.replace("/cart/", "/p/"), range(10))]
+    new = [listing(OLD_ROW.replace(" class=item", ""), range(10), HEADER)]
+    result = redesign(body, old, new)
+    assert result.results == result.old_results
+
+
+@pytest.mark.parametrize(
+    "rows", ['rows = response.css("tr")[1:]', 'found = response.css("tr"); rows = found[1:]']
+)
+def test_a_slice_that_skipped_the_header_does_not_come_to_skip_a_row(redesign, rows):
+    body = f'{rows}\nyield [row.css("td.name::text").get() for row in rows]'
+    starts = (10, 20, 30)
+    old = [listing(OLD_ROW, range(at, at + 10), HEADER) for at in starts]
+    result = redesign(body, old, [listing(NEW_ROW, range(at, at + 10)) for at in starts])
+    assert not result.repaired and "tr" in result.left
+
+
+def test_a_row_that_has_become_its_own_link(redesign):
+    body = """
+    for row in response.css("tr.item"):
+        yield row.xpath("td[1]/text()").get(), row.xpath("td/a/@href").get()
+    """
+    old = [listing(OLD_ROW, range(10), "<table>{}</table>")]
+    result = redesign(body, old, [listing("<a href=/p/{n}><b>Item {n}</b></a>", range(10))])
+    assert result.results == result.old_results
+
+
+@pytest.mark.parametrize("former", ["<del>{}</del>", "<u class=line-through>{}</u>"])
+@pytest.mark.parametrize("body", [PRICE, 'yield response.xpath("//span/text()").get()'])
+def test_a_price_is_told_from_a_struck_out_one_with_the_same_markup(redesign, former, body):
+    amount = "<i class=amount><bdi>{}</bdi></i>".format
+    paid = lambda n: f"{n + 1}.25" if n % 4 == 1 else f"{n + 11}.50"  # noqa: E731
+    before = lambda n: former.format(amount(f"{n + 11}.50")) * (n % 4 == 1)  # noqa: E731
+    new = pages("<p>{before}" + amount("{paid}"), before=before, paid=paid)
+    assert redesign(body, OLD, new).results == [paid(n) for n in range(12)]
+
+
+def test_a_related_products_price_is_not_taken_for_the_price(redesign):
+    teaser = "<li><a href=/p/{0}>Other</a><b class=n{0}>{0}.50</b></li>"
+    new = "<h1>Green tea</h1><i>9.00</i><ul>" + members(teaser, (11, 12, 13))
+    assert redesign(PRICE, OLD[:1], [new]).left
+
+
+def test_a_former_price_is_not_repaired_with_the_price_after_the_sale(redesign):
+    old = "<s class=was>12.50</s><b>10.00</b>"
+    assert redesign('yield response.css(".was::text").get()', [old], ["<b>12.50</b>"]).left
+
+
+def test_a_menu_is_not_taken_for_a_field_that_often_equals_it(redesign):
+    menu = "<ul class=menu><li><a href=/k>Kitchen</a></li></ul>"
+    old = pages(menu + "<i class=room>{room}</i>", room=lambda n: "Kitchen" if n % 4 else "Garden")
+    assert redesign('yield response.css(".room::text").get()', old, pages(menu)).left
+
+
+@pytest.mark.parametrize(
+    "new", ["<h1>{name}</h1><b>{price}</b><p><b>x</b>", "<p><i>x</i><i id=cost-{n}>{price}</i>"]
+)
+def test_one_products_name_or_number_is_not_written_into_a_selector(redesign, new):
+    [query] = redesign(PRICE, OLD[:1], pages(new, 1)).repaired.values()
+    assert NAMES[0] not in query and "cost-0" not in query
