@@ -126,7 +126,9 @@ def is_unshown(element: Element) -> bool:
 def template_position(element: Element) -> tuple[str, ...]:
     """A description of where the element is, which is equal for the members of one list."""
     around = islice(lineage(element), 1, 4)
-    return (element.tag, *(".".join([each.tag, *classes(each)]) for each in around))
+    is_header_row = element.tag == "tr" and element.select_one("td") is None
+    tag = "header row" if is_header_row else element.tag
+    return (tag, *(".".join([each.tag, *classes(each)]) for each in around))
 
 
 def common_holder(elements: Sequence[Element]) -> Element:
@@ -161,6 +163,4 @@ def _kind(element: Element) -> object:
     names = [*classes(element)]
     names += [element.attr(name) or "" for name in element.attrs if name.startswith("data-test")]
     names.append(element.attr("itemprop") or "")
-    if element.tag == "tr" and element.select_one("td") is None:
-        names.append("header row")
     return template_position(element), *(re.sub(r"[-_]\d+$", "", name) for name in names)

@@ -59,6 +59,12 @@ def takes_in_neighbours(attempt: Attempt) -> bool:
     return known > _MOST_OLD_EXTRAS * len(case.old_values)
 
 
+def takes_in_other_parts(attempt: Attempt) -> bool:
+    """Whether it gives extra values that come from another part of the page than the rest."""
+    has_extras = len(attempt.values) > max(len(attempt.pairs), 1)
+    return has_extras and not attempt.is_uniform
+
+
 def moves_results(attempt: Attempt) -> bool:
     """Whether the spider picks results by their position, and they are not where they were.
 

@@ -38,6 +38,7 @@ _FLAWS = [
     (flaws.is_fragment, "The old values now span several elements. Read them with get_text()."),
     (flaws.is_another_field, "The best query gives a similar text, which the old page had too."),
     (flaws.takes_in_neighbours, "The best query also gives values that the old one left out."),
+    (flaws.takes_in_other_parts, "The best query also gives values from elsewhere on the page."),
     (flaws.moves_results, "The spider picks its results by position, and they have moved."),
 ]
 
@@ -159,6 +160,8 @@ def _values_changed_in_place(current: Trial) -> bool:
     In a sale, the price changes where it is, and a list price that was equal to it does not.
     """
     differing = [each for each in current.filled if each.agreement is not Agreement.SAME]
+    if len(current.filled) == 1 and any(map(_is_edited_text, differing)):
+        return True
     in_place = [each for each in differing if each.values and each.is_in_old_place]
     if len(in_place) <= len(differing) / 2:
         return False
@@ -169,6 +172,13 @@ def _values_changed_in_place(current: Trial) -> bool:
         each for each in singles if flaws.was_elsewhere(each.case.old_values[0], each.case)
     ]
     return len(had_equal) > len(in_place) / 2
+
+
+def _is_edited_text(attempt: Attempt) -> bool:
+    """Whether it gives the one old value, edited, while a copy such as a breadcrumb was not."""
+    old = attempt.case.old_values
+    is_near = len(old) == len(attempt.values) == 1 and attempt.score >= _LEAST_SHORT_SCORE
+    return is_near and flaws.was_elsewhere(old[0], attempt.case)
 
 
 def _objection_to_results(trial: Trial) -> str:
@@ -264,6 +274,4 @@ def _objection_to_one_case(attempt: Attempt, current: Attempt) -> str:
         return "" if len(attempt.values) == 1 else "The best query gives other values too."
     if attempt.missed:
         return "The best query passes over old values that are still there."
-    if len(attempt.values) > len(attempt.pairs) and not attempt.is_uniform:
-        return "The best query gives other values too, from another part of the page."
     return ""

@@ -184,8 +184,11 @@ def added_ends(old: Value, new: Value) -> tuple[str, str]:
     """What a new text has before the old one's beginning, and after the old one's end."""
     before, has_beginning, _ = new.key.partition(old.key[:_END_LENGTH])
     _, has_end, after = new.key.rpartition(old.key[-_END_LENGTH:])
+    if not has_beginning:
+        # The first word has been edited, but a bullet before it still shows.
+        before = new.key[0] if not new.key[0].isalnum() and new.key[0] != old.key[0] else ""
     # A full stop after each member of a list is an editor's doing.
-    return before if has_beginning else "", after.strip(".") if has_end else ""
+    return before, after.strip(".") if has_end else ""
 
 
 def _joined(values: Sequence[Value]) -> Value:

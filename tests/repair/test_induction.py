@@ -435,3 +435,14 @@ def test_a_menu_is_not_taken_for_a_field_that_often_equals_it(redesign):
 def test_one_products_name_or_number_is_not_written_into_a_selector(redesign, new):
     [query] = redesign(PRICE, OLD[:1], pages(new, 1)).repaired.values()
     assert NAMES[0] not in query and "cost-0" not in query
+
+
+def test_an_edited_title_is_not_replaced_by_its_stale_breadcrumb(redesign):
+    page = "<div class={}><i>Green tea from the hills</i><h1>{} tea from the hills</h1></div>"
+    old, new = page.format("a", "Green"), page.format("b", "Our green")
+    assert not redesign('yield response.css("h1::text").get()', [old], [new]).repaired
+
+
+def test_a_bullet_is_noticed_before_an_edited_first_word(redesign):
+    new = members("<li>▢ {}", [step.replace("Add", "Mix in") for step in STEPS])
+    assert redesign(READ_STEPS, [members("<p class=step>{}", STEPS)], [new]).left
