@@ -27,6 +27,7 @@ _SECOND_URL = re.compile(r"[\s,;|]https?://", re.IGNORECASE)
 _PATH_PARAMETER = re.compile(r"\w+=")
 # A cell such as "example.com/page" or "ftp://host" is a wrong URL, and never a column's title.
 _ADDRESS = re.compile(r"\S*://.*|[\w.-]+\.(?!url|link|href)[a-z]{2,}(?:[:/]\S*)?", re.IGNORECASE)
+_URL_TITLE = re.compile(r"(?:\w+[ _.-])?(?:url|link|href)s?", re.IGNORECASE)
 
 
 class SeedLine(NamedTuple):
@@ -100,10 +101,15 @@ class SeedParser:
         if url:
             self._header_rows_left = 0
             yield SeedLine(number, url)
-        elif self._header_rows_left and not any(map(_ADDRESS.fullmatch, cells)):
+        elif self._header_rows_left and _could_be_header(cells):
             self._header_rows_left -= 1
         else:
             yield SeedLine(number, " ".join(cells))
+
+
+def _could_be_header(cells: list[str]) -> bool:
+    """Check that a row has no wrong URL. Beside the title "url", "amazon.de" is a title too."""
+    return any(map(_URL_TITLE.fullmatch, cells)) or not any(map(_ADDRESS.fullmatch, cells))
 
 
 def _split_line(line: str, separator: str) -> list[str]:

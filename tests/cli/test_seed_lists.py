@@ -65,6 +65,7 @@ TABLES = {
     "hashes": ("#,url\n#1001,@/a\nShop #3,@/b\n#@/c,x\n# a note", ["/a", "/b"]),
     "titles": ("sep=,\nShops; 2026\n\nproduct.url,name\n@/a,Tea\n,\n@/b", ["/a", "/b"]),
     "a cell of several lines": ('note,url\n"see\n@/x\n""it""",@/a\nx,@/b', ["/a", "/b"]),
+    "a site's name as a title": ("sku,amazon.de,Product URL\n1,2,@/a", ["/a"]),
     "inch marks": ('name,url\n27" screen,@/a\n32" screen,@/b', ["/a", "/b"]),
     "a stray quote": ('name,url\n"Tea,@/a\nRice,@/b\n"Salt",@/c', ["/a", "/b", "/c"]),
     "two columns of URLs": ("@/a,@/a.png\n@/b,@/b.png", ["/a", "/b"]),
