@@ -27,8 +27,8 @@ _OPAQUE = rf"{_STRING}|{_ESCAPE}|{_ATTRIBUTE}"
 _TOKEN = re.compile(rf"{_OPAQUE}|\s*[>+~,]\s*|\s+|.", re.DOTALL)
 _COMMENT = re.compile(rf"({_OPAQUE})|/\*.*?\*/", re.DOTALL)
 _EXTENSION = re.compile(
-    rf"{_STRING}|{_ESCAPE}|(?P<attribute>{_ATTRIBUTE})|(?P<matches>:matches\()"
-    rf"|(?P<empty>:empty\b)|(?P<contains>:contains{_ARGUMENT})",
+    rf"{_STRING}|{_ESCAPE}|(?P<attribute>{_ATTRIBUTE})|(?P<synonym>:matches\("
+    rf"|:open(?![\w-]))|(?P<empty>:empty\b)|(?P<contains>:contains{_ARGUMENT})",
     re.IGNORECASE,
 )
 _ATTRIBUTE_PARTS = re.compile(
@@ -42,6 +42,15 @@ _ROW_STEP = re.compile(
     r"|>\s*tr(?![\w-])|(?<![\w.#-])table(?![\w-])[^\s>+~,]*\s*>\s*[.#\[*:]",
     re.IGNORECASE,
 )
+_TBODY_STEP = re.compile(
+    rf"{_OPAQUE}|(?<![\w.#-])(?P<tbody>tbody(?:\s*>\s*|\s+)tr)(?![\w-])(?P<tests>[^\s>+~,]*)",
+    re.IGNORECASE,
+)
+# Selectors that browsers have and turbohtml lacks, in terms that it has.
+_SYNONYMS = {
+    ":matches(": ":is(",
+    ":open": ":is(details, dialog)[open]",
+}
 _NAME_TEST = re.compile(r"name\(\) = '([a-z]+)'")
 _literal = GenericTranslator.xpath_literal
 
@@ -126,9 +135,9 @@ class _Alternative:
         return selector if last else selector + "*"
 
     def _rewrite(self, match: re.Match[str]) -> str:
-        """Returns standard CSS for one of parsel's extensions."""
-        if match["matches"]:
-            return ":is("
+        """Returns standard CSS for one of parsel's extensions, or for what turbohtml lacks."""
+        if match["synonym"]:
+            return _SYNONYMS[match["synonym"].lower()]
         if match["contains"]:
             text = _argument_value(match["contains"].partition("(")[2][:-1])
             return self._stand_in(f"contains(., {_literal(text)})")
@@ -171,11 +180,24 @@ def _with_svg_spelling(name_test: re.Match[str]) -> str:
     )
 
 
+def _skip_tbody(step: re.Match[str]) -> str:
+    """Turns `tbody > tr` into a row of the table itself.
+
+    There a `<caption>` would count as a child, so the row is numbered among the rows only.
+    """
+    if not step["tbody"]:
+        return step[0]
+    tests = re.sub(
+        r"(:(?:first|last|nth|nth-last))-child(?!\([^)]*$)", r"\1-of-type", step["tests"]
+    )
+    return f"tr:not(thead > *, tbody > *, tfoot > *){tests}"
+
+
 class CssQuery:
     """A CSS query: turbohtml's CSS engine finds the elements, and XPath reads their values."""
 
     def __init__(self, source: str) -> None:
-        source = _COMMENT.sub(r"\1", source).strip()
+        self._source = source = _COMMENT.sub(r"\1", source).strip()
         parts = [_Alternative(part) for part, _ in _split(source, (",",))]
         self._alternatives = parts
         outline = re.sub(_OPAQUE, "[]", source)
@@ -199,6 +221,11 @@ class CssQuery:
         self._values_of_one: Any = XPath(path.removeprefix("/")) if path else None
         # For several elements, XPath also orders the values, and gives none twice.
         self._values_of_many: Any = XPath(f"$elements{path}")
+
+    @cached_property
+    def with_optional_tbody(self) -> "CssQuery":
+        without = _TBODY_STEP.sub(_skip_tbody, self._source)
+        return self if without == self._source else CssQuery(f"{self._source}, {without}")
 
     @cached_property
     def _as_xpath(self) -> XPathQuery:

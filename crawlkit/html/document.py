@@ -30,6 +30,10 @@ class CompiledQuery(Protocol):
     names_template: bool
     skips_tbody: bool  # It may step from a table straight to a row.
 
+    @property
+    def with_optional_tbody(self) -> "CompiledQuery":
+        """The same query, but a step through `tbody` also matches where there is none."""
+
     def run(self, node: Node, tree: Tree, options: Mapping[str, Any], /) -> list[Any]: ...
 
 
@@ -106,7 +110,9 @@ class HtmlDocument(Tree):
         if query.skips_tbody and (templates or self.document.select_one("tbody")):
             view = self._view(templates=templates, without_implied_tbody=True)
             if node in view.copies:
-                as_in_source = view.run(query, node, options)
+                # The query may spell another table as a browser does, and the view has taken
+                # that one's <tbody> away too.
+                as_in_source = view.run(query.with_optional_tbody, node, options)
             # No results, or a count of 0, may mean that the query is spelt for a browser after
             # all, as `table > * > tr` is.
             if any(as_in_source):

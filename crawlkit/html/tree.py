@@ -1,24 +1,57 @@
 """A page's HTML5 tree, as turbohtml builds it, and its lxml copy."""
 
+import re
 from functools import cached_property, lru_cache
+from itertools import islice
 from typing import Any, cast
 
 import turbohtml
 from lxml import html
-from turbohtml import Comment, Document, Element, Node, Text
+from turbohtml import Comment, Document, Element, Node, Text, XPath
 
 from crawlkit.html.xml import without_controls
 from crawlkit.model.errors import CrawlkitError
 
 MAX_TAGS = 3_000_000  # Each element takes about 300 bytes.
+# A tag can make this many elements: a new block repeats up to 16 unclosed tags such as <b>.
+_MOST_ELEMENTS_PER_TAG = 17
+# While a page is being measured, no tree gets larger than this.
+_PEAK_ELEMENTS = MAX_TAGS * 5 // 4
+_TAG_START = re.compile("<")
+_COUNT_ELEMENTS = XPath("count(//*)")
 
 
 def parse_html(text: str) -> Document:
     """Parses a page as a browser does, except that `<noscript>` holds elements, not raw text."""
-    if len(text) > MAX_TAGS and text.count("<") - text.count("</") > MAX_TAGS:
+    most_tags = len(text) // len("<p>")
+    if most_tags * _MOST_ELEMENTS_PER_TAG > _PEAK_ELEMENTS and _is_too_large(text):
         raise CrawlkitError(
             f"The page has more than {MAX_TAGS:,} tags, which is too many to parse."
         )
+    return _build_tree(text)
+
+
+def _is_too_large(text: str) -> bool:
+    """Returns whether a page's tree would exceed the limit, without building all of it.
+
+    The parser cannot be stopped at a size. So it is given ever longer beginnings of the page,
+    each as long as is safe, until the rest is known to fit.
+    """
+    tags_left = text.count("<")
+    if tags_left > MAX_TAGS and tags_left - text.count("</") > MAX_TAGS:
+        return True
+    end = elements = 0
+    while elements <= MAX_TAGS:
+        safe_tags = (_PEAK_ELEMENTS - elements) // _MOST_ELEMENTS_PER_TAG
+        if tags_left <= safe_tags:
+            return False
+        end = next(islice(_TAG_START.finditer(text, end), safe_tags, None)).start()
+        tags_left -= safe_tags
+        elements = int(cast(float, _COUNT_ELEMENTS(_build_tree(text[:end]))))
+    return True
+
+
+def _build_tree(text: str) -> Document:
     # With scripting off, markup in <noscript> would change the rest of the tree: a tracking pixel
     # ends the head, and an unclosed <div> swallows the page. So each is parsed by itself.
     document = turbohtml.parse(text, scripting=True, allow_declarative_shadow_roots=False)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import parsel
-from turbohtml import Document, Node, XPath
+from turbohtml import Document, Element, Node, XPath
 
 from crawlkit.html.tree import Tree, svg_spelling
 
@@ -16,7 +16,7 @@ _STRINGS = re.compile(_STRING)
 _REWRITTEN = re.compile(
     rf"{_STRING}"
     rf"|(?<![\w:.-])has-class\(\s*(?P<classes>{_STRING}(?:\s*,\s*{_STRING})*)\s*\)"
-    r"|(?P<at>@|attribute::)?(?<![\w$.-])(?P<name>[a-z]+)(?![\w:.-]|\s*\()"
+    r"|(?P<at>@|attribute::)?(?<![\w$.-])(?P<name>[A-Za-z][A-Za-z\d-]*+)(?![\w:.]|\s*\()"
 )
 _TEMPLATE = re.compile(r"(?<![\w@$.-])template(?![\w.-])")
 _TEMPLATE_BY_NAME = re.compile(r"""name\(\.?\)\s*=\s*['"]template['"]""")
@@ -27,6 +27,7 @@ _ROW_STEP = re.compile(
     r"|\b(?:tbody|thead|tfoot)(?:\[[^\]]*\])*[/\[])\s*tr\b)"
     r"|(?<![\w@$.-])tr(?![\w.-])|\bparent::table\b|\btable(?:\[[^\]]*\])*/\*"
 )
+_TBODY_STEP = re.compile(rf"({_STRING})|(?<![\w@$.:-])(?<!//)tbody(?:\[1\])?/(?=tr(?![\w.-]))")
 # A step such as `//div[@class="a"]` that begins a path, and tests nothing but attributes.
 _VALUE = r"""(?:'[^'\\\n\r\f]+'|"[^"\\\n\r\f]+")"""
 _NAME = r"[a-z][a-z0-9_-]*+"
@@ -60,7 +61,7 @@ class XPathQuery:
 
     def __init__(self, source: str) -> None:
         self._source = source
-        unquoted = _STRINGS.sub("''", source)
+        unquoted = _STRINGS.sub("''", source).lower()
         self.names_template = bool(_TEMPLATE.search(unquoted) or _TEMPLATE_BY_NAME.search(source))
         self.skips_tbody = any(not step["safe"] for step in _ROW_STEP.finditer(unquoted))
         rewritten = _REWRITTEN.sub(_rewrite, source)
@@ -69,6 +70,10 @@ class XPathQuery:
         self._first_steps: dict[str, str] = {}
         self._native = _compile(rewritten)
         self._from_root = _compile(_FIRST_STEP.sub(self._to_variable, rewritten))
+
+    @property
+    def with_optional_tbody(self) -> "XPathQuery":
+        return compile_xpath(_with_optional_tbody(self._source))
 
     def _to_variable(self, step: re.Match[str]) -> str:
         """Returns the variable that stands for a first step, and notes the step's CSS."""
@@ -107,6 +112,22 @@ class XPathQuery:
         return [lxml_copy.originals.get(result, _as_value(result)) for result in found]
 
 
+@lru_cache(maxsize=256)
+def _with_optional_tbody(source: str) -> str:
+    """Joins a path with its spelling without `tbody`. Only a query for nodes can be joined."""
+    without = _TBODY_STEP.sub(r"\1", source)
+    if without == source or not _gives_nodes(source):
+        return source
+    return f"{source} | {without}"
+
+
+def _gives_nodes(source: str) -> bool:
+    try:
+        return isinstance(XPath(_REWRITTEN.sub(_rewrite, source))(Element("p")), list)
+    except (ValueError, TypeError):  # It has variables, for example.
+        return False
+
+
 def _compile(source: str) -> XPath | None:
     try:
         return XPath(source)
@@ -128,7 +149,7 @@ def _as_value(result: Any) -> Any:
 
 
 def _rewrite(match: re.Match[str]) -> str:
-    """Spells out parsel's `has-class()`, and lets lower-case SVG names match as they do there."""
+    """Spells out parsel's `has-class()`, and lets names match in any letter case, as in a browser."""
     if match["classes"]:
         tests = (
             f"contains(@class, {name}) and "
@@ -136,10 +157,10 @@ def _rewrite(match: re.Match[str]) -> str:
             for name in _STRINGS.findall(match["classes"])
         )
         return f"({' and '.join(tests)})"
-    name = match["name"]
-    if not name:
+    if not match["name"]:
         return match[0]
-    spelling = svg_spelling(name, is_attribute=bool(match["at"]))
+    at, name = match["at"] or "", match["name"].lower()
+    spelling = svg_spelling(name, is_attribute=bool(at))
     if spelling == name:
-        return match[0]
-    return f"{match['at'] or ''}*[name() = '{name}' or name() = '{spelling}']"
+        return at + name
+    return f"{at}*[name() = '{name}' or name() = '{spelling}']"

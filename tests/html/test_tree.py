@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from crawlkit import CrawlkitError
+from crawlkit.html import tree
 from crawlkit.html.parsing import parse_page
 from crawlkit.html.tree import MAX_TAGS
 from tests.support.responses import page
@@ -39,6 +40,7 @@ def texts(selection):
         ("<p class='md:w-1/2' id=1>a", r".md\:w-1\/2#\31 ", ["a"]),
         ("<p class='a,b'>a", r".a\,b", ["a"]),
         ("<svg viewBox=0><clipPath>a", "svg[viewBox] > clipPath", ["a"]),
+        ("<details open>a</details><details>b</details>", "details:open", ["a"]),
         ("<p> </p><p></p>", "p:not(:empty)", [""]),
         ("<p class=Price>1", ".price", ["1"]),  # With no doctype, browsers ignore the case.
         ("<!doctype html><p class=Price>1", ".price", []),
@@ -93,12 +95,35 @@ TABLES = """<table id=t><caption>c</caption><tr class=r><td>a<td>b<tr><td>c<td>d
         ("/html/body/table[tr/th]//td", "body"),
         ("//td[. = 'a']/../parent::table/caption", "c"),
         ("//table[2]/tr | //table[2]/tbody/tr", "head body"),
+        ("#u > tr, #t > tbody > tr:nth-child(2)", "cd head"),
+        ("#u > tr, tbody tr:first-child", "ab head body"),
+        ("//table[2]/tr | //table[1]/tbody/tr[2]", "cd head"),
+        ("//table[tbody/tr/td = 'a']/tr[2]", "cd"),
+        ("#u > tr, #t > tbody > tr:nth-child(1 of .r)", "ab head"),
+        ("#u > tr, #t > tbody > tr:contains('c')", "cd head"),
+        ("//TABLE[@ID = 't']/TR[2]", "cd"),
     ],
 )
 def test_both_spellings_of_a_table_work(query, expected):
     tables = parse_page(TABLES)
     found = tables.xpath(query) if query.startswith("/") else tables.css(query)
     assert texts(found) == expected.split()
+
+
+@pytest.mark.parametrize(
+    "query",
+    ["body > table > tbody > tr > td > table > tr", "/html/body/table/tbody/tr/td/table/tr"],
+)
+def test_one_path_may_spell_each_table_its_own_way(query):
+    nested = parse_page("<table><tr><td>outer<table><tr><td>inner</table></table>")
+    found = nested.xpath(query) if query.startswith("/") else nested.css(query)
+    assert texts(found) == ["inner"]
+
+
+def test_xpath_names_match_in_any_letter_case():
+    markup = parse_page("<a onClick=go data-ID=1>x</a><svg viewBox=0><clipPath>y")
+    query = "//A/@onClick | //a/@data-ID | //svg/@viewBox | //clipPath/text()"
+    assert markup.xpath(query).getall() == ["go", "1", "0", "y"]
 
 
 def test_both_spellings_work_from_a_table_and_give_the_same_rows():
@@ -141,6 +166,16 @@ def test_an_observer_sees_the_spiders_queries_only():
 def test_a_page_with_too_many_tags_is_refused():
     with pytest.raises(CrawlkitError, match="more than 3,000,000 tags"):
         page("<p>" * (MAX_TAGS + 1)).css("p")
+
+
+def test_the_tags_that_the_parser_repeats_count_towards_the_limit(monkeypatch):
+    monkeypatch.setattr(tree, "MAX_TAGS", 4000)
+    monkeypatch.setattr(tree, "_PEAK_ELEMENTS", 5000)
+    paragraphs, unclosed = "<p>x" * 3000, "".join(f"<b id={n}>" for n in range(20))
+    assert len(page(paragraphs).css("p")) == 3000
+    for markup in (f"<p>{unclosed}{paragraphs}", f"<body><noscript><p>{unclosed}{paragraphs}"):
+        with pytest.raises(CrawlkitError, match="more than 4,000 tags"):
+            page(markup).css("p")
 
 
 DEEP_PAGES = """
