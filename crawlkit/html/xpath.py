@@ -149,7 +149,7 @@ def _as_value(result: Any) -> Any:
 
 
 def _rewrite(match: re.Match[str]) -> str:
-    """Spells out parsel's `has-class()`, and lets names match in any letter case, as in a browser."""
+    """Spells out parsel's `has-class()`, and lets names match in any letter case."""
     if match["classes"]:
         tests = (
             f"contains(@class, {name}) and "

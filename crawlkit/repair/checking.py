@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 from crawlkit.html.links import hrefs_in
+from crawlkit.repair.cases import Case
 from crawlkit.repair.induction import Induction, spread
 from crawlkit.repair.judging import QueryDecision, QueryStatus, decide
 from crawlkit.repair.readers import (
@@ -19,7 +20,7 @@ from crawlkit.repair.readers import (
 )
 from crawlkit.repair.recording import RecordedQuery, Use
 from crawlkit.repair.syntax import OWN_TEXT, WHOLE_TEXT
-from crawlkit.repair.trials import Case, Trial, elements_of
+from crawlkit.repair.trials import Trial, elements_of
 from crawlkit.repair.values import Value
 from crawlkit.spider.response import Response
 from crawlkit.store.scanning import Advance
@@ -96,7 +97,7 @@ class Checker:
         self, query: RecordedQuery, reader: RowReader, use: Use, today: Scope
     ) -> list[Value]:
         """Describe each row by those of its values that today's copy of the page still has."""
-        rows = use.results[:1] if reader.first_only else use.results
+        rows = reader.used(use.results)
         scope = Scope(use.response, use.scope)
         contents = []
         for row in rows:

@@ -9,7 +9,7 @@ from turbohtml import Element, Text
 _WORD = re.compile(r"[A-Z]?[a-z]{2,}")
 _DIGIT = re.compile(r"\d")
 
-_STRUCK_OUT_TAGS = frozenset({"s", "del", "strike"})
+STRUCK_OUT_TAGS = frozenset({"s", "del", "strike"})
 _FORMER_VALUE_WORDS = frozenset(
     {"was", "old", "former", "previous", "original", "before", "compare", "rrp", "msrp"}
     | {"strike", "strikethrough", "struck", "crossed", "through"}
@@ -59,8 +59,8 @@ def name_words(element: Element) -> set[str]:
 
 
 def is_former_name(name: str) -> bool:
-    """Whether a tag or a class is one for a value that no longer holds."""
-    return name in _STRUCK_OUT_TAGS or not words_in(name).isdisjoint(_FORMER_VALUE_WORDS)
+    """Whether a name, such as `was-price`, is one for a value that no longer holds."""
+    return not words_in(name).isdisjoint(_FORMER_VALUE_WORDS)
 
 
 def former_marker(element: Element) -> Element | None:
@@ -70,7 +70,7 @@ def former_marker(element: Element) -> Element | None:
         # A box such as `div.has-old-price` that holds both prices marks neither of them.
         if holder is not element and _DIGIT.findall(holder.text) != digits:
             break
-        if holder.tag in _STRUCK_OUT_TAGS or name_words(holder) & _FORMER_VALUE_WORDS:
+        if holder.tag in STRUCK_OUT_TAGS or name_words(holder) & _FORMER_VALUE_WORDS:
             return holder
     return None
 

@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from crawlkit.repair.cases import Case
 from crawlkit.repair.elements import is_unshown, overlap
-from crawlkit.repair.trials import Agreement, Attempt, Case
-from crawlkit.repair.values import RowValue, Value, added_ends
+from crawlkit.repair.trials import Agreement, Attempt
+from crawlkit.repair.values import Value, added_ends
 
 # A list may gain this share from elsewhere on the old page, as when an offer joins the stock.
 _MOST_OLD_EXTRAS = 0.2
@@ -19,7 +20,7 @@ def adds_captions(attempt: Attempt) -> bool:
     That is the template's, and no part of the values. It may be in them, or between them.
     """
     old, new = attempt.case.old_values, attempt.values
-    if len(old) < 2 or old[0].is_url or isinstance(old[0], RowValue):
+    if len(old) < 2 or old[0].is_url or attempt.case.is_rows:
         return False
     # In a list of numbers, new members are all alike apart from their digits.
     is_of_numbers = all(value.has_number for value in old)
@@ -35,17 +36,17 @@ def is_fragment(attempt: Attempt) -> bool:
 
     `::text` does so when a new template puts a currency sign in an element of its own.
     """
-    old = attempt.case.old_values
-    if len(old) != 1 or attempt.agreement is not Agreement.NEAR or isinstance(old[0], RowValue):
+    old = attempt.case.single_value
+    if old is None or attempt.agreement is not Agreement.NEAR:
         return False
-    whole = [each.element for each in attempt.case.scope.by_key.get(old[0].key, ())]
-    return attempt.values[0].key in old[0].key and overlap(whole, attempt.elements[:1])
+    whole = [each.element for each in attempt.case.scope.by_key.get(old.key, ())]
+    return attempt.values[0].key in old.key and overlap(whole, attempt.elements[:1])
 
 
 def is_another_field(attempt: Attempt) -> bool:
     """Whether its values only resemble the old ones, and were on the old page beside them."""
     near = [attempt.values[pair.new] for pair in attempt.pairs if pair.similarity < 1]
-    if not near or isinstance(near[0], RowValue):
+    if not near or attempt.case.is_rows:
         return False
     return sum(was_elsewhere(value, attempt.case) for value in near) > len(attempt.pairs) / 2
 
@@ -53,7 +54,7 @@ def is_another_field(attempt: Attempt) -> bool:
 def takes_in_neighbours(attempt: Attempt) -> bool:
     """Whether a list's extra values are not new: the old page had them, outside the list."""
     case = attempt.case
-    if isinstance(case.old_values[0], RowValue):
+    if case.is_rows:
         return False
     known = sum(was_elsewhere(value, case) for value in _extras(attempt))
     return known > _MOST_OLD_EXTRAS * len(case.old_values)

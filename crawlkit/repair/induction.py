@@ -9,10 +9,12 @@ import attrs
 from turbohtml import Element
 
 from crawlkit.repair import elements
-from crawlkit.repair.candidates import PathWriter
+from crawlkit.repair.cases import Case
+from crawlkit.repair.paths import PathWriter
 from crawlkit.repair.readers import Occurrence, Reader
+from crawlkit.repair.steps import StepWriter
 from crawlkit.repair.syntax import Language, split_query, union
-from crawlkit.repair.trials import Attempt, Case, Trial
+from crawlkit.repair.trials import Attempt, Trial
 
 T = TypeVar("T")
 
@@ -30,6 +32,8 @@ _MARKERS = 2  # and how many of them in each.
 
 # A query that scores less in the case that it was written for is dropped.
 _LEAST_SCORE = 0.3
+# Added to the cost of a query that joins two, or that is right only in its first match.
+_FRAGILE = 4.0
 # How much cost a difference in score is worth: only a near tie is settled by cost.
 _COST_OF_SCORE = 400
 
@@ -80,7 +84,7 @@ class Induction:
             if case.is_current_number
             for marker in case.scope.former_markers[:_MARKERS]
         ]
-        return PathWriter(self._old_query, single=is_single, former_markers=markers)
+        return PathWriter(StepWriter(self._old_query, markers), single=is_single)
 
     def _try(self, query: str, cases: Sequence[Case]) -> Trial:
         return Trial(query, [Attempt(case, self._reader, self._language, query) for case in cases])
@@ -144,7 +148,7 @@ class Induction:
     def _with_cost_of_extra_matches(self, candidate: Candidate, attempt: Attempt) -> Candidate:
         """A query that is right only because the spider takes the first match is fragile."""
         if self._reader.first_only and len(attempt.results) > 1:
-            return attrs.evolve(candidate, cost=candidate.cost + 4)
+            return attrs.evolve(candidate, cost=candidate.cost + _FRAGILE)
         return candidate
 
     def _write_candidates(self, case: Case) -> list[Candidate]:
@@ -212,7 +216,7 @@ class Induction:
         for finalist in sorted(finalists, key=lambda each: each.rank)[:_FINALISTS_PER_RESULT]:
             new = finalist.candidate
             query = union(self._language, self._old_query, new.query)
-            unions.append(self._finalist(attrs.evolve(new, query=query, cost=new.cost + 4)))
+            unions.append(self._finalist(attrs.evolve(new, query=query, cost=new.cost + _FRAGILE)))
         return unions
 
 
@@ -222,10 +226,7 @@ def _cost(candidate: Candidate) -> tuple[float, int]:
 
 def _result_key(attempt: Attempt) -> object:
     """Equal for two queries that give the spider the same results."""
-    reader = attempt.reader
-    used = attempt.results
-    if reader.first_only:
-        used = used[:1]
+    used = attempt.reader.used(attempt.results)
     return tuple(result.get() if result.node is None else result.node for result in used)
 
 

@@ -12,7 +12,6 @@ from crawlkit.repair.elements import name_words, overlap
 from crawlkit.repair.induction import Finalist, Induction
 from crawlkit.repair.syntax import is_positional
 from crawlkit.repair.trials import Agreement, Attempt, Trial
-from crawlkit.repair.values import RowValue
 
 # With several cases: the share in which a replacement must find the old values. The others must
 # have changed on the site. A smaller share will do if that many different values are found.
@@ -215,20 +214,20 @@ def _gives_fixed_text(trial: Trial) -> bool:
 
 def _is_only_similar(attempt: Attempt) -> bool:
     """Two short texts can share most of their letters and name different things."""
-    old = attempt.case.old_values
-    if len(old) > 1 or isinstance(old[0], RowValue) or old[0].has_number:
+    old = attempt.case.single_value
+    if old is None or old.has_number:
         return False
-    return not old[0].is_paragraph and attempt.score < _LEAST_SHORT_SCORE
+    return not old.is_paragraph and attempt.score < _LEAST_SHORT_SCORE
 
 
 def _objection_to_coincidence(
     finalist: Finalist, finalists: list[Finalist], attempt: Attempt
 ) -> str:
     """With one old value to go by, no other element may match it about as well."""
-    old = attempt.case.old_values
-    if len(old) == 1 and len(old[0].key) < _SHORTEST_VALUE and not isinstance(old[0], RowValue):
+    old, single = attempt.case.old_values, attempt.case.single_value
+    if single and len(single.key) < _SHORTEST_VALUE:
         return "The old value is too short to be sure of."
-    if len(old) == 1 and not old[0].is_distinctive and not attempt.could_be_field:
+    if single and not single.is_distinctive and not attempt.could_be_field:
         return "The old value is in a place where it may be something else, such as a teaser."
     place = finalist.trial.attempts.index(attempt)
     for rival in finalists:
@@ -261,8 +260,7 @@ def _only_first_is_named_as_before(one: Attempt, other: Attempt) -> bool:
 
 def _overlap(one: Attempt, other: Attempt) -> bool:
     """Whether two queries select the same elements, or ones that hold each other."""
-    count = 1 if one.reader.first_only else None
-    return overlap(one.elements[:count], other.elements[:count])
+    return overlap(one.reader.used(one.elements), other.reader.used(other.elements))
 
 
 def _objection_to_one_case(attempt: Attempt, current: Attempt) -> str:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import attrs
 from cssselect import SelectorError
@@ -13,12 +13,14 @@ from turbohtml import Element
 
 from crawlkit.html.links import hrefs_in
 from crawlkit.html.selectors import Selector
-from crawlkit.repair.candidates import Path
 from crawlkit.repair.elements import former_marker, lineage, own_texts
-from crawlkit.repair.source import ResultUse
+from crawlkit.repair.paths import Path
 from crawlkit.repair.syntax import OWN_TEXT, WHOLE_TEXT, Language
+from crawlkit.repair.usage import ResultUse
 from crawlkit.repair.values import RowValue, Value
 from crawlkit.spider.response import Response
+
+T = TypeVar("T")
 
 _URL_ATTRIBUTE = re.compile(r"(^|-)(href|src|url|action|poster)$")
 _ATTRIBUTE_NAME = re.compile(r"[a-z][\w-]*", re.ASCII)
@@ -139,7 +141,8 @@ class Reader(ABC):
         """Where the scope has the old value itself."""
         return [each for each in scope.by_key.get(old.key, ()) if self.can_read(each.part)]
 
-    def _used(self, results: Sequence[Selector]) -> Sequence[Selector]:
+    def used(self, results: Sequence[T]) -> Sequence[T]:
+        """The part of a query's results that the spider looks at."""
         return results[:1] if self.first_only else results
 
 
@@ -155,8 +158,7 @@ class StringReader(Reader):
         texts = [result.get() for result in results]
         if pattern := self.usage.pattern:
             texts = [match for result in results for match in result.re(pattern)]
-        used = texts[:1] if self.first_only else texts
-        return [self._value(text, scope) for text in used if text.strip()]
+        return [self._value(text, scope) for text in self.used(texts) if text.strip()]
 
     def _value(self, text: str, scope: Scope) -> Value:
         # What a pattern has cut out of a URL is not a URL.
@@ -199,7 +201,7 @@ class ElementReader(Reader):
 
     def read(self, results: Sequence[Selector], scope: Scope) -> list[Value]:
         values = []
-        for element in elements_in(self._used(results)):
+        for element in elements_in(self.used(results)):
             main, *extras = (scope.read(element, part) for part in self.parts)
             if main.text:
                 values.append(attrs.evolve(main, extras=tuple(extras)))
@@ -233,7 +235,7 @@ class RowReader(Reader):
     attributes: tuple[str, ...] = ()
 
     def read(self, results: Sequence[Selector], scope: Scope) -> list[Value]:
-        rows = [each for each in self._used(results) if isinstance(each.node, Element)]
+        rows = [each for each in self.used(results) if isinstance(each.node, Element)]
         return [self._new_row(row, scope) for row in rows]
 
     def _new_row(self, result: Selector, scope: Scope) -> RowValue:

@@ -17,6 +17,7 @@ from types import CodeType, FrameType
 import attrs
 
 from crawlkit.model.errors import CrawlkitError
+from crawlkit.repair.usage import ResultUse, usage_of
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
@@ -25,7 +26,6 @@ _MOST_CALLERS = 3
 # Only these end a line of Python. `str.splitlines` also splits at a form feed, for example.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _QUOTES = re.compile(r"""([rRuU]?)('''|\"\"\"|'|")""")
-_READS_FIRST = frozenset({"get", "extract_first", "re_first", "attrib"})
 
 
 @attrs.frozen(order=True)
@@ -34,16 +34,6 @@ class SourceSpan:
 
     start: int
     end: int
-
-
-@attrs.frozen
-class ResultUse:
-    """What the code around a call does with the query's results."""
-
-    first_only: bool = False
-    by_position: bool = False  # As in `[2]`, `[1:]` or `name, price = ...`.
-    pattern: str | None = None  # The regular expression that it gives to `re` or `re_first`.
-    follows_all: bool = False
 
 
 class SourceFile:
@@ -104,46 +94,7 @@ class SourceFile:
         return self._line_starts[line - 1] + len(before)
 
     def usage_of(self, call: ast.Call) -> ResultUse:
-        """Read the expression around a call. Results that go into a variable are all used."""
-        if _method_name(call) == "follow_all":
-            return ResultUse(follows_all=True)
-        parent = self._parents[call]
-        match parent:
-            case ast.Subscript(slice=ast.Constant(value=0)):
-                return ResultUse(first_only=True)
-            case ast.Call(args=[first, *_]) if first is call and _method_name(parent) == "follow":
-                return ResultUse(first_only=True)
-            case ast.Attribute(attr=method):
-                pattern = (
-                    _pattern_in(self._parents[parent]) if method in ("re", "re_first") else None
-                )
-                if method == "re_first" and pattern is None:
-                    # It gives the first result that its pattern matches, which may be any of them.
-                    return ResultUse()
-                if method in _READS_FIRST:
-                    return ResultUse(first_only=True, pattern=pattern)
-                by_position = self._is_picked_by_position(self._parents[parent])
-                return ResultUse(by_position=by_position, pattern=pattern)
-        return ResultUse(by_position=self._is_picked_by_position(call))
-
-    def _is_picked_by_position(self, results: ast.AST) -> bool:
-        """Whether a list is indexed, sliced or unpacked, at once or by way of a variable."""
-        match self._parents[results]:
-            case ast.Subscript(slice=ast.Slice(lower=None, upper=ast.Constant(), step=None)):
-                return False  # `[:10]` is only a limit.
-            case ast.Subscript(slice=ast.Constant(value=0)):
-                return False  # The first result stays first, however many follow it.
-            case ast.Subscript() | ast.Assign(targets=[ast.Tuple() | ast.List()]):
-                return True
-            case ast.Assign(targets=[ast.Name(id=name)]) as assignment if not isinstance(
-                results, ast.Name
-            ):
-                return any(
-                    self._is_picked_by_position(node)
-                    for node in ast.walk(self._parents[assignment])
-                    if isinstance(node, ast.Name) and node.id == name
-                )
-        return False
+        return usage_of(call, self._parents)
 
     def edited(self, replacements: Mapping[SourceSpan, str]) -> str:
         """The file's text, with each of those string literals holding its new query."""
@@ -251,17 +202,6 @@ def _find_site(callers: list[tuple[SourceFile, FrameType]], query: str) -> CallS
             return CallSite(file, literal.lineno, file.span_of(literal), True, usage)
     line = innermost.func.end_lineno or innermost.lineno
     return CallSite(innermost_file, line, innermost_file.span_of(innermost), False, usage)
-
-
-def _method_name(call: ast.Call) -> str:
-    return call.func.attr if isinstance(call.func, ast.Attribute) else ""
-
-
-def _pattern_in(node: ast.AST) -> str | None:
-    match node:
-        case ast.Call(args=[ast.Constant(value=str(pattern)), *_]):
-            return pattern
-    return None
 
 
 def _spelled_like(old_literal: str, query: str) -> str:

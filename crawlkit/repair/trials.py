@@ -2,25 +2,23 @@
 
 import enum
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import attrs
 from turbohtml import Element
 
 from crawlkit.html.selectors import Selector
+from crawlkit.repair.cases import Case
 from crawlkit.repair.elements import (
     common_holder,
-    former_marker,
-    is_beside_content,
-    is_in_teaser,
     lineage,
     skips_members,
     template_position,
 )
 from crawlkit.repair.readers import Reader, Scope, elements_in
 from crawlkit.repair.syntax import Language, split_query
-from crawlkit.repair.values import Pair, RowValue, Value, list_similarity, pair_up
+from crawlkit.repair.values import Pair, Value, list_similarity, pair_up
 
 # From this score, the new values count as the old ones, edited.
 _NEAR = 0.5
@@ -45,57 +43,6 @@ class Agreement(enum.Enum):
     MISSED = enum.auto()  # They differ, though the page still has the old values.
     ABSENT = enum.auto()  # There was no value, and there is none.
     SPURIOUS = enum.auto()  # There was no value, and now there is.
-
-
-@attrs.frozen(slots=False, eq=False)
-class Case:
-    """One use of a query on an old page or row, with today's copy of that page or row."""
-
-    old_values: list[Value]
-    old_elements: list[Element]
-    old_count: int  # How many results it gave, blank ones too.
-    old_scope: Scope
-    scope: Scope
-
-    @property
-    def url(self) -> str:
-        return self.scope.response.url
-
-    @property
-    def _is_number(self) -> bool:
-        return any(value.has_number for value in self.old_values[:1])
-
-    @cached_property
-    def is_former_number(self) -> bool:
-        """Whether the old value was marked as no longer valid, as a struck-out price is."""
-        return self._is_number and any(former_marker(e) is not None for e in self.old_elements[:1])
-
-    @property
-    def is_current_number(self) -> bool:
-        return self._is_number and not self.is_former_number
-
-    def is_former(self, element: Element) -> bool:
-        """Whether an element shows a number as no longer valid, though the old one did not."""
-        return self.is_current_number and former_marker(element) is not None
-
-    def is_current(self, element: Element) -> bool:
-        """Whether an element shows a number as valid, though the old one was struck out."""
-        return self.is_former_number and former_marker(element) is None
-
-    @cached_property
-    def _side_tests(self) -> list[Callable[[Element], bool]]:
-        """The signs of a place beside the content that the old element did not have."""
-        tests = [is_beside_content, is_in_teaser]
-        return [test for test in tests if not any(map(test, self.old_elements[:1]))]
-
-    def is_out_of_place(self, element: Element) -> bool:
-        """Whether an element is in a menu, a teaser or the like, though the old one was not."""
-        return any(test(element) for test in self._side_tests)
-
-    def could_be_field(self, element: Element) -> bool:
-        """Whether an element that has an old value could be that field, and not a coincidence."""
-        has_other_role = self.is_former(element) or self.is_current(element)
-        return not has_other_role and not self.is_out_of_place(element)
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -198,7 +145,7 @@ class Attempt:
     @property
     def is_in_old_place(self) -> bool:
         """Whether the elements that the spider uses are where the old ones were in the template."""
-        used = self.elements[:1] if self.reader.first_only else self.elements
+        used = self.reader.used(self.elements)
         old_places = set(map(template_position, self.case.old_elements))
         return old_places.issuperset(map(template_position, used))
 
@@ -208,7 +155,7 @@ class Attempt:
         if not old:
             return Agreement.SPURIOUS if self.values else Agreement.ABSENT
         # A row is the same if it has the same values, whatever became of the rest of its text.
-        equal = 0.9 if isinstance(old[0], RowValue) else 1.0
+        equal = 0.9 if self.case.is_rows else 1.0
         exact_pairs = sum(pair.similarity >= equal for pair in self.pairs)
         if exact_pairs == len(old) == len(self.values):
             return Agreement.SAME
@@ -225,7 +172,7 @@ class Attempt:
     def changes_kind(self) -> bool:
         """Whether it gives words where there was a number, as "Ask us" for a price."""
         old, new = self.case.old_values, self.values
-        if not old or not new or isinstance(old[0], RowValue):
+        if not old or not new or self.case.is_rows:
             return False
         return old[0].has_number and not any(map(str.isdigit, new[0].key))
 

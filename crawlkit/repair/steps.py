@@ -1,21 +1,13 @@
-"""Writes the selectors that could reach an element. The lower its cost, the longer one may last."""
+"""The ways to name one element in a selector. The lower its cost, the longer one may last."""
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import combinations, islice, takewhile
+from itertools import combinations
 
 import attrs
 from turbohtml import Element
 
-from crawlkit.repair.elements import (
-    are_alike,
-    classes,
-    element_before,
-    is_former_name,
-    lineage,
-    own_texts,
-    words_in,
-)
+from crawlkit.repair.elements import STRUCK_OUT_TAGS, classes, is_former_name, own_texts, words_in
 
 # What each way of naming an element costs.
 _DECLARED = 1.0  # An id or an itemprop.
@@ -25,25 +17,16 @@ _MEANINGFUL_TAG = 2.25
 _COMMON_TAG = 1.0
 _LABEL = 3.5
 _PARTIAL_NAME = 4.0
-_SIBLING = 4.0  # Added for going by the name of the element before.
 _STYLING_CLASS = 6.0
 _GENERATED_NAME = 8.0
 _POSITION = 9.0
-# Added if a selector names only tags such as `div` and `span`, which any page has many of.
-_ONLY_COMMON_TAGS = 4.0
 # Subtracted for a name that shares a word with the old query.
 _FAMILIAR = 0.75
 
-# Bounds on the search, for each element.
-_MOST_ANCESTORS = 10
-_MOST_STEPS = 7
-_MOST_ANCESTOR_STEPS = 4
 _LONGEST_LABEL = 30
 
 _MEANINGFUL_TAGS = frozenset({"h1", "main", "article", "time", "address", "title"})
 _NAMING_ATTRIBUTES = frozenset({"rel", "name", "property", "role", "aria-label", "itemtype"})
-# The text of these differs from page to page, so it is no caption.
-_NOT_CAPTIONS = "h1, a[href]"
 _IDENTIFIER = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
 # Anything else would need escaping in CSS, in XPath or in the spider's source.
 _QUOTABLE = re.compile(r"[\w .:/#?=&-]{1,60}")
@@ -76,132 +59,21 @@ class SelectorStep:
     is_positional: bool = False
 
 
-@attrs.frozen
-class Path:
-    """A selector for elements, without any `::text` or `::attr()`."""
+class StepWriter:
+    """Writes steps from an element's attributes, for the replacement of one query."""
 
-    css: str
-    xpath: str  # Within a row it needs a "." before it. It is empty for the row itself.
-    cost: float
-    is_positional: bool
-
-
-_DESCENDANT = (" ", "//")
-_CHILD = (" > ", "/")
-_NEXT_SIBLING = (" + ", "/following-sibling::*[1]/self::")
-
-
-def _path(steps: Sequence[SelectorStep], combinators: Sequence[tuple[str, str]] = ()) -> Path:
-    """Join steps, outermost first."""
-    css, xpath = steps[0].css, f"//{steps[0].xpath}"
-    for step, (in_css, in_xpath) in zip(steps[1:], combinators, strict=True):
-        css += in_css + step.css
-        xpath += in_xpath + step.xpath
-    cost = sum(step.cost for step in steps)
-    if all(step.is_common_tag for step in steps):
-        cost += _ONLY_COMMON_TAGS
-    return Path(css, xpath, cost, any(step.is_positional for step in steps))
-
-
-class PathWriter:
-    """Writes paths for the replacement of one query."""
-
-    def __init__(self, old_query: str, *, single: bool, former_markers: Sequence[Element]) -> None:
-        """`single` says that the query gives one value, and not a list.
-
-        `former_markers` are examples of the elements that today's pages put around a former price.
-        """
-        self._former_tests = sorted(set(filter(None, map(_not_inside, former_markers))))
+    def __init__(self, old_query: str, former_markers: Sequence[Element]) -> None:
+        """`former_markers` are examples of what today's pages put around a former price."""
         self._familiar_words = words_in(old_query) - {"text", "attr", "class", "div", "span"}
-        self._single = single
+        self._former_tests = sorted(set(filter(None, map(_not_inside, former_markers))))
 
-    def paths_to(self, target: Element, scope: Element | None) -> Iterator[Path]:
-        """Paths that select the target within a row, or within the page if `scope` is None."""
-        around = islice(lineage(target), 1, _MOST_ANCESTORS + 1)
-        ancestors = list(takewhile(lambda element: element is not scope, around))
-        if target is scope:
-            ancestors = []
-            yield Path(_tag_step(target).css, "", _ONLY_COMMON_TAGS, is_positional=False)
-        own_steps = self._steps(target)[:_MOST_STEPS]
-        if self._single:
-            own_steps += self._exclusions(target, own_steps)
-        final_steps = [*own_steps, *_tag_steps(target)]
-        final_steps += [
-            attrs.evolve(step, css=step.css + css, xpath=step.xpath + xpath, cost=step.cost + 1)
-            for step in [*own_steps[:2], _tag_step(target)]
-            for css, xpath in self._former_tests
-        ]
-        for step in final_steps:
-            # On a whole page, "the third <div> of any parent" is right only by chance.
-            if scope is not None or not step.is_positional:
-                yield _path([step])
-        for distance, ancestor in enumerate(ancestors):
-            between = ancestors[:distance][::-1]
-            for outer in self._ancestor_steps(ancestor):
-                yield from self._paths_from(outer, between, final_steps)
-            # Lists and tables often have a name on the container, and only a position inside.
-            if 1 <= distance <= 2:
-                for outer in self._ancestor_steps(ancestor):
-                    inner = [_position_step(between[0]), *map(_tag_step, between[1:])]
-                    steps = [outer, *inner, _tag_step(target)]
-                    yield _path(steps, [_CHILD] * (len(steps) - 1))
-        yield from self._labelled_paths(target, ancestors, own_steps)
-
-    def paths_by_link_text(self, link: Element) -> Iterator[Path]:
-        """A path by a link's own text, such as "Next". It suits a query for the link's URL."""
-        if label := _label_step(link):
-            yield _path([label])
-
-    def _paths_from(
-        self, outer: SelectorStep, between: Sequence[Element], final_steps: Sequence[SelectorStep]
-    ) -> Iterator[Path]:
-        """Paths from one ancestor to the target. `between` are the elements between the two."""
-        for final in final_steps:
-            yield _path([outer, final], [_DESCENDANT])
-            if not between:
-                yield _path([outer, final], [_CHILD])
-                continue
-            if final.is_common_tag or final.is_positional:
-                yield _path([outer, _tag_step(between[-1]), final], [_DESCENDANT, _CHILD])
-            if final.is_common_tag and len(between) <= 3:
-                steps = [outer, *map(_tag_step, between), final]
-                yield _path(steps, [_CHILD] * (len(steps) - 1))
-
-    def _labelled_paths(
-        self, target: Element, ancestors: Sequence[Element], own_steps: Sequence[SelectorStep]
-    ) -> Iterator[Path]:
-        """Paths by the element before the value, which is often its caption."""
-        tag = _tag_step(target)
-        for holder in [target, *ancestors[:3]]:
-            before = element_before(holder)
-            # `li + li` would leave out a list's first member, which fits if that one is new today.
-            if before is None or (not self._single and are_alike(before, holder)):
-                continue
-            is_caption = not before.matches(_NOT_CAPTIONS) and not before.select_one(_NOT_CAPTIONS)
-            by_text = _label_step(before) if is_caption else None
-            by_name = [
-                attrs.evolve(step, cost=step.cost + _SIBLING, is_positional=True)
-                for step in self._steps(before)[:1]
-            ]
-            for anchor in filter(None, [by_text, *by_name]):
-                if holder is target:
-                    yield _path([anchor, tag], [_NEXT_SIBLING])
-                    continue
-                for final in [tag, *own_steps[:2]]:
-                    yield _path([anchor, _tag_step(holder), final], [_NEXT_SIBLING, _DESCENDANT])
-
-    def _ancestor_steps(self, element: Element) -> list[SelectorStep]:
-        if element.tag in ("html", "body"):
-            return []
-        return [*self._steps(element)[:_MOST_ANCESTOR_STEPS], _tag_step(element)]
-
-    def _steps(self, element: Element) -> list[SelectorStep]:
+    def named_steps(self, element: Element) -> list[SelectorStep]:
         """The ways to name one element by its attributes, cheapest first."""
         steps = [*self._attribute_steps(element), *self._class_steps(element)]
         return sorted(steps, key=lambda step: step.cost)
 
     def _attribute_steps(self, element: Element) -> Iterator[SelectorStep]:
-        tag = _tag_step(element)
+        tag = tag_step(element)
         for name in element.attrs:
             value = element.attr(name) or ""
             if not _IDENTIFIER.fullmatch(name):
@@ -226,7 +98,7 @@ class PathWriter:
                     yield SelectorStep(f"{tag.css}[{name}]", f"{tag.xpath}[@{name}]", cost)
 
     def _class_steps(self, element: Element) -> Iterator[SelectorStep]:
-        tag = _tag_step(element)
+        tag = tag_step(element)
         costs = {
             name: self._name_cost(name, _MEANINGFUL_CLASS)
             for name in classes(element)
@@ -249,7 +121,9 @@ class PathWriter:
             test = f"[has-class('{one}', '{other}')]"
             yield SelectorStep(f"{tag.css}.{one}.{other}", tag.xpath + test, costs[other] + 1)
 
-    def _exclusions(self, element: Element, steps: Sequence[SelectorStep]) -> list[SelectorStep]:
+    def without_siblings(
+        self, element: Element, steps: Sequence[SelectorStep]
+    ) -> list[SelectorStep]:
         """Steps that leave out a sibling by its extra class, as in `span.price:not(.was)`."""
         parent = element.parent
         siblings = [n for n in parent.children if isinstance(n, Element)] if parent else []
@@ -265,6 +139,14 @@ class PathWriter:
             for name in extra[:3]
         ]
 
+    def without_former_values(self, steps: Sequence[SelectorStep]) -> list[SelectorStep]:
+        """Steps that leave out a struck-out price with the same markup, as in `b:not(del *)`."""
+        return [
+            attrs.evolve(step, css=step.css + css, xpath=step.xpath + xpath, cost=step.cost + 1)
+            for step in steps
+            for css, xpath in self._former_tests
+        ]
+
     def _name_cost(self, name: str, usual: float) -> float:
         if _GENERATED.search(name):
             return _GENERATED_NAME
@@ -273,7 +155,7 @@ class PathWriter:
         return usual - _FAMILIAR if words_in(name) & self._familiar_words else usual
 
 
-def _tag_step(element: Element) -> SelectorStep:
+def tag_step(element: Element) -> SelectorStep:
     # A tag such as <o:p> would be read as a namespace or a pseudo-class.
     tag = element.tag if _IDENTIFIER.fullmatch(element.tag) else "*"
     if tag in _MEANINGFUL_TAGS:
@@ -287,33 +169,35 @@ def _prefix_step(tag: SelectorStep, attribute: str, prefix: str) -> SelectorStep
     return SelectorStep(tag.css + css, tag.xpath + xpath, _PARTIAL_NAME)
 
 
-def _tag_steps(element: Element) -> list[SelectorStep]:
+def unnamed_steps(element: Element) -> list[SelectorStep]:
     """The steps for an element that has no name to go by."""
-    tag = _tag_step(element)
-    steps = [tag, _position_step(element)]
+    tag = tag_step(element)
+    steps = [tag, position_step(element)]
     if element.tag == "tr":
         # The header row has no <td>.
         steps.append(SelectorStep("tr:has(td)", "tr[td]", _MEANINGFUL_TAG, is_common_tag=True))
     if element.attr("class") is None:
-        steps.append(
-            SelectorStep(f"{tag.css}:not([class])", f"{tag.xpath}[not(@class)]", _STYLING_CLASS)
-        )
+        css, xpath = f"{tag.css}:not([class])", f"{tag.xpath}[not(@class)]"
+        steps.append(SelectorStep(css, xpath, max(tag.cost + 1, _STYLING_CLASS)))
     return steps
 
 
 def _not_inside(marker: Element) -> tuple[str, str] | None:
     """The test, in CSS and in XPath, that leaves out markers like this one and all they hold."""
-    if is_former_name(marker.tag) and _IDENTIFIER.fullmatch(marker.tag):
+    names = [
+        name for name in classes(marker) if _IDENTIFIER.fullmatch(name) and is_former_name(name)
+    ]
+    if marker.tag in STRUCK_OUT_TAGS:
         css, xpath = marker.tag, marker.tag
-    elif name := next(filter(is_former_name, filter(_IDENTIFIER.fullmatch, classes(marker))), None):
-        css, xpath = f".{name}", f"*[has-class('{name}')]"
+    elif names:
+        css, xpath = f".{names[0]}", f"*[has-class('{names[0]}')]"
     else:
         return None
     return f":not({css}, {css} *)", f"[not(ancestor-or-self::{xpath})]"
 
 
-def _position_step(element: Element) -> SelectorStep:
-    tag = _tag_step(element)
+def position_step(element: Element) -> SelectorStep:
+    tag = tag_step(element)
     earlier = [n for n in element.previous_siblings if isinstance(n, Element)]
     if tag.css == "*":
         place, test = len(earlier) + 1, "nth-child"
@@ -324,13 +208,13 @@ def _position_step(element: Element) -> SelectorStep:
     )
 
 
-def _label_step(element: Element) -> SelectorStep | None:
+def label_step(element: Element) -> SelectorStep | None:
     """A step that finds an element by its text, if that is short and has no number in it."""
     text = element.text.strip().rstrip(":>»›→ ")
     is_label = 1 < len(text) <= _LONGEST_LABEL and not re.search(r"\d", text)
     if not is_label or not _QUOTABLE.fullmatch(text):
         return None
-    tag = _tag_step(element)
+    tag = tag_step(element)
     # The innermost element that has the text is the better anchor.
     cost = _LABEL if "".join(own_texts(element)).strip() else _LABEL + 1
     return SelectorStep(

@@ -1,0 +1,80 @@
+"""Reads from the spider's source what it does with a query's results."""
+
+import ast
+from collections.abc import Mapping
+
+import attrs
+
+_READS_FIRST = frozenset({"get", "extract_first", "re_first", "attrib"})
+
+# The parent of each node of a file's syntax tree.
+Parents = Mapping[ast.AST, ast.AST]
+
+
+@attrs.frozen
+class ResultUse:
+    """What the code around a call does with the query's results."""
+
+    first_only: bool = False
+    by_position: bool = False  # As in `[2]`, `[1:]` or `name, price = ...`.
+    pattern: str | None = None  # The regular expression that it gives to `re` or `re_first`.
+    follows_all: bool = False
+
+
+def usage_of(call: ast.Call, parents: Parents) -> ResultUse:
+    """Read the expression around a call. Results that go into a variable are all used."""
+    if _method_name(call) == "follow_all":
+        return ResultUse(follows_all=True)
+    parent = parents[call]
+    match parent:
+        case ast.Subscript(slice=ast.Constant(value=0)):
+            return ResultUse(first_only=True)
+        case ast.Call(args=[first, *_]) if first is call and _method_name(parent) == "follow":
+            return ResultUse(first_only=True)
+        case ast.Attribute(attr=method):
+            return _usage_by_method(method, parents[parent], parents)
+    return ResultUse(by_position=_is_picked_by_position(call, parents))
+
+
+def _usage_by_method(method: str, method_call: ast.AST, parents: Parents) -> ResultUse:
+    """For results on which the spider calls a method such as `get`, `getall` or `re`."""
+    pattern = _pattern_in(method_call) if method in ("re", "re_first") else None
+    if method == "re_first" and pattern is None:
+        # It gives the first result that its pattern matches, which may be any of them.
+        return ResultUse()
+    if method in _READS_FIRST:
+        return ResultUse(first_only=True, pattern=pattern)
+    return ResultUse(by_position=_is_picked_by_position(method_call, parents), pattern=pattern)
+
+
+def _is_picked_by_position(results: ast.AST, parents: Parents) -> bool:
+    """Whether a list is indexed, sliced or unpacked, at once or by way of a variable."""
+    parent = parents[results]
+    match parent:
+        case ast.Assign(targets=[ast.Name(id=name)]):
+            block = ast.walk(parents[parent])
+            uses = [node for node in block if isinstance(node, ast.Name) and node.id == name]
+            return any(_picks_by_position(parents[use]) for use in uses)
+    return _picks_by_position(parent)
+
+
+def _picks_by_position(node: ast.AST) -> bool:
+    match node:
+        case ast.Subscript(slice=ast.Constant(value=0)):
+            return False  # The first result stays first, however many follow it.
+        case ast.Subscript(slice=ast.Slice(lower=None, upper=ast.Constant(), step=None)):
+            return False  # `[:10]` is only a limit.
+        case ast.Subscript() | ast.Assign(targets=[ast.Tuple() | ast.List()]):
+            return True
+    return False
+
+
+def _method_name(call: ast.Call) -> str:
+    return call.func.attr if isinstance(call.func, ast.Attribute) else ""
+
+
+def _pattern_in(node: ast.AST) -> str | None:
+    match node:
+        case ast.Call(args=[ast.Constant(value=str(pattern)), *_]):
+            return pattern
+    return None
