@@ -12,7 +12,6 @@ from crawlkit.repair.elements import name_words, overlap
 from crawlkit.repair.induction import Finalist, Induction
 from crawlkit.repair.syntax import is_positional
 from crawlkit.repair.trials import Agreement, Attempt, Trial
-from crawlkit.repair.values import RowValue
 
 # With several cases: the share in which a replacement must find the old values. The others must
 # have changed on the site. A smaller share will do if that many different values are found.
@@ -38,6 +37,8 @@ _FLAWS = [
     (flaws.is_fragment, "The old values now span several elements. Read them with get_text()."),
     (flaws.is_another_field, "The best query gives a similar text, which the old page had too."),
     (flaws.takes_in_neighbours, "The best query also gives values that the old one left out."),
+    (flaws.takes_in_other_parts, "The best query also gives values from elsewhere on the page."),
+    (flaws.moves_results, "The spider picks its results by position, and they have moved."),
 ]
 
 
@@ -158,6 +159,8 @@ def _values_changed_in_place(current: Trial) -> bool:
     In a sale, the price changes where it is, and a list price that was equal to it does not.
     """
     differing = [each for each in current.filled if each.agreement is not Agreement.SAME]
+    if len(current.filled) == 1 and any(map(_is_edited_text, differing)):
+        return True
     in_place = [each for each in differing if each.values and each.is_in_old_place]
     if len(in_place) <= len(differing) / 2:
         return False
@@ -168,6 +171,13 @@ def _values_changed_in_place(current: Trial) -> bool:
         each for each in singles if flaws.was_elsewhere(each.case.old_values[0], each.case)
     ]
     return len(had_equal) > len(in_place) / 2
+
+
+def _is_edited_text(attempt: Attempt) -> bool:
+    """Whether it gives the one old value, edited, while a copy such as a breadcrumb was not."""
+    old = attempt.case.old_values
+    is_near = len(old) == len(attempt.values) == 1 and attempt.score >= _LEAST_SHORT_SCORE
+    return is_near and flaws.was_elsewhere(old[0], attempt.case)
 
 
 def _objection_to_results(trial: Trial) -> str:
@@ -182,8 +192,10 @@ def _objection_to_results(trial: Trial) -> str:
         return "The best query gives too few of the old values."
     if counts[Agreement.SPURIOUS] > _MOST_SPURIOUS * (len(trial.attempts) - len(filled)):
         return "The best query also gives values where there were none."
-    if any(each.case.is_former(element) for each in filled for element in each.elements[:1]):
+    if any(each.gives_former_number for each in filled):
         return "The best query gives values that the page shows as no longer valid."
+    if _gives_fixed_text(trial):
+        return "The best query gives the same text on every page, as a menu does."
     for has_flaw, objection in _FLAWS:
         if sum(map(has_flaw, filled)) > len(filled) / 2:
             return objection
@@ -192,25 +204,37 @@ def _objection_to_results(trial: Trial) -> str:
     return ""
 
 
+def _gives_fixed_text(trial: Trial) -> bool:
+    """Whether it gives one text everywhere, which the old pages had beside their own values."""
+    if len({tuple(each.values) for each in trial.filled}) > 1:
+        return False
+    differing = [each for each in trial.filled if each.values and not each.agrees]
+    return any(flaws.was_elsewhere(each.values[0], each.case) for each in differing)
+
+
 def _is_only_similar(attempt: Attempt) -> bool:
     """Two short texts can share most of their letters and name different things."""
-    old = attempt.case.old_values
-    if len(old) > 1 or isinstance(old[0], RowValue) or old[0].has_number:
+    old = attempt.case.single_value
+    if old is None or old.has_number:
         return False
-    return not old[0].is_paragraph and attempt.score < _LEAST_SHORT_SCORE
+    return not old.is_paragraph and attempt.score < _LEAST_SHORT_SCORE
 
 
 def _objection_to_coincidence(
     finalist: Finalist, finalists: list[Finalist], attempt: Attempt
 ) -> str:
     """With one old value to go by, no other element may match it about as well."""
-    old = attempt.case.old_values
-    if len(old) == 1 and len(old[0].key) < _SHORTEST_VALUE and not isinstance(old[0], RowValue):
+    old, single = attempt.case.old_values, attempt.case.single_value
+    if single and len(single.key) < _SHORTEST_VALUE:
         return "The old value is too short to be sure of."
+    if single and not single.is_distinctive and not attempt.could_be_field:
+        return "The old value is in a place where it may be something else, such as a teaser."
     place = finalist.trial.attempts.index(attempt)
     for rival in finalists:
         theirs = rival.trial.attempts[place]
         if rival.trial.score < finalist.trial.score - _SCORE_MARGIN or _overlap(attempt, theirs):
+            continue
+        if attempt.could_be_field and not theirs.could_be_field:
             continue
         if theirs.values != attempt.values:
             is_close = attempt.agreement is not Agreement.SAME
@@ -236,8 +260,7 @@ def _only_first_is_named_as_before(one: Attempt, other: Attempt) -> bool:
 
 def _overlap(one: Attempt, other: Attempt) -> bool:
     """Whether two queries select the same elements, or ones that hold each other."""
-    count = 1 if one.reader.first_only else None
-    return overlap(one.elements[:count], other.elements[:count])
+    return overlap(one.reader.used(one.elements), other.reader.used(other.elements))
 
 
 def _objection_to_one_case(attempt: Attempt, current: Attempt) -> str:
@@ -249,6 +272,4 @@ def _objection_to_one_case(attempt: Attempt, current: Attempt) -> str:
         return "" if len(attempt.values) == 1 else "The best query gives other values too."
     if attempt.missed:
         return "The best query passes over old values that are still there."
-    if len(attempt.values) > len(attempt.pairs) and not attempt.is_uniform:
-        return "The best query gives other values too, from another part of the page."
     return ""

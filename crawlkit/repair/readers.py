@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import attrs
 from cssselect import SelectorError
@@ -13,11 +13,14 @@ from turbohtml import Element
 
 from crawlkit.html.links import hrefs_in
 from crawlkit.html.selectors import Selector
-from crawlkit.repair.candidates import Path
-from crawlkit.repair.elements import lineage, own_texts
+from crawlkit.repair.elements import former_marker, lineage, own_texts
+from crawlkit.repair.paths import Path
 from crawlkit.repair.syntax import OWN_TEXT, WHOLE_TEXT, Language
+from crawlkit.repair.usage import ResultUse
 from crawlkit.repair.values import RowValue, Value
 from crawlkit.spider.response import Response
+
+T = TypeVar("T")
 
 _URL_ATTRIBUTE = re.compile(r"(^|-)(href|src|url|action|poster)$")
 _ATTRIBUTE_NAME = re.compile(r"[a-z][\w-]*", re.ASCII)
@@ -35,6 +38,10 @@ class Occurrence(NamedTuple):
     element: Element
     part: str
     value: Value
+
+    @property
+    def is_text(self) -> bool:
+        return self.part in (WHOLE_TEXT, OWN_TEXT)
 
 
 @attrs.define(slots=False, eq=False)
@@ -88,12 +95,23 @@ class Scope:
             index[occurrence.value.key].append(occurrence)
         return dict(index)
 
+    @cached_property
+    def former_markers(self) -> list[Element]:
+        """The elements that mark a number in the scope as no longer valid."""
+        numbers = [e for e in self.occurrences if e.part == OWN_TEXT and e.value.has_number]
+        markers = (former_marker(each.element) for each in numbers)
+        return [marker for marker in markers if marker is not None]
+
 
 @attrs.frozen(kw_only=True)
 class Reader(ABC):
     """Turns the results of one query into values, as the spider's own code uses them."""
 
-    first_only: bool = False
+    usage: ResultUse
+
+    @property
+    def first_only(self) -> bool:
+        return self.usage.first_only
 
     @abstractmethod
     def read(self, results: Sequence[Selector], scope: Scope) -> list[Value]:
@@ -123,7 +141,8 @@ class Reader(ABC):
         """Where the scope has the old value itself."""
         return [each for each in scope.by_key.get(old.key, ()) if self.can_read(each.part)]
 
-    def _used(self, results: Sequence[Selector]) -> Sequence[Selector]:
+    def used(self, results: Sequence[T]) -> Sequence[T]:
+        """The part of a query's results that the spider looks at."""
         return results[:1] if self.first_only else results
 
 
@@ -134,19 +153,16 @@ class StringReader(Reader):
     part: str
     # The XPath function that the query is wrapped in, if `part` is WHOLE_TEXT.
     function: str = ""
-    # The regular expression that the spider applies with `re` or `re_first`.
-    pattern: re.Pattern[str] | None = None
 
     def read(self, results: Sequence[Selector], scope: Scope) -> list[Value]:
         texts = [result.get() for result in results]
-        if self.pattern:
-            texts = [match for result in results for match in result.re(self.pattern)]
-        used = texts[:1] if self.first_only else texts
-        return [self._value(text, scope) for text in used if text.strip()]
+        if pattern := self.usage.pattern:
+            texts = [match for result in results for match in result.re(pattern)]
+        return [self._value(text, scope) for text in self.used(texts) if text.strip()]
 
     def _value(self, text: str, scope: Scope) -> Value:
         # What a pattern has cut out of a URL is not a URL.
-        return scope.value(text, OWN_TEXT if self.pattern else self.part)
+        return scope.value(text, OWN_TEXT if self.usage.pattern else self.part)
 
     def can_read(self, part: str) -> bool:
         if part in (WHOLE_TEXT, OWN_TEXT):
@@ -154,7 +170,7 @@ class StringReader(Reader):
         return bool(_ATTRIBUTE_NAME.fullmatch(part))
 
     def find(self, old: Value, scope: Scope) -> list[Occurrence]:
-        if not self.pattern:
+        if not self.usage.pattern:
             return super().find(old, scope)
         holders = [each for each in scope.occurrences if old.key in each.value.key.casefold()]
         holders.sort(key=lambda each: len(each.value.key))
@@ -185,7 +201,7 @@ class ElementReader(Reader):
 
     def read(self, results: Sequence[Selector], scope: Scope) -> list[Value]:
         values = []
-        for element in elements_in(self._used(results)):
+        for element in elements_in(self.used(results)):
             main, *extras = (scope.read(element, part) for part in self.parts)
             if main.text:
                 values.append(attrs.evolve(main, extras=tuple(extras)))
@@ -219,7 +235,7 @@ class RowReader(Reader):
     attributes: tuple[str, ...] = ()
 
     def read(self, results: Sequence[Selector], scope: Scope) -> list[Value]:
-        rows = [each for each in self._used(results) if isinstance(each.node, Element)]
+        rows = [each for each in self.used(results) if isinstance(each.node, Element)]
         return [self._new_row(row, scope) for row in rows]
 
     def _new_row(self, result: Selector, scope: Scope) -> RowValue:

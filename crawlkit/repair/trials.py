@@ -9,14 +9,16 @@ import attrs
 from turbohtml import Element
 
 from crawlkit.html.selectors import Selector
+from crawlkit.repair.cases import Case
 from crawlkit.repair.elements import (
-    shows_former_value,
+    common_holder,
+    lineage,
     skips_members,
     template_position,
 )
-from crawlkit.repair.readers import Occurrence, Reader, Scope, elements_in
+from crawlkit.repair.readers import Reader, Scope, elements_in
 from crawlkit.repair.syntax import Language, split_query
-from crawlkit.repair.values import Pair, RowValue, Value, list_similarity, pair_up
+from crawlkit.repair.values import Pair, Value, list_similarity, pair_up
 
 # From this score, the new values count as the old ones, edited.
 _NEAR = 0.5
@@ -41,29 +43,6 @@ class Agreement(enum.Enum):
     MISSED = enum.auto()  # They differ, though the page still has the old values.
     ABSENT = enum.auto()  # There was no value, and there is none.
     SPURIOUS = enum.auto()  # There was no value, and now there is.
-
-
-@attrs.frozen(eq=False)
-class Case:
-    """One use of a query on an old page or row, with today's copy of that page or row."""
-
-    old_values: list[Value]
-    old_elements: list[Element]
-    old_scope: Scope
-    scope: Scope
-
-    @property
-    def url(self) -> str:
-        return self.scope.response.url
-
-    def is_former(self, element: Element) -> bool:
-        """Whether an element shows an old number as no longer valid, such as a struck-out price."""
-        is_number = any(value.has_number for value in self.old_values[:1])
-        was_former = any(map(shows_former_value, self.old_elements[:1]))
-        return is_number and not was_former and shows_former_value(element)
-
-    def current(self, occurrences: Sequence[Occurrence]) -> list[Occurrence]:
-        return [each for each in occurrences if not self.is_former(each.element)]
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -103,7 +82,11 @@ class Attempt:
         return [
             value
             for place, value in enumerate(case.old_values)
-            if place not in paired and case.current(self.reader.find_exactly(value, case.scope))
+            if place not in paired
+            and any(
+                case.could_be_field(each.element)
+                for each in self.reader.find_exactly(value, case.scope)
+            )
         ]
 
     @cached_property
@@ -112,10 +95,22 @@ class Attempt:
         old = self.case.old_values
         if not old:
             return 0.0 if self.values else 1.0
+        if self.gives_former_number:
+            return 0.0  # It is yesterday's price, and would beat the query that gives today's.
         score = list_similarity(old, self.values, self.pairs)
         if 0 < score < 1 and self._agrees_by_leaving_out_members():
             return score * _PART_OF_A_LIST
         return score + self._credit_for_turnover()
+
+    @cached_property
+    def gives_former_number(self) -> bool:
+        """Whether its first value is marked as no longer valid, though the old one was not."""
+        case = self.case
+        return case.is_current_number and any(map(case.is_former, self.elements[:1]))
+
+    @property
+    def could_be_field(self) -> bool:
+        return all(map(self.case.could_be_field, self.elements[:1]))
 
     def _agrees_by_leaving_out_members(self) -> bool:
         """A list that has gained a member is more like the old one without it, but is not whole."""
@@ -137,14 +132,20 @@ class Attempt:
 
     @cached_property
     def is_uniform(self) -> bool:
-        """Whether its elements are in no more kinds of place than the old ones were."""
+        """Whether its elements are one list, in no more kinds of place than the old ones were."""
         old_places = set(map(template_position, self.case.old_elements))
-        return len(set(map(template_position, self.elements))) <= max(len(old_places), 1)
+        if len(set(map(template_position, self.elements))) > max(len(old_places), 1):
+            return False
+        if len(self.pairs) < 2 or len(self.elements) != len(self.values):
+            return True  # There is no telling which element gave which value.
+        # A second list of the same kind, such as tips after the ingredients, is no part of it.
+        container = common_holder([self.elements[pair.new] for pair in self.pairs])
+        return all(container in lineage(element) for element in self.elements)
 
     @property
     def is_in_old_place(self) -> bool:
         """Whether the elements that the spider uses are where the old ones were in the template."""
-        used = self.elements[:1] if self.reader.first_only else self.elements
+        used = self.reader.used(self.elements)
         old_places = set(map(template_position, self.case.old_elements))
         return old_places.issuperset(map(template_position, used))
 
@@ -154,7 +155,7 @@ class Attempt:
         if not old:
             return Agreement.SPURIOUS if self.values else Agreement.ABSENT
         # A row is the same if it has the same values, whatever became of the rest of its text.
-        equal = 0.9 if isinstance(old[0], RowValue) else 1.0
+        equal = 0.9 if self.case.is_rows else 1.0
         exact_pairs = sum(pair.similarity >= equal for pair in self.pairs)
         if exact_pairs == len(old) == len(self.values):
             return Agreement.SAME
@@ -171,7 +172,7 @@ class Attempt:
     def changes_kind(self) -> bool:
         """Whether it gives words where there was a number, as "Ask us" for a price."""
         old, new = self.case.old_values, self.values
-        if not old or not new or isinstance(old[0], RowValue):
+        if not old or not new or self.case.is_rows:
             return False
         return old[0].has_number and not any(map(str.isdigit, new[0].key))
 

@@ -26,6 +26,7 @@ _MOST_FUZZY_VALUES = 80
 _MOST_PARTNERS = 5
 
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_PRODUCT_CODE = re.compile(r"[a-z]+-?\d{4}[a-z\d-]*")
 
 
 @attrs.frozen(slots=False)
@@ -63,7 +64,8 @@ class Value:
     @property
     def is_distinctive(self) -> bool:
         """Whether an equal value elsewhere on the page is a copy, and not a coincidence."""
-        return self.is_url or len(self.key) >= 12 or sum(map(str.isalpha, self.key)) >= 6
+        is_wordy = len(self.key) >= 12 or sum(map(str.isalpha, self.key)) >= 6
+        return self.is_url or is_wordy or bool(_PRODUCT_CODE.fullmatch(self.key))
 
     def similarity(self, new: "Value") -> float:
         """How much a new value is like this old one, from 0 to 1."""
@@ -182,8 +184,11 @@ def added_ends(old: Value, new: Value) -> tuple[str, str]:
     """What a new text has before the old one's beginning, and after the old one's end."""
     before, has_beginning, _ = new.key.partition(old.key[:_END_LENGTH])
     _, has_end, after = new.key.rpartition(old.key[-_END_LENGTH:])
+    if not has_beginning:
+        # The first word has been edited, but a bullet before it still shows.
+        before = new.key[0] if not new.key[0].isalnum() and new.key[0] != old.key[0] else ""
     # A full stop after each member of a list is an editor's doing.
-    return before if has_beginning else "", after.strip(".") if has_end else ""
+    return before, after.strip(".") if has_end else ""
 
 
 def _joined(values: Sequence[Value]) -> Value:
