@@ -41,6 +41,8 @@ def _lxml_href(selector: parsel.Selector) -> str | None:
 def hrefs_in(selected: Iterable[parsel.Selector]) -> Iterator[str]:
     """Yields each selected link, and the links inside whatever else was selected."""
     for selector in selected:
+        if _is_iframe_in_noscript(selector):
+            continue
         href = href_of(selector)
         if href is not None:
             yield href
@@ -59,6 +61,11 @@ def page_hrefs(page: parsel.Selector, is_same_site: Callable[[str], bool]) -> It
         for element in page.document.select(_LINKS_AND_IFRAMES)
         if element.tag != "iframe" or is_same_site(_target(element))
     ]
+
+
+def _is_iframe_in_noscript(selector: parsel.Selector) -> bool:
+    node = selector.node if isinstance(selector, ElementSelector) else None
+    return isinstance(node, Element) and node.tag == "iframe" and node.matches("noscript *")
 
 
 def _target(element: Element) -> str:

@@ -1,11 +1,19 @@
 """Parses a document as HTML or as XML, whichever it is."""
 
 import json
+import re
 
 from crawlkit.html.media_types import is_xml
 from crawlkit.html.selectors import JsonSelector, Selector, html_selector
 from crawlkit.html.xml import parse_xml
 from crawlkit.html.xml_selector import XmlSelector
+
+# An element such as <script src="a.js"/>. Comments and CDATA match too, so nothing in them does.
+_SELF_CLOSING = re.compile(
+    r"<!--.*?(?:-->|\Z)|<!\[CDATA\[.*?(?:]]>|\Z)"
+    r"""|(?P<start><(?P<name>[\w:-]++)(?:[^<>"'/]|"[^<"]*"|'[^<']*')*+)/>""",
+    re.DOTALL,
+)
 
 
 def parse_page(
@@ -15,7 +23,16 @@ def parse_page(
     if is_xml(text, content_type):
         root, prefixes = parse_xml(text, url)
         return XmlSelector(root=root, type="xml", namespaces=prefixes)
+    if "xhtml+xml" in content_type.lower():
+        text = _SELF_CLOSING.sub(_with_end_tag, text)
     return html_selector(text, url, encoding)
+
+
+def _with_end_tag(match: re.Match[str]) -> str:
+    """Closes an element that is empty in XHTML. As HTML, it would hold the rest of the page."""
+    name = match["name"]
+    # HTML ignores the end tags of void elements, except that it reads </br> as another <br>.
+    return match[0] if name in (None, "br") else f"{match['start']}></{name}>"
 
 
 def parse_text(text: str, type: str | None = None, base_url: str = "") -> Selector:

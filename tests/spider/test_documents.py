@@ -119,6 +119,21 @@ def test_the_last_content_type_wins(labels):
     assert response.css("p::text").get() == "Чай"
 
 
+def test_a_self_closing_element_is_empty_in_xhtml():
+    source = (
+        '<html><head><title/><script src="/a.js" /></head><body><p><a id="top"/>one<br/>two'
+        '<img src="/b.png"/></p><script>//<![CDATA[\nx = "<b/>"//]]></script></body></html>'
+    )
+    response = page(source, "application/xhtml+xml")
+    assert response.css("p").get() == '<p><a id="top"></a>one<br>two<img src="/b.png"></p>'
+    assert response.css("script::text").re('x = "(.*)"') == ["<b/>"]
+
+
+def test_a_selected_iframe_is_not_entered_inside_noscript():
+    response = page("<iframe src=/a></iframe><noscript><iframe src=/b></iframe></noscript>")
+    assert [request.url[-2:] for request in response.follow_all(css="iframe")] == ["/a"]
+
+
 def test_xhtml_is_xml_unless_its_root_is_html():
     kind = "application/xhtml+xml"
     assert page("<Row><![CDATA[Tea]]></Row>", kind).xpath("/Row/text()").get() == "Tea"
