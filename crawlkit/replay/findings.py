@@ -23,6 +23,7 @@ class ReplayStatus(enum.IntEnum):
     DONE = 1
     LACKS_FETCH = 2  # Its callback asked `self.fetch` for a page that is not stored.
     RAISED = 3
+    OLD_DESIGN = 4  # See redesigns.py.
 
 
 class PageResult(Record, frozen=True):
@@ -100,6 +101,7 @@ class Findings:
         self.replayed = 0
         self.not_stored = Examples()
         self.raised = Examples()
+        self.old_design = Examples()
         # When links are not followed: every request that the pages yielded.
         self.links: list[CandidateRequest] = []
 

@@ -22,6 +22,7 @@ from crawlkit.replay.differences import Differences
 from crawlkit.replay.findings import ReplayStatus
 from crawlkit.replay.item_index import ItemIndex
 from crawlkit.replay.patching import BATCH_BYTES, BATCH_EVENTS, Patcher, ReplayReport
+from crawlkit.replay.redesigns import set_old_designs_apart
 from crawlkit.replay.scratch_tables import ThrowawayStore
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
@@ -99,6 +100,8 @@ class Replay:
         only = _pages_at(archive, url, config.job) if url else ()
         config = attrs.evolve(config, only=only, incremental=selection.incremental)
         crawl = await run_replay(config, store, archive, rows, progress("Replaying"))
+        if selection.incremental:
+            set_old_designs_apart(archive, crawl.findings)
         return cls(
             crawl=crawl,
             selection=selection,
@@ -147,7 +150,9 @@ class Replay:
             archive=self._archive,
             findings=self.crawl.findings,
             job=config.job,
-            report=ReplayReport(Differences(settings.volatile_fields)),
+            report=ReplayReport(
+                Differences(settings.volatile_fields), not_compared=self.crawl.findings.old_design
+            ),
             incremental=self.selection.incremental,
             is_latest=self.selection.is_latest,
             is_partial=bool(config.only),

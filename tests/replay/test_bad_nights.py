@@ -254,3 +254,35 @@ def test_a_page_that_crashed_the_crawl_does_not_end_a_replay(project, site):
     assert "3 unchanged" in said and f"{site.url}/2  its callback crashed" in said
     said = project.crawlkit("replay", "-s", "callback_workers=2", exit=3).stdout
     assert "3 unchanged" in said and "Failed with today's code: 1 page" in said
+
+
+FIXES = {
+    "another selector": SHOP.replace(".price", ".cost"),
+    "another name too": SHOP.replace(".price", ".cost").replace('"price"', '"cost"'),
+    "no item without it": SHOP.replace(".price", ".cost").replace(
+        "return {", 'if response.css(".cost"): return {'
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("fix", "new_pages"),
+    [*((fix, 2) for fix in FIXES), ("another selector", 8), ("no item without it", 8)],
+)
+def test_pages_from_before_a_redesign_keep_their_items(cli, project, site, fix, new_pages):
+    """Eight new pages hold the run, and two do not."""
+
+    def write_spider(methods):
+        methods = methods.replace("self.product)", "self.product, once=True)")
+        project.spider(f"{site.url}/", methods=methods, incremental=True, **OUT)
+
+    write_spider(SHOP)
+    shop(site, PRICES)
+    cli.crawl()
+    shop(site, dict.fromkeys(range(8 + new_pages), 10), price="cost")
+    cli.crawl()
+    write_spider(FIXES[fix])
+    for _ in range(2):
+        assert commit(cli)["not_compared"] == 8
+        prices = [item.get("price") or item.get("cost") for item in project.items()]
+        assert prices == ["10"] * (8 + new_pages)
