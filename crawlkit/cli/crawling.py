@@ -75,7 +75,7 @@ def crawl(
 
     code = _exit_code(summary, signals.received)
     if code or not options.quiet:
-        command = partial(command_for, options, summary.address)
+        command = partial(_next_command, summary, options)
         lines = [*summary.summary(command), *_next_steps(summary, options, mode)]
         print_stderr("\n".join(escape_controls(hide(line)) for line in lines))
     if options.json:
@@ -109,9 +109,17 @@ def _exit_code(summary: RunSummary, received_signal: int | None) -> int:
     return 0 if summary.stats.clean and not has_failure(summary.notes) else EXIT_FAILURES
 
 
+def _next_command(summary: RunSummary, options: CrawlOptions, name: str, *words: str) -> str:
+    """Spell another command for this job. A cluster's job remembers no worker's outputs."""
+    if summary.shared and name in ("retry", "accept"):
+        for target in (*options.outputs, *options.overwritten):
+            words += ("-o", target)
+    return command_for(options, summary.address, name, *words)
+
+
 def _next_steps(summary: RunSummary, options: CrawlOptions, mode: StartMode) -> list[str]:
     """Suggest the command that the user is most likely to want now."""
-    command = partial(command_for, options, summary.address)
+    command = partial(_next_command, summary, options)
     stats, state = summary.stats, summary.state
     if not summary.completed:
         when = " once the site is back" if summary.pause is PauseReason.OUTAGE else ""

@@ -96,7 +96,9 @@ def build_actors(
     backlog = Backlog()
     large_values = LargeValues(store)
     packer = PagePacker(settings, job, store_keeps_pages=store.keeps_pages)
-    login = Login(store=store, hooks=hooks, journal=journal, control=control, log=log)
+    login = Login(
+        store=store, hooks=hooks, headers=headers, journal=journal, control=control, log=log
+    )
     answers = AnswerChecker(
         store=store, settings=settings, client=client, hooks=hooks, journal=journal
     )

@@ -28,7 +28,9 @@ from crawlkit.model.verdicts import Baseline, Doubt, PageTally, RunProfile, Verd
 _STORED_NAMES = {"queued": "task", "spec": "ask", "sole_worker": "alone"}
 
 # Fields that are large or may hold secrets, so that `repr` and `crawlkit log` leave them out.
-HIDDEN_FIELDS = frozenset({"data", "changes", "spec", "state", "rows", "provisional", "doubt"})
+HIDDEN_FIELDS = frozenset(
+    {"data", "changes", "headers", "spec", "state", "rows", "provisional", "doubt"}
+)
 
 
 class Event(msgspec.Struct, frozen=True, omit_defaults=True, rename=_STORED_NAMES):
@@ -105,6 +107,8 @@ class LoginStarted(Event, frozen=True):
 
 class LoginFinished(Event, frozen=True):
     """`authenticate` returned."""
+
+    headers: dict[str, str] = {}  # Those that it set, for the other workers of a cluster.
 
 
 # Start requests

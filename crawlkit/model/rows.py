@@ -87,6 +87,7 @@ class JobState(MutableRow):
     utc_offset: int = 0  # Of local time when the run began, in seconds.
     login_started_at: float = 0.0
     login_finished_at: float = 0.0
+    login_headers: dict[str, str] = {}  # As in the latest LoginFinished.
 
     # Judging the run.
     profile: RunProfile = msgspec.field(default_factory=RunProfile)
@@ -309,4 +310,5 @@ class Walk(Record, frozen=True):
     runner_up: int = 0  # The next highest, in case that one proves to be a miss.
     issued: int = 0  # The highest id issued in this run.
     reach: int = 0  # The highest id issued in earlier runs.
-    errors: int = 0  # Failures past the highest hit.
+    errors: int = 0  # Failures and incomplete pages past the highest hit.
+    has_404s: bool = False  # The site has said of some id that it does not exist.

@@ -57,9 +57,12 @@ class LoginAttempts:
         self._held.add(key)
         return LoginStep.PAUSE if len(self._held) >= MAX_CAUGHT_URLS else LoginStep.HOLD
 
-    def got_through(self, key: bytes, *, worked: bool) -> None:
-        """Note that a request which was sent after the latest login has not been caught."""
-        if self._held and worked:
+    def got_through(self, key: bytes, *, proves_login: bool) -> None:
+        """Note that a request was not caught.
+
+        `proves_login` says that it worked, and was sent after the latest login.
+        """
+        if self._held and proves_login:
             self._close_held()
         if key in self._restarted:
             self._restarted.discard(key)

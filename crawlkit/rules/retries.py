@@ -220,7 +220,8 @@ def _retry_hold_or_fail(
     # another host, each successful redirect would count as progress, and the run would never
     # reach outage_wait.
     stays = lease.probing and restarted.url.host != blamed
-    _requeue(txn, outcome, updated if stays else restarted, failure.cause, decision.delay)
+    due = txn.now + decision.delay
+    _requeue(txn, outcome, updated if stays else restarted, failure.cause, due=due)
 
 
 def _postpone(txn: Transaction, outcome: Outcome, result: Postponed) -> None:
@@ -241,13 +242,15 @@ def _postpone(txn: Transaction, outcome: Outcome, result: Postponed) -> None:
         )
         _hold(txn, outcome, updated, result.cause)
     else:
-        _requeue(txn, outcome, updated, result.cause, delay=0.0)
+        # A request that was caught goes before those that only waited. From the back of the queue
+        # it could meet every expiry of a short-lived login, and be taken for a closed page.
+        _requeue(txn, outcome, updated, result.cause, due=0.0 if result.restart else txn.now)
 
 
 def _requeue(
-    txn: Transaction, outcome: Outcome, updated: QueuedRequest, cause: str, delay: float
+    txn: Transaction, outcome: Outcome, updated: QueuedRequest, cause: str, *, due: float
 ) -> None:
-    updated = replace(updated, due=txn.now + delay, previous=txn.next_seq)
+    updated = replace(updated, due=due, previous=txn.next_seq)
     txn.emit(RequestRetried, outcome.lease.queued, outcome.sent, outcome.status, updated, cause)
 
 

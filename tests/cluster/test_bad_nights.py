@@ -132,3 +132,27 @@ def test_a_poison_page_fails_alone_and_takes_no_worker_out(project, site, redis)
     assert project.titles("0.jsonl") == project.titles("1.jsonl") == expected
     (failure,) = project.crawlkit("failed", "--json", "--job", redis.url).stdout.splitlines()
     assert f"{site.url}/7" in failure
+
+
+async def test_workers_share_a_token_where_each_new_one_cancels_the_last(redis, site, tmp_path):
+    class Bearer(Shop):
+        async def authenticate(self):
+            self.headers = {"Authorization": (await self.fetch(f"{site.url}/token")).text}
+
+    files = [tmp_path / f"{n}.jsonl" for n in range(2)]
+    expected = stock(site, {n: f"tea {n}" for n in range(120)})
+    tokens = ["none"]
+
+    def guard(visit):
+        if visit.path == "/token":
+            tokens.append(f"secret{len(tokens)}")
+            return Answer(tokens[-1])
+        is_open = visit.path == "/robots.txt" or visit.headers.get("authorization") == tokens[-1]
+        return None if is_open else status(401)
+
+    site.intercept, site.delay = guard, 0.02
+    await night(redis, site, files, kind=Bearer)
+    # Two logins are enough. If each worker logged the other out, there would be dozens.
+    assert in_file(files[0]) == expected and site.tally["/token"] <= 12
+    logins = await log_of(redis.url, events.LoginFinished)
+    assert any(login.headers for login in logins) and "secret" not in repr(logins)

@@ -1,6 +1,7 @@
 """The commands, on a job in Redis."""
 
 import json
+import shlex
 import signal
 
 import pytest
@@ -9,7 +10,7 @@ from crawlkit.cli.main import main
 from tests.cluster.servers import Redis
 from tests.cluster.test_workers import gate
 from tests.support.project import TITLES_AND_LINKS, until
-from tests.support.site import status
+from tests.support.site import html, status
 
 
 @pytest.fixture
@@ -119,3 +120,13 @@ def test_after_redis_goes_back_to_a_snapshot_the_same_command_ends_the_run(proje
         assert "has lost commits" in worker.output.read_text()
         project.run("--job", server.url)
     assert project.titles() == expected
+
+
+def test_the_suggested_accept_publishes_the_workers_file(project, site, crawlkit):
+    site.grow(12)
+    project.spider(f"{site.url}/0")
+    crawlkit("run", "spider.py", "-o", "items.jsonl")
+    site.pages["/0"] = html("alone")
+    summary = crawlkit("run", "spider.py", "-o", "items.jsonl", "--fresh", exit=5)
+    assert main(shlex.split(summary.rpartition(" crawlkit ")[2])) == 0
+    assert project.titles() == ["alone"]

@@ -5,7 +5,8 @@ import pytest
 import trio
 
 from crawlkit import Request
-from crawlkit.model.events import RequestFailed
+from crawlkit.engine.fetching.login import LOGGED_OUT
+from crawlkit.model.events import RequestFailed, RequestRetried
 from crawlkit.rules.runs import PauseReason
 from tests.support.simulation import REFUSED, A, B, Titles
 from tests.support.site import Answer, html, moved, status
@@ -107,6 +108,14 @@ async def test_a_401_renews_a_token_in_the_headers(world, web):
         else None
     )
     assert (await world.run(Bearer, retries=0)).stats.clean and world.titles() == expected
+
+
+async def test_a_caught_request_is_requeued_ahead_of_those_that_only_waited(world, web):
+    web.tree(40, fanout=40)
+    MembersOnly(web, lifetime=10)
+    await world.run(Member)
+    caught = [event for event in world.events(RequestRetried) if event.cause == LOGGED_OUT]
+    assert {event.then.due for event in caught} == {0}
 
 
 @pytest.mark.parametrize("delay", [0, 3])

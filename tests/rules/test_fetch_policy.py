@@ -136,15 +136,17 @@ def test_host_health(before, event, expected):
         ("a +x a +y a +z a", "LOG_IN LOG_IN LOG_IN HOLD"),
         ("a a a a +x a b", "LOG_IN LOG_IN LOG_IN HOLD FAIL LOG_IN"),
         ("a a a a b c d e", "LOG_IN LOG_IN LOG_IN HOLD HOLD HOLD HOLD PAUSE"),
+        ("a a ~a a a a a", "LOG_IN LOG_IN LOG_IN LOG_IN LOG_IN HOLD"),
+        ("a a a a ~x b", "LOG_IN LOG_IN LOG_IN HOLD HOLD"),
         ("a a a a a", "LOG_IN LOG_IN LOG_IN HOLD PAUSE"),
     ],
 )
 def test_logins(story, steps):
-    """In a story, `a` is caught and `+a` works."""
+    """In a story, `a` is caught, `+a` works, and `~a` works though another login has begun."""
     attempts, taken = LoginAttempts(), []
     for word in story.split():
-        if word.startswith("+"):
-            attempts.got_through(word[1:].encode(), worked=True)
+        if word[0] in "+~":
+            attempts.got_through(word[1:].encode(), proves_login=word[0] == "+")
         else:
             taken.append(attempts.caught(word.encode(), login_is_newer=False, run_has_pages=False))
     assert taken == [LoginStep[name] for name in steps.split()]

@@ -1,8 +1,8 @@
 """Runs the spider's `authenticate`: at the start, and once each time that its login expires.
 
 A request is *caught* when `is_logged_out` says yes to its answer. A login has *helped* once a
-request that was caught gets through. The log records when each login began and ended, so that the
-workers of a cluster know of one another's.
+request that was caught gets through. The log records when each login began and ended, and the
+headers that it set, so that one worker's login can serve a whole cluster.
 """
 
 from collections.abc import Awaitable, Callable
@@ -15,6 +15,7 @@ from structlog.typing import FilteringBoundLogger
 from crawlkit.engine.caller import Caller, calling_as, current_caller
 from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.control import RunControl
+from crawlkit.engine.fetching.request_headers import RequestHeaders
 from crawlkit.engine.hooks import Hooks
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.events import LoginFinished, LoginStarted
@@ -22,6 +23,7 @@ from crawlkit.model.results import PermanentFailure, Postponed
 from crawlkit.rules.logins import MAX_UNHELPFUL_LOGINS, LoginAttempts, LoginStep
 from crawlkit.rules.runs import PauseReason
 from crawlkit.rules.tables import Tables
+from crawlkit.rules.transaction import Transaction
 from crawlkit.spider.response import Response
 from crawlkit.store.interfaces import JobWriter
 
@@ -34,6 +36,7 @@ _LEADER_LOCK = "authenticate"
 class Login:
     _store: JobWriter
     _hooks: Hooks
+    _headers: RequestHeaders
     _journal: CommitQueue
     _control: RunControl
     _log: FilteringBoundLogger
@@ -42,6 +45,9 @@ class Login:
     _attempts: LoginAttempts = attrs.field(factory=LoginAttempts, init=False)
     _started: bool = attrs.field(default=False, init=False)
     _failed: bool = attrs.field(default=False, init=False)  # It has paused the run.
+    # The headers of the latest login that this process has made or adopted, and when it adopted.
+    _login_headers: dict[str, str] = attrs.field(factory=dict, init=False)
+    _adopted_at: float = attrs.field(default=0.0, init=False)
 
     @property
     def applies(self) -> bool:
@@ -70,7 +76,7 @@ class Login:
 
     async def has_changed_since(self, time: float) -> bool:
         """Whether a login has been under way at any moment after that time."""
-        return await self._store.read(partial(_has_changed_since, time))
+        return self._adopted_at > time or await self._store.read(partial(_has_changed_since, time))
 
     async def check(
         self, response: Response, began: float, *, is_known_good: bool = False
@@ -86,8 +92,9 @@ class Login:
         key = response.request.fingerprint
         if is_caught:
             return await self._recover(key, began)
-        if self._attempts.in_question and not await self.has_changed_since(began):
-            self._attempts.got_through(key, worked=response.status < 400)
+        if self._attempts.in_question:
+            proves_login = response.status < 400 and not await self.has_changed_since(began)
+            self._attempts.got_through(key, proves_login=proves_login)
         return None
 
     def give_up(self) -> None:
@@ -104,6 +111,7 @@ class Login:
             # Look again after each wait: another task may have begun a login meanwhile.
             while True:
                 await self.wait()
+                await self._adopt_headers()
                 login_is_newer = await self.has_changed_since(began)
                 run_has_pages = await self._store.read(_has_pages)
                 if self._under_way is None:
@@ -123,6 +131,16 @@ class Login:
         if step is LoginStep.PAUSE:
             self.give_up()
         return Postponed(LOGGED_OUT, restart=True)
+
+    async def _adopt_headers(self) -> None:
+        """Try the headers of another worker's login, before making one more.
+
+        Where a new token cancels the one before, each worker's login would log the others out.
+        """
+        shared = await self._store.read(lambda tables: tables.state.login_headers)
+        if shared and shared != self._login_headers:
+            self._headers.update_spider_headers(shared)
+            self._login_headers, self._adopted_at = shared, self._store.now()
 
     async def _exclusively(self, work: Callable[[], Awaitable[None]]) -> None:
         """Do the work while this process's requests wait, and no other worker logs in."""
@@ -145,6 +163,7 @@ class Login:
 
     async def _authenticate(self) -> None:
         await self._journal.commit(lambda txn: txn.emit(LoginStarted))
+        before = self._headers.spider_headers()
         # The requests that wait for it may hold all of the host's slots, so it waits for none.
         with calling_as(Caller(holds_slot=True, starting=True, in_login=True)):
             try:
@@ -152,7 +171,13 @@ class Login:
             except Exception as error:
                 self._failed = True
                 self._control.hook_raised("authenticate", error)
-        await self._journal.commit(lambda txn: txn.emit(LoginFinished))
+        self._login_headers = dict(self._headers.spider_headers().items() - before.items())
+        await self._journal.commit(partial(_finish_login, self._login_headers))
+
+
+def _finish_login(headers: dict[str, str], txn: Transaction) -> None:
+    # The headers are secrets, so they are stored only if another worker can use them.
+    txn.emit(LoginFinished, headers if txn.other_workers else {})
 
 
 def _is_logging_in(tables: Tables) -> bool:

@@ -57,8 +57,16 @@ class RequestHeaders:
         """Take up any change that a hook has made to the spider's `headers`."""
         attribute = self._attribute()
         if attribute != self._last_attribute:
-            self._use(settings_of(self._spider).headers)
+            self._use(self.spider_headers())
             self._last_attribute = copy.copy(attribute)
+
+    def spider_headers(self) -> dict[str, str]:
+        """Return a copy of the spider's `headers`, as they are now."""
+        return dict(settings_of(self._spider).headers)
+
+    def update_spider_headers(self, headers: Mapping[str, str]) -> None:
+        """Add to the spider's `headers`, as a hook would."""
+        self._spider.headers = {**self.spider_headers(), **headers}
 
     def _attribute(self) -> object:
         """Return the spider's `headers`, without the cost of making a default if it has none."""

@@ -130,7 +130,7 @@ def _login_started(tables: Tables, event: events.LoginStarted) -> None:
 
 @handlers.add
 def _login_finished(tables: Tables, event: events.LoginFinished) -> None:
-    tables.state.login_finished_at = event.at
+    tables.state.login_finished_at, tables.state.login_headers = event.at, event.headers
 
 
 @handlers.add
