@@ -73,7 +73,8 @@ class RunProfile(MutableRow):
 
     found: int = 0
     complete: bool = True  # It skipped nothing as seen or too old, and continued no id walk.
-    proven_starts: int = 0
+    productive_starts: int = 0  # Start pages that produced something.
+    proven_starts: int = 0  # Start pages that had produced something before.
     silent_starts: int = 0  # Those of `proven_starts` that produced nothing.
     seed_sum: int = 0  # A checksum of the start pages, since a piped list has no hash.
     mixed: bool = False  # The spider was edited in mid-run.

@@ -41,6 +41,11 @@ class Assessment(NamedTuple):
             return Quality.DOUBTFUL
         return Quality.NORMAL
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether it is doubtful, and gave only blank items."""
+        return self.suspicion is not None and self.quality is Quality.BLANK
+
     def count_found(self) -> int:
         """How many of its items are not blank."""
         if not self.blanks:
@@ -59,9 +64,12 @@ def assess(tables: Tables, queued: QueuedRequest, parsed: Parsed, settings: Sett
         return Assessment(False, PRODUCED_NOTHING, items, blanks)
 
     profile = tables.profile(callback)
-    if not (items and profile.usual_fields):
-        return Assessment(True, None, items, blanks)
     usual = set(profile.usual_fields)
+    if queued.walk and not usual:
+        # Many sites answer 200 for any id, and a first run must come to an end too.
+        usual = {name for item in items for name in item.empty}
+    if not (items and usual):
+        return Assessment(True, None, items, blanks)
     # A page's items have few distinct sets of fields, so each set is tested once.
     short_of_usual = {fields for fields in {item.filled for item in items} if usual - set(fields)}
     if not short_of_usual:

@@ -33,7 +33,7 @@ def tally_for(
     state, earlier = tables.state, tables.doubt_about(queued)
     # A fault that an accepted run has had is no news.
     has_known_fault = earlier is not None and 0 < earlier.known_since < state.run
-    is_walk_miss = bool(queued.walk) and not assessment.produced
+    is_walk_miss = _is_walk_miss(tables, queued, assessment)
     compared = not (has_known_fault or is_walk_miss or queued.spec.callback == NO_CALLBACK)
     return PageTally(
         produced=assessment.produced,
@@ -45,6 +45,17 @@ def tally_for(
         filled=count_filled(assessment.items) if assessment.items else {},
         found=found,
     )
+
+
+def _is_walk_miss(tables: Tables, queued: QueuedRequest, assessment: Assessment) -> bool:
+    """Whether the result is how the site says that an id does not exist.
+
+    Where it says that with a 404, a blank item is rather the sign of a redesign.
+    """
+    walk = tables.get(schema.WALKS, queued.walk) if queued.walk else None
+    if walk is None:
+        return False
+    return not assessment.produced or (assessment.is_blank and not walk.has_404s)
 
 
 def is_proven_start(tables: Tables, queued: QueuedRequest, known: SeenEntry) -> bool:

@@ -97,7 +97,7 @@ def _record_missing(txn: Transaction, queued: QueuedRequest, sent: float, status
         # Gaps are normal among ids, so these are believed at once.
         doubts.clear(txn, queued, healed=False)
         txn.emit(events.PageMissing, queued, sent, status)
-        id_walks.missed(txn, queued)
+        id_walks.missed(txn, queued, not_found=True)
         return
     suspicion = Suspicion(DoubtKind.MISSING, "it was not found")
     known = txn.seen_entry(queued.fingerprint)

@@ -47,6 +47,7 @@ def begin(txn: Transaction, plan: WalkPlan, origin: Origin, settings: Settings) 
         runner_up=hit,
         issued=hit,
         reach=max(old.reach, old.issued) if old else hit,
+        has_404s=old.has_404s if old else False,
     )
     _look_past(txn, walk, hit, settings, continued=old is not None)
 
@@ -62,20 +63,40 @@ def hit(txn: Transaction, queued: QueuedRequest, settings: Settings) -> None:
     _look_past(txn, walk, highest, settings)
 
 
-def missed(txn: Transaction, queued: QueuedRequest) -> None:
+def missed(txn: Transaction, queued: QueuedRequest, *, not_found: bool = False) -> None:
     """Note that an id was no page. This also takes back a hit that has proved to be a miss."""
     walk = _walk_of(txn, queued)
     if walk is None:
         return
     if walk.hit == queued.walk_id:
         walk = replace(walk, hit=walk.runner_up)
+    if not_found:
+        walk = replace(walk, has_404s=True)
     txn.emit(WalkMoved, queued.walk, walk, missed=True)
 
 
 def failed(txn: Transaction, queued: QueuedRequest, settings: Settings) -> None:
     """Note that an id gave an error. It may be a page, so the walk looks past it."""
+    _look_past_error(txn, queued, settings, allowed_errors=0)
+
+
+def doubted(txn: Transaction, queued: QueuedRequest, settings: Settings) -> None:
+    """Note that an id's items lack usual fields, which counts as an error.
+
+    A maintenance page still gives the fields that come from no page, such as the id, so it must
+    not lead the walk on for ever. After a redesign, though, the walk must get as far as before.
+    """
+    _look_past_error(txn, queued, settings, allowed_errors=txn.state.baseline.profile.found)
+
+
+def _look_past_error(
+    txn: Transaction, queued: QueuedRequest, settings: Settings, *, allowed_errors: int
+) -> None:
+    """`allowed_errors` raises the limit on errors past the highest hit."""
     walk = _walk_of(txn, queued)
-    if walk and queued.walk_id > walk.hit and walk.errors < _ERROR_WINDOWS * walk.max_misses:
+    if walk is None or queued.walk_id <= walk.hit:
+        return
+    if walk.errors < max(allowed_errors, _ERROR_WINDOWS * walk.max_misses):
         _look_past(txn, replace(walk, errors=walk.errors + 1), queued.walk_id, settings)
 
 

@@ -10,7 +10,7 @@ from crawlkit.model.request import NO_CALLBACK, RequestSpec
 from crawlkit.model.results import Dropped, DropReason, Outcome, Parsed, PermanentFailure
 from crawlkit.model.rows import PreparedItem, SeenEntry
 from crawlkit.model.settings import Settings
-from crawlkit.model.verdicts import DoubtKind, PageTally, Quality
+from crawlkit.model.verdicts import DoubtKind, PageTally
 from crawlkit.rules import admission, delivery, doubts, endings, id_walks, provisional, scope
 from crawlkit.rules.assessment import Assessment, Suspicion, assess
 from crawlkit.rules.delivery import Delivery
@@ -50,11 +50,11 @@ def record_unread(txn: Transaction, outcome: Outcome, drop_reason: DropReason) -
     """End a request that was dropped before any callback could read its page.
 
     That is usually final, but a site can cause it too: for the night, it may redirect to a status
-    page that is out of scope, or its robots.txt may forbid everything.
+    page that is out of scope or that robots.txt forbids, or its robots.txt may forbid everything.
     """
     queued, status = outcome.lease.queued, outcome.status
     is_redirect = status in REDIRECT_STATUSES
-    is_temporary = is_redirect and (queued.temporary or status not in PERMANENT)
+    is_temporary = queued.temporary or (is_redirect and status not in PERMANENT)
     is_sites_doing = is_redirect or drop_reason.reason == scope.ROBOTS
     is_proven_start = doubts.is_proven_start(txn, queued, txn.seen_entry(queued.fingerprint))
     callback = queued.spec.callback
@@ -164,10 +164,14 @@ def move_walk(
     txn: Transaction, queued: QueuedRequest, assessment: Assessment, settings: Settings
 ) -> None:
     """Tell an id walk whether the page was a hit. A maintenance notice must not lead it on."""
-    if assessment.produced and not (assessment.suspicion and assessment.quality is Quality.BLANK):
-        id_walks.hit(txn, queued, settings)
-    else:
+    suspicion = assessment.suspicion
+    is_incomplete = suspicion and suspicion.kind is DoubtKind.INCOMPLETE
+    if not assessment.produced or assessment.is_blank:
         id_walks.missed(txn, queued)
+    elif suspicion and is_incomplete and not doubts.is_believed(txn, queued, suspicion):
+        id_walks.doubted(txn, queued, settings)
+    else:
+        id_walks.hit(txn, queued, settings)
 
 
 def _commit_items(

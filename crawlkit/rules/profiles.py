@@ -67,6 +67,8 @@ def _add_start(
     profile = state.profile
     checksum = profile.seed_sum + times * int.from_bytes(queued.fingerprint[-_CHECKSUM_BYTES:])
     profile.seed_sum = checksum % 256**_CHECKSUM_BYTES
+    if produced and not queued.walk:
+        profile.productive_starts += times
     if proven:
         profile.proven_starts += times
         if not produced:

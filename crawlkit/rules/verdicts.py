@@ -89,6 +89,9 @@ def _falls(tables: Tables, max_drop: float) -> Iterator[Problem]:
     now, before = tables.state.profile, tables.state.baseline.profile
     if now.silent_starts > now.proven_starts / 2:
         yield Problem(ProblemKind.STARTS, now.proven_starts, now.proven_starts - now.silent_starts)
+    elif now.seed_sum == before.seed_sum and now.productive_starts < before.productive_starts / 2:
+        # Compaction or a Bloom filter has forgotten which ones produced, but not how many.
+        yield Problem(ProblemKind.STARTS, before.productive_starts, now.productive_starts)
     for callback in tables.profiled_callbacks():
         yield from callback_falls(callback, tables.profile(callback), max_drop)
     if now.complete and before.complete and now.found < before.found * (1 - max_drop):

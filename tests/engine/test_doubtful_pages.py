@@ -22,7 +22,7 @@ from tests.engine.nights import (
     titles,
 )
 from tests.support.simulation import A, Titles
-from tests.support.site import html, moved, status
+from tests.support.site import Answer, html, moved, status
 
 
 class CarefulNews(News):
@@ -47,10 +47,12 @@ async def test_a_bad_night_between_two_good_ones_loses_nothing(world, web, spide
     assert titles(world) == numbers(1, 21) and not doubts(world)
 
 
+@pytest.mark.parametrize("target", ["http://status.test/", "/forbidden"])
 @pytest.mark.parametrize("prefix", ["/s/1", "/list/2"])
-async def test_a_night_of_redirects_to_a_status_page_out_of_scope_loses_nothing(world, web, prefix):
-    for stories, answer in ((5, None), (20, moved("http://status.test/")), (20, None)):
+async def test_a_night_of_redirects_that_are_not_followed_loses_nothing(world, web, prefix, target):
+    for stories, answer in ((5, None), (20, moved(target)), (20, None)):
         news(web, stories)
+        web.pages[f"{A}/robots.txt"] = Answer("User-agent: *\nDisallow: /forbidden")
         lie(web, prefix, answer)
         await world.run(News, allowed_domains=["a.test"])
     assert titles(world) == numbers(1, 21)
@@ -329,3 +331,53 @@ async def test_a_plain_walk_whose_ids_redirect_to_slugs_finds_them_every_night(w
     for _ in range(2):
         await world.run(Walker, incremental=False)
         assert titles(world, this_run=True) == numbers(1, 7)
+
+
+def ids(web, last, answer=html):
+    web.pages = {f"{A}/id/{n}": answer(n) for n in range(1, last + 1)}
+
+
+class UrlWalker(Walker):
+    async def start_requests(self):
+        yield IdWalk(A + "/id/{}", max_misses=10)
+
+    def extra(self, response):
+        return {"url": response.url}
+
+
+class IdWalker(Walker):
+    def extra(self, response):
+        return {"id": response.url.rpartition("/")[2]}
+
+
+async def test_a_walk_ends_on_a_site_that_has_a_page_for_any_id(world, web):
+    web.intercept = lambda sent: None if sent.url in web.pages else MAINTENANCE
+    for last in (50, 50, 56, 57, 57, 57, 57, 80):
+        ids(web, last)
+        assert (await world.run(UrlWalker, kill_after=600)).state.is_accepted
+    assert [title for title in titles(world) if title != "None"] == numbers(1, 81)
+
+
+async def test_items_with_nothing_but_their_id_do_not_lead_a_walk_on(world, web):
+    ids(web, 10)
+    await world.run(IdWalker)
+    lie(web, "/id/", MAINTENANCE)
+    assert (await world.run(IdWalker, kill_after=600)).state.is_held
+    be_honest(web)
+    ids(web, 60)
+    assert (await world.run(IdWalker)).state.is_accepted and titles(world) == numbers(1, 61)
+
+
+async def test_a_redesign_does_not_cut_a_plain_walk_short(world, web):
+    ids(web, 40)
+    await world.run(IdWalker, incremental=False)
+    ids(web, 40, lambda n: Answer(f"<h2>{n}</h2>"))
+    report = await world.run(IdWalker, incremental=False)
+    assert report.state.is_held and report.stats.pages_count == 40
+
+
+async def test_blank_items_hold_a_walk_whose_misses_are_404s(world, web):
+    ids(web, 10)
+    await world.run(UrlWalker)
+    ids(web, 30, lambda n: Answer(f"<h2>{n}</h2>"))
+    assert (await world.run(UrlWalker)).state.is_held

@@ -5,7 +5,11 @@ import trio
 
 from crawlkit import CrawlkitError, Request
 from crawlkit.model.verdicts import ProblemKind
+from crawlkit.rules.retention import Policy
 from crawlkit.rules.runs import StartMode
+from crawlkit.store.compaction import compact
+from crawlkit.store.memory import MemoryStore
+from crawlkit.store.scanning import silent
 from tests.engine.nights import (
     MAINTENANCE,
     News,
@@ -283,3 +287,13 @@ async def test_the_last_accepted_runs_pages_are_kept_through_held_runs(world, we
     for _ in range(4):
         await world.run(Shop)
     assert {int.from_bytes(key[:4]) for key in world.job.pages} == {1, 4, 5}
+
+
+@pytest.mark.parametrize("settings", [{}, {"incremental": False, "seen_filter": "bloom"}])
+async def test_a_start_page_that_the_job_has_forgotten_still_holds_the_run(world, web, settings):
+    for _ in range(2):
+        news(web, 15)
+        await world.run(News, **settings)
+    await compact(MemoryStore(world.job), Policy(keep_last=0), silent, dry_run=False)
+    lie(web, "/", MAINTENANCE)
+    assert (STARTS, "") in problems(await world.run(News, **settings))
