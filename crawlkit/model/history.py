@@ -45,4 +45,5 @@ class PageRoute(Record, frozen=True):
 
     parent: bytes  # The fingerprint of the request that linked to it, if any.
     run: int  # The latest run in which a callback read it.
+    callback: str
     once: bool = False

@@ -55,16 +55,34 @@ class Evidence:
         return answer
 
     def _may_have_moved_out_of_sight(self, page: bytes) -> bool:
-        """Whether it is a `once` page that may now be linked from a page that was not read.
-
-        Stories move down a list as new ones come. If the second list page fails, the crawl has
-        skipped nothing as seen, and the first no longer links to them. No later run would go back
-        for them, so their removal would be for good.
-        """
+        """Whether a page that the run did not reach may lie behind one that it could not read."""
+        if self._has_failed_cursor:
+            return True
+        # Stories move down a list as new ones come. If the second list page fails, the crawl has
+        # skipped nothing as seen, and the first no longer links to them. No later run would go back
+        # for `once` pages, so their removal would be for good.
         route = self._tables.get(schema.ROUTES, page)
         if not (route and route.once and self._tables.state.incremental):
             return False
         return self._has_unread_listing
+
+    @cached_property
+    def _has_failed_cursor(self) -> bool:
+        """Whether a listing's next page has failed, under a URL that is new in this run.
+
+        Where each page gives a cursor for the next, the URLs change from night to night. The page
+        that failed is then on no old route, though the rest of the listing lies behind it.
+        """
+        tables = self._tables
+        for _, failure in tables.each(schema.FAILED):
+            queued = failure.queued
+            is_new_failure = failure.run == tables.state.run and failure.runs == 1
+            if not is_new_failure or queued.start or tables.get(schema.ROUTES, queued.fingerprint):
+                continue
+            parent = tables.get(schema.ROUTES, queued.parent_page) if queued.parent_page else None
+            if parent and parent.callback == queued.spec.callback:
+                return True
+        return False
 
     @cached_property
     def _has_unread_listing(self) -> bool:

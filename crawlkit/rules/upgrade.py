@@ -124,7 +124,8 @@ class Upgrade:
         if produced and queued.start and tables.get(_PRODUCTIVE_STARTS, key) is None:
             tables.put(_PRODUCTIVE_STARTS, key, run)
         if produced and tables.state.invocation.item_key:
-            route = PageRoute(self._fingerprint_of(queued.parent), run, queued.spec.once)
+            parent = self._fingerprint_of(queued.parent)
+            route = PageRoute(parent, run, queued.spec.callback, queued.spec.once)
             tables.put(schema.ROUTES, key, route)
 
     def _accept(self, finished: events.RunFinished) -> None:

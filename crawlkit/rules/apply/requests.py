@@ -265,7 +265,7 @@ def _end(
     if tally.produced and queued.start:
         known.productive_since = known.productive_since or state.run
     if tally.produced and state.invocation.item_key:
-        route = PageRoute(queued.parent_page, state.run, queued.spec.once)
+        route = PageRoute(queued.parent_page, state.run, queued.spec.callback, queued.spec.once)
         tables.put(schema.ROUTES, queued.fingerprint, route)
     return known
 
