@@ -15,9 +15,9 @@ from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.rows import JobState
 from crawlkit.store.folder import Folder
 from crawlkit.store.interfaces import JobReader
+from crawlkit.store.lookups import state_of
 from crawlkit.store.opening import JobLocation, is_remote, open_reader, open_writer
 from crawlkit.views.printer import SafePrinter
-from crawlkit.views.runs import state_of
 
 T = TypeVar("T")
 

@@ -28,6 +28,7 @@ from crawlkit.spider.context import Context, LogSource
 from crawlkit.spider.definition import SpiderDefinition, attach, has_login
 from crawlkit.spider.plugin import Plugin, defines
 from crawlkit.spider.request import Request, check_owner
+from crawlkit.store.cursors import ON_ERROR_CURSOR
 from crawlkit.store.interfaces import JobWriter
 
 
@@ -66,7 +67,8 @@ class Lifecycle:
             consumers += plugin_consumers(source, self._plugins)
         if self._side_effects and defines(self._spider, SpiderDefinition, "on_error"):
             body = partial(report_failures, self._hooks, self._errors, self._store)
-            consumers.append(Consumer("on_error", Context(source, "on_error"), body, is_actor=True))
+            context = Context(source, ON_ERROR_CURSOR)
+            consumers.append(Consumer("on_error", context, body, is_actor=True))
         consumers += output_consumers(source, outputs)
         return Consumers(consumers, store=self._store, source=source, control=self._control)
 

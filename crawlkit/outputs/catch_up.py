@@ -1,6 +1,5 @@
 """Brings a job's own outputs up to date with its log, with no crawl."""
 
-import copy
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -12,6 +11,7 @@ from crawlkit.outputs.registry import is_stdout
 from crawlkit.outputs.selection import RunOutputs
 from crawlkit.spider.context import Context, LogSource
 from crawlkit.store.interfaces import JobWriter
+from crawlkit.store.lookups import state_of
 
 # Does the writing, and returns the outputs' targets and their notes for the summary.
 CatchUp = Callable[[], Awaitable[tuple[list[str], list[str]]]]
@@ -31,7 +31,7 @@ async def own_outputs(
     outputs = RunOutputs(targets=wanted)
 
     async def catch_up() -> tuple[list[str], list[str]]:
-        source.job = await store.read(lambda tables: copy.deepcopy(tables.state))
+        source.job = await state_of(store)
         source.end("finished" if source.job.finished else "paused")
         for output in await outputs.for_run(source, stack):
             context = output_context(source, output)

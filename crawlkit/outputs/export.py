@@ -1,6 +1,5 @@
 """One-off writes, for `export`, `replay -o` and `changes -o`. They keep no cursor."""
 
-import copy
 import os
 import tempfile
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
@@ -24,6 +23,7 @@ from crawlkit.outputs.targets import scheme_of
 from crawlkit.outputs.values import Item
 from crawlkit.spider.context import MAX_BATCH_BYTES, Context, LogSource
 from crawlkit.store.interfaces import JobReader
+from crawlkit.store.lookups import state_of
 from crawlkit.text.redaction import redact
 
 _ROWS_PER_BATCH = 1000
@@ -35,7 +35,7 @@ async def output_to_replace(store: JobReader, target: str, *, run: int | None = 
 
     The target's placeholders are those of `run`, or of the current run.
     """
-    job = await store.read(lambda tables: copy.deepcopy(tables.state))
+    job = await state_of(store)
     placeholders = placeholders_of(job.invocation.name, job)
     if run is not None:
         started_at = (await run_span(store, run)).started_at

@@ -5,7 +5,6 @@ from typing import Any
 
 import attrs
 
-from crawlkit.model import schema
 from crawlkit.model.events import ItemEmitted, ItemRetracted
 from crawlkit.model.values import unpack
 from crawlkit.rules.tables import Tables
@@ -28,9 +27,9 @@ async def run_span(store: JobReader, number: int) -> RunSpan:
     """Return the span of a run that has begun, as the job has it now."""
 
     def read(tables: Tables) -> RunSpan:
-        run = tables.get(schema.RUNS, schema.number_key(number))
+        run = tables.run_row(number)
         assert run is not None
-        following = tables.get(schema.RUNS, schema.number_key(number + 1))
+        following = tables.run_row(number + 1)
         return RunSpan(
             first_seq=run.first_seq,
             last_seq=following.first_seq if following else tables.state.seq,

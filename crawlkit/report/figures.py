@@ -14,7 +14,7 @@ from crawlkit.report.timeline import Timeline, outcome_of
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import read_batches
 from crawlkit.views.printer import SafePrinter
-from crawlkit.views.runs import RunSpan, run_row, span_of
+from crawlkit.views.runs import RunSpan, span_of
 from crawlkit.views.table_rows import rows_of
 
 # The key under which the hosts, or the causes, that are not named are added up.
@@ -159,7 +159,7 @@ async def _count(
 async def _runs_up_to(store: JobReader, job: JobState, last: int, count: int) -> list[RunSpan]:
     """List up to `count` runs that end with the run `last`, oldest first."""
     numbers = range(max(last - count + 1, 1), last + 1)
-    kept = await store.read(lambda tables: [n for n in numbers if run_row(tables, n)])
+    kept = await store.read(lambda tables: [n for n in numbers if tables.run_row(n)])
     return [await span_of(store, job, number) for number in kept]
 
 

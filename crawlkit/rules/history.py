@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from crawlkit.model import schema
 from crawlkit.model.events import ItemEmitted, ItemRemoved, ItemRetracted
 from crawlkit.model.history import Change, ChangeCounts, ChangeKind, KeyRecord
-from crawlkit.model.schema import number_key
 from crawlkit.rules.tables import Tables
 
 
@@ -64,7 +63,8 @@ def note_retracted(tables: Tables, event: ItemRetracted) -> None:
     old = tables.get(schema.KEYS, event.key)
     if old is None or old.emitted != event.emitted or old.removed_at:
         return
-    baseline_run = _baseline_run_at(tables, event.emitted)
+    emitted_in = tables.run_row(tables.run_at(event.emitted))
+    baseline_run = emitted_in.baseline_run if emitted_in else 0
     made = tables.get(schema.CHANGES, changes_prefix(baseline_run) + event.key)
     if made is None:
         return  # It restored an earlier version, so there is no other to go back to.
@@ -74,15 +74,6 @@ def note_retracted(tables: Tables, event: ItemRetracted) -> None:
         before = replace(old, removed_at=event.at)
     is_live = before is not None and not before.removed_at
     _change(tables, event.key, old, before, before.emitted if before and is_live else event.seq)
-
-
-def _baseline_run_at(tables: Tables, seq: int) -> int:
-    """The latest accepted run before the run that holds this event."""
-    for number in range(tables.state.run, 0, -1):
-        run = tables.get(schema.RUNS, number_key(number))
-        if run is None or run.first_seq <= seq:
-            return run.baseline_run if run else 0
-    return 0
 
 
 def _change(

@@ -77,10 +77,11 @@ class Evidence:
         for _, failure in tables.each(schema.FAILED):
             queued = failure.queued
             is_new_failure = failure.run == tables.state.run and failure.runs == 1
-            if not is_new_failure or queued.start or tables.get(schema.ROUTES, queued.fingerprint):
+            if not (is_new_failure and queued.parent_page):
                 continue
-            parent = tables.get(schema.ROUTES, queued.parent_page) if queued.parent_page else None
-            if parent and parent.callback == queued.spec.callback:
+            old_route = tables.get(schema.ROUTES, queued.fingerprint)
+            parent = tables.get(schema.ROUTES, queued.parent_page)
+            if old_route is None and parent and parent.callback == queued.spec.callback:
                 return True
         return False
 

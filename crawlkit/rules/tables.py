@@ -1,11 +1,21 @@
 """Typed access to the tables, with the busiest rows kept decoded."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from typing import TypeVar
 
 from crawlkit.model import schema
 from crawlkit.model.queued import QueuedRequest
-from crawlkit.model.rows import Bloom, Host, JobState, RequestStatus, Robots, SeedCounts, SeenEntry
+from crawlkit.model.rows import (
+    Bloom,
+    Host,
+    JobState,
+    RequestStatus,
+    Robots,
+    Run,
+    SeedCounts,
+    SeenEntry,
+)
 from crawlkit.model.schema import Rows, Table, all_rows, number_key
 from crawlkit.model.verdicts import Doubt, Profile
 from crawlkit.rules import bloom
@@ -74,7 +84,19 @@ class Tables:
         for key, row in all_rows(self.rows, table.name, prefix):
             yield key, table.decode(row)
 
-    # The run's counters
+    # Runs
+
+    def run_row(self, number: int) -> Run | None:
+        return self.get(schema.RUNS, number_key(number))
+
+    def run_at(self, seq: int) -> int:
+        """The number of the run that wrote an event."""
+
+        def first_seq(number: int) -> int:
+            run = self.run_row(number)
+            return run.first_seq if run else 0
+
+        return bisect_right(range(1, self.state.run + 1), seq, key=first_seq)
 
     def count(self, name: str, by: int = 1) -> None:
         """Add to a counter. One that is at zero is left out."""

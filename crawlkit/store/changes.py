@@ -36,7 +36,7 @@ def accepted_runs(tables: Tables) -> list[tuple[int, Run]]:
 
 async def run_changes(store: JobReader, run: int) -> AsyncIterator[ItemChange]:
     """An accepted run's changes. Any other run has none of its own."""
-    row = await store.read(lambda tables: tables.get(schema.RUNS, schema.number_key(run)))
+    row = await store.read(lambda tables: tables.run_row(run))
     if row is None or not row.accepted_at:
         return
     prefix = start = changes_prefix(row.baseline_run)

@@ -1,14 +1,24 @@
-"""Reads item events by their sequence numbers."""
+"""Looks things up in any store: the job's state, and item events by their sequence numbers."""
 
+import copy
 from collections.abc import AsyncIterator, Sequence
 
 from crawlkit.model.events import ItemEvent
+from crawlkit.model.rows import JobState
 from crawlkit.store.interfaces import JobReader
 
 # Events that are nearer than this are probably in one record, which is then inflated only once.
 _NEAR = 64
 _BATCH_ITEMS = 2000
 _BATCH_BYTES = 8 * 2**20
+
+
+async def state_of(store: JobReader) -> JobState:
+    """Copy the job's state, and make sure that the store can read every event up to it."""
+    state = await store.read(lambda tables: copy.deepcopy(tables.state))
+    if state.seq > store.head:  # A running crawl has committed since the store was opened.
+        await store.refresh()
+    return state
 
 
 async def events_at(store: JobReader, seqs: Sequence[int]) -> AsyncIterator[list[ItemEvent]]:

@@ -47,8 +47,10 @@ def _consequence(step: events.Attempted) -> str:
             return f"redirected to {step.then.current.url}"
         case events.RequestRetried() if step.sent:
             return "to be tried again"
-        case events.RequestRetried():
+        case events.RequestRetried() if step.queued.pending_failure:
             return "queued again: its host might have been down"
+        case events.RequestRetried():
+            return f"queued again: {step.cause}"
         case events.RequestHeld():
             return "out of retries"
         case events.ErrbackQueued():

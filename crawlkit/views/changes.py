@@ -49,7 +49,7 @@ def change_lines(change: ItemChange, key: Sequence[str], printer: SafePrinter) -
         shown = {field: change.item.get(field) for field in (*key, *change.before)}
     item = _redacted(shown, printer)
     name = "  ".join(f"{field}={_key_text(item.get(field))}" for field in key)
-    yield f"{_MARKS[ChangeKind(change.change)]} {change.change:7} {name}"
+    yield f"{_MARKS[change.change]} {change.change:7} {name}"
     if change.before is None:
         for field, value in item.items():
             if field not in key:

@@ -20,6 +20,7 @@ from crawlkit.model import schema
 from crawlkit.model.rows import JobState
 from crawlkit.spider.stats import Stats
 from crawlkit.store.interfaces import JobReader, Worker
+from crawlkit.store.lookups import state_of
 from crawlkit.store.opening import JobLocation
 from crawlkit.supervision.activity import long_callbacks
 from crawlkit.text.formatting import (
@@ -30,7 +31,6 @@ from crawlkit.text.formatting import (
     local_time,
     plural,
 )
-from crawlkit.views.runs import state_of
 
 Phase = Literal["new", "running", "paused", "interrupted", "finished"]
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TypeVar
 
 from crawlkit.model.schema import Table
-from crawlkit.rules.tables import BATCH_ROWS, Tables
+from crawlkit.rules.tables import Tables
 from crawlkit.store.interfaces import JobReader
 
 T = TypeVar("T")
@@ -16,14 +16,14 @@ async def rows_of(
 ) -> AsyncGenerator[T]:
     """Give the wanted rows of a table, which is read a batch at a time."""
 
-    def read_batch(start: bytes, tables: Tables) -> tuple[list[T], bytes | None]:
-        """Return some of the wanted rows, and the key to go on from if there may be more."""
-        rows = tables.scan(table, start=start, limit=BATCH_ROWS)
-        next_start = rows[-1][0] + b"\0" if rows else None
+    def read_batch(start: bytes, tables: Tables) -> tuple[list[T], bytes]:
+        rows, next_start = tables.batch(table, start)
         return [row for _, row in rows if wanted(tables, row)], next_start
 
-    start: bytes | None = b""
-    while start is not None:
+    start = b""
+    while True:
         batch, start = await store.read(partial(read_batch, start))
         for row in batch:
             yield row
+        if not start:
+            return

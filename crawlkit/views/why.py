@@ -19,7 +19,6 @@ from crawlkit.text.formatting import format_bytes, local_time, plural, ranked
 from crawlkit.views.attempts import drop_explanation, request_name, step_line
 from crawlkit.views.lookup import SeenUrl
 from crawlkit.views.printer import SafePrinter, one_line
-from crawlkit.views.runs import run_at
 from crawlkit.views.trail import MAX_LINKS, MAX_STEPS, ancestry, results_of, steps_up_to
 
 # Of a long route or list of attempts, only the beginning and the end are shown.
@@ -71,7 +70,7 @@ class RequestHistory:
         return await self.store.event(seq) if seq else None
 
     async def _run_of(self, seq: int) -> int:
-        return await self.store.read(lambda tables: run_at(tables, seq))
+        return await self.store.read(lambda tables: tables.run_at(seq))
 
     async def _entry(self, fingerprint: bytes) -> SeenEntry:
         return await self.store.read(lambda tables: tables.seen_entry(fingerprint))

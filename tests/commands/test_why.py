@@ -3,10 +3,14 @@ import trio
 import trio.testing
 
 from crawlkit import PageDone
+from crawlkit.model.events import RequestRetried
+from crawlkit.model.queued import QueuedRequest
+from crawlkit.model.request import RequestSpec
+from crawlkit.store.lookups import state_of
 from crawlkit.views import trail
+from crawlkit.views.attempts import step_line
 from crawlkit.views.lookup import look_up
 from crawlkit.views.printer import SafePrinter
-from crawlkit.views.runs import state_of
 from crawlkit.views.why import RequestHistory
 from tests.support.simulation import A, World
 from tests.support.site import Answer, html, moved, status
@@ -191,3 +195,9 @@ def test_items_are_found_behind_thousands_of_links():
         assert ([event.item for event in found.items], found.queued) == ([{"title": "0"}], 3000)
 
     on_a_mock_clock(test)
+
+
+def test_a_wait_for_a_login_is_not_told_as_an_outage():
+    queued = QueuedRequest(1, RequestSpec(f"{A}/0"), b"", as_of=1)
+    step = RequestRetried(2, 0.0, queued, 0.0, 0, queued, "a login came between")
+    assert step_line(step).endswith("queued again: a login came between")

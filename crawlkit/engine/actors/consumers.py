@@ -16,6 +16,7 @@ from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.context import Context, LogSource
 from crawlkit.spider.plugin import Plugin, defines
 from crawlkit.spider.tracebacks import describe, user_traceback, wrap_user_error
+from crawlkit.store.cursors import plugin_cursor
 from crawlkit.store.interfaces import JobWriter
 
 # An actor that raises this often without getting any further pauses the run.
@@ -59,7 +60,7 @@ def plugin_consumers(source: LogSource, plugins: Sequence[Plugin]) -> Iterator[C
         if defines(plugin, Plugin, "run"):
             uses[plugin.name] += 1
             name = plugin.name if uses[plugin.name] == 1 else f"{plugin.name}#{uses[plugin.name]}"
-            context = Context(source, f"plugin:{name}")
+            context = Context(source, plugin_cursor(name))
             yield Consumer(f"The plugin {name}", context, plugin.run, is_actor=True)
 
 

@@ -66,7 +66,7 @@ class RequestHeaders:
 
     def update_spider_headers(self, headers: Mapping[str, str]) -> None:
         """Add to the spider's `headers`, as a hook would."""
-        self._spider.headers = {**self.spider_headers(), **headers}
+        vars(self._spider)["headers"] = {**self.spider_headers(), **headers}
 
     def _attribute(self) -> object:
         """Return the spider's `headers`, without the cost of making a default if it has none."""

@@ -157,7 +157,7 @@ def _job_upgraded(tables: Tables, event: events.JobUpgraded) -> None:
     state.accepted_at = event.accepted_at
     state.changes = copy.copy(event.changes)
     state.upgraded = True
-    run = tables.get(schema.RUNS, number_key(state.run))
+    run = tables.run_row(state.run)
     if run and state.is_accepted:
         state.verdict, state.concluded = run.verdict, state.finished
     # The counter's name in format 1, which a compacted log has kept in its state.
