@@ -211,12 +211,19 @@ class Nights:
         self.note_removals()
         if "item_key" not in self.settings:
             live = self.without_priceless(live)
-        assert sorted(live, key=url_of) == sorted(self.site.items.values(), key=url_of)
+        assert sorted(live, key=url_of) == self.truth()
+
+    def truth(self):
+        """The site's items. A walk takes an id that was a 404 for a gap, and may never go back."""
+        gaps = set()
+        if isinstance(self.site, Archive):
+            gaps = self.said_missing - {item["url"] for item, _ in self.rows()}
+        return [item for url, item in sorted(self.site.items.items()) if url not in gaps]
 
     def check_file(self):
         lines = [json.loads(line) for line in self.file.read_text().splitlines()]
         assert not self.file.with_name("items.jsonl.partial").exists()
-        truth = sorted(self.site.items.values(), key=url_of)
+        truth = self.truth()
         if not self.settings.get("incremental"):
             assert sorted(lines, key=url_of) == truth
         elif not self.site.items_are_removed:
