@@ -7,6 +7,7 @@ from crawlkit.model.errors import StorageError
 from crawlkit.model.events import ValueStored
 from crawlkit.model.request import RequestSpec
 from crawlkit.store.interfaces import JobReader
+from crawlkit.store.reading import wait_for_event
 from crawlkit.web.cache import BoundedCache
 
 _CACHE_BYTES = 32 * 2**20
@@ -33,11 +34,7 @@ class LargeValues:
 
     async def _value(self, seq: int) -> bytes:
         store = self._store
-        # The tables run ahead of the log, so a request can be leased before its value is durable.
-        while store.head < seq:
-            await store.refresh()
-            if store.head < seq:
-                await store.grew.wait()
+        await wait_for_event(store, seq)
         if value := self._recent.get(seq):
             return value
         event = await store.event(seq)

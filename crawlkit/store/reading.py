@@ -10,6 +10,14 @@ from crawlkit.store.interfaces import JobReader, Kinds
 _RATE_SECONDS, _RATE_EVENTS = 30.0, 5000
 
 
+async def wait_for_event(store: JobReader, seq: int) -> None:
+    """Wait until the log holds an event. The tables name it while its commit is being written."""
+    while store.head < seq:
+        await store.refresh()
+        if store.head < seq:
+            await store.grew.wait()
+
+
 async def live_events(store: JobReader, after: int, kinds: Kinds) -> tuple[list[Event], int]:
     """Return what `store.events` does, without `RowsSet` events and retracted items."""
     events, reached = await store.events(after, kinds)

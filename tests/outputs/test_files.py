@@ -10,6 +10,7 @@ import pytest
 import trio
 
 from crawlkit.model.errors import StorageError
+from crawlkit.model.events import ItemRetracted
 from tests.support.logged_job import LoggedJob, numbered
 from tests.support.reading import numbers_in
 
@@ -222,6 +223,24 @@ async def test_a_file_that_is_the_only_copy_of_items_is_not_rewritten(job, out):
     with pytest.raises(StorageError, match="removed 2 of its items"):
         await job.write(out)
     assert numbers_in(out)[:2] == [1, 2]
+
+
+async def test_items_that_are_retracted_during_a_rewrite_are_not_taken_for_lost(job, monkeypatch):
+    _, *wrong = await job.start(numbered(*range(20)))
+    await job.write("out.jsonl")
+    await job.retract(wrong.pop())
+    read_events = job.store.events
+
+    async def retract_at_each_read(after, kinds=()):
+        if ItemRetracted in kinds and len(wrong) > 12:
+            await job.retract(wrong.pop())
+        return await read_events(after, kinds)
+
+    monkeypatch.setattr(job.store, "events", retract_at_each_read)
+    await job.write("out.jsonl")
+    monkeypatch.setattr(job.store, "events", read_events)
+    await job.write("out.jsonl")
+    assert numbers_in("out.jsonl") == list(range(len(wrong) + 1))
 
 
 async def test_a_link_and_the_files_permissions_survive(job, out):

@@ -22,7 +22,9 @@ from crawlkit.outputs.destinations.checkpoints import CheckpointKeys, FileCheckp
 from crawlkit.outputs.destinations.paths import FileStat, OutputPath
 from crawlkit.outputs.formats.base import AppendableFormat, FileFormat
 from crawlkit.outputs.runs import has_retractions, last_retraction
+from crawlkit.rules.tables import Tables
 from crawlkit.spider.context import Context
+from crawlkit.store.reading import wait_for_event
 
 T = TypeVar("T")
 
@@ -121,7 +123,7 @@ class TrackedFile:
 
     async def rewrite(self, through: int) -> None:
         """Write the file again from the log, with the items up to `through`."""
-        await self._require_history(through)
+        await self._require_history()
         old = self.checkpoint
         await self.create(start=old.start, through=through, created_in=old.created_in)
 
@@ -228,11 +230,26 @@ class TrackedFile:
             layout=layout,
         )
 
-    async def _require_history(self, through: int) -> None:
+    async def _require_history(self) -> None:
         """Refuse to write the file again if it is now the only copy of some of its items."""
+        old, store = self.checkpoint, self._context.source.store
+        counted_at = None
+        # An item that is retracted during the count, as `retry` may do, would seem to be lost.
+        while counted_at != (revision := await store.read(_last_retraction_in_tables)):
+            await wait_for_event(store, revision)
+            lost = await self._count_lost_rows(revision) if old.items else 0
+            if lost <= 0:
+                return
+            counted_at = revision
+        raise StorageError(
+            f"{self.path.target} must be written again, but `compact --drop-items` has removed"
+            f" {lost:,} of its items from the job. Move the file away to keep them, and run again:"
+            " a new one is begun."
+        )
+
+    async def _count_lost_rows(self, revision: int) -> int:
+        """Count the rows for which the log has neither an item, nor a retraction to `revision`."""
         old = self.checkpoint
-        if not old.items:
-            return
 
         def accounts_for_a_row(event: ItemEvent) -> bool:
             if not isinstance(event, ItemRetracted):
@@ -241,12 +258,11 @@ class TrackedFile:
             return old.start < event.emitted <= old.through and event.seq > old.revision
 
         found = 0
-        until = max(through, await last_retraction(self._context.source.store))
+        until = max(old.through, revision)
         async for batch in self._context.history(old.start, until, ItemEmitted, ItemRetracted):
             found += len([event for event in batch if accounts_for_a_row(event)])
-        if found < old.items:
-            raise StorageError(
-                f"{self.path.target} must be written again, but `compact --drop-items` has removed"
-                f" {old.items - found:,} of its items from the job. Move the file away to keep"
-                " them, and run again: a new one is begun."
-            )
+        return old.items - found
+
+
+def _last_retraction_in_tables(tables: Tables) -> int:
+    return tables.state.last_retraction
