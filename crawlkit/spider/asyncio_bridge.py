@@ -27,6 +27,9 @@ class AsyncioBridge:
     def __init__(self, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self.loop = loop or asyncio.new_event_loop()
         self._owns_loop = loop is None
+        # A task that only waits. `asyncio.run` cancels every task when it ends, so this one tells
+        # that from a callback whose own task is cancelled by some library.
+        self._sentinel: asyncio.Task[Any] | None = None
         if self._owns_loop:
             threading.Thread(target=self._run_loop, name="crawlkit-asyncio", daemon=True).start()
 
@@ -38,7 +41,7 @@ class AsyncioBridge:
         Cancelling this cancels that, and waits up to `cleanup_seconds` for it to end.
         """
         call = _AsyncioCall(function, arguments)
-        self.loop.call_soon_threadsafe(call.start)
+        self.loop.call_soon_threadsafe(self._start, call)
         try:
             await call.ended.wait()
         except BaseException:
@@ -47,17 +50,37 @@ class AsyncioBridge:
             with trio.move_on_after(cleanup_seconds, shield=True):
                 await call.ended.wait()
             raise
+        if call.was_cancelled and self._sentinel and self._sentinel.cancelling():
+            raise LoopShutDown("the asyncio program cancelled the task")
         return call.result()
 
     def close(self) -> None:
         """Stop the loop, if it is the bridge's own. Tasks that remain on it are cancelled."""
+        with suppress(RuntimeError):  # The program has closed its loop.
+            self.loop.call_soon_threadsafe(self._stop)
+
+    def _start(self, call: "_AsyncioCall[Any]") -> None:
+        if self._sentinel is None:
+            self._sentinel = asyncio.Task(asyncio.Event().wait(), name="crawlkit")
+        call.start()
+
+    def _stop(self) -> None:
+        if self._sentinel is not None:
+            self._sentinel.cancel()
         if self._owns_loop:
-            self.loop.call_soon_threadsafe(self.loop.stop)
+            self.loop.stop()
+
+    def _run_until_stopped(self) -> None:
+        while True:
+            # A task that raises one of these also ends `run_forever`. Whoever awaits that task
+            # gets the exception all the same, and the other tasks must go on.
+            with suppress(SystemExit, KeyboardInterrupt):
+                return self.loop.run_forever()
 
     def _run_loop(self) -> None:
         asyncio.set_event_loop(self.loop)
         try:
-            self.loop.run_forever()
+            self._run_until_stopped()
             remaining = asyncio.all_tasks(self.loop)
             for task in remaining:
                 task.cancel()
@@ -88,6 +111,11 @@ class _AsyncioCall(Generic[T]):
     def cancel(self) -> None:
         self._task.cancel()
 
+    @property
+    def was_cancelled(self) -> bool:
+        error = self._error
+        return error is not None and isinstance(error.__cause__ or error, asyncio.CancelledError)
+
     def result(self) -> T:
         if self._error is not None:
             raise self._error
@@ -97,13 +125,11 @@ class _AsyncioCall(Generic[T]):
         try:
             self._value = await self._function(*self._arguments)
         except BaseException as error:  # Left to asyncio, a SystemExit would stop the whole loop.
-            # Cancelled from outside, and not by an await of its own: `asyncio.run` is ending.
-            is_cancelled = isinstance(error.__cause__ or error, asyncio.CancelledError)
-            self._error = _shut_down() if is_cancelled and self._task.cancelling() else error
+            self._error = error
 
     def _wake_caller(self, task: asyncio.Task[None]) -> None:
         if task.cancelled():  # Before it began, so `_call` never ran.
-            self._error = _shut_down()
+            self._error = asyncio.CancelledError()
         with suppress(trio.RunFinishedError):
             self._token.run_sync_soon(self.ended.set)
 
@@ -158,10 +184,6 @@ class TrioPortal:
             with suppress(trio.RunFinishedError):
                 self._token.run_sync_soon(scope.cancel)
             raise
-
-
-def _shut_down() -> LoopShutDown:
-    return LoopShutDown("the asyncio program cancelled the task")
 
 
 def _stopped() -> CrawlkitError:

@@ -190,3 +190,40 @@ def test_workers_can_be_forked_from_an_asyncio_program(make, site):
     expected = site.grow(10)
     spider = make(event_loop="asyncio", callback_workers=2)
     assert titles(asyncio.run(spider.run()).items) == expected
+
+
+async def cancel_own_task():
+    asyncio.current_task().cancel()
+    await asyncio.sleep(600)
+
+
+async def exit_in_another_task():
+    async def leave():
+        raise SystemExit(1)
+
+    await asyncio.gather(leave())
+
+
+@pytest.mark.parametrize(
+    ("library", "in_a_program"),
+    [(cancel_own_task, False), (cancel_own_task, True), (exit_in_another_task, False)],
+)
+def test_a_library_that_stops_a_task_fails_one_page(make, site, library, in_a_program):
+    class Shop(make):
+        event_loop = "asyncio"
+
+        async def parse(self, response):
+            if response.url.endswith("/7"):
+                await library()
+            return super().parse(response)
+
+    async def main():
+        result = await Shop().run()
+        await asyncio.sleep(0)
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+        return result
+
+    expected = site.grow(8)
+    result = asyncio.run(main()) if in_a_program else Shop().start()
+    assert result.completed and result.stats.failed_requests_count == 1
+    assert titles(result.items) == expected[:7]
