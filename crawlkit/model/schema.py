@@ -99,9 +99,11 @@ def name_prefix(name: str) -> bytes:
     return name.encode() + b"\0"
 
 
-def all_rows(rows: ReadableRows, table: str, prefix: bytes = b"") -> Iterator[Pair]:
-    """Every row whose key has the prefix, in order, read a batch at a time."""
+def all_rows(
+    rows: ReadableRows, table: str, prefix: bytes = b"", *, step: int = _SCAN_STEP
+) -> Iterator[Pair]:
+    """Every row whose key has the prefix, in order, read `step` at a time."""
     start = prefix
-    while batch := rows.scan(table, prefix, start, _SCAN_STEP):
+    while batch := rows.scan(table, prefix, start, step):
         yield from batch
         start = batch[-1][0] + b"\0"

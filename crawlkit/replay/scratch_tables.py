@@ -14,8 +14,8 @@ from crawlkit.store.local import LocalWriter
 
 T = TypeVar("T")
 _REPEAT_TABLES = frozenset({schema.ITEMS.name, schema.CONTENT.name})
-# A record holds up to a few megabytes of items, so few are read at once.
-_RECORDS_PER_READ = 4
+# A row may hold megabytes of items, so few are read at once.
+_ROWS_PER_READ = 4
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -80,7 +80,8 @@ class ScratchTable(Generic[T]):
         return row.value
 
     def values(self, prefix: int | bytes = b"") -> Iterator[T]:
-        return (self._decode(row) for _, row in all_rows(self._rows, self._name, _key(prefix)))
+        rows = all_rows(self._rows, self._name, _key(prefix), step=_ROWS_PER_READ)
+        return (self._decode(row) for _, row in rows)
 
 
 class PrefixedRows:
@@ -117,7 +118,7 @@ class ThrowawayStore(LocalWriter):
         self.txn = Transaction(self._rows)
 
     def records(self, after: int, limit: int = 64) -> Records:
-        found = self._rows.scan("log", b"", number_key(after + 1), min(limit, _RECORDS_PER_READ))
+        found = self._rows.scan("log", b"", number_key(after + 1), min(limit, _ROWS_PER_READ))
         return [(int.from_bytes(key), record) for key, record in found]
 
     async def _append(self, records: Records, pages: Mapping[bytes, bytes], head: int) -> None:

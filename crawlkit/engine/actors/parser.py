@@ -44,6 +44,7 @@ from crawlkit.spider.tracebacks import LoopShutDown, is_interruption
 from crawlkit.store.codec import Codec
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.large_values import LargeValues
+from crawlkit.store.reading import wait_for_event
 
 # A bare lease is one of the kind ERRBACK, for which nothing has been fetched.
 ParserInput = FetchedPage | Lease
@@ -85,6 +86,9 @@ class Parser:
             outcome = await self._parse(runner, message)
         else:
             outcome = Outcome(message, await self._run_errback(runner, message.queued))
+        # Callbacks that await all begin while there is room. Their results must not all be
+        # committed at once, since a commit makes several copies of each.
+        await self._backlog.wait_for_room_for_results()
         self._backlog.add_results(outcome)
         return outcome
 
@@ -141,8 +145,7 @@ class Parser:
         ending, page = queued.ending, queued.error_page
         assert ending is not None
         # A lease can be given out while the commit that stores its last answer is being written.
-        while self._store.head < queued.previous:
-            await self._store.grew.wait()
+        await wait_for_event(self._store, queued.previous)
         request = self._hooks.request(await LargeValues(self._store).expand(queued.spec))
         response = None
         if page is not None:
