@@ -175,7 +175,7 @@ class _Launch:
         store, config, settings = self._store, self._config, self._settings
         secret_hosts = secret_hosts_of(config.spider, job.invocation)
         headers = RequestHeaders(config.spider, settings, secret_hosts)
-        client = Client(store, settings, sessions.sessions, headers, config.network)
+        client = Client(store, settings, sessions.sessions, headers, hooks.loop, config.network)
         self._stack.push_async_callback(_close_client, client)
         errors = RaisedErrors(config.on_exception)
         actors = build_actors(

@@ -17,16 +17,29 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _PLUMBING = (
     f"{Path(__file__).parents[1]}/",
     f"{Path(trio.__file__).parent}/",
+    f"{Path(trio.__file__).parents[1]}/outcome/",  # trio calls a thread's function through it.
     f"{_STANDARD_LIBRARY}/asyncio/",
     f"{_STANDARD_LIBRARY}/threading.py",
     "<frozen ",
 )
 
-# What asyncio and trio say when their code runs on the other's loop.
-_NEEDS_ASYNCIO = re.compile(
+# Patterns in an error's message, each with what to do about it.
+_HINTS = {
+    # What asyncio and trio say when their code runs on the other's loop.
     r"no (running|current) event loop|received unrecognized yield message|used inside a task"
-)
-_NEEDS_TRIO = re.compile(r"must be called from async context")
+    r"|'NoneType' object has no attribute 'create_future'": (
+        'To await an asyncio library, set event_loop = "asyncio" on the spider'
+    ),
+    r"must be called from async context": (
+        "With event_loop = \"asyncio\", await asyncio's functions and not trio's"
+    ),
+    # What a spider that was written for Scrapy runs into.
+    r"'RequestFailure' object has no attribute": "It has request, status, error and response",
+    r"'Settings' object has no attribute 'get": "Write self.settings.name, in lower case",
+    r"'HeaderMap' object has no attribute 'getlist'": "Write get_list",
+    r"'Request' object has no attribute 'copy'": "A request is frozen: write replace()",
+    r"Request.* argument 'body'": "Write data= or json=",
+}
 
 
 class CallbackAborted(SpiderError):
@@ -55,15 +68,15 @@ def describe(error: BaseException) -> str:
         text = str(error)
     else:
         text = f"{type(error).__name__}: {message_of(error)}".removesuffix(": ")
-    return _encodable(text[:_MAX_CAUSE_LENGTH]) + _event_loop_hint(error)
+    return _encodable(text[:_MAX_CAUSE_LENGTH]) + _hint_for(error)
 
 
-def _event_loop_hint(error: BaseException) -> str:
-    message = message_of(error) if isinstance(error, RuntimeError | TypeError) else ""
-    if _NEEDS_ASYNCIO.search(message):
-        return '. To await an asyncio library, set event_loop = "asyncio" on the spider'
-    if _NEEDS_TRIO.search(message):
-        return ". With event_loop = \"asyncio\", await asyncio's functions and not trio's"
+def _hint_for(error: BaseException) -> str:
+    if isinstance(error, RuntimeError | TypeError | AttributeError):
+        message = message_of(error)[:_MAX_CAUSE_LENGTH]
+        for pattern, hint in _HINTS.items():
+            if re.search(pattern, message):
+                return f". {hint}"
     return ""
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 
+import httpx
 import pytest
 import trio
 
@@ -88,10 +89,11 @@ def test_callbacks_hooks_and_steps_share_one_loop(make, site):
     assert titles(items) == expected and set(loops.values()) == {callers_loop}
 
 
-def test_without_the_setting_the_error_names_it(make, site, capsys):
+@pytest.mark.parametrize("wait", [lambda: asyncio.sleep(0.01), lambda: asyncio.Event().wait()])
+def test_without_the_setting_the_error_names_it(make, site, capsys, wait):
     class Forgetful(make):
         async def parse(self, response):
-            await asyncio.sleep(0.01)
+            await wait()
 
     site.grow(1)
     Forgetful().start()
@@ -227,3 +229,18 @@ def test_a_library_that_stops_a_task_fails_one_page(make, site, library, in_a_pr
     result = asyncio.run(main()) if in_a_program else Shop().start()
     assert result.completed and result.stats.failed_requests_count == 1
     assert titles(result.items) == expected[:7]
+
+
+def test_an_auth_flow_runs_on_the_same_loop(make, site):
+    class Token(httpx.Auth):
+        lock = asyncio.Lock()
+
+        async def async_auth_flow(self, request):
+            async with self.lock:
+                await asyncio.sleep(0.001)
+            request.headers["Authorization"] = "Bearer token"
+            yield request
+
+    expected = site.grow(8)
+    assert titles(make(event_loop="asyncio", http_auth=Token()).start().items) == expected
+    assert {visit.headers.get("authorization") for visit in site.visits} == {"Bearer token"}

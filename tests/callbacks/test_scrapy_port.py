@@ -24,3 +24,19 @@ def test_the_port_works_at_each_step(project):
             project.write("spider.py", text)
             assert re.findall(r"warning: .*", project.run().stderr) == expected
             assert project.titles() == sorted(book.title for book in BOOKS.values())
+
+
+def test_scrapys_spellings_in_a_callback_say_what_to_write(shop):
+    shop.spider(
+        """
+        if n == 0: self.settings.getint("RETRY_TIMES")
+        if n == 1: response.headers.getlist("Link")
+        if n == 2: response.request.copy()
+        if n == 3: yield Request(response.url, method="POST", body="a=1")
+        if n == 4: yield response.follow("/gone", errback=self.lost)
+        """,
+        methods="def lost(self, failure): return failure.value.response",
+    )
+    said = shop.project.run(exit=3).stderr
+    for words in ("settings.name", "Write get_list", "replace()", "data= or", "error and response"):
+        assert words in said

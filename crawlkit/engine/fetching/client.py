@@ -10,6 +10,7 @@ from crawlkit.engine.caller import current_caller
 from crawlkit.engine.deadline import Deadline
 from crawlkit.engine.fetching.downloads import Download, Downloads
 from crawlkit.engine.fetching.request_headers import RequestHeaders
+from crawlkit.engine.user_loop import UserLoop
 from crawlkit.model import schema
 from crawlkit.model.errors import FetchError, ProxyError
 from crawlkit.model.request import SITEMAP_CALLBACK, RequestSpec
@@ -54,6 +55,7 @@ class Client:
         settings: Settings,
         sessions: Mapping[str, Session],
         headers: RequestHeaders,
+        loop: UserLoop,
         network: Session | None = None,
     ) -> None:
         """`network` replaces every session, for crawls that must not touch the real network."""
@@ -61,6 +63,7 @@ class Client:
         self._settings = settings
         self._sessions = sessions
         self._headers = headers
+        self._loop = loop
         self._network = network
         self._plain = HttpSession()
         self._opened: list[Session] = []
@@ -101,7 +104,7 @@ class Client:
             results.append(await self._send_once(request, options if is_page else token_options))
             return results[-1].reply
 
-        await send_with_auth(auth, spec, send)
+        await send_with_auth(auth, spec, send, self._loop)
         # The request as it was given, so that a key which the flow put in the URL is not stored.
         cookies = [change for result in results for change in result.cookies]
         return replace(results[-1], spec=spec, cookies=cookies)

@@ -3,12 +3,13 @@
 Import it only when the `http_auth` setting is used, since httpx is slow to load.
 """
 
-from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any
 
 import httpx
 from msgspec.structs import replace
 
+from crawlkit.engine.user_loop import UserLoop
 from crawlkit.model.errors import FetchError
 from crawlkit.model.request import RequestSpec
 from crawlkit.net.session import Reply
@@ -23,27 +24,35 @@ _SESSION_HEADERS = frozenset({b"host", b"content-length"})
 Send = Callable[[RequestSpec, bool], Awaitable[Reply]]
 
 
-async def send_with_auth(auth: httpx.Auth, page: RequestSpec, send: Send) -> Reply:
-    """Send all that the auth flow asks for, and return the last answer."""
+async def send_with_auth(auth: httpx.Auth, page: RequestSpec, send: Send, loop: UserLoop) -> Reply:
+    """Send all that the auth flow asks for, and return the last answer.
+
+    The flow is the user's code, and may await the user's loop, as for an `asyncio.Lock`.
+    """
     headers = [(name.encode(), value.encode()) for name, value in page.headers]
     first = httpx.Request(page.method, split_url(page.url).bare, headers=headers, content=page.body)
-    async with aclosing(auth.async_auth_flow(first)) as flow:
-        request = await _advance(anext(flow))
+    flow = auth.async_auth_flow(first)
+    try:
+        request = await loop.call(_advance, flow, None)
         for _ in range(MAX_EXCHANGES):
             if request is None:
                 break
             spec, is_page = await _spec_for(request, page)
             reply = await send(spec, is_page)
-            request = await _advance(flow.asend(_response_for(request, reply)))
+            request = await loop.call(_advance, flow, _response_for(request, reply))
             if request is None and is_page:
                 return reply
+    finally:
+        await loop.call(flow.aclose)
     raise FetchError(f"http_auth did not get to the page within {MAX_EXCHANGES} requests")
 
 
-async def _advance(step: Awaitable[httpx.Request]) -> httpx.Request | None:
+async def _advance(
+    flow: AsyncGenerator[httpx.Request, Any], answer: httpx.Response | None
+) -> httpx.Request | None:
     """Return the flow's next request, or None if it has ended."""
     try:
-        return await step
+        return await flow.asend(answer)
     except StopAsyncIteration:
         return None
     except Exception as error:
