@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
+from crawlkit.net.binary import MEDIA_AND_ARCHIVE_EXTENSIONS
 from crawlkit.web.urls import Url
 
 Patterns = str | re.Pattern[str] | Iterable[str | re.Pattern[str]] | None
@@ -12,16 +13,8 @@ ChosenLink = tuple[str | None, bool]
 # The names after a dot in a regular expression: one, as in `\.pdf`, or a group of them.
 _AFTER_A_DOT = re.compile(r"\.(?:\(([^)]*)\)|(\w+))")
 
-_BINARY_KINDS = (
-    "apng avif bmp eps gif heic ico jfif jpeg jpg png psd svg svgz tif tiff webp",
-    "aac aiff flac m4a mid mp3 oga ogg opus wav wma",
-    "3gp avi flv m4v mkv mov mp4 mpeg mpg ogv swf webm wmv",
-    "doc docx epub mobi odg odp ods odt pdf pps ppsx ppt pptx ps rtf xls xlsm xlsx",
-    "7z bz2 gz rar tar tgz xz zip zst",
-    "apk bin deb dll dmg exe img iso jar msi pkg rpm torrent whl",
-    "eot otf ttf woff woff2",
-)
-BINARY_EXTENSIONS = frozenset(" ".join(_BINARY_KINDS).split())
+_DOCUMENTS = "doc docx epub mobi odg odp ods odt pdf pps ppsx ppt pptx ps rtf xls xlsm xlsx"
+BINARY_EXTENSIONS = MEDIA_AND_ARCHIVE_EXTENSIONS | frozenset(_DOCUMENTS.split())
 
 
 class LinkFilter:

@@ -233,6 +233,18 @@ async def test_a_binary_body_is_refused_at_its_headers(session, origin):
     assert (await session.exchange(call(origin.url, check_headers=refuse_binary))).body == b"ok"
 
 
+def test_a_download_of_a_vague_type_is_known_by_its_name():
+    def check(disposition):
+        vague = (b"content-type", b"application/octet-stream")
+        refuse_binary(200, [vague, (b"content-disposition", disposition)])
+
+    for name in (b'filename="a b.ZIP"', b"filename=a.tar.gz; size=1", b"filename*=UTF-8''a.mp4"):
+        with pytest.raises(Drop, match="file"):
+            check(b"attachment; " + name)
+    check(b'attachment; filename="photo.jpg.csv"')
+    check(b'attachment; filename="report.pdf"')
+
+
 async def test_decompressed_bytes_are_counted_as_they_come(session, origin):
     body, counts = random.Random(1).randbytes(400_000).hex().encode(), []
 
