@@ -56,7 +56,7 @@ def invocation_of(
         name=name_of(spider),
         file=relative_to_job(str(file), job_folder) if file else "",
         class_name=type(spider).__name__,
-        source=_code_hash(spider),
+        source=code_hash(spider),
         arguments=job_arguments(spider),
         overrides=dict(config.overrides),
         outputs=tuple(remembered),
@@ -80,7 +80,7 @@ def start_urls_in(starts: object) -> list[str]:
     return urls if isinstance(starts, Sequence) else sorted(urls)
 
 
-def _code_hash(spider: SpiderDefinition) -> str:
+def code_hash(spider: SpiderDefinition) -> str:
     """Return a hash of the files that define the spider's class and its own base classes."""
     parts: dict[object, bytes] = {}
     for kind in type(spider).__mro__:

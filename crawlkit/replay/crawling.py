@@ -11,6 +11,7 @@ from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.actors.seeder import Source
 from crawlkit.launch.config import RunConfig, RunningCrawl
+from crawlkit.launch.invocation import code_hash
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.starts import starts_of
 from crawlkit.model.rows import JobState
@@ -27,6 +28,7 @@ from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import Request, request_of
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.scanning import Advance
+from crawlkit.supervision.supervisor import current_supervision
 
 # `start_requests` may never end. If the job did not read it to its end, a replay stops reading
 # this many unknown requests past those that are pending.
@@ -77,6 +79,7 @@ async def run_replay(
         in_order=settings.callback_workers == 1 and "concurrent_requests" not in config.typed,
         follows_links=not config.only,
         is_incremental=config.incremental,
+        runs_crashed_pages=_runs_crashed_pages(config, settings),
     )
     unlinked = _unlinked(config, archive, rows)
     replay_store = ReplayStore(rows=rows, job=store, archive=archive, web=web, unlinked=unlinked)
@@ -112,6 +115,15 @@ async def run_replay(
     if summary.error:
         raise summary.error
     return ReplayCrawl(findings, paused=not summary.completed, raised=next(iter(raised), None))
+
+
+def _runs_crashed_pages(config: ReplayConfig, settings: Settings) -> bool:
+    """Whether to try the pages whose callbacks crashed or hung the real crawl."""
+    if config.only or settings.callback_workers > 1:
+        return True
+    # Another crash would end this process, so risk it only if an edit may have fixed the cause.
+    was_edited = code_hash(config.spider) != config.job.invocation.source
+    return was_edited and current_supervision() is not None
 
 
 def _is_lack_of_a_page(error: BaseException | None) -> bool:

@@ -26,7 +26,7 @@ from crawlkit.store.scanning import Advance
 # Each commit is an fsync, and holds its events in memory.
 BATCH_EVENTS, BATCH_BYTES = 2000, 8 * 2**20
 _PAGES_PER_CHECKPOINT = 100
-_CRASHED = "its callback crashed or hung; replay it with --url, or with -s callback_workers=2"
+_CRASHED = "its callback crashed or hung; edit the spider, or replay the page with --url"
 
 
 @attrs.define

@@ -120,6 +120,7 @@ class StoredWeb:
         in_order: bool,
         follows_links: bool,
         is_incremental: bool,
+        runs_crashed_pages: bool,
     ) -> None:
         self.in_order = in_order
         self._loader = StoredPageReader(store, settings)
@@ -128,8 +129,7 @@ class StoredWeb:
         self._settings = settings
         self._follows_links = follows_links
         self._is_incremental = is_incremental
-        # Such a page would end this process too, unless a worker runs it or it was asked for.
-        self._runs_crashed_pages = settings.callback_workers > 1 or not follows_links
+        self._runs_crashed_pages = runs_crashed_pages
         self._repeats = ScratchTable(rows, "repeats", int)  # By the version's seq.
         # These two are by the id of the replay's request.
         self._in_flight: dict[int, _InFlight] = {}

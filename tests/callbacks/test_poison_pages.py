@@ -129,6 +129,14 @@ def test_a_replay_gets_past_the_page_too(shop):
     assert shop.project.titles("replayed.jsonl") == list(map(str, OTHERS))
 
 
+def test_a_replay_recovers_the_page_once_the_spider_is_fixed(shop):
+    shop.spider(f"if n == 3: {SEGFAULT}")
+    shop.project.run(exit=3)
+    shop.spider()
+    shop.project.crawlkit("replay", "spider.py", "--commit")
+    assert (shop.numbers(), shop.failures()) == (list(range(6)), [])
+
+
 def test_no_worker_of_a_cluster_is_lost_to_the_page(shop, tmp_path_factory):
     shop.spider(f"if n == 3: {SEGFAULT}", lease_time=2)
     with Redis(tmp_path_factory.mktemp("redis"), *DURABLE) as redis:
