@@ -5,6 +5,7 @@ import datetime
 import enum
 import sys
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from hashlib import blake2b
 from typing import Any
@@ -143,13 +144,24 @@ def _convert_foreign(value: Any, to_json: Callable[[Any], Any], depth: int = 0) 
         # In a fixed order, or the item would seem to have changed on every run.
         return sorted((_convert_foreign(part, to_json, depth + 1) for part in value), key=str)
     if isinstance(value, Mapping):
-        return {key: _convert_foreign(part, to_json, depth + 1) for key, part in value.items()}
+        return {
+            _convert_key(key, to_json): _convert_foreign(part, to_json, depth + 1)
+            for key, part in value.items()
+        }
     if is_record(value):
         return value
     try:
         return to_json(value)
     except (TypeError, ValueError):
         return value  # `pack` refuses it, and names the field.
+
+
+def _convert_key(key: object, to_json: Callable[[Any], Any]) -> object:
+    """A key of a model's dict, such as a date or a UUID, as text."""
+    with suppress(TypeError, ValueError):
+        if isinstance(converted := to_json(key), str | int):
+            return converted
+    return key  # `pack` refuses it, and names the field.
 
 
 def _encode(value: object, name: str) -> bytes:

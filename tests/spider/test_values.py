@@ -87,3 +87,15 @@ def test_a_msgspec_struct_is_an_item():
 
     key, day = uuid.UUID(int=1), datetime.date(2026, 1, 2)
     assert unpack(pack(Product(key, day))) == {"id": str(key), "day": day}
+
+
+def test_the_keys_of_a_models_dict_become_text():
+    class Prices(pydantic.BaseModel):
+        by_day: dict[datetime.date | int, int]
+
+    class Stock(msgspec.Struct):
+        by_id: dict
+
+    key, day = uuid.UUID(int=1), datetime.date(2026, 1, 2)
+    assert unpack(pack(Prices(by_day={day: 1, 7: 2}))) == {"by_day": {"2026-01-02": 1, 7: 2}}
+    assert unpack(pack(Stock({key: 3}))) == {"by_id": {str(key): 3}}
