@@ -60,7 +60,7 @@ class SpiderDefinition:
     crawldir: str | os.PathLike[str] | None = None
 
     # What the constructor was given, and the part of it that names the job.
-    _given: dict[str, Any]
+    _constructor_arguments: dict[str, Any]
     _arguments: dict[str, Any]
     _running: Running | None = None
 
@@ -70,7 +70,7 @@ class SpiderDefinition:
         if cls.__init__ is not SpiderDefinition.__init__:
             arguments.update((str(n), value) for n, value in enumerate(positional))
         names = arguments.keys() - SETTING_NAMES - {"crawldir", "plugins"}
-        spider._given = arguments
+        spider._constructor_arguments = arguments
         spider._arguments = {name: arguments[name] for name in names}
         return spider
 
@@ -266,7 +266,8 @@ def keep_common_names_as_arguments(spider: SpiderDefinition) -> None:
 
 
 def _given_common_names(spider: SpiderDefinition) -> dict[str, Any]:
-    return {name: value for name, value in spider._given.items() if name in COMMON_NAMES}
+    given = spider._constructor_arguments
+    return {name: value for name, value in given.items() if name in COMMON_NAMES}
 
 
 def _stable_text(value: object) -> str:
