@@ -116,8 +116,7 @@ class QueuedRequest(Record, frozen=True):
         if not spec.dont_filter:
             return self.fingerprint
         # Unfiltered requests can bring one URL to several callbacks, or with different meta.
-        values = [large_values.identity(getattr(spec, name)) for name in large_values.FIELDS]
-        variant = msgpack.encode((spec.callback, values))
+        variant = msgpack.encode((spec.callback, large_values.identities(spec)))
         return self.fingerprint + blake2b(variant, digest_size=8).digest()
 
     @property

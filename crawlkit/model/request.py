@@ -45,6 +45,9 @@ class RequestSpec(Record, frozen=True):
     # stored here so that the log gives the same fingerprints after the job's list has changed.
     ignored_params: tuple[str, ...] = ()
     with_route: bool = False
+    # The large entries of `meta` and `cb_kwargs`, each packed alone. See `large_values`.
+    large_meta: tuple[bytes, ...] = ()
+    large_cb_kwargs: tuple[bytes, ...] = ()
 
 
 def fingerprint(spec: RequestSpec, url: Url | None = None) -> bytes:

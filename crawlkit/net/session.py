@@ -6,9 +6,9 @@ from typing import Any
 
 import attrs
 
+from crawlkit.model.large_values import meta_of
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.settings import Settings
-from crawlkit.model.values import unpack
 from crawlkit.web.captured import CapturedResponse
 from crawlkit.web.cookies import Jar
 from crawlkit.web.headers import RawHeaders
@@ -59,7 +59,7 @@ class Call:
     @property
     def meta(self) -> dict[str, Any]:
         """A copy of the request's meta."""
-        return dict(unpack(self.spec.meta)) if self.spec.meta else {}
+        return meta_of(self.spec)
 
     def header(self, name: bytes) -> bytes | None:
         """The value of the header with this lower-case name, however the request spells it."""

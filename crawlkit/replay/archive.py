@@ -40,7 +40,7 @@ _KINDS = (
 # Fingerprints are padded to their greatest length, so that no key begins with another.
 _FINGERPRINT_SIZE = 32
 _VARIANT_SIZE = 8
-_CACHED_VALUES = 4
+_CACHED_VALUES = 8
 
 
 class PageVersion(Record, frozen=True):
@@ -103,7 +103,7 @@ def _variant_key(queued: QueuedRequest) -> bytes:
     spec = queued.spec
     if not spec.dont_filter:
         return _page_key(queued) + bytes(_VARIANT_SIZE)
-    values = [large_values.identity(getattr(spec, name)) for name in large_values.FIELDS]
+    values = large_values.identities(spec)
     return _page_key(queued) + digest([queued.fingerprint, *values])[:_VARIANT_SIZE]
 
 
@@ -302,10 +302,8 @@ class Archive:
 
     def expand(self, spec: RequestSpec) -> RequestSpec:
         """The spec with its large values themselves, which mean the same outside this job's log."""
-        for name in large_values.FIELDS:
-            if seq := large_values.stored_at(getattr(spec, name)):
-                spec = replace(spec, **{name: self._value(seq)})
-        return spec
+        values = {seq: self._value(seq) for seq in large_values.references(spec)}
+        return large_values.expand(spec, values)
 
 
 def _failure_key(queued: QueuedRequest) -> bytes:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Self
 
 import attrs
-from msgspec.structs import replace
 
 from crawlkit.model import large_values, schema
 from crawlkit.model.events import LinkDropped, RequestIssued, SeedRepeated, ValueStored
@@ -143,15 +142,18 @@ def drop_link(
 
 def store_large_values(txn: Transaction, spec: RequestSpec) -> RequestSpec:
     """The spec with a reference in place of each large value, which is logged once a run."""
-    if len(spec.meta) + len(spec.cb_kwargs) <= large_values.MAX_INLINE_SIZE:
+    is_short = len(spec.meta) + len(spec.cb_kwargs) <= large_values.MAX_INLINE_SIZE
+    if is_short and not (spec.large_meta or spec.large_cb_kwargs):
         return spec
-    for name in large_values.FIELDS:
-        packed: bytes = getattr(spec, name)
-        if len(packed) <= large_values.MAX_INLINE_SIZE:
-            continue
-        seq = txn.get(schema.LARGE_VALUES, large_values.identity(packed))
-        if seq is None:
-            seq = txn.next_seq
-            txn.emit(ValueStored, packed)
-        spec = replace(spec, **{name: large_values.reference(packed, seq)})
-    return spec
+    values = [_reference_if_large(txn, packed) for packed in large_values.packed_values(spec)]
+    return large_values.with_packed_values(spec, values)
+
+
+def _reference_if_large(txn: Transaction, packed: bytes) -> bytes:
+    if len(packed) <= large_values.MAX_INLINE_SIZE:
+        return packed
+    seq = txn.get(schema.LARGE_VALUES, large_values.identity(packed))
+    if seq is None:
+        seq = txn.next_seq
+        txn.emit(ValueStored, packed)
+    return large_values.reference(packed, seq)

@@ -3,13 +3,13 @@
 import datetime
 import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote_plus, urlencode
 
 import msgspec
 from msgspec.structs import replace
 
+from crawlkit.model.large_values import pack_entries
 from crawlkit.model.request import MAX_PRIORITY, Headers, RequestSpec
 from crawlkit.model.values import pack, unpack, well_formed
 from crawlkit.net.proxies import check_proxy
@@ -28,7 +28,6 @@ PROXY_IN_META = (
 
 _METHOD = re.compile(r"[A-Z-]+")
 _MAX_SID_BYTES = 100
-_SHARED_VALUE_BYTES = 1024
 _JSON_TYPE = ("Content-Type", "application/json")
 _FORM_TYPE = ("Content-Type", "application/x-www-form-urlencoded")
 
@@ -45,7 +44,12 @@ def with_options(spec: RequestSpec, options: dict[str, Any]) -> RequestSpec:
     if "method" in options and not options["method"]:
         options["method"] = "POST" if spec.body else "GET"
 
-    fields = {}
+    fields: dict[str, Any] = {}
+    if "meta" in options:
+        fields["meta"], fields["large_meta"] = pack_entries(_meta(options.pop("meta")), "meta")
+    if "cb_kwargs" in options:
+        cb_kwargs = _cb_kwargs(options.pop("cb_kwargs"))
+        fields["cb_kwargs"], fields["large_cb_kwargs"] = pack_entries(cb_kwargs, "cb_kwargs")
     for name, value in options.items():
         if name not in _CHECKS:
             raise TypeError(f"A request has no argument {name!r}. Pass your values in meta.")
@@ -150,36 +154,22 @@ def _method(method: object) -> str:
     return method.upper()
 
 
-def _meta(meta: object) -> bytes:
+def _meta(meta: object) -> Mapping[Any, Any]:
     if meta is None:
-        return b""
+        return {}
     if not isinstance(meta, Mapping):
         raise TypeError(f"meta must be a dict, not a {type(meta).__name__}.")
     if meta.get("proxy"):
         raise ValueError(PROXY_IN_META)
-    return _pack_shared(meta, "meta")
+    return meta
 
 
-def _cb_kwargs(cb_kwargs: object) -> bytes:
+def _cb_kwargs(cb_kwargs: object) -> Mapping[str, Any]:
     if cb_kwargs is None:
-        return b""
+        return {}
     if not isinstance(cb_kwargs, Mapping) or not all(isinstance(name, str) for name in cb_kwargs):
         raise TypeError("cb_kwargs must be a dict of the callback's argument names to values.")
-    return _pack_shared(cb_kwargs, "cb_kwargs")
-
-
-def _pack_shared(values: Mapping[Any, Any], name: str) -> bytes:
-    """Pack values so that a large one, which a loop gives to each link, is held only once."""
-    if not values:
-        return b""
-    packed = pack(values, name)
-    return _first_copy(packed) if len(packed) >= _SHARED_VALUE_BYTES else packed
-
-
-@lru_cache(4)
-def _first_copy(packed: bytes) -> bytes:
-    """The cache answers with the equal object that it saw first."""
-    return packed
+    return cb_kwargs
 
 
 def _errback(errback: object) -> str:
@@ -204,14 +194,12 @@ def _sid(sid: object) -> str:
     return sid
 
 
-# For each option that is a field of RequestSpec, the function that checks and converts it.
+# For each option that is one field of RequestSpec, the function that checks and converts it.
 _CHECKS: dict[str, Callable[[Any], object]] = {
     "callback": callback_name,
     "errback": _errback,
-    "cb_kwargs": _cb_kwargs,
     "cookies": set_cookie_values,
     "method": _method,
-    "meta": _meta,
     "priority": _priority,
     "dont_filter": bool,
     "once": bool,

@@ -35,6 +35,8 @@ class Linker:
             cb_kwargs=spec.cb_kwargs,
             errback=spec.errback,
             meta=spec.meta,
+            large_meta=spec.large_meta,
+            large_cb_kwargs=spec.large_cb_kwargs,
             priority=spec.priority,
             sid=spec.sid,
             referer=referrer(page, page),
@@ -75,14 +77,7 @@ class Linker:
         reset = {"cb_kwargs": None, "errback": None} if "callback" in options else {}
         spec, owner = self.inherited
         request = request_of(spec, self._page.key, owner).replace(**{**reset, **options})
-
-        # Equal packed values become one object, so that a large one is held once for all links.
-        spec, last = spec_of(request), self._last[0]
-        if spec.meta and spec.meta == last.meta:
-            spec = replace(spec, meta=last.meta)
-        if spec.cb_kwargs and spec.cb_kwargs == last.cb_kwargs:
-            spec = replace(spec, cb_kwargs=last.cb_kwargs)
-        self._last = (spec, owner_of(request))
+        self._last = (spec_of(request), owner_of(request))
         self._last_options = options if options.keys() <= _IMMUTABLE_OPTIONS else None
         return self._last
 

@@ -6,9 +6,10 @@ from typing import Any, NoReturn, Self
 
 from msgspec.structs import replace
 
+from crawlkit.model.large_values import cb_kwargs_of, meta_of
 from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.results import CandidateRequest
-from crawlkit.model.values import unpack, well_formed
+from crawlkit.model.values import well_formed
 from crawlkit.spider.arguments import (
     PROXY_IN_META,
     FormFields,
@@ -139,7 +140,7 @@ class Request:
 
     @property
     def cb_kwargs(self) -> Mapping[str, Any]:
-        return _FrozenValues("cb_kwargs", self._spec.cb_kwargs)
+        return _FrozenValues("cb_kwargs", cb_kwargs_of(self._spec))
 
     @property
     def cookies(self) -> dict[str, str]:
@@ -162,7 +163,7 @@ class Request:
 
     @property
     def meta(self) -> Mapping[str, Any]:
-        return _FrozenValues("meta", self._spec.meta)
+        return _FrozenValues("meta", meta_of(self._spec))
 
     @property
     def priority(self) -> int:
@@ -225,9 +226,9 @@ class Request:
 class _FrozenValues(Mapping[str, Any]):
     """A request's `meta` or `cb_kwargs`. Scrapy lets one assign to these, so say what to write."""
 
-    def __init__(self, option: str, packed: bytes) -> None:
+    def __init__(self, option: str, values: dict[str, Any]) -> None:
         self._option = option
-        self._values: dict[str, Any] = unpack(packed) if packed else {}
+        self._values = values
 
     def __getitem__(self, name: str) -> Any:
         return self._values[name]

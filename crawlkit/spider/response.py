@@ -18,8 +18,8 @@ from crawlkit.html.decoding import decode_body
 from crawlkit.html.media_types import content_type
 from crawlkit.html.urls import absolute_url, base_url
 from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.large_values import meta_of
 from crawlkit.model.request import SITEMAP_CALLBACK
-from crawlkit.model.values import unpack
 from crawlkit.spider.callbacks import Callback, callback_name
 from crawlkit.spider.headers import HeaderMap, checked_headers
 from crawlkit.spider.link_resolver import LinkResolver
@@ -86,9 +86,13 @@ class Response:
     def meta(self) -> dict[str, Any]:
         """A copy of the request's. Changes to it pass on to the links that are followed."""
         if self._meta is None:
-            packed = spec_of(self.request).meta
-            self._meta = unpack(packed) if packed else {}
+            self._meta = meta_of(spec_of(self.request))
         return self._meta
+
+    @property
+    def cb_kwargs(self) -> Mapping[str, Any]:
+        """The request's, which cannot be changed."""
+        return self.request.cb_kwargs
 
     @cached_property
     def captured(self) -> list[Response]:
@@ -118,7 +122,7 @@ class Response:
             raw_headers = [(name.lower().encode(), value.encode()) for name, value in pairs]
         if isinstance(body, str):
             body, encoding = body.encode(), "utf-8"
-        return Response(
+        copy = Response(
             self.request,
             self._url.text,
             status or self.status,
@@ -128,6 +132,16 @@ class Response:
             truncated=self.truncated,
             captured=self.captured_replies,
         )
+        copy._meta = self._meta  # An earlier plugin's step may have changed it.
+        return copy
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves out the tree and all else that is cached, which a copy can work out again."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
 
     def __repr__(self) -> str:
         return f"<Response {self.status} {redact(self.url)}>"

@@ -1,7 +1,5 @@
 """Reads the large `meta` and `cb_kwargs` values that queued requests refer to."""
 
-from msgspec.structs import replace
-
 from crawlkit.model import large_values
 from crawlkit.model.errors import StorageError
 from crawlkit.model.events import ValueStored
@@ -26,11 +24,10 @@ class LargeValues:
 
     async def expand(self, spec: RequestSpec) -> RequestSpec:
         """The spec, with its values in place of any references to them."""
-        for name in large_values.FIELDS:
-            seq = large_values.stored_at(getattr(spec, name))
-            if seq:
-                spec = replace(spec, **{name: await self._value(seq)})
-        return spec
+        values = {}
+        for seq in large_values.references(spec):
+            values[seq] = await self._value(seq)
+        return large_values.expand(spec, values)
 
     async def _value(self, seq: int) -> bytes:
         store = self._store

@@ -119,6 +119,8 @@ def _request_fields(queued: QueuedRequest, printer: SafePrinter) -> JsonFields:
         "body": MASK if spec.body else None,
         "meta": _packed_value(spec.meta, printer),
         "cb_kwargs": _packed_value(spec.cb_kwargs, printer),
+        "large_meta": [_packed_value(entry, printer) for entry in spec.large_meta],
+        "large_cb_kwargs": [_packed_value(entry, printer) for entry in spec.large_cb_kwargs],
     }
     return {
         "method": spec.method,

@@ -105,3 +105,24 @@ def test_using_the_parents_connection_says_what_to_do(shop, site):
     """
     shop.spider("self.connection.send(b'x')", methods=on_start, callback_workers=2)
     assert "a connection that on_start opened" in shop.project.run(exit=3).stderr
+
+
+def test_a_worker_gets_the_response_as_the_plugins_left_it(shop):
+    plugins = """
+        class Marking(Plugin):
+            async def on_response(self, response):
+                response.heading = response.css("h1::text").get()
+                response.meta["seen_by"] = "marking"
+                return response
+        class Replacing(Plugin):
+            async def on_response(self, response):
+                return response.replace(status=201) if response.url.endswith("/0") else response
+        plugins = [Marking(), Replacing()]
+    """
+    check = """
+        assert response.meta["seen_by"] == "marking" and response.request.callback == self.product
+        assert response.heading == str(n) if n else response.status == 201
+    """
+    shop.spider(check, methods=plugins, callback_workers=2)
+    shop.project.run()
+    assert shop.numbers() == list(range(6))

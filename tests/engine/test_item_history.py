@@ -275,3 +275,28 @@ async def test_a_large_meta_that_links_inherit_is_stored_once(world, web):
     await world.run(Heavy)
     assert world.titles() == ["True"] * 37 and len(world.events(ValueStored)) <= 2
     assert sum(len(record) for _, record in world.job.records) < 3 * len(catalogue)
+
+
+async def test_links_that_add_to_a_large_meta_still_share_it(world, web):
+    catalogue, index = ("".join(digest([n, k]).hex() for n in range(2000)) for k in "ab")
+    web.pages |= {f"{A}/{n}": html(n) for n in range(30)}
+
+    class Heavy(Titles):
+        def start_requests(self):
+            yield Request(f"{A}/0", self.listing, meta={"catalogue": catalogue, "page": 0})
+
+        def listing(self, response):
+            for n in range(1, 30):
+                arguments = {"n": n, "index": index}
+                yield response.follow(f"/{n}", self.product, meta={"n": n}, cb_kwargs=arguments)
+
+        def product(self, response, **arguments):
+            n = int(response.css("h1::text").get())
+            assert list(response.meta.items()) == [("catalogue", catalogue), ("page", 0), ("n", n)]
+            assert arguments == response.cb_kwargs == {"n": n, "index": index}
+            return {"title": n}
+
+    await world.run(Heavy, max_pages=10)
+    await compact(world.store, Policy(older_than=0), lambda _: lambda _: None, dry_run=False)
+    await world.run(Heavy)
+    assert len(world.titles()) == 29 and len(world.events(ValueStored)) <= 4

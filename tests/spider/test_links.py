@@ -113,7 +113,7 @@ def test_a_large_meta_is_held_once_even_after_it_was_changed():
     parent.meta["n"] = 1
     first, second = parent.follow("/1"), parent.follow("/2")
     parent.meta["n"] = 2
-    assert spec_of(first).meta is spec_of(second).meta
+    assert spec_of(first).large_meta[0] is spec_of(second).large_meta[0]
     assert (second.meta["n"], parent.follow("/3").meta["n"]) == (1, 2)
 
 

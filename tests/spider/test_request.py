@@ -78,7 +78,11 @@ def test_assigning_a_proxy_to_meta_is_refused_with_the_right_spelling():
 
 def test_a_large_meta_that_many_requests_are_given_is_held_once():
     meta = {"catalogue": "x" * 100_000}
-    one, other = (spec_of(Request(f"{URL}/{n}", meta=meta)) for n in range(2))
+    one, other = (spec_of(Request(f"{URL}/{n}", meta={**meta, "n": n})) for n in range(2))
+    assert one.large_meta[0] is other.large_meta[0]
+
+    many_small_entries = dict.fromkeys(range(10_000))
+    one, other = (spec_of(Request(f"{URL}/{n}", meta=many_small_entries)) for n in range(2))
     assert one.meta is other.meta
 
 

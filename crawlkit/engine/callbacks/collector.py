@@ -9,11 +9,12 @@ from typing import Any
 import attrs
 
 from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.large_values import cb_kwargs_of
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import CandidateRequest, DropReason, WalkPlan
 from crawlkit.model.rows import PreparedItem
 from crawlkit.model.settings import Settings
-from crawlkit.model.values import fields_of, is_record, pack_item, unpack
+from crawlkit.model.values import fields_of, is_record, pack_item
 from crawlkit.rules import scope
 from crawlkit.rules.items import IncompleteItem, prepare_item
 from crawlkit.spider.callbacks import as_iterable, at_the_yield
@@ -88,7 +89,7 @@ def _call(spider: SpiderDefinition, given: CallbackInput) -> Any:
         return _method(spider, spec.errback, role="errback")(given)
     callback = _method(spider, spec.callback, role="callback")
     if spec.cb_kwargs:
-        return callback(given, **unpack(spec.cb_kwargs))
+        return callback(given, **cb_kwargs_of(spec))
     return callback(given)
 
 

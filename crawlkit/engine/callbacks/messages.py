@@ -69,7 +69,7 @@ class SentError(NamedTuple):
 class RunCallback(NamedTuple):
     call_id: int
     page: PageId
-    given: Any  # A response or a failure, as `plain_input` gives it.
+    given: bytes  # A response or a failure, from `dump_for_worker`.
 
 
 class ExpireCallback(NamedTuple):

@@ -1,72 +1,42 @@
-"""Responses and failures as plain data, for the way between processes."""
+"""Pickles a response or a failure for a worker, which has its own copy of the spider."""
 
-from typing import Any, NamedTuple
+import io
+import pickle
+from typing import Any
 
-from crawlkit.engine.callbacks.collector import CallbackInput
 from crawlkit.engine.callbacks.messages import SentError
-from crawlkit.model.request import RequestSpec
-from crawlkit.spider.failure import RequestFailure
-from crawlkit.spider.request import Request, key_of, queued_id_of, request_of, spec_of
-from crawlkit.spider.response import Response
 
 
-class PlainRequest(NamedTuple):
-    spec: RequestSpec
-    key: bytes
-    queued_id: int
-
-    @classmethod
-    def of(cls, request: Request) -> "PlainRequest":
-        return cls(spec_of(request), key_of(request), queued_id_of(request))
-
-    def restore(self, spider: object) -> Request:
-        return request_of(self.spec, self.key, spider, self.queued_id)
+def dump_for_worker(value: object, spider: object) -> bytes:
+    """Pickle a value, with only a mark wherever it refers to the spider."""
+    file = io.BytesIO()
+    _Pickler(file, spider).dump(value)
+    return file.getvalue()
 
 
-class PlainResponse(NamedTuple):
-    request: PlainRequest
-    arguments: dict[str, Any]
-
-    @classmethod
-    def of(cls, response: Response) -> "PlainResponse":
-        arguments = {
-            "url": response._url.text,
-            "status": response.status,
-            "raw_headers": response.raw_headers,
-            "body": response.body,
-            "encoding": response._forced_encoding,
-            "truncated": response.truncated,
-            "captured": response.captured_replies,
-        }
-        request = response.request
-        if response._meta is not None:  # A plugin's step may have changed it.
-            request = request.replace(meta=response.meta)
-        return cls(PlainRequest.of(request), arguments)
-
-    def restore(self, spider: object) -> Response:
-        return Response(self.request.restore(spider), **self.arguments)
+def load_in_worker(pickled: bytes, spider: object) -> Any:
+    """The value, with this process's spider in place of each mark."""
+    return _Unpickler(io.BytesIO(pickled), spider).load()
 
 
-class PlainFailure(NamedTuple):
-    request: PlainRequest
-    status: int | None
-    error: SentError
-    response: PlainResponse | None
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, spider: object) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._spider = spider
 
-    @classmethod
-    def of(cls, failure: RequestFailure) -> "PlainFailure":
-        response = PlainResponse.of(failure.response) if failure.response else None
-        request = PlainRequest.of(failure.request)
-        return cls(request, failure.status, SentError.of(failure.error), response)
+    def persistent_id(self, value: object) -> str | None:
+        return "spider" if value is self._spider else None
 
-    def restore(self, spider: object) -> RequestFailure:
-        return RequestFailure(
-            request=self.request.restore(spider),
-            status=self.status,
-            error=self.error.copy(),
-            response=self.response.restore(spider) if self.response else None,
-        )
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, BaseException):  # Many exceptions do not survive plain pickling.
+            return SentError.copy, (SentError.of(value),)
+        return NotImplemented
 
 
-def plain_input(given: CallbackInput) -> PlainResponse | PlainFailure:
-    return PlainResponse.of(given) if isinstance(given, Response) else PlainFailure.of(given)
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, spider: object) -> None:
+        super().__init__(file)
+        self._spider = spider
+
+    def persistent_load(self, mark: object) -> object:
+        return self._spider

@@ -16,6 +16,7 @@ from crawlkit.engine.callbacks import messages
 from crawlkit.engine.callbacks.collector import collect
 from crawlkit.engine.callbacks.forking import flush_output
 from crawlkit.engine.callbacks.messages import SentError, WorkerChannel
+from crawlkit.engine.callbacks.transfer import load_in_worker
 from crawlkit.engine.callbacks.watchdog import Watchdog
 from crawlkit.engine.callbacks.watched_call import WatchedCall
 from crawlkit.engine.caller import Caller, current_caller
@@ -96,8 +97,8 @@ class _Server:
         caller = Caller()
         current_caller.set(caller)
         _call_id.set(message.call_id)
-        given = message.given.restore(self._spider)
         try:
+            given = load_in_worker(message.given, self._spider)
             result = await call.run(
                 collect, self._spider, given, self._settings, self._has_item_steps
             )
@@ -156,8 +157,8 @@ class _WorkerRuntime:
         ).bind()
 
     async def fetch(self, request: Request) -> Response:
-        plain = await self._loop.call_in_trio(self._query, "fetch", request)
-        response: Response = plain.restore(self._spider)
+        pickled = await self._loop.call_in_trio(self._query, "fetch", request)
+        response: Response = load_in_worker(pickled, self._spider)
         return response
 
     async def seen(self, request: Request) -> bool:

@@ -18,7 +18,7 @@ from crawlkit.engine.callbacks.deadlines import CallbackDeadline
 from crawlkit.engine.callbacks.forking import fork_worker
 from crawlkit.engine.callbacks.messages import PoolChannel, SentError
 from crawlkit.engine.callbacks.monitor import CallbackMonitor
-from crawlkit.engine.callbacks.transfer import PlainFailure, PlainResponse
+from crawlkit.engine.callbacks.transfer import dump_for_worker
 from crawlkit.engine.callbacks.watched_call import PageId
 from crawlkit.engine.caller import current_caller
 from crawlkit.model.errors import CrawlkitError
@@ -87,9 +87,7 @@ class WorkerHandle:
         """Lower for the worker that should get the next callback."""
         return self.busy_calls, len(self._calls)
 
-    async def run_callback(
-        self, page: PageId, given: PlainResponse | PlainFailure
-    ) -> CallbackResult:
+    async def run_callback(self, page: PageId, given: bytes) -> CallbackResult:
         """Raises what the callback raises, or WorkerDied."""
         call_id = next(self._call_ids)
         expire = partial(self._channel.send, messages.ExpireCallback(call_id))
@@ -175,11 +173,11 @@ class WorkerHandle:
 
     async def _answer(self, query: messages.RuntimeCall) -> None:
         request = request_of(query.spec, query.key, self._spider)
-        value: PlainResponse | bool
+        value: bytes | bool
         try:
             with self._query_scopes[query.query_id]:
                 if query.method == "fetch":
-                    value = PlainResponse.of(await self._spider.fetch(request))
+                    value = dump_for_worker(await self._spider.fetch(request), self._spider)
                 else:
                     value = await self._spider.seen(request)
                 self._channel.send(messages.Answer(query.query_id, value))

@@ -242,5 +242,10 @@ def _robots_request(page: RequestSpec) -> RequestSpec:
     userinfo = f"{url.userinfo}@" if url.userinfo else ""
     address = f"{url.scheme}://{userinfo}{url.host}/robots.txt"
     return RequestSpec(
-        address, callback=page.callback, meta=page.meta, proxy=page.proxy, sid=page.sid
+        address,
+        callback=page.callback,
+        meta=page.meta,
+        large_meta=page.large_meta,
+        proxy=page.proxy,
+        sid=page.sid,
     )

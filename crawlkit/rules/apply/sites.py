@@ -55,5 +55,5 @@ def keep_as_probe(tables: Tables, name: str, spec: RequestSpec) -> None:
     host = tables.host_to_change(name)
     others = [other for other in host.probe_requests if other.url != spec.url]
     if spec.meta or spec.cb_kwargs or spec.errback:
-        spec = replace(spec, meta=b"", cb_kwargs=b"", errback="")
+        spec = replace(spec, meta=b"", cb_kwargs=b"", large_meta=(), large_cb_kwargs=(), errback="")
     host.probe_requests = (spec, *others[:1])
