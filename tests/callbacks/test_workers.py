@@ -126,3 +126,17 @@ def test_a_worker_gets_the_response_as_the_plugins_left_it(shop):
     shop.spider(check, methods=plugins, callback_workers=2)
     shop.project.run()
     assert shop.numbers() == list(range(6))
+
+
+def test_what_callbacks_write_to_the_spiders_file_is_written_once(shop):
+    hooks = """
+        async def on_start(self, resuming):
+            self.file = open("numbers.txt", "w")
+            print("header", file=self.file)
+        async def on_close(self):
+            self.file.close()
+    """
+    shop.spider("print(n, file=self.file)", methods=hooks, callback_workers=2)
+    shop.project.run()
+    header, *lines = (shop.project.path / "numbers.txt").read_text().split()
+    assert (header, sorted(lines)) == ("header", list("012345"))

@@ -5,6 +5,7 @@ A fork gives the worker all that `on_start` has put on the spider, be it a model
 
 import contextvars
 import gc
+import io
 import os
 import queue
 import signal
@@ -43,7 +44,6 @@ def fork_worker(main: Callable[[], None], *, keep: int, on_exit: Callable[[int],
             exit_code = 1
         on_exit(exit_code)
 
-    flush_output()
     # The child gets only the thread that forks. This new one is outside trio, so the child can
     # start a trio run of its own. Our thread waits, so that it is holding no lock at the fork.
     threading.Thread(target=fork_and_wait, name="crawlkit-worker", daemon=True).start()
@@ -53,9 +53,14 @@ def fork_worker(main: Callable[[], None], *, keep: int, on_exit: Callable[[int],
     return result
 
 
-def flush_output() -> None:
-    """Write out what was printed, so that a fork does not repeat it, nor an exit lose it."""
-    for stream in (sys.stdout, sys.stderr):
+def flush_output(spider: object = None) -> None:
+    """Write out what is buffered, so that a fork does not repeat it, nor an exit lose it.
+
+    That is what was printed, and what was written to any file that is an attribute of the spider.
+    """
+    attributes = list(getattr(spider, "__dict__", {}).values())
+    files = [value for value in attributes if isinstance(value, io.IOBase)]
+    for stream in (sys.stdout, sys.stderr, *files):
         with suppress(OSError, ValueError, AttributeError):
             stream.flush()
 

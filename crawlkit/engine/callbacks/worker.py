@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from structlog.typing import EventDict, FilteringBoundLogger
 
 from crawlkit.engine.callbacks import messages
-from crawlkit.engine.callbacks.collector import collect
+from crawlkit.engine.callbacks.collector import CallbackInput, CallbackResult, collect
 from crawlkit.engine.callbacks.forking import flush_output
 from crawlkit.engine.callbacks.messages import SentError, WorkerChannel
 from crawlkit.engine.callbacks.transfer import load_in_worker
@@ -31,7 +31,9 @@ from crawlkit.supervision.activity import ActivityFile
 
 T = TypeVar("T")
 
-_PARENTS_CONNECTION = re.compile(r"a different (event )?loop|Socket operation on non-socket")
+_PARENTS_CONNECTION = re.compile(
+    r"a different (event )?loop|Socket operation on non-socket|SQLite objects created in a thread"
+)
 
 _call_id: ContextVar[int] = ContextVar("call_id", default=0)
 
@@ -99,9 +101,7 @@ class _Server:
         _call_id.set(message.call_id)
         try:
             given = load_in_worker(message.given, self._spider)
-            result = await call.run(
-                collect, self._spider, given, self._settings, self._has_item_steps
-            )
+            result = await call.run(self._collect, given)
             # Inside the `try`, since an item that is left for a step may not be picklable.
             self._channel.send(
                 messages.CallbackEnded(message.call_id, result, caller.callback.skipped)
@@ -114,7 +114,12 @@ class _Server:
             )
         finally:
             del self._calls[message.call_id]
-            flush_output()
+
+    async def _collect(self, given: CallbackInput) -> CallbackResult:
+        try:
+            return await collect(self._spider, given, self._settings, self._has_item_steps)
+        finally:
+            flush_output(self._spider)
 
     async def _report_if_waiting(self, call_id: int) -> None:
         """Once the callback has had its first step, say so if it has not ended."""

@@ -15,7 +15,7 @@ import trio
 from crawlkit.engine.callbacks import messages
 from crawlkit.engine.callbacks.collector import CallbackResult
 from crawlkit.engine.callbacks.deadlines import CallbackDeadline
-from crawlkit.engine.callbacks.forking import fork_worker
+from crawlkit.engine.callbacks.forking import flush_output, fork_worker
 from crawlkit.engine.callbacks.messages import PoolChannel, SentError
 from crawlkit.engine.callbacks.monitor import CallbackMonitor
 from crawlkit.engine.callbacks.transfer import dump_for_worker
@@ -77,6 +77,7 @@ class WorkerHandle:
         self._activity = monitor.create_activity_file()
         ours, theirs = socket.socketpair()
         self._channel = PoolChannel(ours)
+        flush_output(spider)
         with theirs:
             self._pid = fork_worker(
                 partial(main, theirs, self._activity), keep=theirs.fileno(), on_exit=self._on_exit
