@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from crawlkit.engine.callbacks.monitor import open_monitor
+from crawlkit.engine.callbacks.monitor import CallbackMonitor
 from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.user_loop import open_user_loop
 from crawlkit.launch.activity_folder import activity_folder
@@ -33,18 +33,20 @@ async def open_hooks(
     else:  # A replay or a test, whose job is in memory.
         folder = supervision.temporary_folder() if supervision else None
 
-    async with (
-        open_user_loop(settings, config.asyncio_loop) as loop,
-        open_monitor(settings, loop, config.log, folder=folder, code_hash=code_hash) as monitor,
-    ):
-        if supervision is not None:
-            supervision.activity_path = monitor.activity.path
-        yield Hooks(
-            config.spider,
-            plugins,
-            loop=loop,
-            monitor=monitor,
-            test_blocking=config.inspects_answers,
+    restarted = supervision is not None and supervision.restarted
+    async with open_user_loop(settings, config.asyncio_loop) as loop:
+        monitor = CallbackMonitor(
+            settings, loop, config.log, folder=folder, code_hash=code_hash, restarted=restarted
         )
+        async with monitor.running():
+            if supervision is not None:
+                supervision.activity_path = monitor.activity.path
+            yield Hooks(
+                config.spider,
+                plugins,
+                loop=loop,
+                monitor=monitor,
+                test_blocking=config.inspects_answers,
+            )
     if supervision is not None:
         supervision.activity_path = ""

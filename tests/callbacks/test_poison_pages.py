@@ -113,6 +113,30 @@ def test_a_users_kill_leaves_no_process_and_blames_no_page(shop, workers):
     assert shop.numbers() == list(range(6))
 
 
+def test_killing_the_child_and_then_the_command_blames_no_page(shop):
+    project, inside = shop.project, shop.project.path / "inside"
+    shop.spider(
+        """
+        if n == 3 and not os.path.exists("go"):
+            open("inside", "w")
+            os.kill(os.getpid(), signal.SIGKILL)
+        """,
+        # The supervisor has noted the death by the time that its next child kills it.
+        methods="""
+        if os.path.exists("inside"):
+            os.kill(os.getppid(), signal.SIGKILL)
+            time.sleep(600)
+        """,
+        concurrent_requests=1,
+    )
+    for _ in range(3):
+        project.run(exit=-signal.SIGKILL)
+        inside.unlink()
+    project.write("go", "")
+    project.run()
+    assert shop.numbers() == list(range(6))
+
+
 def is_alive(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"

@@ -26,6 +26,11 @@ class DeathReport(NamedTuple):
     def of(cls, activity: ActivityFile) -> "DeathReport":
         return cls(activity.pages(), activity.stack(), activity.death(), activity.timeout)
 
+    @property
+    def was_killed(self) -> bool:
+        """Whether its parent saw it get a SIGKILL that was not the parent's own."""
+        return self.death == Death(-signal.SIGKILL, hung=False)
+
 
 class CrashHistory:
     """The suspects and culprits among the pages, each by its key."""
@@ -85,7 +90,7 @@ def describe_death(report: DeathReport) -> str:
     if stacks.is_fatal(report.stack) or report.death is None:
         return f"crashed its process ({stacks.fatal_error(report.stack)})"
     code = report.death.exit_code
-    if code == -signal.SIGKILL:
+    if report.was_killed:
         return "had its process killed (SIGKILL), perhaps for lack of memory"
     if code < 0:
         return f"had its process ended by a signal ({signal.strsignal(-code)})"

@@ -40,8 +40,12 @@ class CallbackMonitor:
         *,
         folder: str | None,
         code_hash: str,
+        restarted: bool,
     ) -> None:
-        """`folder` holds the activity files. With None, nothing outlives this process."""
+        """`folder` holds the activity files. With None, nothing outlives this process.
+
+        `restarted` says that the supervisor has started this process in place of a dead one.
+        """
         self.history = CrashHistory()
         self.timer = DeadlineTimer(settings.callback_timeout)
         self._settings = settings
@@ -55,7 +59,7 @@ class CallbackMonitor:
         self._ended = Signal()
         self._first_began: float | None = None
         self._last_ended = 0.0
-        self._dead_files = self._read_dead_files()
+        self._dead_files = self._read_dead_files(restarted=restarted)
         self.activity = self.create_activity_file()
         self._watchdog = Watchdog(self.activity)
 
@@ -77,7 +81,18 @@ class CallbackMonitor:
                 " Free some space or fix its permissions, and run the same command."
             ) from None
 
-    def close(self) -> None:
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Run the timer inside the block, and close the monitor after it."""
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self.timer.run)
+                yield
+                nursery.cancel_scope.cancel()
+        finally:
+            self._close()
+
+    def _close(self) -> None:
         """Forget the crashes: a page that failed for one is tried afresh by `retry`."""
         self._watchdog.close()
         self.activity.remove()
@@ -170,7 +185,7 @@ class CallbackMonitor:
         finally:
             self._suspects_waiting -= 1
 
-    def _read_dead_files(self) -> list[str]:
+    def _read_dead_files(self, *, restarted: bool) -> list[str]:
         """Learn from the files that dead processes left, and return those that are still needed."""
         needed, latest = [], None
         for file in activity_files(self._folder) if self._folder else ():
@@ -178,7 +193,10 @@ class CallbackMonitor:
                 continue
             report = DeathReport.of(file)
             # Once the spider has been edited, the page deserves another try.
-            if file.code_hash == self._code_hash and self.history.add(report):
+            was_edited = file.code_hash != self._code_hash
+            # A user who kills a command's processes one by one may begin with the child.
+            killed_with_its_command = report.was_killed and not restarted
+            if not (was_edited or killed_with_its_command) and self.history.add(report):
                 needed.append(file.path)
                 latest = report
             else:
@@ -190,23 +208,3 @@ class CallbackMonitor:
     def _warn_of(self, report: DeathReport) -> None:
         urls = " ".join(page.url for page in report.pages[:_SHOWN_URLS])
         self._log.warning(f"A callback {describe_death(report)}. The crawl goes on", pages=urls)
-
-
-@asynccontextmanager
-async def open_monitor(
-    settings: Settings,
-    loop: UserLoop,
-    log: FilteringBoundLogger,
-    *,
-    folder: str | None,
-    code_hash: str,
-) -> AsyncIterator[CallbackMonitor]:
-    """A monitor, with its timer running."""
-    monitor = CallbackMonitor(settings, loop, log, folder=folder, code_hash=code_hash)
-    try:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(monitor.timer.run)
-            yield monitor
-            nursery.cancel_scope.cancel()
-    finally:
-        monitor.close()
