@@ -28,6 +28,11 @@ class Backlog:
 
     def remove_body(self, size: int) -> None:
         self._waiting_bytes -= size
+        self._shrank.fire()
+
+    async def wait_for_room_for_pages(self) -> None:
+        while not self.has_room_for_pages:
+            await self._shrank.wait()
 
     async def wait_for_room_for_results(self) -> None:
         while self._results > MAX_RESULTS or self._result_bytes > MAX_RESULT_BYTES:

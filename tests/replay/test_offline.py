@@ -214,3 +214,24 @@ def test_a_run_from_a_list_starts_from_the_pages_that_it_listed(cli, project, si
     project.run("--urls", "urls.txt")
     (project.path / "urls.txt").unlink()
     assert_same(replayed(cli, site), 5)
+
+
+def test_large_pages_are_read_no_faster_than_they_are_parsed(cli, project, site, monkeypatch):
+    titles = site.grow(20)
+    project.spider(f"{site.url}/0")
+    cli.crawl()
+    counting = """
+    class Counter(Plugin):
+        unparsed = 0
+        async def on_request(self, request):
+            self.unparsed += 1
+            assert self.unparsed == 1
+            return request
+        async def on_response(self, response):
+            self.unparsed -= 1
+            return response
+    """
+    methods = TITLES_AND_LINKS + "plugins = [Counter()]"
+    project.spider(f"{site.url}/0", methods=methods, preamble=counting)
+    monkeypatch.setattr("crawlkit.engine.backlog.MAX_WAITING_BYTES", 0)
+    assert_same(replayed(cli, site), len(titles))

@@ -43,6 +43,10 @@ class Fetcher:
 
     async def run(self, leases: trio.abc.ReceiveChannel[Lease]) -> None:
         async for lease in leases:
+            # A replay leases many pages at once, and reads each in an instant. A real crawl must
+            # not wait here: the lease holds a host's slot, which a callback's fetch may need.
+            if isinstance(self._pages, RecordedFetcher):
+                await self._backlog.wait_for_room_for_pages()
             await self._serve(lease)
 
     async def _serve(self, lease: Lease) -> None:

@@ -6,7 +6,6 @@ import trio
 
 from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.callbacks.collector import CallbackInput, CallbackResult
-from crawlkit.engine.callbacks.transfer import dump_for_worker
 from crawlkit.engine.callbacks.watched_call import PageId
 from crawlkit.engine.callbacks.worker import run_worker
 from crawlkit.engine.callbacks.worker_handle import WorkerDied, WorkerHandle
@@ -74,13 +73,12 @@ class WorkerPool:
 
     async def _run_through_deaths(self, page: PageId, given: CallbackInput) -> CallbackResult:
         """If the worker dies, try another. A page that is found to be the cause fails."""
-        pickled = dump_for_worker(given, self._spider)
         unexplained_deaths = 0
         while unexplained_deaths < _MAX_UNEXPLAINED_DEATHS:
             await self._monitor.enter(page)
             try:
                 worker = await self._free_worker()
-                return await worker.run_callback(page, pickled)
+                return await worker.run_callback(page, given)
             except WorkerDied as death:
                 if not death.blamed:
                     unexplained_deaths += 1

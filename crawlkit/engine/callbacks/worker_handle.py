@@ -13,7 +13,7 @@ import attrs
 import trio
 
 from crawlkit.engine.callbacks import messages
-from crawlkit.engine.callbacks.collector import CallbackResult
+from crawlkit.engine.callbacks.collector import CallbackInput, CallbackResult
 from crawlkit.engine.callbacks.deadlines import CallbackDeadline
 from crawlkit.engine.callbacks.forking import flush_output, fork_worker
 from crawlkit.engine.callbacks.messages import PoolChannel, SentError
@@ -88,15 +88,16 @@ class WorkerHandle:
         """Lower for the worker that should get the next callback."""
         return self.busy_calls, len(self._calls)
 
-    async def run_callback(self, page: PageId, given: bytes) -> CallbackResult:
+    async def run_callback(self, page: PageId, given: CallbackInput) -> CallbackResult:
         """Raises what the callback raises, or WorkerDied."""
+        pickled = dump_for_worker(given, self._spider)
         call_id = next(self._call_ids)
         expire = partial(self._channel.send, messages.ExpireCallback(call_id))
         deadline = self._monitor.start_deadline(self._activity, page, expire)
         call = self._calls[call_id] = _Call(contextvars.copy_context(), deadline)
         self.busy_calls += 1
         try:
-            self._channel.send(messages.RunCallback(call_id, page, given))
+            self._channel.send(messages.RunCallback(call_id, page, pickled))
             await call.ended.wait()
         finally:
             self._monitor.timer.discard(deadline)
