@@ -57,8 +57,8 @@ class RunConfig:
     plugin_names: Sequence[str] = ()
     start_url: str = ""
 
+    started: float = attrs.Factory(time.monotonic)  # When the crawl was asked for.
     # One command may take several processes, if a callback crashes one. These span them all.
-    started: float = attrs.Factory(time.monotonic)  # When the command began.
     usage: Usage = attrs.Factory(Usage)
     restarted: bool = False  # An earlier process of this command has begun or resumed the run.
 

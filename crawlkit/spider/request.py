@@ -33,12 +33,12 @@ class Request:
     """
 
     # The rest of crawlkit reads these through the functions at the end of this module.
-    __slots__ = ("_fingerprint", "_owner", "_spec", "_task")
+    __slots__ = ("_fingerprint", "_owner", "_queued_id", "_spec")
 
     _spec: RequestSpec
     _fingerprint: bytes
     _owner: object
-    _task: int
+    _queued_id: int
 
     def __init__(
         self,
@@ -82,14 +82,14 @@ class Request:
         # Checking only what was given halves the cost of a usual request.
         given = {name: value for name, value in options.items() if value is not None}
         given["url"] = url
-        self._spec, self._fingerprint, self._owner, self._task = _BLANK_SPEC, b"", None, 0
+        self._spec, self._fingerprint, self._owner, self._queued_id = _BLANK_SPEC, b"", None, 0
         self._apply(given)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these options changed."""
         copy = object.__new__(type(self))
         copy._spec, copy._fingerprint = self._spec, self._fingerprint
-        copy._owner, copy._task = self._owner, self._task
+        copy._owner, copy._queued_id = self._owner, self._queued_id
         copy._apply(changes)
         return copy
 
@@ -265,7 +265,7 @@ def request_of(spec: RequestSpec, key: bytes, owner: object = None, queued: int 
     """Wrap a spec that has been checked already. The functions below give each part back."""
     request = object.__new__(Request)
     request._spec, request._fingerprint = spec, key
-    request._owner, request._task = owner, queued
+    request._owner, request._queued_id = owner, queued
     return request
 
 
@@ -286,12 +286,17 @@ def owner_of(request: Request) -> object:
 
 def queued_id_of(request: Request) -> int:
     """The id that the request had in the queue, if it came back with a response, or else 0."""
-    return request._task
+    return request._queued_id
 
 
 def plain_link(value: object, spider: object) -> CandidateRequest | None:
     """The value as plain data, if it is a request of this spider's that needs no further check."""
-    if type(value) is Request and value._owner is spider and value._fingerprint and not value._task:
+    if (
+        type(value) is Request
+        and value._owner is spider
+        and value._fingerprint
+        and not value._queued_id
+    ):
         return CandidateRequest(value._spec, value._fingerprint)
     return None
 

@@ -3,11 +3,14 @@
 import asyncio
 import threading
 
+import asyncpg
 import httpx
 import pytest
 import trio
+from fastapi import FastAPI
 
 from crawlkit import Plugin, Request, Spider
+from tests.support.servers import postgres_server
 
 
 @pytest.fixture
@@ -121,13 +124,21 @@ def test_a_blocking_callback_does_not_block_the_program(make, site):
 
 @pytest.mark.parametrize("event_loop", ["trio", "asyncio"])
 def test_cancelling_pauses_and_the_next_run_resumes(make, site, event_loop):
-    expected, site.delay = site.grow(30), 0.02
+    expected, cancelled = site.grow(30), threading.Event()
+
+    def hold_back(visit):
+        if visit.path == "/2":
+            cancelled.wait(60)
+
+    site.intercept = hold_back
 
     async def main():
         crawl = asyncio.create_task(make(event_loop=event_loop).run())
-        while len(site.visits) < 3:
+        while "/2" not in site.tally:
             await asyncio.sleep(0.005)
         crawl.cancel()
+        await asyncio.sleep(0)  # For the crawl's task to take the cancellation.
+        cancelled.set()
         with pytest.raises(asyncio.CancelledError):
             await crawl
         return await make(event_loop=event_loop).run()
@@ -244,3 +255,30 @@ def test_an_auth_flow_runs_on_the_same_loop(make, site):
     expected = site.grow(8)
     assert titles(make(event_loop="asyncio", http_auth=Token()).start().items) == expected
     assert {visit.headers.get("authorization") for visit in site.visits} == {"Bearer token"}
+
+
+def test_a_fastapi_route_shares_its_asyncpg_pool_with_the_spider(make, site):
+    class Doubled(make):
+        event_loop = "asyncio"
+
+        async def parse(self, response):
+            number = int(response.css("h1::text").get())
+            title = await app.state.pool.fetchval("SELECT $1::int * 2", number)
+            return [{"title": title}, *response.follow_all()]
+
+    app = FastAPI()
+
+    @app.post("/crawl")
+    async def crawl():
+        return titles((await Doubled().run()).items)
+
+    async def main(database_url):
+        async with (
+            asyncpg.create_pool(database_url, min_size=1, max_size=2) as app.state.pool,
+            httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client,
+        ):
+            return (await client.post("http://app.test/crawl")).json()
+
+    site.grow(8)
+    with postgres_server() as database:
+        assert asyncio.run(main(database.url)) == list(range(0, 16, 2))

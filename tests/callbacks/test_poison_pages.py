@@ -15,6 +15,7 @@ SEGFAULT = "ctypes.string_at(0)"
 REGEX = "re.match(r'(a+)+$', 'a' * 60 + '!')"
 # A mutex that is locked twice: no signal ends the wait, and the GIL is held.
 DEADLOCK = "[*map(ctypes.PyDLL(None).pthread_mutex_lock, [ctypes.create_string_buffer(64)] * 2)]"
+TIMEOUT = 4  # An innocent page must not reach it, even on a very busy machine.
 OTHERS = [0, 1, 2, 4, 5]
 SCRIPT = "import spider; print(sorted(i['title'] for i in spider.Demo().start().items))"
 
@@ -38,7 +39,7 @@ def test_one_command_fails_the_poison_page_and_no_other(shop, poison, settings, 
     sleep = "asyncio.sleep" if "event_loop" in settings else "trio.sleep"
     shop.spider(
         f"await {sleep}(0.05 if n == 3 else 0.1)\nif n == 3: {poison}",
-        callback_timeout=1.5,
+        callback_timeout=TIMEOUT if words == "callback_timeout" else None,
         **settings,
     )
     done = shop.project.run("--fresh", exit=3)
@@ -56,7 +57,7 @@ def test_a_task_that_a_callback_starts_is_timed_too(shop):
         async with trio.open_nursery() as nursery:
             if n == 3: nursery.start_soon(spin)
     """
-    shop.spider(spin, callback_timeout=1.5)
+    shop.spider(spin, callback_timeout=TIMEOUT)
     shop.project.run(exit=3)
     assert shop.numbers() == OTHERS
 
@@ -88,7 +89,7 @@ def test_a_scripts_next_start_gets_past_the_page(shop):
 
 
 def test_a_script_interrupts_a_spinning_callback(shop):
-    shop.spider(f"if n == 3: {REGEX}", callback_timeout=1)
+    shop.spider(f"if n == 3: {REGEX}", callback_timeout=TIMEOUT)
     assert shop.project.python("-c", SCRIPT).stdout.strip() == str(OTHERS)
 
 

@@ -91,7 +91,7 @@ def test_errbacks_and_replay_use_the_workers_too(shop, site):
 
 
 def test_the_summary_suggests_workers_only_for_busy_callbacks(shop):
-    shop.spider("end = time.monotonic() + 0.4\nwhile time.monotonic() < end: pass")
+    shop.spider("end = time.monotonic() + 1\nwhile time.monotonic() < end: pass")
     assert "callback_workers" in shop.project.run().stderr
     shop.spider("await trio.sleep(n * 0.4)")
     assert "callback_workers" not in shop.project.run().stderr

@@ -77,7 +77,7 @@ def test_beside_a_crawl_verify_and_replay_work_and_writers_are_refused(cli, proj
     site.delay = 0.05
     project.spider(f"{site.url}/0")
     project.spawn("run", "spider.py")
-    until(lambda: len(site.visits) > 40)
+    until(lambda: len(site.visits) > 170)  # Up to 125 of them may be uncommitted.
     assert cli("replay", "--verify", "--json").objects[0]["rows"] > 40
     (result,) = cli("replay", "--json").objects
     assert result["unchanged"] > 0 == result["added"] + result["removed"]

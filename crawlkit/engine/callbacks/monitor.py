@@ -53,7 +53,7 @@ class CallbackMonitor:
         self._log = log
         self._folder = folder
         self._code_hash = code_hash
-        self._running = 0
+        self._in_flight = 0
         self._suspects_waiting = 0
         self._alone = False  # The one callback that is running is a suspect.
         self._ended = Signal()
@@ -134,12 +134,12 @@ class CallbackMonitor:
         else:
             while self._suspects_waiting or self._alone:
                 await self._ended.wait()
-        self._running += 1
+        self._in_flight += 1
         if self._first_began is None:
             self._first_began = time.monotonic()
 
     def leave(self) -> None:
-        self._running -= 1
+        self._in_flight -= 1
         self._alone = False
         self._last_ended = time.monotonic()
         self._ended.fire()
@@ -179,7 +179,7 @@ class CallbackMonitor:
     async def _enter_alone(self) -> None:
         self._suspects_waiting += 1
         try:
-            while self._running:
+            while self._in_flight:
                 await self._ended.wait()
             self._alone = True
         finally:
