@@ -1,12 +1,11 @@
 """Reads the large `meta` and `cb_kwargs` values that queued requests refer to."""
 
-from msgspec.structs import replace
-
 from crawlkit.model import large_values
 from crawlkit.model.errors import StorageError
 from crawlkit.model.events import ValueStored
 from crawlkit.model.request import RequestSpec
 from crawlkit.store.interfaces import JobReader
+from crawlkit.store.reading import wait_for_event
 from crawlkit.web.cache import BoundedCache
 
 _CACHE_BYTES = 32 * 2**20
@@ -25,19 +24,14 @@ class LargeValues:
 
     async def expand(self, spec: RequestSpec) -> RequestSpec:
         """The spec, with its values in place of any references to them."""
-        for name in large_values.FIELDS:
-            seq = large_values.stored_at(getattr(spec, name))
-            if seq:
-                spec = replace(spec, **{name: await self._value(seq)})
-        return spec
+        values = {}
+        for seq in large_values.references(spec):
+            values[seq] = await self._value(seq)
+        return large_values.expand(spec, values)
 
     async def _value(self, seq: int) -> bytes:
         store = self._store
-        # The tables run ahead of the log, so a request can be leased before its value is durable.
-        while store.head < seq:
-            await store.refresh()
-            if store.head < seq:
-                await store.grew.wait()
+        await wait_for_event(store, seq)
         if value := self._recent.get(seq):
             return value
         event = await store.event(seq)

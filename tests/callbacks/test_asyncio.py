@@ -3,10 +3,14 @@
 import asyncio
 import threading
 
+import asyncpg
+import httpx
 import pytest
 import trio
+from fastapi import FastAPI
 
 from crawlkit import Plugin, Request, Spider
+from tests.support.servers import postgres_server
 
 
 @pytest.fixture
@@ -88,10 +92,11 @@ def test_callbacks_hooks_and_steps_share_one_loop(make, site):
     assert titles(items) == expected and set(loops.values()) == {callers_loop}
 
 
-def test_without_the_setting_the_error_names_it(make, site, capsys):
+@pytest.mark.parametrize("wait", [lambda: asyncio.sleep(0.01), lambda: asyncio.Event().wait()])
+def test_without_the_setting_the_error_names_it(make, site, capsys, wait):
     class Forgetful(make):
         async def parse(self, response):
-            await asyncio.sleep(0.01)
+            await wait()
 
     site.grow(1)
     Forgetful().start()
@@ -119,13 +124,21 @@ def test_a_blocking_callback_does_not_block_the_program(make, site):
 
 @pytest.mark.parametrize("event_loop", ["trio", "asyncio"])
 def test_cancelling_pauses_and_the_next_run_resumes(make, site, event_loop):
-    expected, site.delay = site.grow(30), 0.02
+    expected, cancelled = site.grow(30), threading.Event()
+
+    def hold_back(visit):
+        if visit.path == "/2":
+            cancelled.wait(60)
+
+    site.intercept = hold_back
 
     async def main():
         crawl = asyncio.create_task(make(event_loop=event_loop).run())
-        while len(site.visits) < 3:
+        while "/2" not in site.tally:
             await asyncio.sleep(0.005)
         crawl.cancel()
+        await asyncio.sleep(0)  # For the crawl's task to take the cancellation.
+        cancelled.set()
         with pytest.raises(asyncio.CancelledError):
             await crawl
         return await make(event_loop=event_loop).run()
@@ -190,3 +203,82 @@ def test_workers_can_be_forked_from_an_asyncio_program(make, site):
     expected = site.grow(10)
     spider = make(event_loop="asyncio", callback_workers=2)
     assert titles(asyncio.run(spider.run()).items) == expected
+
+
+async def cancel_own_task():
+    asyncio.current_task().cancel()
+    await asyncio.sleep(600)
+
+
+async def exit_in_another_task():
+    async def leave():
+        raise SystemExit(1)
+
+    await asyncio.gather(leave())
+
+
+@pytest.mark.parametrize(
+    ("library", "in_a_program"),
+    [(cancel_own_task, False), (cancel_own_task, True), (exit_in_another_task, False)],
+)
+def test_a_library_that_stops_a_task_fails_one_page(make, site, library, in_a_program):
+    class Shop(make):
+        event_loop = "asyncio"
+
+        async def parse(self, response):
+            if response.url.endswith("/7"):
+                await library()
+            return super().parse(response)
+
+    async def main():
+        result = await Shop().run()
+        await asyncio.sleep(0)
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+        return result
+
+    expected = site.grow(8)
+    result = asyncio.run(main()) if in_a_program else Shop().start()
+    assert result.completed and result.stats.failed_requests_count == 1
+    assert titles(result.items) == expected[:7]
+
+
+def test_an_auth_flow_runs_on_the_same_loop(make, site):
+    class Token(httpx.Auth):
+        lock = asyncio.Lock()
+
+        async def async_auth_flow(self, request):
+            async with self.lock:
+                await asyncio.sleep(0.001)
+            request.headers["Authorization"] = "Bearer token"
+            yield request
+
+    expected = site.grow(8)
+    assert titles(make(event_loop="asyncio", http_auth=Token()).start().items) == expected
+    assert {visit.headers.get("authorization") for visit in site.visits} == {"Bearer token"}
+
+
+def test_a_fastapi_route_shares_its_asyncpg_pool_with_the_spider(make, site):
+    class Doubled(make):
+        event_loop = "asyncio"
+
+        async def parse(self, response):
+            number = int(response.css("h1::text").get())
+            title = await app.state.pool.fetchval("SELECT $1::int * 2", number)
+            return [{"title": title}, *response.follow_all()]
+
+    app = FastAPI()
+
+    @app.post("/crawl")
+    async def crawl():
+        return titles((await Doubled().run()).items)
+
+    async def main(database_url):
+        async with (
+            asyncpg.create_pool(database_url, min_size=1, max_size=2) as app.state.pool,
+            httpx.AsyncClient(transport=httpx.ASGITransport(app)) as client,
+        ):
+            return (await client.post("http://app.test/crawl")).json()
+
+    site.grow(8)
+    with postgres_server() as database:
+        assert asyncio.run(main(database.url)) == list(range(0, 16, 2))

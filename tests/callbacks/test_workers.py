@@ -91,7 +91,7 @@ def test_errbacks_and_replay_use_the_workers_too(shop, site):
 
 
 def test_the_summary_suggests_workers_only_for_busy_callbacks(shop):
-    shop.spider("end = time.monotonic() + 0.4\nwhile time.monotonic() < end: pass")
+    shop.spider("end = time.monotonic() + 1\nwhile time.monotonic() < end: pass")
     assert "callback_workers" in shop.project.run().stderr
     shop.spider("await trio.sleep(n * 0.4)")
     assert "callback_workers" not in shop.project.run().stderr
@@ -105,3 +105,38 @@ def test_using_the_parents_connection_says_what_to_do(shop, site):
     """
     shop.spider("self.connection.send(b'x')", methods=on_start, callback_workers=2)
     assert "a connection that on_start opened" in shop.project.run(exit=3).stderr
+
+
+def test_a_worker_gets_the_response_as_the_plugins_left_it(shop):
+    plugins = """
+        class Marking(Plugin):
+            async def on_response(self, response):
+                response.heading = response.css("h1::text").get()
+                response.meta["seen_by"] = "marking"
+                return response
+        class Replacing(Plugin):
+            async def on_response(self, response):
+                return response.replace(status=201) if response.url.endswith("/0") else response
+        plugins = [Marking(), Replacing()]
+    """
+    check = """
+        assert response.meta["seen_by"] == "marking" and response.request.callback == self.product
+        assert response.heading == str(n) if n else response.status == 201
+    """
+    shop.spider(check, methods=plugins, callback_workers=2)
+    shop.project.run()
+    assert shop.numbers() == list(range(6))
+
+
+def test_what_callbacks_write_to_the_spiders_file_is_written_once(shop):
+    hooks = """
+        async def on_start(self, resuming):
+            self.file = open("numbers.txt", "w")
+            print("header", file=self.file)
+        async def on_close(self):
+            self.file.close()
+    """
+    shop.spider("print(n, file=self.file)", methods=hooks, callback_workers=2)
+    shop.project.run()
+    header, *lines = (shop.project.path / "numbers.txt").read_text().split()
+    assert (header, sorted(lines)) == ("header", list("012345"))

@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from structlog.typing import EventDict, FilteringBoundLogger
 
 from crawlkit.engine.callbacks import messages
-from crawlkit.engine.callbacks.collector import collect
+from crawlkit.engine.callbacks.collector import CallbackInput, CallbackResult, collect
 from crawlkit.engine.callbacks.forking import flush_output
 from crawlkit.engine.callbacks.messages import SentError, WorkerChannel
+from crawlkit.engine.callbacks.transfer import load_in_worker
 from crawlkit.engine.callbacks.watchdog import Watchdog
 from crawlkit.engine.callbacks.watched_call import WatchedCall
 from crawlkit.engine.caller import Caller, current_caller
@@ -30,7 +31,9 @@ from crawlkit.supervision.activity import ActivityFile
 
 T = TypeVar("T")
 
-_PARENTS_CONNECTION = re.compile(r"a different (event )?loop|Socket operation on non-socket")
+_PARENTS_CONNECTION = re.compile(
+    r"a different (event )?loop|Socket operation on non-socket|SQLite objects created in a thread"
+)
 
 _call_id: ContextVar[int] = ContextVar("call_id", default=0)
 
@@ -96,11 +99,9 @@ class _Server:
         caller = Caller()
         current_caller.set(caller)
         _call_id.set(message.call_id)
-        given = message.given.restore(self._spider)
         try:
-            result = await call.run(
-                collect, self._spider, given, self._settings, self._has_item_steps
-            )
+            given = load_in_worker(message.given, self._spider)
+            result = await call.run(self._collect, given)
             # Inside the `try`, since an item that is left for a step may not be picklable.
             self._channel.send(
                 messages.CallbackEnded(message.call_id, result, caller.callback.skipped)
@@ -113,7 +114,12 @@ class _Server:
             )
         finally:
             del self._calls[message.call_id]
-            flush_output()
+
+    async def _collect(self, given: CallbackInput) -> CallbackResult:
+        try:
+            return await collect(self._spider, given, self._settings, self._has_item_steps)
+        finally:
+            flush_output(self._spider)
 
     async def _report_if_waiting(self, call_id: int) -> None:
         """Once the callback has had its first step, say so if it has not ended."""
@@ -156,8 +162,8 @@ class _WorkerRuntime:
         ).bind()
 
     async def fetch(self, request: Request) -> Response:
-        plain = await self._loop.call_in_trio(self._query, "fetch", request)
-        response: Response = plain.restore(self._spider)
+        pickled = await self._loop.call_in_trio(self._query, "fetch", request)
+        response: Response = load_in_worker(pickled, self._spider)
         return response
 
     async def seen(self, request: Request) -> bool:

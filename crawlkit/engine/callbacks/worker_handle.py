@@ -13,12 +13,12 @@ import attrs
 import trio
 
 from crawlkit.engine.callbacks import messages
-from crawlkit.engine.callbacks.collector import CallbackResult
+from crawlkit.engine.callbacks.collector import CallbackInput, CallbackResult
 from crawlkit.engine.callbacks.deadlines import CallbackDeadline
-from crawlkit.engine.callbacks.forking import fork_worker
+from crawlkit.engine.callbacks.forking import flush_output, fork_worker
 from crawlkit.engine.callbacks.messages import PoolChannel, SentError
 from crawlkit.engine.callbacks.monitor import CallbackMonitor
-from crawlkit.engine.callbacks.transfer import PlainFailure, PlainResponse
+from crawlkit.engine.callbacks.transfer import dump_for_worker
 from crawlkit.engine.callbacks.watched_call import PageId
 from crawlkit.engine.caller import current_caller
 from crawlkit.model.errors import CrawlkitError
@@ -77,6 +77,7 @@ class WorkerHandle:
         self._activity = monitor.create_activity_file()
         ours, theirs = socket.socketpair()
         self._channel = PoolChannel(ours)
+        flush_output(spider)
         with theirs:
             self._pid = fork_worker(
                 partial(main, theirs, self._activity), keep=theirs.fileno(), on_exit=self._on_exit
@@ -87,17 +88,16 @@ class WorkerHandle:
         """Lower for the worker that should get the next callback."""
         return self.busy_calls, len(self._calls)
 
-    async def run_callback(
-        self, page: PageId, given: PlainResponse | PlainFailure
-    ) -> CallbackResult:
+    async def run_callback(self, page: PageId, given: CallbackInput) -> CallbackResult:
         """Raises what the callback raises, or WorkerDied."""
+        pickled = dump_for_worker(given, self._spider)
         call_id = next(self._call_ids)
         expire = partial(self._channel.send, messages.ExpireCallback(call_id))
         deadline = self._monitor.start_deadline(self._activity, page, expire)
         call = self._calls[call_id] = _Call(contextvars.copy_context(), deadline)
         self.busy_calls += 1
         try:
-            self._channel.send(messages.RunCallback(call_id, page, given))
+            self._channel.send(messages.RunCallback(call_id, page, pickled))
             await call.ended.wait()
         finally:
             self._monitor.timer.discard(deadline)
@@ -175,11 +175,11 @@ class WorkerHandle:
 
     async def _answer(self, query: messages.RuntimeCall) -> None:
         request = request_of(query.spec, query.key, self._spider)
-        value: PlainResponse | bool
+        value: bytes | bool
         try:
             with self._query_scopes[query.query_id]:
                 if query.method == "fetch":
-                    value = PlainResponse.of(await self._spider.fetch(request))
+                    value = dump_for_worker(await self._spider.fetch(request), self._spider)
                 else:
                     value = await self._spider.seen(request)
                 self._channel.send(messages.Answer(query.query_id, value))
