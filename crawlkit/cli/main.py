@@ -1,14 +1,11 @@
 """The entry point: runs the command that was typed, and turns errors into messages."""
 
 import errno
-import gc
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from importlib import import_module
-from types import ModuleType
+from collections.abc import Mapping, Sequence
 
+from crawlkit.cli.importing import import_command
 from crawlkit.cli.options import build_parser
 from crawlkit.model.errors import CrawlkitError, SpiderError, UsageError
 
@@ -27,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             from crawlkit.supervision.supervisor import fork_supervised
 
             fork_supervised(urls=values.get("urls"))
-        command = _import_command(values.pop("command"))
+        command = import_command(values.pop("command"))
         code: int = command.main(command.Options(**values))
         sys.stdout.flush()
     except CrawlkitError as error:
@@ -46,37 +43,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _show_error(full, spider_arguments={})
         return 1
     return code
-
-
-def _import_command(name: str) -> ModuleType:
-    """Import a command's module, and tune the garbage collector for the rest of the process."""
-    # Imported objects live as long as the process, so the collector need never look at them.
-    gc.disable()
-    try:
-        with _rich_unavailable():
-            return import_module(f"crawlkit.cli.commands.{name}")
-    finally:
-        gc.freeze()
-        # A batch of pages makes thousands of short-lived requests, and almost no cycles.
-        gc.set_threshold(10_000)
-        gc.enable()
-
-
-@contextmanager
-def _rich_unavailable() -> Iterator[None]:
-    """Make `import rich` fail for now.
-
-    structlog imports it if it can, for a renderer that we do not use, and that takes an eighth
-    of a short crawl's time. Our own displays import it later, and only in a terminal.
-    """
-    if "rich" in sys.modules:
-        yield
-        return
-    sys.modules["rich"] = None  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        del sys.modules["rich"]
 
 
 def _show_error(error: CrawlkitError, *, spider_arguments: Mapping[str, str]) -> None:

@@ -20,7 +20,7 @@ from crawlkit.engine.wiring import build_actors
 from crawlkit.launch.config import RunConfig, RunningCrawl
 from crawlkit.launch.invocation import job_location_of
 from crawlkit.launch.plugins import CLOSING_SECONDS, configure_sessions, open_plugin, report_pause
-from crawlkit.launch.run_opener import RunOpener, RunPlan, first_mode, state_of
+from crawlkit.launch.run_opener import RunOpener, RunPlan, first_mode
 from crawlkit.launch.spider_checks import check_spider
 from crawlkit.launch.starts import secret_hosts_of, starts_of
 from crawlkit.launch.summary import RunSummary
@@ -43,6 +43,7 @@ from crawlkit.spider.stats import Stats
 from crawlkit.spider.tracebacks import describe
 from crawlkit.store.folder import Folder
 from crawlkit.store.interfaces import JobWriter
+from crawlkit.store.lookups import state_of
 from crawlkit.store.opening import JobLocation, is_remote, open_writer
 from crawlkit.text.secrets import make_redactor
 

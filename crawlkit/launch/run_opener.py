@@ -1,6 +1,5 @@
 """Decides which run a process works on, checks that it may, and records its start."""
 
-import copy
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -29,6 +28,7 @@ from crawlkit.rules.runs import (
 )
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobWriter
+from crawlkit.store.lookups import state_of
 from crawlkit.store.pages import forget_old_pages
 
 
@@ -57,11 +57,6 @@ async def first_mode(store: JobWriter, settings: Settings, config: RunConfig) ->
         return store.coordinator.start_mode(txn, mode, settings, _started_at(store, config))
 
     return await store.read(decide)
-
-
-async def state_of(store: JobWriter) -> JobState:
-    """Return a copy of the job's state, which later commits do not change."""
-    return await store.read(lambda tables: copy.deepcopy(tables.state))
 
 
 class RunOpener:

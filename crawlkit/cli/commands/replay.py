@@ -3,6 +3,7 @@
 import attrs
 
 from crawlkit.cli.finding import JobOptions, as_dict
+from crawlkit.cli.importing import import_command
 from crawlkit.model.errors import UsageError
 
 
@@ -24,13 +25,12 @@ class Options(JobOptions):
 def main(options: Options) -> int:
     # Each half is imported only when it is used: the tables need none of the crawler.
     if options.verify or options.rebuild or options.until is not None:
-        from crawlkit.cli.commands.replay_tables import replay_tables
-
         _refuse_page_options(options)
-        return replay_tables(options)
-    from crawlkit.cli.commands.replay_pages import replay_pages
-
-    return replay_pages(options)
+        replay = import_command("replay_tables").replay_tables
+    else:
+        replay = import_command("replay_pages").replay_pages
+    code: int = replay(options)
+    return code
 
 
 def _refuse_page_options(options: Options) -> None:
