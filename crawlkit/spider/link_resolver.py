@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from crawlkit.html.urls import absolute_url
 from crawlkit.web.urls import Url, parse_url, split_url
 
 _MAX_CACHED_LINKS = 32_768
@@ -61,6 +62,13 @@ class LinkResolver:
         """Returns the URL to fetch for a link, or None if it cannot be fetched."""
         cached = self._rooted.get(link) or self._relative.get(link) or self._absolute.get(link)
         return cached or self._page_only.get(link) or self._resolve_uncached(link)
+
+    def absolute_url(self, link: str) -> str:
+        """Returns a link's URL in any scheme, for use in an item. A bad link stays as it was."""
+        url = self.resolve(link)
+        if url is None or url.userinfo:
+            return absolute_url(self.base, link, self.encoding)
+        return url.text
 
     def _resolve_uncached(self, link: str) -> Url | None:
         with_fragment = _PLAIN_FRAGMENT.fullmatch(link) if "#" in link else None

@@ -6,16 +6,18 @@ from msgspec.structs import replace
 
 from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.values import well_formed
-from crawlkit.spider.arguments import published_text
+from crawlkit.spider.arguments import with_options
 from crawlkit.spider.link_resolver import LinkResolver
 from crawlkit.spider.links import ChosenLink
 from crawlkit.spider.request import Request, owner_of, request_of, spec_of
 from crawlkit.web.urls import Url, inherit_credentials, referrer
 
-# Options that cannot be changed in place, so that equal ones always make an equal template.
-_IMMUTABLE_OPTIONS = frozenset({"callback", "errback", "priority", "once", "dont_filter", "sid"})
-# Options that do the same to every link. Others, such as `params`, are applied to each request.
-_TEMPLATE_OPTIONS = _IMMUTABLE_OPTIONS | {"meta", "cb_kwargs", "cookies", "published"}
+# Options that may differ for each link, or be changed in place, and so are applied every time.
+_VALUE_OPTIONS = ("meta", "cb_kwargs", "cookies", "published")
+# Options that do not depend on the link's URL. Others, such as `params`, are applied afterwards.
+_TEMPLATE_OPTIONS = frozenset(
+    {"callback", "errback", "priority", "once", "dont_filter", "sid", *_VALUE_OPTIONS}
+)
 
 
 # All that a link's request has apart from its URL, and the spider whose method its callback is.
@@ -45,18 +47,13 @@ class Linker:
         self._resolve = links.resolve
         self.inherited: Template = (inherited, owner_of(parent))
         self._last = self.inherited
-        self._last_options: dict[str, Any] | None = None
+        self._last_options: dict[str, Any] = {}
 
     def request(self, href: str | None, options: dict[str, Any]) -> Request:
         """Makes the request for one link."""
-        if not options.keys() <= _TEMPLATE_OPTIONS:
-            return self.requests([(href, False)], options)[0]
-        # Each link of a sitemap or a news list has its own date, but the rest is shared.
-        published = options.pop("published", None)
-        spec, owner = self._template(options)
-        if published is not None:
-            spec = replace(spec, published=published_text(published))
-        return self.fill((spec, owner), href)
+        if options.keys() <= _TEMPLATE_OPTIONS:
+            return self.fill(self._template(options), href)
+        return self.requests([(href, False)], options)[0]
 
     def requests(self, links: list[ChosenLink], options: dict[str, Any]) -> list[Request]:
         """Makes requests with the same options."""
@@ -68,18 +65,19 @@ class Linker:
         return [request.replace(**others) for request in requests] if others else requests
 
     def _template(self, options: dict[str, Any]) -> Template:
-        """Applies options to what is inherited."""
-        if not options:
-            return self.inherited
-        if options == self._last_options:
-            return self._last
-        # The inherited arguments and errback were meant for the inherited callback.
-        reset = {"cb_kwargs": None, "errback": None} if "callback" in options else {}
-        spec, owner = self.inherited
-        request = request_of(spec, self._page.key, owner).replace(**{**reset, **options})
-        self._last = (spec_of(request), owner_of(request))
-        self._last_options = options if options.keys() <= _IMMUTABLE_OPTIONS else None
-        return self._last
+        """Applies options to what is inherited. It takes entries out of `options`."""
+        values = {}
+        for name in _VALUE_OPTIONS:
+            if name in options:
+                values[name] = options.pop(name)
+        if options != self._last_options:
+            # The inherited arguments and errback were meant for the inherited callback.
+            reset = {"cb_kwargs": None, "errback": None} if "callback" in options else {}
+            spec, owner = self.inherited
+            request = request_of(spec, self._page.key, owner).replace(**{**reset, **options})
+            self._last, self._last_options = (spec_of(request), owner_of(request)), options
+        spec, owner = self._last
+        return (with_options(spec, values), owner) if values else self._last
 
     def fill(self, template: Template, href: str | None) -> Request:
         """Makes a request from a template and a link, with the Referer that a browser sends."""

@@ -21,7 +21,7 @@ from crawlkit.spider.callbacks import Callback
 from crawlkit.spider.cookies import Cookies, cookie_dicts
 from crawlkit.spider.headers import HeaderMap
 from crawlkit.text.redaction import redact
-from crawlkit.web.urls import inherit_credentials, parse_url, split_url
+from crawlkit.web.urls import inherit_credentials, parse_absolute_url, split_url
 
 _BLANK_SPEC = RequestSpec("")
 
@@ -102,7 +102,7 @@ class Request:
             text = _url_text(options.pop("url", spec.url))
             if params and text:
                 text = with_params(text, params)
-            url = parse_url(text)
+            url = parse_absolute_url(text)
             # A relative URL is kept as it was written, for its page to complete.
             spec = replace(spec, url=url.text if url else well_formed(text))
         elif self._fingerprint:

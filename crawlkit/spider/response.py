@@ -16,7 +16,7 @@ import msgspec
 
 from crawlkit.html.decoding import decode_body
 from crawlkit.html.media_types import content_type
-from crawlkit.html.urls import absolute_url, base_url
+from crawlkit.html.urls import base_url
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.large_values import meta_of
 from crawlkit.model.request import SITEMAP_CALLBACK
@@ -70,13 +70,14 @@ class Response:
         self.truncated = truncated  # The body is shorter than the server said it would be.
         self.captured_replies = captured
         self._url = split_url(url)
+        self._shown_url = self._url.bare + self._url.route
         self._forced_encoding = encoding
         self._meta: dict[str, Any] | None = None
 
     @property
     def url(self) -> str:
         """The URL without credentials. A fragment stays only if it is a route, such as `#/a`."""
-        return self._url.bare + self._url.route
+        return self._shown_url
 
     @cached_property
     def headers(self) -> HeaderMap:
@@ -275,7 +276,7 @@ class Response:
 
     def urljoin(self, link: str | None) -> str:
         """Returns a link's absolute URL, or "" for None. A link that makes none stays as it was."""
-        return "" if link is None else absolute_url(self._links.base, link, self.encoding)
+        return "" if link is None else self._links.absolute_url(link)
 
     def follow(self, link: Link, callback: Callback | None = None, **options: Any) -> Request:
         """Returns the request for a link, or for the `href` of a selected element.

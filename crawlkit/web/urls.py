@@ -168,6 +168,14 @@ def parse_url(link: str, base: str = "about:blank", encoding: str = "utf-8") -> 
     return url if len(url.host) <= _MAX_HOST_LENGTH else None
 
 
+def parse_absolute_url(link: str) -> Url | None:
+    """`parse_url` with no base, through a cache, since most links recur on many pages."""
+    return _parse_cached(link) if len(link) <= _CACHED_LENGTH else parse_url(link)
+
+
+_parse_cached = lru_cache(_CACHED_URLS)(parse_url)
+
+
 def sending_codec(encoding: str) -> str:
     """The codec for the queries and forms of a page in this encoding, as browsers choose it."""
     if encoding.startswith(("utf", "replacement", "x-")):

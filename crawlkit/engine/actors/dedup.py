@@ -72,6 +72,9 @@ class Dedup:
                 continue
             if reason is None:
                 spec, key = self._fingerprinter.apply(spec, key)
+                # Without its ignored parameters, it may prove to be a repeat after all.
+                if key in recent and not spec.dont_filter:
+                    continue
                 reason = scope.check_scope(spec, split_url(spec.url), depth, self._settings, now)
             checked.append(CandidateRequest(spec, key, reason))
         return checked
