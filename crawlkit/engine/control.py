@@ -7,7 +7,7 @@ from crawlkit.model.errors import CrawlkitError, HostDown, StorageError
 from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.tracebacks import wrap_user_error
 
-# After one of these, somebody is waiting for the crawl to stop, so no actor waits for a server.
+# After one of these the crawl must stop soon, so nothing goes on waiting for a server that is down.
 _URGENT = frozenset(
     {PauseReason.SIGNAL, PauseReason.ASKED, PauseReason.ERROR, PauseReason.REPLACED}
 )
@@ -41,7 +41,7 @@ class RunControl:
     def hook_raised(self, hook: str, error: Exception) -> None:
         """Pause because a hook such as `on_start` raised."""
         if isinstance(error, HostDown):
-            self._log.warning(f"{hook} met an outage", cause=str(error))
+            self._log.warning(f"{hook} needs a host that is down", cause=str(error))
             self.stop(PauseReason.OUTAGE)
         elif isinstance(error, StorageError):
             self.stop(PauseReason.ERROR, error)

@@ -11,9 +11,10 @@ from crawlkit.rules import scope
 
 # Past this, a kind of warning is shown only with -v. The summary still counts them all.
 _WARNINGS_OF_A_KIND = 20
-_EXCUSES = (scope.SEEN, scope.TOO_OLD, scope.DUPLICATE, scope.WALK_MISS)
+# A start request that is dropped for one of these reasons needs no warning.
+_EXPECTED_DROPS = (scope.SEEN, scope.TOO_OLD, scope.DUPLICATE, scope.WALK_MISS)
 _ADVICE = {
-    scope.ROBOTS: "set robots_txt_obey = False if you have the site's leave",
+    scope.ROBOTS: "set robots_txt_obey = False if you have the site's permission",
     scope.UNFETCHABLE: "write it in full, from http:// or https://",
     scope.OFFSITE: "add its host to allowed_domains",
     scope.AWAITS_RETRY: "run crawlkit retry",
@@ -59,11 +60,8 @@ class EventLogger:
         fields = {"url": event.queued.spec.url, "cause": event.cause}
         # One bug fails many pages, and its traceback is worth reading once.
         frames = event.traceback.rpartition("\n")[0]
-        if (
-            frames
-            and frames not in self._tracebacks
-            and len(self._tracebacks) < _WARNINGS_OF_A_KIND
-        ):
+        is_new_traceback = frames and frames not in self._tracebacks
+        if is_new_traceback and len(self._tracebacks) < _WARNINGS_OF_A_KIND:
             self._tracebacks.add(frames)
             self._log.warning("failed", **fields, traceback=event.traceback)
         else:
@@ -71,7 +69,7 @@ class EventLogger:
 
     def _dropped(self, url: str, reason: str, detail: str, *, start: bool) -> None:
         fields = {"url": url, "reason": reason, **({"detail": detail} if detail else {})}
-        if start and reason not in _EXCUSES:
+        if start and reason not in _EXPECTED_DROPS:
             advice = {"next": _ADVICE[reason]} if reason in _ADVICE else {}
             self._warn("start request dropped", **fields, **advice)
         else:

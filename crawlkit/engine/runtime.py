@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import attrs
 import trio
@@ -11,12 +11,10 @@ from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.caller import current_caller
 from crawlkit.engine.control import RunControl
-from crawlkit.engine.fetching.direct_fetch import DirectFetcher
-from crawlkit.engine.fetching.recorded_fetch import RecordedFetcher
 from crawlkit.engine.fetching.request_headers import RequestHeaders
 from crawlkit.engine.user_loop import UserLoop
 from crawlkit.model.errors import FetchError
-from crawlkit.model.request import Fingerprinter
+from crawlkit.model.request import Fingerprinter, RequestSpec
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.rules import scope
@@ -30,6 +28,13 @@ from crawlkit.web.urls import split_url
 T = TypeVar("T")
 
 
+class ResponseSource(Protocol):
+    """What answers `self.fetch`: the network in a crawl, and stored answers in a replay."""
+
+    async def fetch(self, spec: RequestSpec) -> Response:
+        """Return the response to a request. Raises FetchError if there is none."""
+
+
 @attrs.frozen(kw_only=True)
 class SpiderRuntime:
     """Its methods may be called from the user's loop, be that trio or asyncio."""
@@ -38,7 +43,7 @@ class SpiderRuntime:
     _store: JobReader
     _job: JobState
     _settings: Settings
-    _fetcher: DirectFetcher | RecordedFetcher
+    _fetcher: ResponseSource
     _headers: RequestHeaders
     _control: RunControl
     _loop: UserLoop

@@ -15,7 +15,7 @@ import trio
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.actors.dedup import Dedup
-from crawlkit.engine.actors.fetcher import Fetcher
+from crawlkit.engine.actors.fetcher import Fetcher, PageSource
 from crawlkit.engine.actors.journal import Journal
 from crawlkit.engine.actors.parser import Parser, ParserInput
 from crawlkit.engine.actors.scheduler import Scheduler
@@ -39,7 +39,7 @@ from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.limits import Limits
 from crawlkit.engine.messages import Command, EagerReceiver, EnqueueRequests
 from crawlkit.engine.raised_errors import RaisedErrors
-from crawlkit.engine.runtime import SpiderRuntime
+from crawlkit.engine.runtime import ResponseSource, SpiderRuntime
 from crawlkit.model.leases import Lease
 from crawlkit.model.request import Fingerprinter
 from crawlkit.model.results import Outcome
@@ -111,11 +111,16 @@ def build_actors(
         login=login,
         journal=journal,
     )
-    direct_fetcher: DirectFetcher | RecordedFetcher
-    page_fetcher: PageFetcher | RecordedFetcher
+    direct_fetcher: ResponseSource
+    page_fetcher: PageSource
     if recorded:
         direct_fetcher = page_fetcher = RecordedFetcher(
-            web=recorded, hooks=hooks, answers=answers, packer=packer, large_values=large_values
+            web=recorded,
+            hooks=hooks,
+            answers=answers,
+            packer=packer,
+            large_values=large_values,
+            backlog=backlog,
         )
     else:
         direct_fetcher = DirectFetcher(
@@ -213,6 +218,7 @@ def build_actors(
         journal=journal,
     )
 
+    # A replay that must be repeatable has one fetcher and one parser, so pages keep their order.
     in_order = recorded is not None and recorded.in_order
     fetchers = 1 if in_order else settings.concurrent_requests
     parsers = 1 if in_order else settings.parsers

@@ -207,9 +207,10 @@ def _choose_probe(host: Host, opened_at: float, *, queue_is_empty: bool) -> Requ
     if not host.probe_requests:
         return None
     if state.robots_failures and not queue_is_empty:
-        return None  # Asking for robots.txt again is the check.
+        return None  # The next request asks for robots.txt again, which serves as the check.
     if state.down:
-        # The pages that once worked may be broken for good, so a waiting request gets turns too.
+        # The pages that once worked may be broken for good. So they take turns with None, which
+        # sends the next waiting request as the check.
         choices = (*host.probe_requests, None)
         return choices[health.failed_probes(state, opened_at) % len(choices)]
     held_requests_need_an_answer = host.held and queue_is_empty

@@ -25,8 +25,8 @@ class Lease(msgspec.Struct, frozen=True, eq=False):
     host: str
     frontier_key: bytes
     detail: str = ""  # Why nothing is to be sent.
-    # It checks a host that is down or suspect, as a probe or as one of the waiting requests.
-    # Sending it is no sign of progress.
+    # True for a PROBE, and also for a queued request that is sent while its host is down, in place
+    # of a probe. Neither counts as progress, so neither postpones the pause at `outage_wait`.
     probing: bool = False
 
     @classmethod

@@ -25,6 +25,8 @@ from crawlkit.web.urls import Url, split_url
 # A host's queue has three sub-queues: requests with a due time (retries and redirects), new
 # requests, and failures that are held until we know whether the host is down.
 DUE, NEW, HELD = b"\0d", b"\0n", b"\0h"
+# The due time that puts a request at the head of its host's queue, before any retry.
+DUE_FIRST = 0.0
 _TWO_NUMBERS = struct.Struct(">QQ")
 
 
@@ -50,28 +52,28 @@ class QueuedRequest(Record, frozen=True):
     as_of: int  # `seen()` in its callback answers as it would have when this run began.
     parent: int = 0  # The id of the request whose page linked to it.
     depth: int = 0
-    start: bool = False
+    start: bool = False  # It is one of the start requests.
     public: bool = False  # It descends from a page at a public address.
-    lifo: bool = False
+    lifo: bool = False  # It goes before older requests of its priority.
     walk: bytes = b""  # The key of the id walk that issued it.
     walk_id: int = 0
 
     # Where it stands.
     previous: int = 0  # The sequence number of the latest event about it.
-    due: float | None = None  # The earliest time at which to send it.
-    pending_failure: str = ""  # Why it will fail, if its host proves to be up.
+    due: float | None = None  # The earliest time for a retry or redirect. None if it is new.
+    pending_failure: str = ""  # Set while it is held: why it fails if its host proves to be up.
 
     # Its redirects so far.
     redirect_target: RequestSpec | None = None
     redirect_count: int = 0
-    temporary: bool = False  # One of them was temporary.
+    temporary: bool = False  # At least one of them was not a 301 or a 308.
 
     # Its failed attempts so far.
     retries_used: int = 0  # Those that count against `retries`.
     total_failures: int = 0  # Also those that were a proxy's fault, or came before an outage.
-    tried_at: float = 0.0
-    status: int = 0
-    extra_retry_used: bool = False
+    tried_at: float = 0.0  # When the latest one was recorded.
+    status: int = 0  # The latest one's HTTP status, or 0 if it got no answer.
+    extra_retry_used: bool = False  # See `fetch_policy.after_host_is_up`.
     callback_retries: int = 0  # How often its callback has yielded it again.
     failed_after_redirect: bool = False  # The latest one failed at a redirect's target.
 

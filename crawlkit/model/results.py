@@ -10,6 +10,9 @@ from crawlkit.model.pages import StoredPage
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.rows import PreparedItem
 
+# In place of the time at which a request went out, if none did.
+NOT_SENT = 0.0
+
 # Pairs of a jar's name and the changes to it.
 CookieChanges = Sequence[tuple[str, bytes]]
 # A body to store: its key, and its compressed bytes.
@@ -68,7 +71,7 @@ class Redirected(msgspec.Struct, frozen=True):
     """The answer was a redirect to a URL that is in scope."""
 
     redirect_target: RequestSpec
-    public: bool
+    public: bool  # The redirect came from a public address.
 
 
 class Missing(msgspec.Struct, frozen=True):
@@ -79,7 +82,7 @@ class TransientFailure(msgspec.Struct, frozen=True):
     """A fault that may be the page's or the whole host's."""
 
     cause: str
-    retryable: bool = True
+    retryable: bool = True  # If not, as after a 403, it has no retries, but its host is checked.
     retry_after: float = 0.0
     spec: RequestSpec | None = None  # What to ask for next time, if the spider changed it.
     proxy_fault: bool = False  # A proxy failed, and another is at hand.
@@ -103,7 +106,7 @@ class Postponed(msgspec.Struct, frozen=True):
 
     cause: str
     restart: bool = False  # Begin again from the request's own URL.
-    hold: bool = False
+    hold: bool = False  # Keep it back until another request to its host has been answered.
 
 
 class Dropped(msgspec.Struct, frozen=True):
@@ -150,7 +153,7 @@ class Outcome(msgspec.Struct, frozen=True):
 
     lease: Lease
     result: LeaseResult
-    sent: float = 0.0  # When the request went out, or 0 if it did not.
+    sent: float = NOT_SENT  # When the request went out.
     status: int = 0
     cookies: CookieChanges = ()
     body: StoredBody | None = None

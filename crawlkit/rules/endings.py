@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from crawlkit.model import events, schema
 from crawlkit.model.pages import StoredPage
-from crawlkit.model.queued import Ending, QueuedRequest
-from crawlkit.model.results import ErrbackResult, Outcome, PermanentFailure
+from crawlkit.model.queued import DUE_FIRST, Ending, QueuedRequest
+from crawlkit.model.results import NOT_SENT, ErrbackResult, Outcome, PermanentFailure
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import DoubtKind
 from crawlkit.rules import admission, delivery, doubts, id_walks, provisional
@@ -56,10 +56,9 @@ def record_failure(
     """Log a failure. It takes the place of any doubt about the page."""
     known, earlier = txn.seen_entry(queued.fingerprint), txn.doubt_about(queued)
     # Like a doubtful page, a failure is news only until an accepted run has had it.
-    has_known_fault = 0 < known.failing_since <= txn.state.baseline.run or bool(
-        earlier and earlier.known_since
-    )
-    compared = not (has_known_fault or queued.walk)
+    failed_in_accepted_run = 0 < known.failing_since <= txn.state.baseline.run
+    doubted_in_accepted_run = bool(earlier and earlier.known_since)
+    compared = not (failed_in_accepted_run or doubted_in_accepted_run or queued.walk)
     doubts.clear(txn, queued, healed=False)
     provisional.forget_unpublished(txn, queued)
     txn.emit(
@@ -119,7 +118,7 @@ def _queue_errback(
         ending=ending,
         error_page=error_page,
         pending_failure="",
-        due=0.0,
+        due=DUE_FIRST,
         previous=txn.next_seq,
     )
     txn.emit(events.ErrbackQueued, queued, sent, ending.status, then)
@@ -138,17 +137,20 @@ def after_errback(txn: Transaction, outcome: Outcome, ending: Ending, settings: 
         # Even a missing page fails if its errback raises, so that `retry` can run that again.
         cause = f"{ending.cause}, and its errback failed: {result.cause}"
         fault = PermanentFailure(
-            cause, result.traceback, None, result.error_type, result.error_message
+            cause=cause,
+            traceback=result.traceback,
+            error_type=result.error_type,
+            error_message=result.error_message,
         )
-        fail(txn, queued, fault, settings, 0.0, ending.status)
+        fail(txn, queued, fault, settings, NOT_SENT, ending.status)
         return
 
     if isinstance(result, ErrbackResult):
         _commit_errback(txn, queued, result, settings)
     if ending.missing:
-        _record_missing(txn, queued, 0.0, ending.status)
+        _record_missing(txn, queued, NOT_SENT, ending.status)
     else:
-        fail(txn, queued, fault, settings, 0.0, ending.status)
+        fail(txn, queued, fault, settings, NOT_SENT, ending.status)
 
 
 def _commit_errback(

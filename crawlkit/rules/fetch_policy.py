@@ -5,7 +5,7 @@ this policy. The frontier requeues a request and probes its host. `self.fetch` s
 leaves the probing to the frontier if its caller can wait in the same host's queue.
 
 A broken page and a host that is down give the same errors. So a request that is out of retries
-does not fail until its host has been shown to be up.
+does not fail until its host has been shown to be up, unless there is nothing to probe.
 """
 
 import enum
@@ -22,13 +22,15 @@ MAX_PROBE_DELAY = 30.0
 # An outage gives a request its retries back. Without this limit, a page that crashes its server
 # would cause one outage after another, and never fail.
 MAX_REFUNDED_FAILURES = 50
-# If the host is shown to be up later than this after a failure, an outage may have ended between.
+# Seconds from a failure to the proof that its host is up. After a longer gap, the failure may have
+# been part of an outage that ended meanwhile.
 MAX_HOST_CHECK_GAP = 1.0
 
 
 class HostStatus(enum.Enum):
     UP = enum.auto()  # As far as is known. A probe can check that.
-    UNKNOWN = enum.auto()  # There is nothing to probe, since no GET has ever worked on it.
+    # No GET has ever worked on it, so it cannot be probed. Its requests fail after their retries.
+    UNKNOWN = enum.auto()
     DOWN = enum.auto()
 
 
@@ -83,9 +85,9 @@ def after_host_is_up(
 ) -> Decision:
     """Decide about a request that is out of retries, now that its host has answered another.
 
-    It fails, unless it may have met an outage that has just ended. Then it gets one more attempt.
-    `may_predate_recovery` says that the failure may stem from an outage however recent it was: it
-    followed a redirect, or its host was known to be down.
+    It fails, unless an outage may have ended since its failure. Then it gets one more attempt.
+    Set `may_predate_recovery` if that is possible even for a very recent failure: the host was
+    down until now, or the failure followed a redirect, which a ban may have sent some time ago.
     """
     outage_may_have_ended = may_predate_recovery or seconds_since_failure >= MAX_HOST_CHECK_GAP
     if outage_may_have_ended and not attempts.extra_retry_used:

@@ -10,6 +10,7 @@ A probe repeats a GET that worked earlier. `opened_at` is the time at which this
 
 from msgspec.structs import replace
 
+from crawlkit.model.request import RequestSpec
 from crawlkit.model.rows import Health, Host
 from crawlkit.model.settings import Settings
 from crawlkit.rules.fetch_policy import probe_delay
@@ -21,6 +22,13 @@ GIVE_UP_AFTER = 3 * 86_400.0
 PROBES_BEFORE_GIVING_UP = 3
 
 
+def as_probe(spec: RequestSpec) -> RequestSpec:
+    """Return a request without the values for its callback and errback, which no probe runs."""
+    if not (spec.meta or spec.cb_kwargs or spec.errback):
+        return spec
+    return replace(spec, meta=b"", cb_kwargs=b"", large_meta=(), large_cb_kwargs=(), errback="")
+
+
 def needs_probe(host: Host) -> bool:
     """Whether so many requests have failed in a row that the host must be checked first."""
     suspect = len(host.health.consecutive_failures) >= FAILURES_BEFORE_PROBE
@@ -28,7 +36,7 @@ def needs_probe(host: Host) -> bool:
 
 
 def failed_probes(health: Health, opened_at: float) -> int:
-    """Return how many probes have failed in this process. A new process so probes at once."""
+    """Return how many probes have failed. Earlier processes' do not count, and delay no probe."""
     return health.probes if health.probed_at >= opened_at else 0
 
 
@@ -77,7 +85,10 @@ def after_failed_probe(health: Health, cause: str, opened_at: float, now: float)
 def after_robots_failure(
     health: Health, cause: str, settings: Settings, opened_at: float, now: float
 ) -> Health:
-    """Count a failure to read robots.txt. It is paced as a probe, and ends in an outage."""
+    """Count a failure to read robots.txt.
+
+    The next reading waits as a probe would. After `retries` more failures the host is down.
+    """
     health = replace(health, robots_failures=health.robots_failures + 1, cause=cause)
     if health.down or health.robots_failures > settings.retries:
         return after_failed_probe(health, cause, opened_at, now)

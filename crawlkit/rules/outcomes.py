@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from crawlkit.model import events, results
 from crawlkit.model.leases import LeaseKind
+from crawlkit.model.queued import DUE_FIRST
 from crawlkit.model.results import CookieChanges, Outcome, PermanentFailure
 from crawlkit.model.settings import Settings
 from crawlkit.rules import admission, arrivals, endings, pages, retries
@@ -40,6 +41,8 @@ def record_outcome(txn: Transaction, outcome: Outcome, settings: Settings) -> No
         case _ if lease.queued.ending:
             endings.after_errback(txn, outcome, lease.queued.ending, settings)
         case _:
+            # Any other answer, even a 404, shows that the host is up. A request that was dropped
+            # before it was sent has no status, and shows nothing.
             if outcome.status or lease.kind is LeaseKind.PROBE:
                 retries.host_answered(txn, lease.host, outcome.sent, settings)
             _end_request(txn, outcome, settings)
@@ -69,7 +72,8 @@ def _follow_redirect(
     """Requeue the request for its next URL, which waits its turn at that URL's host."""
     queued = outcome.lease.queued
     # A ban can take the form of a redirect, so this is no proof that the host is up.
-    retries.count_redirect_as_failed_probe(txn, outcome)
+    if outcome.lease.probing:
+        retries.count_redirect_as_failed_probe(txn, outcome.lease.host)
     if queued.redirect_count >= MAX_HOPS:
         _fail(txn, outcome, PermanentFailure(f"more than {MAX_HOPS} redirects"), settings)
         return
@@ -81,7 +85,7 @@ def _follow_redirect(
         temporary=queued.temporary or outcome.status not in PERMANENT,
         public=queued.public or result.public,
         redirected_at=queued.redirected_at or outcome.sent,
-        due=0.0,
+        due=DUE_FIRST,
         previous=txn.next_seq,
     )
     txn.emit(events.RequestRedirected, queued, outcome.sent, outcome.status, then)

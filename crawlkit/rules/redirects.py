@@ -7,7 +7,14 @@ from msgspec.structs import replace
 
 from crawlkit.model.request import RequestSpec
 from crawlkit.web.headers import REDIRECT_STATUSES, RawHeaders, header
-from crawlkit.web.urls import Url, inherit_credentials, parse_url, referrer, split_url
+from crawlkit.web.urls import (
+    Url,
+    inherit_credentials,
+    is_same_origin_or_upgrade,
+    parse_url,
+    referrer,
+    split_url,
+)
 
 MAX_HOPS = 20
 PERMANENT = frozenset({301, 308})
@@ -18,7 +25,7 @@ _BODY_HEADERS = frozenset(
     {"content-type", "content-length", "content-encoding", "content-language", "content-location"}
 )
 # Any other header may be a secret, so it stays with the origin that it was given for.
-_TRAVELLING_HEADERS = _BODY_HEADERS | {"accept", "accept-language", "range", "user-agent"}
+_CROSS_ORIGIN_HEADERS = _BODY_HEADERS | {"accept", "accept-language", "range", "user-agent"}
 
 
 def redirect_location(status: int, headers: RawHeaders, handled: frozenset[int]) -> bytes | None:
@@ -38,11 +45,6 @@ def login_key(url: Url) -> bytes:
     return split_url(url.origin + url.path).key if _LOGIN_PATH.search(url.path) else b""
 
 
-def same_party(source: Url, target: Url) -> bool:
-    """Whether the target is the same origin, or that origin's upgrade to https."""
-    return source.host == target.host and target.scheme in (source.scheme, "https")
-
-
 def next_hop(spec: RequestSpec, status: int, location: bytes) -> RequestSpec | None:
     """Return the request that follows a redirect, or None if its location cannot be fetched.
 
@@ -53,8 +55,8 @@ def next_hop(spec: RequestSpec, status: int, location: bytes) -> RequestSpec | N
     if target is None:
         return None
     url, headers = inherit_credentials(target, source).text, spec.headers
-    if not same_party(source, target):
-        headers = tuple(pair for pair in headers if pair[0].lower() in _TRAVELLING_HEADERS)
+    if not is_same_origin_or_upgrade(source, target):
+        headers = tuple(pair for pair in headers if pair[0].lower() in _CROSS_ORIGIN_HEADERS)
     referer = referrer(split_url(spec.referer), target) if spec.referer else ""
     # The request's own cookies went into the jar with its first hop.
     hop = replace(spec, url=url, headers=headers, referer=referer, cookies=())
@@ -65,6 +67,7 @@ def next_hop(spec: RequestSpec, status: int, location: bytes) -> RequestSpec | N
 
 
 def _becomes_get(method: str, status: int) -> bool:
+    """Whether browsers change the method to GET. A 303 or a refresh changes any but HEAD."""
     if status in (307, 308) or method == "HEAD":
         return False
     return method == "POST" if status in (301, 302) else True

@@ -2,6 +2,9 @@
 
 A request that is out of retries is *held*: it stays in its host's queue, unsent, until the host has
 answered another request (then it fails) or has proved to be down (then it is requeued).
+
+A GET that is requeued starts again from its own URL. Any other request goes on from the redirect
+that it had reached.
 """
 
 from msgspec.structs import replace
@@ -9,9 +12,10 @@ from msgspec.structs import replace
 from crawlkit.model import schema
 from crawlkit.model.events import HostChanged, HostWorked, RequestHeld, RequestRetried, RobotsRead
 from crawlkit.model.leases import Lease, LeaseKind
-from crawlkit.model.queued import HELD, QueuedRequest
+from crawlkit.model.queued import DUE_FIRST, HELD, QueuedRequest
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import (
+    NOT_SENT,
     Outcome,
     PermanentFailure,
     Postponed,
@@ -33,7 +37,10 @@ _CLOCK_TOLERANCE = 1.0
 
 
 def record_attempt(txn: Transaction, outcome: Outcome, settings: Settings) -> None:
-    """Record an outcome that did not end its request: a failure, a postponement or robots.txt."""
+    """Record a transient failure, a postponement or a reading of robots.txt.
+
+    As a rule the request stays in the frontier. It fails only if the fetch policy says so.
+    """
     lease, result = outcome.lease, outcome.result
     if isinstance(result, RobotsText):
         _record_robots(txn, lease, result.text)
@@ -46,15 +53,12 @@ def record_attempt(txn: Transaction, outcome: Outcome, settings: Settings) -> No
         _record_transient_failure(txn, outcome, result, settings)
 
 
-def count_redirect_as_failed_probe(txn: Transaction, outcome: Outcome) -> None:
-    """Keep a host that is down as it is, though it has redirected a waiting request.
+def count_redirect_as_failed_probe(txn: Transaction, host: str) -> None:
+    """Delay the next probe of a host that is down, and has only redirected a waiting request.
 
-    A ban can take the form of a redirect. Counting this as a failed probe delays the next one,
-    which would otherwise be sent at once, and for ever.
+    Without this delay, a ban that redirects every request would be probed with no pause, for ever.
     """
-    if outcome.lease.probing:
-        host = outcome.lease.host
-        _record_failed_probe(txn, host, txn.host(host).health.cause)
+    _record_failed_probe(txn, host, txn.host(host).health.cause)
 
 
 def host_answered(txn: Transaction, host: str, sent: float, settings: Settings) -> None:
@@ -65,8 +69,9 @@ def host_answered(txn: Transaction, host: str, sent: float, settings: Settings) 
         _set_health(txn, host, recovered)
     for queued in _held_requests(txn, host):
         attempts = _attempts_of(queued)
-        # It failed in an earlier process, perhaps with a wrong password or a wrong clock.
-        if not txn.state.opened_at <= queued.tried_at <= txn.now:
+        failed_in_this_process = txn.state.opened_at <= queued.tried_at <= txn.now
+        if not failed_in_this_process:
+            # Try it again, since the user may have fixed a password or the clock in between.
             _release(txn, queued, attempts)
             continue
         if queued.tried_at > sent:
@@ -79,15 +84,14 @@ def host_answered(txn: Transaction, host: str, sent: float, settings: Settings) 
         if decision.action is Action.RETRY:
             _release(txn, queued, decision.attempts)
         else:
-            fail(
-                txn, queued, PermanentFailure(queued.pending_failure), settings, 0.0, queued.status
-            )
+            fault = PermanentFailure(queued.pending_failure)
+            fail(txn, queued, fault, settings, NOT_SENT, queued.status)
 
 
 def add_probe_request(txn: Transaction, host: str, spec: RequestSpec) -> None:
     """Remember a GET that worked, so that it can be repeated to check the host."""
     if all(known.url != spec.url for known in txn.host(host).probe_requests):
-        txn.emit(HostWorked, host, replace(spec, meta=b"", cb_kwargs=b""))
+        txn.emit(HostWorked, host, health.as_probe(spec))
 
 
 def pause_host(txn: Transaction, host: str, seconds: float) -> None:
@@ -108,7 +112,8 @@ def correct_for_clock(txn: Transaction) -> None:
 
 def _record_robots(txn: Transaction, lease: Lease, text: str) -> None:
     txn.emit(RobotsRead, lease.queued.url.origin, text)
-    # Sites serve robots.txt to those they ban, so reading it ends only robots.txt's own outage.
+    # Many sites serve robots.txt even during a ban. So reading it marks the host as up only if
+    # robots.txt itself was failing.
     current = txn.host(lease.host).health
     if current.robots_failures:
         _set_health(txn, lease.host, health.after_answer(current, txn.now, txn.now))
@@ -151,10 +156,10 @@ def _record_transient_failure(
 
 
 def _host_to_blame(txn: Transaction, lease: Lease) -> str:
-    """Return the host that a failure counts against, which is the one that was asked, as a rule.
+    """Return the host that a failure counts against. Usually that is the one that was asked.
 
-    But a ban can be a redirect to a challenge page on another host, where nothing has ever worked.
-    Only a probe of the host that redirected can show such a ban.
+    The exception is a ban that redirects to a challenge page on another host. Nothing has ever
+    worked there, so it cannot be probed, and the failure counts against the host that redirected.
     """
     if lease.probing or txn.host(lease.host).probe_requests:
         return lease.host
@@ -165,16 +170,19 @@ def _host_to_blame(txn: Transaction, lease: Lease) -> str:
 def _count_against_host(
     txn: Transaction, lease: Lease, host: str, failure: TransientFailure
 ) -> None:
+    """Count a request's failure as a failed probe, or as one more failure in a row."""
     row = txn.host(host)
     if failure.network_down:
-        # Any host waits for our own network, even one that has never answered and has no probe.
+        # Our own network is down. Mark the host as down, even if it has never answered, so that
+        # its requests wait and keep their retries.
         _record_failed_probe(txn, host, failure.cause)
     elif lease.probing and (row.probe_requests or row.health.robots_failures):
         _record_failed_probe(txn, host, failure.cause)
     else:
         current = row.health
         if lease.probing:
-            # It was down only because our network was. That is back, so this failure is its own.
+            # A host with nothing to probe can only have been marked as down because our network
+            # was. That is back, so its failures count again, from a clean state.
             current = Health(paused_until=current.paused_until)
         _set_health(
             txn, host, health.after_failure(current, lease.queued.id, failure.cause, txn.now)
@@ -184,11 +192,12 @@ def _count_against_host(
 def _retry_hold_or_fail(
     txn: Transaction, outcome: Outcome, failure: TransientFailure, blamed: str, settings: Settings
 ) -> None:
+    """Ask the fetch policy what becomes of a failed request, and record that."""
     lease, queued, host = outcome.lease, outcome.lease.queued, txn.host(blamed)
     attempts = _attempts_of(queued)
     if queued.tried_at <= host.health.recovered_at <= txn.now:
         # Its earlier failures came before the end of an outage, so it gets those retries back.
-        attempts = Attempts(0, attempts.total_failures, attempts.extra_retry_used)
+        attempts = replace(attempts, retries_used=0)
     decision = fetch_policy.after_failure(
         attempts, failure, _status_of(host), settings, jitter_seed=queued.id
     )
@@ -204,7 +213,8 @@ def _retry_hold_or_fail(
     )
     if decision.action is Action.CHECK_HOST:
         # It waits in the queue of the host whose answer will decide about it.
-        updated = updated if blamed == lease.host else _restarted_if_get(updated)
+        if blamed != lease.host:
+            updated = _restarted_if_get(updated)
         updated = replace(
             updated,
             failed_after_redirect=queued.redirect_target is not None,
@@ -213,7 +223,8 @@ def _retry_hold_or_fail(
         _hold(txn, outcome, updated, failure.cause)
         return
 
-    if failure.spec:  # The spider has asked for this request to be sent, even if it is a POST.
+    if failure.spec:
+        # `retry_blocked_request` gave a replacement. Even a POST starts from its own URL then.
         updated = replace(updated.without_redirects(), spec=store_large_values(txn, failure.spec))
     restarted = _restarted_if_get(updated)
     # Keep the request in the queue of the host that is down. If it restarted from its first URL on
@@ -231,7 +242,9 @@ def _postpone(txn: Transaction, outcome: Outcome, result: Postponed) -> None:
     updated = queued.without_redirects() if result.restart else _restarted_if_get(queued)
     host = txn.host(updated.url.host)
     # A held request waits for a probe or another request, so the host must have one of those.
-    others_in_queue = host.pending - host.held - (1 if updated.url.host == queued.url.host else 0)
+    others_in_queue = host.pending - host.held
+    if updated.url.host == queued.url.host:
+        others_in_queue -= 1  # This request itself.
     if result.hold and (host.probe_requests or others_in_queue > 0):
         updated = replace(
             updated,
@@ -242,9 +255,11 @@ def _postpone(txn: Transaction, outcome: Outcome, result: Postponed) -> None:
         )
         _hold(txn, outcome, updated, result.cause)
     else:
-        # A request that was caught goes before those that only waited. From the back of the queue
-        # it could meet every expiry of a short-lived login, and be taken for a closed page.
-        _requeue(txn, outcome, updated, result.cause, due=0.0 if result.restart else txn.now)
+        # A request that found the login expired goes first after the new login. At the back of the
+        # queue, a short-lived login would expire again before its turn, and the page would in the
+        # end be taken for one that this account may not see.
+        due = DUE_FIRST if result.restart else txn.now
+        _requeue(txn, outcome, updated, result.cause, due=due)
 
 
 def _requeue(
@@ -263,7 +278,7 @@ def _release(txn: Transaction, queued: QueuedRequest, attempts: Attempts) -> Non
     """Move a held request back among those that are due."""
     updated = _with_attempts(_restarted_if_get(queued), attempts)
     updated = replace(updated, pending_failure="", due=txn.now, previous=txn.next_seq)
-    txn.emit(RequestRetried, queued, 0.0, queued.status, updated, queued.pending_failure)
+    txn.emit(RequestRetried, queued, NOT_SENT, queued.status, updated, queued.pending_failure)
 
 
 def _set_health(txn: Transaction, host: str, new: Health) -> None:

@@ -22,8 +22,9 @@ def failure_from_status(
 ) -> TransientFailure | None:
     """Return the failure for a status that an outage or a ban can give, or None for any other.
 
-    A refusal is not retried unless it says when to come back, but it still makes us check its host.
-    Without `any_refusal`, the only refusals that count are the usual ones, `BANS`.
+    A 5xx, 408 or 429 is retried. A 403 is retried only if it has a Retry-After, but its host is
+    still checked for a ban before it fails. With `any_refusal`, every status for which `is_refusal`
+    holds is treated like a 403.
     """
     retryable = status >= 500 or status in _RETRYABLE_REFUSALS
     if not (retryable or status in BANS or (any_refusal and is_refusal(status))):

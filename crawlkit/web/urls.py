@@ -139,14 +139,17 @@ def without_credentials(url: str) -> str:
     return _CREDENTIALS.sub(r"\1", url) if "@" in url else url
 
 
+def is_same_origin_or_upgrade(source: Url, target: Url) -> bool:
+    """Whether the target has the source's origin, or is that origin's upgrade to https."""
+    return source.host == target.host and target.scheme in (source.scheme, "https")
+
+
 def inherit_credentials(url: Url, source: Url) -> Url:
     """The URL with the source's `user:password@`, if it has none and is at the source's origin.
 
     An upgrade to https counts as the same origin.
     """
-    if not source.userinfo or url.userinfo:
-        return url
-    if url.host != source.host or url.scheme not in (source.scheme, "https"):
+    if not source.userinfo or url.userinfo or not is_same_origin_or_upgrade(source, url):
         return url
     text = url.text.replace("://", f"://{source.userinfo}@", 1)
     return replace(url, text=text, userinfo=source.userinfo)

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from crawlkit.frontier.host_scheduler import HostScheduler
 from crawlkit.frontier.pacing import HostThrottle, Wait, next_step
 from crawlkit.model import events
+from crawlkit.model.large_values import MAX_INLINE_SIZE, pack_entries
 from crawlkit.model.leases import Lease, LeaseKind
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import RequestSpec, fingerprint
@@ -22,6 +23,7 @@ from crawlkit.model.results import (
 from crawlkit.model.rows import Health
 from crawlkit.model.settings import Settings
 from crawlkit.rules.outcomes import record_outcome
+from crawlkit.rules.retries import add_probe_request
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.overlay import Overlay
 
@@ -181,6 +183,14 @@ def test_autothrottle_keeps_no_throttle_for_an_idle_host_but_remembers_its_laten
     scheduler.touch(txn)
     batch = scheduler.lease(txn, 5, settings, NOW)
     assert (len(batch.leases), batch.wake_at) == (1, NOW + 3)
+
+
+def test_a_probe_is_stored_without_its_requests_large_meta():
+    txn, _ = job(probe=False)
+    meta, large_meta = pack_entries({"catalogue": "x" * 2 * MAX_INLINE_SIZE}, "meta")
+    add_probe_request(txn, HOST, replace(PROBE, meta=meta, large_meta=large_meta))
+    assert [event.spec for event in txn.emitted] == [PROBE]
+    assert txn.host(HOST).probe_requests == (PROBE,)
 
 
 def test_a_redirect_from_a_host_that_is_down_delays_its_next_probe():

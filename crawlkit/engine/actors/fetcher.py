@@ -1,5 +1,7 @@
 """The fetcher: makes one lease's exchange. Pages go to a parser, and all else to the journal."""
 
+from typing import Protocol
+
 import attrs
 import trio
 
@@ -8,8 +10,6 @@ from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.caller import Caller, current_caller
 from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.fetching.client import Client
-from crawlkit.engine.fetching.page_fetch import PageFetcher
-from crawlkit.engine.fetching.recorded_fetch import RecordedFetcher
 from crawlkit.engine.fetching.side_requests import RequestSeries, SideRequests
 from crawlkit.engine.messages import FetchedPage, put
 from crawlkit.engine.raised_errors import RaisedErrors
@@ -28,11 +28,20 @@ from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.large_values import LargeValues
 
 
+class PageSource(Protocol):
+    """Where pages come from: the network in a crawl, and the job's stored answers in a replay."""
+
+    async def fetch_page(
+        self, lease: Lease, sent: float, cookies: list[tuple[str, bytes]]
+    ) -> FetchedPage | Outcome:
+        """Make one attempt at a request. Return its page, or else what came of the attempt."""
+
+
 @attrs.frozen(kw_only=True)
 class Fetcher:
     _store: JobWriter
     _client: Client
-    _pages: PageFetcher | RecordedFetcher
+    _pages: PageSource
     _side_requests: SideRequests
     _large_values: LargeValues
     _errors: RaisedErrors
@@ -43,10 +52,6 @@ class Fetcher:
 
     async def run(self, leases: trio.abc.ReceiveChannel[Lease]) -> None:
         async for lease in leases:
-            # A replay leases many pages at once, and reads each in an instant. A real crawl must
-            # not wait here: the lease holds a host's slot, which a callback's fetch may need.
-            if isinstance(self._pages, RecordedFetcher):
-                await self._backlog.wait_for_room_for_pages()
             await self._serve(lease)
 
     async def _serve(self, lease: Lease) -> None:

@@ -47,6 +47,10 @@ class _Outage:
     since: float
     last_failed_at: float
 
+    def is_stale(self, now: float, settings: Settings) -> bool:
+        """Whether nothing has failed for so long that the outage may have ended unobserved."""
+        return now - self.last_failed_at > settings.outage_wait + MAX_RETRY_DELAY
+
 
 @attrs.frozen(kw_only=True)
 class DirectFetcher:
@@ -65,7 +69,11 @@ class DirectFetcher:
     _outages: dict[str, _Outage] = attrs.field(factory=dict, init=False)
 
     async def fetch(self, spec: RequestSpec) -> Response:
-        """Return any answer but an error or a ban, a 404 too, once it has been committed."""
+        """Return the response to a request, once it has been committed.
+
+        A status such as 404 or 401 is a response too. Raises FetchError if the request is dropped,
+        or if errors or a ban outlast its retries.
+        """
         series = RequestSeries(current_caller.get().public)
         try:
             result, response = await self._fetch_with_retries(spec, series)
@@ -89,15 +97,16 @@ class DirectFetcher:
                 return answer
             failure = answer.failure
             cause = f"{failure.cause} for {spec.url}"
-            waits_here = self._may_wait_for(host, failure)
-            status = HostStatus.UP if waits_here else HostStatus.UNKNOWN
+            # No health is kept here, so the host counts as up until `_is_down` has probed it.
             decision = fetch_policy.after_failure(
-                attempts, failure, status, self._settings, jitter_seed=hash(spec.url)
+                attempts, failure, HostStatus.UP, self._settings, jitter_seed=hash(spec.url)
             )
             if decision.action is Action.CHECK_HOST:
+                if not self._may_wait_for(host, failure):
+                    raise FetchFailed(cause, status=answer.status)
                 failed_at = self._store.now()
                 if failure.network_down or await self._is_down(host, series):
-                    self._limit_the_wait(host, began, HostDown(cause, status=answer.status))
+                    self._raise_if_waited_enough(host, began, HostDown(cause, status=answer.status))
                     failed_probes += 1
                     excused = fetch_policy.after_host_is_down(attempts)
                     delay = fetch_policy.probe_delay(self._settings, failed_probes)
@@ -153,11 +162,11 @@ class DirectFetcher:
             if was_redirected and await login.has_changed_since(began):
                 series.resume_at = None
                 continue  # The login form may have sent us on to its home page.
-            caught = await login.check(response, began)
-            if caught is None:
+            logged_out = await login.check(response, began)
+            if logged_out is None:
                 return _Answer(result, response)
-            if isinstance(caught, PermanentFailure) or caught.hold:
-                raise FetchFailed(f"{caught.cause} for {spec.url}", status=response.status)
+            if isinstance(logged_out, PermanentFailure) or logged_out.hold:
+                raise FetchFailed(f"{logged_out.cause} for {spec.url}", status=response.status)
             series.resume_at = None
 
     def _may_wait_for(self, host: str, failure: TransientFailure) -> bool:
@@ -165,13 +174,15 @@ class DirectFetcher:
         caller = current_caller.get()
         if caller.can_wait_in_queue_of(host):
             return False  # Failing gives the caller's request back to the frontier, which probes.
-        # A hook such as `on_start` that is refused loses no page, and may be about to log in.
-        return failure.retryable or caller.queued is not None
+        if caller.queued is None:
+            # A hook such as `on_start` is told of a 403 at once: it may be about to log in.
+            return failure.retryable
+        return True  # A callback waits out even a ban, since its page would otherwise fail.
 
     async def _is_down(self, host: str, series: RequestSeries) -> bool:
         """Whether requests have worked on this host before, and all of them fail now."""
         probes = await self._store.read(lambda tables: tables.host(host).probe_requests)
-        uncounted = attrs.evolve(series)
+        uncounted = attrs.evolve(series)  # A copy, so that probes do not add to `requests`.
         for spec in probes:
             try:
                 result = await self._side_requests.probe(spec, uncounted)
@@ -183,14 +194,10 @@ class DirectFetcher:
                 continue
         return bool(probes)
 
-    def _limit_the_wait(self, host: str, since: float, error: HostDown) -> None:
+    def _raise_if_waited_enough(self, host: str, since: float, error: HostDown) -> None:
         """Raise the error once the host has been down for `outage_wait`, or on Ctrl-C."""
         now, outage = self._store.now(), self._outages.get(host)
-        # After a long gap this is a new outage, since the last one may have ended unobserved.
-        if (
-            outage is None
-            or now - outage.last_failed_at > self._settings.outage_wait + MAX_RETRY_DELAY
-        ):
+        if outage is None or outage.is_stale(now, self._settings):
             outage = self._outages[host] = _Outage(since, now)
             self._log.warning("host is down, so self.fetch waits", host=host, cause=str(error))
         outage.last_failed_at = now

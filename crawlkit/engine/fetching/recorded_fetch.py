@@ -2,6 +2,7 @@
 
 import attrs
 
+from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.fetching.answers import AnswerChecker
 from crawlkit.engine.fetching.client import FetchResult
 from crawlkit.engine.fetching.page_packer import PagePacker
@@ -23,11 +24,15 @@ class RecordedFetcher:
     _answers: AnswerChecker
     _packer: PagePacker
     _large_values: LargeValues
+    _backlog: Backlog
 
     async def fetch_page(
         self, lease: Lease, sent: float, cookies: list[tuple[str, bytes]]
     ) -> FetchedPage | Outcome:
         """Answer a queued request."""
+        # A replay leases many pages at once, and reads each in an instant, so it waits for room
+        # here. A real crawl must not: its lease holds a host's slot, which `self.fetch` may need.
+        await self._backlog.wait_for_room_for_pages()
         queued = lease.queued
         spec = await self._hooks.on_request(await self._large_values.expand(queued.current))
         reply = await self._web.answer(lease)

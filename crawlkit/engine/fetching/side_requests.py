@@ -4,6 +4,7 @@ The frontier queues each hop of a redirect. These follow theirs on the spot, and
 its host's pace and limit.
 """
 
+import enum
 import math
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -43,7 +44,13 @@ _RECHECK_SECONDS = 30.0
 
 
 class TooManyRedirects(FetchError):
-    pass
+    """A request was redirected more than MAX_HOPS times."""
+
+
+class _Kind(enum.Enum):
+    PAGE = enum.auto()  # For `self.fetch`. Only these obey scope, robots.txt and refreshes.
+    PROBE = enum.auto()
+    ROBOTS = enum.auto()
 
 
 @attrs.define
@@ -82,23 +89,23 @@ class SideRequests:
 
     async def fetch_page(self, spec: RequestSpec, series: RequestSeries) -> FetchResult:
         """Make one attempt. Raises Drop if scope or robots.txt forbid any of its hops."""
-        keeps_place = spec.method != "GET"
         start = series.resume_at or spec
-        return await self._follow(start, series, page=True, keeps_place=keeps_place)
+        return await self._follow(start, series, _Kind.PAGE, resumable=spec.method != "GET")
 
     async def probe(
         self, spec: RequestSpec, series: RequestSeries
     ) -> TransientFailure | ProbeSucceeded | Postponed:
         """Repeat a GET that once worked, to learn whether its host is up."""
         login, began = self._login, self._store.now()
-        result = await self._follow(spec, series, probe=True)
+        result = await self._follow(spec, series, _Kind.PROBE)
         response = self._answers.response_for(spec, result)
-        if login.applies and (caught := await login.check(response, began)):
-            if isinstance(caught, PermanentFailure):
+        if login.applies and (logged_out := await login.check(response, began)):
+            if isinstance(logged_out, PermanentFailure):
                 return ProbeSucceeded()  # The host is up, though this page has been closed to us.
-            if caught.hold:
-                login.give_up()  # Not even a page that worked before does so now.
-            return caught
+            if logged_out.hold:
+                # New logins have not helped even a page that once worked, so the login is bad.
+                login.give_up()
+            return logged_out
         return await self._answers.failure_in(result, response) or ProbeSucceeded()
 
     async def read_robots(
@@ -106,9 +113,9 @@ class SideRequests:
     ) -> RobotsText | RobotsUnavailable:
         """Fetch the robots.txt of a page's origin, through the page's session and proxy."""
         try:
-            result = await self._follow(_robots_request(page), series, robots=True)
+            result = await self._follow(_robots_request(page), series, _Kind.ROBOTS)
         except TooManyRedirects:
-            return RobotsText("")
+            return RobotsText("")  # RFC 9309 lets a crawler treat this as no robots.txt.
         reply = result.reply
         failure = failure_from_status(reply.status, reply.headers, self._store.now())
         if failure and reply.status in BANS:
@@ -125,19 +132,16 @@ class SideRequests:
         with calling_as(attrs.evolve(caller, holds_slot=True)):
             await self._check_scope_and_robots(spec, series)
             async with self._host_slot(spec, series):
-                pass
+                pass  # This only waits for the host's pace. The session sends the request.
 
     async def _follow(
-        self,
-        spec: RequestSpec,
-        series: RequestSeries,
-        *,
-        page: bool = False,
-        robots: bool = False,
-        probe: bool = False,
-        keeps_place: bool = False,
+        self, spec: RequestSpec, series: RequestSeries, kind: _Kind, *, resumable: bool = False
     ) -> FetchResult:
-        """Send a request and follow its redirects, and return the last exchange."""
+        """Send a request and follow its redirects, and return the last exchange.
+
+        If it is `resumable`, each hop is noted in `series.resume_at`, for a retry to start from.
+        """
+        page, robots = kind is _Kind.PAGE, kind is _Kind.ROBOTS
         public = series.public
         handled = self._settings.handle_statuses if page else frozenset()
         for _ in range(MAX_HOPS + 1):
@@ -151,7 +155,7 @@ class SideRequests:
                     public=public,
                     admit=self.admit,
                     robots=robots,
-                    probe=probe,
+                    probe=kind is _Kind.PROBE,
                     retry=series.retrying,
                 )
                 result = await self._client.send(sent, options)
@@ -166,7 +170,7 @@ class SideRequests:
             if hop is None:
                 return result
             spec, public = hop, public or reply.public
-            if keeps_place:
+            if resumable:
                 series.resume_at, series.public = hop, public
         raise TooManyRedirects(f"more than {MAX_HOPS} redirects", retryable=False)
 

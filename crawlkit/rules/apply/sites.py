@@ -1,12 +1,11 @@
 """Applies the events about sites: their cookies, robots.txt and health."""
 
-from msgspec.structs import replace
-
 from crawlkit.model import events, schema
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.rows import Health, Robots
 from crawlkit.model.schema import number_key
 from crawlkit.rules.apply.handlers import Handlers
+from crawlkit.rules.health import as_probe
 from crawlkit.rules.tables import Tables
 from crawlkit.web import cookies
 
@@ -54,6 +53,4 @@ def keep_as_probe(tables: Tables, name: str, spec: RequestSpec) -> None:
     """Remember a GET that worked. A host keeps two, in case one of the pages goes away."""
     host = tables.host_to_change(name)
     others = [other for other in host.probe_requests if other.url != spec.url]
-    if spec.meta or spec.cb_kwargs or spec.errback:
-        spec = replace(spec, meta=b"", cb_kwargs=b"", large_meta=(), large_cb_kwargs=(), errback="")
-    host.probe_requests = (spec, *others[:1])
+    host.probe_requests = (as_probe(spec), *others[:1])
