@@ -16,7 +16,7 @@ from crawlkit.spider.stats import Stats
 from crawlkit.store.opening import JobLocation
 from crawlkit.text.formatting import format_bytes, format_duration, labelled_rows, plural, ranked
 
-Rows = dict[str, Sequence[str]]
+LabelledRows = dict[str, Sequence[str]]
 # Spells a command for the same job, given its name and further words.
 CommandSpeller = Callable[..., str]
 
@@ -137,11 +137,11 @@ def change_counts(changes: ChangeCounts) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in change_fields(changes).items())
 
 
-def result_rows(state: JobState) -> Rows:
+def result_rows(state: JobState) -> LabelledRows:
     """List the run's changes, its doubtful pages with examples, and what it dropped."""
     stats, counts = Stats.of(state), state.counts
     verdict = state.verdict
-    rows: Rows = {}
+    rows: LabelledRows = {}
     if has_change_counts(state):
         rows["changes"] = [f"{change_counts(state.changes)} since run {state.baseline.run}"]
     if counts.get("doubtful"):

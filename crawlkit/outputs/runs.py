@@ -14,7 +14,7 @@ from crawlkit.store.interfaces import JobReader
 
 
 @attrs.frozen(kw_only=True)
-class RunSpan:
+class RunBounds:
     """A run's stretch of the log: the events in `first_seq < seq <= last_seq`."""
 
     first_seq: int
@@ -23,14 +23,14 @@ class RunSpan:
     accepted: bool
 
 
-async def run_span(store: JobReader, number: int) -> RunSpan:
-    """Return the span of a run that has begun, as the job has it now."""
+async def run_span(store: JobReader, number: int) -> RunBounds:
+    """Return the bounds of a run that has begun, as the job has it now."""
 
-    def read(tables: Tables) -> RunSpan:
+    def read(tables: Tables) -> RunBounds:
         run = tables.run_row(number)
         assert run is not None
         following = tables.run_row(number + 1)
-        return RunSpan(
+        return RunBounds(
             first_seq=run.first_seq,
             last_seq=following.first_seq if following else tables.state.seq,
             started_at=run.started_at,
@@ -40,7 +40,7 @@ async def run_span(store: JobReader, number: int) -> RunSpan:
     return await store.read(read)
 
 
-async def last_accepted_run(store: JobReader) -> RunSpan | None:
+async def last_accepted_run(store: JobReader) -> RunBounds | None:
     number = await store.read(lambda tables: tables.state.accepted_run)
     return await run_span(store, number) if number else None
 

@@ -17,7 +17,7 @@ from crawlkit.spider.headers import checked_headers
 from crawlkit.web.urls import parse_url
 
 T = TypeVar("T")
-Reader = Callable[[Any], T]
+SettingReader = Callable[[Any], T]
 
 MAX_CONCURRENCY = 10_000
 MAX_CALLBACK_WORKERS = 256
@@ -69,7 +69,7 @@ def _delay(value: object) -> tuple[float, float]:
     return shortest, longest
 
 
-def _integer(least: int, most: int = _NO_MAXIMUM) -> Reader[int]:
+def _integer(least: int, most: int = _NO_MAXIMUM) -> SettingReader[int]:
     def read(value: object) -> int:
         if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
             upper = "up" if most == _NO_MAXIMUM else f"to {most:,}"
@@ -97,7 +97,7 @@ def _text(value: object) -> str:
     return str(value)
 
 
-def _one_of(*choices: str) -> Reader[str]:
+def _one_of(*choices: str) -> SettingReader[str]:
     def read(value: object) -> str:
         if str(value).lower() not in choices:
             raise ValueError(" or ".join(map(repr, choices)))
@@ -106,11 +106,11 @@ def _one_of(*choices: str) -> Reader[str]:
     return read
 
 
-def _optional(read: Reader[T]) -> Reader[T | None]:
+def _optional(read: SettingReader[T]) -> SettingReader[T | None]:
     return lambda value: None if value is None else read(value)
 
 
-def _list_of(read: Reader[T]) -> Reader[tuple[T, ...]]:
+def _list_of(read: SettingReader[T]) -> SettingReader[tuple[T, ...]]:
     """A reader of a collection of values, of one value alone, or of None."""
 
     def read_all(value: Any) -> tuple[T, ...]:
@@ -223,7 +223,7 @@ def _output(value: object) -> object:
     return value
 
 
-READERS: dict[str, Reader[Any]] = {
+READERS: dict[str, SettingReader[Any]] = {
     "allowed_domains": lambda value: frozenset(_list_of(_domain)(value)),
     "concurrent_requests": _integer(1, MAX_CONCURRENCY),
     "concurrent_requests_per_domain": _integer(0, MAX_CONCURRENCY),

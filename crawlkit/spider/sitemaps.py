@@ -10,12 +10,12 @@ from crawlkit.model.errors import CrawlkitError
 from crawlkit.net.decompress import Decompressor
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
+from crawlkit.web.gzip import GZIP_MAGIC
 
 MAX_NESTING = 10
 MAX_GZIP_LAYERS = 5
 
 _NESTING_KEY = "sitemap_nesting"  # In a sitemap's `meta`: how many sitemaps led to it.
-_GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK = 65_536
 _ROOT_NAME = r"(?:[\w.-]+:)?(?:urlset|sitemapindex|rss|feed|RDF)"
 _ROOT_START = re.compile(rf"<{_ROOT_NAME}[\s/>]")
@@ -52,7 +52,7 @@ def sitemap_requests(response: Response, max_size: int) -> Iterator[tuple[Reques
 def _unzipped_text(response: Response, max_size: int) -> str:
     """Returns the text. A plugin and then a server may each have gzipped the file."""
     for _ in range(MAX_GZIP_LAYERS + 1):
-        if not response.body.startswith(_GZIP_MAGIC):
+        if not response.body.startswith(GZIP_MAGIC):
             return response.text
         gunzip = Decompressor([(b"content-encoding", b"gzip")], max_size)
         response = response.replace(body=b"".join(gunzip.decode(response.body, last=True)))

@@ -29,8 +29,8 @@ class Page:
     captured: Mapping[str, "Page | Body"] = attrs.field(factory=dict, kw_only=True)
 
 
-Answer = Page | Body
-Pages = Mapping[str, Answer | Callable[[Request], Answer | Awaitable[Answer]]]
+PageOrBody = Page | Body
+Pages = Mapping[str, PageOrBody | Callable[[Request], PageOrBody | Awaitable[PageOrBody]]]
 
 
 def redirect(location: str, status: int = 302) -> Page:
@@ -68,7 +68,7 @@ def _key(text: str) -> bytes:
     return url.key
 
 
-def _reply(answer: Answer) -> Reply:
+def _reply(answer: PageOrBody) -> Reply:
     page = answer if isinstance(answer, Page) else Page(answer)
     if isinstance(page.body, str):
         body, kind = page.body.encode(), b"text/html; charset=utf-8"
