@@ -16,7 +16,8 @@ from crawlkit.web.cache import BoundedCache
 DNS_SECONDS = 60.0
 _CACHED_NAMES = 4096
 _DNS_THREADS = 32
-# To see whether DNS itself is down, so many names that have resolved are looked up again.
+# After a failed look-up, this many names that have resolved before are looked up again, as a
+# control. If they fail too, DNS itself is down.
 _CONTROL_NAMES = 2
 _CONTROL_SECONDS = 10.0
 _NO_SUCH_NAME = (socket.EAI_NONAME, getattr(socket, "EAI_NODATA", socket.EAI_NONAME))

@@ -57,7 +57,7 @@ class Pool:
             if fresh and (may_be_private or connection.public) and connection.stream.is_quiet():
                 return connection
             connection.stream.close()
-            if not fresh:  # The rest are older still, but a GET may yet use them.
+            if not fresh:  # Keep the older ones for a GET, which accepts a longer idle time.
                 break
         return None
 

@@ -23,7 +23,8 @@ from crawlkit.spider.idwalk import IdWalk
 from crawlkit.spider.request import Request
 from crawlkit.store.interfaces import JobWriter
 
-# Reading ahead by host lets a list that is sorted by host keep many hosts busy.
+# Reading stops while this many requests are pending. The limit grows with the number of busy
+# hosts, so that even a list that is sorted by host keeps many of them busy.
 _AHEAD_PER_HOST = 10_000
 _AHEAD = 1_000_000
 _BATCH = 1000
@@ -125,7 +126,10 @@ def _seed_from(value: Request | IdWalk | CandidateRequest) -> _Seed:
 
 
 def _is_latest_reading(run: int, reading: int, tables: Tables) -> bool:
-    """A worker that takes over begins a new reading, which fences off the one before."""
+    """Whether this pass over `start_requests` is still the one that counts.
+
+    A worker that takes over begins a new pass, and what the old one still sends is then ignored.
+    """
     return (tables.state.run, tables.state.seeding) == (run, reading)
 
 

@@ -24,6 +24,8 @@ _MAX_NOTED_HOSTS = 50_000
 
 
 class AnswerChecker:
+    """Judges answers by their status and the spider's hooks, and notes the GETs that work."""
+
     def __init__(
         self,
         *,
@@ -99,8 +101,11 @@ class AnswerChecker:
         return failure
 
     async def offer_as_probe(self, spec: RequestSpec) -> None:
-        """Record a host's first working GET now, since a ban may begin before its page is done."""
-        # A login's form is no probe: it says "logged out", or redirects.
+        """Record a host's first working GET as its probe.
+
+        This does not wait for the page's commit, since a ban may begin while its callback runs.
+        """
+        # A login form would make a bad probe, because it says "logged out", or redirects.
         if spec.method != "GET" or current_caller.get().in_login:
             return
         host = split_url(spec.url).host

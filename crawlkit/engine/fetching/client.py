@@ -27,6 +27,7 @@ from crawlkit.web.cookies import Jar, site_of
 from crawlkit.web.headers import RawHeaders
 from crawlkit.web.urls import Url, split_url
 
+# Cookie jars that stay in memory, beyond one for each lease that may be out.
 _SPARE_JARS = 2000
 
 
@@ -34,9 +35,9 @@ class SendOptions(msgspec.Struct, frozen=True, kw_only=True):
     public: bool  # The request descends from a public page, so it may not reach a private address.
     admit: Admit
     extra_headers: RawHeaders = []
-    robots: bool = False
-    probe: bool = False
-    retry: bool = False
+    robots: bool = False  # It asks for robots.txt.
+    probe: bool = False  # It only checks whether the host is up.
+    retry: bool = False  # An earlier attempt has failed.
     plain: bool = False  # Use plain HTTP, whatever the request's session.
 
 
@@ -105,8 +106,8 @@ class Client:
             return results[-1].reply
 
         await send_with_auth(auth, spec, send, self._loop)
-        # The request as it was given, so that a key which the flow put in the URL is not stored.
         cookies = [change for result in results for change in result.cookies]
+        # Return the request as it was given, so that a key the flow put in its URL is not stored.
         return replace(results[-1], spec=spec, cookies=cookies)
 
     async def _may_have_secrets(self, url: Url) -> bool:
@@ -170,8 +171,8 @@ class Client:
             self._logged_in_at.put(jar_name, now)
             is_stale = False
         else:
-            # A late answer to a request of the expired session may delete the session's cookie,
-            # which by now is the new login's.
+            # Ignore the cookies of a request that was sent before the latest login. Its "logged
+            # out" answer may delete the session cookie, which by now belongs to the new login.
             is_stale = sent < (self._logged_in_at.get(jar_name) or 0.0)
         set_cookies = [value for name, value in reply.headers if name == b"set-cookie"]
         if set_cookies and not is_stale:
