@@ -7,7 +7,7 @@ import attrs
 
 from crawlkit.launch.activity_folder import activity_folder
 from crawlkit.launch.summary import (
-    Rows,
+    LabelledRows,
     item_counts,
     page_counts,
     pause_cause,
@@ -132,14 +132,14 @@ class JobStatus:
                 return f"was interrupted after {time}, and nothing is lost"
         return "is running"
 
-    def _rows(self) -> Rows:
+    def _rows(self) -> LabelledRows:
         job = self.job
         pending = f"{job.pending:,}"
         if job.pending:
             pending += f" on {plural(job.busy_hosts, 'host')}"
         if not job.seeded:
             pending += ", and start requests not yet read"
-        rows: Rows = {
+        rows: LabelledRows = {
             "started": [f"{local_time(job.started_at)} ({format_duration(job.elapsed)} of work)"],
             "pages": [page_counts(job, with_pending=False)],
             "pending": [pending],
