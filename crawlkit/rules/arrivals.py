@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from crawlkit.model import events, schema
 from crawlkit.model.queued import QueuedRequest, final_fingerprint
+from crawlkit.model.request import NO_CALLBACK
 from crawlkit.model.results import Outcome, Parsed, PermanentFailure
 from crawlkit.model.rows import RedirectTarget, RequestStatus, SeenEntry
 from crawlkit.model.settings import Settings
@@ -29,6 +30,10 @@ def record_arrival(
         _walk_was_redirected(txn, outcome, result, target, settings)
     elif target_key and queued.temporary:
         _was_redirected_temporarily(txn, outcome, result, target, settings)
+    elif queued.temporary and queued.spec.callback == NO_CALLBACK:
+        # A download is saved under its own URL, so its target's own request does not matter.
+        # Other downloads that end there do: the target may be a "no image" placeholder.
+        _was_redirected_temporarily(txn, outcome, result, SeenEntry(), settings)
     elif _is_parsed_already(txn, queued, target):
         _drop_duplicate(txn, outcome)
         # A link reached the id's page first. The walk must still learn of it.

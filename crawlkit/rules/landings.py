@@ -8,7 +8,8 @@ that was sent to each page, so that the next one is noticed.
 from msgspec.structs import replace
 
 from crawlkit.model import events, schema
-from crawlkit.model.queued import QueuedRequest, final_fingerprint
+from crawlkit.model.queued import QueuedRequest
+from crawlkit.model.request import fingerprint
 from crawlkit.model.results import Outcome
 from crawlkit.model.rows import RedirectTarget, RequestStatus, SeenEntry
 from crawlkit.model.verdicts import DoubtKind, PageTally
@@ -28,7 +29,7 @@ def is_remembered_across_runs(queued: QueuedRequest) -> bool:
 
 
 def _key(queued: QueuedRequest, *, across_runs: bool) -> bytes:
-    page = final_fingerprint(queued)
+    page = fingerprint(queued.current)
     if not queued.walk:
         page = login_key(queued.url) or page
     return page if across_runs else page + _THIS_RUN_ONLY

@@ -155,7 +155,7 @@ def assess_page(
 ) -> Assessment:
     """Assess a callback's result, together with the route by which the page was reached."""
     if queued.spec.callback == NO_CALLBACK:
-        return Assessment(True, None, parsed.items)  # Its session has done the work.
+        return Assessment(True, redirect, parsed.items)  # Its session has done the work.
     assessment = assess(tables, queued, parsed, settings)
     return assessment._replace(suspicion=redirect) if redirect else assessment
 

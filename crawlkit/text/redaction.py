@@ -103,9 +103,12 @@ def _redact_all(text: str) -> str:
         text = _URL_PASSWORD.sub(rf"\1{MASK}@", text)
         text = _URL_TOKEN.sub(rf"\1{MASK}@", text)
     text = _SCHEME_TOKEN.sub(rf"\1 {MASK}", text)
-    if "=" in text:
-        text = _KEY_AS_ID.sub(rf"\1{MASK}", text)
-    return _redact_url_tokens(_redact_named_values(text))
+    return _redact_url_tokens(_redact_named_values(redact_app_ids(text)))
+
+
+def redact_app_ids(text: str) -> str:
+    """Masks URL parameters such as `appid`, which hold a key though their names do not say so."""
+    return _KEY_AS_ID.sub(rf"\1{MASK}", text) if "=" in text else text
 
 
 def _redact_named_values(text: str) -> str:

@@ -19,6 +19,13 @@ _CACHE_SIZE = 4096
 _MAX_CACHED_LENGTH = 300
 
 
+class _Redacted(str):
+    """A line of a text that was redacted whole.
+
+    It is not redacted again: by itself, a traceback's `token = read()` would pass for a secret.
+    """
+
+
 class SafePrinter:
     """Redacts and prints. `arguments` are the spider's -a arguments, which may be secrets."""
 
@@ -42,6 +49,8 @@ class SafePrinter:
 
     def hide(self, text: str) -> str:
         """Replace the secrets in a text by `***`."""
+        if isinstance(text, _Redacted):
+            return text
         return self._hide_cached(text) if len(text) <= _MAX_CACHED_LENGTH else self._hide(text)
 
     def _hide(self, text: str) -> str:
@@ -56,9 +65,9 @@ class SafePrinter:
     def print(self, lines: Iterable[str]) -> None:
         sys.stdout.write("".join(f"{self.text(line)}\n" for line in lines))
 
-    def lines_of(self, text: str) -> list[str]:
+    def lines_of(self, text: str, indent: str = "") -> list[str]:
         """Redact a text and then split it, in that order since a secret may span lines."""
-        return self.hide(text).rstrip().split("\n")
+        return [_Redacted(indent + line) for line in self.hide(text).rstrip().split("\n")]
 
     def value(self, value: object) -> object:
         """Convert the user's data, such as an item or a `meta`, to redacted JSON types."""

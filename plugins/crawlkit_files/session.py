@@ -85,13 +85,16 @@ class FileSession(Session):
         try:
             while not await self._on_disk(partial.claim):
                 await trio.sleep(_CLAIM_RETRY_SECONDS)
-            # A kill can come between the rename and the commit.
-            if await self._on_disk(validator_file.is_download_settled):
+            # A kill can come between the rename and the commit. But a doubtful download is asked
+            # for again so that the real file can replace a placeholder.
+            is_settled = await self._on_disk(validator_file.is_download_settled)
+            if is_settled and not await self._on_disk(validator_file.may_be_placeholder):
                 return _NOTHING_TO_DOWNLOAD
             reply = await self._download(call, partial, await self._on_disk(validator_file.load))
             if 200 <= reply.status < 300:
                 validators = Validators.of(call.url, reply.headers)
-                await self._on_disk(_publish, partial, validator_file, validators)
+                redirected = path_for(call.spec.url) != path
+                await self._on_disk(_publish, partial, validator_file, validators, redirected)
         finally:
             partial.discard()
         headers = [field for field in reply.headers if field[0] not in _VALIDATOR_HEADERS]
@@ -184,12 +187,17 @@ class FileSession(Session):
 
 
 def _publish(
-    partial: PartialFile, validator_file: ValidatorFile, validators: Validators | None
+    partial: PartialFile,
+    validator_file: ValidatorFile,
+    validators: Validators | None,
+    redirected: bool,
 ) -> None:
     """Puts a whole download in place, in an order that no kill can leave looking up to date."""
     stat = partial.sync()
     if validators:
         validator_file.save(validators, stat)
+    elif redirected:
+        validator_file.mark_redirected()
     partial.publish()
-    if not validators:
+    if not (validators or redirected):
         validator_file.delete()

@@ -51,10 +51,15 @@ class ValidatorFile:
     def __init__(self, folder: Path, relative_path: str) -> None:
         self._target = folder / relative_path
         self._path = folder / _VALIDATORS_FOLDER / f"{relative_path}.json"
+        self._redirect_mark = self._path.with_suffix(".redirected")
 
     def is_download_settled(self) -> bool:
         """Whether the download is there, and there is no way to ask if it has changed."""
         return os.path.exists(self._target) and not os.path.exists(self._path)
+
+    def may_be_placeholder(self) -> bool:
+        """Whether the download came by a redirect, with no validators."""
+        return os.path.exists(self._redirect_mark)
 
     def load(self) -> Validators:
         """The validators of the download, or empty ones if none describe the file that is there."""
@@ -73,8 +78,17 @@ class ValidatorFile:
         saved = _Saved(validators, stat.st_size, stat.st_mtime_ns)
         self._path.write_bytes(msgspec.json.encode(saved))
 
+    def mark_redirected(self) -> None:
+        """Call this before a file that `may_be_placeholder` is renamed into place.
+
+        Any old validators stay, so that the next run that names the file asks for it again.
+        """
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._redirect_mark.touch()
+
     def delete(self) -> None:
         self._path.unlink(missing_ok=True)
+        self._redirect_mark.unlink(missing_ok=True)
 
 
 def _source(url: Url) -> str:

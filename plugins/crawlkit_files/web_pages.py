@@ -1,5 +1,6 @@
 """Recognising a web page that came in place of a file, such as a login form or an error page."""
 
+import codecs
 import re
 
 from crawlkit.extend.sessions import RawHeaders, header, media_type
@@ -9,7 +10,7 @@ SAMPLE_SIZE = 1024
 
 _DOCUMENT_START = re.compile(
     rb"(?:\xef\xbb\xbf)?\s*(?:<\?xml[^>]*>\s*|<!--.*?-->\s*){0,4}"
-    rb"<(?:!doctype html|html|head|body)\b",
+    rb"<(?:!doctype html|html|head|body)(?![\w:.-])",
     re.IGNORECASE | re.DOTALL,
 )
 _COMMON_TAG = re.compile(rb"<(?:html|head|body|title|meta|script|div|p|h1|a|form)[\s>]", re.I)
@@ -19,6 +20,8 @@ _BINARY = re.compile(rb"\A\s*%PDF-|[\0-\x08\x0e-\x1a]")
 
 def is_web_page(headers: RawHeaders, sample: bytes) -> bool:
     """Whether a response is HTML, by its label or by its first bytes."""
+    if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        sample = sample.decode("utf-16", errors="replace").encode()
     if _DOCUMENT_START.match(sample):
         return True
     if media_type(headers) not in ("text/html", "application/xhtml+xml"):

@@ -9,9 +9,9 @@ from tests.support.site import Answer, html
 METHODS = """
 async def parse(self, response):
     await self.fetch(response.urljoin("/token"))
-    yield response.follow("/1?api_key=hidden1&page=2")
+    yield response.follow("/1?api_key=hidden1&appid=hidden6&page=2")
 """
-SECOND = "/1?api_key=hidden1&page=2"
+SECOND = "/1?api_key=hidden1&appid=hidden6&page=2"
 
 
 class Record(NamedTuple):
@@ -44,7 +44,7 @@ def test_pages_are_archived_as_they_were_read_and_without_secrets(project, site,
     assert (first.body, second.body) == (b"<h1>0</h1>", b"")
     assert first.http["Content-Length"] == "10" and "content-encoding" not in first.http
     assert first.warc["WARC-IP-Address"] == "127.0.0.1"
-    assert second.warc["WARC-Target-URI"] == f"{site.url}/1?api_key=***&page=2"
+    assert second.warc["WARC-Target-URI"] == f"{site.url}/1?api_key=***&appid=***&page=2"
     request, _ = records_in(path, "request")
     assert request.warc["WARC-Concurrent-To"] == first.warc["WARC-Record-ID"]
     assert "crawlkit" in request.http["User-Agent"]

@@ -243,6 +243,8 @@ def test_downloads_fail_while_the_plugin_is_removed(project, site):
         (b"text/html", b"attachment", b"<h1>Log in</h1>", True),
         (b"text/html", b"attachment", b"a,b", False),
         (b"text/html", b"", b"%PDF-1.4", False),
+        (b"text/html", b"", "<p>Log in".encode("utf-16"), True),
+        (b"text/xml", b"", b"<?xml version='1.0'?><head-office/>", False),
         (b"text/html", b"", b"PK\3\4", False),
         (b"image/svg+xml", b"", b"<?xml version='1.0'?><svg><title>a</title>", False),
     ],
@@ -315,3 +317,33 @@ async def test_a_login_that_expires_among_the_downloads_is_renewed(
     site.pages["/"] = html("", *site.pages)
     await crawl(site.url, concurrent_requests=1)
     assert list(saved(folder).values()) == [b"x"] * 7
+
+
+@pytest.mark.parametrize("validators", [{}, {"ETag": '"none"'}])
+async def test_files_that_led_to_one_placeholder_are_carried(site, crawl, folder, validators):
+    paths = "/a.png", "/b.png", "/c.png"
+    site.pages = {"/": html("", *paths), "/none.png": file(b"none", **validators)}
+    site.pages |= dict.fromkeys(paths, moved("/none.png"))
+    await crawl(site.url, incremental=True)
+
+    site.pages = {"/": html(""), **{path: file(path) for path in paths}}
+    await crawl(site.url, incremental=True)
+    assert saved(folder) == {path_for(site.url + path): path.encode() for path in paths}
+
+
+async def test_a_file_that_a_placeholder_replaced_comes_back(site, crawl, folder):
+    site.pages = {"/": html("", "/a.png"), "/none.png": file(b"none")}
+    for tonight in (file(b"real", ETag='"1"'), moved("/none.png"), file(b"real", ETag='"1"')):
+        site.pages["/a.png"] = tonight
+        await crawl(site.url)
+    assert list(saved(folder).values()) == [b"real"]
+
+
+async def test_two_links_to_one_file_are_believed_in_the_end(site, crawl, folder):
+    site.pages = {"/": html("", "/latest", "/stable"), "/v2": file(b"two")}
+    site.pages |= dict.fromkeys(["/latest", "/stable"], moved("/v2"))
+    for _ in range(4):
+        site.log.clear()
+        result = await crawl(site.url, incremental=True)
+        assert result.accepted and list(saved(folder).values()) == [b"two", b"two"]
+    assert site.tally == {"/": 1}

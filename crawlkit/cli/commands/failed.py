@@ -51,7 +51,7 @@ async def _print_failures(job: OpenJob) -> None:
         printer.print(failure_lines(failure))
         if failure.traceback and failure.traceback not in shown and len(shown) < _MAX_TRACEBACKS:
             shown.add(failure.traceback)
-            printer.print(f"    {line}" for line in printer.lines_of(failure.traceback))
+            printer.print(printer.lines_of(failure.traceback, indent="    "))
     if count:
         job.note(f"{plural(count, 'request')} failed. To retry: {job.command('retry')}")
     else:

@@ -17,7 +17,7 @@ from crawlkit.spider.tracebacks import describe
 from crawlkit.web.urls import parse_url, split_url
 
 MAX_EXCHANGES = 10
-# The session sets these for each connection and body.
+# httpx adds these, which are the session's to set unless the page's request has its own.
 _SESSION_HEADERS = frozenset({b"host", b"content-length"})
 
 # Takes a request, and whether it is for the page, as against a token.
@@ -37,7 +37,7 @@ async def send_with_auth(auth: httpx.Auth, page: RequestSpec, send: Send, loop: 
         for _ in range(MAX_EXCHANGES):
             if request is None:
                 break
-            spec, is_page = await _spec_for(request, page)
+            spec, is_page = await _spec_for(request, page, is_original=request is first)
             reply = await send(spec, is_page)
             request = await loop.call(_advance, flow, _response_for(request, reply))
             if request is None and is_page:
@@ -60,19 +60,26 @@ async def _advance(
         raise FetchError(f"http_auth raised {describe(error)}") from error
 
 
-async def _spec_for(request: httpx.Request, page: RequestSpec) -> tuple[RequestSpec, bool]:
+async def _spec_for(
+    request: httpx.Request, page: RequestSpec, *, is_original: bool
+) -> tuple[RequestSpec, bool]:
     """Return a request of the flow as ours, and whether it is for the page."""
     url, page_url = parse_url(str(request.url)), split_url(page.url)
     if url is None:
         raise FetchError("http_auth asked for a URL that is not http or https", retryable=False)
+    added = _SESSION_HEADERS
+    if is_original:
+        added -= {name.lower().encode() for name, _ in page.headers}
     headers = tuple(
         (name.decode(), value.decode())
         for name, value in request.headers.raw
-        if name.lower() not in _SESSION_HEADERS
+        if name.lower() not in added
     )
     body = await request.aread()
     # A flow may add a key to the query, and httpx escapes paths in its own way.
-    is_page = url.origin == page_url.origin and request.url.path == httpx.URL(page_url.bare).path
+    is_same_path = request.url.path == httpx.URL(page_url.bare).path
+    # One that signs URLs may change the original's path too.
+    is_page = url.origin == page_url.origin and (is_same_path or is_original)
     if not is_page:
         return RequestSpec(url.text, request.method, headers, body, proxy=page.proxy), False
     is_unchanged = request.url == httpx.URL(page_url.bare)

@@ -21,7 +21,7 @@ from crawlkit.outputs.values import Item
 from crawlkit.spider.context import MAX_BATCH_BYTES, Context
 from crawlkit.store.codec import Codec
 from crawlkit.text.formatting import plural
-from crawlkit.text.redaction import MASK, is_secret_name
+from crawlkit.text.redaction import MASK, is_secret_name, redact_app_ids
 from crawlkit.version import VERSION
 from crawlkit.web.headers import RawHeaders
 from crawlkit.web.urls import without_credentials
@@ -167,4 +167,4 @@ def _without_secrets(url: str) -> str:
         name = parameter[1]
         return f"{name}={MASK}" if is_secret_name(unquote(name)) else parameter[0]
 
-    return _PARAMETER.sub(mask, without_credentials(url))
+    return _PARAMETER.sub(mask, redact_app_ids(without_credentials(url)))
