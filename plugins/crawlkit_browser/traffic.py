@@ -189,7 +189,8 @@ class Traffic:
         )
         redirects = is_redirect(status, headers)
         if redirects and is_first:
-            self.end(head)  # The crawl follows it, as it would any other.
+            # The crawl follows it, as it would any other.
+            self.end(attrs.evolve(head, headers=_with_route(headers, self._call.url.route)))
             return
         # An error gets its name only as it runs its course, in `_on_failed`. After a 204 or 205
         # the page that is showing stays.
@@ -270,6 +271,14 @@ def _is_rendered(head: Reply) -> bool:
     disposition = (header(head.headers, b"content-disposition") or b"").lower()
     kind = media_type(head.headers) or "text/html"
     return 200 <= head.status < 300 and "html" in kind and not disposition.startswith(b"attachment")
+
+
+def _with_route(headers: RawHeaders, route: str) -> RawHeaders:
+    """A redirect's headers, such that `/app#/tea` leads to `/app/#/tea` as it does in a browser."""
+    return [
+        (name, value + route.encode() if name == b"location" and b"#" not in value else value)
+        for name, value in headers
+    ]
 
 
 def _merged(headers: RawHeaders, overriding: RawHeaders) -> RawHeaders:

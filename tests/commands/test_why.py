@@ -201,3 +201,12 @@ def test_a_wait_for_a_login_is_not_told_as_an_outage():
     queued = QueuedRequest(1, RequestSpec(f"{A}/0"), b"", as_of=1)
     step = RequestRetried(2, 0.0, queued, 0.0, 0, queued, "a login came between")
     assert step_line(step).endswith("queued again: a login came between")
+
+
+def test_a_tracebacks_source_lines_are_printed_as_written(project, site):
+    source = 'token = response.css("input")[0]'
+    site.pages["/"] = html("no form")
+    project.spider(site.url, methods=f"def parse(self, response):\n    {source}\n")
+    project.run(exit=3)
+    assert source in project.crawlkit("why", "spider.py", site.url).stdout
+    assert source in project.crawlkit("failed", "spider.py").stdout

@@ -163,6 +163,13 @@ async def test_routes_are_pages_and_a_reused_tab_keeps_nothing_running(site, fet
     assert titles(pages).items() >= {("/#/tea", "#/tea1"), ("/#!/rice", "#!/rice1")}
 
 
+@pytest.mark.parametrize(("location", "shown"), [("/app/", "#/tea"), ("/app/#/home", "#/home")])
+async def test_a_route_outlasts_a_redirect_that_names_none(site, fetch_all, location, shown):
+    site.pages = {"/app": moved(location), "/app/": script(shows("location.hash"))}
+    pages, _, _ = await fetch_all(browser(wait_for="h1"), site.url + "/app#/tea")
+    assert list(titles(pages).values()) == [shown]
+
+
 async def test_scripts_are_cached_but_a_repeated_page_is_not(site):
     fresh = {"Cache-Control": "max-age=999"}
     site.pages["/1"] = site.pages["/2"] = Answer("<script src=/app></script>", headers=fresh)
