@@ -12,6 +12,7 @@ from crawlkit.cli.finding import SpiderSpec, remembered_spider
 from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.cli.progress_bar import progress_bar
 from crawlkit.launch.invocation import resolve_from_job
+from crawlkit.launch.job_checks import check_not_a_copy
 from crawlkit.launch.spider import Spider
 from crawlkit.launch.summary import held_advice, verdict_lines
 from crawlkit.model.errors import CrawlkitError, UsageError
@@ -68,6 +69,8 @@ async def _replay(spider: Spider, options: Options, job: OpenJob) -> int | BaseE
     """Replay and report. Returns the exit code, or for `--pdb` what a callback raised."""
     store = job.store
     writer = store if options.commit and isinstance(store, JobWriter) else None
+    if writer and writer.local_folder:
+        check_not_a_copy(job.state, spider, writer.local_folder)
     named = [await output_to_replace(store, target) for target in options.outputs]
     outputs = list({output.name: output for output in named}.values())
     async with AsyncExitStack() as stack:
