@@ -1,7 +1,9 @@
 """Reads a sitemap, an index, a feed, a plain list or a robots.txt, telling which by its content."""
 
 import re
+import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -25,9 +27,16 @@ _LINE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _ENTRY_TAGS = ("{*}url", "{*}sitemap", "{*}item", "{*}entry")
-_DATE_TAGS = ("lastmod", "updated", "published", "pubDate", "date")
+_DATE_TAGS = ("lastmod", "updated", "modified", "published", "issued", "pubDate", "date")
 _LINK_TAGS = ("loc", "link", "guid")
 _READ_TAGS = frozenset({*_LINK_TAGS, *_DATE_TAGS, "news"})
+# Other namespaces use those names for other things, such as the date of an event.
+_DATE_NAMESPACE = re.compile(r"dc:|\{https?://(?:purl\.org/dc/|www\.w3\.org/2005/Atom)")
+_ALTERNATE = ("alternate", "http://www.iana.org/assignments/relation/alternate")
+_SITEMAP_START = re.compile(
+    rb"(?:\xef\xbb\xbf)?(?:\s|<[?!][^>]*+>)*+<(?:[\w.-]+:)?(?:urlset|sitemapindex)[\s/>]"
+)
+_SNIFFED_BYTES = 2048
 _XML_BASE = "{http://www.w3.org/XML/1998/namespace}base"
 
 
@@ -88,6 +97,14 @@ def _names_a_sitemap(link: str) -> bool:
     return "sitemap" in re.sub("[-_]", "", path) and path.endswith((".xml", ".xml.gz"))
 
 
+def holds_a_sitemap(body: bytes) -> bool:
+    """Returns whether a body, gzipped or not, begins as an XML sitemap or index does."""
+    start = body[:_SNIFFED_BYTES]
+    with suppress(zlib.error):  # It is not gzipped.
+        start = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(start, _SNIFFED_BYTES)
+    return bool(_SITEMAP_START.match(start))
+
+
 def _xml_entries(text: str, url: str) -> Iterator[_SitemapEntry]:
     """Yields the entries of a sitemap, an index or a feed."""
     from crawlkit.html.xml import stream_elements  # Most crawls need no XML parser.
@@ -116,7 +133,15 @@ def _xml_entries(text: str, url: str) -> Iterator[_SitemapEntry]:
 
 @lru_cache(maxsize=256)
 def _local_name(tag: object) -> str:
-    return str(tag).rpartition("}")[2]
+    """Returns a tag without its namespace, or without a prefix that was never declared."""
+    return re.split("[}:]", str(tag))[-1]
+
+
+@lru_cache(maxsize=256)
+def _is_extension(tag: str, entry_tag: str) -> bool:
+    """Returns whether an entry's child is from another namespace, as `<atom:link>` is in RSS."""
+    namespace = tag.removesuffix(_local_name(tag))
+    return namespace not in ("", entry_tag.removesuffix(_local_name(entry_tag)))
 
 
 def _read_entry(element: Any, page_url: str | None) -> _SitemapEntry | None:
@@ -127,7 +152,9 @@ def _read_entry(element: Any, page_url: str | None) -> _SitemapEntry | None:
     children: dict[str, Any] = {}
     for child in element:
         name = _local_name(child.tag)
-        if name in _READ_TAGS and name not in children and _is_usable(name, child):
+        if name not in _READ_TAGS or not _is_usable(name, child, element):
+            continue
+        if name not in children or _rank(child, element) < _rank(children[name], element):
             children[name] = child
 
     holder = _first_of(_LINK_TAGS, children)
@@ -146,6 +173,11 @@ def _read_entry(element: Any, page_url: str | None) -> _SitemapEntry | None:
     return _SitemapEntry(link, modified, is_sitemap)
 
 
+def _rank(child: Any, entry: Any) -> tuple[bool, bool]:
+    """Orders children of one name: the entry's own first, and a link to HTML before a PDF's."""
+    return _is_extension(child.tag, entry.tag), "html" not in child.get("type", "html")
+
+
 def _first_of(names: tuple[str, ...], children: dict[str, Any]) -> Any:
     for name in names:
         if name in children:
@@ -157,12 +189,15 @@ def _link_text(element: Any) -> str:
     return (element.get("href") or element.text or "").strip()
 
 
-def _is_usable(name: str, child: Any) -> bool:
+def _is_usable(name: str, child: Any, entry: Any) -> bool:
     """Returns whether an entry's child has a value, and if it is a link, leads to the entry."""
     if name == "link":
-        return child.get("rel", "alternate") == "alternate" and bool(_link_text(child))
+        return child.get("rel", "alternate").lower() in _ALTERNATE and bool(_link_text(child))
     if name == "guid":
         return _is_permalink(child)
+    is_foreign_date = name in _DATE_TAGS and _is_extension(child.tag, entry.tag)
+    if is_foreign_date and not _DATE_NAMESPACE.match(child.tag):
+        return False
     return name == "news" or bool(child.text and not child.text.isspace())
 
 

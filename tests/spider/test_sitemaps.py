@@ -59,6 +59,13 @@ SPELLINGS = {
     "gzipped text": gzip.compress(f"{FIRST}\r{SECOND}\r".encode()),
     "rss": f"""<rss><channel><link>/</link><image><url>/logo</url></image>
         <item><link>{FIRST}</link></item><item><link>{SECOND}</link></item></channel></rss>""",
+    "rss with atom links": f"""<rss xmlns:a="http://www.w3.org/2005/Atom">
+        <item><a:link href="/no"/><link>{FIRST}</link></item>
+        <item><a:link href="/é"/></item></rss>""",
+    "several alternates": f"""<feed>
+        <entry><link type="application/pdf" href="/no"/><link href="{FIRST}"/></entry>
+        <entry><link rel="ALTERNATE" type="text/html" href="/é"/><link href="/no"/></entry>
+        </feed>""",
     "atom": f"""<feed xmlns="http://www.w3.org/2005/Atom"><link href="/"/>
         <entry><link rel="edit" href="/no"/><link href="{FIRST}"/></entry>
         <entry><link rel="alternate" href="/é"/></entry></feed>""",
@@ -95,6 +102,21 @@ def test_an_entry_is_dated_by_its_own_date_only(own):
     source = "<source><link href='/no'/><updated>2001-01-01</updated></source>"
     [request] = read(f"<feed><entry>{source}<link href='/1'/>{own}{source}</entry></feed>")
     assert (request.url, request.published) == (f"{SITE}/1", "2020-01-02" if own else None)
+
+
+@pytest.mark.parametrize(
+    ("children", "expected"),
+    [
+        ('<d:date xmlns:d="http://purl.org/dc/elements/1.1/">2020</d:date>', "2020"),
+        ("<dc:date>2020</dc:date>", "2020"),
+        ("<modified>2020</modified>", "2020"),
+        ('<event:date xmlns:event="urn:e">1066</event:date>', None),
+        ('<x:published xmlns:x="urn:x">true</x:published><pubDate>2020</pubDate>', "2020"),
+    ],
+)
+def test_only_a_standard_element_dates_an_entry(children, expected):
+    [request] = read(f"<rss><item><link>/1</link>{children}</item></rss>")
+    assert request.published == expected
 
 
 def test_a_sitemap_that_is_listed_as_a_page_is_read_as_a_sitemap():
@@ -180,3 +202,15 @@ async def test_an_endless_chain_of_indexes_fails():
 async def test_one_string_is_refused():
     with pytest.raises(CrawlkitError, match="sitemap_urls must be a list"):
         await Simulation(Mapped, PAGES, sitemap_urls=f"{SITE}/a").run()
+
+
+async def test_a_listed_page_that_proves_to_be_a_sitemap_is_read():
+    pages = {
+        f"{SITE}/top": urlset("/map.php?page=1", "/posts.gz"),
+        f"{SITE}/map.php?page=1": index("/deeper"),
+        f"{SITE}/deeper": urlset("/1"),
+        f"{SITE}/posts.gz": Page(gzip.compress(urlset("/2").encode())),
+        **{SITE + path: "<p><urlset>" for path in ("/1", "/2", "/linked")},
+    }
+    result = await Simulation(Mapped, pages, sitemap_urls=[f"{SITE}/top"]).run()
+    assert paths(result) == ["/1", "/2", "/linked"]

@@ -31,6 +31,7 @@ from crawlkit.spider.request import (
     with_login_of,
 )
 from crawlkit.spider.response import Response
+from crawlkit.spider.sitemaps import holds_a_sitemap
 from crawlkit.web.urls import parse_url
 
 MAX_RESULTS = 500_000
@@ -87,6 +88,10 @@ def _call(spider: SpiderDefinition, given: CallbackInput) -> Any:
     spec = spec_of(given.request)
     if isinstance(given, RequestFailure):
         return _method(spider, spec.errback, role="errback")(given)
+    may_be_listed = spec.callback == "parse" and spec.referer and spider.sitemap_urls
+    if may_be_listed and holds_a_sitemap(given.body):
+        # A sitemap listed it as a page, and its URL did not give it away.
+        return spider.parse_sitemap(given)
     callback = _method(spider, spec.callback, role="callback")
     if spec.cb_kwargs:
         return callback(given, **cb_kwargs_of(spec))
