@@ -65,6 +65,8 @@ class LogSource:
     # Set to read a fixed stretch of the log, as `export` does. No cursor is then kept.
     until: int | None = None
     ending: Ending | None = None
+    # An output can still pause a run that has ended, so actors' loops go on while this is set.
+    awaits_outputs: bool = False
     # Where a worker that pauses stops reading, since others may keep the log growing.
     last: float = math.inf
     # Once it is set, consumers no longer wait for events to gather, because the run is ending.
@@ -93,6 +95,11 @@ class LogSource:
         if ending == "paused" and self.in_cluster:
             self.last = self.store.head
         self.hurried.set()
+        self.store.grew.fire()
+
+    def note_outputs_done(self) -> None:
+        """Let the actors' loops end too, if the run has finished."""
+        self.awaits_outputs = False
         self.store.grew.fire()
 
 
@@ -249,7 +256,9 @@ class Context:
         return self.source.head
 
     def _has_ended(self) -> bool:
-        return self.ending == "finished" or (self.ending == "paused" and self._ends_on_pause)
+        if self._ends_on_pause:
+            return self.ending is not None
+        return self.ending == "finished" and not self.source.awaits_outputs
 
     async def _next_batches(self, kinds: Kinds, limit: int | None) -> tuple[list[list[Event]], int]:
         """Return the next batches, and how far the log was read for them."""

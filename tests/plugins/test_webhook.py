@@ -2,9 +2,11 @@ import json
 from contextlib import suppress
 
 import pytest
+import trio.testing
 from crawlkit_webhook import Webhook
 
 from crawlkit import CrawlkitError, Spider
+from crawlkit.extend import Output
 from crawlkit.testing import Simulation
 from tests.net.origin import Origin
 from tests.support.servers import free_port
@@ -147,3 +149,22 @@ async def test_it_uses_the_environments_proxy(site, crawl, proxy_program, monkey
     monkeypatch.setenv("http_proxy", proxy_program)
     await crawl(Webhook(site.url), proxies=[])
     assert by_key(site)[-1]["summary"]["accepted"]
+
+
+async def test_no_summary_is_posted_for_a_run_that_an_output_pauses_at_its_end(site, crawl):
+    class Upload(Output):
+        is_down = True
+
+        async def run(self, context):
+            await context.wait_for_end()
+            await trio.testing.wait_all_tasks_blocked()
+            if Upload.is_down:
+                raise CrawlkitError("The store is down.")
+
+    site.pages["/"] = status(204)
+    with pytest.raises(CrawlkitError, match="store is down"):
+        await crawl(Webhook(site.url, items=False), outputs=[Upload("upload")])
+    Upload.is_down = False
+    await crawl(Webhook(site.url, items=False), outputs=[Upload("upload")])
+    posts = [json.loads(visit.body) for visit in site.visits]
+    assert [post["summary"]["completed"] for post in posts] == [False, True]

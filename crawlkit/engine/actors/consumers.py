@@ -80,6 +80,8 @@ class Consumers:
         self._source = source
         self._control = control
         self._scope = trio.CancelScope()
+        self._outputs = [consumer for consumer in consumers if not consumer.is_actor]
+        source.awaits_outputs = bool(self._outputs)
 
     async def run(self) -> None:
         with self._scope:
@@ -101,7 +103,7 @@ class Consumers:
         self._source.end("finished" if finished else "paused")
 
         def is_at_its_end(consumer: Consumer) -> bool:
-            if finished:
+            if finished and not (control.error and consumer.is_idle_actor):
                 # One that another worker runs is waited for too, since that worker may yet die.
                 return consumer.stage is _Stage.DONE
             return consumer.stage is not _Stage.RUNNING or consumer.is_idle_actor
@@ -143,6 +145,8 @@ class Consumers:
         except Exception as error:
             self._control.stop(PauseReason.ERROR, wrap_user_error(consumer.label, error))
         self._set_stage(consumer, _Stage.DONE)
+        if not self._control.error and all(one.stage is _Stage.DONE for one in self._outputs):
+            self._source.note_outputs_done()
 
     async def _lead(self, consumer: Consumer) -> None:
         """Run a consumer whose leader lock this worker has got."""
