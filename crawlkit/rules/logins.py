@@ -5,6 +5,9 @@ account. So after three logins in a row that do not help, other requests are tri
 
 - if one of them works, the login is good, and only the caught pages fail;
 - if five different URLs are caught, the login is bad, and the run pauses with its queue whole.
+
+Pages that are closed to the account are caught after each login, so they gather at the head of the
+queue. They do not count among the five if their callback's other pages have worked meanwhile.
 """
 
 import enum
@@ -30,13 +33,18 @@ class LoginAttempts:
         self._restarted: set[bytes] = set()  # Caught, and not answered since.
         self._held: set[bytes] = set()  # Caught in a row, since logins were given up.
         self._closed: set[bytes] = set()  # Caught with a login that other requests proved good.
+        # Callbacks whose pages have worked with the logins that did not help.
+        self._working_callbacks: set[str] = set()
+        self._excused: set[bytes] = set()  # Held, but likely to be closed pages.
 
     @property
     def in_question(self) -> bool:
         """Whether the next answer may tell if the latest login has helped."""
         return bool(self._restarted or self._held)
 
-    def caught(self, key: bytes, *, login_is_newer: bool, run_has_pages: bool) -> LoginStep:
+    def caught(
+        self, key: bytes, callback: str, *, login_is_newer: bool, run_has_pages: bool
+    ) -> LoginStep:
         """`login_is_newer` says that there has been a login since the request was sent."""
         if login_is_newer:
             _remember(self._restarted, key)
@@ -55,18 +63,22 @@ class LoginAttempts:
             self._close_held()
             return LoginStep.FAIL
         self._held.add(key)
-        return LoginStep.PAUSE if len(self._held) >= MAX_CAUGHT_URLS else LoginStep.HOLD
+        if key in self._restarted and callback in self._working_callbacks:
+            self._excused.add(key)
+        is_login_bad = len(self._held - self._excused) >= MAX_CAUGHT_URLS
+        return LoginStep.PAUSE if is_login_bad else LoginStep.HOLD
 
-    def got_through(self, key: bytes, *, proves_login: bool) -> None:
-        """Note that a request was not caught.
-
-        `proves_login` says that it worked, and was sent after the latest login.
-        """
-        if self._held and proves_login:
+    def got_through(self, key: bytes, callback: str, *, worked: bool, login_is_newer: bool) -> None:
+        """Note that a request was not caught. `worked` says that its answer was no error."""
+        # An answer that comes before the second login may be to a request from before the expiry.
+        used_new_login = self._unhelpful_logins > (1 if login_is_newer else 0)
+        if worked and used_new_login:
+            self._working_callbacks.add(callback)
+        if self._held and worked and not login_is_newer:
             self._close_held()
         if key in self._restarted:
             self._restarted.discard(key)
-            self._unhelpful_logins = 0
+            self._trust_login()
 
     def _close_held(self) -> None:
         """Blame the held pages, and be ready to log in again at the next real expiry."""
@@ -74,7 +86,12 @@ class LoginAttempts:
             self._restarted.discard(key)
             _remember(self._closed, key)
         self._held.clear()
+        self._excused.clear()
+        self._trust_login()
+
+    def _trust_login(self) -> None:
         self._unhelpful_logins = 0
+        self._working_callbacks.clear()
 
 
 def _remember(keys: set[bytes], key: bytes) -> None:

@@ -128,6 +128,16 @@ async def test_a_page_that_no_login_opens_fails_alone(world, web, closed, delay)
     assert report.completed and failures(world) == [closed] and web.tally[f"{A}/token"] == 4
 
 
+@pytest.mark.parametrize(("size", "every"), [(30, 4), (200, 3), (200, 10)])
+@pytest.mark.parametrize("per_host", [4, 16])
+async def test_closed_pages_among_open_ones_do_not_pause_the_run(world, web, size, every, per_host):
+    web.tree(size, fanout=size)
+    closed = sorted(f"{A}/{n}" for n in range(1, size, every))
+    web.pages |= {f"{A}/token": Answer("t")} | dict.fromkeys(closed, status(401))
+    report = await world.run(Bearer, concurrent_requests_per_domain=per_host)
+    assert report.completed and failures(world) == closed
+
+
 @pytest.mark.parametrize("starts", [1, 3, 30])
 async def test_a_wrong_password_pauses_the_run_with_its_queue_whole(world, web, starts):
     web.pages = {f"{A}/{n}": html(n) for n in range(starts)}

@@ -138,6 +138,9 @@ def test_host_health(before, event, expected):
         ("a a a a b c d e", "LOG_IN LOG_IN LOG_IN HOLD HOLD HOLD HOLD PAUSE"),
         ("a a ~a a a a a", "LOG_IN LOG_IN LOG_IN LOG_IN LOG_IN HOLD"),
         ("a a a a ~x b", "LOG_IN LOG_IN LOG_IN HOLD HOLD"),
+        ("a +x b c a b c d e", "LOG_IN LOG_IN LOG_IN HOLD HOLD HOLD HOLD HOLD"),
+        ("a ~x b c a b c d e", "LOG_IN LOG_IN LOG_IN HOLD HOLD HOLD HOLD PAUSE"),
+        ("a +x a a a b c d e f", "LOG_IN LOG_IN LOG_IN HOLD HOLD HOLD HOLD HOLD PAUSE"),
         ("a a a a a", "LOG_IN LOG_IN LOG_IN HOLD PAUSE"),
     ],
 )
@@ -146,7 +149,11 @@ def test_logins(story, steps):
     attempts, taken = LoginAttempts(), []
     for word in story.split():
         if word[0] in "+~":
-            attempts.got_through(word[1:].encode(), proves_login=word[0] == "+")
+            attempts.got_through(
+                word[1:].encode(), "parse", worked=True, login_is_newer=word[0] == "~"
+            )
         else:
-            taken.append(attempts.caught(word.encode(), login_is_newer=False, run_has_pages=False))
+            taken.append(
+                attempts.caught(word.encode(), "parse", login_is_newer=False, run_has_pages=False)
+            )
     assert taken == [LoginStep[name] for name in steps.split()]

@@ -24,6 +24,7 @@ from crawlkit.rules.logins import MAX_UNHELPFUL_LOGINS, LoginAttempts, LoginStep
 from crawlkit.rules.runs import PauseReason
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
+from crawlkit.spider.request import spec_of
 from crawlkit.spider.response import Response
 from crawlkit.store.interfaces import JobWriter
 
@@ -89,12 +90,14 @@ class Login:
             return None  # Such an error says nothing of the login, and is retried.
         with calling_as(attrs.evolve(current_caller.get(), in_login=True)):
             is_caught = not is_known_good and await self._hooks.is_logged_out(response)
-        key = response.request.fingerprint
+        key, callback = response.request.fingerprint, spec_of(response.request).callback
         if is_caught:
-            return await self._recover(key, began)
+            return await self._recover(key, callback, began)
         if self._attempts.in_question:
-            proves_login = response.status < 400 and not await self.has_changed_since(began)
-            self._attempts.got_through(key, proves_login=proves_login)
+            login_is_newer = await self.has_changed_since(began)
+            self._attempts.got_through(
+                key, callback, worked=response.status < 400, login_is_newer=login_is_newer
+            )
         return None
 
     def give_up(self) -> None:
@@ -106,7 +109,9 @@ class Login:
         )
         self._control.stop(PauseReason.ERROR, error)
 
-    async def _recover(self, key: bytes, began: float) -> Postponed | PermanentFailure:
+    async def _recover(
+        self, key: bytes, callback: str, began: float
+    ) -> Postponed | PermanentFailure:
         with current_caller.get().waiting():
             # Look again after each wait: another task may have begun a login meanwhile.
             while True:
@@ -119,7 +124,7 @@ class Login:
             if self._failed:
                 return Postponed(LOGGED_OUT, restart=True)
             step = self._attempts.caught(
-                key, login_is_newer=login_is_newer, run_has_pages=run_has_pages
+                key, callback, login_is_newer=login_is_newer, run_has_pages=run_has_pages
             )
             if step is LoginStep.LOG_IN:
                 self._log.info("The login has expired, so authenticate() runs again")
