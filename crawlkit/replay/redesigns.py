@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from crawlkit.model.values import unpack
+from crawlkit.model.values import digest, unpack
 from crawlkit.replay.archive import Archive, PageVersion
 from crawlkit.replay.findings import Findings, PageResult, ReplayStatus
-from crawlkit.rules.items import split_fields
+from crawlkit.rules.items import is_empty
 from crawlkit.rules.profiles import MAX_FIELDS
 
 # By callback and field.
@@ -61,7 +61,8 @@ def _first_runs(archive: Archive, findings: Findings) -> _FirstRuns:
     first_runs: _FirstRuns = defaultdict(dict)
     for callback, fields in filled.items():
         for name, counts in fields.items():
-            shares = {run: count / pages[callback, run] for run, count in counts.items()}
+            # One page is added, so that a night with one story does not set the best share at 100%.
+            shares = {run: count / (pages[callback, run] + 1) for run, count in counts.items()}
             threshold = max(shares.values()) / 2
             first_runs[callback][name] = min(run for run in shares if shares[run] >= threshold)
     return first_runs
@@ -72,15 +73,24 @@ def _would_lose_values(
 ) -> bool:
     """Whether the page's items had one of the `late` fields, under its name or an older one."""
     items, queued = archive.items, version.queued
-    had_value: set[str] = set()
-    had_name: set[str] = set()
-    for item in (*items.emitted_by(queued, version.run), *items.repeated_by(queued)):
-        filled, empty = split_fields(unpack(item.data))
-        had_value.update(filled)
-        had_name.update(filled, empty)
-    lost = had_value - _filled(result)
-    may_be_renamed = lost and late - had_name
-    return bool(lost & late or may_be_renamed)
+    old_items = [
+        unpack(item.data)
+        for item in (*items.emitted_by(queued, version.run), *items.repeated_by(queued))
+    ]
+    still_filled = _filled(result)
+    lost = {
+        (str(name), digest(value))
+        for item in old_items
+        for name, value in item.items()
+        if str(name) not in still_filled and not is_empty(value)
+    }
+    if any(name in late for name, _ in lost):
+        return True
+    if late <= {str(name) for item in old_items for name in item}:
+        return False
+    # A late field is new, so it may be a lost one renamed, unless that value is in another field.
+    kept = {digest(value) for item in result.items for value in unpack(item.data).values()}
+    return any(value not in kept for _, value in lost)
 
 
 def _filled(result: PageResult) -> set[str]:

@@ -286,3 +286,28 @@ def test_pages_from_before_a_redesign_keep_their_items(cli, project, site, fix, 
         assert commit(cli)["not_compared"] == 8
         prices = [item.get("price") or item.get("cost") for item in project.items()]
         assert prices == ["10"] * (8 + new_pages)
+
+
+@pytest.mark.parametrize(
+    ("fields", "old_badges"),
+    [
+        pytest.param('"price": response.css("em::text").get()', 3, id="a wrong selector is fixed"),
+        pytest.param(
+            '"cost": response.css(".price::text").get(), "badge": response.css("em::text").get()',
+            0,
+            id="a field is renamed and a rare one is added",
+        ),
+    ],
+)
+def test_a_rare_field_is_no_sign_of_a_redesign(cli, project, site, fields, old_badges):
+    methods = SHOP.replace("self.product)", "self.product, once=True)")
+    project.spider(f"{site.url}/", methods=methods, incremental=True, **OUT)
+    for count in (8, 9):
+        shop(site, dict.fromkeys(range(count), 10))
+        for n in (*range(old_badges), 8):
+            site.pages[f"/{n}"] = Answer(f"<h1>{n}</h1><b class=price>10</b><em>Sale</em>")
+        cli.crawl()
+    methods = methods.replace('"price": response.css(".price::text").get()', fields)
+    project.spider(f"{site.url}/", methods=methods, incremental=True, **OUT)
+    result = commit(cli)
+    assert (result["not_compared"], result["changed"]) == (0, 9)
