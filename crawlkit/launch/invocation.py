@@ -1,11 +1,13 @@
 """Finds a spider's job, and describes how the spider was started for the job to remember."""
 
+import ast
 import hashlib
 import inspect
 import os
 import re
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 from types import CodeType
 
@@ -81,17 +83,41 @@ def start_urls_in(starts: object) -> list[str]:
 
 
 def code_hash(spider: SpiderDefinition) -> str:
-    """Return a hash of the files that define the spider's class and its own base classes."""
+    """Return a hash of the files of the spider's class and base classes, and of their helpers."""
     parts: dict[object, bytes] = {}
     for kind in type(spider).__mro__:
         if kind.__module__.partition(".")[0] in ("crawlkit", *sys.stdlib_module_names):
             continue
         if file := _file_of(kind):
-            parts[file] = file.read_bytes()
+            parts |= {path: path.read_bytes() for path in (file, *_helper_files(file))}
         else:
             functions = filter(inspect.isfunction, vars(kind).values())
             parts[kind] = b"".join(_bytecode(function.__code__) for function in functions)
     return hashlib.sha256(b"".join(parts.values())).hexdigest()[:16]
+
+
+def _helper_files(file: Path) -> Iterator[Path]:
+    """Yield the modules that a file imports from its own folder or its own package."""
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError):  # It is compiled, or has been edited since it was loaded.
+        return
+    packages = list(takewhile(lambda folder: (folder / "__init__.py").exists(), file.parents))
+    roots = file.parents[: len(packages) + 1]
+    for name in _imported_names(tree):
+        candidates = (root.joinpath(*name.split(".")).with_suffix(".py") for root in roots)
+        yield from filter(Path.is_file, candidates)
+
+
+def _imported_names(tree: ast.AST) -> Iterator[str]:
+    """Yield each dotted name that may be an imported module, without any leading dots."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            if node.module:
+                yield node.module
+            yield from (f"{node.module or ''}.{alias.name}" for alias in node.names)
 
 
 def _bytecode(code: CodeType) -> bytes:
