@@ -73,7 +73,7 @@ def crawl(
         fields = run_fields(summary.state)
         log.info("finished" if summary.completed else "paused", file_only=True, **fields)
 
-    code = _exit_code(summary, signals.received)
+    code = _exit_code(summary, mode, signals.received)
     if code or not options.quiet:
         command = partial(_next_command, summary, options)
         lines = [*summary.summary(command), *_next_steps(summary, options, mode)]
@@ -94,7 +94,7 @@ def _open_log_file(path: str | None) -> AbstractContextManager[TextIO | None]:
         raise StorageError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
 
 
-def _exit_code(summary: RunSummary, received_signal: int | None) -> int:
+def _exit_code(summary: RunSummary, mode: StartMode, received_signal: int | None) -> int:
     if summary.error:
         return 1
     if not summary.completed:
@@ -102,6 +102,9 @@ def _exit_code(summary: RunSummary, received_signal: int | None) -> int:
             return 128 + (received_signal or signal.SIGINT)
         # A limit such as max_pages, or the spider's own pause(), is what the user asked for.
         return EXIT_OUTAGE if summary.pause is PauseReason.OUTAGE else 0
+    if mode is StartMode.ACCEPT:
+        # It fetched nothing, and the user has accepted the run with the failures that it had.
+        return EXIT_FAILURES if has_failure(summary.notes) else 0
     if summary.stats.failed_requests_count:
         return EXIT_FAILURES
     if summary.state.is_held:

@@ -105,6 +105,24 @@ def test_failures_take_precedence_in_the_exit_code(cli, site, shop):
     stock(site, dict.fromkeys(range(10), 6), price_class="amount")
     site.pages["/p/0?token=hunter2"] = Answer("", status=400)
     assert "is held" in cli(*RUN, exit=3).err
+    cli("accept", exit=0)
+
+
+@pytest.mark.parametrize(
+    ("file", "statement"),
+    [
+        ("limits.py", "from limits import MOST"),
+        ("config/limits.py", "from config import limits\nMOST = limits.MOST"),
+    ],
+)
+def test_a_change_to_an_imported_module_is_an_edit(project, site, file, statement):
+    (project.path / "config").mkdir()
+    stock(site, dict.fromkeys(range(10), 5))
+    methods = SHOP.replace(".getall()", ".getall()[:MOST]")
+    project.spider(site.url + "/", methods=methods, preamble=statement)
+    for most in (10, 2):
+        project.write(file, f"MOST = {most}")
+        assert project.run().stats["items_scraped"] == most
 
 
 def test_a_page_that_stays_away_is_believed(cli, site, shop):
@@ -156,7 +174,15 @@ def test_changes_that_compaction_took_are_not_denied(cli, changed):
     cli("compact", "--drop-items")
     for words in ([], ["--json"]):
         said = cli("changes", *words).err
-        assert "taken the items of 3 changes in run 2" in said and "Nothing" not in said
+        assert "3 changes in run 2 cannot be shown" in said and "Nothing" not in said
+
+
+def test_a_field_that_is_now_volatile_is_left_out_of_earlier_changes(cli, project, site, changed):
+    project.spider(site.url + "/", methods=SHOP, item_key="sku", volatile_fields=["price"])
+    cli(*RUN)
+    said = cli("changes", "--run", "2", "--json")
+    assert sorted(row["change"] for row in said.objects) == ["added", "removed"]
+    assert "1 change in run 2 cannot be shown" in said.err and "volatile_fields" in said.err
 
 
 def test_a_key_of_several_fields_and_a_long_text(cli, project, site):

@@ -112,12 +112,12 @@ async def _print(options: Options, job: OpenJob, runs: dict[int, Run]) -> None:
 
 
 def _note_dropped(options: Options, job: OpenJob, runs: dict[int, Run], *, found: int) -> None:
-    """Say so if the runs had more changes than the job still holds."""
+    """Say so if the runs counted more changes than were found."""
     missing = _recorded_total(runs) - found
     if missing > 0 and not options.keys:
         job.note(
-            f"`compact --drop-items` has taken the items of {plural(missing, 'change')}"
-            f" in {_name_runs(runs)}."
+            f"{plural(missing, 'change')} in {_name_runs(runs)} cannot be shown. Either"
+            " volatile_fields has been edited, or `compact --drop-items` has taken the items."
         )
 
 
