@@ -190,10 +190,6 @@ class Retention:
             return event.seq > self.items_after
         return isinstance(event, RUN_EVENTS)
 
-    def keeps_item(self, seq: int, *, retracted: bool) -> bool:
-        """Whether an ItemEmitted stays."""
-        return seq > self.untouched_after or (seq > self.items_after and not retracted)
-
     def keeps_retraction(self, seq: int) -> bool:
         """Whether an ItemRetracted stays. An output that comes back must learn what to delete."""
         return seq > min(self.untouched_after, max(self.old_outputs_read, self.items_after))

@@ -93,7 +93,7 @@ async def _with_items(
             if kind is not ChangeKind.CHANGED:
                 yield ItemChange(kind, run, event.at, item, None)
             elif old_seq not in old:
-                # The earlier version was retracted as a mistake, and compaction has dropped it.
+                # `compact --drop-items` has taken the earlier version.
                 yield ItemChange(ChangeKind.ADDED, run, event.at, item, None)
             elif before := _differences(old[old_seq].item, item, volatile):
                 yield ItemChange(kind, run, event.at, item, before)

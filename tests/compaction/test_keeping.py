@@ -190,6 +190,27 @@ def test_retracted_items_go_once_the_outputs_know(cli, project, site):
     assert sorted(event.item["title"] for event in events) == titles
 
 
+def test_the_history_of_items_that_were_corrected_stays(cli, project, site):
+    methods = """
+    def parse(self, response):
+        yield {"url": response.url, "title": response.css("h1::text").get()}
+    """
+    settings = {"item_key": "url", "incremental": True, **OUT}
+    project.spider(f"{site.url}/", methods=methods, **settings)
+    site.pages["/"] = html("tea")
+    cli.crawl()
+    cli.crawl()
+    project.spider(f"{site.url}/", methods=methods.replace(".get()", ".get().upper()"), **settings)
+    cli("replay", "--commit")
+    history = cli("changes", "--since", "1d", "--json").objects
+    assert [row["change"] for row in history] == ["added", "changed"]
+    for _ in range(2):
+        compact(cli)
+        assert cli("changes", "--since", "1d", "--json").objects == history
+        assert [item["title"] for item in cli("export", "-o", "-").objects] == ["TEA"]
+    assert cli("replay", "--json").objects[0]["unchanged"] == 1
+
+
 def test_a_dry_run_changes_nothing_and_foretells_the_result(cli, project, site):
     site.grow(60)
     for path, page in site.pages.items():

@@ -106,8 +106,8 @@ class Compactor:
             case schema.SEEN.name:
                 return list(self._kept_seen_entries(rows, before, after))
             case schema.RETRACTED.name:
-                # The earlier items that were retracted have left the log.
-                return [row for row in rows if int.from_bytes(row[0]) > retention.untouched_after]
+                is_kept = self._selection.keeps_retracted_item
+                return [row for row in rows if is_kept(int.from_bytes(row[0]))]
             case schema.LANDINGS.name:
                 return await self._store.read(partial(_kept_landings, retention, rows))
         return [(key, row) for key, row in rows if retention.keeps_row(table, row)]

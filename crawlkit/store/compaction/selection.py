@@ -6,6 +6,7 @@ from typing import Any
 
 from crawlkit.model import events, schema
 from crawlkit.model.events import Event
+from crawlkit.model.history import Change
 from crawlkit.model.large_values import references
 from crawlkit.model.queued import QueuedRequest, final_fingerprint
 from crawlkit.model.schema import Table, number_key
@@ -49,6 +50,8 @@ class Selection:
         for table in _OPEN_REQUESTS:
             async for row in self._rows(table):
                 self._mark_request(row.queued)
+        if self._retention.state.last_retraction:
+            await self._mark_retracted_history()
         if self._has_large_values:
             await self._mark_large_values()
 
@@ -70,13 +73,27 @@ class Selection:
             case events.PageDoubted():
                 return self._is_marked(_REQUESTS, event.doubt.queued.id)
             case events.ItemEmitted():
-                return retention.keeps_item(event.seq, retracted=retracted)
+                if retracted:
+                    return self.keeps_retracted_item(event.seq)
+                return event.seq > retention.items_after
             case events.ItemRetracted():
                 return retention.keeps_retraction(event.seq)
             case events.ItemDropped():
                 is_kept_item = event.seq > retention.items_after
                 return is_kept_item and self._is_marked(_REQUESTS, event.request)
         return retention.keeps_event(event) or self._is_marked(_EVENTS, event.seq)
+
+    def keeps_retracted_item(self, seq: int) -> bool:
+        """Return whether a retracted ItemEmitted stays: it is unread, or `changes` shows it."""
+        return seq > self._retention.untouched_after or self._is_marked(_EVENTS, seq)
+
+    async def _mark_retracted_history(self) -> None:
+        """Mark the retracted items that a change shows, as its new version or its old one."""
+        async for rows in table_batches(self._store, schema.CHANGES.name):
+            changes = [schema.CHANGES.decode(row) for _, row in rows]
+            for seq in await self._store.read(partial(_retracted_versions, changes)):
+                if seq > self._retention.items_after:
+                    self._scratch.put(_EVENTS, number_key(seq))
 
     async def _mark_latest_visits(self, advance: Advance) -> None:
         store, retention = self._store, self._retention
@@ -143,6 +160,12 @@ class Selection:
         async for rows in table_batches(self._store, table.name):
             for _, row in rows:
                 yield table.decode(row)
+
+
+def _retracted_versions(changes: Sequence[Change], txn: Transaction) -> list[int]:
+    new = [change.event for change in changes]
+    old = [change.before.emitted for change in changes if change.before]
+    return list(filter(txn.retracted, new + old))
 
 
 def _latest_visits(retention: Retention, batch: Sequence[Event], txn: Transaction) -> list[Event]:
