@@ -12,6 +12,7 @@ import attrs
 import trio
 
 from crawlkit.cli.crawl_options import CrawlOptions
+from crawlkit.cli.exit_codes import EXIT_FAILURES, EXIT_HELD, EXIT_OUTAGE
 from crawlkit.cli.finding import SpiderSpec, command_for
 from crawlkit.launch.config import RunConfig, RunningCrawl
 from crawlkit.launch.launcher import launch
@@ -23,16 +24,12 @@ from crawlkit.model.errors import StorageError
 from crawlkit.model.rows import Failure
 from crawlkit.model.verdicts import Doubt
 from crawlkit.rules.runs import PauseReason, StartMode
-from crawlkit.spider.context import has_failure
 from crawlkit.spider.definition import job_arguments
+from crawlkit.spider.log_source import has_failure
 from crawlkit.spider.logs import make_log, print_stderr
 from crawlkit.supervision.supervisor import current_supervision
 from crawlkit.text.redaction import MASK, escape_controls, redact
 from crawlkit.text.secrets import make_redactor
-
-EXIT_FAILURES = 3
-EXIT_OUTAGE = 4
-EXIT_HELD = 5
 
 
 def crawl(

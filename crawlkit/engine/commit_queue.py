@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import trio
 
-from crawlkit.engine.messages import Command, Rule, put
+from crawlkit.engine.messages import Command, put
 from crawlkit.model.results import Outcome, StoredBody
+from crawlkit.rules.transaction import Rule
 
 
 class CommitQueue:

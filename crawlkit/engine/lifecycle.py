@@ -24,8 +24,9 @@ from crawlkit.engine.wiring import Actors
 from crawlkit.model.rows import JobState
 from crawlkit.outputs.output import Output
 from crawlkit.rules.runs import close_run
-from crawlkit.spider.context import Context, LogSource
+from crawlkit.spider.context import Context
 from crawlkit.spider.definition import SpiderDefinition, attach, has_login
+from crawlkit.spider.log_source import LogSource
 from crawlkit.spider.plugin import Plugin, defines
 from crawlkit.spider.request import Request, check_owner
 from crawlkit.store.cursors import ON_ERROR_CURSOR

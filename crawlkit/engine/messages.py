@@ -1,7 +1,7 @@
 """What actors send one another, beside the `Lease` and the `Outcome` of the model."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import attrs
 import msgspec
@@ -10,11 +10,10 @@ import trio
 from crawlkit.engine.fetching.page_packer import PackedPage
 from crawlkit.model.leases import Lease
 from crawlkit.model.results import CandidateRequest, CookieChanges, StoredBody, WalkPlan
-from crawlkit.rules.transaction import Transaction
+from crawlkit.rules.transaction import Rule, Transaction
 from crawlkit.spider.response import Response
 
 T = TypeVar("T")
-Rule = Callable[[Transaction], Any]
 
 
 class FetchedPage(msgspec.Struct, frozen=True):

@@ -33,9 +33,9 @@ from crawlkit.rules.runs import (
     PauseReason,
     StartMode,
 )
-from crawlkit.spider.context import LogSource
 from crawlkit.spider.definition import is_running, job_arguments
 from crawlkit.spider.ignored_names import ignored_name_warnings
+from crawlkit.spider.log_source import LogSource
 from crawlkit.spider.plugin import RunPause
 from crawlkit.spider.sessions import SessionManager
 from crawlkit.spider.settings import settings_of

@@ -9,7 +9,8 @@ from crawlkit.model.settings import Settings
 from crawlkit.outputs.output import Output, output_context
 from crawlkit.outputs.registry import is_stdout
 from crawlkit.outputs.selection import RunOutputs
-from crawlkit.spider.context import Context, LogSource
+from crawlkit.spider.context import Context
+from crawlkit.spider.log_source import LogSource
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.lookups import state_of
 

@@ -21,7 +21,8 @@ from crawlkit.outputs.runs import output_states, run_span
 from crawlkit.outputs.selection import make_output, placeholders_of
 from crawlkit.outputs.targets import scheme_of
 from crawlkit.outputs.values import Item
-from crawlkit.spider.context import MAX_BATCH_BYTES, Context, LogSource
+from crawlkit.spider.context import MAX_BATCH_BYTES, Context
+from crawlkit.spider.log_source import LogSource
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.lookups import state_of
 from crawlkit.text.redaction import redact

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Self
 
 from crawlkit.model.errors import UsageError
-from crawlkit.outputs.destinations.base import Destination, RowReader
+from crawlkit.outputs.destinations.base import Destination, ItemReader
 from crawlkit.outputs.destinations.local import LocalDestination
 from crawlkit.outputs.entry_points import DESTINATIONS, load_entry_point
 from crawlkit.outputs.formats.base import AppendableFormat, FileFormat
@@ -48,7 +48,7 @@ class FormattedOutput(Output):
         read_log = self._format_for(context).read_log
         await self.export_rows(context, partial(read_log, context, context.position, until))
 
-    async def export_rows(self, context: Context, rows: RowReader) -> None:
+    async def export_rows(self, context: Context, rows: ItemReader) -> None:
         """Replace the target with a file of these rows."""
         await self._destination().replace(context, self._format_for(context), rows)
 

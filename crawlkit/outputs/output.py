@@ -7,7 +7,8 @@ from typing import Self, TypeVar
 
 import trio
 
-from crawlkit.spider.context import Context, LogSource
+from crawlkit.spider.context import Context
+from crawlkit.spider.log_source import LogSource
 from crawlkit.store.cursors import output_cursor
 
 T = TypeVar("T")

@@ -14,7 +14,7 @@ from crawlkit.outputs.file import FormattedOutput
 from crawlkit.outputs.output import Output, output_context
 from crawlkit.outputs.registry import output_for
 from crawlkit.outputs.targets import Placeholders, scheme_of, unknown_placeholders
-from crawlkit.spider.context import LogSource
+from crawlkit.spider.log_source import LogSource
 from crawlkit.store.cursors import output_cursor
 from crawlkit.text.redaction import redact
 

@@ -18,7 +18,7 @@ from crawlkit.repair.elements import (
 )
 from crawlkit.repair.readers import Reader, Scope, elements_in
 from crawlkit.repair.syntax import Language, split_query
-from crawlkit.repair.values import Pair, Value, list_similarity, pair_up
+from crawlkit.repair.values import Value, ValueMatch, list_similarity, pair_up
 
 # From this score, the new values count as the old ones, edited.
 _NEAR = 0.5
@@ -72,7 +72,7 @@ class Attempt:
         return self.reader.read(self.results, self.case.scope)
 
     @cached_property
-    def pairs(self) -> list[Pair]:
+    def pairs(self) -> list[ValueMatch]:
         return pair_up(self.case.old_values, self.values)
 
     @cached_property

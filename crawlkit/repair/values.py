@@ -118,7 +118,7 @@ class RowValue(Value):
         return min([share * (0.9 + 0.1 * text_kept), *others])
 
 
-class Pair(NamedTuple):
+class ValueMatch(NamedTuple):
     """An old value and the new value that it became, by their places in their lists."""
 
     old: int
@@ -126,14 +126,14 @@ class Pair(NamedTuple):
     similarity: float
 
 
-def pair_up(old: Sequence[Value], new: Sequence[Value]) -> list[Pair]:
+def pair_up(old: Sequence[Value], new: Sequence[Value]) -> list[ValueMatch]:
     """Pair each old value with the new value that is most like it, if there is one."""
     pairs = _pair_by_key(old, new)
     paired_old = {pair.old for pair in pairs}
     paired_new = {pair.new for pair in pairs}
     lone_old = [n for n in range(len(old)) if n not in paired_old][:_MOST_FUZZY_VALUES]
     lone_new = [n for n in range(len(new)) if n not in paired_new][:_MOST_FUZZY_VALUES]
-    possible = [Pair(o, n, old[o].similarity(new[n])) for o in lone_old for n in lone_new]
+    possible = [ValueMatch(o, n, old[o].similarity(new[n])) for o in lone_old for n in lone_new]
     for pair in sorted(possible, key=lambda pair: -pair.similarity):
         if pair.similarity < _LEAST_SIMILARITY:
             break
@@ -144,13 +144,13 @@ def pair_up(old: Sequence[Value], new: Sequence[Value]) -> list[Pair]:
     return sorted(pairs)
 
 
-def _pair_by_key(old: Sequence[Value], new: Sequence[Value]) -> list[Pair]:
-    """Pair the values that are equal or nearly so, in linear time."""
+def _pair_by_key(old: Sequence[Value], new: Sequence[Value]) -> list[ValueMatch]:
+    """ValueMatch the values that are equal or nearly so, in linear time."""
     places: defaultdict[str, deque[int]] = defaultdict(deque)
     for place, value in enumerate(new):
         for key in value.lookup_keys:
             places[key].append(place)
-    pairs: list[Pair] = []
+    pairs: list[ValueMatch] = []
     taken: set[int] = set()
     for place, value in enumerate(old):
         partners: set[int] = set()
@@ -159,7 +159,9 @@ def _pair_by_key(old: Sequence[Value], new: Sequence[Value]) -> list[Pair]:
             while waiting and waiting[0] in taken:
                 waiting.popleft()
             partners.update(islice(waiting, _MOST_PARTNERS))
-        possible = [Pair(place, n, value.similarity(new[n])) for n in sorted(partners - taken)]
+        possible = [
+            ValueMatch(place, n, value.similarity(new[n])) for n in sorted(partners - taken)
+        ]
         best = max(possible, key=lambda pair: pair.similarity, default=None)
         if best and best.similarity > 0.5:
             pairs.append(best)
@@ -167,7 +169,9 @@ def _pair_by_key(old: Sequence[Value], new: Sequence[Value]) -> list[Pair]:
     return pairs
 
 
-def list_similarity(old: Sequence[Value], new: Sequence[Value], pairs: Sequence[Pair]) -> float:
+def list_similarity(
+    old: Sequence[Value], new: Sequence[Value], pairs: Sequence[ValueMatch]
+) -> float:
     """How alike two lists are, from 0 to 1. Missing and extra values count equally against them."""
     if not old or not new:
         return 0.0

@@ -18,7 +18,7 @@ from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import PageTally
 from crawlkit.replay.archive import PageVersion
 from crawlkit.replay.comparison import PageChange
-from crawlkit.replay.findings import PageResult
+from crawlkit.replay.findings import ReplayedPage
 from crawlkit.replay.item_index import RepeatRows
 from crawlkit.rules import admission, delivery, provisional, revisions, scope
 from crawlkit.rules.tables import Tables
@@ -33,7 +33,7 @@ class PagePatch:
     """All that is to be committed for one page."""
 
     change: PageChange
-    result: PageResult
+    result: ReplayedPage
     old_tally: PageTally | None  # What the page adds to its run's figures so far.
 
     @property

@@ -26,7 +26,7 @@ class ReplayStatus(enum.IntEnum):
     OLD_DESIGN = 4  # See redesigns.py.
 
 
-class PageResult(Record, frozen=True):
+class ReplayedPage(Record, frozen=True):
     """What the spider gave for one version."""
 
     status: ReplayStatus = ReplayStatus.DONE
@@ -41,7 +41,7 @@ class PageResult(Record, frozen=True):
     @classmethod
     def of(
         cls, result: Parsed | ErrbackResult, new_links: Sequence[CandidateRequest]
-    ) -> "PageResult":
+    ) -> "ReplayedPage":
         unfetchable = [link for link in result.links if _is_unfetchable(link)]
         return cls(
             items=list(result.items),
@@ -52,8 +52,8 @@ class PageResult(Record, frozen=True):
             gave_reason=isinstance(result, Parsed) and result.skipped,
         )
 
-    def __add__(self, other: "PageResult") -> "PageResult":
-        return PageResult(
+    def __add__(self, other: "ReplayedPage") -> "ReplayedPage":
+        return ReplayedPage(
             status=max(self.status, other.status),
             items=self.items + other.items,
             dropped_items=self.dropped_items + other.dropped_items,
@@ -97,7 +97,7 @@ class Findings:
     """The results of a replay's crawl."""
 
     def __init__(self, rows: Rows) -> None:
-        self.results = ScratchTable(rows, "results", PageResult)  # By the version's seq.
+        self.results = ScratchTable(rows, "results", ReplayedPage)  # By the version's seq.
         self.replayed = 0
         self.not_stored = Examples()
         self.raised = Examples()
@@ -105,7 +105,7 @@ class Findings:
         # When links are not followed: every request that the pages yielded.
         self.links: list[CandidateRequest] = []
 
-    def add(self, version_seq: int, result: PageResult) -> None:
+    def add(self, version_seq: int, result: ReplayedPage) -> None:
         earlier = self.results.get(version_seq)
         self.results[version_seq] = earlier + result if earlier else result
         self.replayed += 1

@@ -16,7 +16,7 @@ from crawlkit.replay.archived_items import LiveItem
 from crawlkit.replay.committing import PagePatch, is_still_failed
 from crawlkit.replay.comparison import Comparison, PageChange
 from crawlkit.replay.differences import Differences
-from crawlkit.replay.findings import Examples, Findings, PageResult, ReplayStatus
+from crawlkit.replay.findings import Examples, Findings, ReplayedPage, ReplayStatus
 from crawlkit.rules.assessment import produces_something
 from crawlkit.rules.items import is_empty
 from crawlkit.rules.provisional import withheld_items
@@ -103,7 +103,7 @@ class Patcher:
             if self._needs_revision(version, result) or await self._withheld(version):
                 comparison.include(version)
 
-    async def _obstacle(self, version: PageVersion, result: PageResult) -> str:
+    async def _obstacle(self, version: PageVersion, result: ReplayedPage) -> str:
         """Why a replayed version cannot be compared or committed, or "" if it can."""
         if version.raised:
             if self._is_latest and result.begins_walk:
@@ -117,7 +117,7 @@ class Patcher:
             return "a later run found that its item has been removed"
         return ""
 
-    def _needs_revision(self, version: PageVersion, result: PageResult) -> bool:
+    def _needs_revision(self, version: PageVersion, result: ReplayedPage) -> bool:
         """Whether a page must be committed even if its items are the same."""
         if version.raised or result.new_links:
             return True
@@ -130,7 +130,7 @@ class Patcher:
         # A page that only said "seen" or "too old" then is told neither in a replay.
         return produces and version.tally is not None and not version.tally.produced
 
-    def _old_tally(self, version: PageVersion, result: PageResult) -> PageTally | None:
+    def _old_tally(self, version: PageVersion, result: ReplayedPage) -> PageTally | None:
         """A page of format 1 has no tally, but the job's upgrade counted it by its items."""
         if version.tally or version.raised or version.page is None:
             return version.tally

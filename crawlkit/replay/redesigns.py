@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from crawlkit.model.values import digest, unpack
 from crawlkit.replay.archive import Archive, PageVersion
-from crawlkit.replay.findings import Findings, PageResult, ReplayStatus
+from crawlkit.replay.findings import Findings, ReplayedPage, ReplayStatus
 from crawlkit.rules.items import is_empty
 from crawlkit.rules.profiles import MAX_FIELDS
 
@@ -34,7 +34,7 @@ def set_old_designs_apart(archive: Archive, findings: Findings) -> None:
 
 def _replayed_pages(
     archive: Archive, findings: Findings
-) -> Iterator[tuple[PageVersion, PageResult]]:
+) -> Iterator[tuple[PageVersion, ReplayedPage]]:
     """The pages that today's code has read, less those that it has dropped on purpose."""
     for version in archive.versions.values():
         result = findings.results.get(version.seq)
@@ -69,7 +69,7 @@ def _first_runs(archive: Archive, findings: Findings) -> _FirstRuns:
 
 
 def _would_lose_values(
-    archive: Archive, version: PageVersion, result: PageResult, late: set[str]
+    archive: Archive, version: PageVersion, result: ReplayedPage, late: set[str]
 ) -> bool:
     """Whether the page's items had one of the `late` fields, under its name or an older one."""
     items, queued = archive.items, version.queued
@@ -93,5 +93,5 @@ def _would_lose_values(
     return any(value not in kept for _, value in lost)
 
 
-def _filled(result: PageResult) -> set[str]:
+def _filled(result: ReplayedPage) -> set[str]:
     return {name for item in result.items for name in item.filled}

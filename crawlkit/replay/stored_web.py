@@ -31,7 +31,7 @@ from crawlkit.model.schema import Rows
 from crawlkit.model.settings import Settings
 from crawlkit.net.session import Reply
 from crawlkit.replay.archive import Archive, PageVersion, RequestEnding
-from crawlkit.replay.findings import Findings, PageResult, ReplayStatus
+from crawlkit.replay.findings import Findings, ReplayedPage, ReplayStatus
 from crawlkit.replay.scratch_tables import ScratchTable
 from crawlkit.rules import scope
 from crawlkit.rules.redirects import next_hop
@@ -133,7 +133,7 @@ class StoredWeb:
         self._repeats = ScratchTable(rows, "repeats", int)  # By the version's seq.
         # These two are by the id of the replay's request.
         self._in_flight: dict[int, _InFlight] = {}
-        self._uncommitted: dict[int, tuple[int, PageResult]] = {}
+        self._uncommitted: dict[int, tuple[int, ReplayedPage]] = {}
 
     def assign(self, request_id: int, version: PageVersion) -> None:
         """Answer one of the replay's requests with this version, whatever its URL leads to."""
@@ -251,20 +251,20 @@ class StoredWeb:
 
     def _page_result(
         self, queued: QueuedRequest, result: LeaseResult, flight: _InFlight
-    ) -> PageResult:
+    ) -> ReplayedPage:
         findings, version = self._findings, flight.version
         if flight.missing_fetch:
             cause = f"self.fetch asked for it, at {queued.spec.url}"
             findings.not_stored.add(flight.missing_fetch, cause)
-            return PageResult(ReplayStatus.LACKS_FETCH)
+            return ReplayedPage(ReplayStatus.LACKS_FETCH)
         if isinstance(result, Parsed | ErrbackResult):
             if not self._follows_links:
                 findings.links += result.links
-            return PageResult.of(result, self._links_to_queue(version, result.links))
+            return ReplayedPage.of(result, self._links_to_queue(version, result.links))
         if isinstance(result, PermanentFailure | TransientFailure) and not _is_recorded(result):
             findings.raised.add(queued.spec.url, result.cause)
-            return PageResult(ReplayStatus.RAISED)
-        return PageResult(gave_reason=isinstance(result, Dropped))
+            return ReplayedPage(ReplayStatus.RAISED)
+        return ReplayedPage(gave_reason=isinstance(result, Dropped))
 
     def _links_to_queue(
         self, version: PageVersion | None, links: Sequence[CandidateRequest]

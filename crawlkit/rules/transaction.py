@@ -54,3 +54,7 @@ class Transaction(Tables):
         """Add a complete event. It is applied at once, so that the next decision sees it."""
         apply(self, event)
         self.emitted.append(event)
+
+
+# Reads the tables and emits events. It has no I/O and no clock.
+Rule = Callable[[Transaction], object]

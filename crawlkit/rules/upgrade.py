@@ -5,7 +5,7 @@ scratch tables, with the facts that its events lack worked out from their neighb
 result are then copied into the job.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -24,9 +24,7 @@ from crawlkit.rules.assessment import count_filled
 from crawlkit.rules.delivery import SAME_CONTENT, UNCHANGED
 from crawlkit.rules.items import split_fields
 from crawlkit.rules.tables import Tables
-from crawlkit.rules.transaction import Transaction
-
-Rule = Callable[[Transaction], None]
+from crawlkit.rules.transaction import Rule, Transaction
 
 # Scratch tables.
 _FINGERPRINTS = Table(0, "fingerprints", bytes)  # By request id.

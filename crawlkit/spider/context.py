@@ -1,11 +1,10 @@
 """A log consumer's place in the log: what plugin actors and outputs are given."""
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, Literal, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 
-import attrs
 import trio
 from structlog.typing import FilteringBoundLogger
 
@@ -14,15 +13,14 @@ from crawlkit.model.events import Event, ItemEvent, ItemWithheld, RequestEvent
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import pack, unpack
-from crawlkit.spider.logs import make_log
+from crawlkit.spider.log_source import FailureNote, LogSource, RunEnding
 from crawlkit.spider.request import Request, request_of
 from crawlkit.spider.stats import Stats
-from crawlkit.store.interfaces import JobReader, JobWriter, Kinds
+from crawlkit.store.interfaces import Kinds
 from crawlkit.store.large_values import LargeValues, MissingValue
 from crawlkit.store.reading import live_events, read_batches
 
 E = TypeVar("E", bound=Event)
-Ending = Literal["finished", "paused"]
 
 # A batch ends with the item that takes it to this size, so that large items bound its length.
 MAX_BATCH_BYTES = 8 * 2**20
@@ -43,64 +41,6 @@ class _FromPage(Protocol):
     @property
     def request(self) -> int:
         """The id of the request whose page gave the item."""
-
-
-class FailureNote(str):
-    """A line of the summary that makes the exit code 3."""
-
-
-def has_failure(notes: Iterable[str]) -> bool:
-    return any(isinstance(note, FailureNote) for note in notes)
-
-
-@attrs.define
-class LogSource:
-    """What all the log consumers of one run share."""
-
-    store: JobReader
-    settings: Settings
-    spider_name: str
-    job: JobState  # As it was when this process joined the run.
-    submit: Callable[[Sequence[Request]], Awaitable[None]] | None = None
-    # Set to read a fixed stretch of the log, as `export` does. No cursor is then kept.
-    until: int | None = None
-    ending: Ending | None = None
-    # An output can still pause a run that has ended, so actors' loops go on while this is set.
-    awaits_outputs: bool = False
-    # Where a worker that pauses stops reading, since others may keep the log growing.
-    last: float = math.inf
-    # Once it is set, consumers no longer wait for events to gather, because the run is ending.
-    hurried: trio.Event = attrs.Factory(trio.Event)
-    notes: list[str] = attrs.Factory(list)
-    log: FilteringBoundLogger = attrs.Factory(make_log)
-    output_names: set[str] = attrs.Factory(set)  # Those of this process's outputs.
-
-    @property
-    def writer(self) -> JobWriter | None:
-        """The job, unless it was opened only for reading, as `export` does."""
-        return self.store if isinstance(self.store, JobWriter) else None
-
-    @property
-    def in_cluster(self) -> bool:
-        return self.writer is not None and self.writer.coordinator.shared
-
-    @property
-    def head(self) -> int:
-        """The last event that the consumers are to read for now."""
-        return int(min(self.store.head, self.last))
-
-    def end(self, ending: Ending) -> None:
-        """End the consumers' loops, once they have caught up."""
-        self.ending = ending
-        if ending == "paused" and self.in_cluster:
-            self.last = self.store.head
-        self.hurried.set()
-        self.store.grew.fire()
-
-    def note_outputs_done(self) -> None:
-        """Let the actors' loops end too, if the run has finished."""
-        self.awaits_outputs = False
-        self.store.grew.fire()
 
 
 class Context:
@@ -143,7 +83,7 @@ class Context:
         return self.source.job
 
     @property
-    def ending(self) -> Ending | None:
+    def ending(self) -> RunEnding | None:
         """Why the loop ended, once it has."""
         return self.source.ending
 

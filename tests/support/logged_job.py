@@ -16,7 +16,7 @@ from crawlkit.outputs.registry import output_for
 from crawlkit.outputs.selection import RunOutputs
 from crawlkit.rules.delivery import publish
 from crawlkit.rules.items import prepare_item
-from crawlkit.spider.context import LogSource
+from crawlkit.spider.log_source import LogSource
 from crawlkit.store.memory import MemoryStore
 
 _PAGE = ItemSource(request=0, fingerprint=b"page", page_id=b"page")

@@ -20,7 +20,7 @@ from crawlkit.outputs.output import output_context
 from crawlkit.outputs.selection import RunOutputs
 from crawlkit.rules.items import prepare_item
 from crawlkit.rules.transaction import Transaction
-from crawlkit.spider.context import LogSource
+from crawlkit.spider.log_source import LogSource
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.opening import JobLocation, open_writer
 from tools.benchmarks.harness import Options, Row, Table, anonymous_mib

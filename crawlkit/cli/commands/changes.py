@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from crawlkit.cli.exit_codes import EXIT_FAILURES
 from crawlkit.cli.finding import JobOptions
 from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.cli.typed_values import typed_age
@@ -15,7 +16,7 @@ from crawlkit.model.history import ChangeKind
 from crawlkit.model.rows import Run
 from crawlkit.model.settings import Settings
 from crawlkit.outputs.export import export_rows, output_to_replace
-from crawlkit.spider.context import has_failure
+from crawlkit.spider.log_source import has_failure
 from crawlkit.store.changes import ItemChange, accepted_runs, key_history, run_changes
 from crawlkit.text.formatting import local_time, plural
 from crawlkit.views.changes import change_lines, change_row, possible_key_hashes
@@ -142,7 +143,7 @@ async def _write(options: Options, job: OpenJob, runs: dict[int, Run], targets: 
         for note in notes:
             job.note(note)
         if has_failure(notes):
-            code = 3
+            code = EXIT_FAILURES
     _note_dropped(options, job, runs, found=count)
     return code
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import attrs
 
+from crawlkit.cli.exit_codes import EXIT_FAILURES
 from crawlkit.cli.finding import JobOptions, as_dict
 from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.model.errors import CrawlkitError, UsageError
@@ -13,7 +14,7 @@ from crawlkit.model.events import ItemEmitted
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.outputs.export import export, output_to_replace
-from crawlkit.spider.context import has_failure
+from crawlkit.spider.log_source import has_failure
 from crawlkit.spider.settings import settings_of, value_from_text
 from crawlkit.store.reading import read_batches
 from crawlkit.text.formatting import plural
@@ -66,7 +67,7 @@ async def _export(options: Options, job: OpenJob) -> int:
         for note in notes:
             job.note(note)
         if has_failure(notes):
-            code = 3
+            code = EXIT_FAILURES
     for remark in remarks:
         job.note(remark)
     return code

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import attrs
 
+from crawlkit.cli.exit_codes import EXIT_FAILURES
 from crawlkit.cli.finding import JobOptions, SpiderSpec, as_dict, remembered_spider, split_source
 from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.cli.progress_bar import progress_bar
@@ -73,7 +74,7 @@ async def _repair(spider: Spider, spider_folder: Path, options: Options, job: Op
             job.note(f"Changed {plural(len(changes), 'selector')} in {summary.file_name(file)}.")
     for note in _next_steps(report, options, job):
         job.note(note)
-    return 3 if summary.with_status(report.checked, QueryStatus.LEFT) else 0
+    return EXIT_FAILURES if summary.with_status(report.checked, QueryStatus.LEFT) else 0
 
 
 def _next_steps(report: RepairReport, options: Options, job: OpenJob) -> Iterator[str]:

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, redirect_stdout
 from functools import partial
 
 from crawlkit.cli.commands.replay import Options
-from crawlkit.cli.crawling import EXIT_FAILURES, EXIT_HELD
+from crawlkit.cli.exit_codes import EXIT_FAILURES, EXIT_HELD
 from crawlkit.cli.finding import SpiderSpec, remembered_spider
 from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.cli.progress_bar import progress_bar
@@ -26,7 +26,7 @@ from crawlkit.replay.findings import Findings
 from crawlkit.replay.patching import ReplayReport
 from crawlkit.replay.replaying import Replay
 from crawlkit.replay.summary import page_groups, summary_fields, summary_lines
-from crawlkit.spider.context import has_failure
+from crawlkit.spider.log_source import has_failure
 from crawlkit.spider.logs import make_log
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.lookups import state_of

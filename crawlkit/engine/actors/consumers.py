@@ -13,7 +13,8 @@ from crawlkit.model.errors import CrawlkitError, FetchError
 from crawlkit.outputs.output import Output, output_context
 from crawlkit.rules import fetch_policy
 from crawlkit.rules.runs import PauseReason
-from crawlkit.spider.context import Context, LogSource
+from crawlkit.spider.context import Context
+from crawlkit.spider.log_source import LogSource
 from crawlkit.spider.plugin import Plugin, defines
 from crawlkit.spider.tracebacks import describe, user_traceback, wrap_user_error
 from crawlkit.store.cursors import plugin_cursor

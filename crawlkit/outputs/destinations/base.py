@@ -11,7 +11,7 @@ from crawlkit.outputs.values import Item
 from crawlkit.spider.context import Context
 
 # Each call reads a file's rows from their beginning, in batches.
-RowReader = Callable[[], AsyncIterator[list[Item]]]
+ItemReader = Callable[[], AsyncIterator[list[Item]]]
 
 
 class Destination(ABC):
@@ -39,11 +39,11 @@ class Destination(ABC):
         """Deliver the run's items exactly once, until the run finishes or pauses."""
 
     @abstractmethod
-    async def replace(self, context: Context, file_format: FileFormat, rows: RowReader) -> None:
+    async def replace(self, context: Context, file_format: FileFormat, rows: ItemReader) -> None:
         """Replace the target with a file of these rows, in one step. No cursor is kept."""
 
 
-def write_file(file: BinaryIO, file_format: FileFormat, rows: RowReader) -> tuple[Layout, int]:
+def write_file(file: BinaryIO, file_format: FileFormat, rows: ItemReader) -> tuple[Layout, int]:
     """Write a whole file, and return its layout and the number of rows.
 
     Call it in a thread that trio started: it goes back to the event loop for each batch.

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from crawlkit.model.errors import StorageError
 from crawlkit.model.events import ItemEmitted
 from crawlkit.model.values import digest
-from crawlkit.outputs.destinations.base import Destination, RowReader, add_notes, write_file
+from crawlkit.outputs.destinations.base import Destination, ItemReader, add_notes, write_file
 from crawlkit.outputs.destinations.checkpoints import (
     MAIN_FILE,
     PARTIAL_FILE,
@@ -53,7 +53,7 @@ class LocalDestination(Destination):
     async def follow(self, context: Context, file_format: FileFormat) -> None:
         await _FileWriter(self, context, file_format).follow()
 
-    async def replace(self, context: Context, file_format: FileFormat, rows: RowReader) -> None:
+    async def replace(self, context: Context, file_format: FileFormat, rows: ItemReader) -> None:
         await _FileWriter(self, context, file_format).replace(rows)
 
 
@@ -103,7 +103,7 @@ class _FileWriter:
         finally:
             self._path.unlock()
 
-    async def replace(self, rows: RowReader) -> None:
+    async def replace(self, rows: ItemReader) -> None:
         def write() -> Layout:
             with self._path.drafting() as file:
                 layout, _ = write_file(file, self._format, rows)

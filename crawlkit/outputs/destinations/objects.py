@@ -18,7 +18,7 @@ from msgspec.structs import asdict, replace
 
 from crawlkit.model.errors import StorageError, UsageError
 from crawlkit.model.values import digest
-from crawlkit.outputs.destinations.base import Destination, RowReader, add_notes, write_file
+from crawlkit.outputs.destinations.base import Destination, ItemReader, add_notes, write_file
 from crawlkit.outputs.formats.base import FileFormat
 from crawlkit.outputs.runs import (
     has_items,
@@ -82,7 +82,7 @@ class ObjectDestination(Destination):
             else:
                 context.note(f"{planned.url} is written when the run has been accepted.")
 
-    async def replace(self, context: Context, file_format: FileFormat, rows: RowReader) -> None:
+    async def replace(self, context: Context, file_format: FileFormat, rows: ItemReader) -> None:
         owner = await self._call(context, self.owner_of, self.target)
         if owner == await _job_label(context):
             raise UsageError(
@@ -137,7 +137,7 @@ class ObjectDestination(Destination):
         return published
 
     async def _write_and_upload(
-        self, context: Context, file_format: FileFormat, rows: RowReader, *, url: str, owner: str
+        self, context: Context, file_format: FileFormat, rows: ItemReader, *, url: str, owner: str
     ) -> None:
         try:
             with tempfile.TemporaryFile(prefix="crawlkit-") as file:

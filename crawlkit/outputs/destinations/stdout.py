@@ -12,7 +12,7 @@ import trio
 
 from crawlkit.model.errors import StorageError
 from crawlkit.model.events import ItemEmitted
-from crawlkit.outputs.destinations.base import RowReader
+from crawlkit.outputs.destinations.base import ItemReader
 from crawlkit.outputs.formats.jsonl import JsonLinesFormat
 from crawlkit.outputs.output import Output
 from crawlkit.outputs.values import Item, to_json_lines
@@ -56,7 +56,7 @@ class StdoutOutput(Output):
         rows = partial(JsonLinesFormat().read_log, context, context.position, until)
         await self.export_rows(context, rows)
 
-    async def export_rows(self, context: Context, rows: RowReader) -> None:
+    async def export_rows(self, context: Context, rows: ItemReader) -> None:
         """Print rows once. It is no fault if the reader leaves early."""
         with suppress(PipeClosed):
             async for batch in rows():
