@@ -145,7 +145,7 @@ def pair_up(old: Sequence[Value], new: Sequence[Value]) -> list[ValueMatch]:
 
 
 def _pair_by_key(old: Sequence[Value], new: Sequence[Value]) -> list[ValueMatch]:
-    """ValueMatch the values that are equal or nearly so, in linear time."""
+    """Pair the values that are equal or nearly so, in linear time."""
     places: defaultdict[str, deque[int]] = defaultdict(deque)
     for place, value in enumerate(new):
         for key in value.lookup_keys:
