@@ -7,10 +7,11 @@ account. So after three logins in a row that do not help, other requests are tri
 - if five different URLs are caught, the login is bad, and the run pauses with its queue whole.
 
 Pages that are closed to the account are caught after each login, so they gather at the head of the
-queue. They do not count among the five if their callback's other pages have worked meanwhile.
+queue. One does not count among the five if a page of its callback, sent no earlier, has worked.
 """
 
 import enum
+import math
 
 MAX_UNHELPFUL_LOGINS = 3
 MAX_CAUGHT_URLS = 5
@@ -30,11 +31,11 @@ class LoginAttempts:
 
     def __init__(self) -> None:
         self._unhelpful_logins = 0
-        self._restarted: set[bytes] = set()  # Caught, and not answered since.
+        # Caught, and not answered since, with the time at which each was first sent.
+        self._restarted: dict[bytes, float] = {}
         self._held: set[bytes] = set()  # Caught in a row, since logins were given up.
         self._closed: set[bytes] = set()  # Caught with a login that other requests proved good.
-        # Callbacks whose pages have worked with the logins that did not help.
-        self._working_callbacks: set[str] = set()
+        self._worked_at: dict[str, float] = {}  # By callback: when its last good request was sent.
         self._excused: set[bytes] = set()  # Held, but likely to be closed pages.
 
     @property
@@ -43,17 +44,17 @@ class LoginAttempts:
         return bool(self._restarted or self._held)
 
     def caught(
-        self, key: bytes, callback: str, *, login_is_newer: bool, run_has_pages: bool
+        self, key: bytes, callback: str, sent: float, *, login_is_newer: bool, run_has_pages: bool
     ) -> LoginStep:
         """`login_is_newer` says that there has been a login since the request was sent."""
         if login_is_newer:
-            _remember(self._restarted, key)
+            self._note_restart(key, sent)
             return LoginStep.RESTART
         if key in self._closed:
             return LoginStep.FAIL
         if self._unhelpful_logins < MAX_UNHELPFUL_LOGINS:
             self._unhelpful_logins += 1
-            _remember(self._restarted, key)
+            self._note_restart(key, sent)
             return LoginStep.LOG_IN
         if key in self._held:
             # It came straight back, because its host has no other request to try. If other pages
@@ -63,38 +64,37 @@ class LoginAttempts:
             self._close_held()
             return LoginStep.FAIL
         self._held.add(key)
-        if key in self._restarted and callback in self._working_callbacks:
+        if self._worked_at.get(callback, -math.inf) >= self._restarted.get(key, math.inf):
             self._excused.add(key)
         is_login_bad = len(self._held - self._excused) >= MAX_CAUGHT_URLS
         return LoginStep.PAUSE if is_login_bad else LoginStep.HOLD
 
-    def got_through(self, key: bytes, callback: str, *, worked: bool, login_is_newer: bool) -> None:
-        """Note that a request was not caught. `worked` says that its answer was no error."""
-        # An answer that comes before the second login may be to a request from before the expiry.
-        used_new_login = self._unhelpful_logins > (1 if login_is_newer else 0)
-        if worked and used_new_login:
-            self._working_callbacks.add(callback)
-        if self._held and worked and not login_is_newer:
+    def note_worked(self, callback: str, sent: float) -> None:
+        """Note that a request was not caught, and that its answer was no error."""
+        self._worked_at[callback] = max(sent, self._worked_at.get(callback, sent))
+
+    def got_through(self, key: bytes, *, proves_login: bool) -> None:
+        """Note that a request was not caught, while the login was `in_question`.
+
+        `proves_login` says that it worked, and was sent after the latest login.
+        """
+        if self._held and proves_login:
             self._close_held()
-        if key in self._restarted:
-            self._restarted.discard(key)
-            self._trust_login()
+        if self._restarted.pop(key, None) is not None:
+            self._unhelpful_logins = 0
 
     def _close_held(self) -> None:
         """Blame the held pages, and be ready to log in again at the next real expiry."""
         for key in self._held:
-            self._restarted.discard(key)
-            _remember(self._closed, key)
+            self._restarted.pop(key, None)
+        if len(self._closed) >= _MAX_REMEMBERED:
+            self._closed.clear()  # At worst that costs three more logins.
+        self._closed |= self._held
         self._held.clear()
         self._excused.clear()
-        self._trust_login()
-
-    def _trust_login(self) -> None:
         self._unhelpful_logins = 0
-        self._working_callbacks.clear()
 
-
-def _remember(keys: set[bytes], key: bytes) -> None:
-    if len(keys) >= _MAX_REMEMBERED:
-        keys.clear()  # At worst that costs three more logins.
-    keys.add(key)
+    def _note_restart(self, key: bytes, sent: float) -> None:
+        if len(self._restarted) >= _MAX_REMEMBERED:
+            self._restarted.clear()
+        self._restarted.setdefault(key, sent)

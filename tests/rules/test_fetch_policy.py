@@ -145,15 +145,15 @@ def test_host_health(before, event, expected):
     ],
 )
 def test_logins(story, steps):
-    """In a story, `a` is caught, `+a` works, and `~a` works though another login has begun."""
+    """In a story, `a` is caught, `+a` works, and `~a` works but was sent before all others."""
     attempts, taken = LoginAttempts(), []
-    for word in story.split():
+    for time, word in enumerate(story.split(), 1):
         if word[0] in "+~":
-            attempts.got_through(
-                word[1:].encode(), "parse", worked=True, login_is_newer=word[0] == "~"
-            )
+            attempts.note_worked("parse", sent=time if word[0] == "+" else 0)
+            attempts.got_through(word[1:].encode(), proves_login=word[0] == "+")
         else:
+            key = word.encode()
             taken.append(
-                attempts.caught(word.encode(), "parse", login_is_newer=False, run_has_pages=False)
+                attempts.caught(key, "parse", time, login_is_newer=False, run_has_pages=False)
             )
     assert taken == [LoginStep[name] for name in steps.split()]

@@ -93,11 +93,12 @@ class Login:
         key, callback = response.request.fingerprint, spec_of(response.request).callback
         if is_caught:
             return await self._recover(key, callback, began)
+        worked = response.status < 400
+        if worked:
+            self._attempts.note_worked(callback, began)
         if self._attempts.in_question:
-            login_is_newer = await self.has_changed_since(began)
-            self._attempts.got_through(
-                key, callback, worked=response.status < 400, login_is_newer=login_is_newer
-            )
+            proves_login = worked and not await self.has_changed_since(began)
+            self._attempts.got_through(key, proves_login=proves_login)
         return None
 
     def give_up(self) -> None:
@@ -124,7 +125,11 @@ class Login:
             if self._failed:
                 return Postponed(LOGGED_OUT, restart=True)
             step = self._attempts.caught(
-                key, callback, login_is_newer=login_is_newer, run_has_pages=run_has_pages
+                key,
+                callback,
+                began,
+                login_is_newer=login_is_newer,
+                run_has_pages=run_has_pages,
             )
             if step is LoginStep.LOG_IN:
                 self._log.info("The login has expired, so authenticate() runs again")
