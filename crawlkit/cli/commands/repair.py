@@ -12,12 +12,12 @@ from crawlkit.cli.exit_codes import EXIT_FAILURES
 from crawlkit.cli.finding import JobOptions, SpiderSpec, as_dict, remembered_spider, split_source
 from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.cli.progress_bar import progress_bar
+from crawlkit.induction.repair import summary
+from crawlkit.induction.repair.judging import QueryStatus
+from crawlkit.induction.repair.repairing import RepairReport, find_repairs
 from crawlkit.launch.invocation import resolve_from_job
 from crawlkit.launch.spider import Spider
 from crawlkit.model.errors import CrawlkitError, UsageError
-from crawlkit.repair import summary
-from crawlkit.repair.judging import QueryStatus
-from crawlkit.repair.repairing import RepairReport, find_repairs
 from crawlkit.replay.crawling import ReplayConfig
 from crawlkit.spider.logs import make_log
 from crawlkit.store.scratch import open_scratch

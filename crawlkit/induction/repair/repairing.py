@@ -5,13 +5,13 @@ from pathlib import Path
 
 import attrs
 
+from crawlkit.induction.repair.checking import CheckedQuery, Checker
+from crawlkit.induction.repair.recording import QueryRecorder
+from crawlkit.induction.repair.sampling import sample_pages
+from crawlkit.induction.repair.source import SourceIndex
+from crawlkit.induction.repair.todays_pages import Responses, fetch_copies, stored_copies
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.schema import Rows
-from crawlkit.repair.checking import CheckedQuery, Checker
-from crawlkit.repair.recording import QueryRecorder
-from crawlkit.repair.sampling import sample_pages
-from crawlkit.repair.source import SourceIndex
-from crawlkit.repair.todays_pages import Responses, fetch_copies, stored_copies
 from crawlkit.replay.archive import Archive
 from crawlkit.replay.crawling import ReplayConfig, run_replay
 from crawlkit.replay.findings import Examples, Findings

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 from crawlkit.html.links import hrefs_in
-from crawlkit.repair.cases import Case
-from crawlkit.repair.induction import Induction, spread
-from crawlkit.repair.judging import QueryDecision, QueryStatus, decide
-from crawlkit.repair.readers import (
+from crawlkit.induction.repair.cases import Case
+from crawlkit.induction.repair.judging import QueryDecision, QueryStatus, decide
+from crawlkit.induction.repair.readers import (
     ElementReader,
     LinksReader,
     Reader,
@@ -18,10 +17,11 @@ from crawlkit.repair.readers import (
     StringReader,
     elements_in,
 )
-from crawlkit.repair.recording import RecordedQuery, Use
-from crawlkit.repair.syntax import OWN_TEXT, WHOLE_TEXT
-from crawlkit.repair.trials import Trial, elements_of
-from crawlkit.repair.values import Value
+from crawlkit.induction.repair.recording import RecordedQuery, Use
+from crawlkit.induction.repair.replacing import Induction, spread
+from crawlkit.induction.repair.syntax import OWN_TEXT, WHOLE_TEXT
+from crawlkit.induction.repair.trials import Trial, elements_of
+from crawlkit.induction.values import Value
 from crawlkit.spider.response import Response
 from crawlkit.store.scanning import Advance
 

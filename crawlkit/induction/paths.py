@@ -6,8 +6,8 @@ from itertools import islice, takewhile
 import attrs
 from turbohtml import Element
 
-from crawlkit.repair.elements import are_alike, element_before, lineage
-from crawlkit.repair.steps import (
+from crawlkit.induction.elements import are_alike, element_before, lineage
+from crawlkit.induction.steps import (
     SelectorStep,
     StepWriter,
     label_step,

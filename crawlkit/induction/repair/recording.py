@@ -9,8 +9,8 @@ import attrs
 
 from crawlkit.engine.caller import current_caller
 from crawlkit.html.selectors import Selector
-from crawlkit.repair.source import CallSite, SourceIndex
-from crawlkit.repair.syntax import Language, QueryParts, split_query
+from crawlkit.induction.repair.source import CallSite, SourceIndex
+from crawlkit.induction.repair.syntax import Language, QueryParts, split_query
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import queued_id_of
 from crawlkit.spider.response import Response

@@ -9,16 +9,16 @@ import attrs
 from turbohtml import Element
 
 from crawlkit.html.selectors import Selector
-from crawlkit.repair.cases import Case
-from crawlkit.repair.elements import (
+from crawlkit.induction.elements import (
     common_holder,
     lineage,
     skips_members,
     template_position,
 )
-from crawlkit.repair.readers import Reader, Scope, elements_in
-from crawlkit.repair.syntax import Language, split_query
-from crawlkit.repair.values import Value, ValueMatch, list_similarity, pair_up
+from crawlkit.induction.repair.cases import Case
+from crawlkit.induction.repair.readers import Reader, Scope, elements_in
+from crawlkit.induction.repair.syntax import Language, split_query
+from crawlkit.induction.values import Value, ValueMatch, list_similarity, pair_up
 
 # From this score, the new values count as the old ones, edited.
 _NEAR = 0.5

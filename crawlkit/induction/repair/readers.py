@@ -13,11 +13,11 @@ from turbohtml import Element
 
 from crawlkit.html.links import hrefs_in
 from crawlkit.html.selectors import Selector
-from crawlkit.repair.elements import former_marker, lineage, own_texts
-from crawlkit.repair.paths import Path
-from crawlkit.repair.syntax import OWN_TEXT, WHOLE_TEXT, Language
-from crawlkit.repair.usage import ResultUse
-from crawlkit.repair.values import RowValue, Value
+from crawlkit.induction.elements import former_marker, lineage, own_texts
+from crawlkit.induction.paths import Path
+from crawlkit.induction.repair.syntax import OWN_TEXT, WHOLE_TEXT, Language
+from crawlkit.induction.repair.usage import ResultUse
+from crawlkit.induction.values import RowValue, Value
 from crawlkit.spider.response import Response
 
 T = TypeVar("T")

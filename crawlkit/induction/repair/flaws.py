@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from crawlkit.repair.cases import Case
-from crawlkit.repair.elements import is_unshown, overlap
-from crawlkit.repair.trials import Agreement, Attempt
-from crawlkit.repair.values import Value, added_ends
+from crawlkit.induction.elements import is_unshown, overlap
+from crawlkit.induction.repair.cases import Case
+from crawlkit.induction.repair.trials import Agreement, Attempt
+from crawlkit.induction.values import Value, added_ends
 
 # A list may gain this share from elsewhere on the old page, as when an offer joins the stock.
 _MOST_OLD_EXTRAS = 0.2

@@ -7,7 +7,13 @@ from itertools import combinations
 import attrs
 from turbohtml import Element
 
-from crawlkit.repair.elements import STRUCK_OUT_TAGS, classes, is_former_name, own_texts, words_in
+from crawlkit.induction.elements import (
+    STRUCK_OUT_TAGS,
+    classes,
+    is_former_name,
+    own_texts,
+    words_in,
+)
 
 # What each way of naming an element costs.
 _DECLARED = 1.0  # An id or an itemprop.

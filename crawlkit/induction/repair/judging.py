@@ -7,11 +7,11 @@ import enum
 
 import attrs
 
-from crawlkit.repair import flaws
-from crawlkit.repair.elements import name_words, overlap
-from crawlkit.repair.induction import Finalist, Induction
-from crawlkit.repair.syntax import is_positional
-from crawlkit.repair.trials import Agreement, Attempt, Trial
+from crawlkit.induction.elements import name_words, overlap
+from crawlkit.induction.repair import flaws
+from crawlkit.induction.repair.replacing import Finalist, Induction
+from crawlkit.induction.repair.syntax import is_positional
+from crawlkit.induction.repair.trials import Agreement, Attempt, Trial
 
 # With several cases: the share in which a replacement must find the old values. The others must
 # have changed on the site. A smaller share will do if that many different values are found.

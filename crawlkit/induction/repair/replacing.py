@@ -8,13 +8,13 @@ from typing import TypeVar
 import attrs
 from turbohtml import Element
 
-from crawlkit.repair import elements
-from crawlkit.repair.cases import Case
-from crawlkit.repair.paths import PathWriter
-from crawlkit.repair.readers import Occurrence, Reader
-from crawlkit.repair.steps import StepWriter
-from crawlkit.repair.syntax import Language, split_query, union
-from crawlkit.repair.trials import Attempt, Trial
+from crawlkit.induction import elements
+from crawlkit.induction.paths import PathWriter
+from crawlkit.induction.repair.cases import Case
+from crawlkit.induction.repair.readers import Occurrence, Reader
+from crawlkit.induction.repair.syntax import Language, split_query, union
+from crawlkit.induction.repair.trials import Attempt, Trial
+from crawlkit.induction.steps import StepWriter
 
 T = TypeVar("T")
 

@@ -6,9 +6,9 @@ from functools import cached_property
 import attrs
 from turbohtml import Element
 
-from crawlkit.repair.elements import former_marker, is_beside_content, is_in_teaser
-from crawlkit.repair.readers import Scope
-from crawlkit.repair.values import RowValue, Value
+from crawlkit.induction.elements import former_marker, is_beside_content, is_in_teaser
+from crawlkit.induction.repair.readers import Scope
+from crawlkit.induction.values import RowValue, Value
 
 
 @attrs.frozen(slots=False, eq=False)

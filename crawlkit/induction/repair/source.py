@@ -16,8 +16,8 @@ from types import CodeType, FrameType
 
 import attrs
 
+from crawlkit.induction.repair.usage import ResultUse, usage_of
 from crawlkit.model.errors import CrawlkitError
-from crawlkit.repair.usage import ResultUse, usage_of
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]

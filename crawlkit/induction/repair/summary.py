@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from crawlkit.repair.checking import CheckedQuery
-from crawlkit.repair.induction import Finalist
-from crawlkit.repair.judging import QueryStatus
-from crawlkit.repair.repairing import RepairReport
-from crawlkit.repair.source import SourceFile, SourceSpan
-from crawlkit.repair.trials import Agreement, Attempt, Trial
+from crawlkit.induction.repair.checking import CheckedQuery
+from crawlkit.induction.repair.judging import QueryStatus
+from crawlkit.induction.repair.repairing import RepairReport
+from crawlkit.induction.repair.replacing import Finalist
+from crawlkit.induction.repair.source import SourceFile, SourceSpan
+from crawlkit.induction.repair.trials import Agreement, Attempt, Trial
 from crawlkit.text.formatting import plural, shortened
 from crawlkit.views.printer import SafePrinter, one_line
 
