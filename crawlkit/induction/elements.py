@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
+from typing import cast
 
-from turbohtml import Element, Text
+from turbohtml import Element, Node, Text
 
 _WORD = re.compile(r"[A-Z]?[a-z]{2,}")
 _DIGIT = re.compile(r"\d")
@@ -19,6 +20,8 @@ _SIDE_WORDS = frozenset(
     {"breadcrumb", "breadcrumbs", "related", "recommended", "sidebar", "sticky", "modal", "print"}
     | {"recommendations", "similar", "upsell", "crosssell", "recent", "recently"}
 )
+_LABELS = "th, dt, label, td:first-child:nth-last-child(2)"
+_LABEL_WORDS = frozenset({"label", "key"})
 # A teaser for another page has no more text than this, and its values are no deeper inside it.
 _TEASER_LENGTH = 200
 _TEASER_DEPTH = 6
@@ -111,6 +114,40 @@ def _sibling_elements(element: Element) -> tuple[Iterator[Element], Iterator[Ele
 
 def element_before(element: Element) -> Element | None:
     return next(_sibling_elements(element)[0], None)
+
+
+def words_before(node: Node) -> Element | Text | None:
+    """The nearest earlier sibling that has a letter or a digit in it. An icon has none."""
+    for each in node.previous_siblings:
+        is_text = isinstance(each, Text)
+        is_shown = is_text or (isinstance(each, Element) and each.tag not in _UNSHOWN_TAGS)
+        if is_shown and any(map(str.isalnum, each.text)):
+            return cast(Element | Text, each)
+    return None
+
+
+def node_before(node: Element | Text, scope: Element | None = None) -> Element | Text | None:
+    """The sibling with the last words before a node, or that of the nearest element around it."""
+    for holder in (node, *node.ancestors):
+        if holder is scope:
+            break
+        if (before := words_before(holder)) is not None:
+            return before
+    return None
+
+
+def text_before(element: Element) -> str:
+    before = node_before(element)
+    return "" if before is None else "".join(before.text.split())
+
+
+def is_marked_as_label(node: Element | Text) -> bool:
+    """Whether its markup or a final colon shows it to be the label of what follows."""
+    if node.text.rstrip().endswith((":", "：")):
+        return True
+    if not isinstance(node, Element):
+        return False
+    return node.matches(_LABELS) or not name_words(node).isdisjoint(_LABEL_WORDS)
 
 
 def are_alike(one: Element, other: Element) -> bool:

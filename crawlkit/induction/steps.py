@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import combinations
 
 import attrs
-from turbohtml import Element
+from cssselect import GenericTranslator
+from turbohtml import Element, Text
 
 from crawlkit.induction.elements import (
     STRUCK_OUT_TAGS,
     classes,
     is_former_name,
+    is_marked_as_label,
     own_texts,
     words_in,
 )
@@ -21,15 +24,17 @@ _ATTRIBUTE = 1.5
 _MEANINGFUL_CLASS = 2.0
 _MEANINGFUL_TAG = 2.25
 _COMMON_TAG = 1.0
-_LABEL = 3.5
+_LABEL = 1.5
+_OTHER_TEXT = 3.5  # Such as "Next", or a heading before the value.
 _PARTIAL_NAME = 4.0
 _STYLING_CLASS = 6.0
 _GENERATED_NAME = 8.0
 _POSITION = 9.0
-# Subtracted for a name that shares a word with the old query.
+# Subtracted for a name that shares a word with the old query, or with the field's name.
 _FAMILIAR = 0.75
 
-_LONGEST_LABEL = 30
+_LONGEST_LABEL = 80
+_LONGEST_OTHER_TEXT = 30
 
 _MEANINGFUL_TAGS = frozenset({"h1", "main", "article", "time", "address", "title"})
 _NAMING_ATTRIBUTES = frozenset({"rel", "name", "property", "role", "aria-label", "itemtype"})
@@ -38,11 +43,14 @@ _IDENTIFIER = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
 _QUOTABLE = re.compile(r"[\w .:/#?=&-]{1,60}")
 _GENERATED = re.compile(
     r"^(css|sc|jsx|jss|svelte|astro|emotion|ng)-"  # The prefixes of styling libraries.
-    r"|^(data-)?v-|\d{3}|[A-Za-z]\d+[A-Za-z]|(^|[_-])\d+[A-Za-z]{3}"  # Hashes and counters.
+    r"|^(data-)?v-|\d{3}|[A-Za-z]\d+[A-Za-z]|(^|[_-])\d+[A-Za-z]{3}"  # Hashes.
+    r"|[_-]\d+$"  # Counters, such as that of `wp-container-7`.
     r"|[a-z][A-Z]{2}|[A-Z][a-z]?[A-Z][a-z]?[A-Z]|[b-df-hj-np-tv-xz]{6}"  # Random letters.
 )
 # An id such as `price-17` names one record, and only its beginning is on every page.
 _NUMBERED_ID = re.compile(r"([A-Za-z][A-Za-z_-]*[_-])\d[\d_-]*")
+# What the links of one kind may have in common: a folder, or a script and its first parameter.
+_LINK_PREFIX = re.compile(r"(?P<origin>https?://[^/]+)?(?P<prefix>/[A-Za-z_-]+/|[\w./-]*\?\w+=)")
 # A CSS module's class is the author's name for it, and then a hash.
 _MODULE_CLASS = re.compile(r"([A-Za-z][A-Za-z_-]{4,}?(?:__|--|-))[\w-]{5,8}")
 _STYLING = re.compile(
@@ -50,7 +58,7 @@ _STYLING = re.compile(
     r"|self|order|border|rounded|shadow|leading|tracking|max|min|top|left|right|bottom|float"
     r"|overflow|opacity|has|is)-.*"
     r"|flex|grid|row|col|block|inline|hidden|relative|absolute|container|wrapper|clearfix|bold"
-    r"|uppercase|truncate|active|odd|even|first|last|h[1-6]"
+    r"|uppercase|truncate|active|odd|even|first|last|h[1-6]|alt"
 )
 
 
@@ -58,19 +66,27 @@ _STYLING = re.compile(
 class SelectorStep:
     """One element of a selector, in both languages."""
 
-    css: str
+    css: str  # It is empty if CSS cannot express the step.
     xpath: str
     cost: float
     is_common_tag: bool = False
     is_positional: bool = False
+    is_label: bool = False
+
+
+# A pager's links, but for the first page, which often has a second URL such as ?page=1.
+PAGE_NUMBERS = SelectorStep("", "a[number(.) > 1]", _OTHER_TEXT, is_label=True)
 
 
 class StepWriter:
-    """Writes steps from an element's attributes, for the replacement of one query."""
+    """Writes steps from an element's attributes, for one query."""
 
-    def __init__(self, old_query: str, former_markers: Sequence[Element]) -> None:
-        """`former_markers` are examples of what today's pages put around a former price."""
-        self._familiar_words = words_in(old_query) - {"text", "attr", "class", "div", "span"}
+    def __init__(self, hint: str = "", former_markers: Sequence[Element] = ()) -> None:
+        """Names that share a word with `hint`, which is an old query or a field's name, are cheaper.
+
+        `former_markers` are examples of what the pages put around a former price.
+        """
+        self._familiar_words = words_in(hint) - {"text", "attr", "class", "div", "span"}
         self._former_tests = sorted(set(filter(None, map(_not_inside, former_markers))))
 
     def named_steps(self, element: Element) -> list[SelectorStep]:
@@ -85,12 +101,12 @@ class StepWriter:
             if not _IDENTIFIER.fullmatch(name):
                 continue
             if name == "id" and (numbered := _NUMBERED_ID.fullmatch(value)):
-                yield _prefix_step(tag, name, numbered[1])
+                yield _partial_step(tag, name, numbered[1], at_start=True)
             elif name == "id" and _IDENTIFIER.fullmatch(value):
                 cost = self._name_cost(value, _DECLARED)
                 yield SelectorStep(f"#{value}", f"*[@id='{value}']", cost)
-            elif name == "href" and (folder := re.match(r"/[\w-]+/", value)):
-                yield _prefix_step(tag, name, folder[0])
+            elif name == "href" and (link := _LINK_PREFIX.match(value)):
+                yield _partial_step(tag, name, link["prefix"], at_start=not link["origin"])
             elif name == "itemprop" or name in _NAMING_ATTRIBUTES or name.startswith("data-"):
                 usual = _DECLARED if name == "itemprop" else _ATTRIBUTE
                 # A value with a digit, as in data-id="17", names one record and not its kind.
@@ -114,10 +130,7 @@ class StepWriter:
             yield SelectorStep(f"{tag.css}.{name}", f"{tag.xpath}[has-class('{name}')]", cost)
             module = _MODULE_CLASS.fullmatch(name)
             if module and _GENERATED.search(name) and not _GENERATED.search(module[1]):
-                test = f"[contains(@class, '{module[1]}')]"
-                yield SelectorStep(
-                    f"{tag.css}[class*='{module[1]}']", tag.xpath + test, _PARTIAL_NAME
-                )
+                yield _partial_step(tag, "class", module[1], at_start=False)
         # A class such as `md:w-1.5` would need escapes after a dot.
         for name in filter(_QUOTABLE.fullmatch, sorted(set(classes(element)) - costs.keys())):
             test = f"[has-class('{name}')]"
@@ -161,6 +174,16 @@ class StepWriter:
         return usual - _FAMILIAR if words_in(name) & self._familiar_words else usual
 
 
+def meaningful_classes(element: Element) -> frozenset[str]:
+    """The classes that say what an element is, and not how it looks or which record it shows."""
+    return frozenset(filter(_is_meaningful, classes(element)))
+
+
+@lru_cache(maxsize=4096)
+def _is_meaningful(name: str) -> bool:
+    return not _GENERATED.search(name) and not _STYLING.fullmatch(name)
+
+
 def tag_step(element: Element) -> SelectorStep:
     # A tag such as <o:p> would be read as a namespace or a pseudo-class.
     tag = element.tag if _IDENTIFIER.fullmatch(element.tag) else "*"
@@ -170,8 +193,10 @@ def tag_step(element: Element) -> SelectorStep:
     return SelectorStep(tag, tag, cost, is_common_tag=True)
 
 
-def _prefix_step(tag: SelectorStep, attribute: str, prefix: str) -> SelectorStep:
-    css, xpath = f"[{attribute}^='{prefix}']", f"[starts-with(@{attribute}, '{prefix}')]"
+def _partial_step(tag: SelectorStep, attribute: str, text: str, *, at_start: bool) -> SelectorStep:
+    """A step that goes by a part of an attribute's value."""
+    operator, function = ("^=", "starts-with") if at_start else ("*=", "contains")
+    css, xpath = f"[{attribute}{operator}'{text}']", f"[{function}(@{attribute}, '{text}')]"
     return SelectorStep(tag.css + css, tag.xpath + xpath, _PARTIAL_NAME)
 
 
@@ -214,15 +239,32 @@ def position_step(element: Element) -> SelectorStep:
     )
 
 
-def label_step(element: Element) -> SelectorStep | None:
-    """A step that finds an element by its text, if that is short and has no number in it."""
-    text = element.text.strip().rstrip(":>»›→ ")
-    is_label = 1 < len(text) <= _LONGEST_LABEL and not re.search(r"\d", text)
-    if not is_label or not _QUOTABLE.fullmatch(text):
-        return None
-    tag = tag_step(element)
-    # The innermost element that has the text is the better anchor.
-    cost = _LABEL if "".join(own_texts(element)).strip() else _LABEL + 1
-    return SelectorStep(
-        f"{tag.css}:contains('{text}')", f"{tag.xpath}[contains(., '{text}')]", cost
-    )
+def label_steps(label: Element | Text) -> list[SelectorStep]:
+    """Steps that find what comes before a value by its text, unless that is the page's own."""
+    is_marked = is_marked_as_label(label)
+    if isinstance(label, Element):
+        # The text of a title or a link differs from page to page.
+        varying = "h1" if is_marked else "h1, a[href]"
+        if label.matches(varying) or label.select_one(varying) is not None:
+            return []
+    return text_steps(label, is_label=is_marked)
+
+
+def text_steps(node: Element | Text, *, is_label: bool = False) -> list[SelectorStep]:
+    """Steps that find a node by its text. Unless it is a label, that is short and has no digit."""
+    text = " ".join(filter(None, re.split(r"[ \t\r\n]", node.text)))  # As normalize-space() does.
+    longest = _LONGEST_LABEL if is_label else _LONGEST_OTHER_TEXT
+    if not 0 < len(text) <= longest or (not is_label and re.search(r"\d", text)):
+        return []
+    tag = tag_step(node) if isinstance(node, Element) else SelectorStep("", "text()", 0.0)
+    words = text.rstrip(":：>»›→ \xa0") or text
+    css = f"{tag.css}:contains('{words}')" if tag.css and _QUOTABLE.fullmatch(words) else ""
+    cost = _LABEL if is_label else _OTHER_TEXT
+    if isinstance(node, Element) and not "".join(own_texts(node)).strip():
+        cost += 0.5  # The innermost element that has the text is the better anchor.
+    literal = GenericTranslator.xpath_literal
+    whole = f"{tag.xpath}[normalize-space()={literal(text)}]"
+    # Labels vary: "Director:" on one page is "Directors:" on another.
+    beginning = f"{tag.xpath}[starts-with(normalize-space(), {literal(words.removesuffix('s'))})]"
+    steps = [SelectorStep(css, whole, cost, is_label=True)]
+    return [*steps, SelectorStep("", beginning, cost + 1, is_label=True)] if is_label else steps

@@ -1,6 +1,7 @@
 """The values that a query gave, and how alike two values or two lists of values are."""
 
 import re
+import unicodedata
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from functools import cached_property
@@ -27,6 +28,14 @@ _MOST_PARTNERS = 5
 
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _PRODUCT_CODE = re.compile(r"[a-z]+-?\d{4}[a-z\d-]*")
+# The keys that a person types for a typesetter's quotes and dashes. The rest are invisible.
+_AS_TYPED = str.maketrans("‘’“”‐‑–—−", "''\"\"-----", "\u00ad\u200b\u200e\u200f\ufeff")
+
+
+def folded(text: str) -> str:
+    """A text without its spacing, letter case and typography."""
+    bare = "".join(text.split()).casefold()
+    return bare if bare.isascii() else unicodedata.normalize("NFD", bare).translate(_AS_TYPED)
 
 
 @attrs.frozen(slots=False)
@@ -40,8 +49,8 @@ class Value:
 
     @cached_property
     def key(self) -> str:
-        """The value without the spacing and letter case that a new template may change."""
-        return self.text if self.is_url else "".join(self.text.split()).casefold()
+        """The value without what a new template may change, or a person may type otherwise."""
+        return self.text if self.is_url else folded(self.text)
 
     @cached_property
     def grams(self) -> frozenset[str]:
@@ -52,6 +61,11 @@ class Value:
     def lookup_keys(self) -> frozenset[str]:
         """Values that share one of these are worth comparing."""
         return frozenset([self.key])
+
+    @property
+    def skeleton(self) -> str:
+        """The value without its digits, which is equal for "Step 1" and "Step 2"."""
+        return _NUMBER.sub("0", self.key)
 
     @property
     def has_number(self) -> bool:

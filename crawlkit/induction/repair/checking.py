@@ -6,21 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 import attrs
 
 from crawlkit.html.links import hrefs_in
-from crawlkit.induction.repair.cases import Case
+from crawlkit.induction.ranking import spread
 from crawlkit.induction.repair.judging import QueryDecision, QueryStatus, decide
 from crawlkit.induction.repair.readers import (
     ElementReader,
     LinksReader,
     Reader,
     RowReader,
-    Scope,
     StringReader,
-    elements_in,
 )
 from crawlkit.induction.repair.recording import RecordedQuery, Use
-from crawlkit.induction.repair.replacing import Induction, spread
-from crawlkit.induction.repair.syntax import OWN_TEXT, WHOLE_TEXT
-from crawlkit.induction.repair.trials import Trial, elements_of
+from crawlkit.induction.repair.replacing import Replacement
+from crawlkit.induction.repair.trials import Case, Trial, elements_of
+from crawlkit.induction.scopes import OWN_TEXT, WHOLE_TEXT, Scope, elements_in
 from crawlkit.induction.values import Value
 from crawlkit.spider.response import Response
 from crawlkit.store.scanning import Advance
@@ -53,7 +51,7 @@ class Checker:
         advance: Advance,
     ) -> list[CheckedQuery]:
         """Check the queries on pairs of an old page and today's copy, in source order."""
-        counterparts = {id(old.selector): Scope(new, new.selector) for old, new in pages}
+        counterparts = {id(old.selector): Scope.of(new) for old, new in pages}
         checked: list[CheckedQuery] = []
         for done, query in enumerate(queries):
             advance(done / len(queries))
@@ -65,8 +63,8 @@ class Checker:
         uses = spread([use for key, use in query.uses.items() if key in counterparts], _MOST_CASES)
         if reader is None or not uses:
             return
-        cases = [self._case(query, reader, use, counterparts[id(use.scope)]) for use in uses]
-        decision = decide(Induction(query.language, query.text, reader, cases))
+        cases = self._cases(query, reader, uses, counterparts)
+        decision = decide(Replacement(query.language, query.text, reader, cases))
         if decision.status is QueryStatus.REPAIRED and not query.site.is_literal:
             reason = "It is not a plain string in the source, so make the change by hand."
             yield CheckedQuery(
@@ -79,26 +77,36 @@ class Checker:
             for inner in _structural_queries(query):
                 yield from self._check(inner, rows)
 
-    def _case(self, query: RecordedQuery, reader: Reader, use: Use, today: Scope) -> Case:
-        old_scope = Scope(use.response, use.scope)
-        if isinstance(reader, RowReader):
-            values = self._old_rows(query, reader, use, today)
-        else:
-            values = reader.read(use.results, old_scope)
-        return Case(
-            old_values=values,
-            old_elements=elements_of(old_scope, query.language, query.text),
-            old_count=len(use.results),
-            old_scope=old_scope,
-            scope=today,
-        )
+    def _cases(
+        self, query: RecordedQuery, reader: Reader, uses: list[Use], counterparts: Counterparts
+    ) -> list[Case]:
+        cases = []
+        old_links: dict[str, set[str]] = {}
+        for use in uses:
+            today = counterparts[id(use.scope.selector)]
+            if isinstance(reader, RowReader):
+                values = self._old_rows(query, reader, use, today)
+            else:
+                values = reader.read(use.results, use.scope)
+            for value in values:
+                if value.is_url:
+                    old_links.setdefault(value.skeleton, set()).add(value.key)
+            case = Case(
+                old_values=values,
+                old_elements=elements_of(use.scope, query.language, query.text),
+                old_count=len(use.results),
+                old_scope=use.scope,
+                scope=today,
+                old_links=old_links,
+            )
+            cases.append(case)
+        return cases
 
     def _old_rows(
         self, query: RecordedQuery, reader: RowReader, use: Use, today: Scope
     ) -> list[Value]:
         """Describe each row by those of its values that today's copy of the page still has."""
-        rows = reader.used(use.results)
-        scope = Scope(use.response, use.scope)
+        rows, scope = reader.used(use.results), use.scope
         contents = []
         for row in rows:
             own = [scope.read(e, name) for e in elements_in([row]) for name in reader.attributes]
@@ -123,7 +131,7 @@ class Checker:
                 for result in use.results:
                     yield from self._values_read_in(inner, id(result))
             else:
-                yield from reader.read(use.results, Scope(use.response, use.scope))
+                yield from reader.read(use.results, use.scope)
 
     def _reader_for(self, query: RecordedQuery) -> Reader | None:
         if query not in self._readers:
@@ -153,17 +161,16 @@ class Checker:
         names = {inner.parts.part for inner in query.inner.values() if inner.parts.reads_own_scope}
         names |= query.site.file.attributes_read
         for use in query.uses.values():
-            scope = Scope(use.response, use.scope)
             for element in elements_in(use.results):
                 # `response.follow` takes an element's href, or else its src.
                 link = "href" if element.attr("href") is not None else "src"
-                if scope.read(element, link).text in self._followed:
+                if use.scope.read(element, link).text in self._followed:
                     names.add(link)
         return tuple(name for name in sorted(names) if _most_have(query, name))
 
     def _links_not_followed(self, query: RecordedQuery) -> frozenset[str]:
         selected = {
-            Scope(use.response, use.scope).value(href, "href").text
+            use.scope.value(href, "href").text
             for use in query.uses.values()
             for href in hrefs_in(use.results)
         }
@@ -195,7 +202,7 @@ def _can_repeat(query: RecordedQuery) -> bool:
     use = next((use for use in query.uses.values() if use.results), None)
     if use is None:
         return True
-    return bool(Scope(use.response, use.scope).select(query.language, query.text))
+    return bool(use.scope.select(query.language, query.text))
 
 
 def _row_counterparts(uses: Sequence[Use], trial: Trial) -> Counterparts:

@@ -4,9 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from crawlkit.induction.elements import is_unshown, overlap
-from crawlkit.induction.repair.cases import Case
-from crawlkit.induction.repair.trials import Agreement, Attempt
+from turbohtml import Element
+
+from crawlkit.induction.elements import is_unshown, overlap, template_position, text_before
+from crawlkit.induction.repair.trials import Agreement, Attempt, Case
+from crawlkit.induction.scopes import Scope
 from crawlkit.induction.values import Value, added_ends
 
 # A list may gain this share from elsewhere on the old page, as when an offer joins the stock.
@@ -75,6 +77,36 @@ def moves_results(attempt: Attempt) -> bool:
         return False
     has_moved = any(pair.old != pair.new for pair in attempt.pairs)
     return has_moved or len(attempt.results) != attempt.case.old_count
+
+
+def is_old_copy(attempt: Attempt, *, is_positional: bool) -> bool:
+    """Whether it reads a second copy of the old values, which the old page had as well.
+
+    An article may repeat the list that its recipe card has. If only the card is reworded, the
+    article still has the old values, but is not the field.
+    """
+    case = attempt.case
+    is_named_value = len(case.old_values) == 1 and not is_positional and attempt.could_be_field
+    if case.is_rows or not attempt.pairs or not attempt.elements or is_named_value:
+        return False
+    if not all(was_elsewhere(case.old_values[pair.old], case) for pair in attempt.pairs):
+        return False
+    first = case.old_values[attempt.pairs[0].old]
+    old, new = _places(first, case.old_scope), _places(first, case.scope)
+    if first.is_url or not case.old_elements or len(new) >= len(old):
+        return False
+    copies = [each for each in old if not overlap([each], case.old_elements)]
+    return is_positional or any(
+        describe(attempt.elements[0]) in {*map(describe, copies)} - {describe(case.old_elements[0])}
+        for describe in (template_position, text_before)
+    )
+
+
+def _places(value: Value, scope: Scope) -> list[Element]:
+    """The innermost elements that show a value."""
+    found = [each.element for each in scope.by_key.get(value.key, ()) if each.is_text]
+    outer = {element.parent for element in found}
+    return [each for each in dict.fromkeys(found) if each not in outer and not is_unshown(each)]
 
 
 def _extras(attempt: Attempt) -> list[Value]:

@@ -9,7 +9,7 @@ import attrs
 
 from crawlkit.induction.elements import name_words, overlap
 from crawlkit.induction.repair import flaws
-from crawlkit.induction.repair.replacing import Finalist, Induction
+from crawlkit.induction.repair.replacing import Finalist, Replacement
 from crawlkit.induction.repair.syntax import is_positional
 from crawlkit.induction.repair.trials import Agreement, Attempt, Trial
 
@@ -70,14 +70,14 @@ class QueryDecision:
         )
 
 
-def decide(induction: Induction) -> QueryDecision:
+def decide(search: Replacement) -> QueryDecision:
     """Keep the query, replace it with the best candidate that has no objection, or report it."""
-    current = induction.current
+    current = search.current
     if not current.filled:
         return _decide_without_values(current)
     if all(each.agreement in (Agreement.SAME, Agreement.ABSENT) for each in current.attempts):
         return QueryDecision(QueryStatus.INTACT, current)
-    finalists = [each for each in induction.finalists() if _improves_on(current, each)]
+    finalists = [each for each in search.finalists() if _improves_on(current, each)]
     objections = {each: _objection(each, finalists, current) for each in finalists}
     # A candidate that scores well below one that was refused is no better founded.
     best_score = max((each.trial.score for each in finalists), default=0.0)
@@ -140,6 +140,10 @@ def _objection(finalist: Finalist, finalists: list[Finalist], current: Trial) ->
         objection = _objection_to_results(finalist.held_out)
     if objection:
         return objection
+    by_position = finalist.candidate.is_positional
+    copies = [each for each in trial.filled if flaws.is_old_copy(each, is_positional=by_position)]
+    if len(copies) > len(trial.filled) / 2:
+        return "The best query reads another copy of the old values, which the old page had too."
     if _values_changed_in_place(current):
         return "It still selects the same part of the page, so its values may have changed."
     # The same value on every page is no more evidence than that value on one page.

@@ -1,106 +1,27 @@
 """Readers: what the spider takes from a query's results, and where a page has such a value."""
 
-import re
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import attrs
-from cssselect import SelectorError
 from turbohtml import Element
 
 from crawlkit.html.links import hrefs_in
 from crawlkit.html.selectors import Selector
-from crawlkit.induction.elements import former_marker, lineage, own_texts
-from crawlkit.induction.paths import Path
-from crawlkit.induction.repair.syntax import OWN_TEXT, WHOLE_TEXT, Language
+from crawlkit.induction.elements import lineage
+from crawlkit.induction.ranking import Candidate
 from crawlkit.induction.repair.usage import ResultUse
+from crawlkit.induction.scopes import OWN_TEXT, WHOLE_TEXT, Occurrence, Scope, elements_in
 from crawlkit.induction.values import RowValue, Value
-from crawlkit.spider.response import Response
 
 T = TypeVar("T")
 
-_URL_ATTRIBUTE = re.compile(r"(^|-)(href|src|url|action|poster)$")
-_ATTRIBUTE_NAME = re.compile(r"[a-z][\w-]*", re.ASCII)
-_STYLING_ATTRIBUTES = frozenset({"class", "style"})
 # A text that is less like the old value than this is not worth writing selectors for.
 _LEAST_SIMILARITY = 0.4
 _MOST_ROW_LEVELS = 8
 # Added to the cost of a selector that reads another part of the element than the old one did.
 _OTHER_PART = 5.0
-
-
-class Occurrence(NamedTuple):
-    """A place where a page has a value."""
-
-    element: Element
-    part: str
-    value: Value
-
-    @property
-    def is_text(self) -> bool:
-        return self.part in (WHOLE_TEXT, OWN_TEXT)
-
-
-@attrs.define(slots=False, eq=False)
-class Scope:
-    """What a query is asked of: a page, or one row of it."""
-
-    response: Response
-    selector: Selector
-    # Hundreds of candidates select the same rows, so each is read once.
-    rows: dict[Element, RowValue] = attrs.field(factory=dict, init=False)
-
-    @property
-    def element(self) -> Element | None:
-        """The row, or None for a whole page."""
-        node = self.selector.node
-        return node if isinstance(node, Element) and node.tag != "html" else None
-
-    def select(self, language: Language, query: str) -> Sequence[Selector]:
-        """A query's results. One that is not valid, as a page's odd names can make it, has none."""
-        try:
-            return self.selector.css(query) if language == "css" else self.selector.xpath(query)
-        except (SelectorError, ValueError):
-            return []
-
-    def value(self, text: str, part: str) -> Value:
-        """The value of some text that was read from that part of an element."""
-        if text.strip() and _URL_ATTRIBUTE.search(part):
-            return Value(self.response.urljoin(text.strip()).partition("#")[0], is_url=True)
-        return Value(" ".join(text.split()))
-
-    def read(self, element: Element, part: str) -> Value:
-        return self.value(element.text if part == WHOLE_TEXT else element.attr(part) or "", part)
-
-    @cached_property
-    def occurrences(self) -> list[Occurrence]:
-        """Every value in the scope."""
-        node = self.selector.node
-        elements = [node, *node.iter_elements()] if isinstance(node, Element) else []
-        found = []
-        for element in elements:
-            parts = [name for name in element.attrs if name not in _STYLING_ATTRIBUTES]
-            values = [(part, self.read(element, part)) for part in [WHOLE_TEXT, *parts]]
-            values += [(OWN_TEXT, self.value(text, OWN_TEXT)) for text in own_texts(element)]
-            found += [Occurrence(element, part, value) for part, value in values if value.text]
-        return found
-
-    @cached_property
-    def by_key(self) -> dict[str, list[Occurrence]]:
-        index = defaultdict(list)
-        for occurrence in self.occurrences:
-            index[occurrence.value.key].append(occurrence)
-        return dict(index)
-
-    @cached_property
-    def former_markers(self) -> list[Element]:
-        """The elements that mark a number in the scope as no longer valid."""
-        numbers = [e for e in self.occurrences if e.part == OWN_TEXT and e.value.has_number]
-        markers = (former_marker(each.element) for each in numbers)
-        return [marker for marker in markers if marker is not None]
 
 
 @attrs.frozen(kw_only=True)
@@ -121,9 +42,9 @@ class Reader(ABC):
     def can_read(self, part: str) -> bool:
         """Whether a new query could give the spider this part of an element."""
 
-    def queries(self, path: Path, part: str, language: Language, scope: Scope) -> dict[str, float]:
-        """The queries that read that part of the elements at a path, each with its extra cost."""
-        return {_elements_query(path, language, scope): 0.0}
+    def queries(self, elements: Candidate, part: str) -> list[Candidate]:
+        """The queries that give the spider that part of some elements."""
+        return [elements]
 
     def find(self, old: Value, scope: Scope) -> list[Occurrence]:
         """Where the scope has the old value or something like it, the most alike first."""
@@ -167,7 +88,7 @@ class StringReader(Reader):
     def can_read(self, part: str) -> bool:
         if part in (WHOLE_TEXT, OWN_TEXT):
             return part == (WHOLE_TEXT if self.function else OWN_TEXT)
-        return bool(_ATTRIBUTE_NAME.fullmatch(part))
+        return True
 
     def find(self, old: Value, scope: Scope) -> list[Occurrence]:
         if not self.usage.pattern:
@@ -179,18 +100,14 @@ class StringReader(Reader):
     def find_exactly(self, old: Value, scope: Scope) -> list[Occurrence]:
         return [each for each in scope.by_key.get(old.key, ()) if each.part == self.part]
 
-    def queries(self, path: Path, part: str, language: Language, scope: Scope) -> dict[str, float]:
-        elements = _elements_query(path, language, scope)
-        cost = 0.0 if part == self.part else _OTHER_PART
-        if part == WHOLE_TEXT:
-            return {f"{self.function}({elements})": cost}
-        if part == OWN_TEXT:
-            own, nested = ("::text", " ::text") if language == "css" else ("/text()", "//text()")
-            if self.first_only:
-                return {elements + own: cost}
-            return {elements + own: cost, elements + nested: cost + 0.5}
-        query = f"{elements}::attr({part})" if language == "css" else f"{elements}/@{part}"
-        return {f"{self.function}({query})" if self.function else query: cost}
+    def queries(self, elements: Candidate, part: str) -> list[Candidate]:
+        found = [elements.reading(part).costing(0.0 if part == self.part else _OTHER_PART)]
+        if part == OWN_TEXT and not self.first_only:
+            nested = " ::text" if elements.language == "css" else "//text()"
+            found.append(attrs.evolve(found[0], query=elements.query + nested).costing(0.5))
+        if self.function:
+            return [attrs.evolve(each, query=f"{self.function}({each.query})") for each in found]
+        return found
 
 
 @attrs.frozen(kw_only=True)
@@ -278,13 +195,3 @@ def _holders(element: Element, scope: Scope) -> Iterator[Element]:
         if holder is scope.element or holder.tag == "html" or level == _MOST_ROW_LEVELS:
             return
         yield holder
-
-
-def elements_in(results: Sequence[Selector]) -> list[Element]:
-    return [result.node for result in results if isinstance(result.node, Element)]
-
-
-def _elements_query(path: Path, language: Language, scope: Scope) -> str:
-    if language == "css":
-        return path.css
-    return path.xpath if scope.element is None else f".{path.xpath}"

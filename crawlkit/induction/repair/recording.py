@@ -10,7 +10,8 @@ import attrs
 from crawlkit.engine.caller import current_caller
 from crawlkit.html.selectors import Selector
 from crawlkit.induction.repair.source import CallSite, SourceIndex
-from crawlkit.induction.repair.syntax import Language, QueryParts, split_query
+from crawlkit.induction.repair.syntax import QueryParts, split_query
+from crawlkit.induction.scopes import Language, Scope
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import queued_id_of
 from crawlkit.spider.response import Response
@@ -20,8 +21,7 @@ from crawlkit.spider.response import Response
 class Use:
     """One time that a query was made."""
 
-    response: Response
-    scope: Selector  # The page or the row that it was asked of.
+    scope: Scope  # The page or the row that it was asked of.
     results: Sequence[Selector]
 
 
@@ -32,7 +32,7 @@ class RecordedQuery:
     site: CallSite
     language: Language
     text: str
-    # The uses, by the `id` of their scope. Asking the same scope twice adds nothing.
+    # The uses, by the `id` of their Selector. Asking the same scope twice adds nothing.
     uses: dict[int, Use] = attrs.Factory(dict)
     # The queries that were asked of this one's results.
     inner: dict[tuple[CallSite, str], "RecordedQuery"] = attrs.Factory(dict)
@@ -92,5 +92,5 @@ class QueryRecorder(Plugin):
             (site, text), RecordedQuery(site, cast(Language, language), text)
         )
         if id(scope) not in query.uses:
-            query.uses[id(scope)] = Use(response, scope, list(results))
+            query.uses[id(scope)] = Use(Scope(response, scope), list(results))
             self._origins.update(dict.fromkeys(map(id, results), query))

@@ -52,7 +52,7 @@ async def find_repairs(
     )
     queries = recorder.finish()
     uses = [use for query in queries for use in query.uses.values()]
-    old_pages = list(dict.fromkeys(use.response for use in uses))
+    old_pages = list(dict.fromkeys(use.scope.response for use in uses))
     if not old_pages:
         raise CrawlkitError(_why_nothing_was_recorded(run, findings))
     requests = {page.request.fingerprint: page.request for page in old_pages}

@@ -1,22 +1,19 @@
 """Searches today's pages for a query that gives the old values, and tests it on other pages."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TypeVar
 
 import attrs
 from turbohtml import Element
 
 from crawlkit.induction import elements
 from crawlkit.induction.paths import PathWriter
-from crawlkit.induction.repair.cases import Case
-from crawlkit.induction.repair.readers import Occurrence, Reader
-from crawlkit.induction.repair.syntax import Language, split_query, union
-from crawlkit.induction.repair.trials import Attempt, Trial
+from crawlkit.induction.ranking import FRAGILE, Candidate, Outcome, cost_of_link, outcomes, spread
+from crawlkit.induction.repair.readers import Reader
+from crawlkit.induction.repair.syntax import split_query, union
+from crawlkit.induction.repair.trials import Attempt, Case, Trial
+from crawlkit.induction.scopes import Language, Occurrence
 from crawlkit.induction.steps import StepWriter
-
-T = TypeVar("T")
 
 # The search narrows in stages, and these bound each of them.
 _SOURCE_CASES = 3  # The cases in which old values are looked for,
@@ -32,19 +29,6 @@ _MARKERS = 2  # and how many of them in each.
 
 # A query that scores less in the case that it was written for is dropped.
 _LEAST_SCORE = 0.3
-# Added to the cost of a query that joins two, or that is right only in its first match.
-_FRAGILE = 4.0
-# How much cost a difference in score is worth: only a near tie is settled by cost.
-_COST_OF_SCORE = 400
-
-
-@attrs.frozen
-class Candidate:
-    """A query that might replace the old one."""
-
-    query: str
-    cost: float
-    is_positional: bool
 
 
 @attrs.frozen(eq=False)
@@ -58,15 +42,10 @@ class Finalist:
 
     @property
     def rank(self) -> float:
-        return _rank(self.trial, self.candidate)
+        return self.candidate.rank(self.trial.score)
 
 
-def _rank(trial: Trial, candidate: Candidate) -> float:
-    """Lower is better."""
-    return candidate.cost + _COST_OF_SCORE * (1 - trial.score)
-
-
-class Induction:
+class Replacement:
     """The search for one query's replacement."""
 
     def __init__(self, language: Language, query: str, reader: Reader, cases: list[Case]) -> None:
@@ -117,54 +96,42 @@ class Induction:
 
     def _search(self, cases: list[Case]) -> tuple[list[Candidate], list[Case]]:
         """Write candidates from the first few cases in which the old values can still be found."""
-        candidates: dict[str, Candidate] = {}
+        candidates: list[Candidate] = []
         sources: list[Case] = []
         for case in spread(cases, 4 * _SOURCE_CASES):
             if promising := self._promising(case):
                 sources.append(case)
-                candidates = {each.query: each for each in promising} | candidates
+                candidates += promising
             if len(sources) == _SOURCE_CASES:
                 break
-        return list(candidates.values()), sources
+        return candidates, sources
 
     def _promising(self, case: Case) -> list[Candidate]:
         """The candidates that do best in the case that they were written for."""
-        by_result: dict[object, list[Candidate]] = defaultdict(list)
-        attempts: dict[object, Attempt] = {}
-        for candidate in self._write_candidates(case):
-            attempt = Attempt(case, self._reader, self._language, candidate.query)
-            if attempt.results and not attempt.is_far_too_many:
-                result = _result_key(attempt)
-                by_result[result].append(self._with_cost_of_extra_matches(candidate, attempt))
-                attempts.setdefault(result, attempt)
-        best = sorted(attempts, key=lambda result: -attempts[result].score)[:_RESULT_SETS]
+        found = sorted(self._outcomes(self._write(case), [case]), key=lambda each: -each.score)
         return [
-            candidate
-            for result in best
-            if attempts[result].score >= _LEAST_SCORE
-            for candidate in sorted(by_result[result], key=_cost)[:_QUERIES_PER_RESULT]
+            candidate.costing(self._cost_of_extra_matches(candidate, case))
+            for outcome in found[:_RESULT_SETS]
+            if outcome.score >= _LEAST_SCORE
+            for candidate in outcome.candidates[:_QUERIES_PER_RESULT]
         ]
 
-    def _with_cost_of_extra_matches(self, candidate: Candidate, attempt: Attempt) -> Candidate:
-        """A query that is right only because the spider takes the first match is fragile."""
-        if self._reader.first_only and len(attempt.results) > 1:
-            return attrs.evolve(candidate, cost=candidate.cost + _FRAGILE)
-        return candidate
+    def _outcomes(self, candidates: Iterable[Candidate], cases: list[Case]) -> list[Outcome[Trial]]:
+        return outcomes(candidates, lambda each: self._try(each.query, cases), _score, _result_key)
 
-    def _write_candidates(self, case: Case) -> list[Candidate]:
-        candidates: dict[str, Candidate] = {}
-        for element, part, _ in self._targets(case):
-            place_cost = _cost_of_place(element, case)
-            paths = list(self._writer.paths_to(element, case.scope.element))
-            if part == "href":
-                paths += self._writer.paths_by_link_text(element)
-            for path in paths:
-                queries = self._reader.queries(path, part, self._language, case.scope)
-                for query, part_cost in queries.items():
-                    cost = path.cost + part_cost + place_cost
-                    if query not in candidates or cost < candidates[query].cost:
-                        candidates[query] = Candidate(query, cost, path.is_positional)
-        return list(candidates.values())
+    def _cost_of_extra_matches(self, candidate: Candidate, case: Case) -> float:
+        """A query that is right only because the spider takes the first match is fragile."""
+        matches = case.scope.select(candidate.language, candidate.query)
+        return FRAGILE if self._reader.first_only and len(matches) > 1 else 0.0
+
+    def _write(self, case: Case) -> Iterator[Candidate]:
+        for target in self._targets(case):
+            place_cost = _cost_of_place(target, case)
+            write = self._writer.paths_to_link if target.part == "href" else self._writer.paths_to
+            for path in write(target.element, case.scope.element):
+                if path.css or self._language == "xpath":
+                    candidate = path.candidate(self._language, case.scope).costing(place_cost)
+                    yield from self._reader.queries(candidate, target.part)
 
     def _targets(self, case: Case) -> Iterator[Occurrence]:
         """The places where today's copy has some of the old values."""
@@ -190,15 +157,11 @@ class Induction:
 
     def _shortlist(self, candidates: list[Candidate], sample: list[Case]) -> list[Candidate]:
         """The best candidates on the training pages, with a few for each distinct result."""
-        trials = {each: self._try(each.query, sample) for each in candidates}
-        by_result: dict[object, list[Candidate]] = defaultdict(list)
-        for candidate, trial in trials.items():
-            if not any(attempt.is_far_too_many for attempt in trial.filled):
-                by_result[tuple(map(_result_key, trial.attempts))].append(candidate)
         ranks = {
-            candidate: _rank(trials[alike[0]], candidate)
-            for alike in by_result.values()
-            for candidate in sorted(alike, key=_cost)[:_FINALISTS_PER_RESULT]
+            candidate: candidate.rank(outcome.score)
+            for outcome in self._outcomes(candidates, sample)
+            if outcome.score > 0
+            for candidate in outcome.candidates[:_FINALISTS_PER_RESULT]
         }
         return sorted(ranks, key=ranks.__getitem__)[:_FINALISTS]
 
@@ -216,26 +179,28 @@ class Induction:
         for finalist in sorted(finalists, key=lambda each: each.rank)[:_FINALISTS_PER_RESULT]:
             new = finalist.candidate
             query = union(self._language, self._old_query, new.query)
-            unions.append(self._finalist(attrs.evolve(new, query=query, cost=new.cost + _FRAGILE)))
+            unions.append(self._finalist(attrs.evolve(new, query=query).costing(FRAGILE)))
         return unions
 
 
-def _cost(candidate: Candidate) -> tuple[float, int]:
-    return candidate.cost, len(candidate.query)
+def _score(trial: Trial) -> float:
+    return 0.0 if any(attempt.is_far_too_many for attempt in trial.filled) else trial.score
 
 
-def _result_key(attempt: Attempt) -> object:
+def _result_key(trial: Trial) -> Hashable:
     """Equal for two queries that give the spider the same results."""
-    used = attempt.reader.used(attempt.results)
-    return tuple(result.get() if result.node is None else result.node for result in used)
+    return tuple(
+        tuple(each.get() if each.node is None else each.node for each in used)
+        for used in (attempt.reader.used(attempt.results) for attempt in trial.attempts)
+    )
 
 
-def _cost_of_place(new: Element, case: Case) -> float:
+def _cost_of_place(target: Occurrence, case: Case) -> float:
     """How unlike the old element a new one is. This chooses among the copies of one value."""
     if not case.old_elements:
         return 0.0
-    old = case.old_elements[0]
-    cost = 0.0
+    old, new = case.old_elements[0], target.element
+    cost = cost_of_link(new) if target.part == "href" else 0.0
     if case.is_out_of_place(new):
         cost += 3
     if new.tag != old.tag:
@@ -249,10 +214,3 @@ def _cost_of_place(new: Element, case: Case) -> float:
     if "".join(elements.own_texts(old)).strip() and not "".join(elements.own_texts(new)).strip():
         cost += 1
     return cost
-
-
-def spread(members: Sequence[T], count: int) -> list[T]:
-    """Up to that many members, evenly spaced."""
-    if len(members) <= count:
-        return list(members)
-    return [members[n * len(members) // count] for n in range(count)]

@@ -19,7 +19,7 @@ import attrs
 from crawlkit.induction.repair.usage import ResultUse, usage_of
 from crawlkit.model.errors import CrawlkitError
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[2]
 _LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
 # A query may be an argument of the spider's own helper, as in `extract(response, "h1::text")`.
 _MOST_CALLERS = 3

@@ -1,13 +1,9 @@
 """What the text of a CSS or XPath query says about the part of an element that it reads."""
 
 import re
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-Language = Literal["css", "xpath"]
-
-# The parts of an element that can hold a value are its attributes, by name, and these two.
-WHOLE_TEXT = "(whole text)"
-OWN_TEXT = "(own text)"
+from crawlkit.induction.scopes import OWN_TEXT, WHOLE_TEXT, Language
 
 _CSS_ENDING = re.compile(r"\s*::(?:text|attr\(\s*['\"]?([\w:-]+)['\"]?\s*\))\s*(?=,|$)")
 _XPATH_ENDING = re.compile(r"(?:^|/+)(?:(?:[\w-]+::)?text\(\)(?:\[\w+\])?|@([\w:-]+))\s*(?=\||$)")

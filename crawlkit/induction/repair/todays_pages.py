@@ -1,28 +1,25 @@
 """Gets today's copies of old pages: from a later run that stored them, or else from the site."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 
 import attrs
 import trio
 
 from crawlkit.engine.caller import current_caller
-from crawlkit.launch.config import RunConfig
-from crawlkit.launch.launcher import launch
+from crawlkit.induction.fetching import fetch_page, run_with_fetch
 from crawlkit.model import schema
-from crawlkit.model.errors import Drop, FetchError
+from crawlkit.model.errors import Drop
 from crawlkit.model.results import CookieChanges
 from crawlkit.model.schema import Rows
 from crawlkit.replay.archive import Archive
 from crawlkit.replay.crawling import ReplayConfig, run_replay
 from crawlkit.replay.findings import Examples
-from crawlkit.rules.outcomes import keep_cookies
 from crawlkit.rules.tables import Tables
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.memory import MemoryJob, MemoryStore
 from crawlkit.store.scanning import Advance
 from crawlkit.web.cookies import site_of
 from crawlkit.web.urls import split_url
@@ -75,46 +72,28 @@ async def fetch_copies(
     requests: Requests, config: ReplayConfig, store: JobReader, failures: Examples, advance: Advance
 ) -> Responses:
     """Fetch pages with `self.fetch`, so by the crawl's own rules, in a throwaway job."""
-    spider = config.spider
-    settings = attrs.evolve(
-        spider.settings, incremental=False, keep_pages=False, max_age=None, callback_workers=1
-    )
     responses: Responses = {}
+    waiting = iter(requests.items())
 
-    async def fetch_some(waiting: Iterator[tuple[bytes, Request]]) -> None:
+    async def fetch_some() -> None:
         for key, request in waiting:
             if failures.count >= _MOST_FAILURES and not responses:
                 return
-            try:
-                response = await spider.fetch(request)
-            except FetchError as error:
-                failures.add(request.url, str(error).removesuffix(f" for {request.url}"))
-                continue
-            if response.status < 300 or response.status in settings.handle_statuses:
-                responses[key] = response
+            page = await fetch_page(config.spider, request)
+            if isinstance(page, Response):
+                responses[key] = page
             else:
-                failures.add(request.url, f"HTTP {response.status}")
+                failures.add(request.url, page)
             advance((len(responses) + failures.count) / len(requests))
 
-    async def fetch_all() -> AsyncIterator[Request]:
-        """Stands in for the start requests, which run after `on_start` and the login."""
-        waiting = iter(requests.items())
+    async def fetch_all() -> Responses:
         async with trio.open_nursery() as nursery:
-            for _ in range(min(settings.concurrent_requests, _MOST_FETCHES_AT_ONCE)):
-                nursery.start_soon(fetch_some, waiting)
-        return
-        yield
+            for _ in range(min(config.spider.settings.concurrent_requests, _MOST_FETCHES_AT_ONCE)):
+                nursery.start_soon(fetch_some)
+        return responses
 
-    scratch_job = MemoryStore(MemoryJob())
     cookies = await store.read(partial(_cookies_for, requests))
-    await scratch_job.commit(partial(keep_cookies, cookies=cookies))
-    run_config = RunConfig(
-        spider=spider, log=config.log, settings=settings, starts=fetch_all, side_effects=False
-    )
-    summary = await launch(run_config, scratch_job)
-    if summary.error:
-        raise summary.error
-    return responses
+    return await run_with_fetch(fetch_all, config.spider, config.log, cookies)
 
 
 def _cookies_for(requests: Requests, tables: Tables) -> CookieChanges:

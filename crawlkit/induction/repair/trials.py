@@ -2,7 +2,7 @@
 
 import enum
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import attrs
@@ -11,14 +11,17 @@ from turbohtml import Element
 from crawlkit.html.selectors import Selector
 from crawlkit.induction.elements import (
     common_holder,
+    former_marker,
+    is_beside_content,
+    is_in_teaser,
     lineage,
     skips_members,
     template_position,
 )
-from crawlkit.induction.repair.cases import Case
-from crawlkit.induction.repair.readers import Reader, Scope, elements_in
-from crawlkit.induction.repair.syntax import Language, split_query
-from crawlkit.induction.values import Value, ValueMatch, list_similarity, pair_up
+from crawlkit.induction.repair.readers import Reader
+from crawlkit.induction.repair.syntax import split_query
+from crawlkit.induction.scopes import Language, Scope, elements_in
+from crawlkit.induction.values import RowValue, Value, ValueMatch, list_similarity, pair_up
 
 # From this score, the new values count as the old ones, edited.
 _NEAR = 0.5
@@ -34,6 +37,78 @@ _PART_OF_A_LIST = 0.7
 _MOST_GROWTH = 10
 
 
+@attrs.frozen(slots=False, eq=False)
+class Case:
+    """One use of a query on an old page or row, with today's copy of that page or row."""
+
+    old_values: list[Value]
+    old_elements: list[Element]
+    old_count: int  # How many results it gave, blank ones too.
+    old_scope: Scope
+    scope: Scope
+    # The links that the query gave in all its cases, by their skeletons.
+    old_links: Mapping[str, set[str]]
+
+    @property
+    def url(self) -> str:
+        return self.scope.response.url
+
+    @property
+    def is_rows(self) -> bool:
+        return any(isinstance(value, RowValue) for value in self.old_values[:1])
+
+    @property
+    def single_value(self) -> Value | None:
+        """The old text or URL if there was exactly one. None for lists and rows."""
+        return self.old_values[0] if len(self.old_values) == 1 and not self.is_rows else None
+
+    @property
+    def _is_number(self) -> bool:
+        return any(value.has_number for value in self.old_values[:1])
+
+    @cached_property
+    def is_former_number(self) -> bool:
+        """Whether the old value was marked as no longer valid, as a struck-out price is."""
+        return self._is_number and any(former_marker(e) is not None for e in self.old_elements[:1])
+
+    @property
+    def is_current_number(self) -> bool:
+        return self._is_number and not self.is_former_number
+
+    def is_former(self, element: Element) -> bool:
+        """Whether an element shows a number as no longer valid, though the old one did not."""
+        return self.is_current_number and former_marker(element) is not None
+
+    def is_current(self, element: Element) -> bool:
+        """Whether an element shows a number as valid, though the old one was struck out."""
+        return self.is_former_number and former_marker(element) is None
+
+    @cached_property
+    def _side_tests(self) -> list[Callable[[Element], bool]]:
+        """The signs of a place beside the content that the old element did not have."""
+        tests = [is_beside_content, is_in_teaser]
+        return [test for test in tests if not any(map(test, self.old_elements[:1]))]
+
+    def is_out_of_place(self, element: Element) -> bool:
+        """Whether an element is in a menu, a teaser or the like, though the old one was not."""
+        return any(test(element) for test in self._side_tests)
+
+    def is_new_link(self, value: Value) -> bool:
+        """Whether it is a link like the query's others, to a page that the site did not have.
+
+        The last page of a list has one when the list has grown.
+        """
+        alike = self.old_links.get(value.skeleton)
+        return (
+            alike is not None and value.key not in alike and value.key not in self.old_scope.by_key
+        )
+
+    def could_be_field(self, element: Element) -> bool:
+        """Whether an element that has an old value could be that field, and not a coincidence."""
+        has_other_role = self.is_former(element) or self.is_current(element)
+        return not has_other_role and not self.is_out_of_place(element)
+
+
 class Agreement(enum.Enum):
     """How a query's values on today's copy of a page or row compare with the old ones."""
 
@@ -41,7 +116,7 @@ class Agreement(enum.Enum):
     NEAR = enum.auto()
     CHANGED = enum.auto()  # They differ, and the old values have left the page.
     MISSED = enum.auto()  # They differ, though the page still has the old values.
-    ABSENT = enum.auto()  # There was no value, and there is none.
+    ABSENT = enum.auto()  # There was no value, and there is none, or only a link to a new page.
     SPURIOUS = enum.auto()  # There was no value, and now there is.
 
 
@@ -94,7 +169,7 @@ class Attempt:
         """From 0 to 1. Giving nothing where there was nothing scores 1."""
         old = self.case.old_values
         if not old:
-            return 0.0 if self.values else 1.0
+            return 1.0 if self.agrees else 0.0
         if self.gives_former_number:
             return 0.0  # It is yesterday's price, and would beat the query that gives today's.
         score = list_similarity(old, self.values, self.pairs)
@@ -153,7 +228,8 @@ class Attempt:
     def agreement(self) -> Agreement:
         old = self.case.old_values
         if not old:
-            return Agreement.SPURIOUS if self.values else Agreement.ABSENT
+            has_grown = all(map(self.case.is_new_link, self.values))
+            return Agreement.ABSENT if has_grown else Agreement.SPURIOUS
         # A row is the same if it has the same values, whatever became of the rest of its text.
         equal = 0.9 if self.case.is_rows else 1.0
         exact_pairs = sum(pair.similarity >= equal for pair in self.pairs)

@@ -1,0 +1,93 @@
+"""Chooses among candidate queries: by how well they do on some pages, and then by their cost."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import attrs
+from turbohtml import Element
+
+from crawlkit.induction.scopes import OWN_TEXT, WHOLE_TEXT, Language
+
+T = TypeVar("T")
+
+# Added to the cost of a query that joins two, or that is right only in its first match.
+FRAGILE = 4.0
+# How much cost a difference in score is worth: only a near tie is settled by cost.
+_COST_OF_SCORE = 400
+# A title is a link in every row of a list. "Read more" and a thumbnail are in only some.
+_TITLE_LINK = -3.0
+_HEADINGS = "h1, h2, h3, h4, h5, h6"
+
+
+@attrs.frozen
+class Candidate:
+    """A query that might be chosen. The lower its cost, the longer it may last."""
+
+    language: Language
+    query: str
+    cost: float
+    is_positional: bool = False
+
+    def costing(self, extra: float) -> "Candidate":
+        return attrs.evolve(self, cost=self.cost + extra)
+
+    def reading(self, part: str) -> "Candidate":
+        """The query for that part of this one's elements."""
+        if part == WHOLE_TEXT:
+            return self
+        if self.language == "css":
+            ending = "::text" if part == OWN_TEXT else f"::attr({part})"
+        else:
+            ending = "/text()" if part == OWN_TEXT else f"/@{part}"
+        return attrs.evolve(self, query=self.query + ending)
+
+    def rank(self, score: float) -> float:
+        """Lower is better. `score` says how right its results are, from 0 to 1."""
+        return self.cost + _COST_OF_SCORE * (1 - score)
+
+
+class Outcome(NamedTuple, Generic[T]):
+    """Some results, with the candidates that give them, cheapest first."""
+
+    results: T
+    score: float
+    candidates: list[Candidate]
+
+    @property
+    def rank(self) -> float:
+        return self.candidates[0].rank(self.score)
+
+
+def outcomes(
+    candidates: Iterable[Candidate],
+    run: Callable[[Candidate], T],
+    score: Callable[[T], float],
+    key: Callable[[T], Hashable] = lambda results: results,
+) -> list[Outcome[T]]:
+    """Run each query, and score each distinct result once. The best outcome comes first."""
+    cheapest: dict[str, Candidate] = {}
+    for candidate in sorted(candidates, key=lambda each: (each.cost, len(each.query))):
+        cheapest.setdefault(candidate.query, candidate)
+    results: dict[Hashable, T] = {}
+    alike = defaultdict(list)
+    for candidate in cheapest.values():
+        found = run(candidate)
+        identity = key(found)
+        results.setdefault(identity, found)
+        alike[identity].append(candidate)
+    scored = [Outcome(found, score(found), alike[identity]) for identity, found in results.items()]
+    return sorted(scored, key=lambda outcome: outcome.rank)
+
+
+def cost_of_link(link: Element) -> float:
+    """This chooses among the links of one row that lead to the same page."""
+    is_title = link.closest(_HEADINGS) is not None or link.select_one(_HEADINGS) is not None
+    return _TITLE_LINK if is_title else 0.0
+
+
+def spread(members: Sequence[T], count: int) -> list[T]:
+    """Up to that many members, evenly spaced."""
+    if len(members) <= count:
+        return list(members)
+    return [members[n * len(members) // count] for n in range(count)]

@@ -1,0 +1,122 @@
+"""A page or one row of it, as something to query and to look for values in."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import attrs
+from cssselect import SelectorError
+from turbohtml import Element, Text
+
+from crawlkit.html.selectors import ElementSelector, Selector
+from crawlkit.induction.elements import former_marker
+from crawlkit.induction.values import RowValue, Value
+from crawlkit.spider.response import Response
+
+Language = Literal["css", "xpath"]
+
+# The parts of an element that can hold a value are its attributes, by name, and these two.
+WHOLE_TEXT = "(whole text)"
+OWN_TEXT = "(own text)"
+
+_URL_ATTRIBUTE = re.compile(r"(^|-)(href|src|url|action|poster)$")
+_ATTRIBUTE_NAME = re.compile(r"[a-z][\w-]*", re.ASCII)
+_STYLING_ATTRIBUTES = frozenset({"class", "style"})
+
+
+class Occurrence(NamedTuple):
+    """A place where a page has a value."""
+
+    element: Element
+    part: str
+    value: Value
+    text_node: Text | None = None  # For OWN_TEXT, which of the element's texts it is.
+
+    @property
+    def is_text(self) -> bool:
+        return self.part in (WHOLE_TEXT, OWN_TEXT)
+
+    @property
+    def node(self) -> Element | Text:
+        return self.element if self.text_node is None else self.text_node
+
+
+@attrs.define(slots=False, eq=False)
+class Scope:
+    """What a query is asked of: a page, or one row of it."""
+
+    response: Response
+    selector: Selector
+    # Hundreds of candidates select the same rows, so each is read once.
+    rows: dict[Element, RowValue] = attrs.field(factory=dict, init=False)
+
+    @classmethod
+    def of(cls, response: Response) -> "Scope":
+        return cls(response, response.selector)
+
+    @property
+    def element(self) -> Element | None:
+        """The row, or None for a whole page."""
+        node = self.selector.node
+        return node if isinstance(node, Element) and node.tag != "html" else None
+
+    def at(self, element: Element) -> "Scope":
+        """The scope for an element of the same page."""
+        assert isinstance(self.selector, ElementSelector)
+        return Scope(self.response, self.selector.at(element))
+
+    def select(self, language: Language, query: str) -> Sequence[Selector]:
+        """A query's results. One that is not valid, as a page's odd names can make it, has none."""
+        try:
+            return self.selector.css(query) if language == "css" else self.selector.xpath(query)
+        except (SelectorError, ValueError):
+            return []
+
+    def value(self, text: str, part: str) -> Value:
+        """The value of some text that was read from that part of an element."""
+        if text.strip() and _URL_ATTRIBUTE.search(part):
+            return Value(self.response.urljoin(text.strip()).partition("#")[0], is_url=True)
+        return Value(" ".join(text.split()))
+
+    def read(self, element: Element, part: str) -> Value:
+        return self.value(element.text if part == WHOLE_TEXT else element.attr(part) or "", part)
+
+    @cached_property
+    def occurrences(self) -> list[Occurrence]:
+        """Every value in the scope."""
+        node = self.selector.node
+        elements = [node, *node.iter_elements()] if isinstance(node, Element) else []
+        found = []
+        for element in elements:
+            parts = [WHOLE_TEXT, *filter(_can_hold_value, element.attrs)]
+            found += [Occurrence(element, part, self.read(element, part)) for part in parts]
+            found += [
+                Occurrence(element, OWN_TEXT, self.value(child.text, OWN_TEXT), child)
+                for child in element.children
+                if isinstance(child, Text)
+            ]
+        return [each for each in found if each.value.text]
+
+    @cached_property
+    def by_key(self) -> dict[str, list[Occurrence]]:
+        index = defaultdict(list)
+        for occurrence in self.occurrences:
+            index[occurrence.value.key].append(occurrence)
+        return dict(index)
+
+    @cached_property
+    def former_markers(self) -> list[Element]:
+        """The elements that mark a number in the scope as no longer valid."""
+        numbers = [e for e in self.occurrences if e.part == OWN_TEXT and e.value.has_number]
+        markers = (former_marker(each.element) for each in numbers)
+        return [marker for marker in markers if marker is not None]
+
+
+def _can_hold_value(attribute: str) -> bool:
+    return attribute not in _STYLING_ATTRIBUTES and bool(_ATTRIBUTE_NAME.fullmatch(attribute))
+
+
+def elements_in(results: Sequence[Selector]) -> list[Element]:
+    return [result.node for result in results if isinstance(result.node, Element)]
