@@ -1,9 +1,10 @@
 """What the commands that crawl share: the log, signals, the closing summary and the exit code."""
 
 import json
+import logging
 import shlex
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TextIO
@@ -11,9 +12,9 @@ from typing import TextIO
 import attrs
 import trio
 
-from crawlkit.cli.crawl_options import CrawlOptions
 from crawlkit.cli.exit_codes import EXIT_FAILURES, EXIT_HELD, EXIT_OUTAGE
 from crawlkit.cli.finding import SpiderSpec, command_for
+from crawlkit.cli.options import CrawlOptions
 from crawlkit.launch.config import RunConfig, RunningCrawl
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.metrics import MetricsFile
@@ -30,6 +31,7 @@ from crawlkit.spider.logs import make_log, print_stderr
 from crawlkit.supervision.supervisor import current_supervision
 from crawlkit.text.redaction import MASK, escape_controls, redact
 from crawlkit.text.secrets import make_redactor
+from crawlkit.views.printer import SECRET_SETTINGS
 
 
 def crawl(
@@ -38,6 +40,7 @@ def crawl(
     mode: StartMode,
     *,
     urls: str = "",
+    full: bool = False,
     retried: Callable[[Failure | Doubt], bool] = lambda result: True,
 ) -> int:
     """Load the spider, crawl, print the summary, and return the exit code."""
@@ -49,7 +52,7 @@ def crawl(
     if options.metrics:
         background_tasks.append(MetricsFile(options.metrics).keep_current)
     with _open_log_file(options.log_file) as file:
-        log = make_log(level=options.log_level, file=file, hide=hide)
+        log = make_log(level=_log_level(options), file=file, hide=hide)
         config = RunConfig(
             spider=spider,
             log=log,
@@ -58,6 +61,7 @@ def crawl(
             outputs=options.outputs,
             overwritten=options.overwritten,
             urls=urls,
+            full=full,
             background_tasks=background_tasks,
             overrides=spec.overrides,
             plugin_names=spec.plugins,
@@ -80,6 +84,12 @@ def crawl(
     if summary.error:
         raise summary.error
     return code
+
+
+def _log_level(options: CrawlOptions) -> int:
+    if options.verbose:
+        return logging.DEBUG
+    return logging.WARNING if options.quiet else logging.INFO
 
 
 def _open_log_file(path: str | None) -> AbstractContextManager[TextIO | None]:
@@ -149,6 +159,26 @@ def _next_steps(summary: RunSummary, options: CrawlOptions, mode: StartMode) -> 
 
 def _same_command(options: CrawlOptions, *more: str) -> str:
     """End a sentence with the command that was typed, or with a full stop if that has secrets."""
-    line = shlex.join(["crawlkit", options.command, *options.words_to_repeat(), *more])
+    line = shlex.join(["crawlkit", options.command, *_words_to_repeat(options), *more])
     # With a part masked, the command would do something else if it were pasted.
     return "." if options.arguments or MASK in redact(line) else f": {line}"
+
+
+def _words_to_repeat(options: CrawlOptions) -> Iterator[str]:
+    """Spell the options that would run the same crawl again. Secret settings are masked."""
+    for field, argument in options.declared().items():
+        given = getattr(options, field)
+        if not (given and argument.repeat):
+            continue
+        # A file that was given to -O is the job's own by now.
+        flag = ["-o"] if field == "overwritten" else argument.flags[:1]
+        if given is True:
+            yield from flag
+            continue
+        if isinstance(given, dict):
+            given = [
+                f"{name}={MASK if name in SECRET_SETTINGS else value}"
+                for name, value in given.items()
+            ]
+        for value in given if isinstance(given, list) else [given]:
+            yield from (*flag, str(value))

@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING
 import attrs
 import trio
 
+from crawlkit.cli.options import JobOptions
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.rows import Invocation
+from crawlkit.model.settings import INVOCATION_LIMITS
 from crawlkit.store.folder import JOBS_FOLDER, Folder
 from crawlkit.store.opening import JobLocation, arguments_tag, is_remote, open_reader
 from crawlkit.text.redaction import redact
@@ -20,8 +22,6 @@ from crawlkit.text.redaction import redact
 if TYPE_CHECKING:
     from crawlkit.launch.spider import Spider
 
-# These settings limit one invocation. They are no part of the spider, so no later command has them.
-_INVOCATION_LIMITS = ("max_pages", "max_items", "max_time")
 # A glob pattern for the hash of a spider's arguments, which ends its job's name.
 _ANY_ARGUMENTS_TAG = "[0-9a-f]" * 12
 _MAX_SEARCH_DEPTH = 4
@@ -30,20 +30,6 @@ _MAX_SEARCH_DEPTH = 4
 def is_url(source: str) -> bool:
     """Check whether a command was given a URL in place of a spider's file."""
     return "://" in source
-
-
-def as_dict(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Convert the values of a repeated NAME=VALUE option. The last value of a name wins."""
-    return dict(pairs)
-
-
-@attrs.frozen(kw_only=True)
-class JobOptions:
-    """The options by which a command finds its job: `[SPIDER.py] [--job JOB] [-a NAME=VALUE]`."""
-
-    spider: str | None
-    job: str | None
-    arguments: dict[str, str] = attrs.field(converter=as_dict)
 
 
 @attrs.frozen(kw_only=True)
@@ -207,7 +193,7 @@ def remembered_spider(
     plugins: Sequence[str] = (),
 ) -> SpiderSpec:
     """Describe the spider that a job was last run with. What was typed now takes precedence."""
-    kept = {name: text for name, text in last.overrides.items() if name not in _INVOCATION_LIMITS}
+    kept = {name: text for name, text in last.overrides.items() if name not in INVOCATION_LIMITS}
     return SpiderSpec(
         source=options.spider or _remembered_source(location, last),
         arguments={**last.arguments, **options.arguments},

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from crawlkit.cli.importing import import_command
-from crawlkit.cli.options import build_parser
+from crawlkit.cli.options import parse_options
 from crawlkit.model.errors import CrawlkitError, SpiderError, UsageError
 
 # The commands that run callbacks, and so must outlive one that crashes.
@@ -15,20 +15,19 @@ _SUPERVISED_COMMANDS = ("run", "retry", "replay")
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command line, by default the process's own, and return its exit code."""
-    values = vars(build_parser().parse_args(arguments))
+    options = parse_options(arguments)
     try:
         # With `arguments` the process is some other program's, which must not be forked.
         # With --pdb, Ctrl-C belongs to the debugger.
-        may_fork = arguments is None and not values.get("pdb")
-        if may_fork and values["command"] in _SUPERVISED_COMMANDS:
+        may_fork = arguments is None and not getattr(options, "pdb", False)
+        if may_fork and options.command in _SUPERVISED_COMMANDS:
             from crawlkit.supervision.supervisor import fork_supervised
 
-            fork_supervised(urls=values.get("urls"))
-        command = import_command(values.pop("command"))
-        code: int = command.main(command.Options(**values))
+            fork_supervised(urls=getattr(options, "urls", None))
+        code: int = import_command(options.command).main(options)
         sys.stdout.flush()
     except CrawlkitError as error:
-        _show_error(error, spider_arguments=dict(values.get("arguments", ())))
+        _show_error(error, spider_arguments=getattr(options, "arguments", {}))
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130

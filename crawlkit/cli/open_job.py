@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -10,7 +10,8 @@ from typing import TypeVar
 import attrs
 import trio
 
-from crawlkit.cli.finding import JobOptions, command_for, find_job
+from crawlkit.cli.finding import SpiderSpec, command_for, find_job, remembered_spider
+from crawlkit.cli.options import JobOptions
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.rows import JobState
 from crawlkit.store.folder import Folder
@@ -41,6 +42,14 @@ class OpenJob:
     def command(self, name: str, *words: str) -> str:
         """Spell another command for the same job. `words` are not quoted."""
         return " ".join([command_for(self._options, self.location, name), *words])
+
+    def last_spider(
+        self, *, settings: Mapping[str, str], plugins: Sequence[str] = ()
+    ) -> SpiderSpec:
+        """Describe the spider that the job was last run with, changed by what was typed now."""
+        return remembered_spider(
+            self._options, self.location, self.state.invocation, settings=settings, plugins=plugins
+        )
 
 
 def with_job(

@@ -1,12 +1,12 @@
-"""The syntax of every command, as a table from which the parser and shell completion are built.
+"""Every command's options, from which the parser, the help and shell completion are built.
 
-This module imports nothing heavy, so that `--help` is quick. The command `x` is run by the module
-`crawlkit.cli.commands.x`, whose `Options` class has a field for each of its arguments here.
+This module imports nothing heavy, so that `--help` is quick. The command `x` is run by
+`crawlkit.cli.commands.x.main`, which is given an instance of its class here.
 """
 
-from argparse import ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from argparse import Action, ArgumentError, ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 from crawlkit.version import VERSION
 
@@ -18,279 +18,311 @@ _EXIT_CODES = """exit codes:
 
 
 class Argument:
-    """An option or a positional argument, described as for `ArgumentParser.add_argument`."""
+    """An option, or with no `flags` a positional argument. `details` are for `add_argument`.
 
-    def __init__(self, *names: str, **details: Any) -> None:
-        self.names = names
+    A command takes at most one of its `exclusive` arguments. When a crawl's summary suggests
+    running the same command again, it leaves out those that have `repeat=False`.
+    """
+
+    def __init__(
+        self, *flags: str, exclusive: bool = False, repeat: bool = True, **details: Any
+    ) -> None:
+        self.flags = flags
+        self.exclusive = exclusive
+        self.repeat = repeat
         self.details = details
 
-    @property
-    def is_positional(self) -> bool:
-        return not self.names[0].startswith("-")
+
+# These return Any so that a field can be annotated with the type of its parsed value.
 
 
-class Subcommand(NamedTuple):
-    """A command's name, help and arguments. At most one of `exclusive` may be given."""
-
-    name: str
-    summary: str
-    example: str
-    arguments: Sequence[Argument]
-    exclusive: Sequence[Argument] = ()
+def _argument(*flags: str, **details: Any) -> Any:
+    return Argument(*flags, **details)
 
 
-def _flag(*names: str, help: str) -> Argument:
-    return Argument(*names, action="store_true", help=help)
+def _flag(*flags: str, **details: Any) -> Any:
+    return Argument(*flags, action="store_true", **details)
 
 
-def _repeated(*names: str, **details: Any) -> Argument:
-    return Argument(*names, action="append", default=[], **details)
+def _list(*flags: str, **details: Any) -> Any:
+    return Argument(*flags, action="append", default=[], **details)
 
 
-def _outputs(help: str) -> Argument:
-    return _repeated("-o", "--output", dest="outputs", metavar="OUT", help=help)
+def _pairs(*flags: str, **details: Any) -> Any:
+    return Argument(*flags, action=_AddPair, default={}, metavar="NAME=VALUE", **details)
 
 
-def _name_and_value(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals or not name.strip():
-        raise ArgumentTypeError("write it as NAME=VALUE")
-    return name.strip(), value
+class _AddPair(Action):
+    """Collects a repeated NAME=VALUE option in a dict. The last value of a name wins."""
+
+    def __call__(self, parser: Any, namespace: Any, text: Any, option_string: Any = None) -> None:
+        name, equals, value = text.partition("=")
+        if not equals or not name.strip():
+            raise ArgumentError(self, "write it as NAME=VALUE")
+        setattr(namespace, self.dest, {**getattr(namespace, self.dest), name.strip(): value})
+
+
+def _outputs(help: str) -> Any:
+    return _list("-o", "--output", metavar="OUT", help=help)
+
+
+def _run_number(help: str = "the run with this number", **details: Any) -> Any:
+    return _argument("--run", type=int, metavar="N", help=help, **details)
+
+
+def _json(help: str = "print a JSON object a line") -> Any:
+    return _flag("--json", help=help, repeat=False)
 
 
 _SPIDER_HELP = "the spider's file (FILE:Name picks one of several), or a URL to mirror"
-_JOB_OPTIONS = [
-    Argument("--job", help="the job's folder or redis:// URL (default: .crawlkit/NAME)"),
-    _repeated(
-        "-a",
-        dest="arguments",
-        type=_name_and_value,
-        metavar="NAME=VALUE",
-        help="an argument for the spider; each set of arguments has a job of its own",
-    ),
-]
-# The arguments by which a command finds its job.
-_JOB = [Argument("spider", metavar="SPIDER.py", nargs="?", help=_SPIDER_HELP), *_JOB_OPTIONS]
-_SETTINGS = _repeated(
-    "-s", dest="settings", type=_name_and_value, metavar="NAME=VALUE", help="a setting"
-)
-_RUN_NUMBER = Argument("--run", type=int, metavar="N", help="the run with this number")
-_VERBOSE = _flag("-v", "--verbose", help="a line for each request")
-_JSON_LINES = _flag("--json", help="print a JSON object a line")
-# The options of the commands that start a crawl.
-_CRAWLING = [
-    _outputs(
+_SETTINGS = _pairs("-s", help="a setting")
+_VERBOSE = _flag("-v", "--verbose", help="a line for each request", repeat=False)
+
+COMMANDS: dict[str, type["Options"]] = {}
+
+
+class Options:
+    """A parsed command line. A subclass that has a `command` is one of the commands."""
+
+    command: ClassVar[str]
+    summary: ClassVar[str]
+    example: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        if "command" in vars(cls):
+            COMMANDS[cls.command] = cls
+
+    def __init__(self, **values: Any) -> None:
+        vars(self).update(values)
+
+    @classmethod
+    def declared(cls) -> dict[str, Argument]:
+        """Return the class's arguments by the names of their fields, its base classes' first."""
+        members = {name: value for kind in cls.__mro__[::-1] for name, value in vars(kind).items()}
+        return {name: value for name, value in members.items() if isinstance(value, Argument)}
+
+
+class JobOptions(Options):
+    """The options by which a command finds its job."""
+
+    spider: str | None = _argument(metavar="SPIDER.py", nargs="?", help=_SPIDER_HELP)
+    job: str | None = _argument(
+        "--job", help="the job's folder or redis:// URL (default: .crawlkit/NAME)"
+    )
+    arguments: dict[str, str] = _pairs(
+        "-a", help="an argument for the spider; each set of arguments has a job of its own"
+    )
+
+
+class CrawlOptions(JobOptions):
+    """The options of the commands that start a crawl."""
+
+    outputs: list[str] = _outputs(
         "where items go: .jsonl, .csv (both also .gz or .zst), .json, .sqlite, .parquet, .xlsx,"
         " -, postgresql://, mongodb://, redis:// or s3://"
-    ),
-    _repeated(
+    )
+    overwritten: list[str] = _list(
         "-O",
         "--overwrite",
-        dest="overwritten",
         metavar="FILE",
         help="as -o, but replace a file that this job did not write",
-    ),
-    _SETTINGS,
-    _repeated("--plugin", dest="plugins", metavar="MODULE:Class", help="add a plugin"),
-    _flag("--json", help="print the stats as one JSON object"),
-    _VERBOSE,
-    _flag("-q", "--quiet", help="only warnings and errors"),
-    Argument("--log-file", metavar="FILE", help="append the messages as JSON lines"),
-    Argument("--metrics", metavar="FILE", help="keep a Prometheus text file current"),
-]
+    )
+    plugins: list[str] = _list("--plugin", metavar="MODULE:Class", help="add a plugin")
+    settings: dict[str, str] = _SETTINGS
+    json: bool = _json("print the stats as one JSON object")
+    verbose: bool = _VERBOSE
+    quiet: bool = _flag("-q", "--quiet", help="only warnings and errors", repeat=False)
+    log_file: str | None = _argument(
+        "--log-file", metavar="FILE", help="append the messages as JSON lines", repeat=False
+    )
+    metrics: str | None = _argument(
+        "--metrics", metavar="FILE", help="keep a Prometheus text file current"
+    )
 
-COMMANDS = [
-    Subcommand(
-        "run",
-        "crawl, or continue the crawl that was stopped",
-        "shop.py -o books.csv",
-        [
-            Argument("spider", metavar="SPIDER.py", help=_SPIDER_HELP),
-            *_JOB_OPTIONS,
-            *_CRAWLING,
-            _flag("--fresh", help="abandon an unfinished run"),
-            _flag("--incremental", help="deliver only what is new"),
-            Argument(
-                "--urls",
-                metavar="FILE",
-                help="start from this list or CSV file of URLs; - reads standard input",
-            ),
-        ],
-    ),
-    Subcommand(
-        "retry",
-        "fetch failed requests and doubtful pages again, and follow on from them",
-        "--status 503",
-        [
-            *_JOB,
-            *_CRAWLING,
-            _repeated(
-                "--status",
-                dest="statuses",
-                type=int,
-                metavar="N",
-                help="only those that had this status",
-            ),
-        ],
-    ),
-    Subcommand(
-        "accept", "publish a held run, and make it the baseline", "shop.py", [*_JOB, *_CRAWLING]
-    ),
-    Subcommand(
-        "replay",
-        "crawl again offline, from stored pages, with today's code",
-        "--commit",
-        [
-            *_JOB,
-            _outputs("write the replayed items here"),
-            _SETTINGS,
-            _RUN_NUMBER,
-            Argument("--url", help="run one page, and show what it yields"),
-            _flag("--pdb", help="stop in the callback that raises"),
-            _flag("--json", help="print the result as one JSON object"),
-            _VERBOSE,
-        ],
-        exclusive=[
-            _flag("--commit", help="correct the job and its outputs"),
-            _flag("--verify", help="check the tables against the log"),
-            _flag("--rebuild", help="rebuild the tables from the log"),
-            Argument("--until", type=int, metavar="SEQ", help="show the job as of an event"),
-        ],
-    ),
-    Subcommand(
-        "repair",
-        "propose new selectors after a redesign, as a diff of the spider",
-        "shop.py --apply",
-        [
-            *_JOB,
-            _SETTINGS,
-            Argument(
-                "--run",
-                type=int,
-                metavar="N",
-                help="learn from that run's pages (default: the last accepted)",
-            ),
-            _flag("--apply", help="write the new selectors into the spider's file"),
-            _flag("--json", help="print the result as one JSON object"),
-            _VERBOSE,
-        ],
-    ),
-    Subcommand(
-        "compact",
-        "forget old URLs and pages, and give disk back",
-        "--older-than 30d",
-        [
-            *_JOB,
-            Argument("--older-than", metavar="AGE", help="forget URLs last fetched before (90d)"),
-            Argument("--keep-last", type=int, metavar="N", help="keep the N most recent URLs"),
-            _flag("--drop-pages", help="delete every stored page"),
-            _flag("--drop-items", help="delete finished runs' items"),
-            _flag("--dry-run", help="only say what would go"),
-            _flag("--json", help="print the counts as one JSON object"),
-        ],
-    ),
-    Subcommand(
-        "status",
-        "show how far the job has got",
-        "--json",
-        [
-            *_JOB,
-            _flag("--all", help="list every job under this folder, one a line"),
-            _flag("--json", help="print a JSON object for each job"),
-        ],
-    ),
-    Subcommand(
-        "changes",
-        "show the items that were added, changed and removed",
-        "--since 7d -o week.csv",
-        [
-            *_JOB,
-            _repeated(
-                "--key",
-                dest="keys",
-                metavar="VALUE",
-                help="one item's history; for a key of several fields, repeat it as FIELD=VALUE",
-            ),
-            _JSON_LINES,
-            _outputs("write the changes to this file"),
-        ],
-        exclusive=[
-            _RUN_NUMBER,
-            Argument("--since", metavar="AGE", help="the runs accepted in this time (7d)"),
-        ],
-    ),
-    Subcommand(
-        "failed",
-        "list the requests that failed, and why",
-        "--json",
-        [
-            *_JOB,
-            _flag("--doubtful", help="list the doubtful and believed pages instead"),
-            _JSON_LINES,
-        ],
-    ),
-    Subcommand(
-        "log",
-        "print the job's events",
-        "--kind RequestFailed --run 3",
-        [
-            *_JOB,
-            _repeated("--kind", dest="kinds", metavar="KIND", help="only events of this kind"),
-            Argument("--url", help="only events whose URL holds this text"),
-            _RUN_NUMBER,
-            _flag("-f", "--follow", help="wait for more events"),
-            _JSON_LINES,
-        ],
-    ),
-    Subcommand(
-        "why",
-        "explain how a URL was reached, and what became of it",
-        "https://example.com/a",
-        [*_JOB, Argument("url", metavar="URL")],
-    ),
-    Subcommand(
-        "export",
-        "write items, or stored pages as WARC, from the job's log",
-        "-o books.xlsx",
-        [*_JOB, _outputs("where the items go"), _SETTINGS, _RUN_NUMBER],
-    ),
-    Subcommand(
-        "report",
-        "write one HTML page about the run",
-        "-o report.html",
-        [
-            *_JOB,
-            Argument("-o", "--output", default="report.html", metavar="FILE", help="the page"),
-            _RUN_NUMBER,
-        ],
-    ),
-    Subcommand(
-        "new",
-        "write a starter spider",
-        "shop https://shop.example/",
-        [
-            Argument("name", metavar="NAME", help="the spider goes in NAME.py"),
-            Argument("url", metavar="URL", nargs="?", help="where it starts"),
-        ],
-    ),
-    Subcommand(
-        "shell",
-        "open a prompt with `response` loaded",
-        "https://shop.example/",
-        [
-            *_JOB,
-            Argument("url", metavar="URL"),
-            _SETTINGS,
-            _flag("--stored", help="use the job's copy of the page"),
-        ],
-    ),
-    Subcommand(
-        "completion",
-        "print a shell's completion script",
-        "bash >> ~/.bashrc",
-        [Argument("shell", choices=["bash", "zsh"])],
-    ),
-]
+
+class RunOptions(CrawlOptions):
+    command = "run"
+    summary = "crawl, or continue the crawl that was stopped"
+    example = "shop.py -o books.csv"
+
+    spider: str = _argument(metavar="SPIDER.py", help=_SPIDER_HELP)
+    fresh: bool = _flag("--fresh", help="abandon an unfinished run", repeat=False)
+    incremental: bool = _flag("--incremental", help="deliver only what is new")
+    full: bool = _flag("--full", help="in an incremental job, skip no page that was done before")
+    urls: str | None = _argument(
+        "--urls",
+        metavar="FILE",
+        help="start from this list or CSV file of URLs; - reads standard input",
+    )
+
+
+class RetryOptions(CrawlOptions):
+    command = "retry"
+    summary = "fetch failed requests and doubtful pages again, and follow on from them"
+    example = "--status 503"
+
+    statuses: list[int] = _list(
+        "--status", type=int, metavar="N", help="only those that had this status"
+    )
+
+
+class AcceptOptions(CrawlOptions):
+    command = "accept"
+    summary = "publish a held run, and make it the baseline"
+    example = "shop.py"
+
+
+class ReplayOptions(JobOptions):
+    command = "replay"
+    summary = "crawl again offline, from stored pages, with today's code"
+    example = "--commit"
+
+    outputs: list[str] = _outputs("write the replayed items here")
+    settings: dict[str, str] = _SETTINGS
+    run: int | None = _run_number()
+    url: str | None = _argument("--url", help="run one page, and show what it yields")
+    pdb: bool = _flag("--pdb", help="stop in the callback that raises")
+    json: bool = _json("print the result as one JSON object")
+    verbose: bool = _VERBOSE
+    commit: bool = _flag("--commit", help="correct the job and its outputs", exclusive=True)
+    verify: bool = _flag("--verify", help="check the tables against the log", exclusive=True)
+    rebuild: bool = _flag("--rebuild", help="rebuild the tables from the log", exclusive=True)
+    until: int | None = _argument(
+        "--until", type=int, metavar="SEQ", help="show the job as of an event", exclusive=True
+    )
+
+
+class RepairOptions(JobOptions):
+    command = "repair"
+    summary = "propose new selectors after a redesign, as a diff of the spider"
+    example = "shop.py --apply"
+
+    settings: dict[str, str] = _SETTINGS
+    run: int | None = _run_number("learn from that run's pages (default: the last accepted)")
+    apply: bool = _flag("--apply", help="write the new selectors into the spider's file")
+    json: bool = _json("print the result as one JSON object")
+    verbose: bool = _VERBOSE
+
+
+class CompactOptions(JobOptions):
+    command = "compact"
+    summary = "forget old URLs and pages, and give disk back"
+    example = "--older-than 30d"
+
+    older_than: str | None = _argument(
+        "--older-than", metavar="AGE", help="forget URLs last fetched before (90d)"
+    )
+    keep_last: int | None = _argument(
+        "--keep-last", type=int, metavar="N", help="keep the N most recent URLs"
+    )
+    drop_pages: bool = _flag("--drop-pages", help="delete every stored page")
+    drop_items: bool = _flag("--drop-items", help="delete finished runs' items")
+    dry_run: bool = _flag("--dry-run", help="only say what would go")
+    json: bool = _json("print the counts as one JSON object")
+
+
+class StatusOptions(JobOptions):
+    command = "status"
+    summary = "show how far the job has got"
+    example = "--json"
+
+    all: bool = _flag("--all", help="list every job under this folder, one a line")
+    json: bool = _json("print a JSON object for each job")
+
+
+class ChangesOptions(JobOptions):
+    command = "changes"
+    summary = "show the items that were added, changed and removed"
+    example = "--since 7d -o week.csv"
+
+    keys: list[str] = _list(
+        "--key",
+        metavar="VALUE",
+        help="one item's history; for a key of several fields, repeat it as FIELD=VALUE",
+    )
+    json: bool = _json()
+    outputs: list[str] = _outputs("write the changes to this file")
+    run: int | None = _run_number(exclusive=True)
+    since: str | None = _argument(
+        "--since", metavar="AGE", help="the runs accepted in this time (7d)", exclusive=True
+    )
+
+
+class FailedOptions(JobOptions):
+    command = "failed"
+    summary = "list the requests that failed, and why"
+    example = "--json"
+
+    doubtful: bool = _flag("--doubtful", help="list the doubtful and believed pages instead")
+    json: bool = _json()
+
+
+class LogOptions(JobOptions):
+    command = "log"
+    summary = "print the job's events"
+    example = "--kind RequestFailed --run 3"
+
+    kinds: list[str] = _list("--kind", metavar="KIND", help="only events of this kind")
+    url: str | None = _argument("--url", help="only events whose URL holds this text")
+    run: int | None = _run_number()
+    follow: bool = _flag("-f", "--follow", help="wait for more events")
+    json: bool = _json()
+
+
+class WhyOptions(JobOptions):
+    command = "why"
+    summary = "explain how a URL was reached, and what became of it"
+    example = "https://example.com/a"
+
+    url: str = _argument(metavar="URL")
+
+
+class ExportOptions(JobOptions):
+    command = "export"
+    summary = "write items, or stored pages as WARC, from the job's log"
+    example = "-o books.xlsx"
+
+    outputs: list[str] = _outputs("where the items go")
+    settings: dict[str, str] = _SETTINGS
+    run: int | None = _run_number()
+
+
+class ReportOptions(JobOptions):
+    command = "report"
+    summary = "write one HTML page about the run"
+    example = "-o report.html"
+
+    output: str = _argument(
+        "-o", "--output", default="report.html", metavar="FILE", help="the page"
+    )
+    run: int | None = _run_number()
+
+
+class NewOptions(Options):
+    command = "new"
+    summary = "write a starter spider"
+    example = "shop https://shop.example/"
+
+    name: str = _argument(metavar="NAME", help="the spider goes in NAME.py")
+    url: str | None = _argument(metavar="URL", nargs="?", help="where it starts")
+
+
+class ShellOptions(JobOptions):
+    command = "shell"
+    summary = "open a prompt with `response` loaded"
+    example = "https://shop.example/"
+
+    url: str = _argument(metavar="URL")
+    settings: dict[str, str] = _SETTINGS
+    stored: bool = _flag("--stored", help="use the job's copy of the page")
+
+
+class CompletionOptions(Options):
+    command = "completion"
+    summary = "print a shell's completion script"
+    example = "bash >> ~/.bashrc"
+
+    shell: str = _argument(choices=["bash", "zsh"])
 
 
 class _IntermixedParser(ArgumentParser):
@@ -321,19 +353,29 @@ def build_parser() -> ArgumentParser:
     subparsers = parser.add_subparsers(
         dest="command", required=True, metavar="COMMAND", parser_class=_IntermixedParser
     )
-    for command in COMMANDS:
+    for name, command in COMMANDS.items():
         subparser = subparsers.add_parser(
-            command.name,
+            name,
             help=command.summary,
             description=f"{command.summary[0].upper()}{command.summary[1:]}.",
-            epilog=f"example:\n  crawlkit {command.name} {command.example}",
+            epilog=f"example:\n  crawlkit {name} {command.example}",
             formatter_class=RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
-        for argument in command.arguments:
-            subparser.add_argument(*argument.names, **argument.details)
-        if command.exclusive:
-            group = subparser.add_mutually_exclusive_group()
-            for argument in command.exclusive:
-                group.add_argument(*argument.names, **argument.details)
+        _add_arguments(subparser, command.declared())
     return parser
+
+
+def _add_arguments(parser: ArgumentParser, arguments: dict[str, Argument]) -> None:
+    # argparse cannot print the usage of an empty group.
+    has_group = any(argument.exclusive for argument in arguments.values())
+    group = parser.add_mutually_exclusive_group() if has_group else parser
+    for field, argument in arguments.items():
+        container = group if argument.exclusive else parser
+        container.add_argument(*argument.flags, dest=field, **argument.details)
+
+
+def parse_options(words: Sequence[str] | None) -> Options:
+    """Parse a command line, by default the process's own. A usage error exits the process."""
+    values = vars(build_parser().parse_args(words))
+    return COMMANDS[values.pop("command")](**values)

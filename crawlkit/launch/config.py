@@ -41,6 +41,7 @@ class RunConfig:
     spider: SpiderDefinition
     log: FilteringBoundLogger
     mode: StartMode = StartMode.CONTINUE
+    full: bool = False  # As --full: an incremental job skips no page that it has done before.
     # With StartMode.RETRY: whether to requeue a failed or a doubtful request.
     retried: Callable[[Failure | Doubt], bool] = lambda failure: True
     outputs: Sequence[str] = ()  # As given to -o.

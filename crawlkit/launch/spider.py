@@ -37,29 +37,32 @@ class Loaded(BaseException):
 class Spider(SpiderDefinition):
     """Subclass this, and write `parse`. Settings are class attributes. See docs/spiders.md."""
 
-    def start(self, *, fresh: bool = False) -> CrawlResult:
-        """Resume the job's unfinished run, or begin the next. `fresh` always begins the next."""
+    def start(self, *, fresh: bool = False, full: bool = False) -> CrawlResult:
+        """Resume the job's unfinished run, or begin the next. `fresh` always begins the next.
+
+        With `full`, an incremental job skips no page that it has done before.
+        """
         if trio.lowlevel.in_trio_run():
             raise CrawlkitError("Inside trio, use `await spider.run()` in place of start().")
         background_tasks = [Signals(owns_process=False).watch, show_progress]
-        config = attrs.evolve(_config_for(self, fresh=fresh), background_tasks=background_tasks)
-        return trio.run(_crawl, config)
+        config = _config_for(self, fresh=fresh, full=full)
+        return trio.run(_crawl, attrs.evolve(config, background_tasks=background_tasks))
 
-    async def run(self, *, fresh: bool = False) -> CrawlResult:
+    async def run(self, *, fresh: bool = False, full: bool = False) -> CrawlResult:
         """`start()`, inside asyncio or trio. Cancelling it pauses the crawl.
 
         It leaves signals to the program.
         """
-        config = _config_for(self, fresh=fresh)
+        config = _config_for(self, fresh=fresh, full=full)
         if trio.lowlevel.in_trio_run():
             return await _crawl(config)
         from crawlkit.launch.from_asyncio import run_from_asyncio
 
         return await run_from_asyncio(_crawl, config)
 
-    def stream(self, *, fresh: bool = False) -> AsyncIterator[dict[str, Any]]:
+    def stream(self, *, fresh: bool = False, full: bool = False) -> AsyncIterator[dict[str, Any]]:
         """Crawl, and give each item once it is committed. Leaving the loop stops the crawl."""
-        config = _config_for(self, fresh=fresh)
+        config = _config_for(self, fresh=fresh, full=full)
         if trio.lowlevel.in_trio_run():
             return stream_items(config)
         from crawlkit.launch.from_asyncio import stream_from_asyncio
@@ -67,7 +70,7 @@ class Spider(SpiderDefinition):
         return stream_from_asyncio(config)
 
 
-def _config_for(spider: Spider, *, fresh: bool) -> RunConfig:
+def _config_for(spider: Spider, *, fresh: bool, full: bool) -> RunConfig:
     if loading.get():
         raise Loaded
     # `Shop(max_items=5)` gives a setting, unless there is a job that it has named as an argument.
@@ -78,6 +81,7 @@ def _config_for(spider: Spider, *, fresh: bool) -> RunConfig:
         spider=spider,
         log=make_log(hide=make_redactor(job_arguments(spider))),
         mode=StartMode.FRESH if fresh else StartMode.CONTINUE,
+        full=full,
     )
 
 

@@ -16,7 +16,7 @@ from crawlkit.launch.launcher import launch
 from crawlkit.launch.starts import starts_of
 from crawlkit.model.rows import JobState
 from crawlkit.model.schema import Rows
-from crawlkit.model.settings import Settings
+from crawlkit.model.settings import INVOCATION_LIMITS, Settings
 from crawlkit.replay.archive import Archive, PageVersion
 from crawlkit.replay.findings import Findings
 from crawlkit.replay.replay_store import ReplayStore
@@ -135,7 +135,7 @@ def _is_lack_of_a_page(error: BaseException | None) -> bool:
 
 def _offline_settings(config: ReplayConfig) -> Settings:
     """The spider's settings, with nothing seen or too old, and no limit that stops the replay."""
-    defaults: dict[str, Any] = dict.fromkeys(("max_pages", "max_items", "max_time", "max_age"))
+    defaults: dict[str, Any] = dict.fromkeys((*INVOCATION_LIMITS, "max_age"))
     defaults["concurrent_requests"] = _BATCH
     changes = {name: value for name, value in defaults.items() if name not in config.typed}
     if config.stops_at_error or config.observers:

@@ -1,4 +1,4 @@
-"""One reader for each setting, which takes the value as people write it and gives its final form.
+"""A reader for each type of setting, which turns a value as people write it into its final form.
 
 A reader raises ValueError with the words that complete "The setting NAME must be ...".
 """
@@ -9,9 +9,10 @@ import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
-from crawlkit.model.settings import Proxies
+from crawlkit.model import settings
+from crawlkit.model.settings import MAX_CALLBACK_WORKERS, Proxies
 from crawlkit.net.proxies import check_proxy
 from crawlkit.spider.headers import checked_headers
 from crawlkit.web.urls import parse_url
@@ -19,8 +20,6 @@ from crawlkit.web.urls import parse_url
 T = TypeVar("T")
 SettingReader = Callable[[Any], T]
 
-MAX_CONCURRENCY = 10_000
-MAX_CALLBACK_WORKERS = 256
 _NO_MAXIMUM = 2**62
 
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -69,7 +68,9 @@ def _delay(value: object) -> tuple[float, float]:
     return shortest, longest
 
 
-def _integer(least: int, most: int = _NO_MAXIMUM) -> SettingReader[int]:
+def _integer(least: int, most: int | None) -> SettingReader[int]:
+    most = most or _NO_MAXIMUM
+
     def read(value: object) -> int:
         if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
             upper = "up" if most == _NO_MAXIMUM else f"to {most:,}"
@@ -106,10 +107,6 @@ def _one_of(*choices: str) -> SettingReader[str]:
     return read
 
 
-def _optional(read: SettingReader[T]) -> SettingReader[T | None]:
-    return lambda value: None if value is None else read(value)
-
-
 def _list_of(read: SettingReader[T]) -> SettingReader[tuple[T, ...]]:
     """A reader of a collection of values, of one value alone, or of None."""
 
@@ -142,6 +139,10 @@ def _headers(value: Any) -> dict[str, str]:
         return dict(checked_headers(value or {}))
     except (TypeError, ValueError) as error:
         raise ValueError(f"a dict of headers ({error})") from None
+
+
+def _user_agent(value: object) -> str:
+    return _headers({"User-Agent": _text(value)})["User-Agent"]
 
 
 def _proxy(value: object) -> str:
@@ -223,52 +224,46 @@ def _output(value: object) -> object:
     return value
 
 
-READERS: dict[str, SettingReader[Any]] = {
-    "allowed_domains": lambda value: frozenset(_list_of(_domain)(value)),
-    "concurrent_requests": _integer(1, MAX_CONCURRENCY),
-    "concurrent_requests_per_domain": _integer(0, MAX_CONCURRENCY),
-    "download_delay": _delay,
-    "autothrottle_enabled": _flag,
-    "order": _one_of("fifo", "lifo"),
-    "robots_txt_obey": _flag,
-    "user_agent": lambda value: _headers({"User-Agent": _text(value)})["User-Agent"],
-    "headers": _headers,
-    "retries": _integer(0, 1000),
-    "retry_delay": duration,
-    "outage_wait": duration,
-    "timeout": _positive_duration,
-    "max_body_size": _integer(1),
-    "max_depth": _optional(_integer(0)),
-    "max_pages": _optional(_integer(1)),
-    "max_items": _optional(_integer(1)),
-    "max_time": _optional(_positive_duration),
-    "fresh_after": _optional(_positive_duration),
-    "follow_refresh": _flag,
-    "ignore_params": _optional(_list_of(_parameter_name)),
-    "allow_truncated": _flag,
-    "http_auth": _optional(_http_auth),
-    "max_drop": _optional(_share),
-    "min_items": _optional(_integer(0)),
-    "callback_workers": _worker_count,
-    "callback_timeout": _optional(_positive_duration),
-    "event_loop": _one_of("trio", "asyncio"),
-    "join_window": duration,
-    "handle_statuses": lambda value: frozenset(_list_of(_integer(100, 999))(value)),
-    "proxies": _optional(_proxies),
-    "ca_file": _optional(_file),
-    "http2": _flag,
-    "encoding": _optional(_encoding),
-    "incremental": _flag,
-    "max_age": _optional(duration),
-    "item_key": _list_of(_text),
-    "content_key": _list_of(_text),
-    "required_fields": _list_of(_text),
-    "volatile_fields": _list_of(_text),
-    "keep_pages": _optional(_flag),
-    "outputs": _list_of(_output),
-    "csv_raw": _flag,
-    "lease_time": _positive_duration,
-    "seen_filter": _one_of("exact", "bloom"),
-    "bloom_capacity": _integer(1, 10**12),
-    "bloom_error_rate": _error_rate,
+_READERS: dict[object, SettingReader[Any]] = {
+    bool: _flag,
+    str: _text,
+    settings.Duration: duration,
+    settings.PositiveDuration: _positive_duration,
+    settings.Delay: _delay,
+    settings.Share: _share,
+    settings.ErrorRate: _error_rate,
+    settings.WorkerCount: _worker_count,
+    settings.Domain: _domain,
+    settings.ParameterName: _parameter_name,
+    settings.UserAgent: _user_agent,
+    settings.Encoding: _encoding,
+    settings.File: _file,
+    settings.HeaderValues: _headers,
+    settings.Proxies: _proxies,
+    settings.HttpAuth: _http_auth,
+    settings.Target: _output,
 }
+
+
+def reader_for(kind: Any) -> SettingReader[Any]:
+    """The reader of a field of `Settings` that has this type."""
+    if kind in _READERS:
+        return _READERS[kind]
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Literal:
+        return _one_of(*arguments)
+    if origin is Annotated:
+        return _integer(*arguments[1])
+    read = reader_for(arguments[0])
+    if origin in (tuple, frozenset):
+        return lambda value: origin(_list_of(read)(value))
+    assert arguments[1:] == (type(None),), f"no reader for {kind}"
+    return lambda value: None if value is None else read(value)
+
+
+def base_type(kind: Any) -> Any:
+    """The plain class, such as `str` or `tuple`, of a setting's values other than None."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Annotated or type(None) in arguments:
+        return base_type(arguments[0])
+    return str if origin is Literal else origin or kind

@@ -12,25 +12,18 @@ import attrs
 
 from crawlkit.model.errors import UsageError
 from crawlkit.model.settings import Settings
-from crawlkit.spider.setting_readers import READERS
+from crawlkit.spider.setting_readers import base_type, reader_for
 from crawlkit.spider.setting_readers import duration as duration
 
-SETTING_NAMES = frozenset(READERS)
+_FIELDS = {
+    field.name: field for field in attrs.fields(Settings) if field.name != "logs_unchanged_items"
+}
+_READERS = {name: reader_for(field.type) for name, field in _FIELDS.items()}
+
+SETTING_NAMES = frozenset(_FIELDS)
 # Spiders also use these names for their own purposes, so after `-a` they are plain arguments.
-COMMON_NAMES = frozenset(
-    {"max_items", "min_items", "max_time", "max_drop", "ignore_params", "http_auth", "event_loop"}
-)
+COMMON_NAMES = frozenset(name for name, field in _FIELDS.items() if field.metadata.get("common"))
 
-_SECRET_SETTINGS = frozenset({"headers", "proxies", "outputs", "http_auth"})
-
-# How `-s` reads its text depends on the kind of setting.
-_TEXT_SETTINGS = frozenset({"user_agent", "ca_file", "encoding", "order"})
-_FLAG_SETTINGS = frozenset(
-    field.name for field in attrs.fields(Settings) if field.type in (bool, bool | None)
-)
-_LIST_SETTINGS = frozenset(
-    field.name for field in attrs.fields(Settings) if isinstance(field.default, tuple | frozenset)
-) | {"ignore_params"}
 _FLAG_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NONE_WORDS = frozenset({"none", "null", ""})
 
@@ -82,23 +75,24 @@ def _follows_unchanged_items(spider: object) -> bool:
 
 def _checked(name: str, value: object, *, is_attribute: bool = True) -> Any:
     try:
-        return READERS[name](value)
+        return _READERS[name](value)
     except ValueError as error:
-        given = "" if name in _SECRET_SETTINGS else f", not {value!r}"
+        given = f", not {value!r}" if _FIELDS[name].repr else ""
         may_be_own = is_attribute and name in COMMON_NAMES
         hint = " If it is the spider's own attribute, rename it." if may_be_own else ""
         raise UsageError(f"The setting {name} must be {error}{given}.{hint}") from None
 
 
 def _parse(name: str, text: str) -> Any:
+    kind = base_type(_FIELDS[name].type)
     if text.lower() in _NONE_WORDS:
         return None
-    if name in _FLAG_SETTINGS and text.lower() in _FLAG_WORDS:
+    if kind is bool and text.lower() in _FLAG_WORDS:
         return _FLAG_WORDS[text.lower()]
-    if name in _TEXT_SETTINGS:
+    if kind is str:
         return text
     value = _literal(text)
-    if name in _LIST_SETTINGS and isinstance(value, str) and "," in value:
+    if kind in (tuple, frozenset) and isinstance(value, str) and "," in value:
         return [_literal(part.strip()) for part in value.split(",")]
     return value
 

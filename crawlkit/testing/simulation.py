@@ -74,6 +74,7 @@ class Simulation:
         kill_after_commits: int | None = None,
         kill_at_step: int | None = None,
         fresh: bool = False,
+        full: bool = False,
     ) -> Result:
         """Resume the unfinished run, or begin the next. The counts are this process's own.
 
@@ -85,7 +86,8 @@ class Simulation:
             Count.COMMITS: kill_after_commits,
             Count.STEPS: kill_at_step,
         }
-        return await self._process(StartMode.FRESH if fresh else StartMode.CONTINUE, limits)
+        mode = StartMode.FRESH if fresh else StartMode.CONTINUE
+        return await self._process(mode, limits, full=full)
 
     async def retry(self) -> Result:
         """Fetch the failed and doubtful pages again, as `crawlkit retry` does."""
@@ -95,7 +97,9 @@ class Simulation:
         """Publish the held run, as `crawlkit accept` does."""
         return await self._process(StartMode.ACCEPT, {})
 
-    async def _process(self, mode: StartMode, limits: Mapping[Count, int | None]) -> Result:
+    async def _process(
+        self, mode: StartMode, limits: Mapping[Count, int | None], *, full: bool = False
+    ) -> Result:
         """Run one simulated process, which is killed when a count reaches its limit."""
         store = KillableStore(self._job, limits)
 
@@ -109,6 +113,7 @@ class Simulation:
             spider=spider,
             log=make_log(level=logging.WARNING),
             mode=mode,
+            full=full,
             network=Web(self.pages, note_request),
             plugins=[*spider.plugins, *self._plugins] if self._plugins else None,
         )

@@ -1,1 +1,1 @@
-"""One file for each command. It defines the command's `Options`, and `main(options)`."""
+"""One file for each command. It defines `main(options)`, which returns the exit code."""

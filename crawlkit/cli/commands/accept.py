@@ -3,21 +3,14 @@
 import json
 from functools import partial
 
-import attrs
-
-from crawlkit.cli.crawl_options import CrawlOptions
 from crawlkit.cli.finding import SpiderSpec
 from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.options import AcceptOptions
 from crawlkit.launch.summary import run_fields
 from crawlkit.rules.runs import StartMode, check_acceptable
 
 
-@attrs.frozen(kw_only=True)
-class Options(CrawlOptions):
-    command = "accept"
-
-
-def main(options: Options) -> int:
+def main(options: AcceptOptions) -> int:
     spec = with_job(options, partial(_prepare, options))
     if spec is None:
         return 0
@@ -27,7 +20,7 @@ def main(options: Options) -> int:
     return crawl(spec, options, StartMode.ACCEPT)
 
 
-async def _prepare(options: Options, job: OpenJob) -> SpiderSpec | None:
+async def _prepare(options: AcceptOptions, job: OpenJob) -> SpiderSpec | None:
     """Return the spider of the held run, or None if the last run is accepted already."""
     state = job.state
     if state.finished and state.is_accepted:
@@ -36,4 +29,4 @@ async def _prepare(options: Options, job: OpenJob) -> SpiderSpec | None:
             print(json.dumps(run_fields(state)))
         return None
     check_acceptable(state)
-    return options.spider_of(job)
+    return job.last_spider(settings=options.settings, plugins=options.plugins)

@@ -5,11 +5,9 @@ from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 
-import attrs
-
 from crawlkit.cli.exit_codes import EXIT_FAILURES
-from crawlkit.cli.finding import JobOptions
 from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.options import ChangesOptions
 from crawlkit.cli.typed_values import typed_age
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.history import ChangeKind
@@ -23,20 +21,11 @@ from crawlkit.views.changes import change_lines, change_row, possible_key_hashes
 from crawlkit.views.runs import span_of
 
 
-@attrs.frozen(kw_only=True)
-class Options(JobOptions):
-    run: int | None
-    since: str | None
-    keys: list[str]
-    json: bool
-    outputs: list[str]
-
-
-def main(options: Options) -> int:
+def main(options: ChangesOptions) -> int:
     return with_job(options, partial(_run, options))
 
 
-async def _run(options: Options, job: OpenJob) -> int:
+async def _run(options: ChangesOptions, job: OpenJob) -> int:
     state = job.state
     if state.run and not state.invocation.item_key:
         raise CrawlkitError(
@@ -56,7 +45,7 @@ async def _run(options: Options, job: OpenJob) -> int:
     return code
 
 
-async def _selected_runs(options: Options, job: OpenJob) -> dict[int, Run]:
+async def _selected_runs(options: ChangesOptions, job: OpenJob) -> dict[int, Run]:
     """Choose the accepted runs to show, oldest first."""
     accepted = dict(await job.store.read(accepted_runs))
     if options.run is not None:
@@ -76,7 +65,7 @@ async def _selected_runs(options: Options, job: OpenJob) -> dict[int, Run]:
 
 
 async def _changes(
-    options: Options, job: OpenJob, runs: dict[int, Run]
+    options: ChangesOptions, job: OpenJob, runs: dict[int, Run]
 ) -> AsyncIterator[ItemChange]:
     if not options.keys:
         for number in runs:
@@ -89,7 +78,7 @@ async def _changes(
                 yield change
 
 
-async def _print(options: Options, job: OpenJob, runs: dict[int, Run]) -> None:
+async def _print(options: ChangesOptions, job: OpenJob, runs: dict[int, Run]) -> None:
     """Print the changes for a person, under a heading for each run, and then count them."""
     counts: Counter[str] = Counter()
     shown_run = 0
@@ -112,7 +101,9 @@ async def _print(options: Options, job: OpenJob, runs: dict[int, Run]) -> None:
     _note_dropped(options, job, runs, found=counts.total())
 
 
-def _note_dropped(options: Options, job: OpenJob, runs: dict[int, Run], *, found: int) -> None:
+def _note_dropped(
+    options: ChangesOptions, job: OpenJob, runs: dict[int, Run], *, found: int
+) -> None:
     """Say so if the runs counted more changes than were found."""
     missing = _recorded_total(runs) - found
     if missing > 0 and not options.keys:
@@ -122,7 +113,9 @@ def _note_dropped(options: Options, job: OpenJob, runs: dict[int, Run], *, found
         )
 
 
-async def _write(options: Options, job: OpenJob, runs: dict[int, Run], targets: list[str]) -> int:
+async def _write(
+    options: ChangesOptions, job: OpenJob, runs: dict[int, Run], targets: list[str]
+) -> int:
     """Write the changes to each target, and return the exit code."""
     invocation = job.state.invocation
     settings = Settings(csv_raw=invocation.csv_raw)

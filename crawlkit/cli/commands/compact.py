@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import attrs
 
-from crawlkit.cli.finding import JobOptions
 from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.options import CompactOptions
 from crawlkit.cli.progress_bar import progress_bar
 from crawlkit.cli.typed_values import typed_age
 from crawlkit.model.errors import UsageError
@@ -16,17 +16,7 @@ from crawlkit.text.formatting import format_bytes
 _LABELS = {"bytes": "size", "urls": "URLs"}
 
 
-@attrs.frozen(kw_only=True)
-class Options(JobOptions):
-    older_than: str | None
-    keep_last: int | None
-    drop_pages: bool
-    drop_items: bool
-    dry_run: bool
-    json: bool
-
-
-def main(options: Options) -> int:
+def main(options: CompactOptions) -> int:
     policy = _policy(options)
 
     async def run(job: OpenJob) -> None:
@@ -45,7 +35,7 @@ def main(options: Options) -> int:
     return 0
 
 
-def _policy(options: Options) -> Policy:
+def _policy(options: CompactOptions) -> Policy:
     if options.keep_last is not None and options.keep_last < 0:
         raise UsageError("--keep-last takes a number of URLs, 0 or more.")
     older_than = None

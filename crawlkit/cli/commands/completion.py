@@ -1,8 +1,6 @@
 """`crawlkit completion`: print a completion script, made from the table of commands."""
 
-import attrs
-
-from crawlkit.cli.options import COMMANDS, Subcommand
+from crawlkit.cli.options import COMMANDS, CompletionOptions, Options
 from crawlkit.spider.settings import SETTING_NAMES
 
 _HELP = ("-h", "--help")
@@ -23,15 +21,9 @@ _ZSH_SET_UP = """(( $+functions[compdef] )) || { autoload -U compinit && compini
 autoload -U bashcompinit && bashcompinit"""
 
 
-@attrs.frozen(kw_only=True)
-class Options:
-    shell: str
-
-
-def main(options: Options) -> int:
-    names = [command.name for command in COMMANDS]
-    cases = [_case("1:*", flags=[*_HELP, "--version"], choices=names)]
-    cases += [_command_case(command) for command in COMMANDS]
+def main(options: CompletionOptions) -> int:
+    cases = [_case("1:*", flags=[*_HELP, "--version"], choices=list(COMMANDS))]
+    cases += [_command_case(command) for command in COMMANDS.values()]
     settings = " ".join(f"{name}=" for name in sorted(SETTING_NAMES))
     if options.shell == "zsh":
         print(_ZSH_SET_UP)
@@ -39,14 +31,14 @@ def main(options: Options) -> int:
     return 0
 
 
-def _command_case(command: Subcommand) -> str:
+def _command_case(command: type[Options]) -> str:
     flags, choices = list(_HELP), []
-    for argument in (*command.arguments, *command.exclusive):
-        if argument.is_positional:
-            choices += argument.details.get("choices", [])
+    for argument in command.declared().values():
+        if argument.flags:
+            flags += argument.flags
         else:
-            flags += argument.names
-    return _case(f"*:{command.name}", flags=flags, choices=choices)
+            choices += argument.details.get("choices", [])
+    return _case(f"*:{command.command}", flags=flags, choices=choices)
 
 
 def _case(pattern: str, *, flags: list[str], choices: list[str]) -> str:

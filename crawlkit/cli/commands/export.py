@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 from types import SimpleNamespace
 
-import attrs
-
 from crawlkit.cli.exit_codes import EXIT_FAILURES
-from crawlkit.cli.finding import JobOptions, as_dict
 from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.options import ExportOptions
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.events import ItemEmitted
 from crawlkit.model.rows import JobState
@@ -21,20 +19,13 @@ from crawlkit.text.formatting import plural
 from crawlkit.views.runs import RunSpan, span_of
 
 
-@attrs.frozen(kw_only=True)
-class Options(JobOptions):
-    outputs: list[str]
-    settings: dict[str, str] = attrs.field(converter=as_dict)
-    run: int | None
-
-
-def main(options: Options) -> int:
+def main(options: ExportOptions) -> int:
     if not options.outputs:
         raise UsageError("Say where the items go: -o items.csv, or -o - for standard output.")
     return with_job(options, partial(_export, options))
 
 
-async def _export(options: Options, job: OpenJob) -> int:
+async def _export(options: ExportOptions, job: OpenJob) -> int:
     store, state = job.store, job.state
     settings = _settings(options, job)
     first = last = await span_of(store, state, options.run)
@@ -74,7 +65,7 @@ async def _export(options: Options, job: OpenJob) -> int:
 
 
 def _remarks(
-    options: Options, state: JobState, last: RunSpan, *, count: int, delivered: int
+    options: ExportOptions, state: JobState, last: RunSpan, *, count: int, delivered: int
 ) -> Iterator[str]:
     """Explain why the export may hold fewer items than the user expects."""
     if count < delivered and not state.last_retraction:
@@ -99,7 +90,7 @@ async def _count_items(job: OpenJob, first: RunSpan, last: RunSpan) -> int:
     return count
 
 
-def _settings(options: Options, job: OpenJob) -> Settings:
+def _settings(options: ExportOptions, job: OpenJob) -> Settings:
     """Build the outputs' settings from the job and from -s, so that no spider need be loaded."""
     values: dict[str, object] = {"csv_raw": job.state.invocation.csv_raw}
     for name, text in options.settings.items():

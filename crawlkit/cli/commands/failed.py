@@ -2,10 +2,8 @@
 
 from functools import partial
 
-import attrs
-
-from crawlkit.cli.finding import JobOptions
 from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.options import FailedOptions
 from crawlkit.text.formatting import plural, ranked
 from crawlkit.views.failures import (
     doubt_fields,
@@ -19,13 +17,7 @@ from crawlkit.views.failures import (
 _MAX_TRACEBACKS = 20
 
 
-@attrs.frozen(kw_only=True)
-class Options(JobOptions):
-    doubtful: bool
-    json: bool
-
-
-def main(options: Options) -> int:
+def main(options: FailedOptions) -> int:
     if options.json:
         with_job(options, partial(_print_json, options))
     else:
@@ -33,7 +25,7 @@ def main(options: Options) -> int:
     return 0
 
 
-async def _print_json(options: Options, job: OpenJob) -> None:
+async def _print_json(options: FailedOptions, job: OpenJob) -> None:
     if options.doubtful:
         async for doubt in doubts(job.store):
             job.printer.print_json(doubt_fields(doubt))

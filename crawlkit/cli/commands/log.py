@@ -3,31 +3,20 @@
 import sys
 from functools import partial
 
-import attrs
-
-from crawlkit.cli.finding import JobOptions
 from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.options import LogOptions
 from crawlkit.model.events import Event, RunStarted, SpiderStarted
 from crawlkit.views.event_filters import UrlFilter, kinds_named, stream
 from crawlkit.views.events import event_fields, event_line
 from crawlkit.views.runs import span_of
 
 
-@attrs.frozen(kw_only=True)
-class Options(JobOptions):
-    kinds: list[str]
-    url: str | None
-    run: int | None
-    follow: bool
-    json: bool
-
-
-def main(options: Options) -> int:
+def main(options: LogOptions) -> int:
     with_job(options, partial(_show, options))
     return 0
 
 
-async def _show(options: Options, job: OpenJob) -> None:
+async def _show(options: LogOptions, job: OpenJob) -> None:
     printer = job.printer
     shown_kinds = tuple(kinds_named(options.kinds))
     url_filter = UrlFilter(job.store, options.url) if options.url else None
@@ -54,7 +43,7 @@ async def _show(options: Options, job: OpenJob) -> None:
                 print(event_line(event, printer))
 
 
-async def _range(options: Options, job: OpenJob) -> tuple[int, int | None]:
+async def _range(options: LogOptions, job: OpenJob) -> tuple[int, int | None]:
     """Find the events to read, as `after < seq <= until`. With --follow there may be no end."""
     end_of_log = None if options.follow else job.state.seq
     if options.run is None:

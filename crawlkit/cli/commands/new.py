@@ -8,8 +8,7 @@ import sys
 import unicodedata
 from pathlib import Path
 
-import attrs
-
+from crawlkit.cli.options import NewOptions
 from crawlkit.cli.typed_values import typed_url
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.text.redaction import escape_controls
@@ -36,13 +35,7 @@ class {kind}(Spider):
 """
 
 
-@attrs.frozen(kw_only=True)
-class Options:
-    name: str
-    url: str | None
-
-
-def main(options: Options) -> int:
+def main(options: NewOptions) -> int:
     name, typed = _name_and_url(options)
     url, path = typed_url(typed or _PLACEHOLDER), _path_for(name)
     source = _SPIDER.format(
@@ -60,7 +53,7 @@ def main(options: Options) -> int:
     return 0
 
 
-def _name_and_url(options: Options) -> tuple[str, str | None]:
+def _name_and_url(options: NewOptions) -> tuple[str, str | None]:
     """Accept a name and a URL in either order. A URL alone names the spider after its host."""
     first, second = options.name, options.url
     if "://" not in first:

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-import attrs
-
 from crawlkit.cli.exit_codes import EXIT_FAILURES
-from crawlkit.cli.finding import JobOptions, SpiderSpec, as_dict, remembered_spider, split_source
+from crawlkit.cli.finding import SpiderSpec, split_source
 from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.options import RepairOptions
 from crawlkit.cli.progress_bar import progress_bar
 from crawlkit.launch.invocation import resolve_from_job
 from crawlkit.launch.spider import Spider
@@ -24,24 +23,15 @@ from crawlkit.store.scratch import open_scratch
 from crawlkit.text.formatting import plural
 
 
-@attrs.frozen(kw_only=True)
-class Options(JobOptions):
-    settings: dict[str, str] = attrs.field(converter=as_dict)
-    run: int | None
-    apply: bool
-    json: bool
-    verbose: bool
-
-
-def main(options: Options) -> int:
+def main(options: RepairOptions) -> int:
     spec = with_job(options, partial(_find_spider, options))
     folder = Path(split_source(spec.source)[0]).parent
     return with_job(options, partial(_repair, spec.load(), folder, options))
 
 
-async def _find_spider(options: Options, job: OpenJob) -> SpiderSpec:
+async def _find_spider(options: RepairOptions, job: OpenJob) -> SpiderSpec:
     state = job.state
-    spec = remembered_spider(options, job.location, state.invocation, settings=options.settings)
+    spec = job.last_spider(settings=options.settings)
     if spec.is_url:
         raise UsageError("This job was run from a URL, so it has no spider's file to repair.")
     if options.run is None and not state.accepted_run:
@@ -52,7 +42,7 @@ async def _find_spider(options: Options, job: OpenJob) -> SpiderSpec:
     return spec
 
 
-async def _repair(spider: Spider, spider_folder: Path, options: Options, job: OpenJob) -> int:
+async def _repair(spider: Spider, spider_folder: Path, options: RepairOptions, job: OpenJob) -> int:
     log = make_log(level=logging.DEBUG if options.verbose else logging.ERROR, hide=job.printer.hide)
     config = ReplayConfig(spider=spider, log=log, job=job.state)
     run = job.state.accepted_run if options.run is None else options.run
@@ -77,7 +67,7 @@ async def _repair(spider: Spider, spider_folder: Path, options: Options, job: Op
     return EXIT_FAILURES if summary.with_status(report.checked, QueryStatus.LEFT) else 0
 
 
-def _next_steps(report: RepairReport, options: Options, job: OpenJob) -> Iterator[str]:
+def _next_steps(report: RepairReport, options: RepairOptions, job: OpenJob) -> Iterator[str]:
     repaired = summary.with_status(report.checked, QueryStatus.REPAIRED)
     left = summary.with_status(report.checked, QueryStatus.LEFT)
     if left:
@@ -97,7 +87,7 @@ def _next_steps(report: RepairReport, options: Options, job: OpenJob) -> Iterato
         yield f"No selector is broken. To crawl again: {_run_command(options, job)}"
 
 
-def _run_command(options: Options, job: OpenJob) -> str:
+def _run_command(options: RepairOptions, job: OpenJob) -> str:
     """The command for the job's next crawl. Unlike other commands, it must name the spider."""
     last, folder = job.state.invocation, job.store.local_folder
     words = ["crawlkit", "run", options.spider or resolve_from_job(last.file, folder)]

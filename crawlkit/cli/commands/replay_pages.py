@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, redirect_stdout
 from functools import partial
 
-from crawlkit.cli.commands.replay import Options
 from crawlkit.cli.exit_codes import EXIT_FAILURES, EXIT_HELD
-from crawlkit.cli.finding import SpiderSpec, remembered_spider
+from crawlkit.cli.finding import SpiderSpec
 from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.options import ReplayOptions
 from crawlkit.cli.progress_bar import progress_bar
 from crawlkit.launch.invocation import resolve_from_job
 from crawlkit.launch.job_checks import check_not_a_copy
@@ -37,7 +37,7 @@ from crawlkit.views.printer import one_line
 from crawlkit.views.runs import span_of
 
 
-def replay_pages(options: Options) -> int:
+def replay_pages(options: ReplayOptions) -> int:
     # The spider is loaded between two openings of the job, since its file may do anything.
     spider = with_job(options, partial(_find_spider, options)).load()
     ending = with_job(options, partial(_replay, spider, options), write=options.commit)
@@ -50,7 +50,7 @@ def replay_pages(options: Options) -> int:
     return EXIT_FAILURES
 
 
-async def _find_spider(options: Options, job: OpenJob) -> SpiderSpec:
+async def _find_spider(options: ReplayOptions, job: OpenJob) -> SpiderSpec:
     """Check that the job can be replayed as asked, and describe its spider."""
     state = job.state
     span = await span_of(job.store, state, options.run)
@@ -62,10 +62,10 @@ async def _find_spider(options: Options, job: OpenJob) -> SpiderSpec:
         )
     if options.commit and is_remote(job.location.location) and await job.store.workers():
         raise CrawlkitError("Workers are running this job. Let them stop, and commit again.")
-    return remembered_spider(options, job.location, state.invocation, settings=options.settings)
+    return job.last_spider(settings=options.settings)
 
 
-async def _replay(spider: Spider, options: Options, job: OpenJob) -> int | BaseException:
+async def _replay(spider: Spider, options: ReplayOptions, job: OpenJob) -> int | BaseException:
     """Replay and report. Returns the exit code, or for `--pdb` what a callback raised."""
     store = job.store
     writer = store if options.commit and isinstance(store, JobWriter) else None
@@ -131,7 +131,7 @@ def _note_written(job: OpenJob, outputs: Sequence[Output], count: int, notes: li
         job.note(note)
 
 
-def _config(spider: Spider, options: Options, job: OpenJob) -> ReplayConfig:
+def _config(spider: Spider, options: ReplayOptions, job: OpenJob) -> ReplayConfig:
     level = logging.DEBUG if options.verbose else logging.WARNING
     return ReplayConfig(
         spider=spider,
@@ -157,7 +157,7 @@ def _require_pages(findings: Findings) -> None:
 
 
 def _show(
-    options: Options,
+    options: ReplayOptions,
     job: OpenJob,
     replay: Replay,
     report: ReplayReport,

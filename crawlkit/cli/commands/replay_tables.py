@@ -4,8 +4,8 @@ from functools import partial
 
 import attrs
 
-from crawlkit.cli.commands.replay import Options
 from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.options import ReplayOptions
 from crawlkit.cli.progress_bar import progress_bar
 from crawlkit.launch.waiting_hosts import waiting_hosts
 from crawlkit.model import schema
@@ -20,7 +20,7 @@ from crawlkit.views.status import JobStatus
 _PENDING_SHOWN = 10
 
 
-def replay_tables(options: Options) -> int:
+def replay_tables(options: ReplayOptions) -> int:
     if options.rebuild:
         return with_job(options, partial(_rebuild, options), write=True)
     if options.until is not None:
@@ -28,7 +28,7 @@ def replay_tables(options: Options) -> int:
     return with_job(options, partial(_verify, options))
 
 
-async def _verify(options: Options, job: OpenJob) -> int:
+async def _verify(options: ReplayOptions, job: OpenJob) -> int:
     """Compare every row of the tables with what the log gives."""
     if isinstance(job.store, DiskReader) and job.store.skips_damaged_tables:
         raise StorageError(
@@ -50,7 +50,7 @@ async def _verify(options: Options, job: OpenJob) -> int:
     return 1 if result.faults else 0
 
 
-async def _rebuild(options: Options, job: OpenJob) -> int:
+async def _rebuild(options: ReplayOptions, job: OpenJob) -> int:
     with progress_bar() as progress:
         result = await rebuild(job.store, progress)
     if options.json:
@@ -61,7 +61,7 @@ async def _rebuild(options: Options, job: OpenJob) -> int:
     return 0
 
 
-async def _show_until(until: int, options: Options, job: OpenJob) -> int:
+async def _show_until(until: int, options: ReplayOptions, job: OpenJob) -> int:
     """Show the job's status and tables as they were after one event."""
     store = job.store
     if not 1 <= until <= job.state.seq:

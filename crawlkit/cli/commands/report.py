@@ -3,10 +3,8 @@
 import sys
 from functools import partial
 
-import attrs
-
-from crawlkit.cli.finding import JobOptions
 from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.options import ReportOptions
 from crawlkit.model.errors import UsageError
 from crawlkit.outputs.destinations.paths import OutputPath
 from crawlkit.report.figures import gather
@@ -14,13 +12,7 @@ from crawlkit.report.page import render
 from crawlkit.views.runs import span_of
 
 
-@attrs.frozen(kw_only=True)
-class Options(JobOptions):
-    output: str
-    run: int | None
-
-
-def main(options: Options) -> int:
+def main(options: ReportOptions) -> int:
     # The file is replaced, so a slip such as `-o items.csv` must not get that far.
     if options.output != "-" and not options.output.lower().endswith((".html", ".htm")):
         raise UsageError(f"The report is a web page. Name an .html file, not {options.output!r}.")
@@ -28,7 +20,7 @@ def main(options: Options) -> int:
     return 0
 
 
-async def _write(options: Options, job: OpenJob) -> None:
+async def _write(options: ReportOptions, job: OpenJob) -> None:
     span = await span_of(job.store, job.state, options.run)
     figures = await gather(job.store, job.state, span, job.printer)
     page = render(figures, job.printer)

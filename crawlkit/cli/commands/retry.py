@@ -4,11 +4,9 @@ import json
 from collections import Counter
 from functools import partial
 
-import attrs
-
-from crawlkit.cli.crawl_options import CrawlOptions
 from crawlkit.cli.finding import SpiderSpec
 from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.options import RetryOptions
 from crawlkit.launch.summary import run_fields
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.rules.runs import StartMode
@@ -17,34 +15,22 @@ from crawlkit.text.formatting import plural, ranked
 from crawlkit.views.failures import doubts, failures
 
 
-@attrs.frozen(kw_only=True)
-class Options(CrawlOptions):
-    command = "retry"
-
-    statuses: list[int]
-
-    def selects(self, status: int) -> bool:
-        return not self.statuses or status in self.statuses
-
-    def words_to_repeat(self) -> list[str]:
-        words = super().words_to_repeat()
-        for status in self.statuses:
-            words += ["--status", str(status)]
-        return words
-
-
-def main(options: Options) -> int:
+def main(options: RetryOptions) -> int:
     spec = with_job(options, partial(_prepare, options))
     if spec is None:
         return 0
     from crawlkit.cli.crawling import crawl
 
     return crawl(
-        spec, options, StartMode.RETRY, retried=lambda result: options.selects(result.status)
+        spec, options, StartMode.RETRY, retried=lambda result: _selects(options, result.status)
     )
 
 
-async def _prepare(options: Options, job: OpenJob) -> SpiderSpec | None:
+def _selects(options: RetryOptions, status: int) -> bool:
+    return not options.statuses or status in options.statuses
+
+
+async def _prepare(options: RetryOptions, job: OpenJob) -> SpiderSpec | None:
     """Say what will be retried, and return the spider to do it with.
 
     Returns None if there is nothing to do, so that the job is not touched and no hook runs.
@@ -60,7 +46,7 @@ async def _prepare(options: Options, job: OpenJob) -> SpiderSpec | None:
         doubtful[doubt.status] += 1
     selected = []
     for noun, statuses in (("failed request", failed), ("doubtful page", doubtful)):
-        count = sum(count for status, count in statuses.items() if options.selects(status))
+        count = sum(count for status, count in statuses.items() if _selects(options, status))
         if count:
             selected.append(plural(count, noun))
     supervision = current_supervision()
@@ -70,14 +56,14 @@ async def _prepare(options: Options, job: OpenJob) -> SpiderSpec | None:
     # A held run is judged again, since a setting such as max_drop may have been changed.
     has_work = selected or state.is_held or not state.finished
     if has_work or options.outputs or options.overwritten:
-        return options.spider_of(job)
+        return job.last_spider(settings=options.settings, plugins=options.plugins)
     if options.json:
         print(json.dumps(run_fields(state)))
     return None
 
 
 def _announcement(
-    options: Options, job: OpenJob, selected: list[str], statuses: Counter[int]
+    options: RetryOptions, job: OpenJob, selected: list[str], statuses: Counter[int]
 ) -> str:
     if selected:
         text = f"Retrying {' and '.join(selected)}."

@@ -8,8 +8,9 @@ from typing import Any
 import attrs
 import trio
 
-from crawlkit.cli.finding import JobOptions, as_dict, find_job, last_invocation, remembered_spider
+from crawlkit.cli.finding import find_job, last_invocation, remembered_spider
 from crawlkit.cli.loading import make_spider
+from crawlkit.cli.options import ShellOptions
 from crawlkit.cli.prompt import run_prompt
 from crawlkit.cli.typed_values import typed_url
 from crawlkit.launch.config import RunConfig
@@ -42,14 +43,7 @@ Ctrl-D leaves."""
 _ERROR_STATUSES = range(400, 1000)
 
 
-@attrs.frozen(kw_only=True)
-class Options(JobOptions):
-    url: str
-    settings: dict[str, str] = attrs.field(converter=as_dict)
-    stored: bool
-
-
-def main(options: Options) -> int:
+def main(options: ShellOptions) -> int:
     url = typed_url(options.url)
     if options.stored or options.job:
         location = find_job(options)
@@ -61,7 +55,7 @@ def main(options: Options) -> int:
     return run_prompt(shell.names, _BANNER)
 
 
-def _spider(options: Options) -> Spider:
+def _spider(options: ShellOptions) -> Spider:
     if options.spider:
         return make_spider(options.spider, options.arguments, options.settings)
     spider = Spider()
@@ -70,7 +64,7 @@ def _spider(options: Options) -> Spider:
     return spider
 
 
-def _spider_of_job(options: Options, location: JobLocation) -> Spider:
+def _spider_of_job(options: ShellOptions, location: JobLocation) -> Spider:
     last = last_invocation(location)
     if not (options.spider or last.file):  # The job was run from a notebook or a prompt.
         return _spider(options)

@@ -4,11 +4,11 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import attrs
 import trio
 
-from crawlkit.cli.finding import JobOptions, jobs_under
+from crawlkit.cli.finding import jobs_under
 from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.options import StatusOptions
 from crawlkit.launch.summary import held_advice
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.store.opening import JobLocation, is_remote, open_reader
@@ -17,20 +17,14 @@ from crawlkit.views.printer import SafePrinter
 from crawlkit.views.status import TABLE_COLUMNS, JobStatus, read_status
 
 
-@attrs.frozen(kw_only=True)
-class Options(JobOptions):
-    all: bool
-    json: bool
-
-
-def main(options: Options) -> int:
+def main(options: StatusOptions) -> int:
     if options.all:
         return _show_all(options)
     with_job(options, partial(_show_one, options))
     return 0
 
 
-async def _show_one(options: Options, job: OpenJob) -> None:
+async def _show_one(options: StatusOptions, job: OpenJob) -> None:
     status = await read_status(job.store, job.location)
     if options.json:
         job.printer.print_json(status.fields())
@@ -45,7 +39,7 @@ async def _show_one(options: Options, job: OpenJob) -> None:
         job.note(f"To list the failures: {job.command('failed')}")
 
 
-def _show_all(options: Options) -> int:
+def _show_all(options: StatusOptions) -> int:
     """List each job on a line. One that cannot be read is reported, and hides no other."""
     if options.spider or options.arguments or is_remote(options.job or ""):
         raise UsageError("--all lists the jobs under this folder, or under the one given to --job.")

@@ -3,10 +3,8 @@
 from functools import partial
 from pathlib import Path
 
-import attrs
-
-from crawlkit.cli.finding import JobOptions
 from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.options import WhyOptions
 from crawlkit.model.errors import UsageError
 from crawlkit.model.rows import JobState
 from crawlkit.rules.tables import Tables
@@ -27,12 +25,7 @@ _IN_BLOOM_FILTER = (
 )
 
 
-@attrs.frozen(kw_only=True)
-class Options(JobOptions):
-    url: str
-
-
-def main(options: Options) -> int:
+def main(options: WhyOptions) -> int:
     typed = options.url.strip()
     if not typed or (typed.endswith(".py") and Path(typed).is_file()):
         raise UsageError("Give the URL last: crawlkit why [SPIDER.py] https://example.com/page")
