@@ -31,12 +31,11 @@ if TYPE_CHECKING:
         RunStarted,
     )
     from crawlkit.spider.context import Context
-    from crawlkit.spider.failure import RequestFailure
-    from crawlkit.spider.idwalk import IdWalk
-    from crawlkit.spider.plugin import Plugin, RunPause
+    from crawlkit.spider.definition import RequestFailure
+    from crawlkit.spider.plugin import Plugin, RunPause, SessionManager
     from crawlkit.spider.request import Request
     from crawlkit.spider.response import Response
-    from crawlkit.spider.sessions import SessionManager
+    from crawlkit.spider.start_requests import IdWalk
     from crawlkit.spider.stats import Stats
 
 __all__ = [
@@ -101,13 +100,13 @@ _MODULES = {
     "ItemUnchanged": "model.events",
     "RunStarted": "model.events",
     "Context": "spider.context",
-    "IdWalk": "spider.idwalk",
-    "RequestFailure": "spider.failure",
+    "IdWalk": "spider.start_requests",
+    "RequestFailure": "spider.definition",
     "Plugin": "spider.plugin",
     "RunPause": "spider.plugin",
     "Request": "spider.request",
     "Response": "spider.response",
-    "SessionManager": "spider.sessions",
+    "SessionManager": "spider.plugin",
     "Stats": "spider.stats",
 }
 

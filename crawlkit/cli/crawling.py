@@ -12,9 +12,8 @@ from typing import TextIO
 import attrs
 import trio
 
-from crawlkit.cli.exit_codes import EXIT_FAILURES, EXIT_HELD, EXIT_OUTAGE
 from crawlkit.cli.finding import SpiderSpec, command_for
-from crawlkit.cli.options import CrawlOptions
+from crawlkit.cli.options import EXIT_FAILURES, EXIT_HELD, EXIT_OUTAGE, CrawlOptions
 from crawlkit.launch.config import RunConfig, RunningCrawl
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.metrics import MetricsFile

@@ -10,6 +10,10 @@ from typing import Any, ClassVar
 
 from crawlkit.version import VERSION
 
+# These say how a command's work went. docs/guarantees.md lists all the codes.
+EXIT_FAILURES = 3  # It ended, but left some of its work undone.
+EXIT_OUTAGE = 4
+EXIT_HELD = 5
 _EXIT_CODES = """exit codes:
   0 done, or paused by a limit    4 paused by an outage
   1 error                         5 held, since it differs from earlier runs

@@ -1,7 +1,7 @@
 """The log consumer that calls the spider's `on_error`."""
 
-from crawlkit.engine.hooks import Hooks
-from crawlkit.engine.raised_errors import RaisedErrors
+from crawlkit.engine.user_code.errors import RaisedErrors
+from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.model.events import RequestFailed
 from crawlkit.spider.context import Context
 from crawlkit.spider.tracebacks import is_interruption, user_traceback

@@ -12,14 +12,14 @@ from crawlkit.engine.actors.consumers import (
     output_consumers,
     plugin_consumers,
 )
-from crawlkit.engine.callbacks.collector import candidate_from
-from crawlkit.engine.caller import Caller, calling_as
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.error_reporter import report_failures
-from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.messages import EnqueueRequests
-from crawlkit.engine.raised_errors import RaisedErrors
 from crawlkit.engine.reopening import carry_over
+from crawlkit.engine.user_code.caller import Caller, calling_as
+from crawlkit.engine.user_code.collector import candidate_from
+from crawlkit.engine.user_code.errors import RaisedErrors
+from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.engine.wiring import Actors
 from crawlkit.model.rows import JobState
 from crawlkit.outputs.output import Output

@@ -7,13 +7,25 @@ import attrs
 import msgspec
 import trio
 
-from crawlkit.engine.fetching.page_packer import PackedPage
 from crawlkit.model.leases import Lease
-from crawlkit.model.results import CandidateRequest, CookieChanges, StoredBody, WalkPlan
+from crawlkit.model.pages import StoredPage
+from crawlkit.model.results import CandidateRequest, CookieChanges, Outcome, StoredBody, WalkPlan
 from crawlkit.rules.transaction import Rule, Transaction
 from crawlkit.spider.response import Response
 
 T = TypeVar("T")
+
+
+class PackedPage(msgspec.Struct, frozen=True):
+    """An answer as the job stores it."""
+
+    page: StoredPage
+    body: StoredBody | None = None
+    captured_bodies: Sequence[StoredBody] = ()
+
+    @property
+    def bodies(self) -> list[StoredBody]:
+        return [self.body, *self.captured_bodies] if self.body else []
 
 
 class FetchedPage(msgspec.Struct, frozen=True):
@@ -82,3 +94,20 @@ async def receive_batch(channel: trio.MemoryReceiveChannel[T]) -> list[T]:
     for _ in range(channel.statistics().current_buffer_used):
         batch.append(channel.receive_nowait())
     return batch
+
+
+class CommitQueue:
+    """The journal's inbox, as the rest of the engine uses it."""
+
+    def __init__(self, channel: trio.MemorySendChannel[Outcome | Command]) -> None:
+        self._channel = channel
+
+    async def send(self, message: Outcome | Command) -> None:
+        """Hand over a message, without waiting for its commit."""
+        await put(self._channel, message)
+
+    async def commit(self, rule: Rule, bodies: Sequence[StoredBody] = ()) -> None:
+        """Have a rule committed, and wait until its events are durable."""
+        command = Command(rule, bodies)
+        await put(self._channel, command)
+        await command.committed.wait()

@@ -21,8 +21,7 @@ from crawlkit.engine.actors.parser import Parser, ParserInput
 from crawlkit.engine.actors.scheduler import Scheduler
 from crawlkit.engine.actors.seeder import Seeder, Source
 from crawlkit.engine.backlog import Backlog
-from crawlkit.engine.commit_queue import CommitQueue
-from crawlkit.engine.control import RunControl
+from crawlkit.engine.control import Limits, RunControl
 from crawlkit.engine.event_logger import EventLogger
 from crawlkit.engine.fetching.answers import AnswerChecker
 from crawlkit.engine.fetching.client import Client
@@ -30,16 +29,14 @@ from crawlkit.engine.fetching.direct_fetch import DirectFetcher
 from crawlkit.engine.fetching.login import Login
 from crawlkit.engine.fetching.page_fetch import PageFetcher
 from crawlkit.engine.fetching.page_packer import PagePacker
-from crawlkit.engine.fetching.recorded_fetch import RecordedFetcher
-from crawlkit.engine.fetching.recorded_web import RecordedWeb
+from crawlkit.engine.fetching.recorded_fetch import RecordedFetcher, RecordedWeb
 from crawlkit.engine.fetching.request_headers import RequestHeaders
 from crawlkit.engine.fetching.revalidation import Revalidator
 from crawlkit.engine.fetching.side_requests import SideRequests
-from crawlkit.engine.hooks import Hooks
-from crawlkit.engine.limits import Limits
-from crawlkit.engine.messages import Command, EagerReceiver, EnqueueRequests
-from crawlkit.engine.raised_errors import RaisedErrors
+from crawlkit.engine.messages import Command, CommitQueue, EagerReceiver, EnqueueRequests
 from crawlkit.engine.runtime import ResponseSource, SpiderRuntime
+from crawlkit.engine.user_code.errors import RaisedErrors
+from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.model.leases import Lease
 from crawlkit.model.request import Fingerprinter
 from crawlkit.model.results import Outcome

@@ -9,7 +9,7 @@ from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.actors.seeder import Source
 from crawlkit.engine.control import RunControl
-from crawlkit.engine.fetching.recorded_web import RecordedWeb
+from crawlkit.engine.fetching.recorded_fetch import RecordedWeb
 from crawlkit.model.rows import Failure
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import Doubt

@@ -9,22 +9,26 @@ import trio
 
 from crawlkit.concurrency import first_leaf
 from crawlkit.engine.actors.seeder import Source
-from crawlkit.engine.control import RunControl
+from crawlkit.engine.control import Limits, RunControl
 from crawlkit.engine.fetching.client import Client
 from crawlkit.engine.fetching.request_headers import RequestHeaders
-from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.lifecycle import Lifecycle, fill_outputs
-from crawlkit.engine.limits import Limits
-from crawlkit.engine.raised_errors import RaisedErrors
+from crawlkit.engine.user_code.errors import RaisedErrors
+from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.engine.wiring import build_actors
 from crawlkit.launch.config import RunConfig, RunningCrawl
 from crawlkit.launch.invocation import job_location_of
-from crawlkit.launch.plugins import CLOSING_SECONDS, configure_sessions, open_plugin, report_pause
 from crawlkit.launch.run_opener import RunOpener, RunPlan, first_mode
 from crawlkit.launch.spider_checks import check_spider
 from crawlkit.launch.starts import secret_hosts_of, starts_of
 from crawlkit.launch.summary import RunSummary
-from crawlkit.launch.user_code import open_hooks
+from crawlkit.launch.user_code import (
+    CLOSING_SECONDS,
+    configure_sessions,
+    open_hooks,
+    open_plugin,
+    report_pause,
+)
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.request import Fingerprinter
 from crawlkit.model.rows import JobState
@@ -36,8 +40,7 @@ from crawlkit.rules.runs import (
 from crawlkit.spider.definition import is_running, job_arguments
 from crawlkit.spider.ignored_names import ignored_name_warnings
 from crawlkit.spider.log_source import LogSource
-from crawlkit.spider.plugin import RunPause
-from crawlkit.spider.sessions import SessionManager
+from crawlkit.spider.plugin import RunPause, SessionManager
 from crawlkit.spider.settings import settings_of
 from crawlkit.spider.stats import Stats
 from crawlkit.spider.tracebacks import describe

@@ -7,7 +7,7 @@ from typing import cast
 
 import attrs
 
-from crawlkit.engine.caller import current_caller
+from crawlkit.engine.user_code.caller import current_caller
 from crawlkit.html.selectors import Selector
 from crawlkit.repair.source import CallSite, SourceIndex
 from crawlkit.repair.syntax import Language, QueryParts, split_query

@@ -6,7 +6,7 @@ from functools import partial
 import attrs
 import trio
 
-from crawlkit.engine.caller import current_caller
+from crawlkit.engine.user_code.caller import current_caller
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
 from crawlkit.model import schema

@@ -6,7 +6,7 @@ import attrs
 import trio
 from msgspec.structs import replace
 
-from crawlkit.engine.caller import current_caller
+from crawlkit.engine.user_code.caller import current_caller
 from crawlkit.model.errors import FetchError
 from crawlkit.model.events import Attempted, Event, RequestDropped
 from crawlkit.model.leases import Lease

@@ -15,15 +15,15 @@ from collections.abc import (
 from contextlib import contextmanager
 from typing import Any, Protocol, Self, TypeVar
 
+import attrs
 import structlog
 
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.settings import Settings
 from crawlkit.spider.arguments import Published
-from crawlkit.spider.plugin import Plugin
+from crawlkit.spider.plugin import Plugin, SessionManager
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
-from crawlkit.spider.sessions import SessionManager
 from crawlkit.spider.settings import COMMON_NAMES, SETTING_NAMES, settings_of
 from crawlkit.spider.sitemaps import sitemap_requests
 
@@ -281,3 +281,13 @@ def _stable_text(value: object) -> str:
 def name_of(spider: SpiderDefinition) -> str:
     """The spider's `name`, or else that of its class in lower case."""
     return str(spider.name or type(spider).__name__.lower())
+
+
+@attrs.frozen(kw_only=True)
+class RequestFailure:
+    """A request that will never reach its callback: it met a 404, or has failed for good."""
+
+    request: Request
+    status: int | None  # Of the last answer, or None if there was none.
+    error: BaseException  # A FetchError, unless a plugin's step raised something else.
+    response: Response | None

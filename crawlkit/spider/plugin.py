@@ -6,11 +6,11 @@ from typing import Any
 
 import attrs
 
-from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.errors import CrawlkitError, UsageError
+from crawlkit.net.session import Session
 from crawlkit.spider.context import Context
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
-from crawlkit.spider.sessions import SessionManager
 from crawlkit.spider.stats import Stats
 
 # The page whose items the current task is passing through `on_item`.
@@ -26,6 +26,28 @@ class RunPause:
     stats: Stats
     spider_name: str
     at: float  # Seconds since 1970.
+
+
+class SessionManager:
+    """Holds the sessions by name. Any other name is a plain HTTP session with its own cookies."""
+
+    def __init__(self) -> None:
+        self.sessions: dict[str, Session] = {}
+
+    def add(self, sid: str, session: Session | str, *, default: bool = False) -> None:
+        """Name a session. `session` may be the name of an installed kind, such as "browser".
+
+        With `default`, requests that name no `sid` use it too.
+        """
+        if isinstance(session, str):
+            session = _installed(session)
+        if not isinstance(session, Session):
+            raise UsageError(
+                f"The session {sid!r} must be an instance of Session, not {session!r}."
+            )
+        self.sessions["" if sid == "default" else sid] = session
+        if default:
+            self.sessions[""] = session
 
 
 class Plugin:
@@ -82,3 +104,14 @@ class Plugin:
 def defines(instance: object, base: type, method: str) -> bool:
     """Whether the instance overrides this method of `base`. If not, it need not be called."""
     return getattr(getattr(instance, method), "__func__", None) is not getattr(base, method)
+
+
+def _installed(kind: str) -> Session:
+    """A new session of the kind that a package has registered under this name."""
+    from importlib.metadata import entry_points
+
+    entries = entry_points(group="crawlkit.sessions")
+    if kind not in entries.names:
+        raise UsageError(f"There is no session kind {kind!r}. Installed: {sorted(entries.names)}.")
+    session: Session = entries[kind].load()()
+    return session

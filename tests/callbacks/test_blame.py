@@ -2,7 +2,7 @@
 
 import pytest
 
-from crawlkit.engine.callbacks.blame import CrashHistory, DeathReport
+from crawlkit.engine.user_code.blame import CrashHistory, DeathReport
 from crawlkit.spider.tracebacks import CallbackAborted
 from crawlkit.supervision.activity import ActivityFile, Death, RunningPage, long_callbacks
 

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from crawlkit import Drop, FetchError, Plugin, Request, RequestFailed, Spider
-from crawlkit.engine.raised_errors import failure_from, rebuild_error
+from crawlkit.engine.user_code.errors import failure_from, rebuild_error
 from crawlkit.model.values import pack
 from crawlkit.spider.ignored_names import MetaKeyWarner
 from tests.support.simulation import REFUSED, A, B, World

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from crawlkit import CrawlkitError, Drop, Request
-from crawlkit.engine.callbacks import collector
+from crawlkit.engine.user_code import collector
 from crawlkit.model.events import RequestFailed
 from crawlkit.rules.runs import PauseReason, StartMode
 from tests.support.simulation import A, B, Titles

@@ -5,9 +5,8 @@ from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 
-from crawlkit.cli.exit_codes import EXIT_FAILURES
 from crawlkit.cli.open_job import OpenJob, with_job
-from crawlkit.cli.options import ChangesOptions
+from crawlkit.cli.options import EXIT_FAILURES, ChangesOptions
 from crawlkit.cli.typed_values import typed_age
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.history import ChangeKind

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from types import SimpleNamespace
 
-from crawlkit.cli.exit_codes import EXIT_FAILURES
 from crawlkit.cli.open_job import OpenJob, with_job
-from crawlkit.cli.options import ExportOptions
+from crawlkit.cli.options import EXIT_FAILURES, ExportOptions
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.events import ItemEmitted
 from crawlkit.model.rows import JobState

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack, redirect_stdout
 from functools import partial
 
-from crawlkit.cli.exit_codes import EXIT_FAILURES, EXIT_HELD
 from crawlkit.cli.finding import SpiderSpec
 from crawlkit.cli.open_job import OpenJob, with_job
-from crawlkit.cli.options import ReplayOptions
+from crawlkit.cli.options import EXIT_FAILURES, EXIT_HELD, ReplayOptions
 from crawlkit.cli.progress_bar import progress_bar
 from crawlkit.launch.invocation import resolve_from_job
 from crawlkit.launch.job_checks import check_not_a_copy

@@ -11,8 +11,7 @@ import trio
 from msgspec.structs import replace
 
 from crawlkit.engine.backlog import Backlog
-from crawlkit.engine.commit_queue import CommitQueue
-from crawlkit.engine.messages import Command, EnqueueRequests, receive_batch
+from crawlkit.engine.messages import Command, CommitQueue, EnqueueRequests, receive_batch
 from crawlkit.model.request import Fingerprinter
 from crawlkit.model.results import CandidateRequest, ErrbackResult, Outcome, Parsed
 from crawlkit.model.settings import Settings

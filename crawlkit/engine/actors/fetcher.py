@@ -7,12 +7,11 @@ import trio
 
 from crawlkit.engine.actors.scheduler import Scheduler
 from crawlkit.engine.backlog import Backlog
-from crawlkit.engine.caller import Caller, current_caller
-from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.fetching.client import Client
 from crawlkit.engine.fetching.side_requests import RequestSeries, SideRequests
-from crawlkit.engine.messages import FetchedPage, put
-from crawlkit.engine.raised_errors import RaisedErrors
+from crawlkit.engine.messages import CommitQueue, FetchedPage, put
+from crawlkit.engine.user_code.caller import Caller, current_caller
+from crawlkit.engine.user_code.errors import RaisedErrors
 from crawlkit.model.errors import CrawlkitError, Drop, FetchError, SpiderError
 from crawlkit.model.leases import Lease, LeaseKind
 from crawlkit.model.results import (

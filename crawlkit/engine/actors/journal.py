@@ -10,7 +10,7 @@ from crawlkit.engine.actors.dedup import Dedup
 from crawlkit.engine.actors.scheduler import Scheduler
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.event_logger import EventLogger
-from crawlkit.engine.fetching.recorded_web import RecordedWeb
+from crawlkit.engine.fetching.recorded_fetch import RecordedWeb
 from crawlkit.engine.messages import Command, receive_batch
 from crawlkit.model.events import Event, ItemEmitted
 from crawlkit.model.results import Outcome, StoredBody

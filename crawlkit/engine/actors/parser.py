@@ -5,19 +5,19 @@ import trio
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.backlog import Backlog
-from crawlkit.engine.callbacks.collector import CallbackInput, CallbackResult
-from crawlkit.engine.callbacks.runner import CallbackRunner, open_runner
-from crawlkit.engine.callbacks.watched_call import PageId
-from crawlkit.engine.caller import Caller, current_caller
 from crawlkit.engine.control import RunControl
-from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.messages import EnqueueRequests, FetchedPage, put
-from crawlkit.engine.raised_errors import (
+from crawlkit.engine.user_code.caller import Caller, current_caller
+from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult
+from crawlkit.engine.user_code.errors import (
     RaisedErrors,
     WorkersUnavailable,
     original_error,
     rebuild_error,
 )
+from crawlkit.engine.user_code.hooks import Hooks
+from crawlkit.engine.user_code.runner import CallbackRunner, open_runner
+from crawlkit.engine.user_code.watched_call import PageId
 from crawlkit.model.errors import Drop, FetchFailed, HostDown
 from crawlkit.model.leases import Lease
 from crawlkit.model.pages import StoredPage
@@ -36,8 +36,7 @@ from crawlkit.model.results import (
 from crawlkit.model.settings import Settings
 from crawlkit.rules.items import IncompleteItem
 from crawlkit.rules.runs import PauseReason
-from crawlkit.spider.definition import SpiderDefinition
-from crawlkit.spider.failure import RequestFailure
+from crawlkit.spider.definition import RequestFailure, SpiderDefinition
 from crawlkit.spider.ignored_names import MetaKeyWarner
 from crawlkit.spider.response import Response
 from crawlkit.spider.tracebacks import LoopShutDown, is_interruption

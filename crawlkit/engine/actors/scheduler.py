@@ -10,8 +10,7 @@ import trio
 
 from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.conclusion import conclude
-from crawlkit.engine.control import RunControl
-from crawlkit.engine.limits import Limits
+from crawlkit.engine.control import Limits, RunControl
 from crawlkit.model.leases import Lease, LeaseBatch, LeaseKind
 from crawlkit.model.results import Missing, Outcome, Parsed, PermanentFailure
 from crawlkit.model.settings import Settings

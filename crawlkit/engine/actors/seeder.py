@@ -9,18 +9,17 @@ import attrs
 import trio
 
 from crawlkit.engine.actors.scheduler import Scheduler
-from crawlkit.engine.callbacks.collector import candidate_from
-from crawlkit.engine.caller import Caller, current_caller
-from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.control import RunControl
-from crawlkit.engine.messages import EnqueueRequests, put, receive_batch
+from crawlkit.engine.messages import CommitQueue, EnqueueRequests, put, receive_batch
+from crawlkit.engine.user_code.caller import Caller, current_caller
+from crawlkit.engine.user_code.collector import candidate_from
 from crawlkit.model.events import SeedingFinished
 from crawlkit.model.results import CandidateRequest, Outcome, WalkPlan
 from crawlkit.rules.runs import begin_seeding
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
-from crawlkit.spider.idwalk import IdWalk
 from crawlkit.spider.request import Request
+from crawlkit.spider.start_requests import IdWalk
 from crawlkit.store.interfaces import JobWriter
 
 # Reading stops while this many requests are pending. The limit grows with the number of busy

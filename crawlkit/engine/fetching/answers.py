@@ -4,11 +4,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from crawlkit.engine.caller import current_caller
-from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.fetching.client import Client, FetchResult
-from crawlkit.engine.hooks import Hooks
-from crawlkit.engine.messages import Command
+from crawlkit.engine.messages import Command, CommitQueue
+from crawlkit.engine.user_code.caller import current_caller
+from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.html.refresh import refresh_target
 from crawlkit.model.request import NO_CALLBACK, RequestSpec
 from crawlkit.model.results import TransientFailure

@@ -6,11 +6,10 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
-from crawlkit.engine.caller import current_caller
-from crawlkit.engine.deadline import Deadline
-from crawlkit.engine.fetching.downloads import Download, Downloads
+from crawlkit.engine.fetching.downloads import Deadline, Download, Downloads
 from crawlkit.engine.fetching.request_headers import RequestHeaders
-from crawlkit.engine.user_loop import UserLoop
+from crawlkit.engine.user_code.caller import current_caller
+from crawlkit.engine.user_code.loops import UserLoop
 from crawlkit.model import schema
 from crawlkit.model.errors import FetchError, ProxyError
 from crawlkit.model.request import SITEMAP_CALLBACK, RequestSpec

@@ -7,15 +7,15 @@ import attrs
 import trio
 from structlog.typing import FilteringBoundLogger
 
-from crawlkit.engine.caller import current_caller
-from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.fetching.answers import AnswerChecker
 from crawlkit.engine.fetching.client import Client, FetchResult
 from crawlkit.engine.fetching.login import Login
-from crawlkit.engine.fetching.page_packer import PackedPage, PagePacker
+from crawlkit.engine.fetching.page_packer import PagePacker
 from crawlkit.engine.fetching.side_requests import RequestSeries, SideRequests
-from crawlkit.engine.hooks import Hooks
+from crawlkit.engine.messages import CommitQueue, PackedPage
+from crawlkit.engine.user_code.caller import current_caller
+from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.model.errors import Drop, FetchError, FetchFailed, HostDown
 from crawlkit.model.events import PageFetched
 from crawlkit.model.request import RequestSpec, fingerprint

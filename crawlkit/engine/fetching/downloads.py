@@ -1,11 +1,38 @@
-"""Bounds the memory that is held by bodies which are still arriving."""
+"""Bounds the time that an exchange takes, and the memory of bodies that are still arriving."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import trio
 
 from crawlkit.concurrency import Signal
-from crawlkit.engine.deadline import Deadline
 
 MAX_DOWNLOADING_BYTES = 128 * 2**20
 # A download never waits below this size, so that large files hold up no ordinary page.
 _SMALL_DOWNLOAD = 2**20
+
+
+class Deadline:
+    """Cancels `scope` after some seconds, not counting the time for which it was suspended."""
+
+    def __init__(self, seconds: float) -> None:
+        self.scope = trio.CancelScope(deadline=trio.current_time() + seconds)
+        self._remaining = seconds
+        self._suspensions = 0  # A session may count the bytes of several streams at once.
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        if not self._suspensions:
+            self._remaining = self.scope.deadline - trio.current_time()
+            self.scope.deadline = math.inf
+        self._suspensions += 1
+        try:
+            yield
+        finally:
+            self._suspensions -= 1
+            if not self._suspensions:
+                self.scope.deadline = trio.current_time() + self._remaining
 
 
 class Downloads:

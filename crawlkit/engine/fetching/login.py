@@ -12,11 +12,11 @@ import attrs
 import trio
 from structlog.typing import FilteringBoundLogger
 
-from crawlkit.engine.caller import Caller, calling_as, current_caller
-from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.fetching.request_headers import RequestHeaders
-from crawlkit.engine.hooks import Hooks
+from crawlkit.engine.messages import CommitQueue
+from crawlkit.engine.user_code.caller import Caller, calling_as, current_caller
+from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.events import LoginFinished, LoginStarted
 from crawlkit.model.results import PermanentFailure, Postponed

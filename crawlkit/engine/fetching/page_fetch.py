@@ -9,8 +9,8 @@ from crawlkit.engine.fetching.login import Login
 from crawlkit.engine.fetching.page_packer import PagePacker
 from crawlkit.engine.fetching.revalidation import Revalidator
 from crawlkit.engine.fetching.side_requests import SideRequests
-from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.messages import FetchedPage
+from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.model.leases import Lease
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import NO_CALLBACK, Fingerprinter

@@ -1,10 +1,7 @@
 """Turns an exchange into what the job stores of it."""
 
-from collections.abc import Sequence
-
-import msgspec
-
 from crawlkit.engine.fetching.client import FetchResult
+from crawlkit.engine.messages import PackedPage
 from crawlkit.model.pages import StoredPage, page_key
 from crawlkit.model.results import StoredBody
 from crawlkit.model.rows import JobState
@@ -15,16 +12,6 @@ from crawlkit.web.headers import RawHeaders
 
 # A gzip stream's header may hold the time, so a body's key leaves it out.
 _GZIP_HEADER_BYTES = 10
-
-
-class PackedPage(msgspec.Struct, frozen=True):
-    page: StoredPage
-    body: StoredBody | None = None
-    captured_bodies: Sequence[StoredBody] = ()
-
-    @property
-    def bodies(self) -> list[StoredBody]:
-        return [self.body, *self.captured_bodies] if self.body else []
 
 
 class PagePacker:

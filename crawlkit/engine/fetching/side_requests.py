@@ -13,12 +13,12 @@ import attrs
 import trio
 from msgspec.structs import replace
 
-from crawlkit.engine.caller import calling_as, current_caller
-from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.fetching.answers import AnswerChecker
 from crawlkit.engine.fetching.client import Client, FetchResult, SendOptions
 from crawlkit.engine.fetching.login import Login
-from crawlkit.engine.hooks import Hooks
+from crawlkit.engine.messages import CommitQueue
+from crawlkit.engine.user_code.caller import calling_as, current_caller
+from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.frontier.pacing import fresh_rules
 from crawlkit.model.errors import Drop, FetchError, FetchFailed, HostDown
 from crawlkit.model.events import RobotsRead

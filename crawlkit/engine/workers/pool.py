@@ -5,12 +5,12 @@ from functools import partial
 import trio
 
 from crawlkit.engine.backlog import Backlog
-from crawlkit.engine.callbacks.collector import CallbackInput, CallbackResult
-from crawlkit.engine.callbacks.watched_call import PageId
-from crawlkit.engine.callbacks.worker import run_worker
-from crawlkit.engine.callbacks.worker_handle import WorkerDied, WorkerHandle
-from crawlkit.engine.hooks import Hooks
-from crawlkit.engine.raised_errors import WorkersUnavailable
+from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult
+from crawlkit.engine.user_code.errors import WorkersUnavailable
+from crawlkit.engine.user_code.hooks import Hooks
+from crawlkit.engine.user_code.watched_call import PageId
+from crawlkit.engine.workers.handle import WorkerDied, WorkerHandle
+from crawlkit.engine.workers.worker import run_worker
 from crawlkit.model.settings import Settings
 from crawlkit.spider.definition import SpiderDefinition
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import trio
 
-from crawlkit.engine.callbacks.watchdog import Watchdog
+from crawlkit.engine.user_code.watchdog import Watchdog
 
 T = TypeVar("T")
 

@@ -18,9 +18,7 @@ from crawlkit.model.values import fields_of, is_record, pack_item
 from crawlkit.rules import scope
 from crawlkit.rules.items import IncompleteItem, prepare_item
 from crawlkit.spider.callbacks import as_iterable, at_the_yield
-from crawlkit.spider.definition import SpiderDefinition
-from crawlkit.spider.failure import RequestFailure
-from crawlkit.spider.idwalk import IdWalk
+from crawlkit.spider.definition import RequestFailure, SpiderDefinition
 from crawlkit.spider.request import (
     Request,
     check_owner,
@@ -32,6 +30,7 @@ from crawlkit.spider.request import (
 )
 from crawlkit.spider.response import Response
 from crawlkit.spider.sitemaps import holds_a_sitemap
+from crawlkit.spider.start_requests import IdWalk
 from crawlkit.web.urls import parse_url
 
 MAX_RESULTS = 500_000

@@ -3,6 +3,7 @@
 Messages are pickled. Both ends are forks of one process, so they trust each other.
 """
 
+import io
 import pickle
 import socket
 import struct
@@ -15,14 +16,14 @@ from typing import Any, NamedTuple
 import trio
 
 from crawlkit.concurrency import Signal
-from crawlkit.engine.callbacks.collector import CallbackResult
-from crawlkit.engine.callbacks.watched_call import PageId
-from crawlkit.engine.raised_errors import (
+from crawlkit.engine.user_code.collector import CallbackResult
+from crawlkit.engine.user_code.errors import (
     RaisedInWorker,
     failure_from,
     original_error,
     rebuild_error,
 )
+from crawlkit.engine.user_code.watched_call import PageId
 from crawlkit.model.errors import Drop, FetchFailed
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import PermanentFailure
@@ -203,3 +204,38 @@ class PoolChannel(Channel):
 def _frame(message: object) -> bytes:
     pickled = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return _LENGTH.pack(len(pickled)) + pickled
+
+
+def dump_for_worker(value: object, spider: object) -> bytes:
+    """Pickle a value, with only a mark wherever it refers to the spider."""
+    file = io.BytesIO()
+    _Pickler(file, spider).dump(value)
+    return file.getvalue()
+
+
+def load_in_worker(pickled: bytes, spider: object) -> Any:
+    """The value, with this process's spider in place of each mark."""
+    return _Unpickler(io.BytesIO(pickled), spider).load()
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, spider: object) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._spider = spider
+
+    def persistent_id(self, value: object) -> str | None:
+        return "spider" if value is self._spider else None
+
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, BaseException):  # Many exceptions do not survive plain pickling.
+            return SentError.copy, (SentError.of(value),)
+        return NotImplemented
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, spider: object) -> None:
+        super().__init__(file)
+        self._spider = spider
+
+    def persistent_load(self, mark: object) -> object:
+        return self._spider

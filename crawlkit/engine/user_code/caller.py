@@ -9,7 +9,7 @@ from contextvars import ContextVar
 
 import attrs
 
-from crawlkit.engine.callbacks.deadlines import CallbackDeadline
+from crawlkit.engine.user_code.deadlines import CallbackDeadline
 from crawlkit.model.queued import QueuedRequest
 
 

@@ -10,13 +10,13 @@ import trio
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.concurrency import Signal
-from crawlkit.engine.callbacks.blame import CrashHistory, DeathReport, describe_death
-from crawlkit.engine.callbacks.deadlines import CallbackDeadline, DeadlineTimer
-from crawlkit.engine.callbacks.steps import current_slot
-from crawlkit.engine.callbacks.watchdog import Watchdog
-from crawlkit.engine.callbacks.watched_call import PageId, WatchedCall
-from crawlkit.engine.caller import current_caller
-from crawlkit.engine.user_loop import UserLoop
+from crawlkit.engine.user_code.blame import CrashHistory, DeathReport, describe_death
+from crawlkit.engine.user_code.caller import current_caller
+from crawlkit.engine.user_code.deadlines import CallbackDeadline, DeadlineTimer
+from crawlkit.engine.user_code.loops import UserLoop
+from crawlkit.engine.user_code.steps import current_slot
+from crawlkit.engine.user_code.watchdog import Watchdog
+from crawlkit.engine.user_code.watched_call import PageId, WatchedCall
 from crawlkit.model.errors import StorageError
 from crawlkit.model.settings import Settings
 from crawlkit.supervision.activity import ActivityFile, activity_files

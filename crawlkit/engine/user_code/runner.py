@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import trio
 
 from crawlkit.engine.backlog import Backlog
-from crawlkit.engine.callbacks.collector import CallbackInput, CallbackResult, collect
-from crawlkit.engine.callbacks.watched_call import PageId
-from crawlkit.engine.hooks import Hooks
+from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult, collect
+from crawlkit.engine.user_code.hooks import Hooks
+from crawlkit.engine.user_code.watched_call import PageId
 from crawlkit.model.errors import Drop
 from crawlkit.model.request import NO_CALLBACK
 from crawlkit.model.settings import Settings
@@ -23,7 +23,7 @@ from crawlkit.spider.request import spec_of
 from crawlkit.spider.response import Response
 
 if TYPE_CHECKING:
-    from crawlkit.engine.callbacks.pool import WorkerPool
+    from crawlkit.engine.workers.pool import WorkerPool
 
 
 class CallbackRunner:
@@ -97,7 +97,7 @@ async def open_runner(
         yield CallbackRunner(spider, hooks, settings)
         return
 
-    from crawlkit.engine.callbacks.pool import WorkerPool
+    from crawlkit.engine.workers.pool import WorkerPool
 
     async with trio.open_nursery() as nursery:
         pool = WorkerPool(spider, hooks, settings, backlog, nursery)

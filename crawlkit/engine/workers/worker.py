@@ -12,15 +12,14 @@ import trio
 from msgspec.structs import replace
 from structlog.typing import EventDict, FilteringBoundLogger
 
-from crawlkit.engine.callbacks import messages
-from crawlkit.engine.callbacks.collector import CallbackInput, CallbackResult, collect
-from crawlkit.engine.callbacks.forking import flush_output
-from crawlkit.engine.callbacks.messages import SentError, WorkerChannel
-from crawlkit.engine.callbacks.transfer import load_in_worker
-from crawlkit.engine.callbacks.watchdog import Watchdog
-from crawlkit.engine.callbacks.watched_call import WatchedCall
-from crawlkit.engine.caller import Caller, current_caller
-from crawlkit.engine.user_loop import UserLoop, open_user_loop
+from crawlkit.engine.user_code.caller import Caller, current_caller
+from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult, collect
+from crawlkit.engine.user_code.loops import UserLoop, open_user_loop
+from crawlkit.engine.user_code.watchdog import Watchdog
+from crawlkit.engine.user_code.watched_call import WatchedCall
+from crawlkit.engine.workers import messages
+from crawlkit.engine.workers.forking import flush_output
+from crawlkit.engine.workers.messages import SentError, WorkerChannel, load_in_worker
 from crawlkit.model.settings import Settings
 from crawlkit.spider.arguments import Published
 from crawlkit.spider.definition import SpiderDefinition, attach, crawl_of

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from crawlkit.engine.callbacks.monitor import CallbackMonitor
-from crawlkit.engine.user_loop import UserLoop
+from crawlkit.engine.user_code.loops import UserLoop
+from crawlkit.engine.user_code.monitor import CallbackMonitor
 from crawlkit.model.errors import Drop, FetchFailed, SpiderError
 from crawlkit.model.request import NO_CALLBACK, RequestSpec, fingerprint
 from crawlkit.model.values import fields_of, is_record

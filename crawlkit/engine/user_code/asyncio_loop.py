@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
-from crawlkit.engine.callbacks.steps import current_slot
-from crawlkit.engine.user_loop import UserLoop
+from crawlkit.engine.user_code.loops import UserLoop
+from crawlkit.engine.user_code.steps import current_slot
 from crawlkit.spider.asyncio_bridge import AsyncioBridge, TrioPortal
 
 T = TypeVar("T")

@@ -12,15 +12,14 @@ from functools import partial
 import attrs
 import trio
 
-from crawlkit.engine.callbacks import messages
-from crawlkit.engine.callbacks.collector import CallbackInput, CallbackResult
-from crawlkit.engine.callbacks.deadlines import CallbackDeadline
-from crawlkit.engine.callbacks.forking import flush_output, fork_worker
-from crawlkit.engine.callbacks.messages import PoolChannel, SentError
-from crawlkit.engine.callbacks.monitor import CallbackMonitor
-from crawlkit.engine.callbacks.transfer import dump_for_worker
-from crawlkit.engine.callbacks.watched_call import PageId
-from crawlkit.engine.caller import current_caller
+from crawlkit.engine.user_code.caller import current_caller
+from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult
+from crawlkit.engine.user_code.deadlines import CallbackDeadline
+from crawlkit.engine.user_code.monitor import CallbackMonitor
+from crawlkit.engine.user_code.watched_call import PageId
+from crawlkit.engine.workers import messages
+from crawlkit.engine.workers.forking import flush_output, fork_worker
+from crawlkit.engine.workers.messages import PoolChannel, SentError, dump_for_worker
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.request import request_of

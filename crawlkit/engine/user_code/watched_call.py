@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import trio
 
-from crawlkit.engine.callbacks.blame import timeout_cause
-from crawlkit.engine.callbacks.steps import Slot, current_slot
-from crawlkit.engine.callbacks.watchdog import CallbackInterrupted, Watchdog
-from crawlkit.engine.raised_errors import original_error
-from crawlkit.engine.user_loop import UserLoop
+from crawlkit.engine.user_code.blame import timeout_cause
+from crawlkit.engine.user_code.errors import original_error
+from crawlkit.engine.user_code.loops import UserLoop
+from crawlkit.engine.user_code.steps import Slot, current_slot
+from crawlkit.engine.user_code.watchdog import CallbackInterrupted, Watchdog
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.spider.tracebacks import CallbackAborted, user_stack
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
 
-from crawlkit.engine.callbacks.steps import watch_trio_child_tasks
+from crawlkit.engine.user_code.steps import watch_trio_child_tasks
 from crawlkit.model.settings import Settings
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ async def open_user_loop(
         yield UserLoop()
         return
 
-    from crawlkit.engine.asyncio_user_loop import AsyncioUserLoop
+    from crawlkit.engine.user_code.asyncio_loop import AsyncioUserLoop
 
     async with trio.open_nursery() as nursery:
         loop = AsyncioUserLoop(callers_loop, nursery)
