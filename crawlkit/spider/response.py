@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     Link = str | parsel.Selector | parsel.SelectorList[Any] | None
 
 _BINARY_TYPES = ("image/", "audio/", "video/", "font/", "application/pdf", "application/zip")
+# A script that serves a PDF may print a byte order mark or blank lines before it.
+_PDF_START = re.compile(rb"(?:\xef\xbb\xbf|\s){0,1024}%PDF-\d")
 _BASE_TAG = re.compile("<(?i:base)")
 
 
@@ -213,25 +215,34 @@ class Response:
         return self.selector.xpath(query, **options)  # type: ignore[return-value]
 
     def get_text(self) -> str:
-        """Returns the page's text as a browser shows it: blocks apart, and no scripts or styles."""
-        if self._is_binary:
-            return ""
-        return self.text if self._is_plain_text else self.selector.get_text()
+        """Returns the page's text as a browser shows it, or a PDF's text."""
+        return self.selector.get_text() if self._plain_text is None else self._plain_text
 
     def markdown(self) -> str:
         """Returns the whole page as Markdown, with absolute links."""
+        return self.selector.markdown() if self._plain_text is None else self._plain_text
+
+    @property
+    def is_pdf(self) -> bool:
+        """Whether the body is a PDF. Servers often label one as something else."""
+        return _PDF_START.match(self.body) is not None
+
+    @cached_property
+    def _plain_text(self) -> str | None:
+        """The text of a document that is not markup, or None for one that is."""
+        if self.is_pdf:
+            from crawlkit.html.pdf import pdf_text
+
+            return pdf_text(self.body)
         if self._is_binary:
             return ""
-        return self.text if self._is_plain_text else self.selector.markdown()
+        is_plain = self._content_type.lower().startswith(("text/plain", "text/markdown"))
+        return self.text if is_plain and not self._starts_with_a_tag else None
 
     @property
     def _is_binary(self) -> bool:
-        return self._content_type.lower().startswith(_BINARY_TYPES) and not self._starts_with_a_tag
-
-    @property
-    def _is_plain_text(self) -> bool:
-        label = self._content_type.lower()
-        return label.startswith(("text/plain", "text/markdown")) and not self._starts_with_a_tag
+        has_binary_label = self._content_type.lower().startswith(_BINARY_TYPES)
+        return self.is_pdf or (has_binary_label and not self._starts_with_a_tag)
 
     @property
     def _starts_with_a_tag(self) -> bool:
