@@ -12,7 +12,7 @@ import pytest
 import trio
 
 from crawlkit import CrawlkitError, Spider
-from crawlkit.store.disk import DiskReader
+from crawlkit.store.lmdb.job import DiskReader
 from tests.support.power_cuts import Image, Recorder
 from tests.support.reading import rows_in
 from tests.support.site import html

@@ -13,7 +13,7 @@ import trio
 
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.rows import Invocation
-from crawlkit.store.folder import JOBS_FOLDER, Folder
+from crawlkit.store.lmdb.folder import JOBS_FOLDER, Folder
 from crawlkit.store.opening import JobLocation, arguments_tag, is_remote, open_reader
 from crawlkit.text.redaction import redact
 

@@ -13,10 +13,10 @@ import trio
 from crawlkit.cli.finding import JobOptions, command_for, find_job
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.rows import JobState
-from crawlkit.store.folder import Folder
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.lookups import state_of
+from crawlkit.store.lmdb.folder import Folder
 from crawlkit.store.opening import JobLocation, is_remote, open_reader, open_writer
+from crawlkit.store.reading import state_of
 from crawlkit.views.printer import SafePrinter
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from crawlkit.store.scanning import Advance, Progress, silent
+from crawlkit.store.reading import Advance, Progress, silent
 
 # rich stops a bar's clock once it reaches its total, but each of our stages runs from 0 to 1.
 _TOTAL = 1.0001

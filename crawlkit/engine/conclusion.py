@@ -16,7 +16,7 @@ from crawlkit.rules import doubts, provisional, removals, second_tries, verdicts
 from crawlkit.rules.runs import is_drained
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobWriter
-from crawlkit.store.lookups import events_at
+from crawlkit.store.reading import events_at
 
 # Handles a batch of rows from a key. Returns the key to go on from, or b"" after the last.
 BatchRule = Callable[[Transaction, bytes], bytes]

@@ -6,7 +6,7 @@ from crawlkit.model.events import RequestFailed
 from crawlkit.spider.context import Context
 from crawlkit.spider.tracebacks import is_interruption, user_traceback
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.large_values import LargeValues
+from crawlkit.store.reading import LargeValues
 
 
 async def report_failures(

@@ -29,8 +29,7 @@ from crawlkit.spider.definition import SpiderDefinition, attach, has_login
 from crawlkit.spider.log_source import LogSource
 from crawlkit.spider.plugin import Plugin, defines
 from crawlkit.spider.request import Request, check_owner
-from crawlkit.store.cursors import ON_ERROR_CURSOR
-from crawlkit.store.interfaces import JobWriter
+from crawlkit.store.interfaces import ON_ERROR_CURSOR, JobWriter
 
 
 @attrs.frozen(kw_only=True)

@@ -47,7 +47,7 @@ from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.store.interfaces import JobWriter
-from crawlkit.store.large_values import LargeValues
+from crawlkit.store.reading import LargeValues
 
 
 @attrs.frozen(kw_only=True)

@@ -17,7 +17,7 @@ from crawlkit.model.settings import Settings
 from crawlkit.rules.baselines import scope_hash
 from crawlkit.spider.definition import SpiderDefinition, job_arguments, name_of
 from crawlkit.spider.request import Request
-from crawlkit.store.folder import JOBS_FOLDER
+from crawlkit.store.lmdb.folder import JOBS_FOLDER
 from crawlkit.store.opening import JobLocation, arguments_tag
 
 

@@ -8,7 +8,7 @@ from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.request import NO_CALLBACK
 from crawlkit.model.rows import Invocation, JobState
 from crawlkit.spider.definition import SpiderDefinition
-from crawlkit.store.folder import JOBS_FOLDER
+from crawlkit.store.lmdb.folder import JOBS_FOLDER
 from crawlkit.text.redaction import is_secret_name
 
 

@@ -41,10 +41,10 @@ from crawlkit.spider.sessions import SessionManager
 from crawlkit.spider.settings import settings_of
 from crawlkit.spider.stats import Stats
 from crawlkit.spider.tracebacks import describe
-from crawlkit.store.folder import Folder
 from crawlkit.store.interfaces import JobWriter
-from crawlkit.store.lookups import state_of
+from crawlkit.store.lmdb.folder import Folder
 from crawlkit.store.opening import JobLocation, is_remote, open_writer
+from crawlkit.store.reading import state_of
 from crawlkit.text.secrets import make_redactor
 
 

@@ -28,8 +28,8 @@ from crawlkit.rules.runs import (
 )
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobWriter
-from crawlkit.store.lookups import state_of
 from crawlkit.store.pages import forget_old_pages
+from crawlkit.store.reading import state_of
 
 
 @attrs.frozen(kw_only=True)

@@ -100,10 +100,15 @@ def name_prefix(name: str) -> bytes:
 
 
 def all_rows(
-    rows: ReadableRows, table: str, prefix: bytes = b"", *, step: int = _SCAN_STEP
+    rows: ReadableRows,
+    table: str,
+    prefix: bytes = b"",
+    start: bytes = b"",
+    *,
+    step: int = _SCAN_STEP,
 ) -> Iterator[Pair]:
-    """Every row whose key has the prefix, in order, read `step` at a time."""
-    start = prefix
+    """Every row whose key has the prefix, from `start` on, read `step` at a time."""
+    start = max(start, prefix)
     while batch := rows.scan(table, prefix, start, step):
         yield from batch
         start = batch[-1][0] + b"\0"

@@ -12,7 +12,7 @@ from crawlkit.outputs.selection import RunOutputs
 from crawlkit.spider.context import Context
 from crawlkit.spider.log_source import LogSource
 from crawlkit.store.interfaces import JobWriter
-from crawlkit.store.lookups import state_of
+from crawlkit.store.reading import state_of
 
 # Does the writing, and returns the outputs' targets and their notes for the summary.
 CatchUp = Callable[[], Awaitable[tuple[list[str], list[str]]]]

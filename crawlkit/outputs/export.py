@@ -24,7 +24,7 @@ from crawlkit.outputs.values import Item
 from crawlkit.spider.context import MAX_BATCH_BYTES, Context
 from crawlkit.spider.log_source import LogSource
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.lookups import state_of
+from crawlkit.store.reading import state_of
 from crawlkit.text.redaction import redact
 
 _ROWS_PER_BATCH = 1000

@@ -9,7 +9,7 @@ import trio
 
 from crawlkit.spider.context import Context
 from crawlkit.spider.log_source import LogSource
-from crawlkit.store.cursors import output_cursor
+from crawlkit.store.interfaces import output_cursor
 
 T = TypeVar("T")
 

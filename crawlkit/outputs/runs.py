@@ -9,8 +9,7 @@ from crawlkit.model.events import ItemEmitted, ItemRetracted
 from crawlkit.model.values import unpack
 from crawlkit.rules.tables import Tables
 from crawlkit.spider.context import Context
-from crawlkit.store.cursors import output_name
-from crawlkit.store.interfaces import JobReader
+from crawlkit.store.interfaces import JobReader, output_name
 
 
 @attrs.frozen(kw_only=True)

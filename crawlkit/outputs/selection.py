@@ -15,7 +15,7 @@ from crawlkit.outputs.output import Output, output_context
 from crawlkit.outputs.registry import output_for
 from crawlkit.outputs.targets import Placeholders, scheme_of, unknown_placeholders
 from crawlkit.spider.log_source import LogSource
-from crawlkit.store.cursors import output_cursor
+from crawlkit.store.interfaces import output_cursor
 from crawlkit.text.redaction import redact
 
 _CLOSING_SECONDS = 30

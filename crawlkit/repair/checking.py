@@ -23,7 +23,7 @@ from crawlkit.repair.syntax import OWN_TEXT, WHOLE_TEXT
 from crawlkit.repair.trials import Trial, elements_of
 from crawlkit.repair.values import Value
 from crawlkit.spider.response import Response
-from crawlkit.store.scanning import Advance
+from crawlkit.store.reading import Advance
 
 # A query inside rows is checked in up to this many of them.
 _MOST_CASES = 500

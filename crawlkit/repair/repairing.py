@@ -19,7 +19,7 @@ from crawlkit.replay.replaying import LogSelection
 from crawlkit.replay.scratch_tables import PrefixedRows
 from crawlkit.spider.response import Response
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.scanning import Progress
+from crawlkit.store.reading import Progress
 
 
 @attrs.frozen(kw_only=True)

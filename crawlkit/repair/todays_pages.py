@@ -23,7 +23,7 @@ from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.memory import MemoryJob, MemoryStore
-from crawlkit.store.scanning import Advance
+from crawlkit.store.reading import Advance
 from crawlkit.web.cookies import site_of
 from crawlkit.web.urls import split_url
 

@@ -19,8 +19,7 @@ from crawlkit.replay.scratch_tables import ScratchTable, key_of
 from crawlkit.rules.delivery import SAME_CONTENT, UNCHANGED
 from crawlkit.spider.tracebacks import CallbackAborted
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.reading import live_events
-from crawlkit.store.scanning import Advance
+from crawlkit.store.reading import Advance, live_events
 from crawlkit.web.record import Record
 from crawlkit.web.urls import Url, split_url
 

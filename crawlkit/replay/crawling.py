@@ -27,7 +27,7 @@ from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import Request, request_of
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.scanning import Advance
+from crawlkit.store.reading import Advance
 from crawlkit.supervision.supervisor import current_supervision
 
 # `start_requests` may never end. If the job did not read it to its end, a replay stops reading

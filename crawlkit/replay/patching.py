@@ -21,7 +21,7 @@ from crawlkit.rules.assessment import produces_something
 from crawlkit.rules.items import is_empty
 from crawlkit.rules.provisional import withheld_items
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.scanning import Advance
+from crawlkit.store.reading import Advance
 
 # Each commit is an fsync, and holds its events in memory.
 BATCH_EVENTS, BATCH_BYTES = 2000, 8 * 2**20

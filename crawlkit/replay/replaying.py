@@ -27,7 +27,7 @@ from crawlkit.replay.scratch_tables import ThrowawayStore
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobReader, JobWriter
-from crawlkit.store.scanning import Advance, Progress
+from crawlkit.store.reading import Advance, Progress
 from crawlkit.views.lookup import possible_urls
 from crawlkit.views.runs import span_of
 from crawlkit.web.urls import url_key

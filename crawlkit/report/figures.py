@@ -12,10 +12,9 @@ from crawlkit.model.values import unpack
 from crawlkit.report.fields import FillRates
 from crawlkit.report.timeline import Timeline, outcome_of
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.reading import read_batches
+from crawlkit.store.reading import read_batches, rows_of
 from crawlkit.views.printer import SafePrinter
 from crawlkit.views.runs import RunSpan, span_of
-from crawlkit.views.table_rows import rows_of
 
 # The key under which the hosts, or the causes, that are not named are added up.
 OTHERS = ""

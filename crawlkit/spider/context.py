@@ -17,8 +17,7 @@ from crawlkit.spider.log_source import FailureNote, LogSource, RunEnding
 from crawlkit.spider.request import Request, request_of
 from crawlkit.spider.stats import Stats
 from crawlkit.store.interfaces import Kinds
-from crawlkit.store.large_values import LargeValues, MissingValue
-from crawlkit.store.reading import live_events, read_batches
+from crawlkit.store.reading import LargeValues, MissingValue, live_events, read_batches
 
 E = TypeVar("E", bound=Event)
 

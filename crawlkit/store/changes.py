@@ -1,7 +1,6 @@
 """Reads what was added, changed and removed: in one accepted run, or under one key."""
 
 from collections.abc import AsyncIterator, Collection, Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 from crawlkit.model import schema
@@ -10,9 +9,9 @@ from crawlkit.model.history import Change, ChangeKind
 from crawlkit.model.rows import Run
 from crawlkit.model.values import digest
 from crawlkit.rules.history import changes_prefix
-from crawlkit.rules.tables import BATCH_ROWS, Tables
+from crawlkit.rules.tables import Tables
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.lookups import events_at
+from crawlkit.store.reading import events_at, table_batches
 
 # A run's changes are sorted into the log's order, this many at a time, so that reading their
 # items is one pass over the log.
@@ -39,17 +38,17 @@ async def run_changes(store: JobReader, run: int) -> AsyncIterator[ItemChange]:
     row = await store.read(lambda tables: tables.run_row(run))
     if row is None or not row.accepted_at:
         return
-    prefix = start = changes_prefix(row.baseline_run)
     # By the event that made it: a change's kind, and the event with the version before it.
     pending: dict[int, tuple[ChangeKind, int]] = {}
-    while start:
-        rows = await store.read(partial(_scan, prefix, start))
-        pending.update((change.event, _summary(change)) for _, change in rows)
-        start = rows[-1][0] + b"\0" if rows else b""
-        if not start or len(pending) >= _SORTED_AT_ONCE:
+    async for rows in table_batches(store, schema.CHANGES.name, changes_prefix(row.baseline_run)):
+        changes = (schema.CHANGES.decode(stored) for _, stored in rows)
+        pending.update((change.event, _summary(change)) for change in changes)
+        if len(pending) >= _SORTED_AT_ONCE:
             async for change in _with_items(store, run, pending):
                 yield change
             pending = {}
+    async for change in _with_items(store, run, pending):
+        yield change
 
 
 async def key_history(store: JobReader, key: bytes) -> AsyncIterator[ItemChange]:
@@ -65,10 +64,6 @@ async def key_history(store: JobReader, key: bytes) -> AsyncIterator[ItemChange]
         if change:
             async for found in _with_items(store, run, {change.event: _summary(change)}):
                 yield found
-
-
-def _scan(prefix: bytes, start: bytes, tables: Tables) -> list[tuple[bytes, Change]]:
-    return tables.scan(schema.CHANGES, prefix, start, BATCH_ROWS)
 
 
 def _summary(change: Change) -> tuple[ChangeKind, int]:

@@ -11,7 +11,7 @@ from crawlkit.model.errors import StorageError
 from crawlkit.model.events import Event
 from crawlkit.web.gzip import GZIP_MAGIC, gunzip
 
-FORMAT = 2
+FORMAT = 3
 
 # Compressed batches of events, each with the sequence number of its last event.
 Records = Sequence[tuple[int, bytes]]

@@ -20,9 +20,8 @@ from crawlkit.rules.transaction import Transaction
 from crawlkit.rules.upgrade import Upgrade
 from crawlkit.store.codec import FORMAT
 from crawlkit.store.interfaces import JobBusy, JobReader, JobWriter, Kinds, T, Worker
-from crawlkit.store.reading import read_batches
+from crawlkit.store.reading import read_batches, silent
 from crawlkit.store.rebuilding import Rebuilt, rebuild
-from crawlkit.store.scanning import silent
 from crawlkit.store.scratch import Scratch, open_scratch
 
 _RETRY_SECONDS = 0.5

@@ -12,8 +12,8 @@ from crawlkit.concurrency import first_leaf
 from crawlkit.model.errors import UsageError
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import digest
-from crawlkit.store.disk import DiskReader, DiskWriter
 from crawlkit.store.interfaces import JobBusy, JobReader, JobWriter
+from crawlkit.store.lmdb.job import DiskReader, DiskWriter
 from crawlkit.store.migration import MigratedView, migrate, needs_migration
 
 ENTRY_POINTS = "crawlkit.stores"

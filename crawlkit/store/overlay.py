@@ -2,8 +2,9 @@
 
 from bisect import bisect_left, insort
 from collections import defaultdict
+from itertools import islice
 
-from crawlkit.model.schema import Pair, ReadableRows
+from crawlkit.model.schema import Pair, ReadableRows, all_rows
 
 
 class Overlay:
@@ -52,13 +53,7 @@ class Overlay:
 
     def _unchanged(self, table: str, prefix: bytes, start: bytes, limit: int) -> list[Pair]:
         """Return the base's first rows that have been neither changed nor deleted."""
-        found: list[Pair] = []
         if self._base is None or table in self.cleared:
-            return found
-        while len(found) < limit:
-            batch = self._base.scan(table, prefix, start, limit)
-            found += [pair for pair in batch if pair[0] not in self.changes[table]]
-            if len(batch) < limit:
-                break
-            start = batch[-1][0] + b"\0"
-        return found
+            return []
+        rows = all_rows(self._base, table, prefix, start, step=limit)
+        return list(islice((row for row in rows if row[0] not in self.changes[table]), limit))

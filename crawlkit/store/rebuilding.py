@@ -14,8 +14,7 @@ from crawlkit.model.schema import Pair
 from crawlkit.rules.apply import apply
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobReader, JobWriter, Maintenance
-from crawlkit.store.scanning import (
-    ROWS_PER_BATCH,
+from crawlkit.store.reading import (
     Advance,
     Progress,
     all_events,
@@ -93,18 +92,19 @@ async def verify(store: JobReader, progress: Progress) -> VerifyResult:
         tables = schema.TABLE_NAMES if store.has_saved_tables else ()
         for done, table in enumerate(tables):
             progress("Comparing")(done / len(schema.TABLE_NAMES))
-            start: bytes | None = b""
-            while start is not None:
-                seq, found = await store.read(partial(_rows_and_seq, table, start))
+            start = b""
+            while True:
+                seq, (found, found_end) = await store.read(partial(_seq_and_rows, table, start))
                 await rebuilt.reach(seq)
-                expected = next_rows(table, start, rebuilt.txn)
+                expected, expected_end = next_rows(table, rebuilt.txn, start)
                 # Compare only as far as both batches reach, and go on from there.
-                ends = [rows[-1][0] for rows in (found, expected) if len(rows) == ROWS_PER_BATCH]
-                start = min(ends) + b"\0" if ends else None
+                start = min(filter(None, (found_end, expected_end)), default=b"")
                 found, expected = _before(start, found), _before(start, expected)
                 result.rows += len(expected)
                 if found != expected:
                     result.faults.setdefault(table, Counter()).update(_faults(found, expected))
+                if not start:
+                    break
         result.events = rebuilt.events
     return result
 
@@ -113,12 +113,14 @@ def _last_applied(txn: Transaction) -> int:
     return txn.state.seq
 
 
-def _rows_and_seq(table: str, start: bytes, txn: Transaction) -> tuple[int, list[Pair]]:
-    return _last_applied(txn), next_rows(table, start, txn)
+def _seq_and_rows(
+    table: str, start: bytes, txn: Transaction
+) -> tuple[int, tuple[list[Pair], bytes]]:
+    return _last_applied(txn), next_rows(table, txn, start)
 
 
-def _before(end: bytes | None, rows: list[Pair]) -> list[Pair]:
-    return [row for row in rows if end is None or row[0] < end]
+def _before(end: bytes, rows: list[Pair]) -> list[Pair]:
+    return [row for row in rows if not end or row[0] < end]
 
 
 def _faults(found: list[Pair], expected: list[Pair]) -> Iterator[str]:

@@ -10,7 +10,7 @@ import lmdb
 
 from crawlkit.model.errors import StorageError
 from crawlkit.model.schema import Pair
-from crawlkit.store.environment import LmdbTransaction, delete_range, scan
+from crawlkit.store.lmdb.environment import LmdbTransaction, delete_range, scan
 
 # A transaction holds each page that it changes in memory, and a write changes about one.
 _PAGE = 4096

@@ -10,7 +10,7 @@ from crawlkit.model.events import Event, ItemEmitted, ItemRemoved
 from crawlkit.model.values import unpack
 from crawlkit.spider.request import Request
 from crawlkit.spider.stats import Stats
-from crawlkit.store.cursors import PLUGIN_PREFIX
+from crawlkit.store.interfaces import PLUGIN_PREFIX
 from crawlkit.store.memory import MemoryJob, MemoryStore
 from crawlkit.store.reading import read_batches
 

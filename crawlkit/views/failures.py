@@ -9,8 +9,8 @@ from crawlkit.model.verdicts import RUNS_TO_BELIEVE, Doubt
 from crawlkit.rules.admission import MAX_FAILED_RUNS
 from crawlkit.rules.doubts import can_be_reopened
 from crawlkit.store.interfaces import JobReader
+from crawlkit.store.reading import rows_of
 from crawlkit.text.formatting import iso_time, local_time
-from crawlkit.views.table_rows import rows_of
 
 
 def failures(store: JobReader) -> AsyncGenerator[Failure]:

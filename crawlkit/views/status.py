@@ -20,8 +20,8 @@ from crawlkit.model import schema
 from crawlkit.model.rows import JobState
 from crawlkit.spider.stats import Stats
 from crawlkit.store.interfaces import JobReader, Worker
-from crawlkit.store.lookups import state_of
 from crawlkit.store.opening import JobLocation
+from crawlkit.store.reading import state_of
 from crawlkit.supervision.activity import long_callbacks
 from crawlkit.text.formatting import (
     format_bytes,

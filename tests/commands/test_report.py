@@ -7,7 +7,7 @@ from crawlkit.model import events
 from crawlkit.report.figures import gather
 from crawlkit.report.timeline import Timeline
 from crawlkit.rules.runs import StartMode
-from crawlkit.store.lookups import state_of
+from crawlkit.store.reading import state_of
 from crawlkit.views.printer import SafePrinter
 from crawlkit.views.runs import span_of
 from tests.support.servers import require

@@ -7,8 +7,8 @@ import pytest
 import trio
 import trio.testing
 
-from crawlkit.store.folder import Folder
 from crawlkit.store.interfaces import JobBusy
+from crawlkit.store.lmdb.folder import Folder
 from crawlkit.views.status import read_status
 from tests.support.project import until
 from tests.support.simulation import A, B, World

@@ -6,7 +6,7 @@ from crawlkit import PageDone
 from crawlkit.model.events import RequestRetried
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import RequestSpec
-from crawlkit.store.lookups import state_of
+from crawlkit.store.reading import state_of
 from crawlkit.views import trail
 from crawlkit.views.attempts import step_line
 from crawlkit.views.lookup import look_up

@@ -9,7 +9,7 @@ from crawlkit.rules.retention import Policy
 from crawlkit.rules.runs import StartMode
 from crawlkit.store.compaction import compact
 from crawlkit.store.memory import MemoryStore
-from crawlkit.store.scanning import silent
+from crawlkit.store.reading import silent
 from tests.engine.nights import (
     MAINTENANCE,
     News,

@@ -12,7 +12,7 @@ from crawlkit_redis.writer import RedisWriter
 from crawlkit.model.events import JobUpgraded
 from crawlkit.store.changes import run_changes
 from crawlkit.store.codec import FORMAT
-from crawlkit.store.disk import DiskWriter
+from crawlkit.store.lmdb.job import DiskWriter
 from crawlkit.store.opening import JobLocation, open_reader, open_writer
 from tests.cluster.servers import DURABLE, Redis
 from tests.format import redis_dumps

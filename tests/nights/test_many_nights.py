@@ -25,7 +25,7 @@ from crawlkit.spider.logs import make_log
 from crawlkit.store.changes import accepted_runs, run_changes
 from crawlkit.store.compaction import compact
 from crawlkit.store.memory import MemoryJob
-from crawlkit.store.scanning import silent
+from crawlkit.store.reading import silent
 from crawlkit.testing.killable import KillableStore
 from tests.nights.sites import ANSWERS, MAINTENANCE, PLACES, Archive, Lie, News, Shop
 from tests.support.simulation import A, Web

@@ -26,8 +26,7 @@ def assert_rebuilt(cli, project, site):
 
 
 def test_rows_that_are_missing_extra_or_different(cli, project, site, paused, monkeypatch):
-    for module in ("scanning", "rebuilding"):
-        monkeypatch.setattr(f"crawlkit.store.{module}.ROWS_PER_BATCH", 4)
+    monkeypatch.setattr("crawlkit.store.reading.ROWS_PER_BATCH", 4)
     with tampering(paused, "frontier") as (txn, keys):
         for key in keys[:6]:
             txn.delete(key)

@@ -12,9 +12,9 @@ import trio
 from crawlkit import CrawlkitError
 from crawlkit.model.events import ItemEmitted
 from crawlkit.model.schema import ROBOTS
-from crawlkit.store.disk import DiskReader, DiskWriter
+from crawlkit.store.lmdb.job import DiskReader, DiskWriter
+from crawlkit.store.reading import silent
 from crawlkit.store.rebuilding import verify
-from crawlkit.store.scanning import silent
 from tests.store.test_contract import logged
 from tests.store.test_disk import add_robots, crawl, rebuilt, rows_of
 

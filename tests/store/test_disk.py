@@ -13,9 +13,9 @@ from crawlkit.launch.launcher import launch
 from crawlkit.model.events import PageDone, RobotsRead, RunStarted
 from crawlkit.model.schema import TABLE_NAMES, all_rows
 from crawlkit.spider.logs import make_log
-from crawlkit.store import checkpoint, environment
-from crawlkit.store.disk import DiskReader, DiskWriter
-from crawlkit.store.log import META
+from crawlkit.store.lmdb import checkpoint, environment
+from crawlkit.store.lmdb.job import DiskReader, DiskWriter
+from crawlkit.store.lmdb.log import META
 from crawlkit.store.memory import MemoryJob, MemoryStore
 from tests.support.simulation import Titles, Web
 

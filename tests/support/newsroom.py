@@ -4,8 +4,8 @@ from contextlib import closing, contextmanager
 
 import lmdb
 
-from crawlkit.store.checkpoint import PREFIXES
-from crawlkit.store.disk import DiskReader
+from crawlkit.store.lmdb.checkpoint import PREFIXES
+from crawlkit.store.lmdb.job import DiskReader
 from tests.support.site import html
 
 JOB = ".crawlkit/demo"

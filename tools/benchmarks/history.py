@@ -28,7 +28,7 @@ from crawlkit.rules import admission, delivery
 from crawlkit.rules.items import prepare_item
 from crawlkit.rules.runs import StartMode, close_run, open_run
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.disk import DiskWriter
+from crawlkit.store.lmdb.job import DiskWriter
 from tools.benchmarks.harness import (
     KEPT,
     BenchError,

@@ -29,8 +29,8 @@ from crawlkit.replay.summary import page_groups, summary_fields, summary_lines
 from crawlkit.spider.log_source import has_failure
 from crawlkit.spider.logs import make_log
 from crawlkit.store.interfaces import JobWriter
-from crawlkit.store.lookups import state_of
 from crawlkit.store.opening import is_remote
+from crawlkit.store.reading import state_of
 from crawlkit.store.scratch import open_scratch
 from crawlkit.text.formatting import plural
 from crawlkit.views.printer import one_line

@@ -10,9 +10,9 @@ from crawlkit.cli.progress_bar import progress_bar
 from crawlkit.launch.waiting_hosts import waiting_hosts
 from crawlkit.model import schema
 from crawlkit.model.errors import StorageError, UsageError
-from crawlkit.store.disk import DiskReader
+from crawlkit.store.lmdb.job import DiskReader
+from crawlkit.store.reading import row_batches
 from crawlkit.store.rebuilding import Rebuilt, rebuild, verify
-from crawlkit.store.scanning import row_batches
 from crawlkit.store.scratch import open_scratch
 from crawlkit.text.formatting import local_time, plural, ranked
 from crawlkit.views.status import JobStatus

@@ -27,9 +27,9 @@ from crawlkit.spider.response import Response
 from crawlkit.spider.settings import value_from_text
 from crawlkit.store.codec import Codec
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.large_values import LargeValues
 from crawlkit.store.memory import MemoryJob, MemoryStore
 from crawlkit.store.opening import JobLocation, open_reader
+from crawlkit.store.reading import LargeValues
 from crawlkit.text.redaction import escape_controls
 from crawlkit.text.secrets import make_redactor
 from crawlkit.views.lookup import requests_for

@@ -17,8 +17,7 @@ from crawlkit.spider.context import Context
 from crawlkit.spider.log_source import LogSource
 from crawlkit.spider.plugin import Plugin, defines
 from crawlkit.spider.tracebacks import describe, user_traceback, wrap_user_error
-from crawlkit.store.cursors import plugin_cursor
-from crawlkit.store.interfaces import JobWriter
+from crawlkit.store.interfaces import JobWriter, plugin_cursor
 
 # An actor that raises this often without getting any further pauses the run.
 MAX_ACTOR_FAILURES = 5

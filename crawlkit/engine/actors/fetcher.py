@@ -25,7 +25,7 @@ from crawlkit.model.results import (
 )
 from crawlkit.rules import scope
 from crawlkit.store.interfaces import JobWriter
-from crawlkit.store.large_values import LargeValues
+from crawlkit.store.reading import LargeValues
 
 
 class PageSource(Protocol):

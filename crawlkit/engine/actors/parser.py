@@ -43,8 +43,7 @@ from crawlkit.spider.response import Response
 from crawlkit.spider.tracebacks import LoopShutDown, is_interruption
 from crawlkit.store.codec import Codec
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.large_values import LargeValues
-from crawlkit.store.reading import wait_for_event
+from crawlkit.store.reading import LargeValues, wait_for_event
 
 # A bare lease is one of the kind ERRBACK, for which nothing has been fetched.
 ParserInput = FetchedPage | Lease

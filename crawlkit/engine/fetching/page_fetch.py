@@ -30,7 +30,7 @@ from crawlkit.rules import scope
 from crawlkit.rules.redirects import location_text, next_hop, redirect_location
 from crawlkit.rules.statuses import MISSING
 from crawlkit.spider.response import Response
-from crawlkit.store.large_values import LargeValues
+from crawlkit.store.reading import LargeValues
 from crawlkit.web.urls import split_url
 
 _SHOWN_URL_LENGTH = 200

@@ -14,7 +14,7 @@ from crawlkit.model.leases import Lease
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import Outcome
 from crawlkit.spider.response import Response
-from crawlkit.store.large_values import LargeValues
+from crawlkit.store.reading import LargeValues
 
 
 @attrs.frozen(kw_only=True)

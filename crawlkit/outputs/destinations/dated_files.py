@@ -19,7 +19,7 @@ from crawlkit.outputs.formats.compressed import with_compression
 from crawlkit.outputs.runs import last_full_delivery, output_states, run_span
 from crawlkit.outputs.targets import format_suffix
 from crawlkit.spider.context import Context
-from crawlkit.store.cursors import output_cursor
+from crawlkit.store.interfaces import output_cursor
 
 _NUMBER = re.compile(r"\d+")
 _DATE = re.compile(r"\d{4}[-_./]?\d\d[-_./]?\d\d")

@@ -9,13 +9,12 @@ import attrs
 
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.rules.retention import Policy, Retention
-from crawlkit.store.compaction.copying import Compactor, JobSize
-from crawlkit.store.compaction.estimate import SizeEstimate
+from crawlkit.store.compaction.copying import Compactor, JobSize, SizeEstimate
 from crawlkit.store.compaction.limits import retention_for
 from crawlkit.store.compaction.selection import Selection
 from crawlkit.store.interfaces import JobReader
+from crawlkit.store.reading import Progress
 from crawlkit.store.rebuilding import maintenance_of, verify
-from crawlkit.store.scanning import Progress
 from crawlkit.store.scratch import open_scratch
 
 __all__ = ["Compaction", "JobSize", "compact"]

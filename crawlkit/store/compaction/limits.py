@@ -9,9 +9,8 @@ from crawlkit.model.schema import number_key
 from crawlkit.model.values import unpack
 from crawlkit.rules.retention import Policy, Recency, Retention, recency, was_fetched
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.cursors import output_name
-from crawlkit.store.interfaces import JobReader
-from crawlkit.store.scanning import row_batches, table_batches
+from crawlkit.store.interfaces import JobReader, output_name
+from crawlkit.store.reading import row_batches, rows_of
 from crawlkit.store.scratch import Scratch
 
 _RANKS = "ranks"  # A scratch table whose keys sort the URLs, most recently fetched first.
@@ -64,12 +63,10 @@ def _read_runs(txn: Transaction) -> tuple[JobState, list[int], bool]:
 
 async def _nth_most_recent(store: JobReader, count: int, scratch: Scratch) -> Recency:
     """Return the recency of the last of the `count` most recent URLs, sorting them on disk."""
-    async for rows in table_batches(store, schema.SEEN.name):
-        for _, row in rows:
-            entry = schema.SEEN.decode(row)
-            if was_fetched(entry):
-                fetched_at, seq = recency(entry)
-                scratch.put(_RANKS, number_key(_LARGEST - fetched_at) + number_key(_LARGEST - seq))
+    async for entry in rows_of(store, schema.SEEN):
+        if was_fetched(entry):
+            fetched_at, seq = recency(entry)
+            scratch.put(_RANKS, number_key(_LARGEST - fetched_at) + number_key(_LARGEST - seq))
     for ranks in row_batches(scratch, _RANKS):
         if count <= len(ranks):
             key, _ = ranks[count - 1]

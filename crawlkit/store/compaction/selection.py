@@ -1,6 +1,6 @@
 """Chooses the events and stored pages that a compaction keeps. Its marks are kept on disk."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from crawlkit.model.schema import Table, number_key
 from crawlkit.rules.retention import Retention, page_of
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.scanning import Advance, all_events, row_batches, table_batches
+from crawlkit.store.reading import Advance, all_events, row_batches, rows_of, table_batches
 from crawlkit.store.scratch import Scratch
 
 _ENDINGS = (events.PageDone, events.PageMissing, events.RequestDropped, events.RequestFailed)
@@ -42,13 +42,13 @@ class Selection:
     async def choose(self, advance: Advance) -> None:
         """Mark each remembered URL's latest visit, the open requests, and what those need."""
         await self._mark_latest_visits(advance)
-        async for queued in self._rows(schema.FRONTIER):
+        async for queued in rows_of(self._store, schema.FRONTIER):
             self._mark_request(queued)
             if queued.error_page:
                 # Its errback has yet to read this page, so even `--drop-pages` keeps it.
                 self._mark_pages(queued.error_page.body_keys)
         for table in _OPEN_REQUESTS:
-            async for row in self._rows(table):
+            async for row in rows_of(self._store, table):
                 self._mark_request(row.queued)
         if self._retention.state.last_retraction:
             await self._mark_retracted_history()
@@ -143,9 +143,9 @@ class Selection:
             for event in batch:
                 if isinstance(event, events.RequestEvent) and self.keeps(event):
                     self._mark_values_of(event.queued)
-        async for landing in self._rows(schema.LANDINGS):
+        async for landing in rows_of(self._store, schema.LANDINGS):
             self._mark_values_of(landing.queued)
-        async for walk in self._rows(schema.WALKS):
+        async for walk in rows_of(self._store, schema.WALKS):
             self._mark_values_of(walk.template)
 
     def _mark_values_of(self, queued: QueuedRequest) -> None:
@@ -155,11 +155,6 @@ class Selection:
 
     def _is_marked(self, table: str, number: int) -> bool:
         return self._scratch.has(table, number_key(number))
-
-    async def _rows(self, table: Table[Any]) -> AsyncIterator[Any]:
-        async for rows in table_batches(self._store, table.name):
-            for _, row in rows:
-                yield table.decode(row)
 
 
 def _retracted_versions(changes: Sequence[Change], txn: Transaction) -> list[int]:

@@ -14,17 +14,17 @@ import trio
 from crawlkit.model.errors import StorageError
 from crawlkit.rules.apply import apply
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.checkpoint import DAMAGE, Checkpoint
 from crawlkit.store.codec import Records, damaged_log
-from crawlkit.store.disk_staging import StagedDiskJob
-from crawlkit.store.environment import CORRUPTION, storage_error
-from crawlkit.store.folder import Folder
-from crawlkit.store.integrity import mark_intact
 from crawlkit.store.interfaces import Maintenance, StagedJob, T, Worker
+from crawlkit.store.lmdb.checkpoint import DAMAGE, Checkpoint
+from crawlkit.store.lmdb.environment import CORRUPTION, storage_error
+from crawlkit.store.lmdb.folder import Folder
+from crawlkit.store.lmdb.integrity import mark_intact
+from crawlkit.store.lmdb.log import Log
+from crawlkit.store.lmdb.reader_tables import ReaderTables
+from crawlkit.store.lmdb.staging import StagedDiskJob
 from crawlkit.store.local import LocalReader, LocalWriter
-from crawlkit.store.log import Log
 from crawlkit.store.pages import key_ranges_between
-from crawlkit.store.reader_tables import ReaderTables
 from crawlkit.store.reading import recent_rate
 
 _CHECKPOINT_SECONDS = 5.0

@@ -7,11 +7,20 @@ from pathlib import Path
 
 from crawlkit.model.events import Compacted, Event
 from crawlkit.model.schema import Pair, number_key
-from crawlkit.store.checkpoint import PREFIXES, SOURCE_KEY, source_label
 from crawlkit.store.codec import FORMAT, Codec
-from crawlkit.store.folder import Folder, staged_path
 from crawlkit.store.interfaces import StagedJob
-from crawlkit.store.log import BASE_KEY, CURSORS, EVENTS, FORMAT_KEY, ID_KEY, PAGES, Log, new_log_id
+from crawlkit.store.lmdb.checkpoint import PREFIXES, SOURCE_KEY, source_label
+from crawlkit.store.lmdb.folder import Folder, staged_path
+from crawlkit.store.lmdb.log import (
+    BASE_KEY,
+    CURSORS,
+    EVENTS,
+    FORMAT_KEY,
+    ID_KEY,
+    PAGES,
+    Log,
+    new_log_id,
+)
 from crawlkit.store.scratch import BulkFile
 
 

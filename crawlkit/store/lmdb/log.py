@@ -9,7 +9,7 @@ from pathlib import Path
 from crawlkit.model.events import Event
 from crawlkit.model.schema import number_key
 from crawlkit.store.codec import FORMAT, Codec, Records, check_format
-from crawlkit.store.environment import Environment, LmdbTransaction, delete_range, scan
+from crawlkit.store.lmdb.environment import Environment, LmdbTransaction, delete_range, scan
 
 # Events sort last, so that each record is a plain append.
 CURSORS, META, PAGES, EVENTS = b"c", b"m", b"p", b"z"

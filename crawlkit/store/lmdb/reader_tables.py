@@ -6,13 +6,13 @@ from contextlib import ExitStack
 from crawlkit.model.schema import Rows
 from crawlkit.rules.apply import apply
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.checkpoint import CHECKPOINT_EVENTS, DAMAGE, LmdbRows, derives_from
 from crawlkit.store.codec import Codec
-from crawlkit.store.environment import Environment, LmdbTransaction
-from crawlkit.store.folder import Folder
-from crawlkit.store.integrity import is_intact
 from crawlkit.store.interfaces import T
-from crawlkit.store.log import Log
+from crawlkit.store.lmdb.checkpoint import CHECKPOINT_EVENTS, DAMAGE, LmdbRows, derives_from
+from crawlkit.store.lmdb.environment import Environment, LmdbTransaction
+from crawlkit.store.lmdb.folder import Folder
+from crawlkit.store.lmdb.integrity import is_intact
+from crawlkit.store.lmdb.log import Log
 from crawlkit.store.overlay import Overlay
 from crawlkit.store.scratch import open_scratch
 

@@ -10,15 +10,15 @@ from crawlkit.model.schema import TABLE_NAMES, TABLES, Pair
 from crawlkit.rules.apply import apply
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.codec import FORMAT, Codec
-from crawlkit.store.environment import (
+from crawlkit.store.lmdb.environment import (
     CORRUPTION,
     Environment,
     LmdbTransaction,
     delete_range,
     scan,
 )
-from crawlkit.store.integrity import is_intact, mark_intact
-from crawlkit.store.log import Log
+from crawlkit.store.lmdb.integrity import is_intact, mark_intact
+from crawlkit.store.lmdb.log import Log
 
 # A restart replays at most this many events, and the open transaction holds their pages in memory.
 CHECKPOINT_EVENTS = 10_000

@@ -1,0 +1,1 @@
+"""A job in a folder: its log and its tables, each in an LMDB file."""
