@@ -15,7 +15,7 @@ from crawlkit.cli.options import JobOptions
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.rows import Invocation
 from crawlkit.model.settings import INVOCATION_LIMITS
-from crawlkit.store.folder import JOBS_FOLDER, Folder
+from crawlkit.store.lmdb.folder import JOBS_FOLDER, Folder
 from crawlkit.store.opening import JobLocation, arguments_tag, is_remote, open_reader
 from crawlkit.text.redaction import redact
 
