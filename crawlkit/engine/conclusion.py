@@ -12,7 +12,8 @@ import trio
 from crawlkit.model.events import ItemEmitted, RunAccepted, RunJudged
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
-from crawlkit.rules import doubts, provisional, removals, second_tries, verdicts
+from crawlkit.rules import provisional, second_tries
+from crawlkit.rules.audit import doubts, removals, verdicts
 from crawlkit.rules.runs import is_drained
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobWriter

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.model import events
-from crawlkit.rules import scope
+from crawlkit.rules.fetching import scope
 
 # Past this, a kind of warning is shown only with -v. The summary still counts them all.
 _WARNINGS_OF_A_KIND = 20

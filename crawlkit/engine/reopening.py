@@ -5,7 +5,8 @@ from functools import partial
 
 from crawlkit.model.rows import Failure, JobState
 from crawlkit.model.verdicts import Doubt
-from crawlkit.rules import doubts, runs
+from crawlkit.rules import runs
+from crawlkit.rules.audit import doubts
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobWriter
 

@@ -17,7 +17,7 @@ from crawlkit.model.errors import FetchError
 from crawlkit.model.request import Fingerprinter, RequestSpec
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
-from crawlkit.rules import scope
+from crawlkit.rules.fetching import scope
 from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.arguments import Published, published_text
 from crawlkit.spider.request import Request, key_of, spec_of, with_login_of

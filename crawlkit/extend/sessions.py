@@ -15,7 +15,7 @@ from crawlkit.net.tls import TlsClient, UnknownIssuer, ca_file_context, tls_cont
 from crawlkit.net.transport import METHODS_WITH_BODY, NEVER_FORWARDED, IncomingResponse, Transport
 from crawlkit.net.tunnels import proxy_fault, proxy_headers, refused_password, wants_password
 from crawlkit.net.wire import ResponseHead, ResponseParser, has_body
-from crawlkit.rules.statuses import retry_after
+from crawlkit.rules.fetching.statuses import retry_after
 from crawlkit.spider.asyncio_bridge import AsyncioBridge, TrioPortal
 from crawlkit.web.cache import BoundedCache
 from crawlkit.web.captured import CapturedResponse

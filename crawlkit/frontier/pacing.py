@@ -14,7 +14,7 @@ from crawlkit.model.queued import DUE, NEW, QueuedRequest
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.rows import Host
 from crawlkit.model.settings import Settings
-from crawlkit.rules import fetch_policy, health
+from crawlkit.rules.fetching import fetch_policy, health
 from crawlkit.rules.tables import Tables
 from crawlkit.web.robots import Rules, rules_for
 from crawlkit.web.urls import Url

@@ -14,7 +14,7 @@ from types import CodeType
 from crawlkit.launch.config import RunConfig
 from crawlkit.model.rows import Invocation
 from crawlkit.model.settings import Settings
-from crawlkit.rules.baselines import scope_hash
+from crawlkit.rules.audit.baselines import scope_hash
 from crawlkit.spider.definition import SpiderDefinition, job_arguments, name_of
 from crawlkit.spider.request import Request
 from crawlkit.store.lmdb.folder import JOBS_FOLDER

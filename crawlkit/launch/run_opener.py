@@ -17,7 +17,7 @@ from crawlkit.model.events import SeedingStarted
 from crawlkit.model.rows import Invocation, JobState
 from crawlkit.model.settings import Settings
 from crawlkit.rules.bloom import sized_for
-from crawlkit.rules.retries import correct_for_clock
+from crawlkit.rules.fetching.retries import correct_for_clock
 from crawlkit.rules.runs import (
     StartMode,
     check_acceptable,

@@ -16,7 +16,7 @@ from crawlkit.launch.seed_formats import SAMPLE_LINES, SeedLine, SeedParser, is_
 from crawlkit.model.errors import StorageError, UsageError
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import CandidateRequest, DropReason
-from crawlkit.rules.scope import UNFETCHABLE
+from crawlkit.rules.fetching.scope import UNFETCHABLE
 from crawlkit.spider.request import Request, key_of
 from crawlkit.supervision.piped_input import STDIN, PipedInput, is_stream
 from crawlkit.supervision.supervisor import current_supervision

@@ -10,8 +10,8 @@ from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.history import ChangeCounts
 from crawlkit.model.rows import JobState
 from crawlkit.model.verdicts import RUNS_TO_BELIEVE, Verdict
+from crawlkit.rules.fetching.scope import SEEN
 from crawlkit.rules.runs import PauseReason
-from crawlkit.rules.scope import SEEN
 from crawlkit.spider.stats import Stats
 from crawlkit.store.opening import JobLocation
 from crawlkit.text.formatting import format_bytes, format_duration, labelled_rows, plural, ranked

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from crawlkit.model.request import NO_CALLBACK, SITEMAP_CALLBACK
 from crawlkit.model.values import digest, unpack
 from crawlkit.replay.archive import Archive, PageVersion
-from crawlkit.rules.items import is_empty
+from crawlkit.rules.items.prepare import is_empty
 
 PAGES_PER_CALLBACK = 30
 # Pages are of one kind if their items have the same fields filled. Each kind gets this many places

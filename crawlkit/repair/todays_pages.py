@@ -16,7 +16,7 @@ from crawlkit.model.schema import Rows
 from crawlkit.replay.archive import Archive
 from crawlkit.replay.crawling import ReplayConfig, run_replay
 from crawlkit.replay.findings import Examples
-from crawlkit.rules.outcomes import keep_cookies
+from crawlkit.rules.pages.outcomes import keep_cookies
 from crawlkit.rules.tables import Tables
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import Request

@@ -16,7 +16,7 @@ from crawlkit.model.values import digest
 from crawlkit.model.verdicts import PageTally
 from crawlkit.replay.archived_items import ArchivedItems
 from crawlkit.replay.scratch_tables import ScratchTable, key_of
-from crawlkit.rules.delivery import SAME_CONTENT, UNCHANGED
+from crawlkit.rules.items.delivery import SAME_CONTENT, UNCHANGED
 from crawlkit.spider.tracebacks import CallbackAborted
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import Advance, live_events

@@ -20,7 +20,9 @@ from crawlkit.replay.archive import PageVersion
 from crawlkit.replay.comparison import PageChange
 from crawlkit.replay.findings import ReplayedPage
 from crawlkit.replay.item_index import RepeatRows
-from crawlkit.rules import admission, delivery, provisional, revisions, scope
+from crawlkit.rules import provisional, revisions
+from crawlkit.rules.fetching import admission, scope
+from crawlkit.rules.items import delivery
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 from crawlkit.web.urls import split_url

@@ -18,7 +18,7 @@ from crawlkit.replay.archive import Archive, PageVersion
 from crawlkit.replay.archived_items import LiveItem
 from crawlkit.replay.item_index import ItemIndex, RepeatRows
 from crawlkit.replay.scratch_tables import ScratchTable, key_of
-from crawlkit.rules.delivery import Delivery
+from crawlkit.rules.items.delivery import Delivery
 
 
 class AddedItem(NamedTuple):

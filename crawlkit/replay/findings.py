@@ -11,7 +11,7 @@ from crawlkit.model.results import CandidateRequest, ErrbackResult, Parsed
 from crawlkit.model.rows import PreparedItem
 from crawlkit.model.schema import Rows
 from crawlkit.replay.scratch_tables import ScratchTable
-from crawlkit.rules import scope
+from crawlkit.rules.fetching import scope
 from crawlkit.web.record import Record
 
 MOST_EXAMPLES = 5

@@ -9,7 +9,7 @@ from crawlkit.model.rows import ItemVersion, PreparedItem
 from crawlkit.model.schema import Rows
 from crawlkit.replay.archived_items import LiveItem
 from crawlkit.replay.scratch_tables import ScratchTable
-from crawlkit.rules.delivery import Delivery, classify
+from crawlkit.rules.items.delivery import Delivery, classify
 
 
 @attrs.frozen

@@ -17,8 +17,8 @@ from crawlkit.replay.committing import PagePatch, is_still_failed
 from crawlkit.replay.comparison import Comparison, PageChange
 from crawlkit.replay.differences import Differences
 from crawlkit.replay.findings import Examples, Findings, ReplayedPage, ReplayStatus
-from crawlkit.rules.assessment import produces_something
-from crawlkit.rules.items import is_empty
+from crawlkit.rules.items.prepare import is_empty
+from crawlkit.rules.pages.assessment import produces_something
 from crawlkit.rules.provisional import withheld_items
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import Advance

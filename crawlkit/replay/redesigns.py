@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from crawlkit.model.values import digest, unpack
 from crawlkit.replay.archive import Archive, PageVersion
 from crawlkit.replay.findings import Findings, ReplayedPage, ReplayStatus
-from crawlkit.rules.items import is_empty
+from crawlkit.rules.items.prepare import is_empty
 from crawlkit.rules.profiles import MAX_FIELDS
 
 # By callback and field.

@@ -33,9 +33,9 @@ from crawlkit.net.session import Reply
 from crawlkit.replay.archive import Archive, PageVersion, RequestEnding
 from crawlkit.replay.findings import Findings, ReplayedPage, ReplayStatus
 from crawlkit.replay.scratch_tables import ScratchTable
-from crawlkit.rules import scope
-from crawlkit.rules.redirects import next_hop
-from crawlkit.rules.statuses import failure_from_status
+from crawlkit.rules.fetching import scope
+from crawlkit.rules.fetching.redirects import next_hop
+from crawlkit.rules.fetching.statuses import failure_from_status
 from crawlkit.store.codec import Codec
 from crawlkit.store.interfaces import JobReader
 from crawlkit.web.captured import CapturedResponse

@@ -4,7 +4,7 @@ from collections import Counter
 
 import attrs
 
-from crawlkit.rules.items import is_empty
+from crawlkit.rules.items.prepare import is_empty
 from crawlkit.text.redaction import MASK, is_secret_name
 from crawlkit.views.printer import SafePrinter, one_line
 

@@ -13,9 +13,10 @@ from crawlkit.model.request import fingerprint
 from crawlkit.model.results import Outcome
 from crawlkit.model.rows import RedirectTarget, RequestStatus, SeenEntry
 from crawlkit.model.verdicts import DoubtKind, PageTally
-from crawlkit.rules import doubts, provisional
-from crawlkit.rules.assessment import Suspicion
-from crawlkit.rules.redirects import login_key
+from crawlkit.rules import provisional
+from crawlkit.rules.audit import doubts
+from crawlkit.rules.fetching.redirects import login_key
+from crawlkit.rules.pages.assessment import Suspicion
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 

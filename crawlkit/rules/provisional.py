@@ -19,8 +19,8 @@ from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.rows import ItemSource, ItemVersion, PreparedItem, ProvisionalItem
 from crawlkit.model.schema import Table, number_key
 from crawlkit.model.settings import Settings
-from crawlkit.rules import delivery
-from crawlkit.rules.delivery import Delivery
+from crawlkit.rules.items import delivery
+from crawlkit.rules.items.delivery import Delivery
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 

@@ -10,8 +10,11 @@ from crawlkit.model.results import ErrbackResult, Parsed
 from crawlkit.model.rows import Invocation, PreparedItem
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import DoubtKind, PageTally
-from crawlkit.rules import delivery, doubts, pages, provisional
-from crawlkit.rules.assessment import Assessment, Suspicion
+from crawlkit.rules import provisional
+from crawlkit.rules.audit import doubts
+from crawlkit.rules.items import delivery
+from crawlkit.rules.pages import finish as pages
+from crawlkit.rules.pages.assessment import Assessment, Suspicion
 from crawlkit.rules.transaction import Transaction
 
 # An item to add, and whether it updates an earlier run's.

@@ -9,8 +9,8 @@ from crawlkit.model import events, schema
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.rows import Bloom, Failure, Invocation, JobState
 from crawlkit.model.settings import Settings
-from crawlkit.rules import doubts
-from crawlkit.rules.admission import MAX_FAILED_RUNS
+from crawlkit.rules.audit import doubts
+from crawlkit.rules.fetching.admission import MAX_FAILED_RUNS
 from crawlkit.rules.transaction import Transaction
 from crawlkit.web.urls import DEFAULT_IGNORED_PARAMS
 

@@ -8,7 +8,7 @@ only if one of those heals.
 from crawlkit.model import schema
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import SecondTries
-from crawlkit.rules import doubts
+from crawlkit.rules.audit import doubts
 from crawlkit.rules.tables import BATCH_ROWS
 from crawlkit.rules.transaction import Transaction
 

@@ -19,7 +19,7 @@ from crawlkit.model.rows import (
 from crawlkit.model.schema import Rows, Table, all_rows, number_key
 from crawlkit.model.verdicts import Doubt, Profile
 from crawlkit.rules import bloom
-from crawlkit.rules.scope import OFFSITE, ROBOTS
+from crawlkit.rules.fetching.scope import OFFSITE, ROBOTS
 
 T = TypeVar("T")
 

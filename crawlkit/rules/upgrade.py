@@ -18,11 +18,12 @@ from crawlkit.model.request import NO_CALLBACK
 from crawlkit.model.rows import PreparedItem, Run
 from crawlkit.model.schema import Rows, Table, number_key
 from crawlkit.model.verdicts import PageTally, Quality, Verdict
-from crawlkit.rules import history, profiles, scope
+from crawlkit.rules import history, profiles
 from crawlkit.rules.apply import apply
-from crawlkit.rules.assessment import count_filled
-from crawlkit.rules.delivery import SAME_CONTENT, UNCHANGED
-from crawlkit.rules.items import split_fields
+from crawlkit.rules.fetching import scope
+from crawlkit.rules.items.delivery import SAME_CONTENT, UNCHANGED
+from crawlkit.rules.items.prepare import split_fields
+from crawlkit.rules.pages.assessment import count_filled
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Rule, Transaction
 

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from crawlkit.model.results import WalkPlan
-from crawlkit.rules.id_walks import PLACEHOLDER, url_for
+from crawlkit.rules.fetching.id_walks import PLACEHOLDER, url_for
 from crawlkit.spider.callbacks import as_iterable, at_the_yield
 from crawlkit.spider.definition import SpiderDefinition, crawl_of
 from crawlkit.spider.request import Request, check_owner, spec_of

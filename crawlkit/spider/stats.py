@@ -6,7 +6,7 @@ from typing import Any, Self
 import attrs
 
 from crawlkit.model.rows import JobState
-from crawlkit.rules.scope import OFFSITE, ROBOTS, SEEN
+from crawlkit.rules.fetching.scope import OFFSITE, ROBOTS, SEEN
 
 
 @attrs.frozen

@@ -3,7 +3,7 @@
 from crawlkit.model import events
 from crawlkit.model.events import RequestEvent
 from crawlkit.model.request import RequestSpec
-from crawlkit.rules import scope
+from crawlkit.rules.fetching import scope
 from crawlkit.text.formatting import format_bytes, local_time
 
 

@@ -6,8 +6,8 @@ from crawlkit.model import schema
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.rows import Failure
 from crawlkit.model.verdicts import RUNS_TO_BELIEVE, Doubt
-from crawlkit.rules.admission import MAX_FAILED_RUNS
-from crawlkit.rules.doubts import can_be_reopened
+from crawlkit.rules.audit.doubts import can_be_reopened
+from crawlkit.rules.fetching.admission import MAX_FAILED_RUNS
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import rows_of
 from crawlkit.text.formatting import iso_time, local_time

@@ -11,9 +11,9 @@ from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.rows import Failure, JobState, RequestStatus, SeenEntry
 from crawlkit.model.verdicts import RUNS_TO_BELIEVE
-from crawlkit.rules import scope
-from crawlkit.rules.admission import MAX_FAILED_RUNS
-from crawlkit.rules.delivery import SAME_CONTENT, SAME_KEY, UNCHANGED
+from crawlkit.rules.fetching import scope
+from crawlkit.rules.fetching.admission import MAX_FAILED_RUNS
+from crawlkit.rules.items.delivery import SAME_CONTENT, SAME_KEY, UNCHANGED
 from crawlkit.store.interfaces import JobReader
 from crawlkit.text.formatting import format_bytes, local_time, plural, ranked
 from crawlkit.views.attempts import drop_explanation, request_name, step_line

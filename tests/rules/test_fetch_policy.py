@@ -5,10 +5,10 @@ import pytest
 from crawlkit.model.results import TransientFailure
 from crawlkit.model.rows import Health
 from crawlkit.model.settings import Settings
-from crawlkit.rules import fetch_policy, health
-from crawlkit.rules.fetch_policy import Action, Attempts, HostStatus
-from crawlkit.rules.logins import LoginAttempts, LoginStep
-from crawlkit.rules.statuses import failure_from_status
+from crawlkit.rules.fetching import fetch_policy, health
+from crawlkit.rules.fetching.fetch_policy import Action, Attempts, HostStatus
+from crawlkit.rules.fetching.logins import LoginAttempts, LoginStep
+from crawlkit.rules.fetching.statuses import failure_from_status
 
 SETTINGS = Settings(retries=3, retry_delay=10)
 ERROR = TransientFailure("HTTP 500")

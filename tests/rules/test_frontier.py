@@ -22,8 +22,8 @@ from crawlkit.model.results import (
 )
 from crawlkit.model.rows import Health
 from crawlkit.model.settings import Settings
-from crawlkit.rules.outcomes import record_outcome
-from crawlkit.rules.retries import add_probe_request
+from crawlkit.rules.fetching.retries import add_probe_request
+from crawlkit.rules.pages.outcomes import record_outcome
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.overlay import Overlay
 

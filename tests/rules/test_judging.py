@@ -9,10 +9,12 @@ from crawlkit.model.results import CandidateRequest, DropReason, Parsed
 from crawlkit.model.rows import Invocation, ItemVersion, JobState
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import DoubtKind, Profile, Quality, Sample, SecondTries, Tally
-from crawlkit.rules import baselines, runs, scope, second_tries, verdicts
-from crawlkit.rules.assessment import assess
-from crawlkit.rules.delivery import Delivery, classify
-from crawlkit.rules.items import prepare_item, split_fields
+from crawlkit.rules import runs, second_tries
+from crawlkit.rules.audit import baselines, verdicts
+from crawlkit.rules.fetching import scope
+from crawlkit.rules.items.delivery import Delivery, classify
+from crawlkit.rules.items.prepare import prepare_item, split_fields
+from crawlkit.rules.pages.assessment import assess
 from crawlkit.rules.runs import StartMode
 from crawlkit.rules.tables import Tables
 from crawlkit.store.overlay import Overlay

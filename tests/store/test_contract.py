@@ -15,8 +15,8 @@ from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.results import CandidateRequest, Missing, Outcome, TransientFailure
 from crawlkit.model.rows import Invocation
 from crawlkit.model.settings import Settings
-from crawlkit.rules import admission
-from crawlkit.rules.outcomes import record_outcome
+from crawlkit.rules.fetching import admission
+from crawlkit.rules.pages.outcomes import record_outcome
 from crawlkit.rules.runs import StartMode, open_run
 from crawlkit.store.memory import MemoryJob, MemoryStore
 from crawlkit.store.opening import JobLocation, open_writer

@@ -14,8 +14,8 @@ from crawlkit.outputs.export import export
 from crawlkit.outputs.output import output_context
 from crawlkit.outputs.registry import output_for
 from crawlkit.outputs.selection import RunOutputs
-from crawlkit.rules.delivery import publish
-from crawlkit.rules.items import prepare_item
+from crawlkit.rules.items.delivery import publish
+from crawlkit.rules.items.prepare import prepare_item
 from crawlkit.spider.log_source import LogSource
 from crawlkit.store.memory import MemoryStore
 

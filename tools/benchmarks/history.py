@@ -24,8 +24,9 @@ from crawlkit.model.results import CandidateRequest
 from crawlkit.model.rows import Invocation
 from crawlkit.model.schema import FRONTIER
 from crawlkit.model.settings import Settings
-from crawlkit.rules import admission, delivery
-from crawlkit.rules.items import prepare_item
+from crawlkit.rules.fetching import admission
+from crawlkit.rules.items import delivery
+from crawlkit.rules.items.prepare import prepare_item
 from crawlkit.rules.runs import StartMode, close_run, open_run
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.lmdb.job import DiskWriter

@@ -18,7 +18,7 @@ from crawlkit.model.events import ItemEmitted, RunAccepted, RunStarted
 from crawlkit.model.settings import Settings
 from crawlkit.outputs.output import output_context
 from crawlkit.outputs.selection import RunOutputs
-from crawlkit.rules.items import prepare_item
+from crawlkit.rules.items.prepare import prepare_item
 from crawlkit.rules.transaction import Transaction
 from crawlkit.spider.log_source import LogSource
 from crawlkit.store.interfaces import JobWriter

@@ -11,7 +11,7 @@ import trio
 from crawlkit.engine.control import RunControl
 from crawlkit.model.errors import CrawlkitError, FetchError
 from crawlkit.outputs.output import Output, output_context
-from crawlkit.rules import fetch_policy
+from crawlkit.rules.fetching import fetch_policy
 from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.context import Context
 from crawlkit.spider.log_source import LogSource

@@ -15,7 +15,7 @@ from crawlkit.engine.messages import Command, CommitQueue, EnqueueRequests, rece
 from crawlkit.model.request import Fingerprinter
 from crawlkit.model.results import CandidateRequest, ErrbackResult, Outcome, Parsed
 from crawlkit.model.settings import Settings
-from crawlkit.rules import admission, id_walks, scope
+from crawlkit.rules.fetching import admission, id_walks, scope
 from crawlkit.rules.transaction import Transaction
 from crawlkit.web.urls import split_url
 

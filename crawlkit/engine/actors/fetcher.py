@@ -22,7 +22,7 @@ from crawlkit.model.results import (
     PermanentFailure,
     TransientFailure,
 )
-from crawlkit.rules import scope
+from crawlkit.rules.fetching import scope
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.reading import LargeValues
 

@@ -15,7 +15,7 @@ from crawlkit.engine.messages import Command, receive_batch
 from crawlkit.model.events import Event, ItemEmitted
 from crawlkit.model.results import Outcome, StoredBody
 from crawlkit.model.settings import Settings
-from crawlkit.rules.outcomes import record_outcome
+from crawlkit.rules.pages.outcomes import record_outcome
 from crawlkit.rules.runs import PauseReason
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobWriter

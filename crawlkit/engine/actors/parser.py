@@ -34,7 +34,7 @@ from crawlkit.model.results import (
     TransientFailure,
 )
 from crawlkit.model.settings import Settings
-from crawlkit.rules.items import IncompleteItem
+from crawlkit.rules.items.prepare import IncompleteItem
 from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.definition import RequestFailure, SpiderDefinition
 from crawlkit.spider.ignored_names import MetaKeyWarner

@@ -12,8 +12,8 @@ from crawlkit.html.refresh import refresh_target
 from crawlkit.model.request import NO_CALLBACK, RequestSpec
 from crawlkit.model.results import TransientFailure
 from crawlkit.model.settings import Settings
-from crawlkit.rules.retries import add_probe_request
-from crawlkit.rules.statuses import BANS, failure_from_status, is_refusal
+from crawlkit.rules.fetching.retries import add_probe_request
+from crawlkit.rules.fetching.statuses import BANS, failure_from_status, is_refusal
 from crawlkit.spider.request import spec_of
 from crawlkit.spider.response import Response
 from crawlkit.store.interfaces import JobReader

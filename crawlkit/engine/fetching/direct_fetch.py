@@ -21,10 +21,16 @@ from crawlkit.model.events import PageFetched
 from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.results import PermanentFailure, TransientFailure
 from crawlkit.model.settings import Settings
-from crawlkit.rules import fetch_policy
-from crawlkit.rules.fetch_policy import MAX_RETRY_DELAY, Action, Attempts, Decision, HostStatus
-from crawlkit.rules.outcomes import keep_cookies
-from crawlkit.rules.retries import pause_host
+from crawlkit.rules.fetching import fetch_policy
+from crawlkit.rules.fetching.fetch_policy import (
+    MAX_RETRY_DELAY,
+    Action,
+    Attempts,
+    Decision,
+    HostStatus,
+)
+from crawlkit.rules.fetching.retries import pause_host
+from crawlkit.rules.pages.outcomes import keep_cookies
 from crawlkit.rules.transaction import Transaction
 from crawlkit.spider.response import Response
 from crawlkit.store.interfaces import JobReader

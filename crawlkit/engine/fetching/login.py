@@ -20,7 +20,7 @@ from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.events import LoginFinished, LoginStarted
 from crawlkit.model.results import PermanentFailure, Postponed
-from crawlkit.rules.logins import MAX_UNHELPFUL_LOGINS, LoginAttempts, LoginStep
+from crawlkit.rules.fetching.logins import MAX_UNHELPFUL_LOGINS, LoginAttempts, LoginStep
 from crawlkit.rules.runs import PauseReason
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction

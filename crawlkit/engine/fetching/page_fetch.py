@@ -26,9 +26,9 @@ from crawlkit.model.results import (
     TransientFailure,
 )
 from crawlkit.model.settings import Settings
-from crawlkit.rules import scope
-from crawlkit.rules.redirects import location_text, next_hop, redirect_location
-from crawlkit.rules.statuses import MISSING
+from crawlkit.rules.fetching import scope
+from crawlkit.rules.fetching.redirects import location_text, next_hop, redirect_location
+from crawlkit.rules.fetching.statuses import MISSING
 from crawlkit.spider.response import Response
 from crawlkit.store.reading import LargeValues
 from crawlkit.web.urls import split_url

@@ -32,9 +32,9 @@ from crawlkit.model.results import (
     TransientFailure,
 )
 from crawlkit.model.settings import Settings
-from crawlkit.rules import scope
-from crawlkit.rules.redirects import MAX_HOPS, next_hop, redirect_location
-from crawlkit.rules.statuses import BANS, failure_from_status
+from crawlkit.rules.fetching import scope
+from crawlkit.rules.fetching.redirects import MAX_HOPS, next_hop, redirect_location
+from crawlkit.rules.fetching.statuses import BANS, failure_from_status
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.web.robots import decode_robots, rules_for
 from crawlkit.web.urls import Url, split_url

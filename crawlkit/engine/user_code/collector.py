@@ -15,8 +15,8 @@ from crawlkit.model.results import CandidateRequest, DropReason, WalkPlan
 from crawlkit.model.rows import PreparedItem
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import fields_of, is_record, pack_item
-from crawlkit.rules import scope
-from crawlkit.rules.items import IncompleteItem, prepare_item
+from crawlkit.rules.fetching import scope
+from crawlkit.rules.items.prepare import IncompleteItem, prepare_item
 from crawlkit.spider.callbacks import as_iterable, at_the_yield
 from crawlkit.spider.definition import RequestFailure, SpiderDefinition
 from crawlkit.spider.request import (

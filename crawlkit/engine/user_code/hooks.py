@@ -10,7 +10,7 @@ from crawlkit.engine.user_code.monitor import CallbackMonitor
 from crawlkit.model.errors import Drop, FetchFailed, SpiderError
 from crawlkit.model.request import NO_CALLBACK, RequestSpec, fingerprint
 from crawlkit.model.values import fields_of, is_record
-from crawlkit.rules.scope import UNFETCHABLE
+from crawlkit.rules.fetching.scope import UNFETCHABLE
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.plugin import Plugin, RunPause, defines, item_source
 from crawlkit.spider.request import Request, key_of, request_of, spec_of

@@ -17,7 +17,7 @@ from crawlkit.model.errors import Drop
 from crawlkit.model.request import NO_CALLBACK
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import unpack
-from crawlkit.rules.items import prepare_item
+from crawlkit.rules.items.prepare import prepare_item
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.request import spec_of
 from crawlkit.spider.response import Response

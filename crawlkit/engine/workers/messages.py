@@ -27,7 +27,7 @@ from crawlkit.engine.user_code.watched_call import PageId
 from crawlkit.model.errors import Drop, FetchFailed
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import PermanentFailure
-from crawlkit.rules.items import IncompleteItem
+from crawlkit.rules.items.prepare import IncompleteItem
 
 _LENGTH = struct.Struct("=Q")
 _READ_BYTES = 256 * 1024

@@ -6,9 +6,10 @@ from crawlkit.model.queued import QueuedRequest, final_fingerprint
 from crawlkit.model.request import fingerprint
 from crawlkit.model.rows import Failure, RequestStatus, SeenEntry
 from crawlkit.model.verdicts import PageTally
-from crawlkit.rules import profiles, scope
+from crawlkit.rules import profiles
 from crawlkit.rules.apply import doubts, sites
 from crawlkit.rules.apply.handlers import Handlers
+from crawlkit.rules.fetching import scope
 from crawlkit.rules.tables import Tables
 
 handlers = Handlers()

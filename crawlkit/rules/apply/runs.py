@@ -9,8 +9,8 @@ from crawlkit.model import events, schema
 from crawlkit.model.rows import Run
 from crawlkit.model.schema import number_key
 from crawlkit.model.verdicts import RunProfile
-from crawlkit.rules import baselines
 from crawlkit.rules.apply.handlers import Handlers
+from crawlkit.rules.audit import baselines
 from crawlkit.rules.tables import Tables
 
 handlers = Handlers()

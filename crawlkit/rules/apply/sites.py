@@ -5,7 +5,7 @@ from crawlkit.model.request import RequestSpec
 from crawlkit.model.rows import Health, Robots
 from crawlkit.model.schema import number_key
 from crawlkit.rules.apply.handlers import Handlers
-from crawlkit.rules.health import as_probe
+from crawlkit.rules.fetching.health import as_probe
 from crawlkit.rules.tables import Tables
 from crawlkit.web import cookies
 

@@ -13,8 +13,11 @@ from crawlkit.model.queued import DUE_FIRST, Ending, QueuedRequest
 from crawlkit.model.results import NOT_SENT, ErrbackResult, Outcome, PermanentFailure
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import DoubtKind
-from crawlkit.rules import admission, delivery, doubts, id_walks, provisional
-from crawlkit.rules.assessment import Assessment, Suspicion
+from crawlkit.rules import provisional
+from crawlkit.rules.audit import doubts
+from crawlkit.rules.fetching import admission, id_walks
+from crawlkit.rules.items import delivery
+from crawlkit.rules.pages.assessment import Assessment, Suspicion
 from crawlkit.rules.transaction import Transaction
 from crawlkit.web.urls import split_url
 

@@ -13,9 +13,12 @@ from crawlkit.model.results import Outcome, Parsed, PermanentFailure
 from crawlkit.model.rows import RedirectTarget, RequestStatus, SeenEntry
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import DoubtKind, PageTally
-from crawlkit.rules import endings, id_walks, landings, pages, provisional, scope
-from crawlkit.rules.assessment import Assessment, Suspicion
-from crawlkit.rules.pages import PageResult
+from crawlkit.rules import landings, provisional
+from crawlkit.rules.fetching import id_walks, scope
+from crawlkit.rules.pages import endings
+from crawlkit.rules.pages import finish as pages
+from crawlkit.rules.pages.assessment import Assessment, Suspicion
+from crawlkit.rules.pages.finish import PageResult
 from crawlkit.rules.transaction import Transaction
 
 

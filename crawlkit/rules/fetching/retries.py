@@ -25,10 +25,10 @@ from crawlkit.model.results import (
 )
 from crawlkit.model.rows import Health, Host
 from crawlkit.model.settings import Settings
-from crawlkit.rules import fetch_policy, health
-from crawlkit.rules.admission import store_large_values
-from crawlkit.rules.endings import fail
-from crawlkit.rules.fetch_policy import Action, Attempts, HostStatus
+from crawlkit.rules.fetching import fetch_policy, health
+from crawlkit.rules.fetching.admission import store_large_values
+from crawlkit.rules.fetching.fetch_policy import Action, Attempts, HostStatus
+from crawlkit.rules.pages.endings import fail
 from crawlkit.rules.transaction import Transaction
 
 _MAX_HELD_AT_ONCE = 10_000

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.rows import Health, Host
 from crawlkit.model.settings import Settings
-from crawlkit.rules.fetch_policy import probe_delay
+from crawlkit.rules.fetching.fetch_policy import probe_delay
 
 FAILURES_BEFORE_PROBE = 5
 MAX_RETRY_AFTER = 86_400.0

@@ -11,10 +11,14 @@ from crawlkit.model.results import Dropped, DropReason, Outcome, Parsed, Permane
 from crawlkit.model.rows import PreparedItem, SeenEntry
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import DoubtKind, PageTally
-from crawlkit.rules import admission, delivery, doubts, endings, id_walks, provisional, scope
-from crawlkit.rules.assessment import Assessment, Suspicion, assess
-from crawlkit.rules.delivery import Delivery
-from crawlkit.rules.redirects import PERMANENT
+from crawlkit.rules import provisional
+from crawlkit.rules.audit import doubts
+from crawlkit.rules.fetching import admission, id_walks, scope
+from crawlkit.rules.fetching.redirects import PERMANENT
+from crawlkit.rules.items import delivery
+from crawlkit.rules.items.delivery import Delivery
+from crawlkit.rules.pages import endings
+from crawlkit.rules.pages.assessment import Assessment, Suspicion, assess
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 from crawlkit.web.headers import REDIRECT_STATUSES

@@ -20,8 +20,8 @@ from crawlkit.model.verdicts import (
     Tally,
     Verdict,
 )
-from crawlkit.rules import baselines, doubts
-from crawlkit.rules.baselines import ENOUGH_PAGES
+from crawlkit.rules.audit import baselines, doubts
+from crawlkit.rules.audit.baselines import ENOUGH_PAGES
 from crawlkit.rules.profiles import MAX_EXAMPLES, total
 from crawlkit.rules.tables import Tables
 

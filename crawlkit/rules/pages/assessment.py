@@ -10,7 +10,8 @@ from crawlkit.model.rows import PreparedItem
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import unpack
 from crawlkit.model.verdicts import DoubtKind, Quality
-from crawlkit.rules import baselines, scope
+from crawlkit.rules.audit import baselines
+from crawlkit.rules.fetching import scope
 from crawlkit.rules.tables import Tables
 
 

@@ -13,8 +13,8 @@ from crawlkit.model.results import CandidateRequest, WalkPlan
 from crawlkit.model.rows import Walk
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import digest
-from crawlkit.rules import admission, scope
-from crawlkit.rules.admission import Origin
+from crawlkit.rules.fetching import admission, scope
+from crawlkit.rules.fetching.admission import Origin
 from crawlkit.rules.transaction import Transaction
 from crawlkit.web.urls import Url, parse_url
 

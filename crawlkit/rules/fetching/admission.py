@@ -12,7 +12,7 @@ from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import CandidateRequest, DropReason
 from crawlkit.model.rows import RequestStatus, SeenEntry
 from crawlkit.model.settings import Settings
-from crawlkit.rules import scope
+from crawlkit.rules.fetching import scope
 from crawlkit.rules.transaction import Transaction
 
 # A request that has failed in this many runs is no longer carried, and waits for `retry`.

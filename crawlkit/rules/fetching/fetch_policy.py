@@ -1,8 +1,8 @@
 """What to do after an attempt has failed: retry, check the host, or fail.
 
-The frontier (`rules/retries.py`) and `self.fetch` (`engine/fetching/direct_fetch.py`) both follow
-this policy. The frontier requeues a request and probes its host. `self.fetch` sleeps instead, and
-leaves the probing to the frontier if its caller can wait in the same host's queue.
+The frontier (`retries.py`) and `self.fetch` (`engine/fetching/direct_fetch.py`) both follow this
+policy. The frontier requeues a request and probes its host. `self.fetch` sleeps instead, and leaves
+the probing to the frontier if its caller can wait in the same host's queue.
 
 A broken page and a host that is down give the same errors. So a request that is out of retries
 does not fail until its host has been shown to be up, unless there is nothing to probe.

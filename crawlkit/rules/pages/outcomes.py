@@ -11,8 +11,10 @@ from crawlkit.model.leases import LeaseKind
 from crawlkit.model.queued import DUE_FIRST
 from crawlkit.model.results import CookieChanges, Outcome, PermanentFailure
 from crawlkit.model.settings import Settings
-from crawlkit.rules import admission, arrivals, endings, pages, retries
-from crawlkit.rules.redirects import MAX_HOPS, PERMANENT
+from crawlkit.rules.fetching import admission, retries
+from crawlkit.rules.fetching.redirects import MAX_HOPS, PERMANENT
+from crawlkit.rules.pages import arrivals, endings
+from crawlkit.rules.pages import finish as pages
 from crawlkit.rules.transaction import Transaction
 
 

@@ -16,8 +16,9 @@ from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import NO_CALLBACK
 from crawlkit.model.rows import JobState, SeenEntry
 from crawlkit.model.verdicts import RUNS_TO_BELIEVE, Doubt, DoubtKind, PageTally
-from crawlkit.rules import baselines, profiles, provisional
-from crawlkit.rules.assessment import Assessment, Suspicion, count_filled
+from crawlkit.rules import profiles, provisional
+from crawlkit.rules.audit import baselines
+from crawlkit.rules.pages.assessment import Assessment, Suspicion, count_filled
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 

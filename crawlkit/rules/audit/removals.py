@@ -12,7 +12,7 @@ from itertools import chain
 from crawlkit.model import schema
 from crawlkit.model.events import ItemEmitted, ItemRemoved
 from crawlkit.model.rows import JobState, RequestStatus, SeenEntry
-from crawlkit.rules.statuses import MISSING
+from crawlkit.rules.fetching.statuses import MISSING
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 

@@ -1,0 +1,1 @@
+"""Audit: compares a run's results with the accepted ones."""

@@ -1,0 +1,1 @@
+"""Which requests enter the frontier, and what follows a redirect or a failed attempt."""
