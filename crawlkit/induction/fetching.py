@@ -11,7 +11,7 @@ from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
 from crawlkit.model.errors import CrawlkitError, FetchError
 from crawlkit.model.results import CookieChanges
-from crawlkit.rules.outcomes import keep_cookies
+from crawlkit.rules.pages.outcomes import keep_cookies
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response

@@ -17,11 +17,11 @@ from crawlkit.replay.committing import PagePatch, is_still_failed
 from crawlkit.replay.comparison import Comparison, PageChange
 from crawlkit.replay.differences import Differences
 from crawlkit.replay.findings import Examples, Findings, ReplayedPage, ReplayStatus
-from crawlkit.rules.assessment import produces_something
-from crawlkit.rules.items import is_empty
+from crawlkit.rules.items.prepare import is_empty
+from crawlkit.rules.pages.assessment import produces_something
 from crawlkit.rules.provisional import withheld_items
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.scanning import Advance
+from crawlkit.store.reading import Advance
 
 # Each commit is an fsync, and holds its events in memory.
 BATCH_EVENTS, BATCH_BYTES = 2000, 8 * 2**20

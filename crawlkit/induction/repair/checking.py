@@ -21,7 +21,7 @@ from crawlkit.induction.repair.trials import Case, Trial, elements_of
 from crawlkit.induction.scopes import OWN_TEXT, WHOLE_TEXT, Scope, elements_in
 from crawlkit.induction.values import Value
 from crawlkit.spider.response import Response
-from crawlkit.store.scanning import Advance
+from crawlkit.store.reading import Advance
 
 # A query inside rows is checked in up to this many of them.
 _MOST_CASES = 500

@@ -6,7 +6,7 @@ from functools import partial
 import attrs
 import trio
 
-from crawlkit.engine.caller import current_caller
+from crawlkit.engine.user_code.caller import current_caller
 from crawlkit.induction.fetching import fetch_page, run_with_fetch
 from crawlkit.model import schema
 from crawlkit.model.errors import Drop
@@ -20,7 +20,7 @@ from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.scanning import Advance
+from crawlkit.store.reading import Advance
 from crawlkit.web.cookies import site_of
 from crawlkit.web.urls import split_url
 
