@@ -304,11 +304,15 @@ class ReportOptions(JobOptions):
 
 class NewOptions(Options):
     command = "new"
-    summary = "write a starter spider"
-    example = "shop https://shop.example/"
+    summary = "write a spider, from the values of one item or as a starter"
+    example = 'shop https://shop.example/ --example title="Steel kettle" --example price=24.90'
 
     name: str = _argument(metavar="NAME", help="the spider goes in NAME.py")
     url: str | None = _argument(metavar="URL", nargs="?", help="where it starts")
+    examples: dict[str, str] = _pairs("--example", help="a field, as one item's page shows it")
+    page: str | None = _argument("--page", metavar="URL", help="the page that has those values")
+    settings: dict[str, str] = _SETTINGS
+    verbose: bool = _VERBOSE
 
 
 class ShellOptions(JobOptions):

@@ -51,6 +51,7 @@ class Scope:
     selector: Selector
     # Hundreds of candidates select the same rows, so each is read once.
     rows: dict[Element, RowValue] = attrs.field(factory=dict, init=False)
+    _shown: dict[object, str] = attrs.field(factory=dict, init=False)
 
     @classmethod
     def of(cls, response: Response) -> "Scope":
@@ -73,6 +74,13 @@ class Scope:
             return self.selector.css(query) if language == "css" else self.selector.xpath(query)
         except (SelectorError, ValueError):
             return []
+
+    def shown_text(self, result: Selector) -> str:
+        """A result's `get_text()`, which is slow enough to be worth keeping."""
+        source = result.get() if result.node is None else result.node
+        if source not in self._shown:
+            self._shown[source] = result.get_text()
+        return self._shown[source]
 
     def value(self, text: str, part: str) -> Value:
         """The value of some text that was read from that part of an element."""
@@ -98,6 +106,11 @@ class Scope:
                 if isinstance(child, Text)
             ]
         return [each for each in found if each.value.text]
+
+    def share_before(self, element: Element) -> float:
+        """How far into the scope's values an element is, from 0 to 1."""
+        at = next((n for n, each in enumerate(self.occurrences) if each.element is element), 0)
+        return at / len(self.occurrences)
 
     @cached_property
     def by_key(self) -> dict[str, list[Occurrence]]:

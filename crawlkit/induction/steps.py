@@ -34,7 +34,7 @@ _POSITION = 9.0
 _FAMILIAR = 0.75
 
 _LONGEST_LABEL = 80
-_LONGEST_OTHER_TEXT = 30
+_LONGEST_OTHER_TEXT = 40
 
 _MEANINGFUL_TAGS = frozenset({"h1", "main", "article", "time", "address", "title"})
 _NAMING_ATTRIBUTES = frozenset({"rel", "name", "property", "role", "aria-label", "itemtype"})
@@ -82,7 +82,7 @@ class StepWriter:
     """Writes steps from an element's attributes, for one query."""
 
     def __init__(self, hint: str = "", former_markers: Sequence[Element] = ()) -> None:
-        """Names that share a word with `hint`, which is an old query or a field's name, are cheaper.
+        """`hint` is an old query or a field's name. Names that share a word with it are cheaper.
 
         `former_markers` are examples of what the pages put around a former price.
         """
@@ -244,8 +244,9 @@ def label_steps(label: Element | Text) -> list[SelectorStep]:
     is_marked = is_marked_as_label(label)
     if isinstance(label, Element):
         # The text of a title or a link differs from page to page.
-        varying = "h1" if is_marked else "h1, a[href]"
-        if label.matches(varying) or label.select_one(varying) is not None:
+        has_link = label.select_one("a[href]") is not None and not "".join(own_texts(label)).strip()
+        is_link = label.matches("a[href]") or has_link
+        if label.matches("h1, :has(h1)") or (is_link and not is_marked):
             return []
     return text_steps(label, is_label=is_marked)
 

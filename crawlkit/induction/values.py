@@ -64,8 +64,8 @@ class Value:
 
     @property
     def skeleton(self) -> str:
-        """The value without its digits, which is equal for "Step 1" and "Step 2"."""
-        return _NUMBER.sub("0", self.key)
+        """What is equal for "Step 1" and "Step 2", or for the URLs of one list's pages."""
+        return _NUMBER.sub("0", re.sub("=[^&]*", "=", self.key) if self.is_url else self.key)
 
     @property
     def has_number(self) -> bool:

@@ -1,34 +1,52 @@
-"""`crawlkit new`: write a starter spider."""
+"""`crawlkit new`: write a starter spider, or with `--example` one that gives such items."""
 
 import keyword
+import logging
 import os
 import re
 import shlex
 import sys
 import unicodedata
+from functools import partial
 from pathlib import Path
 
-from crawlkit.cli.options import NewOptions
+import trio
+
+from crawlkit.cli.options import EXIT_FAILURES, NewOptions
 from crawlkit.cli.typed_values import typed_url
+from crawlkit.induction.example.planning import Plan, plan_spider
+from crawlkit.induction.example.searching import ValuesNotFound
+from crawlkit.induction.example.site import Site, domain_of
+from crawlkit.induction.example.writing import callbacks_of, helpers_of, literal, report_lines
+from crawlkit.induction.fetching import run_with_fetch
+from crawlkit.induction.values import folded
+from crawlkit.launch.spider import Spider
 from crawlkit.model.errors import CrawlkitError, UsageError
-from crawlkit.text.redaction import escape_controls
+from crawlkit.spider.logs import make_log
+from crawlkit.spider.settings import value_from_text
+from crawlkit.views.printer import SECRET_SETTINGS, SafePrinter
 
 _PLACEHOLDER = "https://example.com/"
+_CONCURRENCY, _DELAY = 2, 0.25
+_LONGEST_EXAMPLE = 10_000
+_PRINTER = SafePrinter({})
 _SPIDER = """from crawlkit import Response, Spider
 
 
-class {kind}(Spider):
+{helpers}class {kind}(Spider):
     name = {name}
     start_urls = [{url}]
-    allowed_domains = {{{domain}}}
-
+    allowed_domains = {{{domains}}}
+{key}
     # Go gently. robots.txt is obeyed too, and a site that objects is waited for.
-    concurrent_requests_per_domain = 2
-    download_delay = 0.25
+    concurrent_requests_per_domain = {concurrency}
+    download_delay = {delay}
 
+{callbacks}"""
+_STARTER_CALLBACK = """\
     def parse(self, response: Response):
         # Try out selectors with: crawlkit shell URL
-        yield {{"url": response.url, "title": response.css("title::text").get("").strip()}}
+        yield {"url": response.url, "title": response.css("title::text").get("").strip()}
 
         # Choose among the links with css="a.next", allow=r"/product/" or deny=r"\\?sort=".
         yield from response.follow_all()
@@ -37,20 +55,80 @@ class {kind}(Spider):
 
 def main(options: NewOptions) -> int:
     name, typed = _name_and_url(options)
-    url, path = typed_url(typed or _PLACEHOLDER), _path_for(name)
-    source = _SPIDER.format(
-        kind=_class_name(path.stem),
-        name=_literal(path.stem),
-        url=_literal(url.text),
-        domain=_literal(_domain(url.hostname)),
-    )
-    _write(path, source)
-    file, output = _shell_word(path), _shell_word(path.with_suffix(".jsonl"))
-    first = "Try it" if typed else f"Put your site in place of {_PLACEHOLDER} there, then try it"
-    advice = f"Wrote {path}. {first} on a few pages:"
-    command = f"  crawlkit run {file} -o {output} -s max_pages=20"
-    print(escape_controls(advice), escape_controls(command), sep="\n", file=sys.stderr)
+    url, path = typed_url(typed or _PLACEHOLDER).text, _path_for(name)
+    if os.path.lexists(path):
+        raise CrawlkitError(f"{path} exists already. Choose another name, or move it away.")
+    _check_examples(options, has_url=bool(typed))
+    if not options.examples:
+        _write(path, _source(path, url, {domain_of(url)}, None))
+        first = (
+            "Try it" if typed else f"Put your site in place of {_PLACEHOLDER} there, then try it"
+        )
+        _say(f"Wrote {path}. {first} on a few pages:", f"{_command(path, {})} -s max_pages=20")
+        return 0
+    try:
+        plan, domains = _plan(url, options)
+    except ValuesNotFound as error:
+        _say(*error.args)
+        return EXIT_FAILURES
+    _write(path, _source(path, url, domains, plan))
+    first, *others = report_lines(plan)
+    _say(f"Wrote {path}. {first}", *others, "To run it:", _command(path, options.settings))
     return 0
+
+
+def _check_examples(options: NewOptions, *, has_url: bool) -> None:
+    if not options.examples and (options.page or options.settings):
+        raise UsageError("--page and -s are for use with --example NAME=VALUE.")
+    if options.examples and not has_url:
+        raise UsageError("--example needs the URL of a page that has the values, or links to them.")
+    for name, value in options.examples.items():
+        if not folded(value):
+            raise UsageError(f"--example {name}= has no value. Write it as one page shows it.")
+        if len(value) > _LONGEST_EXAMPLE:
+            raise UsageError(f"--example {name} is over {_LONGEST_EXAMPLE:,} characters long.")
+
+
+def _plan(url: str, options: NewOptions) -> tuple[Plan, set[str]]:
+    """Work out the spider from the site's pages. Returns its plan and its domains."""
+    page = typed_url(options.page).text if options.page else None
+    # Someone is waiting, so a site that is down is not.
+    settings: dict[str, object] = {"retries": 1, "outage_wait": 0}
+    settings |= {"concurrent_requests_per_domain": _CONCURRENCY, "download_delay": _DELAY}
+    settings |= {name: value_from_text(name, text) for name, text in options.settings.items()}
+    spider = Spider()
+    vars(spider).update(settings)
+    site = Site(spider)
+    log = make_log(level=logging.DEBUG if options.verbose else logging.ERROR, hide=_PRINTER.hide)
+    task = partial(plan_spider, site, url, options.examples, page)
+    return trio.run(run_with_fetch, task, spider, log), site.domains
+
+
+def _source(path: Path, url: str, domains: set[str], plan: Plan | None) -> str:
+    names = list(map(literal, plan.key)) if plan else []
+    key = names[0] if len(names) == 1 else f"[{', '.join(names)}]"
+    return _SPIDER.format(
+        helpers=helpers_of(plan) if plan else "",
+        kind=_class_name(path.stem),
+        name=literal(path.stem),
+        url=literal(url),
+        domains=", ".join(map(literal, sorted(domains))),
+        key=f"    item_key = {key}\n" if names else "",
+        concurrency=_CONCURRENCY,
+        delay=_DELAY,
+        callbacks=callbacks_of(plan) if plan else _STARTER_CALLBACK,
+    )
+
+
+def _command(path: Path, settings: dict[str, str]) -> str:
+    words = [_shell_word(path), "-o", _shell_word(path.with_suffix(".jsonl"))]
+    for name, text in settings.items():
+        words += ["-s", shlex.quote(f"{name}={'VALUE' if name in SECRET_SETTINGS else text}")]
+    return f"  crawlkit run {' '.join(words)}"
+
+
+def _say(*lines: str) -> None:
+    print(*map(_PRINTER.text, lines), sep="\n", file=sys.stderr)
 
 
 def _name_and_url(options: NewOptions) -> tuple[str, str | None]:
@@ -84,17 +162,6 @@ def _class_name(stem: str) -> str:
     return name if name.isidentifier() else "MySpider"
 
 
-def _domain(hostname: str) -> str:
-    """Drop a leading www, since sites redirect between that and the bare domain."""
-    bare = hostname.removeprefix("www.")
-    return bare if "." in bare.rstrip(".") else hostname
-
-
-def _literal(text: str) -> str:
-    """Write text as a Python literal, in double quotes where it holds no quote itself."""
-    return repr(text) if '"' in text or "'" in text else f'"{repr(text)[1:-1]}"'
-
-
 def _shell_word(path: Path) -> str:
     """Quote a path so that neither a shell nor our own option parser misreads it."""
     return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
@@ -103,8 +170,6 @@ def _shell_word(path: Path) -> str:
 def _write(path: Path, source: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if os.path.lexists(path):
-            raise CrawlkitError(f"{path} exists already. Choose another name, or move it away.")
         with path.open("x", encoding="utf-8") as file:
             file.write(source)
     except OSError as error:

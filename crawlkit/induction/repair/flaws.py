@@ -13,7 +13,7 @@ from crawlkit.induction.values import Value, added_ends
 
 # A list may gain this share from elsewhere on the old page, as when an offer joins the stock.
 _MOST_OLD_EXTRAS = 0.2
-_MOST_PLACES = 20  # Of one value, to be looked at.
+_MOST_PLACES = 20  # Of one value, or the values of one list, to be looked at.
 
 
 def adds_captions(attempt: Attempt) -> bool:
@@ -87,14 +87,14 @@ def is_old_copy(attempt: Attempt, *, is_positional: bool) -> bool:
     """
     case = attempt.case
     is_named_value = len(case.old_values) == 1 and not is_positional and attempt.could_be_field
-    if case.is_rows or not attempt.pairs or not attempt.elements or is_named_value:
+    values = [case.old_values[pair.old] for pair in attempt.pairs][:_MOST_PLACES]
+    if is_named_value or case.is_rows or not (values and attempt.elements and case.old_elements):
         return False
-    if not all(was_elsewhere(case.old_values[pair.old], case) for pair in attempt.pairs):
+    if values[0].is_url or not all(was_elsewhere(value, case) for value in values):
         return False
-    first = case.old_values[attempt.pairs[0].old]
-    old, new = _places(first, case.old_scope), _places(first, case.scope)
-    if first.is_url or not case.old_elements or len(new) >= len(old):
-        return False
+    old = [place for value in values for place in _places(value, case.old_scope)]
+    if sum(len(_places(value, case.scope)) for value in values) >= len(old):
+        return False  # No copy has gone.
     copies = [each for each in old if not overlap([each], case.old_elements)]
     return is_positional or any(
         describe(attempt.elements[0]) in {*map(describe, copies)} - {describe(case.old_elements[0])}

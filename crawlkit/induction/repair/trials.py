@@ -99,9 +99,9 @@ class Case:
         The last page of a list has one when the list has grown.
         """
         alike = self.old_links.get(value.skeleton)
-        return (
-            alike is not None and value.key not in alike and value.key not in self.old_scope.by_key
-        )
+        if alike is None:
+            return False
+        return value.key not in alike and value.key not in self.old_scope.by_key
 
     def could_be_field(self, element: Element) -> bool:
         """Whether an element that has an old value could be that field, and not a coincidence."""

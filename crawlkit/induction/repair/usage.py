@@ -21,19 +21,33 @@ class ResultUse:
     follows_all: bool = False
 
 
-def usage_of(call: ast.Call, parents: Parents) -> ResultUse:
+def usage_of(call: ast.expr, parents: Parents) -> ResultUse:
     """Read the expression around a call. Results that go into a variable are all used."""
     if _method_name(call) == "follow_all":
         return ResultUse(follows_all=True)
     parent = parents[call]
     match parent:
-        case ast.Subscript(slice=ast.Constant(value=0)):
+        case ast.Subscript(slice=index) if ast.unparse(index) in ("0", ":1"):
             return ResultUse(first_only=True)
+        case ast.Call(func=ast.Name(id=name), args=[_]) if isinstance(call, ast.Call):
+            if parameter := _only_use_of_parameter(name, parents):
+                return usage_of(parameter, parents)
         case ast.Call(args=[first, *_]) if first is call and _method_name(parent) == "follow":
             return ResultUse(first_only=True)
         case ast.Attribute(attr=method):
             return _usage_by_method(method, parents[parent], parents)
     return ResultUse(by_position=_is_picked_by_position(call, parents))
+
+
+def _only_use_of_parameter(function: str, parents: Parents) -> ast.Name | None:
+    """Where one of the file's own functions, such as `text(found)`, uses the results."""
+    for node in parents:
+        match node:
+            case ast.FunctionDef(name=name, args=ast.arguments(args=[only])) if name == function:
+                names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+                uses = [each for each in names if each.id == only.arg]
+                return uses[0] if len(uses) == 1 else None
+    return None
 
 
 def _usage_by_method(method: str, method_call: ast.AST, parents: Parents) -> ResultUse:
@@ -69,8 +83,11 @@ def _picks_by_position(node: ast.AST) -> bool:
     return False
 
 
-def _method_name(call: ast.Call) -> str:
-    return call.func.attr if isinstance(call.func, ast.Attribute) else ""
+def _method_name(call: ast.expr) -> str:
+    match call:
+        case ast.Call(func=ast.Attribute(attr=name)):
+            return name
+    return ""
 
 
 def _pattern_in(node: ast.AST) -> str | None:

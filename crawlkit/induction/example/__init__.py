@@ -1,0 +1,1 @@
+"""Writes a spider from the values of one item, for `crawlkit new --example`."""

@@ -1,0 +1,278 @@
+"""Recognises the members of a list, which are rows or links, and chooses a query for them."""
+
+import re
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice, takewhile
+from typing import TypeVar
+from urllib.parse import parse_qsl, urlsplit
+
+import attrs
+from turbohtml import Element
+
+from crawlkit.html.links import hrefs_in
+from crawlkit.html.selectors import Selector
+from crawlkit.induction import elements
+from crawlkit.induction.example.fields import label_of
+from crawlkit.induction.example.places import Place, resemblance
+from crawlkit.induction.paths import Path, PathWriter
+from crawlkit.induction.ranking import Candidate, Outcome, cost_of_link, outcomes
+from crawlkit.induction.scopes import Scope, elements_in
+from crawlkit.induction.steps import StepWriter, meaningful_classes, tag_step
+from crawlkit.induction.values import folded
+
+T = TypeVar("T", bound=Hashable)
+
+_LEVELS_COMPARED = 5
+_MOST_ANCHORS = 8  # The places of one value, around each of which a row is looked for.
+_MOST_SIBLINGS = 3  # After its first, in a row that has no element of its own.
+
+Places = Mapping[str, list[Place]]  # By the field's name.
+
+
+def costs_of(places: Places) -> list[float]:
+    """The cost of each value's best place."""
+    return [min(place.cost for place in each) for each in places.values()]
+
+
+def _are_like(one: Element, other: Element) -> bool:
+    """Whether two elements could be made by the same line of a template."""
+    if one.tag != other.tag:
+        return False
+    if one.tag == "td" and _position(one) != _position(other):
+        return False
+    if one.tag in ("tr", "body", "html"):
+        return True  # Their classes give stripes, or describe the page.
+    ours, theirs = meaningful_classes(one), meaningful_classes(other)
+    return not ours or not theirs or not ours.isdisjoint(theirs)
+
+
+def _depth(element: Element) -> int:
+    return sum(1 for _ in element.ancestors)
+
+
+def _position(element: Element) -> int:
+    return sum(isinstance(each, Element) for each in element.previous_siblings)
+
+
+def peers(element: Element, scope: Scope) -> list[Element]:
+    """The elements of a page that are like this one, and have surroundings like its own."""
+    around = list(islice(elements.lineage(element), _LEVELS_COMPARED))
+    is_beside = elements.is_beside_content(element)
+    return [
+        each
+        for each in elements_in(scope.select("css", tag_step(element).css))
+        if all(map(_are_like, around, elements.lineage(each)))
+        if elements.is_beside_content(each) == is_beside
+    ]
+
+
+def later_sibling(element: Element, count: int) -> Element | None:
+    """The element itself, or the one that is so many after it."""
+    later = (each for each in element.next_siblings if isinstance(each, Element))
+    return next(islice(later, count - 1, None), None) if count else element
+
+
+@attrs.frozen(eq=False)
+class Row:
+    """The row of a list that has the examples' values."""
+
+    element: Element
+    places: Places
+    # If the row is a run of siblings, as <dt> and <dd> are: how far on each field's sibling is.
+    offsets: Mapping[str, int]
+
+    @property
+    def cost(self) -> float:
+        return sum(costs_of(self.places))
+
+    def members(self, page: Scope) -> list[Element]:
+        """The rows like this one on a page. Each has at least half of the fields."""
+        filled = self._filled(page, least_resemblance=0.0)
+        return [row for row, count in filled.items() if 2 * count >= len(self.places)]
+
+    def entries(self, page: Scope) -> dict[Hashable, Element]:
+        return {self.identity(each): each for each in self.members(page)}
+
+    def identity(self, member: Element) -> Hashable:
+        """What is equal if two pages show the same row: its text, and its first image."""
+        parts = [later_sibling(member, offset) for offset in set(self.offsets.values())]
+        image = member.select_one("img")
+        texts = (folded(part.text) for part in parts if part is not None)
+        return *texts, None if image is None else image.attr("src")
+
+    @property
+    def own_link(self) -> Element | None:
+        """The link to the row's own page: that of its title or first value, or its only one."""
+        links = [e for e in (self.element, *self.element.select("a")) if e.matches("a[href]")]
+        first = [place.element for place in next(iter(self.places.values()))]
+        if len({each.attr("href") for each in links}) > 1:
+            links = [e for e in links if cost_of_link(e) < 0 or elements.overlap([e], first)]
+        return min(links, key=cost_of_link, default=None)
+
+    def _filled(self, page: Scope, *, least_resemblance: float) -> dict[Element, int]:
+        """For each element like the row, how many of the fields it has a place for."""
+        rows = dict.fromkeys(peers(self.element, page), 0)
+        typed = {folded(places[0].value) for places in self.places.values()}
+        for name, places in self.places.items():
+            element = min(places, key=lambda each: each.cost).element
+            text = " ".join(element.text.split())
+            found = [
+                each
+                for each in peers(element, page)
+                if resemblance(text, " ".join(each.text.split())) >= least_resemblance
+            ]
+            label = label_of(element, None if self._is_table else self.element)
+            if label.is_marked and folded(label.text) not in typed:
+                found = [each for each in found if label.matches(label_of(each))]
+            offset = self.offsets[name]
+            depth = _depth(element) - _depth(self.element)
+            holders = {
+                e for each in found for e in islice(elements.lineage(each), depth, depth + 1)
+            }
+            for row in rows:
+                rows[row] += later_sibling(row, offset) in holders
+        return rows
+
+    @property
+    def _is_table(self) -> bool:
+        """Whether it may be a line of a table of facts, whose first cell is a label."""
+        return self.element.tag == "tr" and len(self.places) == 1
+
+    def is_one_of_a_list(self, page: Scope) -> bool:
+        headings = elements_in(page.select("css", "h1"))
+        if len(headings) == 1 and self.element in elements.lineage(headings[0]):
+            return False  # It is the page's own subject.
+        filled = self._filled(page, least_resemblance=0.4)
+        if list(filled.values()).count(len(self.places)) < 2:
+            return False
+        # Two values of neighbouring rows are not one row of two siblings.
+        later = {later_sibling(self.element, offset) for offset in self.offsets.values() if offset}
+        return later.isdisjoint(self.members(page))
+
+
+def find_row(places: Places, page: Scope) -> Row | None:
+    """The row of a list that has every value, if there is one."""
+    rarest = min(places.values(), key=len)
+    anchors = sorted(rarest, key=lambda place: place.cost)[:_MOST_ANCHORS]
+    holders = [
+        {holder for place in each for holder in elements.lineage(place.element)}
+        for each in places.values()
+    ]
+    shared = set.intersection(*holders)
+    innermost = dict.fromkeys(
+        next(each for each in elements.lineage(anchor.element) if each in shared)
+        for anchor in anchors
+    )
+    rows = [row for holder in innermost if (row := _row_at(holder, places, page))]
+    return min(rows, key=lambda row: row.cost, default=None)
+
+
+def _row_at(holder: Element, places: Places, page: Scope) -> Row | None:
+    """The row that an element with every value is, or is in, or has among its children."""
+    # A lone value's <span> has others beside it, which are its row's other fields.
+    if holder.matches("span, p, b, i, div") and not meaningful_classes(holder):
+        parent = holder.parent
+        if len(places) == 1 and isinstance(parent, Element) and len(peers(parent, page)) > 1:
+            holder = parent
+    row = _row_of([holder], places)
+    if row and row.is_one_of_a_list(page):
+        return _widened(row, places, page)
+    children = [each for each in holder.children if isinstance(each, Element)]
+    used = {
+        each for found in places.values() for p in found for each in elements.lineage(p.element)
+    }
+    for at, child in enumerate(children):
+        row = _row_of(children[at : at + 1 + _MOST_SIBLINGS], places) if child in used else None
+        if row and 0 in row.offsets.values():
+            return row if row.is_one_of_a_list(page) else None
+    return None
+
+
+def _row_of(siblings: Sequence[Element], places: Places) -> Row | None:
+    """The row that some siblings make, if they have every value."""
+    inside, offsets = {}, {}
+    for name, found in places.items():
+        for offset, sibling in enumerate(siblings):
+            if within := [each for each in found if sibling in elements.lineage(each.element)]:
+                inside[name], offsets[name] = within, offset
+                break
+    return Row(siblings[0], inside, offsets) if len(inside) == len(places) else None
+
+
+def _widened(row: Row, places: Places, page: Scope) -> Row:
+    """Go up from the part of a row that has the values, to the element that stands for the row."""
+    for _ in range(levels_to_rows(row.members(page))):
+        is_whole = meaningful_classes(row.element) and row.element.select_one("a[href]") is not None
+        if not is_whole and isinstance(parent := row.element.parent, Element):
+            row = _row_of([parent], places) or row
+    return row
+
+
+def levels_to_rows(members: Sequence[Element]) -> int:
+    """How far up from some elements each still has an ancestor that holds none of the others."""
+    levels = zip(*map(elements.lineage, members), strict=False)
+    return sum(1 for _ in takewhile(lambda level: len(set(level)) == len(members), levels)) - 1
+
+
+def url_shape(url: str) -> Hashable:
+    """What the URLs of one kind of page tend to have in common."""
+    parts = urlsplit(url)
+    first, *others = parts.path.strip("/").split("/")
+    folder = re.sub(r"\d+", "0", first) if others else ""
+    return parts.netloc, folder, len(others), frozenset(dict(parse_qsl(parts.query)))
+
+
+def _candidates(paths: Iterable[Path], page: Scope) -> Iterator[Candidate]:
+    return (path.candidate(path.best_language, page) for path in paths)
+
+
+def choose_rows(rows: Mapping[Scope, list[Element]]) -> Outcome[tuple[frozenset[Element], ...]]:
+    """The query that best selects those rows on each page."""
+    writer = PathWriter(StepWriter(), single=False)
+    page, found = next(iter(rows.items()))
+    candidates = [
+        candidate
+        for row in {found[0]: None, found[-1]: None}
+        for candidate in _candidates(writer.paths_to(row, None), page)
+    ]
+    return _best(candidates, rows, lambda results, _: elements_in(results))
+
+
+def choose_links(
+    links: Mapping[Scope, list[Element]],
+    wanted: Mapping[Scope, Collection[str]],
+    harmless: Collection[str] = (),
+) -> Outcome[tuple[frozenset[str], ...]]:
+    """The query for `follow_all` that best gives the wanted URLs of each page.
+
+    Candidates are written for `links`. Giving a `harmless` URL does not count against one.
+    """
+    writer = PathWriter(StepWriter(), single=all(len(each) <= 1 for each in wanted.values()))
+    candidates = [
+        candidate.costing(cost_of_link(link))
+        for page, found in links.items()
+        for link in found
+        for candidate in _candidates(writer.paths_to_link(link, None), page)
+    ]
+
+    def urls(results: Sequence[Selector], page: Scope) -> Iterator[str]:
+        given = (page.value(href, "href").text for href in hrefs_in(results))
+        return (url for url in given if url in wanted[page] or url not in harmless)
+
+    return _best(candidates, wanted, urls)
+
+
+def _best(
+    candidates: list[Candidate],
+    wanted: Mapping[Scope, Collection[T]],
+    read: Callable[[Sequence[Selector], Scope], Iterable[T]],
+) -> Outcome[tuple[frozenset[T], ...]]:
+    def run(each: Candidate) -> tuple[frozenset[T], ...]:
+        return tuple(frozenset(read(p.select(each.language, each.query), p)) for p in wanted)
+
+    def score(results: tuple[frozenset[T], ...]) -> float:
+        pairs = list(zip(results, wanted.values(), strict=True))
+        right = sum(len(given.intersection(expected)) for given, expected in pairs)
+        return right / sum(len(given.union(expected)) for given, expected in pairs)
+
+    return outcomes(candidates, run, score)[0]
