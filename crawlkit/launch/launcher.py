@@ -139,7 +139,7 @@ class _Launch:
             await self._report_pause(hooks, PauseReason.ERROR, error, Stats.of(job))
             raise
 
-        if suggestion := hooks.monitor.suggestion():
+        if suggestion := hooks.monitor.advice.suggestion():
             source.notes.append(suggestion)
         summary = await self._summary(job, outputs.targets, source.notes)
         if summary and summary.pause:

@@ -7,9 +7,7 @@ import trio
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.user_code.hooks import Hooks
-from crawlkit.engine.user_code.loops import open_user_loop
 from crawlkit.engine.user_code.monitor import CallbackMonitor
-from crawlkit.launch.activity_folder import activity_folder
 from crawlkit.launch.config import RunConfig
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.spider.definition import SpiderDefinition
@@ -17,6 +15,7 @@ from crawlkit.spider.plugin import Plugin, RunPause, SessionManager
 from crawlkit.spider.tracebacks import describe, wrap_user_error
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.opening import JobLocation
+from crawlkit.supervision.activity import activity_folder
 from crawlkit.supervision.supervisor import current_supervision
 
 CLOSING_SECONDS = 30
@@ -37,25 +36,18 @@ async def open_hooks(
         supervision = None  # The supervised spider has started this crawl, inside its own.
 
     if store.local_folder is not None or store.coordinator.shared:
-        folder = activity_folder(location, location.name)
+        folder = activity_folder(location.location, location.name)
     else:  # A replay or a test, whose job is in memory.
         folder = supervision.temporary_folder() if supervision else None
 
     restarted = supervision is not None and supervision.restarted
-    async with open_user_loop(settings, config.asyncio_loop) as loop:
-        monitor = CallbackMonitor(
-            settings, loop, config.log, folder=folder, code_hash=code_hash, restarted=restarted
-        )
-        async with monitor.running():
-            if supervision is not None:
-                supervision.activity_path = monitor.activity.path
-            yield Hooks(
-                config.spider,
-                plugins,
-                loop=loop,
-                monitor=monitor,
-                test_blocking=config.inspects_answers,
-            )
+    monitor = CallbackMonitor(
+        settings, config.log, folder=folder, code_hash=code_hash, restarted=restarted
+    )
+    async with monitor.running(config.asyncio_loop):
+        if supervision is not None:
+            supervision.activity_path = monitor.watchdog.activity.path
+        yield Hooks(config.spider, plugins, monitor=monitor, test_blocking=config.inspects_answers)
     if supervision is not None:
         supervision.activity_path = ""
 

@@ -15,6 +15,7 @@ from crawlkit.model import settings
 from crawlkit.model.settings import MAX_CALLBACK_WORKERS, Proxies
 from crawlkit.net.proxies import check_proxy
 from crawlkit.spider.headers import checked_headers
+from crawlkit.supervision.processes import usable_cores
 from crawlkit.web.urls import parse_url
 
 T = TypeVar("T")
@@ -187,11 +188,7 @@ def _share(value: object) -> float:
 def _worker_count(value: object) -> int:
     """A number of processes. "auto" is one for each core that this process may use."""
     if isinstance(value, str) and value.lower() == "auto":
-        if hasattr(os, "sched_getaffinity"):
-            cores = len(os.sched_getaffinity(0))
-        else:
-            cores = os.cpu_count() or 1
-        return min(cores, MAX_CALLBACK_WORKERS)
+        return min(usable_cores(), MAX_CALLBACK_WORKERS)
     try:
         return _integer(1, MAX_CALLBACK_WORKERS)(value)
     except ValueError as error:

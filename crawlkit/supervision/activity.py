@@ -2,60 +2,49 @@
 
 The file is a header, a slot for each callback in flight, and then any stack that `faulthandler`
 has dumped. The header and slots are mapped into memory, so writing them costs no system call.
-A **step** is a stretch of a callback between two awaits, during which it blocks its thread.
 """
 
+import faulthandler
 import fcntl
 import mmap
 import os
+import stat
 import struct
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 FILE_PREFIX = "activity-"
 
 _MAX_URL_BYTES = 928
 # The number of slots, callback_timeout (0 for none), and the hash of the spider's code.
 _HEADER = struct.Struct("=qd32s")
-# The callbacks that have ended, and the seconds that their long steps have taken.
-_TOTALS = struct.Struct("=qd")
+_ENDED = struct.Struct("=q")  # How many callbacks have ended.
 # Whether the process's parent saw it die, whether it killed it for hanging, and its exit code.
 _DEATH = struct.Struct("=??xxi")
-_TOTALS_AT = _HEADER.size
-_DEATH_AT = _TOTALS_AT + _TOTALS.size
+_ENDED_AT = _HEADER.size
+_DEATH_AT = _ENDED_AT + _ENDED.size
 _SLOTS_AT = _DEATH_AT + _DEATH.size
-# A slot begins with its step: when that began (0 between steps), and its thread.
+# A slot begins with when its callback last resumed (0 while it awaits), and on which thread.
 _STEP = struct.Struct("=dQ")
-# Then the seconds in its long steps, and when the callback began (0 in a free slot).
-_SECONDS = struct.Struct("=d")
-_BLOCKED_AT = _STEP.size
-_BEGAN_AT = _BLOCKED_AT + _SECONDS.size
-# Then whether its time is up, and the page's key and URL.
-_EXPIRED_AT = _BEGAN_AT + _SECONDS.size
-_PAGE = struct.Struct(f"=dd?63p{_MAX_URL_BYTES}s")
+# Then when the callback began (0 in a free slot), whether its time is up, and its key and URL.
+_PAGE = struct.Struct(f"=d?63p{_MAX_URL_BYTES}s")
+_BEGAN = struct.Struct("=d")
+_EXPIRED_AT = _STEP.size + _BEGAN.size
 _SLOT_SIZE = _STEP.size + _PAGE.size
-
-# A shorter step delays the other callbacks too little to be worth adding up.
-_LONG_STEP_SECONDS = 0.02
 
 
 class RunningPage(NamedTuple):
     """A page whose callback has begun and not ended. Times are on the monotonic clock."""
 
-    slot: int
     key: bytes
     url: str
     began: float
     step_began: float  # 0 while it is awaiting something.
     thread: int
-    blocked_seconds: float  # In its long steps that have ended.
     expired: bool  # It has used up `callback_timeout`, and has been told to stop.
-
-    def step_seconds(self) -> float:
-        """How long its current step has run, or 0 if it is awaiting something."""
-        return time.monotonic() - self.step_began if self.step_began else 0.0
 
 
 class Death(NamedTuple):
@@ -68,6 +57,10 @@ class Death(NamedTuple):
 class ActivityFile:
     """One process writes it. Its parent, `crawlkit status` and the next crawl read it."""
 
+    # A process has one fault handler, but may run several crawls.
+    _receiving_crashes: ClassVar["ActivityFile | None"] = None
+    _had_fault_handler: ClassVar[bool] = False
+
     def __init__(self, descriptor: int, path: str, *, writable: bool = True) -> None:
         """Take over an open file. `path` is empty if it has no name."""
         self.descriptor = descriptor
@@ -79,7 +72,6 @@ class ActivityFile:
         access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
         self._map = mmap.mmap(descriptor, self._stack_at, access=access)
         self._slots = range(_SLOTS_AT, self._stack_at, _SLOT_SIZE)
-        self.busy_seconds = 0.0  # In all the steps that this process has noted.
         self._free_slots = list(reversed(self._slots))
 
     @classmethod
@@ -124,11 +116,22 @@ class ActivityFile:
             return None
 
     def close(self) -> None:
+        if ActivityFile._receiving_crashes is self:
+            ActivityFile._receiving_crashes = None
+            faulthandler.disable()
+            if self._had_fault_handler and sys.__stderr__:
+                with suppress(OSError, ValueError):
+                    faulthandler.enable(sys.__stderr__)
         self._map.close()
         os.close(self.descriptor)
 
     def remove(self) -> None:
         _remove(self.path)
+
+    def discard(self) -> None:
+        """Remove and close the file, which has nothing to tell a later process."""
+        self.remove()
+        self.close()
 
     def begin(self, key: bytes, url: str) -> int | None:
         """Note that a callback begins. Returns its slot, or None if all are taken."""
@@ -137,54 +140,38 @@ class ActivityFile:
         except IndexError:
             return None
         now = time.monotonic()
-        _PAGE.pack_into(self._map, slot + _STEP.size, 0.0, now, False, key, url.encode())
+        _PAGE.pack_into(self._map, slot + _STEP.size, now, False, key, url.encode())
         return slot
 
-    def begin_step(self, slot: int, thread: int) -> float:
-        """Note that the slot's callback is running on this thread. Returns the time."""
-        now = time.monotonic()
-        _STEP.pack_into(self._map, slot, now, thread)
-        return now
-
-    def end_step(self, slot: int, began: float) -> None:
-        """Note that the slot's callback has reached an await, or its end."""
-        seconds = time.monotonic() - began
-        self.busy_seconds += seconds
-        if seconds > _LONG_STEP_SECONDS:
-            [own] = _SECONDS.unpack_from(self._map, slot + _BLOCKED_AT)
-            _SECONDS.pack_into(self._map, slot + _BLOCKED_AT, own + seconds)
-            self._add_to_totals(callbacks=0, seconds=seconds)
-        _STEP.pack_into(self._map, slot, 0.0, 0)
+    def note_step(self, slot: int, began: float, thread: int) -> None:
+        """Note that the slot's callback is running, or with zeros that it is awaiting something."""
+        _STEP.pack_into(self._map, slot, began, thread)
+        if ActivityFile._receiving_crashes is not self:
+            self._receive_crash_stacks()
 
     def mark_expired(self, slot: int) -> None:
         self._map[slot + _EXPIRED_AT] = 1
 
     def end(self, slot: int) -> None:
         """Note that the slot's callback has ended."""
-        _SECONDS.pack_into(self._map, slot + _BEGAN_AT, 0.0)
-        self._add_to_totals(callbacks=1, seconds=0.0)
+        _BEGAN.pack_into(self._map, slot + _STEP.size, 0.0)
+        _ENDED.pack_into(self._map, _ENDED_AT, self.callbacks_ended() + 1)
         self._free_slots.append(slot)
 
     def pages(self) -> list[RunningPage]:
         """The pages whose callbacks are in flight."""
         found = []
         for slot in self._slots:
-            if _SECONDS.unpack_from(self._map, slot + _BEGAN_AT)[0]:
+            if _BEGAN.unpack_from(self._map, slot + _STEP.size)[0]:
                 step_began, thread = _STEP.unpack_from(self._map, slot)
-                blocked, began, expired, key, url = _PAGE.unpack_from(self._map, slot + _STEP.size)
+                began, expired, key, url = _PAGE.unpack_from(self._map, slot + _STEP.size)
                 text = url.rstrip(b"\0").decode(errors="ignore")
-                page = RunningPage(slot, key, text, began, step_began, thread, blocked, expired)
-                found.append(page)
+                found.append(RunningPage(key, text, began, step_began, thread, expired))
         return found
 
     def callbacks_ended(self) -> int:
-        count: int = _TOTALS.unpack_from(self._map, _TOTALS_AT)[0]
+        count: int = _ENDED.unpack_from(self._map, _ENDED_AT)[0]
         return count
-
-    def blocked_seconds(self) -> float:
-        """The time in all long steps that have ended."""
-        seconds: float = _TOTALS.unpack_from(self._map, _TOTALS_AT)[1]
-        return seconds
 
     def stack(self) -> str:
         """What `faulthandler` has written, if anything."""
@@ -211,9 +198,33 @@ class ActivityFile:
         fcntl.flock(self.descriptor, fcntl.LOCK_UN)
         return False
 
-    def _add_to_totals(self, *, callbacks: int, seconds: float) -> None:
-        ended, blocked = _TOTALS.unpack_from(self._map, _TOTALS_AT)
-        _TOTALS.pack_into(self._map, _TOTALS_AT, ended + callbacks, blocked + seconds)
+    def _receive_crash_stacks(self) -> None:
+        if ActivityFile._receiving_crashes is None:
+            ActivityFile._had_fault_handler = faulthandler.is_enabled()
+        ActivityFile._receiving_crashes = self
+        faulthandler.enable(self.descriptor)
+
+
+def activity_folder(job: str, spider_name: str) -> str | None:
+    """The job's own folder or, for a job at a URL, one that is private to this machine's user.
+
+    None if no such folder can be made.
+    """
+    if "://" not in job:
+        return os.path.abspath(job)
+    import hashlib
+    import tempfile
+
+    name = hashlib.sha256(f"{job} {spider_name}".encode()).hexdigest()[:16]
+    path = os.path.join(tempfile.gettempdir(), f"crawlkit-{os.getuid()}-{name}")
+    try:
+        os.makedirs(path, mode=0o700, exist_ok=True)
+        found = os.lstat(path)
+    except OSError:
+        return None
+    # Anybody may write in the temporary folder, so another user may have made this one first.
+    is_private = found.st_uid == os.getuid() and stat.S_IMODE(found.st_mode) == 0o700
+    return path if stat.S_ISDIR(found.st_mode) and is_private else None
 
 
 def activity_files(folder: str) -> Iterator[ActivityFile]:

@@ -1,11 +1,10 @@
-"""Tells when a callback has blocked its thread for longer than `callback_timeout`."""
+"""Tells a parent when its child has failed to stop a callback at `callback_timeout`."""
 
-import math
 import signal
 import time
 from collections.abc import Hashable
 
-from crawlkit.supervision.activity import ActivityFile, RunningPage
+from crawlkit.supervision.activity import ActivityFile
 
 # Makes a crawling process write its stack, and interrupt a callback that is overdue. Unlike
 # SIGALRM, it is seldom used by a spider or a test runner.
@@ -17,12 +16,12 @@ _GRACE_SECONDS = 2.0
 _CLEANUP_SECONDS = 6.0
 
 # A longer gap between two looks means that we were stopped too, as by Ctrl-Z.
-_LONGEST_GAP_SECONDS = 2.0
+LONGEST_GAP_SECONDS = 2.0
 
 
-def check_interval(timeout: float | None) -> float:
-    """How often to look for a step that has run past this limit."""
-    return 1.0 if timeout is None else min(1.0, timeout / 8)
+def check_interval(timeout: float) -> float:
+    """How often to look for a callback that has run past this limit."""
+    return min(0.5, timeout / 8)
 
 
 class HangDetector:
@@ -34,15 +33,8 @@ class HangDetector:
         self._seconds: dict[Hashable, float] = {}
         self._was_stuck = False
 
-    def overdue_steps(self) -> list[RunningPage]:
-        """For the process itself: the pages whose current step has outlasted the limit."""
-        in_steps = {_step_of(page): page for page in self._activity.pages() if page.step_began}
-        self._look(list(in_steps))
-        timeout = self._activity.timeout or math.inf
-        return [page for step, page in in_steps.items() if self._seconds[step] > timeout]
-
     def signal_to_send(self) -> signal.Signals | None:
-        """For its parent: a stuck process is first asked for its stack, and then killed."""
+        """A stuck process is first asked for its stack, and then killed."""
         was_stuck, self._was_stuck = self._was_stuck, self._is_stuck()
         if not self._was_stuck:
             return None
@@ -56,7 +48,7 @@ class HangDetector:
         limits: dict[Hashable, float] = {}
         for page in pages:
             if page.step_began:
-                limits[_step_of(page)] = timeout + _GRACE_SECONDS
+                limits[page.thread, page.step_began] = timeout + _GRACE_SECONDS
             if page.expired:
                 limits["expired", page.key] = _CLEANUP_SECONDS
         # The watchdog's timer leaves a stack if anything holds the GIL for too long, even a
@@ -69,11 +61,7 @@ class HangDetector:
     def _look(self, states: list[Hashable]) -> None:
         """Add the time since the last look to each of these states that was there then too."""
         now = time.monotonic()
-        gap = min(now - self._last_look, _LONGEST_GAP_SECONDS)
+        gap = min(now - self._last_look, LONGEST_GAP_SECONDS)
         self._last_look = now
         earlier = self._seconds
         self._seconds = {state: earlier[state] + gap if state in earlier else 0 for state in states}
-
-
-def _step_of(page: RunningPage) -> Hashable:
-    return page.thread, page.step_began

@@ -17,7 +17,7 @@ from typing import NoReturn
 from crawlkit.supervision.activity import ActivityFile, Death
 from crawlkit.supervision.hangs import HangDetector
 from crawlkit.supervision.piped_input import PipedInput
-from crawlkit.supervision.processes import die_with_parent, wait_for_exit
+from crawlkit.supervision.processes import die_with_parent
 
 # With this many deaths in a row and no callback ending between them, no one page is the cause.
 MAX_FUTILE_RESTARTS = 50
@@ -164,7 +164,11 @@ class _Supervisor:
         parent = os.getpid()
         # Held back until each process has its own handlers.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._handlers)
-        self._child = os.fork()
+        try:
+            self._child = os.fork()
+        except OSError as error:
+            _print(f"error: Cannot start a process: {error.strerror}. End some, and try again.\n")
+            self.exit_as(1)
         if self._child:
             for number, handler in self._handlers.items():
                 signal.signal(number, handler)
@@ -178,10 +182,21 @@ class _Supervisor:
     def wait(self) -> int:
         """Wait for the child to end, and kill it if a callback hangs. Returns its exit code."""
         signal.setitimer(signal.ITIMER_REAL, _CHECK_SECONDS, _CHECK_SECONDS)
-        exit_code = wait_for_exit(self._child)
+        exit_code = self._reap_child()
         self._child = 0
         signal.setitimer(signal.ITIMER_REAL, 0)
         return exit_code
+
+    def _reap_child(self) -> int:
+        """Return the child's exit code, which is negative for a signal.
+
+        As process 1 of a container, the supervisor inherits every orphan, such as a browser's
+        helpers. Each would stay a zombie unless it were waited for too.
+        """
+        while True:
+            pid, status = os.wait()
+            if pid == self._child:
+                return os.waitstatus_to_exitcode(status)
 
     def should_restart(self, exit_code: int) -> bool:
         """Whether a page may have killed the child. If so, note how for the next child to read."""
@@ -229,7 +244,7 @@ class _Supervisor:
         elif self._child:
             self._relay(signal.SIGKILL, frame)
             with suppress(ChildProcessError):
-                wait_for_exit(self._child)
+                self._reap_child()
         self.exit_as(128 + number)
 
     def _relay(self, number: int, frame: FrameType | None) -> None:

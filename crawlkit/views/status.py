@@ -5,7 +5,6 @@ from typing import Literal
 
 import attrs
 
-from crawlkit.launch.activity_folder import activity_folder
 from crawlkit.launch.summary import (
     LabelledRows,
     item_counts,
@@ -22,7 +21,7 @@ from crawlkit.spider.stats import Stats
 from crawlkit.store.interfaces import JobReader, Worker
 from crawlkit.store.lookups import state_of
 from crawlkit.store.opening import JobLocation
-from crawlkit.supervision.activity import long_callbacks
+from crawlkit.supervision.activity import activity_folder, long_callbacks
 from crawlkit.text.formatting import (
     format_bytes,
     format_duration,
@@ -177,7 +176,9 @@ async def read_status(store: JobReader, location: JobLocation | None = None) -> 
     if job.incremental:
         rows = await store.read(lambda tables: tables.scan(schema.FAILED, limit=_FAILURES_COUNTED))
         earlier_failures = len([failure for _, failure in rows if failure.run < job.run])
-    folder = activity_folder(location, job.invocation.name) if location and workers else None
+    folder = (
+        activity_folder(location.location, job.invocation.name) if location and workers else None
+    )
     return JobStatus(
         location=store.location,
         size=await store.size(),

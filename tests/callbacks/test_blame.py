@@ -13,7 +13,7 @@ KILLED, CRASHED, HUNG = Death(-9, hung=False), Death(-11, hung=False), Death(-9,
 
 def page(key, *, thread=0, expired=False):
     """It is in a step if it has a thread."""
-    return RunningPage(0, key, "http://a.test/", 1.0, float(thread), thread, 0.0, expired)
+    return RunningPage(key, "http://a.test/", 1.0, float(thread), thread, expired)
 
 
 A_RUNS, A_WAITS, B_WAITS = page(b"a", thread=7), page(b"a"), page(b"b")

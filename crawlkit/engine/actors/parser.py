@@ -8,6 +8,7 @@ from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.messages import EnqueueRequests, FetchedPage, put
 from crawlkit.engine.user_code.caller import Caller, current_caller
+from crawlkit.engine.user_code.calls import PageId
 from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult
 from crawlkit.engine.user_code.errors import (
     RaisedErrors,
@@ -16,8 +17,7 @@ from crawlkit.engine.user_code.errors import (
     rebuild_error,
 )
 from crawlkit.engine.user_code.hooks import Hooks
-from crawlkit.engine.user_code.runner import CallbackRunner, open_runner
-from crawlkit.engine.user_code.watched_call import PageId
+from crawlkit.engine.user_code.runner import CallbackRunner
 from crawlkit.model.errors import Drop, FetchFailed, HostDown
 from crawlkit.model.leases import Lease
 from crawlkit.model.pages import StoredPage
@@ -65,10 +65,14 @@ class Parser:
     _meta_keys: MetaKeyWarner = attrs.field(factory=MetaKeyWarner, init=False)
 
     async def run(self, inbox: trio.abc.ReceiveChannel[ParserInput], tasks: int) -> None:
-        async with (
-            open_runner(self._spider, self._hooks, self._settings, self._backlog) as runner,
-            trio.open_nursery() as nursery,
-        ):
+        async with trio.open_nursery() as nursery:
+            spider, hooks, settings = self._spider, self._hooks, self._settings
+            in_worker = None
+            if settings.callback_workers > 1:
+                from crawlkit.engine.workers.pool import WorkerPool
+
+                in_worker = WorkerPool(spider, hooks, settings, self._backlog, nursery).run
+            runner = CallbackRunner(spider, hooks, settings, in_worker)
             for _ in range(tasks):
                 nursery.start_soon(self._serve, runner, inbox)
 

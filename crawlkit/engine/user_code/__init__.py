@@ -1,5 +1,6 @@
-"""The seam around callbacks: from a response to the items, requests or error that it gave.
+"""All that runs the user's code: its callbacks, its hooks and its plugins' steps.
 
-`runner` is the way in. It has `collector` call the callback, under the time limit and crash record
-of `monitor`: in this process, or in a worker process of the `pool`.
+`runner` takes a response to the items, requests or error that its callback gives, and `hooks` calls
+the rest. The code for a page runs under `watchdog`, which enforces `callback_timeout`, and under
+`monitor`, which keeps a page that has crashed a process from crashing the next.
 """

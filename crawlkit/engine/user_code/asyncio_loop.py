@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
+from crawlkit.engine.user_code.calls import current_call
 from crawlkit.engine.user_code.loops import UserLoop
-from crawlkit.engine.user_code.steps import current_slot
 from crawlkit.spider.asyncio_bridge import AsyncioBridge, TrioPortal
 
 T = TypeVar("T")
@@ -101,12 +101,12 @@ def _create_watched_task(
     loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any
 ) -> asyncio.Task[Any]:
     """Make a task. If a callback starts it, as `gather` does, its steps count as the callback's."""
-    slot = current_slot.get()
-    if slot is None:
+    call = current_call.get()
+    if call is None:
         return asyncio.Task(coroutine, loop=loop, **options)
 
     async def watched(inner: Coroutine[Any, Any, Any]) -> Any:
-        return await slot.note_steps(inner)
+        return await call.note_steps(inner)
 
     task = asyncio.Task(watched(coroutine), loop=loop, **options)
     # A task that is cancelled before it begins would leave a "never awaited" warning.

@@ -5,13 +5,18 @@ dies again. A culprit fails without being run. The decision is a pure function o
 process's activity file and of the earlier ones.
 """
 
+import re
 import signal
 from typing import NamedTuple
 
 from crawlkit.spider.tracebacks import CallbackAborted, format_frames
-from crawlkit.supervision import stacks
 from crawlkit.supervision.activity import ActivityFile, Death, RunningPage
 from crawlkit.text.formatting import format_duration
+
+# The parts of a dump that `faulthandler` writes.
+_FATAL = re.compile(r"^Fatal Python error: (.*)", re.MULTILINE)
+_THREAD = re.compile(r"^(Current thread|Thread) 0x([0-9a-f]+).*\n((?:  .*\n?)*)", re.MULTILINE)
+_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)', re.MULTILINE)
 
 
 class DeathReport(NamedTuple):
@@ -68,15 +73,15 @@ class CrashHistory:
                 return page
         if report.death is None:
             # Nothing restarts a script, so a second trial would cost its user another crash.
-            thread = stacks.crashed_thread(report.stack)
+            thread = _crashed_thread(report.stack)
             for page in report.pages:
                 if page.step_began and thread in (None, page.thread):
                     return page
         return None
 
     def _blame(self, page: RunningPage, cause: str, report: DeathReport) -> None:
-        thread = stacks.crashed_thread(report.stack) or page.thread
-        self._culprits[page.key] = (cause, format_frames(stacks.frames(report.stack, thread)))
+        thread = _crashed_thread(report.stack) or page.thread
+        self._culprits[page.key] = (cause, format_frames(_frames_of(report.stack, thread)))
 
 
 def timeout_cause(timeout: float | None) -> str:
@@ -87,8 +92,8 @@ def describe_death(report: DeathReport) -> str:
     """What the callback did, as the rest of a sentence that begins with it."""
     if _hung(report):
         return _ran_past(report.timeout)
-    if stacks.is_fatal(report.stack) or report.death is None:
-        return f"crashed its process ({stacks.fatal_error(report.stack)})"
+    if is_fatal(report.stack) or report.death is None:
+        return f"crashed its process ({_fatal_error(report.stack)})"
     code = report.death.exit_code
     if report.was_killed:
         return "had its process killed (SIGKILL), perhaps for lack of memory"
@@ -105,4 +110,40 @@ def _hung(report: DeathReport) -> bool:
     if report.death is not None:
         return report.death.hung
     # Short of a crash, only the watchdog writes a stack, and it clears that once the hang is over.
-    return not stacks.is_fatal(report.stack)
+    return not is_fatal(report.stack)
+
+
+def is_fatal(dump: str) -> bool:
+    """Whether a dump was written at a crash, rather than of a process that was still running."""
+    return _FATAL.search(dump) is not None
+
+
+def _fatal_error(dump: str) -> str:
+    """The name of the crash, such as "Segmentation fault"."""
+    match = _FATAL.search(dump)
+    return match[1] if match else "cause unknown"
+
+
+def _crashed_thread(dump: str) -> int | None:
+    """The id of the thread that crashed, if it was a crash in a thread of Python's."""
+    fatal = _FATAL.search(dump)
+    for match in _THREAD.finditer(dump, fatal.end()) if fatal else ():
+        if match[1] == "Current thread":
+            return int(match[2], 16)
+    return None
+
+
+def _frames_of(dump: str, thread: int) -> list[tuple[str, int, str]]:
+    """The file, line and function of each frame of a thread's latest stack, outermost first.
+
+    For thread 0 they are those of all threads.
+    """
+    latest = {int(match[2], 16): match[3] for match in _THREAD.finditer(dump)}
+    text = latest.get(thread, "") if thread else "".join(latest.values())
+    found = [(_unescape(file), int(line), name) for file, line, name in _FRAME.findall(text)]
+    return found[::-1]
+
+
+def _unescape(path: str) -> str:
+    """`faulthandler` writes only ASCII, and spells other characters as Python does."""
+    return path.encode().decode("unicode_escape", errors="replace")

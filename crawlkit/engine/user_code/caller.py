@@ -3,13 +3,12 @@
 A spider calls those with no such argument, so it is kept in a context variable.
 """
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 import attrs
 
-from crawlkit.engine.user_code.deadlines import CallbackDeadline
 from crawlkit.model.queued import QueuedRequest
 
 
@@ -17,8 +16,15 @@ from crawlkit.model.queued import QueuedRequest
 class CallbackState:
     """What changes while a callback, or `start_requests`, runs."""
 
-    deadline: CallbackDeadline | None = None
     skipped: bool = False  # `seen()` or `too_old()` has said yes to it.
+    waits: int = 0  # How many of its fetches are waiting for a host or a login.
+    # Told each new value of `waits`, if the callback's time is being counted in a worker.
+    on_waits: Callable[[int], None] | None = None
+
+    def add_waits(self, change: int) -> None:
+        self.waits += change
+        if self.on_waits:
+            self.on_waits(self.waits)
 
 
 @attrs.frozen
@@ -43,10 +49,14 @@ class Caller:
             return False
         return self.holds_slot or self.queued.url.host == host
 
-    def waiting(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
         """Keep the time spent waiting for a host from counting against the callback's limit."""
-        deadline = self.callback.deadline
-        return deadline.suspended() if deadline else nullcontext()
+        self.callback.add_waits(1)
+        try:
+            yield
+        finally:
+            self.callback.add_waits(-1)
 
 
 current_caller: ContextVar[Caller] = ContextVar("caller", default=Caller())  # noqa: B039

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from crawlkit.engine.user_code.loops import UserLoop
 from crawlkit.engine.user_code.monitor import CallbackMonitor
 from crawlkit.model.errors import Drop, FetchFailed, SpiderError
 from crawlkit.model.request import NO_CALLBACK, RequestSpec, fingerprint
@@ -37,11 +36,10 @@ class Hooks:
         spider: SpiderDefinition,
         plugins: Sequence[Plugin],
         *,
-        loop: UserLoop,
         monitor: CallbackMonitor,
         test_blocking: bool = True,
     ) -> None:
-        self.loop = loop
+        self.loop = monitor.watchdog.loop
         self.monitor = monitor
         self.logins = 0  # How often `authenticate` has run in this process.
         self._spider = spider
@@ -49,7 +47,9 @@ class Hooks:
         self._response_steps = self._steps_of(plugins, "on_response")
         self._item_steps = self._steps_of(plugins, "on_item")
         if defines(spider, SpiderDefinition, "on_scraped_item"):
-            self._item_steps.insert(0, _Step("on_scraped_item", self._on_scraped_item, loop.call))
+            self._item_steps.insert(
+                0, _Step("on_scraped_item", self._on_scraped_item, self.loop.call)
+            )
         self.has_response_steps = bool(self._response_steps)
         self.has_item_steps = bool(self._item_steps)
         self._tests_blocking = test_blocking and defines(spider, SpiderDefinition, "is_blocked")

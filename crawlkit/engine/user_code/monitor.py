@@ -1,41 +1,38 @@
-"""Runs the user's code for a page under its time limit, and keeps poison pages from running."""
+"""Keeps a page that has crashed a process from crashing the next, and runs suspects alone."""
 
 import os
-import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import trio
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.concurrency import Signal
+from crawlkit.engine.user_code.advice import WorkerAdvice
 from crawlkit.engine.user_code.blame import CrashHistory, DeathReport, describe_death
 from crawlkit.engine.user_code.caller import current_caller
-from crawlkit.engine.user_code.deadlines import CallbackDeadline, DeadlineTimer
-from crawlkit.engine.user_code.loops import UserLoop
-from crawlkit.engine.user_code.steps import current_slot
-from crawlkit.engine.user_code.watchdog import Watchdog
-from crawlkit.engine.user_code.watched_call import PageId, WatchedCall
+from crawlkit.engine.user_code.calls import PageId, current_call
+from crawlkit.engine.user_code.watchdog import UserFunction, Watchdog, open_watchdog
 from crawlkit.model.errors import StorageError
 from crawlkit.model.settings import Settings
 from crawlkit.supervision.activity import ActivityFile, activity_files
 
+if TYPE_CHECKING:
+    import asyncio
+
 T = TypeVar("T")
 
 _SHOWN_URLS = 3
-# Callbacks keep a core busy if they block the loop for this share of at least this long.
-_BUSY_SHARE = 0.6
-_BUSY_SECONDS = 1.5
 
 
 class CallbackMonitor:
     """What one process knows of the callbacks that it runs, and of those that killed others."""
 
+    watchdog: Watchdog  # Inside `running`.
+
     def __init__(
         self,
         settings: Settings,
-        loop: UserLoop,
         log: FilteringBoundLogger,
         *,
         folder: str | None,
@@ -46,10 +43,9 @@ class CallbackMonitor:
 
         `restarted` says that the supervisor has started this process in place of a dead one.
         """
-        self.history = CrashHistory()
-        self.timer = DeadlineTimer(settings.callback_timeout)
+        self.advice = WorkerAdvice()
+        self._history = CrashHistory()
         self._settings = settings
-        self._loop = loop
         self._log = log
         self._folder = folder
         self._code_hash = code_hash
@@ -57,11 +53,7 @@ class CallbackMonitor:
         self._suspects_waiting = 0
         self._alone = False  # The one callback that is running is a suspect.
         self._ended = Signal()
-        self._first_began: float | None = None
-        self._last_ended = 0.0
         self._dead_files = self._read_dead_files(restarted=restarted)
-        self.activity = self.create_activity_file()
-        self._watchdog = Watchdog(self.activity)
 
     def create_activity_file(self) -> ActivityFile:
         """A file for this process, or for a worker that it is about to fork."""
@@ -82,99 +74,61 @@ class CallbackMonitor:
             ) from None
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        """Run the timer inside the block, and close the monitor after it."""
+    async def running(self, loop: "asyncio.AbstractEventLoop | None") -> AsyncIterator[None]:
+        """Watch the user's code inside the block. `loop` is the asyncio program's, if any."""
+        activity = self.create_activity_file()
         try:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self.timer.run)
+            async with open_watchdog(self._settings, activity, loop) as self.watchdog:
                 yield
-                nursery.cancel_scope.cancel()
         finally:
-            self._close()
+            activity.discard()
+            # Forget the crashes: a page that failed for one is tried afresh by `retry`.
+            for path in self._dead_files:
+                with suppress(OSError):  # Another worker on this machine may have removed it.
+                    os.unlink(path)
 
-    def _close(self) -> None:
-        """Forget the crashes: a page that failed for one is tried afresh by `retry`."""
-        self._watchdog.close()
-        self.activity.remove()
-        self.activity.close()
-        for path in self._dead_files:
-            with suppress(OSError):  # Another worker on this machine may have removed it.
-                os.unlink(path)
-
-    async def run(
-        self, page: PageId, function: Callable[..., Coroutine[Any, Any, T]], *arguments: Any
-    ) -> T:
+    async def run(self, page: PageId, function: UserFunction[T], *arguments: Any) -> T:
         """Run the user's code for a page. Raises CallbackAborted if it must be given up."""
         await self.enter(page)
-        call = WatchedCall(page, self._watchdog, self._loop)
-        deadline = self.start_deadline(self.activity, page, call.expire)
         try:
-            return await call.run(function, *arguments)
+            return await self.watchdog.run(page, function, *arguments)
         finally:
-            self.timer.discard(deadline)
             self.leave()
 
-    async def run_test(self, test: Callable[[], Coroutine[Any, Any, bool]]) -> bool:
+    async def run_test(self, test: UserFunction[bool]) -> bool:
         """Run a hook that judges the current request's answer, such as `is_blocked`.
 
         It never waits for a suspect, because that one's own fetch may be waiting for this one.
         """
         queued = current_caller.get().queued
-        if queued is None or current_slot.get() is not None:
-            return await self._loop.call(test)
+        if queued is None or current_call.get() is not None:
+            return await self.watchdog.loop.call(test)
         page = PageId.of(queued)
-        self.history.check(page.key)
-        return await WatchedCall(page, self._watchdog, self._loop).run(test)
+        self._history.check(page.key)
+        return await self.watchdog.run(page, test)
 
     async def enter(self, page: PageId) -> None:
         """Wait until the page may run: a suspect runs alone. Then call `leave` when it has."""
-        self.history.check(page.key)
-        if page.key in self.history.suspects:
+        self._history.check(page.key)
+        if page.key in self._history.suspects:
             await self._enter_alone()
         else:
             while self._suspects_waiting or self._alone:
                 await self._ended.wait()
         self._in_flight += 1
-        if self._first_began is None:
-            self._first_began = time.monotonic()
 
     def leave(self) -> None:
         self._in_flight -= 1
         self._alone = False
-        self._last_ended = time.monotonic()
         self._ended.fire()
-
-    def start_deadline(
-        self, activity: ActivityFile, page: PageId, expire: Callable[[], None]
-    ) -> CallbackDeadline:
-        """Start the clock of the current caller. Stop it with `timer.discard`."""
-        deadline = CallbackDeadline(activity, page.key, expire)
-        current_caller.get().callback.deadline = deadline
-        self.timer.add(deadline)
-        return deadline
 
     def note_death(self, activity: ActivityFile) -> bool:
         """Learn from a dead worker's file, and return whether a page may be at fault."""
         report = DeathReport.of(activity)
-        may_be_a_page = self.history.add(report)
+        may_be_a_page = self._history.add(report)
         if may_be_a_page:
             self._warn_of(report)
         return may_be_a_page
-
-    def suggestion(self) -> str | None:
-        """A line for the summary, if more processes would have made this crawl faster."""
-        if self._first_began is None or self._settings.callback_workers > 1:
-            return None
-        seconds = self._last_ended - self._first_began
-        if seconds < _BUSY_SECONDS or (os.cpu_count() or 1) < 2:
-            return None
-        share = self.activity.busy_seconds / seconds
-        if share < _BUSY_SHARE:
-            return None
-        return (
-            f"Callbacks kept one core busy for {min(share, 1):.0%} of the time."
-            ' To use every core, set callback_workers = "auto".'
-        )
 
     async def _enter_alone(self) -> None:
         self._suspects_waiting += 1
@@ -196,7 +150,7 @@ class CallbackMonitor:
             was_edited = file.code_hash != self._code_hash
             # A user who kills a command's processes one by one may begin with the child.
             killed_with_its_command = report.was_killed and not restarted
-            if not (was_edited or killed_with_its_command) and self.history.add(report):
+            if not (was_edited or killed_with_its_command) and self._history.add(report):
                 needed.append(file.path)
                 latest = report
             else:

@@ -3,16 +3,11 @@
 Only the callback moves to a worker process. A plugin is one object, so its steps stay here.
 """
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
 
-import trio
-
-from crawlkit.engine.backlog import Backlog
+from crawlkit.engine.user_code.calls import PageId, current_call
 from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult, collect
 from crawlkit.engine.user_code.hooks import Hooks
-from crawlkit.engine.user_code.watched_call import PageId
 from crawlkit.model.errors import Drop
 from crawlkit.model.request import NO_CALLBACK
 from crawlkit.model.settings import Settings
@@ -22,35 +17,35 @@ from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.request import spec_of
 from crawlkit.spider.response import Response
 
-if TYPE_CHECKING:
-    from crawlkit.engine.workers.pool import WorkerPool
+# Runs a page's callback in a worker process, and raises what it raises.
+RunInWorker = Callable[[PageId, CallbackInput], Awaitable[CallbackResult]]
 
 
 class CallbackRunner:
-    """Runs callbacks here, or in the pool if there is one."""
+    """Runs callbacks here, or in workers if there are any."""
 
     def __init__(
         self,
         spider: SpiderDefinition,
         hooks: Hooks,
         settings: Settings,
-        pool: "WorkerPool | None" = None,
+        in_worker: RunInWorker | None = None,
     ) -> None:
         self._spider = spider
         self._hooks = hooks
         self._monitor = hooks.monitor
         self._settings = settings
-        self._pool = pool
+        self._in_worker = in_worker
 
     async def run(self, page: PageId, given: CallbackInput) -> CallbackResult:
         """Return all that the page gives. Raises what the user's code raises."""
-        if self._pool is None or _has_no_callback(given):
+        if self._in_worker is None or _has_no_callback(given):
             return await self._monitor.run(page, self._run_here, given)
 
         changed = given
         if self._hooks.has_response_steps:
             changed = await self._monitor.run(page, self._apply_response_steps, given)
-        result = await self._pool.run(page, changed)
+        result = await self._in_worker(page, changed)
         if result.raw_items:
             await self._monitor.run(page, self._apply_item_steps, result, given)
         return result
@@ -61,9 +56,19 @@ class CallbackRunner:
             changed = await self._apply_response_steps(given)
         if _has_no_callback(given):
             return CallbackResult()
-        result = await collect(self._spider, changed, self._settings, self._hooks.has_item_steps)
+        result = await self._collect(changed)
         if result.raw_items:
             await self._apply_item_steps(result, given)
+        return result
+
+    async def _collect(self, given: CallbackInput) -> CallbackResult:
+        """Run the callback alone, and time it: workers would leave plugins' steps here."""
+        call = current_call.get()
+        assert call is not None
+        before = call.busy_seconds()
+        result = await collect(self._spider, given, self._settings, self._hooks.has_item_steps)
+        results = len(result.links) + len(result.items) + len(result.raw_items)
+        self._monitor.advice.note_callback(call.busy_seconds() - before, results)
         return result
 
     async def _apply_response_steps(self, given: CallbackInput) -> CallbackInput:
@@ -86,20 +91,3 @@ class CallbackRunner:
 def _has_no_callback(given: CallbackInput) -> bool:
     """Whether it is a download, for which its session has done all the work."""
     return isinstance(given, Response) and spec_of(given.request).callback == NO_CALLBACK
-
-
-@asynccontextmanager
-async def open_runner(
-    spider: SpiderDefinition, hooks: Hooks, settings: Settings, backlog: Backlog
-) -> AsyncIterator[CallbackRunner]:
-    """A runner, with any worker processes that it needs."""
-    if settings.callback_workers == 1:
-        yield CallbackRunner(spider, hooks, settings)
-        return
-
-    from crawlkit.engine.workers.pool import WorkerPool
-
-    async with trio.open_nursery() as nursery:
-        pool = WorkerPool(spider, hooks, settings, backlog, nursery)
-        yield CallbackRunner(spider, hooks, settings, pool)
-        nursery.cancel_scope.cancel()

@@ -13,11 +13,12 @@ import stat
 import sys
 import threading
 import traceback
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from crawlkit.supervision.processes import die_with_parent, wait_for_exit
+from crawlkit.supervision.processes import die_with_parent
 
 
 def fork_worker(main: Callable[[], None], *, keep: int, on_exit: Callable[[int], None]) -> int:
@@ -27,19 +28,22 @@ def fork_worker(main: Callable[[], None], *, keep: int, on_exit: Callable[[int],
     """
     parent = os.getpid()
     context = contextvars.copy_context()
-    forked: queue.SimpleQueue[int | OSError] = queue.SimpleQueue()
+    forked: queue.SimpleQueue[int | BaseException] = queue.SimpleQueue()
 
     def fork_and_wait() -> None:
         try:
-            pid = os.fork()
-        except OSError as error:
+            # Python warns of a fork in a process that has threads. If warnings are errors, 3.15
+            # raises once the child exists, and its id is lost.
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                pid = os.fork()
+        except BaseException as error:
             forked.put(error)
             return
         if pid == 0:
             context.run(_be_worker, main, parent, keep)
         forked.put(pid)
         try:
-            exit_code = wait_for_exit(pid)
+            exit_code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         except ChildProcessError:  # The program ignores SIGCHLD, so the code was discarded.
             exit_code = 1
         on_exit(exit_code)
@@ -48,7 +52,7 @@ def fork_worker(main: Callable[[], None], *, keep: int, on_exit: Callable[[int],
     # start a trio run of its own. Our thread waits, so that it is holding no lock at the fork.
     threading.Thread(target=fork_and_wait, name="crawlkit-worker", daemon=True).start()
     result = forked.get()
-    if isinstance(result, OSError):
+    if isinstance(result, BaseException):
         raise result
     return result
 

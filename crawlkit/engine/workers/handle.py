@@ -6,17 +6,16 @@ import os
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 import attrs
 import trio
 
 from crawlkit.engine.user_code.caller import current_caller
+from crawlkit.engine.user_code.calls import PageId
 from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult
-from crawlkit.engine.user_code.deadlines import CallbackDeadline
 from crawlkit.engine.user_code.monitor import CallbackMonitor
-from crawlkit.engine.user_code.watched_call import PageId
 from crawlkit.engine.workers import messages
 from crawlkit.engine.workers.forking import flush_output, fork_worker
 from crawlkit.engine.workers.messages import PoolChannel, SentError, dump_for_worker
@@ -41,7 +40,6 @@ class _Call:
     """A callback that has been sent to the worker."""
 
     context: contextvars.Context  # Says on whose behalf its fetches are made.
-    deadline: CallbackDeadline
     ended: trio.Event = attrs.Factory(trio.Event)
     reply: messages.CallbackEnded | None = None
     is_waiting: bool = False
@@ -73,14 +71,17 @@ class WorkerHandle:
         self._hung = False
         self._blamed = False
 
-        self._activity = monitor.create_activity_file()
-        ours, theirs = socket.socketpair()
-        self._channel = PoolChannel(ours)
-        flush_output(spider)
-        with theirs:
-            self._pid = fork_worker(
-                partial(main, theirs, self._activity), keep=theirs.fileno(), on_exit=self._on_exit
-            )
+        with ExitStack() as undo:
+            self._activity = monitor.create_activity_file()
+            undo.callback(self._activity.discard)
+            ours, theirs = socket.socketpair()
+            undo.callback(ours.close)
+            self._channel = PoolChannel(ours)
+            flush_output(spider)
+            with theirs:
+                run = partial(main, theirs, self._activity)
+                self._pid = fork_worker(run, keep=theirs.fileno(), on_exit=self._on_exit)
+            undo.pop_all()
 
     @property
     def load(self) -> tuple[int, int]:
@@ -91,15 +92,15 @@ class WorkerHandle:
         """Raises what the callback raises, or WorkerDied."""
         pickled = dump_for_worker(given, self._spider)
         call_id = next(self._call_ids)
-        expire = partial(self._channel.send, messages.ExpireCallback(call_id))
-        deadline = self._monitor.start_deadline(self._activity, page, expire)
-        call = self._calls[call_id] = _Call(contextvars.copy_context(), deadline)
+        state = current_caller.get().callback
+        state.on_waits = lambda waits: self._channel.send(messages.HostWaits(call_id, waits))
+        call = self._calls[call_id] = _Call(contextvars.copy_context())
         self.busy_calls += 1
         try:
             self._channel.send(messages.RunCallback(call_id, page, pickled))
             await call.ended.wait()
         finally:
-            self._monitor.timer.discard(deadline)
+            state.on_waits = None
             self._forget(call_id)
 
         if call.reply is None:
@@ -107,7 +108,7 @@ class WorkerHandle:
         if isinstance(call.reply.result, SentError):
             raise call.reply.result.from_callback()
         if call.reply.skipped:
-            current_caller.get().callback.skipped = True
+            state.skipped = True
         return call.reply.result
 
     def retire(self) -> None:
@@ -134,10 +135,7 @@ class WorkerHandle:
             with trio.CancelScope(shield=True):
                 await self._wait_for_exit()
             self._channel.socket.close()
-            for call in self._calls.values():  # Their deadlines read the file that is closed next.
-                self._monitor.timer.discard(call.deadline)
-            self._activity.remove()
-            self._activity.close()
+            self._activity.discard()
         for call in self._calls.values():
             call.ended.set()
         self._on_change()

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import trio
 
 from crawlkit.concurrency import Signal
+from crawlkit.engine.user_code.calls import PageId
 from crawlkit.engine.user_code.collector import CallbackResult
 from crawlkit.engine.user_code.errors import (
     RaisedInWorker,
@@ -23,7 +24,6 @@ from crawlkit.engine.user_code.errors import (
     original_error,
     rebuild_error,
 )
-from crawlkit.engine.user_code.watched_call import PageId
 from crawlkit.model.errors import Drop, FetchFailed
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import PermanentFailure
@@ -73,8 +73,11 @@ class RunCallback(NamedTuple):
     given: bytes  # A response or a failure, from `dump_for_worker`.
 
 
-class ExpireCallback(NamedTuple):
+class HostWaits(NamedTuple):
+    """How many of a callback's fetches are waiting for a host. While any is, its clock stops."""
+
     call_id: int
+    waits: int
 
 
 class Answer(NamedTuple):

@@ -5,14 +5,15 @@ from functools import partial
 import trio
 
 from crawlkit.engine.backlog import Backlog
+from crawlkit.engine.user_code.calls import PageId
 from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult
 from crawlkit.engine.user_code.errors import WorkersUnavailable
 from crawlkit.engine.user_code.hooks import Hooks
-from crawlkit.engine.user_code.watched_call import PageId
 from crawlkit.engine.workers.handle import WorkerDied, WorkerHandle
 from crawlkit.engine.workers.worker import run_worker
 from crawlkit.model.settings import Settings
 from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.tracebacks import describe
 
 # One to run and one in hand, so that a worker never waits for the crawling process.
 _BUSY_CALLS_PER_WORKER = 2
@@ -108,9 +109,9 @@ class WorkerPool:
         while len(self._workers) < self._size:
             try:
                 worker = WorkerHandle(self._main, self._spider, self._monitor, self._wake_one)
-            except OSError as error:
+            except Exception as error:
                 raise WorkersUnavailable(
-                    f"Cannot start a callback worker: {error.strerror}. Lower callback_workers."
+                    f"Cannot start a callback worker ({describe(error)}). Lower callback_workers."
                 ) from None
             self._workers.append(worker)
             self._nursery.start_soon(worker.serve)

@@ -7,16 +7,16 @@ from collections.abc import AsyncGenerator
 from contextvars import ContextVar
 from typing import Any, NoReturn, TypeVar
 
+import attrs
 import structlog
 import trio
 from msgspec.structs import replace
 from structlog.typing import EventDict, FilteringBoundLogger
 
-from crawlkit.engine.user_code.caller import Caller, current_caller
+from crawlkit.engine.user_code.caller import CallbackState, Caller, current_caller
 from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult, collect
-from crawlkit.engine.user_code.loops import UserLoop, open_user_loop
-from crawlkit.engine.user_code.watchdog import Watchdog
-from crawlkit.engine.user_code.watched_call import WatchedCall
+from crawlkit.engine.user_code.loops import UserLoop
+from crawlkit.engine.user_code.watchdog import Watchdog, open_watchdog
 from crawlkit.engine.workers import messages
 from crawlkit.engine.workers.forking import flush_output
 from crawlkit.engine.workers.messages import SentError, WorkerChannel, load_in_worker
@@ -48,59 +48,49 @@ def run_worker(
     """The worker's main function. It returns when the pool closes the socket."""
 
     async def serve() -> None:
-        Watchdog.forget_parents()
-        channel, watchdog = WorkerChannel(sock), Watchdog(activity)
-        async with open_user_loop(settings) as loop:
-            runtime = _WorkerRuntime(spider, channel, loop)
-            server = _Server(spider, settings, channel, watchdog, loop, has_item_steps)
+        Watchdog.release_timer()
+        channel = WorkerChannel(sock)
+        async with open_watchdog(settings, activity) as watchdog:
+            runtime = _WorkerRuntime(spider, channel, watchdog.loop)
+            server = _Server(spider, settings, channel, watchdog, has_item_steps)
             with attach(spider, runtime):
                 await server.run(runtime)
 
     trio.run(serve)
 
 
+@attrs.frozen
 class _Server:
     """Reads the pool's messages, and runs each callback in a task of its own."""
 
-    def __init__(
-        self,
-        spider: SpiderDefinition,
-        settings: Settings,
-        channel: WorkerChannel,
-        watchdog: Watchdog,
-        loop: UserLoop,
-        has_item_steps: bool,
-    ) -> None:
-        self._spider = spider
-        self._settings = settings
-        self._channel = channel
-        self._watchdog = watchdog
-        self._loop = loop
-        self._has_item_steps = has_item_steps
-        self._calls: dict[int, WatchedCall] = {}
+    _spider: SpiderDefinition
+    _settings: Settings
+    _channel: WorkerChannel
+    _watchdog: Watchdog
+    _has_item_steps: bool
+    _calls: dict[int, CallbackState] = attrs.field(factory=dict, init=False)
 
     async def run(self, runtime: "_WorkerRuntime") -> None:
         async with trio.open_nursery() as nursery:
             async for message in self._channel.messages():
                 match message:
                     case messages.RunCallback():
-                        call = WatchedCall(message.page, self._watchdog, self._loop)
-                        self._calls[message.call_id] = call
-                        nursery.start_soon(self._run_callback, call, message)
+                        self._calls[message.call_id] = CallbackState()
+                        nursery.start_soon(self._run_callback, message)
                         nursery.start_soon(self._report_if_waiting, message.call_id)
-                    case messages.ExpireCallback() if message.call_id in self._calls:
-                        self._calls[message.call_id].expire()
+                    case messages.HostWaits() if message.call_id in self._calls:
+                        self._calls[message.call_id].waits = message.waits
                     case messages.Answer():
                         runtime.deliver(message)
             nursery.cancel_scope.cancel()
 
-    async def _run_callback(self, call: WatchedCall, message: messages.RunCallback) -> None:
-        caller = Caller()
+    async def _run_callback(self, message: messages.RunCallback) -> None:
+        caller = Caller(callback=self._calls[message.call_id])
         current_caller.set(caller)
         _call_id.set(message.call_id)
         try:
             given = load_in_worker(message.given, self._spider)
-            result = await call.run(self._collect, given)
+            result = await self._watchdog.run(message.page, self._collect, given)
             # Inside the `try`, since an item that is left for a step may not be picklable.
             self._channel.send(
                 messages.CallbackEnded(message.call_id, result, caller.callback.skipped)
@@ -123,7 +113,7 @@ class _Server:
     async def _report_if_waiting(self, call_id: int) -> None:
         """Once the callback has had its first step, say so if it has not ended."""
         await trio.lowlevel.checkpoint()
-        await self._loop.call(_do_nothing)
+        await self._watchdog.loop.call(_do_nothing)
         if call_id in self._calls:
             self._channel.send(messages.CallbackWaiting(call_id))
 
