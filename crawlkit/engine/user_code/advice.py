@@ -5,9 +5,9 @@ import time
 from crawlkit.supervision.processes import usable_cores
 
 # What the crawling process pays to hand a page to a worker, and to take each result back. The
-# worker pays about as much again.
-_SECONDS_PER_PAGE = 0.0006
-_SECONDS_PER_RESULT = 0.000_01
+# worker pays about twice as much. Both were measured as CPU time, with and without workers.
+_SECONDS_PER_PAGE = 300e-6
+_SECONDS_PER_RESULT = 1.5e-6
 
 _SHORTEST_CRAWL_SECONDS = 1.5
 # A crawl that is busy for less of its time is waiting for its hosts, which workers do not change.
@@ -61,5 +61,5 @@ def estimated_gain(
     if max(cpu, in_callbacks) < _LEAST_BUSY_SHARE * elapsed:
         return 1.0
     crawling_process = elapsed - in_callbacks + handover
-    each_core = (elapsed + 2 * handover) / cores
+    each_core = (elapsed + 3 * handover) / cores
     return elapsed / max(crawling_process, each_core)
