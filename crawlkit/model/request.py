@@ -17,6 +17,8 @@ Headers = tuple[tuple[str, str], ...]
 NO_CALLBACK = "-"
 SITEMAP_CALLBACK = "parse_sitemap"
 MAX_PRIORITY = 2**63 - 1
+ANY_STATUS = 0
+NO_COOKIES = "-"
 
 
 class RequestSpec(Record, frozen=True):
@@ -48,6 +50,20 @@ class RequestSpec(Record, frozen=True):
     # The large entries of `meta` and `cb_kwargs`, each packed alone. See `large_values`.
     large_meta: tuple[bytes, ...] = ()
     large_cb_kwargs: tuple[bytes, ...] = ()
+    # The URLs that have redirected to this one, in order, each with the status that it gave.
+    redirects: tuple[tuple[str, int], ...] = ()
+
+    # The rest is for adapters, whose spiders follow another framework's rules.
+    handle_statuses: tuple[int, ...] = ()  # Added to the setting. ANY_STATUS stands for all.
+    cookie_jar: str = ""  # In place of its session's. With NO_COOKIES, none are sent or kept.
+    variant: str = ""  # Requests that differ in this are not duplicates.
+    any_domain: bool = False  # `allowed_domains` does not apply to it, or to its redirects.
+    depth: int | None = None  # What `max_depth` is compared with, in place of our own count.
+
+    def handles(self, status: int, setting: frozenset[int]) -> bool:
+        """Whether this status goes to the callback as it is. `setting` is `handle_statuses`."""
+        own = self.handle_statuses
+        return status in setting or status in own or ANY_STATUS in own
 
 
 def fingerprint(spec: RequestSpec, url: Url | None = None) -> bytes:
@@ -61,9 +77,9 @@ def fingerprint(spec: RequestSpec, url: Url | None = None) -> bytes:
         key = url_key(url, spec.ignored_params, with_route=spec.with_route)
     else:
         key = url.key
-    if spec.method == "GET" and not spec.body and not spec.sid:
+    if spec.method == "GET" and not spec.body and not spec.sid and not spec.variant:
         return key
-    rest = msgspec.msgpack.encode((spec.method, spec.sid, spec.body))
+    rest = msgspec.msgpack.encode((spec.method, spec.sid, spec.body)) + spec.variant.encode()
     return key + blake2b(rest, digest_size=16).digest()
 
 

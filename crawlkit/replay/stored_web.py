@@ -64,9 +64,9 @@ class StoredPageReader:
         self._handled_statuses = settings.handle_statuses
         self._codec = Codec()
 
-    async def load(self, page: StoredPage) -> Reply:
+    async def load(self, page: StoredPage, spec: RequestSpec) -> Reply:
         """Raises NotStored if the body is gone, or if today's spider would not be given it."""
-        is_handled = page.status in self._handled_statuses
+        is_handled = spec.handles(page.status, self._handled_statuses)
         if not is_handled and failure_from_status(page.status, [], 0):
             raise NotStored(f"only its HTTP {page.status} was")
         captured = [
@@ -152,7 +152,7 @@ class StoredWeb:
                 flight.version = None
                 return _dropped(lease, NOT_REPLAYED)
             if flight.version and flight.version.page:
-                return await self._loader.load(flight.version.page)
+                return await self._loader.load(flight.version.page, queued.spec)
             return self._ending_without_page(lease, flight)
         except NotStored as error:
             flight.version = None
@@ -172,9 +172,14 @@ class StoredWeb:
         hop = next_hop(queued.spec, status, target.url.encode())
         if hop is None:
             return None
-        if reason := scope.check_url_scope(split_url(hop.url), self._settings):
+        if reason := scope.check_url_scope(hop, split_url(hop.url), self._settings):
             return Outcome(lease, Dropped(reason))
-        hop = replace(hop, ignored_params=target.ignored_params, with_route=target.with_route)
+        hop = replace(
+            hop,
+            ignored_params=target.ignored_params,
+            with_route=target.with_route,
+            redirects=target.redirects,
+        )
         return Outcome(lease, Redirected(hop, public=False), status=status)
 
     def _take_page(self, queued: QueuedRequest) -> PageVersion | None:
@@ -198,7 +203,7 @@ class StoredWeb:
         failure = route.failure if route else None
         if failure is None:
             raise NotStored(_NEVER_FETCHED)
-        if failure.status in self._settings.handle_statuses:
+        if failure.status and queued.spec.handles(failure.status, self._settings.handle_statuses):
             raise NotStored(f"only its HTTP {failure.status} was")
 
         version = flight.version or self._archive.take_failure(queued)
@@ -222,7 +227,7 @@ class StoredWeb:
         try:
             if page is None:
                 raise NotStored(_NEVER_FETCHED)
-            return await self._loader.load(page)
+            return await self._loader.load(page, spec)
         except NotStored as error:
             if queued:
                 self._in_flight.setdefault(queued.id, _InFlight()).missing_fetch = spec.url

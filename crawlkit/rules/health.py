@@ -24,8 +24,7 @@ PROBES_BEFORE_GIVING_UP = 3
 
 def as_probe(spec: RequestSpec) -> RequestSpec:
     """Return a request without the values for its callback and errback, which no probe runs."""
-    if not (spec.meta or spec.cb_kwargs or spec.errback):
-        return spec
+    spec = replace(spec, handle_statuses=())  # Whatever the callback takes, a 503 is no success.
     return replace(spec, meta=b"", cb_kwargs=b"", large_meta=(), large_cb_kwargs=(), errback="")
 
 

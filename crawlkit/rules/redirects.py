@@ -28,11 +28,9 @@ _BODY_HEADERS = frozenset(
 _CROSS_ORIGIN_HEADERS = _BODY_HEADERS | {"accept", "accept-language", "range", "user-agent"}
 
 
-def redirect_location(status: int, headers: RawHeaders, handled: frozenset[int]) -> bytes | None:
-    """Return where an answer redirects to, unless its status is one that the spider handles."""
-    if status in REDIRECT_STATUSES and status not in handled:
-        return header(headers, b"location")
-    return None
+def redirect_location(status: int, headers: RawHeaders) -> bytes | None:
+    """Return where an answer redirects to, if it does."""
+    return header(headers, b"location") if status in REDIRECT_STATUSES else None
 
 
 def location_text(location: bytes) -> str:
@@ -58,8 +56,9 @@ def next_hop(spec: RequestSpec, status: int, location: bytes) -> RequestSpec | N
     if not is_same_origin_or_upgrade(source, target):
         headers = tuple(pair for pair in headers if pair[0].lower() in _CROSS_ORIGIN_HEADERS)
     referer = referrer(split_url(spec.referer), target) if spec.referer else ""
+    redirects = (*spec.redirects, (source.bare, status))
     # The request's own cookies went into the jar with its first hop.
-    hop = replace(spec, url=url, headers=headers, referer=referer, cookies=())
+    hop = replace(spec, url=url, headers=headers, referer=referer, cookies=(), redirects=redirects)
     if _becomes_get(spec.method, status):
         headers = tuple(pair for pair in headers if pair[0].lower() not in _BODY_HEADERS)
         return replace(hop, method="GET", body=b"", headers=headers)

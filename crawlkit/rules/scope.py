@@ -29,9 +29,12 @@ MAX_REPEATS = 5
 MAX_SHORT_REPEATS = 12
 
 
-def check_url_scope(url: Url, settings: Settings, *, start: bool = False) -> DropReason | None:
+def check_url_scope(
+    spec: RequestSpec, url: Url, settings: Settings, *, start: bool = False
+) -> DropReason | None:
     """Why a URL may not be fetched, if it may not. A start URL is never taken for a trap."""
-    if settings.allowed_domains and not within(url.hostname, settings.allowed_domains):
+    domains = settings.allowed_domains
+    if domains and not (spec.any_domain or within(url.hostname, domains)):
         return DropReason(OFFSITE, f"{url.hostname} is not in allowed_domains")
     if len(url.target) > MAX_URL_LENGTH:
         return DropReason(TOO_LONG, f"the limit is {MAX_URL_LENGTH} characters")
@@ -44,7 +47,9 @@ def check_scope(
     spec: RequestSpec, url: Url, depth: int, settings: Settings, now: float
 ) -> DropReason | None:
     """Why a request at this depth may not be queued, if it may not."""
-    if drop_reason := check_url_scope(url, settings, start=depth == 0):
+    if spec.depth is not None:
+        depth = spec.depth
+    if drop_reason := check_url_scope(spec, url, settings, start=depth == 0):
         return drop_reason
     if settings.max_depth is not None and depth > settings.max_depth:
         return DropReason(TOO_DEEP, f"max_depth is {settings.max_depth}")

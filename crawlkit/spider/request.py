@@ -33,12 +33,13 @@ class Request:
     """
 
     # The rest of crawlkit reads these through the functions at the end of this module.
-    __slots__ = ("_fingerprint", "_owner", "_queued_id", "_spec")
+    __slots__ = ("_fingerprint", "_owner", "_queued_id", "_sent", "_spec")
 
     _spec: RequestSpec
     _fingerprint: bytes
     _owner: object
     _queued_id: int
+    _sent: RequestSpec  # Only a response's request has this.
 
     def __init__(
         self,
@@ -287,6 +288,17 @@ def owner_of(request: Request) -> object:
 def queued_id_of(request: Request) -> int:
     """The id that the request had in the queue, if it came back with a response, or else 0."""
     return request._queued_id
+
+
+def as_answered(request: Request, sent: RequestSpec) -> Request:
+    """Note on a response's request what was sent last, after redirects and plugins' steps."""
+    request._sent = sent
+    return request
+
+
+def sent_spec_of(request: Request) -> RequestSpec:
+    """What `as_answered` noted, or else the request's own spec."""
+    return getattr(request, "_sent", request._spec)
 
 
 def plain_link(value: object, spider: object) -> CandidateRequest | None:

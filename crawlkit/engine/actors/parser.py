@@ -38,6 +38,7 @@ from crawlkit.rules.items import IncompleteItem
 from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.definition import RequestFailure, SpiderDefinition
 from crawlkit.spider.ignored_names import MetaKeyWarner
+from crawlkit.spider.request import as_answered
 from crawlkit.spider.response import Response
 from crawlkit.spider.tracebacks import LoopShutDown, is_interruption
 from crawlkit.store.codec import Codec
@@ -146,6 +147,8 @@ class Parser:
         # A lease can be given out while the commit that stores its last answer is being written.
         await wait_for_event(self._store, queued.previous)
         request = self._hooks.request(await LargeValues(self._store).expand(queued.spec))
+        if queued.redirect_target:
+            as_answered(request, await LargeValues(self._store).expand(queued.redirect_target))
         response = None
         if page is not None:
             stored = await self._store.page(page.body) if page.body else None

@@ -14,7 +14,7 @@ from crawlkit.model.results import TransientFailure
 from crawlkit.model.settings import Settings
 from crawlkit.rules.retries import add_probe_request
 from crawlkit.rules.statuses import BANS, failure_from_status, is_refusal
-from crawlkit.spider.request import spec_of
+from crawlkit.spider.request import as_answered, spec_of
 from crawlkit.spider.response import Response
 from crawlkit.store.interfaces import JobReader
 from crawlkit.web.urls import split_url
@@ -45,7 +45,7 @@ class AnswerChecker:
         """Wrap an answer for the user's code, as the response to `spec`."""
         reply = result.reply
         return Response(
-            self._hooks.request(spec, request_id),
+            as_answered(self._hooks.request(spec, request_id), result.spec),
             self._client.page_url(spec, reply.url or result.spec.url),
             reply.status,
             reply.headers,
@@ -75,7 +75,7 @@ class AnswerChecker:
         """
         status = response.status
         failure = None
-        if status not in self._settings.handle_statuses:
+        if not result.spec.handles(status, self._settings.handle_statuses):
             now = self._store.now()
             failure = failure_from_status(
                 status, response.raw_headers, now, any_refusal=any_refusal

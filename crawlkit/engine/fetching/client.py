@@ -12,7 +12,7 @@ from crawlkit.engine.user_code.caller import current_caller
 from crawlkit.engine.user_code.loops import UserLoop
 from crawlkit.model import schema
 from crawlkit.model.errors import FetchError, ProxyError
-from crawlkit.model.request import SITEMAP_CALLBACK, RequestSpec
+from crawlkit.model.request import NO_COOKIES, SITEMAP_CALLBACK, RequestSpec
 from crawlkit.model.results import CookieChanges, TransientFailure
 from crawlkit.model.settings import Settings
 from crawlkit.net.binary import refuse_binary
@@ -124,7 +124,8 @@ class Client:
             lambda tables: tables.get(schema.COOKIES, jar_name.encode())
         )
         with_secrets = self._headers.has_secrets and await self._may_have_secrets(url)
-        jar, sent = self._jar(jar_name), self._store.now()
+        uses_cookies = spec.cookie_jar != NO_COOKIES
+        jar, sent = self._jar(jar_name) if uses_cookies else Jar(), self._store.now()
         if stored:
             jar.merge_stored(stored)
         # On a retry, the site may have renewed the request's own cookies already.
@@ -158,7 +159,7 @@ class Client:
         if reply is None:
             self._cool_down(pooled, url)
             raise FetchError(f"timeout: no whole answer within {timeout:g} s")
-        cookies = self._take_cookies(jar, jar_name, url, reply, sent)
+        cookies = self._take_cookies(jar, jar_name, url, reply, sent) if uses_cookies else ()
         return FetchResult(spec, reply, call.headers, cookies, pooled)
 
     def _take_cookies(
@@ -252,7 +253,7 @@ class Client:
         """Return the key of the cookies that a request uses: one jar for each session and site."""
         shared_with = self._sessions.get(spec.sid, self._plain).shares_cookies_with
         sid = spec.sid if shared_with is None else shared_with
-        return f"{sid}\0{site_of(url.hostname)}"
+        return f"{spec.cookie_jar or sid}\0{site_of(url.hostname)}"
 
     def _jar(self, name: str) -> Jar:
         """Return a jar. It holds uncommitted cookies, so it must outlast every open lease."""

@@ -89,11 +89,12 @@ class PageFetcher:
         self, queued: QueuedRequest, fetched: FetchResult, response: Response, sent: float
     ) -> LeaseResult | None:
         """Return what an answer leads to, or None if it is a page for the callback."""
-        status, handled, login = response.status, self._settings.handle_statuses, self._login
+        status, login = response.status, self._login
+        is_handled = queued.spec.handles(status, self._settings.handle_statuses)
         if login.applies and await self._logged_in_since_redirect(queued):
             return Postponed(_LOGIN_CAME_BETWEEN, restart=True)
-        location = redirect_location(status, fetched.reply.headers, handled)
-        if location is not None:
+        location = redirect_location(status, fetched.reply.headers)
+        if location is not None and not is_handled:
             return self._redirect(queued, fetched, location)
         rejection = fetched.reply.rejection
         if login.applies:
@@ -108,7 +109,7 @@ class PageFetcher:
             return failure
         if location := self._answers.refresh_location(fetched):
             return self._redirect(queued, fetched, location)
-        if 200 <= status < 300 or status in handled:
+        if 200 <= status < 300 or is_handled:
             return None
         return Missing() if status in MISSING else PermanentFailure(f"HTTP {status}")
 
@@ -145,7 +146,7 @@ class PageFetcher:
         if hop is None:
             detail = f"redirected to {location_text(location)[:_SHOWN_URL_LENGTH]}"
             return Dropped(DropReason(scope.UNFETCHABLE, detail))
-        if reason := scope.check_url_scope(split_url(hop.url), self._settings):
+        if reason := scope.check_url_scope(hop, split_url(hop.url), self._settings):
             detail = f"redirected to {hop.url[:_SHOWN_URL_LENGTH]}: {reason.detail}"
             return Dropped(DropReason(reason.reason, detail))
         return Redirected(self._fingerprinter.mark(hop), fetched.reply.public)

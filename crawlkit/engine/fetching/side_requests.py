@@ -143,7 +143,6 @@ class SideRequests:
         """
         page, robots = kind is _Kind.PAGE, kind is _Kind.ROBOTS
         public = series.public
-        handled = self._settings.handle_statuses if page else frozenset()
         for _ in range(MAX_HOPS + 1):
             if page:
                 await self._check_scope_and_robots(spec, series)
@@ -161,7 +160,8 @@ class SideRequests:
                 result = await self._client.send(sent, options)
             series.cookies += result.cookies
             reply = result.reply
-            location = redirect_location(reply.status, reply.headers, handled)
+            is_handled = page and spec.handles(reply.status, self._settings.handle_statuses)
+            location = None if is_handled else redirect_location(reply.status, reply.headers)
             if location is None and page:
                 location = await self._refresh_location(spec, result)
             if location is None:
@@ -192,7 +192,7 @@ class SideRequests:
     async def _check_scope_and_robots(self, spec: RequestSpec, series: RequestSeries) -> None:
         """Raise Drop unless the request may be sent. It fetches robots.txt if the job has none."""
         settings, url = self._settings, split_url(spec.url)
-        if reason := scope.check_url_scope(url, settings, start=True):
+        if reason := scope.check_url_scope(spec, url, settings, start=True):
             raise Drop(*reason)
         if not settings.robots_txt_obey:
             return
