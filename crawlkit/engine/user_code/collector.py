@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.errors import CrawlkitError, Drop
 from crawlkit.model.large_values import cb_kwargs_of
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import CandidateRequest, DropReason, WalkPlan
@@ -173,6 +173,8 @@ class _Collector:
             self._take_item(value)
         elif isinstance(value, IdWalk):
             self.result.walks.append(value.plan)
+        elif isinstance(value, Drop):  # It stands for an item that the callback has discarded.
+            self.result.dropped_items.append(value.reason)
         elif value is not None:
             raise TypeError(_not_a_result(value))
 
