@@ -130,7 +130,7 @@ def _next_steps(summary: RunSummary, options: CrawlOptions, mode: StartMode) -> 
     """Suggest the command that the user is most likely to want now."""
     command = partial(_next_command, summary, options)
     stats, state = summary.stats, summary.state
-    if not summary.completed:
+    if not summary.completed and summary.pause is not PauseReason.CLOSED:
         when = " once the site is back" if summary.pause is PauseReason.OUTAGE else ""
         again = "it without --fresh" if mode is StartMode.FRESH else "the same command"
         return [f"To continue{when}, run {again}{_same_command(options)}"]

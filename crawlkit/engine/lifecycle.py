@@ -23,7 +23,7 @@ from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.engine.wiring import Actors
 from crawlkit.model.rows import JobState
 from crawlkit.outputs.output import Output
-from crawlkit.rules.runs import close_run
+from crawlkit.rules.runs import PauseReason, close_run
 from crawlkit.spider.context import Context
 from crawlkit.spider.definition import SpiderDefinition, attach, has_login
 from crawlkit.spider.log_source import LogSource
@@ -93,6 +93,8 @@ class Lifecycle:
         pause = self._control.pause
         if self._calls_on_close:
             await self._call_hook("on_close")
+        if pause is PauseReason.ASKED and self._spider._is_closed:
+            pause = self._control.pause = PauseReason.CLOSED
         await self._actors.journal.commit(partial(close_run, run=self._job.run, pause=pause))
 
     async def _submit(self, requests: Sequence[Request]) -> None:

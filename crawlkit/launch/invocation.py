@@ -85,7 +85,7 @@ def start_urls_in(starts: object) -> list[str]:
 def code_hash(spider: SpiderDefinition) -> str:
     """Return a hash of the files of the spider's class and base classes, and of their helpers."""
     parts: dict[object, bytes] = {}
-    for kind in type(spider).__mro__:
+    for kind in (*type(spider).__mro__, *spider._adapted_classes):
         if kind.__module__.partition(".")[0] in ("crawlkit", *sys.stdlib_module_names):
             continue
         if file := _file_of(kind):

@@ -26,6 +26,7 @@ _PAUSE_CAUSES: dict[str, str] = {
     PauseReason.OUTAGE: "an outage",
     PauseReason.SIGNAL: "a signal",
     PauseReason.ERROR: "an error",
+    PauseReason.CLOSED: "the spider, for good",
 }
 
 

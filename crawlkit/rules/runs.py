@@ -22,6 +22,7 @@ class PauseReason(enum.StrEnum):
     OUTAGE = "outage"
     SIGNAL = "signal"
     ASKED = "pause()"
+    CLOSED = "closed"  # The spider wants no more of this run, so the next command begins another.
     ERROR = "error"
     REPLACED = "--fresh"  # Another worker has begun the next run.
 
@@ -48,6 +49,8 @@ def starts_new_run(state: JobState, mode: StartMode) -> bool:
     if mode in (StartMode.RETRY, StartMode.ACCEPT):
         return False
     if mode is StartMode.FRESH or not state.run:
+        return True
+    if state.paused == PauseReason.CLOSED and mode is StartMode.CONTINUE:
         return True
     # A ban of many nights must not keep a nightly job from looking at its start pages.
     if state.incremental and state.paused == PauseReason.OUTAGE:

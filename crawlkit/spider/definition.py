@@ -63,6 +63,9 @@ class SpiderDefinition:
     _constructor_arguments: dict[str, Any]
     _arguments: dict[str, Any]
     _running: Running | None = None
+    # An adapter sets these two. The first holds the classes of the user's that it runs.
+    _adapted_classes: Sequence[type] = ()
+    _is_closed = False  # The run that it has paused is not to be resumed.
 
     def __new__(cls, *positional: Any, **arguments: Any) -> Self:
         # Noted here because they name the job, and a subclass's __init__ may not pass them on.
