@@ -16,6 +16,7 @@ from crawlkit.model.verdicts import DoubtKind, PageTally
 from crawlkit.rules import endings, id_walks, landings, pages, provisional, scope
 from crawlkit.rules.assessment import Assessment, Suspicion
 from crawlkit.rules.pages import PageResult
+from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 
 
@@ -43,8 +44,18 @@ def record_arrival(
         pages.record_result(txn, outcome, result, settings)
 
 
-def _is_parsed_already(txn: Transaction, queued: QueuedRequest, page: SeenEntry) -> bool:
-    return page.parsed_run == txn.state.run and not queued.spec.dont_filter
+def is_anothers_page(tables: Tables, queued: QueuedRequest) -> bool:
+    """Whether `record_arrival` would discard the request's page, whatever its callback gave."""
+    if queued.walk or queued.spec.dont_filter or queued.spec.callback == NO_CALLBACK:
+        return False
+    target_key = final_fingerprint(queued)
+    target = tables.seen_entry(target_key or queued.fingerprint)
+    is_left_to_another = bool(target_key) and queued.temporary and tables.is_pending(target)
+    return is_left_to_another or _is_parsed_already(tables, queued, target)
+
+
+def _is_parsed_already(tables: Tables, queued: QueuedRequest, page: SeenEntry) -> bool:
+    return page.parsed_run == tables.state.run and not queued.spec.dont_filter
 
 
 def _drop_duplicate(

@@ -34,6 +34,8 @@ from crawlkit.model.results import (
     TransientFailure,
 )
 from crawlkit.model.settings import Settings
+from crawlkit.rules import scope
+from crawlkit.rules.arrivals import is_anothers_page
 from crawlkit.rules.items import IncompleteItem
 from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.definition import RequestFailure, SpiderDefinition
@@ -97,7 +99,12 @@ class Parser:
         if queued.spec.meta:
             self._meta_keys.check(queued.spec.meta, self._log.warning)
         caller = Caller(queued, public=queued.public or fetched.public)
-        result = await self._run(runner, caller, fetched.response, packed.page)
+        result: CallbackResult | LeaseResult
+        if queued.redirect_target is not None and await self._is_anothers_page(queued):
+            # A callback that skips the ids it has seen would skip them when the page does count.
+            result = Dropped(DropReason(scope.DUPLICATE), by_callback=True)
+        else:
+            result = await self._run(runner, caller, fetched.response, packed.page)
         self._backlog.remove_body(packed.page.size)
 
         if isinstance(result, CallbackResult):
@@ -122,6 +129,9 @@ class Parser:
             body=packed.body if is_stored else None,
             captured_bodies=packed.captured_bodies if is_stored else (),
         )
+
+    async def _is_anothers_page(self, queued: QueuedRequest) -> bool:
+        return await self._store.read(lambda tables: is_anothers_page(tables, queued))
 
     async def _run_errback(self, runner: CallbackRunner, queued: QueuedRequest) -> LeaseResult:
         caller = Caller(queued, public=queued.public)
