@@ -12,6 +12,7 @@ import attrs
 import trio
 
 from crawlkit.cli.options import JobOptions
+from crawlkit.cli.typed_values import is_url, split_source
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.rows import Invocation
 from crawlkit.model.settings import INVOCATION_LIMITS
@@ -25,11 +26,6 @@ if TYPE_CHECKING:
 # A glob pattern for the hash of a spider's arguments, which ends its job's name.
 _ANY_ARGUMENTS_TAG = "[0-9a-f]" * 12
 _MAX_SEARCH_DEPTH = 4
-
-
-def is_url(source: str) -> bool:
-    """Check whether a command was given a URL in place of a spider's file."""
-    return "://" in source
 
 
 @attrs.frozen(kw_only=True)
@@ -105,14 +101,6 @@ def command_for(options: JobOptions, location: JobLocation, name: str, *words: s
     elif options.job:
         job_words += ["--job", options.job]
     return shlex.join(["crawlkit", name, *job_words, *words])
-
-
-def split_source(source: str) -> tuple[str, str]:
-    """Split FILE:Name into the file and the spider's name, which is empty if none is given."""
-    file, colon, name = source.rpartition(":")
-    if not colon or Path(source).exists():  # A file's own name may hold a colon.
-        return source, ""
-    return file, name
 
 
 def _local_jobs(pattern: str = "*") -> list[Path]:

@@ -10,8 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TypeGuard
 
-from crawlkit.cli.finding import is_url, split_source
-from crawlkit.cli.typed_values import typed_url
+from crawlkit.cli.typed_values import is_url, split_source, typed_url
 from crawlkit.launch.spider import Loaded, Spider, loading
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.spider.definition import SpiderDefinition, keep_common_names_as_arguments

@@ -1,6 +1,7 @@
-"""Reads URLs and ages as people type them on a command line."""
+"""Reads spiders, URLs and ages as people type them on a command line."""
 
 import re
+from pathlib import Path
 
 from crawlkit.model.errors import UsageError
 from crawlkit.web.urls import Url, parse_url
@@ -8,6 +9,19 @@ from crawlkit.web.urls import Url, parse_url
 # In "localhost:8000", what comes before the colon is no scheme.
 _HAS_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?!\d)", re.IGNORECASE)
 _LOCAL_HOST = re.compile(r"(?:localhost|[\d.]+|\[[^\]]*\])(?:[:/]|$)", re.IGNORECASE)
+
+
+def is_url(source: str) -> bool:
+    """Check whether a command was given a URL in place of a spider's file."""
+    return "://" in source
+
+
+def split_source(source: str) -> tuple[str, str]:
+    """Split FILE:Name into the file and the spider's name, which is empty if none is given."""
+    file, colon, name = source.rpartition(":")
+    if not colon or Path(source).exists():  # A file's own name may hold a colon.
+        return source, ""
+    return file, name
 
 
 def typed_url(typed: str) -> Url:
