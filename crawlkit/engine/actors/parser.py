@@ -34,9 +34,9 @@ from crawlkit.model.results import (
     TransientFailure,
 )
 from crawlkit.model.settings import Settings
-from crawlkit.rules import scope
-from crawlkit.rules.arrivals import is_anothers_page
-from crawlkit.rules.items import IncompleteItem
+from crawlkit.rules.fetching import scope
+from crawlkit.rules.items.prepare import IncompleteItem
+from crawlkit.rules.pages.arrivals import is_anothers_page
 from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.definition import RequestFailure, SpiderDefinition
 from crawlkit.spider.ignored_names import MetaKeyWarner
@@ -45,8 +45,7 @@ from crawlkit.spider.response import Response
 from crawlkit.spider.tracebacks import LoopShutDown, is_interruption
 from crawlkit.store.codec import Codec
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.large_values import LargeValues
-from crawlkit.store.reading import wait_for_event
+from crawlkit.store.reading import LargeValues, wait_for_event
 
 # A bare lease is one of the kind ERRBACK, for which nothing has been fetched.
 ParserInput = FetchedPage | Lease

@@ -16,7 +16,7 @@ from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import Outcome
 from crawlkit.net.session import Reply
 from crawlkit.spider.response import Response
-from crawlkit.store.large_values import LargeValues
+from crawlkit.store.reading import LargeValues
 
 
 class RecordedWeb(Protocol):
