@@ -24,7 +24,6 @@ from crawlkit.model.errors import StorageError
 from crawlkit.model.rows import Failure
 from crawlkit.model.verdicts import Doubt
 from crawlkit.rules.runs import PauseReason, StartMode
-from crawlkit.spider.definition import job_arguments
 from crawlkit.spider.log_source import has_failure
 from crawlkit.spider.logs import make_log, print_stderr
 from crawlkit.supervision.supervisor import current_supervision
@@ -43,8 +42,7 @@ def crawl(
     retried: Callable[[Failure | Doubt], bool] = lambda result: True,
 ) -> int:
     """Load the spider, crawl, print the summary, and return the exit code."""
-    spider = spec.load()
-    hide = make_redactor(job_arguments(spider))
+    hide = make_redactor(spec.arguments)
     signals = Signals(owns_process=True)
     progress = partial(show_progress, outputs=[*options.outputs, *options.overwritten])
     background_tasks: list[Callable[[RunningCrawl], Awaitable[None]]] = [signals.watch, progress]
@@ -53,7 +51,7 @@ def crawl(
     with _open_log_file(options.log_file) as file:
         log = make_log(level=_log_level(options), file=file, hide=hide)
         config = RunConfig(
-            spider=spider,
+            spider=spec.load(log),
             log=log,
             mode=mode,
             retried=retried,

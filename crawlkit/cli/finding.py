@@ -21,6 +21,8 @@ from crawlkit.store.opening import JobLocation, arguments_tag, is_remote, open_r
 from crawlkit.text.redaction import redact
 
 if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
     from crawlkit.launch.spider import Spider
 
 # A glob pattern for the hash of a spider's arguments, which ends its job's name.
@@ -42,11 +44,17 @@ class SpiderSpec:
     def is_url(self) -> bool:
         return is_url(self.source)
 
-    def load(self) -> "Spider":
+    def load(self, log: "FilteringBoundLogger | None" = None) -> "Spider":
+        """Make the spider. What it logs meanwhile goes to `log`, or else to stderr."""
         # Importing the crawler takes longer than most commands do, so it waits until now.
         from crawlkit.cli.loading import make_spider
+        from crawlkit.spider.logs import loading_log
 
-        return make_spider(self.source, self.arguments, self.overrides, self.plugins, self.job)
+        token = loading_log.set(log)
+        try:
+            return make_spider(self.source, self.arguments, self.overrides, self.plugins, self.job)
+        finally:
+            loading_log.reset(token)
 
 
 def find_job(options: JobOptions) -> JobLocation:

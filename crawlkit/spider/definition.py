@@ -21,11 +21,13 @@ import structlog
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.settings import Settings
 from crawlkit.spider.arguments import Published
+from crawlkit.spider.logs import loading_log, make_log
 from crawlkit.spider.plugin import Plugin, SessionManager
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 from crawlkit.spider.settings import COMMON_NAMES, SETTING_NAMES, settings_of
 from crawlkit.spider.sitemaps import sitemap_requests
+from crawlkit.text.secrets import make_redactor
 
 T = TypeVar("T")
 
@@ -174,7 +176,9 @@ class SpiderDefinition:
     @property
     def logger(self) -> structlog.typing.FilteringBoundLogger:
         """A structlog logger that writes where the crawl's own messages go."""
-        return self._crawl("logger").log
+        if self._running is not None:
+            return self._running.log
+        return loading_log.get() or make_log(hide=make_redactor(job_arguments(self)))
 
     def _crawl(self, wanted: str) -> Running:
         if self._running is None:

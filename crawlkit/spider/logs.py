@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
@@ -21,6 +22,9 @@ from crawlkit.text.redaction import MASK, escape_controls, is_secret_name, redac
 
 # A message that has this field set goes to the log file, and not to stderr.
 FILE_ONLY = "file_only"
+
+# The command's log, while it makes a spider that is not running yet.
+loading_log: ContextVar[FilteringBoundLogger | None] = ContextVar("loading_log", default=None)
 
 
 def make_log(

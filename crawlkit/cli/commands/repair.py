@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from crawlkit.cli.finding import SpiderSpec, split_source
+from crawlkit.cli.finding import SpiderSpec
 from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.cli.options import EXIT_FAILURES, RepairOptions
 from crawlkit.cli.progress_bar import progress_bar
+from crawlkit.cli.typed_values import split_source
 from crawlkit.launch.invocation import resolve_from_job
 from crawlkit.launch.spider import Spider
 from crawlkit.model.errors import CrawlkitError, UsageError
