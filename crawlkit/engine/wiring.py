@@ -43,6 +43,7 @@ from crawlkit.model.results import Outcome
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.ignored_names import MetaKeyWarner
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.reading import LargeValues
 
@@ -182,7 +183,6 @@ def build_actors(
         spider=spider,
         hooks=hooks,
         store=store,
-        log=log,
         errors=errors,
         backlog=backlog,
         control=control,
@@ -194,6 +194,7 @@ def build_actors(
         now=store.now,
         backlog=backlog,
         journal=journal,
+        meta_keys=MetaKeyWarner(log.warning),
     )
     committer = Journal(
         store=store,

@@ -64,7 +64,6 @@ _SCRAPY_META_KEYS = {
     "dont_obey_robotstxt": "Write robots_txt_obey = False on the spider.",
     "playwright": "Add a BrowserSession, and name it with Request(sid=...).",
 }
-_SEARCHED_BYTES = 2048
 _SCRAPY_META_KEY = re.compile("|".join(_SCRAPY_META_KEYS).encode())
 
 
@@ -90,17 +89,18 @@ def ignored_name_warnings(spider: SpiderDefinition) -> Iterator[str]:
 class MetaKeyWarner:
     """Warns, once for each, of the keys of `meta` that would control a request in Scrapy."""
 
-    def __init__(self) -> None:
+    def __init__(self, warn: Callable[[str], object]) -> None:
+        self._warn = warn
         self._warned: set[str] = set()
 
-    def check(self, packed_meta: bytes, warn: Callable[[str], object]) -> None:
+    def check(self, packed_meta: bytes) -> None:
         # Searching the bytes spares the usual `meta` from being unpacked.
-        for match in _SCRAPY_META_KEY.finditer(packed_meta, 0, _SEARCHED_BYTES):
+        for match in _SCRAPY_META_KEY.finditer(packed_meta):
             key = match[0].decode()
             if key not in self._warned and key in unpack(packed_meta):
                 self._warned.add(key)
                 advice = _SCRAPY_META_KEYS[key]
-                warn(f'meta["{key}"] is Scrapy\'s, and crawlkit ignores it. {advice}')
+                self._warn(f'meta["{key}"] is Scrapy\'s, and crawlkit ignores it. {advice}')
 
 
 def _advice_for_settings(custom_settings: object) -> str:

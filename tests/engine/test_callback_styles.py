@@ -230,7 +230,8 @@ async def test_a_password_in_the_start_url_reaches_requests_but_no_item(world):
 
 
 def test_scrapys_meta_keys_are_warned_of_once():
-    warnings, warner = [], MetaKeyWarner()
+    warnings = []
+    warner = MetaKeyWarner(warnings.append)
     for meta in ({"note": "dont_retry"}, {"cookiejar": 1}, {"cookiejar": 2}):
-        warner.check(pack(meta), warnings.append)
+        warner.check(pack(meta))
     assert len(warnings) == 1 and "sid=" in warnings[0]

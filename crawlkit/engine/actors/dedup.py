@@ -17,6 +17,7 @@ from crawlkit.model.results import CandidateRequest, ErrbackResult, Outcome, Par
 from crawlkit.model.settings import Settings
 from crawlkit.rules.fetching import admission, id_walks, scope
 from crawlkit.rules.transaction import Transaction
+from crawlkit.spider.ignored_names import MetaKeyWarner
 from crawlkit.web.urls import split_url
 
 _RECENT_FINGERPRINTS = 200_000
@@ -29,6 +30,7 @@ class Dedup:
     _now: Callable[[], float]
     _backlog: Backlog
     _journal: CommitQueue
+    _meta_keys: MetaKeyWarner
     _recent: set[bytes] = attrs.field(factory=set, init=False)
 
     def remember(self, fingerprints: Iterable[bytes]) -> None:
@@ -75,6 +77,8 @@ class Dedup:
                 if key in recent and not spec.dont_filter:
                     continue
                 reason = scope.check_scope(spec, split_url(spec.url), depth, self._settings, now)
+            if spec.meta:
+                self._meta_keys.check(spec.meta)
             checked.append(CandidateRequest(spec, key, reason))
         return checked
 

@@ -2,7 +2,6 @@
 
 import attrs
 import trio
-from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.control import RunControl
@@ -39,7 +38,6 @@ from crawlkit.rules.items.prepare import IncompleteItem
 from crawlkit.rules.pages.arrivals import is_anothers_page
 from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.definition import RequestFailure, SpiderDefinition
-from crawlkit.spider.ignored_names import MetaKeyWarner
 from crawlkit.spider.request import as_answered
 from crawlkit.spider.response import Response
 from crawlkit.spider.tracebacks import LoopShutDown, is_interruption
@@ -62,9 +60,7 @@ class Parser:
     _errors: RaisedErrors
     _backlog: Backlog
     _control: RunControl
-    _log: FilteringBoundLogger
     _dedup: trio.MemorySendChannel[Outcome | EnqueueRequests]
-    _meta_keys: MetaKeyWarner = attrs.field(factory=MetaKeyWarner, init=False)
 
     async def run(self, inbox: trio.abc.ReceiveChannel[ParserInput], tasks: int) -> None:
         async with (
@@ -95,8 +91,6 @@ class Parser:
 
     async def _parse(self, runner: CallbackRunner, fetched: FetchedPage) -> Outcome:
         queued, packed = fetched.lease.queued, fetched.packed
-        if queued.spec.meta:
-            self._meta_keys.check(queued.spec.meta, self._log.warning)
         caller = Caller(queued, public=queued.public or fetched.public)
         result: CallbackResult | LeaseResult
         if queued.redirect_target is not None and await self._is_anothers_page(queued):
