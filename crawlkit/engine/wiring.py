@@ -95,7 +95,7 @@ def build_actors(
 
     backlog = Backlog()
     large_values = LargeValues(store)
-    packer = PagePacker(settings, job, store_keeps_pages=store.keeps_pages)
+    packer = PagePacker(settings, job, store)
     login = Login(
         store=store, hooks=hooks, headers=headers, journal=journal, control=control, log=log
     )

@@ -7,6 +7,7 @@ from crawlkit.concurrency import Signal
 from crawlkit.frontier.pacing import HostThrottle, Wait, fresh_rules, next_step, take_slot
 from crawlkit.model.events import Event, RunFinished, RunPaused, SpiderStarted
 from crawlkit.model.leases import Lease, LeaseBatch, LeaseKind
+from crawlkit.model.pages import group_of
 from crawlkit.model.rows import JobState
 from crawlkit.model.schema import FRONTIER, PROFILES, TABLE_NAMES, Pair, Table
 from crawlkit.model.settings import Settings
@@ -26,7 +27,6 @@ from crawlkit.store.interfaces import (
 )
 from crawlkit.store.opening import JobLocation, Opener
 from crawlkit.store.overlay import Overlay
-from crawlkit.store.pages import page_groups
 from crawlkit.supervision.supervisor import command_pid
 from crawlkit.web.urls import Url, parse_url
 
@@ -68,8 +68,8 @@ __all__ = [
     "check_format",
     "command_pid",
     "fresh_rules",
+    "group_of",
     "next_step",
-    "page_groups",
     "parse_url",
     "take_slot",
 ]

@@ -27,8 +27,8 @@ from crawlkit.rules.runs import (
     starts_new_run,
 )
 from crawlkit.rules.transaction import Transaction
+from crawlkit.store.bodies import forget_old_pages
 from crawlkit.store.interfaces import JobWriter
-from crawlkit.store.pages import forget_old_pages
 from crawlkit.store.reading import state_of
 
 
@@ -104,7 +104,8 @@ class RunOpener:
         resuming = await store.commit(partial(self._begin, plan))
         if is_retry:
             await reopen(store, config.retried)
-        await forget_old_pages(store)
+        if not resuming:
+            await forget_old_pages(store)
         job = await state_of(store)
         self._announce(plan.before, job, resuming=resuming)
         return job, resuming

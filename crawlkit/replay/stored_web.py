@@ -36,7 +36,7 @@ from crawlkit.replay.scratch_tables import ScratchTable
 from crawlkit.rules import scope
 from crawlkit.rules.redirects import next_hop
 from crawlkit.rules.statuses import failure_from_status
-from crawlkit.store.codec import Codec
+from crawlkit.store.bodies import Bodies
 from crawlkit.store.interfaces import JobReader
 from crawlkit.web.captured import CapturedResponse
 from crawlkit.web.urls import split_url
@@ -60,9 +60,8 @@ class StoredPageReader:
     """Reads stored pages back as the replies that they were."""
 
     def __init__(self, store: JobReader, settings: Settings) -> None:
-        self._store = store
+        self._bodies = Bodies(store)
         self._handled_statuses = settings.handle_statuses
-        self._codec = Codec()
 
     async def load(self, page: StoredPage) -> Reply:
         """Raises NotStored if the body is gone, or if today's spider would not be given it."""
@@ -92,10 +91,10 @@ class StoredPageReader:
     async def _body(self, page: StoredPage) -> bytes:
         if not page.body:
             raise NotStored("keep_pages was off")
-        compressed = await self._store.page(page.body)
-        if compressed is None:
+        body = await self._bodies.read(page.body)
+        if body is None:
             raise NotStored("its body has been deleted")
-        return self._codec.body(compressed)
+        return body
 
 
 @attrs.define

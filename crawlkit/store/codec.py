@@ -45,7 +45,10 @@ class Codec:
 
     def body(self, stored: bytes) -> bytes:
         """Decompress a stored page's body, which is in zstd or, if it came so, in gzip."""
-        return gunzip(stored) if stored.startswith(GZIP_MAGIC) else self.decompress(stored)
+        try:
+            return gunzip(stored) if stored.startswith(GZIP_MAGIC) else self.decompress(stored)
+        except (ValueError, zstandard.ZstdError) as error:
+            raise damaged_log(error) from None
 
     def records(self, events: Sequence[Event]) -> Iterator[tuple[int, bytes]]:
         """Yield the records that hold these events, each with its last event's number."""
@@ -106,6 +109,35 @@ class Codec:
             ]
         except msgspec.DecodeError as error:
             raise damaged_log(error) from None
+
+
+def compress_against(known: bytes, data: bytes, level: int = 1) -> bytes:
+    """Compress data for a reader that has `known`, so that what they share costs little."""
+    # At zstd's own sizes for a level, it finds no match in most of a long dictionary.
+    window_log = max((len(known) + len(data)).bit_length(), zstandard.WINDOWLOG_MIN)
+    parameters = zstandard.ZstdCompressionParameters.from_level(
+        level,
+        source_size=len(data),
+        dict_size=len(known),
+        window_log=window_log,
+        hash_log=max(window_log - 3, 12),
+        write_checksum=True,
+    )
+    compressor = zstandard.ZstdCompressor(
+        dict_data=_dictionary(known), compression_params=parameters
+    )
+    return compressor.compress(data)
+
+
+def decompress_against(known: bytes, compressed: bytes) -> bytes:
+    try:
+        return zstandard.ZstdDecompressor(dict_data=_dictionary(known)).decompress(compressed)
+    except zstandard.ZstdError as error:
+        raise damaged_log(error) from None
+
+
+def _dictionary(known: bytes) -> zstandard.ZstdCompressionDict:
+    return zstandard.ZstdCompressionDict(known, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
 
 
 @cache

@@ -9,7 +9,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TypeVar
@@ -94,7 +94,7 @@ class JobReader(ABC):
 
     @abstractmethod
     async def page(self, key: bytes) -> bytes | None:
-        """Return a stored page's compressed body."""
+        """Return what is stored under a body's key. `Bodies.read` gives the body itself."""
 
     @abstractmethod
     async def cursors(self) -> dict[str, bytes]:
@@ -283,5 +283,9 @@ class JobWriter(JobReader):
     async def save_cursor(self, name: str, cursor: bytes) -> None:
         """Durably record how far a log consumer has read."""
 
-    async def delete_pages(self, keep: Collection[int]) -> None:
-        """Delete the bodies in each group that is not in `keep`, and is older than one that is."""
+    async def page_keys(self, group: int) -> AsyncIterator[list[bytes]]:
+        """Yield the keys of a group's stored bodies, in batches that may be deleted meanwhile."""
+        yield []
+
+    async def delete_pages(self, keys: Sequence[bytes]) -> None:
+        """Delete what is stored under these keys, which are all of one group."""

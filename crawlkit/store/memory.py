@@ -1,13 +1,14 @@
 """A job kept in memory, for tests. It starts no thread, so a mock clock can drive it."""
 
 from bisect import bisect_right
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 
 import attrs
 import trio
 
 from crawlkit.model.events import Compacted, Event
+from crawlkit.model.pages import group_of
 from crawlkit.model.schema import Pair
 from crawlkit.rules.apply import apply
 from crawlkit.rules.transaction import Transaction
@@ -15,7 +16,6 @@ from crawlkit.store.codec import Codec, Records
 from crawlkit.store.interfaces import Maintenance, StagedJob
 from crawlkit.store.local import LocalWriter
 from crawlkit.store.overlay import Overlay
-from crawlkit.store.pages import key_ranges_between
 
 
 @attrs.define
@@ -62,10 +62,12 @@ class MemoryStore(LocalWriter, Maintenance):
     async def page(self, key: bytes) -> bytes | None:
         return self.job.pages.get(key)
 
-    async def delete_pages(self, keep: Collection[int]) -> None:
-        for start, end in key_ranges_between(keep):
-            pages = self.job.pages.items()
-            self.job.pages = {key: body for key, body in pages if not start <= key < end}
+    async def page_keys(self, group: int) -> AsyncIterator[list[bytes]]:
+        yield [key for key in self.job.pages if group_of(key) == group]
+
+    async def delete_pages(self, keys: Sequence[bytes]) -> None:
+        for key in keys:
+            del self.job.pages[key]
 
     async def cursors(self) -> dict[str, bytes]:
         return dict(self.job.cursors)

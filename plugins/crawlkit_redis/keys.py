@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from crawlkit.extend.stores import Pair
+from crawlkit.extend.stores import Pair, group_of
 from crawlkit_redis.client import Argument
 
 # The parts of a job, by the names that they are stored under. docs/cluster.md says what each holds.
@@ -48,11 +48,6 @@ def table_part(table: str) -> str:
 
 def pages_part(group: int) -> str:
     return f"pages:{group}"
-
-
-def group_of(page_key: bytes) -> int:
-    """Return the group that a page is kept in: its run, or 0 in an incremental job."""
-    return int.from_bytes(page_key[:4])
 
 
 def row_of(member: bytes) -> Pair:

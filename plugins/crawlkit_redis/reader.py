@@ -12,7 +12,7 @@ from crawlkit.extend.stores import (
     Transaction,
     Worker,
     check_format,
-    page_groups,
+    group_of,
 )
 from crawlkit_redis import keys
 from crawlkit_redis.client import ReconnectingClient
@@ -75,7 +75,7 @@ class RedisReader(JobReader):
         return [(int(entry_id.partition(b"-")[0]), record) for entry_id, (_, record) in entries]
 
     async def page(self, key: bytes) -> bytes | None:
-        part = keys.pages_part(keys.group_of(key))
+        part = keys.pages_part(group_of(key))
         body: bytes | None = await self.replica.call(b"HGET", part, key)
         return body
 
@@ -106,8 +106,8 @@ class RedisReader(JobReader):
         return total
 
     async def _page_parts(self) -> list[str]:
-        groups = await self.read(lambda tables: page_groups(tables.state))
-        return [keys.pages_part(group) for group in groups]
+        run = await self.read(lambda tables: tables.state.run)
+        return [keys.pages_part(group) for group in range(run + 1)]
 
     async def close(self) -> None:
         self.replica.client.close()

@@ -14,6 +14,7 @@ from crawlkit.extend.stores import (
     Maintenance,
     Pair,
     StagedJob,
+    group_of,
 )
 from crawlkit_redis import keys
 from crawlkit_redis.committer import Committer, RedisTransaction
@@ -75,7 +76,7 @@ class _StagedRedisJob(StagedJob):
 
     async def keep_pages(self, page_keys: Sequence[bytes]) -> int:
         kept = 0
-        for group, keys_in_group in groupby(page_keys, keys.group_of):
+        for group, keys_in_group in groupby(page_keys, group_of):
             wanted = list(keys_in_group)
             for start in range(0, len(wanted), _PAGES_AT_ONCE):
                 some = wanted[start : start + _PAGES_AT_ONCE]

@@ -1,6 +1,6 @@
 """A job in Redis, opened by one of its workers."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -18,6 +18,7 @@ from crawlkit.extend.stores import (
     Settings,
     SpiderStarted,
     Transaction,
+    group_of,
 )
 from crawlkit_redis import keys
 from crawlkit_redis.client import ReconnectingClient
@@ -35,6 +36,8 @@ T = TypeVar("T")
 
 # If Redis does not answer by then, the other workers take us for dead, which is as good.
 _LEAVING_SECONDS = 3
+# Before Redis 7.4, a scan of keys brings their bodies too.
+_PAGES_A_SCAN = 256
 
 
 class RedisWriter(RedisReader, JobWriter):
@@ -120,11 +123,16 @@ class RedisWriter(RedisReader, JobWriter):
             self.coordinator.cancel_work(name)
             await trio.lowlevel.checkpoint()
 
-    async def delete_pages(self, keep: Collection[int]) -> None:
-        unwanted = [group for group in range(max(keep)) if group not in keep]
-        if unwanted:
-            parts = [self.replica.key(keys.pages_part(group)) for group in unwanted]
-            await self.replica.client.call(b"UNLINK", *parts)
+    async def page_keys(self, group: int) -> AsyncIterator[list[bytes]]:
+        part, cursor = keys.pages_part(group), 0
+        while True:
+            cursor, found = await self.replica.call(b"HSCAN", part, cursor, b"COUNT", _PAGES_A_SCAN)
+            yield found[::2]
+            if not int(cursor):
+                return
+
+    async def delete_pages(self, page_keys: Sequence[bytes]) -> None:
+        await self.replica.call(b"HDEL", keys.pages_part(group_of(page_keys[0])), *page_keys)
 
     def _on_move(self) -> None:
         super()._on_move()

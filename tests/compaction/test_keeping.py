@@ -40,7 +40,8 @@ def test_by_default_it_folds_old_visits_and_nothing_else_shows(cli, site, news):
 
     expected = answers()
     before, after = compact(cli)
-    assert after["events"] < before["events"] and after["pages"] == before["pages"] - 1
+    assert after["events"] < before["events"]
+    assert after["pages"] == before["pages"]  # The old front page is the base of the new one.
     assert (after["urls"], after["items"]) == (before["urls"], 10)
     assert answers() == expected
     assert compact(cli)[1]["events"] == after["events"] + 1

@@ -147,7 +147,8 @@ async def test_pages_come_with_their_commit_and_go_with_their_run(job):
     pages = {run_prefix(run) + b"hash": b"body %d" % run for run in (0, 1, 2)}
     async with job() as store:
         await store.commit(issuing("a/1"), pages)
-        await store.delete_pages(keep={0, 2})
+        async for keys in store.page_keys(1):
+            await store.delete_pages(keys)
     async with job() as store:
         assert [await store.page(key) for key in pages] == [b"body 0", None, b"body 2"]
         assert await store.size() > 0

@@ -13,6 +13,7 @@ from crawlkit.launch.launcher import launch
 from crawlkit.model.events import PageDone, RobotsRead, RunStarted
 from crawlkit.model.schema import TABLE_NAMES, all_rows
 from crawlkit.spider.logs import make_log
+from crawlkit.store.bodies import Bodies
 from crawlkit.store.lmdb import checkpoint, environment
 from crawlkit.store.lmdb.job import DiskReader, DiskWriter
 from crawlkit.store.lmdb.log import META
@@ -146,7 +147,9 @@ async def test_only_the_last_two_runs_keep_their_pages(tmp_path):
         await crawl(tmp_path / "job", 3)
     reader = DiskReader(tmp_path / "job")
     pages = [event.page for event in reader.log.replay(reader.codec, 0) if type(event) is PageDone]
-    assert [bool(await reader.page(page.body)) for page in pages] == [False] * 6 + [True] * 6
+    readable = [bool(await Bodies(reader).read(page.body)) for page in pages]
+    # The first run's bodies are the bases of the others.
+    assert readable == [True] * 3 + [False] * 3 + [True] * 6
     await reader.close()
 
 

@@ -25,7 +25,7 @@ from crawlkit.spider.logs import make_log, print_stderr
 from crawlkit.spider.request import Request, request_of
 from crawlkit.spider.response import Response
 from crawlkit.spider.settings import value_from_text
-from crawlkit.store.codec import Codec
+from crawlkit.store.bodies import Bodies
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.memory import MemoryJob, MemoryStore
 from crawlkit.store.opening import JobLocation, open_reader
@@ -85,7 +85,7 @@ async def _stored_response(location: JobLocation, url: Url, spider: Spider) -> R
             for seq in sorted(filter(None, (seen.entry.done, seen.entry.fetched)), reverse=True):
                 event = await store.event(seq)
                 page: StoredPage | None = getattr(event, "page", None)
-                body = await _stored_body(store, page) if page else None
+                body = await Bodies(store).read(page.body) if page else None
                 if page is None or body is None:
                     continue
                 request = Request(url.text)
@@ -108,13 +108,8 @@ async def _stored_response(location: JobLocation, url: Url, spider: Spider) -> R
     )
 
 
-async def _stored_body(store: JobReader, page: StoredPage) -> bytes | None:
-    stored = await store.page(page.body) if page.body else None
-    return None if stored is None else Codec().body(stored)
-
-
 async def _captured(store: JobReader, answer: StoredPage) -> CapturedResponse:
-    body = await _stored_body(store, answer) or b""
+    body = await Bodies(store).read(answer.body) or b""
     return CapturedResponse(answer.url, answer.method, answer.status, answer.headers, body)
 
 

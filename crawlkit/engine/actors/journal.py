@@ -39,7 +39,7 @@ class Journal:
 
     async def _commit(self, batch: Sequence[Outcome | Command]) -> None:
         outcomes = [message for message in batch if isinstance(message, Outcome)]
-        bodies = dict(body for message in batch for body in _bodies_of(message))
+        bodies = {key: stored for message in batch for key, stored in _bodies_of(message) if stored}
         leases = [outcome.lease for outcome in outcomes]
         if recorded := self._recorded:
             batch = [recorded.note(each) if isinstance(each, Outcome) else each for each in batch]

@@ -41,7 +41,7 @@ from crawlkit.spider.failure import RequestFailure
 from crawlkit.spider.ignored_names import MetaKeyWarner
 from crawlkit.spider.response import Response
 from crawlkit.spider.tracebacks import LoopShutDown, is_interruption
-from crawlkit.store.codec import Codec
+from crawlkit.store.bodies import Bodies
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import LargeValues, wait_for_event
 
@@ -148,8 +148,7 @@ class Parser:
         request = self._hooks.request(await LargeValues(self._store).expand(queued.spec))
         response = None
         if page is not None:
-            stored = await self._store.page(page.body) if page.body else None
-            body = Codec().body(stored) if stored else b""
+            body = await Bodies(self._store).read(page.body) or b""
             encoding = self._settings.encoding
             response = Response(request, page.url, page.status, page.headers, body, encoding)
         return RequestFailure(

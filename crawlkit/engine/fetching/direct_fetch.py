@@ -81,7 +81,8 @@ class DirectFetcher:
             if series.cookies:
                 await self._journal.commit(partial(keep_cookies, cookies=series.cookies))
             raise
-        await self._record(spec, self._packer.pack(result, response.url), series)
+        packed = await self._packer.pack(result, response.url, fingerprint(spec))
+        await self._record(spec, packed, series)
         try:
             return await self._hooks.on_response(response)
         except Drop as drop:

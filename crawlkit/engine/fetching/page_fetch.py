@@ -77,12 +77,12 @@ class PageFetcher:
                 result, Missing | TransientFailure | PermanentFailure
             ):
                 # The errback may run much later, and gets the last answer from the job.
-                packed = self._packer.pack(fetched, response.url, needs_body=True)
+                packed = await self._packer.pack(fetched, response.url, needs_body=True)
                 return replace(outcome, error_page=packed.page, body=packed.body)
             return outcome
         if queued.redirect_target and response.status < 300:
             await self._answers.offer_as_probe(queued.redirect_target)
-        packed = self._packer.pack(fetched, response.url)
+        packed = await self._packer.pack(fetched, response.url, queued.fingerprint)
         return FetchedPage(lease, response, packed, sent, cookies, fetched.reply.public, unchanged)
 
     async def _result_unless_a_page(

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 import msgspec
 
 from crawlkit.engine.fetching.client import FetchResult
-from crawlkit.model.pages import StoredPage, page_key
+from crawlkit.model.pages import StoredPage
 from crawlkit.model.results import StoredBody
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
-from crawlkit.store.codec import Codec
+from crawlkit.rules.retention import page_of
+from crawlkit.store.bodies import Bodies
+from crawlkit.store.interfaces import JobWriter
 from crawlkit.text.redaction import is_secret_name
 from crawlkit.web.headers import RawHeaders
-
-# A gzip stream's header may hold the time, so a body's key leaves it out.
-_GZIP_HEADER_BYTES = 10
 
 
 class PackedPage(msgspec.Struct, frozen=True):
@@ -28,23 +27,36 @@ class PackedPage(msgspec.Struct, frozen=True):
 
 
 class PagePacker:
-    def __init__(self, settings: Settings, job: JobState, *, store_keeps_pages: bool) -> None:
+    def __init__(self, settings: Settings, job: JobState, store: JobWriter) -> None:
         self._job = job
-        self._codec = Codec()
+        self._store = store
+        self._bodies = Bodies(store)
         if settings.keep_pages is None:
             # A job with a Bloom filter keeps no row for a page, so it could not find its body.
-            self._keeps_bodies = store_keeps_pages and not job.run_filter
+            self._keeps_bodies = store.keeps_pages and not job.run_filter
         else:
             self._keeps_bodies = settings.keep_pages
 
-    def pack(self, result: FetchResult, url: str, *, needs_body: bool = False) -> PackedPage:
-        """Return an answer's record, with its compressed bodies if those are kept or needed."""
-        reply = result.reply
+    async def pack(
+        self, result: FetchResult, url: str, fingerprint: bytes = b"", *, needs_body: bool = False
+    ) -> PackedPage:
+        """Return an answer's record, with its compressed bodies if those are kept or needed.
+
+        Given its request's `fingerprint`, bodies are stored as differences from the last answer's.
+        """
+        reply, job = result.reply, self._job
         keep = self._keeps_bodies or needs_body
-        body = self._compress(reply.body, reply.gzipped_body) if keep else None
-        captured, captured_bodies = [], []
+        last = await self._last_page(fingerprint) if keep and fingerprint and job.run > 1 else None
+        body, captured, captured_bodies = None, [], []
+        if keep:
+            earlier = last.body if last else b""
+            body = await self._bodies.pack(
+                reply.body, job, gzipped=reply.gzipped_body, earlier=earlier
+            )
+        last_captured = {page.url: page.body for page in last.captured} if last else {}
         for answer in reply.captured if keep else ():
-            key, _ = stored = self._compress(answer.body)
+            earlier = last_captured.get(answer.url, b"")
+            key, _ = stored = await self._bodies.pack(answer.body, job, earlier=earlier)
             captured_bodies.append(stored)
             size, method = len(answer.body), answer.method
             captured.append(
@@ -66,12 +78,11 @@ class PagePacker:
         )
         return PackedPage(page, body, captured_bodies)
 
-    def _compress(self, body: bytes, gzipped: bytes = b"") -> StoredBody:
-        """Return a body as it is stored. One that came gzipped is not compressed again."""
-        if gzipped:
-            return page_key(gzipped[_GZIP_HEADER_BYTES:], self._job), gzipped
-        compressed = self._codec.compress(body)
-        return page_key(compressed, self._job), compressed
+    async def _last_page(self, fingerprint: bytes) -> StoredPage | None:
+        seen = await self._store.read(lambda tables: tables.seen_entry(fingerprint))
+        seq = max(seen.done, seen.fetched)
+        event = await self._store.event(seq) if seq else None
+        return page_of(event) if event else None
 
 
 def _without_secrets(headers: RawHeaders) -> RawHeaders:

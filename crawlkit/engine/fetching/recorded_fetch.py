@@ -41,7 +41,7 @@ class RecordedFetcher:
         result = FetchResult(spec, reply)
         asked = await self._large_values.expand(queued.spec)
         response = self._answers.response_for(asked, result, queued.id)
-        packed = self._packer.pack(result, response.url)
+        packed = await self._packer.pack(result, response.url)
         return FetchedPage(lease, response, packed, sent, cookies, public=False, unchanged=False)
 
     async def fetch(self, spec: RequestSpec) -> Response:

@@ -6,9 +6,8 @@ from crawlkit.model.events import PageDone
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.net.session import Reply
-from crawlkit.store.codec import Codec
+from crawlkit.store.bodies import Bodies
 from crawlkit.store.interfaces import JobReader
-from crawlkit.web.gzip import GZIP_MAGIC
 from crawlkit.web.headers import RawHeaders
 from crawlkit.web.urls import split_url
 
@@ -24,7 +23,7 @@ _BODY_HEADERS = frozenset(
 @attrs.frozen
 class CachedResponse:
     page: StoredPage
-    compressed: bytes
+    body: bytes
 
     def conditions(self) -> RawHeaders:
         """Return the headers that ask for a 304 if the page has not changed."""
@@ -35,7 +34,7 @@ class CachedResponse:
 class Revalidator:
     def __init__(self, store: JobReader) -> None:
         self._store = store
-        self._codec = Codec()
+        self._bodies = Bodies(store)
 
     async def cached_response(self, spec: RequestSpec) -> CachedResponse | None:
         """Return the stored copy of a request's page, if it can be revalidated."""
@@ -53,20 +52,19 @@ class Revalidator:
         has_validator = any(name in _CONDITIONS for name, _ in page.headers)
         if not (page.status == 200 and page.body and is_this_url and has_validator):
             return None
-        compressed = await self._store.page(page.body)
-        return CachedResponse(page, compressed) if compressed else None
+        body = await self._bodies.read(page.body)
+        return None if body is None else CachedResponse(page, body)
 
     def reply_from(self, cached: CachedResponse, not_modified: Reply) -> Reply:
         """Return the stored page, with its headers updated by a 304 (RFC 9111, section 3.2)."""
         updates = [pair for pair in not_modified.headers if pair[0] not in _BODY_HEADERS]
         updated = {name for name, _ in updates}
         kept = [pair for pair in cached.page.headers if pair[0] not in updated]
-        stored = cached.compressed
         return attrs.evolve(
             not_modified,
             status=cached.page.status,
             headers=kept + updates,
-            body=self._codec.body(stored),
+            body=cached.body,
             reason=cached.page.reason,
-            gzipped_body=stored if stored.startswith(GZIP_MAGIC) else b"",
+            gzipped_body=b"",
         )

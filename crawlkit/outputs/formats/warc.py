@@ -19,7 +19,7 @@ from crawlkit.model.values import digest
 from crawlkit.outputs.formats.base import FileFormat, ItemBatches, Layout
 from crawlkit.outputs.values import Item
 from crawlkit.spider.context import MAX_BATCH_BYTES, Context
-from crawlkit.store.codec import Codec
+from crawlkit.store.bodies import Bodies
 from crawlkit.text.formatting import plural
 from crawlkit.text.redaction import MASK, is_secret_name, redact_app_ids
 from crawlkit.version import VERSION
@@ -51,7 +51,7 @@ class WarcFormat(FileFormat):
 
     async def read_log(self, context: Context, after: int, until: int) -> AsyncIterator[list[Item]]:
         """Yield a row for each page, with its `page`, its `time`, and its `body` or None."""
-        store, codec = context.source.store, Codec()
+        bodies = Bodies(context.source.store)
         written: set[bytes] = set()
         async for events in context.history(after, until, PageDone, RequestFailed):
             batch, size = [], 0
@@ -66,8 +66,7 @@ class WarcFormat(FileFormat):
                     if version in written:
                         continue
                     written.add(version)
-                stored = await store.page(page.body) if page.body else None
-                body = None if stored is None else codec.body(stored)
+                body = await bodies.read(page.body)
                 batch.append({"page": page, "time": event.at, "body": body})
                 size += len(body or b"")
                 if size >= MAX_BATCH_BYTES:

@@ -8,9 +8,11 @@ from functools import partial
 import attrs
 import trio
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from crawlkit.model import events, schema
 from crawlkit.model.events import Event
+from crawlkit.model.pages import Difference, StoredPage
 from crawlkit.model.schema import Pair
 from crawlkit.rules.retention import Retention, is_known
 from crawlkit.rules.tables import STATE_KEY
@@ -79,6 +81,8 @@ class Compactor:
             history = [event for event in batch if type(event) is not events.RowsSet]
             retracted = await store.read(partial(retracted_among, history))
             kept = [event for event in history if keeps(event, retracted=event.seq in retracted)]
+            if self._retention.policy.drop_pages:
+                kept = [_without_differences(event) for event in kept]
             before.count_events(history, retracted)
             after.count_events(kept, retracted)
             if kept:
@@ -130,6 +134,17 @@ class Compactor:
                 yield key, row
             elif remnant := self._retention.remnant(entry):
                 yield key, schema.SEEN.encode(remnant)
+
+
+def _without_differences(event: Event) -> Event:
+    """Remove the parts of bodies that an event holds itself, in the keys of small differences."""
+
+    def stripped(page: StoredPage) -> StoredPage:
+        key = page.body.removesuffix(Difference.of(page.body).inline)
+        return replace(page, body=key, captured=tuple(map(stripped, page.captured)))
+
+    page = getattr(event, "page", None)
+    return replace(event, page=stripped(page)) if isinstance(page, StoredPage) else event
 
 
 def _kept_landings(retention: Retention, rows: list[Pair], txn: Transaction) -> list[Pair]:

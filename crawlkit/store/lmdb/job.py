@@ -3,7 +3,7 @@
 import os
 import shutil
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import lmdb
 import trio
 
 from crawlkit.model.errors import StorageError
+from crawlkit.model.pages import run_prefix
 from crawlkit.rules.apply import apply
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.codec import Records, damaged_log
@@ -24,7 +25,6 @@ from crawlkit.store.lmdb.log import Log
 from crawlkit.store.lmdb.reader_tables import ReaderTables
 from crawlkit.store.lmdb.staging import StagedDiskJob
 from crawlkit.store.local import LocalReader, LocalWriter
-from crawlkit.store.pages import key_ranges_between
 from crawlkit.store.reading import recent_rate
 
 _CHECKPOINT_SECONDS = 5.0
@@ -86,7 +86,7 @@ class DiskStore(LocalReader):
 
     async def count_pages(self) -> int:
         with self._translate_errors():
-            return self.log.count_pages()
+            return sum(map(len, self.log.page_keys()))
 
     async def stored_format(self) -> int:
         return self.log.format
@@ -246,9 +246,14 @@ class DiskWriter(DiskStore, LocalWriter, Maintenance):
         with self._translate_errors():
             await trio.to_thread.run_sync(write, *arguments, limiter=self._threads)
 
-    async def delete_pages(self, keep: Collection[int]) -> None:
-        for start, end in key_ranges_between(keep):
-            await self._write_log(self.log.delete_pages, start, end)
+    async def page_keys(self, group: int) -> AsyncIterator[list[bytes]]:
+        with self._translate_errors():
+            for keys in self.log.page_keys(run_prefix(group)):
+                yield keys
+                await trio.lowlevel.checkpoint()
+
+    async def delete_pages(self, keys: Sequence[bytes]) -> None:
+        await self._write_log(self.log.delete_pages, keys)
 
     async def save_cursor(self, name: str, cursor: bytes) -> None:
         await self._write_log(self.log.save_cursor, name, cursor)

@@ -1,15 +1,15 @@
 """The file that is the truth: events, stored pages and log consumers' cursors."""
 
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from hashlib import blake2b
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 
 from crawlkit.model.events import Event
 from crawlkit.model.schema import number_key
 from crawlkit.store.codec import FORMAT, Codec, Records, check_format
-from crawlkit.store.lmdb.environment import Environment, LmdbTransaction, delete_range, scan
+from crawlkit.store.lmdb.environment import Environment, LmdbTransaction, scan
 
 # Events sort last, so that each record is a plain append.
 CURSORS, META, PAGES, EVENTS = b"c", b"m", b"p", b"z"
@@ -105,20 +105,26 @@ class Log:
     def page(self, key: bytes) -> bytes | None:
         return self._get(PAGES + key)
 
-    def delete_pages(self, start: bytes, end: bytes) -> None:
-        """Delete the bodies in `start <= key < end`, in transactions of bounded size."""
+    def page_keys(self, prefix: bytes = b"") -> Iterator[list[bytes]]:
+        """Yield the bodies' keys that have this prefix. Each batch is a read of its own."""
+        start = prefix = PAGES + prefix
+        while True:
+            with self.environment.reading() as txn:
+                cursor = txn.cursor()
+                keys = cursor.iternext(values=False) if cursor.set_range(start) else ()
+                wanted = takewhile(lambda key: key.startswith(prefix), keys)
+                batch = list(islice(wanted, _PAGES_PER_SWEEP))
+            if not batch:
+                return
+            yield [key.removeprefix(PAGES) for key in batch]
+            start = batch[-1] + b"\0"
 
-        def sweep(txn: LmdbTransaction) -> bool:
-            return delete_range(txn, PAGES + start, PAGES + end, _PAGES_PER_SWEEP)
+    def delete_pages(self, keys: Sequence[bytes]) -> None:
+        def delete(txn: LmdbTransaction) -> None:
+            for key in keys:
+                txn.delete(PAGES + key)
 
-        while self.environment.write(sweep):
-            pass
-
-    def count_pages(self) -> int:
-        with self.environment.reading() as txn:
-            cursor = txn.cursor()
-            keys = cursor.iternext(values=False) if cursor.set_range(PAGES) else ()
-            return sum(1 for _ in takewhile(lambda key: key.startswith(PAGES), keys))
+        self.environment.write(delete)
 
     def cursor_rows(self) -> list[tuple[bytes, bytes]]:
         """Return the cursors as they are stored, for copying to another log."""
