@@ -1,12 +1,8 @@
 """Turns an exchange into what the job stores of it."""
 
-from collections.abc import Sequence
-
-import msgspec
-
 from crawlkit.engine.fetching.client import FetchResult
+from crawlkit.engine.messages import PackedPage
 from crawlkit.model.pages import StoredPage
-from crawlkit.model.results import StoredBody
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.rules.retention import page_of
@@ -14,16 +10,6 @@ from crawlkit.store.bodies import Bodies
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.text.redaction import is_secret_name
 from crawlkit.web.headers import RawHeaders
-
-
-class PackedPage(msgspec.Struct, frozen=True):
-    page: StoredPage
-    body: StoredBody | None = None
-    captured_bodies: Sequence[StoredBody] = ()
-
-    @property
-    def bodies(self) -> list[StoredBody]:
-        return [self.body, *self.captured_bodies] if self.body else []
 
 
 class PagePacker:

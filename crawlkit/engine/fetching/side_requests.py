@@ -13,12 +13,12 @@ import attrs
 import trio
 from msgspec.structs import replace
 
-from crawlkit.engine.caller import calling_as, current_caller
-from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.fetching.answers import AnswerChecker
 from crawlkit.engine.fetching.client import Client, FetchResult, SendOptions
 from crawlkit.engine.fetching.login import Login
-from crawlkit.engine.hooks import Hooks
+from crawlkit.engine.messages import CommitQueue
+from crawlkit.engine.user_code.caller import calling_as, current_caller
+from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.frontier.pacing import fresh_rules
 from crawlkit.model.errors import Drop, FetchError, FetchFailed, HostDown
 from crawlkit.model.events import RobotsRead
@@ -32,9 +32,9 @@ from crawlkit.model.results import (
     TransientFailure,
 )
 from crawlkit.model.settings import Settings
-from crawlkit.rules import scope
-from crawlkit.rules.redirects import MAX_HOPS, next_hop, redirect_location
-from crawlkit.rules.statuses import BANS, failure_from_status
+from crawlkit.rules.fetching import scope
+from crawlkit.rules.fetching.redirects import MAX_HOPS, next_hop, redirect_location
+from crawlkit.rules.fetching.statuses import BANS, failure_from_status
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.web.robots import decode_robots, rules_for
 from crawlkit.web.urls import Url, split_url
