@@ -14,11 +14,23 @@ from crawlkit.html.document import HtmlDocument
 from crawlkit.html.rendering import to_text
 from crawlkit.html.scripts import literals
 
+MAX_REFERENCE_DEPTH = 3  # Enough for an article's page, the page's site, and the site's publisher.
+MAX_COPIED_VALUES = 200_000
+
 _JSON_LD = "script[type^='application/ld+json' i]"
 _OPEN_GRAPH_PREFIXES = ("og:", "article:", "book:", "music:", "product:", "profile:", "video:")
 # Only with its semicolon: the "&copy" in "?id=1&copy=2" is no entity.
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|(?P<name>[A-Za-z]\w{1,31}));")
 _WRAPPER = re.compile(r"\A(?:<!\[CDATA\[|[^{\[])*")
+# The end of a value, and whether the next one follows with no comma. Comments match too, so that a
+# quote in one starts no string.
+_SLIP = re.compile(
+    r"//[^\n]*|/\*.*?(?:\*/|\Z)|'(?:[^'\\\n]|\\.)*+'?|(?P<wrapper>(?:-->|\]\]>)[\s*/]*+\Z)"
+    r"""|(?P<value>"(?:[^"\\]|\\.)*+"?|[}\]\w])(?P<no_comma>(?=\s*+\{|[ \t\r]*+\n\s*+"))?""",
+    re.DOTALL,
+)
+_RAW_CONTROL = re.compile(r"[\0-\x1f]")
+_REFERENCE_KEYS = {"@id", "@type"}
 # A property whose value is its text, and not one of its attributes, and that has tags inside.
 _TEXT_WITH_MARKUP = ":has(> *):not(a, audio, video, object, data, meter, time[datetime])"
 _SCHEMA_ORG = re.compile(r"^https?://(?:www\.)?schema\.org/")
@@ -30,11 +42,46 @@ def structured_data(page: HtmlDocument, type_name: str | None = None) -> list[di
     If no top-level object has that type, objects inside them count, such as a WebPage's Product.
     """
     objects = [*_json_ld(page), *_microdata(page), *_open_graph(page)]
-    if type_name is None:
-        return objects
-    wanted = _short_type(type_name)
-    top_level = [found for found in objects if _has_type(found, wanted)]
-    return top_level or [found for found in _all_objects(objects) if _has_type(found, wanted)]
+    chosen = objects
+    if type_name is not None:
+        wanted = _short_type(type_name)
+        top_level = [found for found in objects if _has_type(found, wanted)]
+        chosen = top_level or [found for found in _all_objects(objects) if _has_type(found, wanted)]
+    references = _References(objects, page)
+    try:
+        return [references.resolve(found) for found in chosen]
+    except RecursionError:  # Objects that are each nested hundreds deep refer to one another.
+        return chosen
+
+
+class _References:
+    """Replaces `{"@id": ...}` with a copy of the page's object that has that id."""
+
+    def __init__(self, objects: list[dict[str, Any]], page: HtmlDocument) -> None:
+        self._page = page
+        self._copies_left = MAX_COPIED_VALUES
+        # Of several objects with one id, the fullest comes last, and wins.
+        defined = (found for found in _all_objects(objects) if found.keys() - _REFERENCE_KEYS)
+        self._objects = {self._id(found): found for found in sorted(defined, key=len)}
+
+    def _id(self, found: dict[str, Any]) -> str | None:
+        name = found.get("@id")
+        return self._page.absolute_url(name) if isinstance(name, str) else None
+
+    def resolve(self, value: Any, holders: tuple[str, ...] = (), depth: int = 0) -> Any:
+        """Resolves all but the references to `holders`, the ids of the objects around `value`."""
+        if depth:
+            self._copies_left -= 1
+        if isinstance(value, list):
+            return [self.resolve(member, holders, depth) for member in value]
+        if not isinstance(value, dict):
+            return value
+        if name := self._id(value):
+            is_reference = value.keys() <= _REFERENCE_KEYS and name not in holders
+            if is_reference and depth < MAX_REFERENCE_DEPTH and self._copies_left > 0:
+                value, depth = self._objects.get(name, value), depth + 1
+            holders = (*holders, name)
+        return {key: self.resolve(member, holders, depth) for key, member in value.items()}
 
 
 def _short_type(name: str) -> str:
@@ -74,7 +121,15 @@ def _parse_block(text: str) -> Any:
         # CDATA, and escape it as if it were HTML.
         if '"' not in text:
             text = unescape(text)
-        return list(literals(_WRAPPER.sub("", text, count=1)))
+        return list(literals(_SLIP.sub(_mend, _WRAPPER.sub("", text, count=1))))
+
+
+def _mend(token: re.Match[str]) -> str:
+    """Mends what JavaScript does not allow either: a line break in a string, a missing comma."""
+    if token["value"] is None:
+        return "" if token["wrapper"] else token[0]
+    value = _RAW_CONTROL.sub(lambda control: f"\\u{ord(control[0]):04x}", token["value"])
+    return value if token["no_comma"] is None else f"{value},"
 
 
 def _flatten(value: Any) -> Iterator[dict[str, Any]]:

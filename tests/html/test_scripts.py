@@ -4,19 +4,22 @@ import random
 
 import pytest
 
+from crawlkit import CrawlkitError
+from crawlkit.html import scripts
+from crawlkit.html.scripts import js_object
 from tests.support.responses import page
 
 
 def test_an_object_in_a_script_is_read():
-    scripts = page(
+    selected = page(
         """<script>track()</script><script>window.log = window.log || [];
         var item = {name: 'a !0, b', ok: !0, no: !1, gone: undefined, sizes: [1, 2,],};
         window["state"] = {"page": 2}; empty = []</script>"""
     ).css("script")
     item = {"name": "a !0, b", "ok": True, "no": False, "gone": None, "sizes": [1, 2]}
-    assert scripts.js_object() == scripts.css("::text").js_object("item") == item
-    assert (scripts.js_object("state"), scripts.js_object("empty")) == ({"page": 2}, [])
-    assert scripts.js_object("absent") is scripts[0].js_object() is None
+    assert selected.js_object() == selected.css("::text").js_object("item") == item
+    assert (selected.js_object("state"), selected.js_object("empty")) == ({"page": 2}, [])
+    assert selected.js_object("absent") is selected[0].js_object() is None
 
 
 @pytest.mark.parametrize(
@@ -37,8 +40,8 @@ def test_code_around_an_object_is_skipped(script):
 )
 @pytest.mark.parametrize("value", ["{a: 1}", "Object.freeze({a: 1})"])
 def test_a_named_object_is_the_one_with_the_data(before, value):
-    scripts = page(f"<script>{before} url = 'http://a/'; state = {value}</script>").css("script")
-    assert scripts.js_object("state") == {"a": 1}
+    selected = page(f"<script>{before} url = 'http://a/'; state = {value}</script>").css("script")
+    assert selected.js_object("state") == {"a": 1}
 
 
 def test_constants_in_minified_code_are_not_strings():
@@ -56,6 +59,12 @@ SCALARS = {
     ".5": 0.5,
     "1e3": 1000,
     "0": 0,
+    "0xff": 255,
+    "-.5": -0.5,
+    "(1_000n)": 1000,
+    r"'\ud83c\udf75\u{1F375}\x41\q'": "🍵🍵Aq",
+    """JSON.parse('{"a":[1]}')""": {"a": [1]},
+    '{"a":{"b":"\'"}}': {"a": {"b": "'"}},
     "''": "",
     '"null"': "null",
     r"'it\'s'": "it's",
@@ -86,3 +95,56 @@ def test_random_minified_literals_keep_their_values():
     for _ in range(500):
         text, value = random_literal(rng, 3)
         assert page(f"<script>var x={text};go()</script>").css("script").js_object() == value, text
+
+
+@pytest.mark.parametrize(
+    "code", ['"/tea/" + id', "4.5 * 100", "a ? {b: 1} : [2]", "/[}'\"]/g", "`${a}}`", "x => {}"]
+)
+def test_an_expression_comes_back_as_text(code):
+    script = f"var state = {{name: 'Sencha', value: {code}, id, ...rest, go() {{}}, cups: 2}};"
+    expected = {"name": "Sencha", "value": code, "id": "id", "go": "go() {}", "cups": 2}
+    assert js_object([script], "state") == expected
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "/* until May:\nvar state = {price: 3};\n*/",
+        'var help = "try state = {price: 3} first";',
+        """go(); // state = {"price": 3}""",
+        "/state = {price: 3}'/.test(a); old_state = {price: 3};",
+        "if (state == {price: 3}) go(",
+    ],
+)
+def test_a_comment_or_string_is_not_code(before):
+    assert js_object([f"{before}\nstate = {{price: 4}};"], "state") == {"price": 4}
+
+
+@pytest.mark.parametrize(
+    ("script", "name"),
+    [
+        ('app = {"shop": {"cart": [1]}}', "cart"),
+        ("window['app'].cart = old = [1]", "app.cart"),
+        ("var a = 2, cart = window.cart || [1]", "var cart"),
+        ("start({cart: [1]})", "cart"),
+    ],
+)
+def test_a_name_is_a_variable_or_a_property(script, name):
+    assert js_object([script], name) == [1]
+
+
+@pytest.mark.parametrize("value", ["{a: 1 b: 2}", "{a: {b: 1}, c: [1, 2", "[" * 5000 + "]" * 5000])
+def test_a_broken_literal_gives_no_part_of_its_data(value):
+    assert js_object([f"state = {value}"], "state") is None
+    assert js_object([f"state = {value}"]) is None
+
+
+def test_the_limit_on_code_does_not_count_json(monkeypatch):
+    monkeypatch.setattr(scripts, "MAX_CODE_BYTES", 100)
+    assert js_object([f"a = {[1] * 100}"]) == [1] * 100
+    with pytest.raises(CrawlkitError, match="100 bytes of code"):
+        js_object([f"a = {['b'] * 100}"])
+
+
+def test_a_script_that_is_all_json_is_read():
+    assert js_object(['\n{"a": [1.5, "b\nc"]}']) == {"a": [1.5, "b\nc"]}

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.support.responses import page
+from crawlkit.html.structured import MAX_COPIED_VALUES
+from tests.support.responses import HERE, page
 
 
 def json_ld(text):
@@ -38,6 +39,10 @@ def test_structured_data_has_one_shape():
         '{"@type": "Book", "name": "a\\nb",};',
         '//<![CDATA[\n{"@type": "Book", /* c */ "name": "a\\nb"}\n//]]>',
         '<!-- {"@graph": {"@type": "Book", "name": "a\\nb"}} -->',
+        '{"@type": "Book", "name": "a\nb",}',
+        '{"@type": "Book" // a 5" card\n, "name": "a\nb"}}',
+        '/*<![CDATA[*/{"@type": "Book"\n "name": "a\nb"}/*]]>*/',
+        "<![CDATA[{'@type': 'Book', name: \"a\nb\"}]]>",
     ],
 )
 def test_sloppy_json_ld_is_read_and_junk_is_skipped(block):
@@ -77,3 +82,19 @@ def test_microdata_is_read_as_search_engines_read_it():
         }
     ]
     assert len(shop.css("meta")) == 0  # A copy was changed.
+
+
+def test_references_are_resolved_across_blocks_and_make_no_cycle():
+    recipe = {"@type": "Recipe", "@id": "#tea", "author": [{"@id": "#cook"}, {"@id": "#unknown"}]}
+    cook = {"@type": "Person", "@id": f"{HERE}#cook", "name": "A", "wrote": {"@id": "#tea"}}
+    site = {"@type": "WebSite", "owner": cook}
+    recipes = page(json_ld(json.dumps(recipe)) + json_ld(json.dumps(site)))
+    assert recipes.structured("Recipe") == [{**recipe, "author": [cook, {"@id": "#unknown"}]}]
+    assert len(recipes.structured("Person")) == 1
+
+
+def test_objects_that_all_refer_to_one_another_stay_within_the_limit():
+    everyone = [{"@id": f"#{number}"} for number in range(60)]
+    graph = [{**person, "knows": everyone} for person in everyone]
+    found = page(json_ld(json.dumps(graph))).structured()
+    assert json.dumps(found).count("@id") < MAX_COPIED_VALUES
