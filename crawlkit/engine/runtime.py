@@ -9,15 +9,15 @@ import attrs
 import trio
 from structlog.typing import FilteringBoundLogger
 
-from crawlkit.engine.caller import current_caller
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.fetching.request_headers import RequestHeaders
-from crawlkit.engine.user_loop import UserLoop
+from crawlkit.engine.user_code.caller import current_caller
+from crawlkit.engine.user_code.loops import UserLoop
 from crawlkit.model.errors import FetchError
 from crawlkit.model.request import Fingerprinter, RequestSpec
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
-from crawlkit.rules import scope
+from crawlkit.rules.fetching import scope
 from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.arguments import Published, published_text
 from crawlkit.spider.request import Request, key_of, spec_of, with_login_of

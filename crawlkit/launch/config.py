@@ -9,7 +9,7 @@ from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.actors.seeder import Source
 from crawlkit.engine.control import RunControl
-from crawlkit.engine.fetching.recorded_web import RecordedWeb
+from crawlkit.engine.fetching.recorded_fetch import RecordedWeb
 from crawlkit.model.rows import Failure
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import Doubt
@@ -41,6 +41,7 @@ class RunConfig:
     spider: SpiderDefinition
     log: FilteringBoundLogger
     mode: StartMode = StartMode.CONTINUE
+    full: bool = False  # As --full: an incremental job skips no page that it has done before.
     # With StartMode.RETRY: whether to requeue a failed or a doubtful request.
     retried: Callable[[Failure | Doubt], bool] = lambda failure: True
     outputs: Sequence[str] = ()  # As given to -o.

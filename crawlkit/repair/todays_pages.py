@@ -6,7 +6,7 @@ from functools import partial
 import attrs
 import trio
 
-from crawlkit.engine.caller import current_caller
+from crawlkit.engine.user_code.caller import current_caller
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
 from crawlkit.model import schema
@@ -16,14 +16,14 @@ from crawlkit.model.schema import Rows
 from crawlkit.replay.archive import Archive
 from crawlkit.replay.crawling import ReplayConfig, run_replay
 from crawlkit.replay.findings import Examples
-from crawlkit.rules.outcomes import keep_cookies
+from crawlkit.rules.pages.outcomes import keep_cookies
 from crawlkit.rules.tables import Tables
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.memory import MemoryJob, MemoryStore
-from crawlkit.store.scanning import Advance
+from crawlkit.store.reading import Advance
 from crawlkit.web.cookies import site_of
 from crawlkit.web.urls import split_url
 

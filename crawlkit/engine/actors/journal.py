@@ -10,12 +10,12 @@ from crawlkit.engine.actors.dedup import Dedup
 from crawlkit.engine.actors.scheduler import Scheduler
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.event_logger import EventLogger
-from crawlkit.engine.fetching.recorded_web import RecordedWeb
+from crawlkit.engine.fetching.recorded_fetch import RecordedWeb
 from crawlkit.engine.messages import Command, receive_batch
 from crawlkit.model.events import Event, ItemEmitted
 from crawlkit.model.results import Outcome, StoredBody
 from crawlkit.model.settings import Settings
-from crawlkit.rules.outcomes import record_outcome
+from crawlkit.rules.pages.outcomes import record_outcome
 from crawlkit.rules.runs import PauseReason
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobWriter

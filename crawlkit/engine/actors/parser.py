@@ -5,19 +5,19 @@ import trio
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.backlog import Backlog
-from crawlkit.engine.callbacks.collector import CallbackInput, CallbackResult
-from crawlkit.engine.callbacks.runner import CallbackRunner, open_runner
-from crawlkit.engine.callbacks.watched_call import PageId
-from crawlkit.engine.caller import Caller, current_caller
 from crawlkit.engine.control import RunControl
-from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.messages import EnqueueRequests, FetchedPage, put
-from crawlkit.engine.raised_errors import (
+from crawlkit.engine.user_code.caller import Caller, current_caller
+from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult
+from crawlkit.engine.user_code.errors import (
     RaisedErrors,
     WorkersUnavailable,
     original_error,
     rebuild_error,
 )
+from crawlkit.engine.user_code.hooks import Hooks
+from crawlkit.engine.user_code.runner import CallbackRunner, open_runner
+from crawlkit.engine.user_code.watched_call import PageId
 from crawlkit.model.errors import Drop, FetchFailed, HostDown
 from crawlkit.model.leases import Lease
 from crawlkit.model.pages import StoredPage
@@ -34,17 +34,15 @@ from crawlkit.model.results import (
     TransientFailure,
 )
 from crawlkit.model.settings import Settings
-from crawlkit.rules.items import IncompleteItem
+from crawlkit.rules.items.prepare import IncompleteItem
 from crawlkit.rules.runs import PauseReason
-from crawlkit.spider.definition import SpiderDefinition
-from crawlkit.spider.failure import RequestFailure
+from crawlkit.spider.definition import RequestFailure, SpiderDefinition
 from crawlkit.spider.ignored_names import MetaKeyWarner
 from crawlkit.spider.response import Response
 from crawlkit.spider.tracebacks import LoopShutDown, is_interruption
 from crawlkit.store.codec import Codec
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.large_values import LargeValues
-from crawlkit.store.reading import wait_for_event
+from crawlkit.store.reading import LargeValues, wait_for_event
 
 # A bare lease is one of the kind ERRBACK, for which nothing has been fetched.
 ParserInput = FetchedPage | Lease

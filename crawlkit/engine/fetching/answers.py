@@ -4,17 +4,16 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from crawlkit.engine.caller import current_caller
-from crawlkit.engine.commit_queue import CommitQueue
 from crawlkit.engine.fetching.client import Client, FetchResult
-from crawlkit.engine.hooks import Hooks
-from crawlkit.engine.messages import Command
+from crawlkit.engine.messages import Command, CommitQueue
+from crawlkit.engine.user_code.caller import current_caller
+from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.html.refresh import refresh_target
 from crawlkit.model.request import NO_CALLBACK, RequestSpec
 from crawlkit.model.results import TransientFailure
 from crawlkit.model.settings import Settings
-from crawlkit.rules.retries import add_probe_request
-from crawlkit.rules.statuses import BANS, failure_from_status, is_refusal
+from crawlkit.rules.fetching.retries import add_probe_request
+from crawlkit.rules.fetching.statuses import BANS, failure_from_status, is_refusal
 from crawlkit.spider.request import spec_of
 from crawlkit.spider.response import Response
 from crawlkit.store.interfaces import JobReader

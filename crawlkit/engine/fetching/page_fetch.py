@@ -9,8 +9,8 @@ from crawlkit.engine.fetching.login import Login
 from crawlkit.engine.fetching.page_packer import PagePacker
 from crawlkit.engine.fetching.revalidation import Revalidator
 from crawlkit.engine.fetching.side_requests import SideRequests
-from crawlkit.engine.hooks import Hooks
 from crawlkit.engine.messages import FetchedPage
+from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.model.leases import Lease
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import NO_CALLBACK, Fingerprinter
@@ -26,11 +26,11 @@ from crawlkit.model.results import (
     TransientFailure,
 )
 from crawlkit.model.settings import Settings
-from crawlkit.rules import scope
-from crawlkit.rules.redirects import location_text, next_hop, redirect_location
-from crawlkit.rules.statuses import MISSING
+from crawlkit.rules.fetching import scope
+from crawlkit.rules.fetching.redirects import location_text, next_hop, redirect_location
+from crawlkit.rules.fetching.statuses import MISSING
 from crawlkit.spider.response import Response
-from crawlkit.store.large_values import LargeValues
+from crawlkit.store.reading import LargeValues
 from crawlkit.web.urls import split_url
 
 _SHOWN_URL_LENGTH = 200

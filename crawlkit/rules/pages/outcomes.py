@@ -1,0 +1,98 @@
+"""Turns a lease's outcome into events: the rule that the journal commits.
+
+This only sorts outcomes. Failed attempts go to retries.py, pages to arrivals.py and pages.py, and
+requests that gave no page to endings.py.
+"""
+
+from msgspec.structs import replace
+
+from crawlkit.model import events, results
+from crawlkit.model.leases import LeaseKind
+from crawlkit.model.queued import DUE_FIRST
+from crawlkit.model.results import CookieChanges, Outcome, PermanentFailure
+from crawlkit.model.settings import Settings
+from crawlkit.rules.fetching import admission, retries
+from crawlkit.rules.fetching.redirects import MAX_HOPS, PERMANENT
+from crawlkit.rules.pages import arrivals, endings
+from crawlkit.rules.pages import finish as pages
+from crawlkit.rules.transaction import Transaction
+
+
+def keep_cookies(txn: Transaction, cookies: CookieChanges) -> None:
+    """Log the changes that an answer made to cookie jars."""
+    for jar, changes in cookies:
+        txn.emit(events.CookiesSet, jar, changes)
+
+
+def record_outcome(txn: Transaction, outcome: Outcome, settings: Settings) -> None:
+    """Emit all the events that follow from one outcome."""
+    lease, result = outcome.lease, outcome.result
+    if lease.queued.id in txn.lost_leases:
+        return  # Another worker has taken the request over, and will commit its own outcome.
+    keep_cookies(txn, outcome.cookies)
+    match result:
+        case (
+            results.TransientFailure()
+            | results.RobotsUnavailable()
+            | results.RobotsText()
+            | results.Postponed()
+        ):
+            retries.record_attempt(txn, outcome, settings)
+        case results.Redirected():
+            _follow_redirect(txn, outcome, result, settings)
+        case _ if lease.queued.ending:
+            endings.after_errback(txn, outcome, lease.queued.ending, settings)
+        case _:
+            # Any other answer, even a 404, shows that the host is up. A request that was dropped
+            # before it was sent has no status, and shows nothing.
+            if outcome.status or lease.kind is LeaseKind.PROBE:
+                retries.host_answered(txn, lease.host, outcome.sent, settings)
+            _end_request(txn, outcome, settings)
+
+
+def _end_request(txn: Transaction, outcome: Outcome, settings: Settings) -> None:
+    """Commit a result that is the request's last, unless its callback asks for the page again."""
+    result = outcome.result
+    match result:
+        case results.Parsed(again=spec) if spec is not None:
+            pages.ask_again(txn, outcome, result, spec, settings)
+        case results.Parsed() | results.Dropped(by_callback=True):
+            arrivals.record_arrival(txn, outcome, result, settings)
+        case results.PermanentFailure() if result.page:
+            arrivals.record_arrival(txn, outcome, result, settings)
+        case results.PermanentFailure():
+            _fail(txn, outcome, result, settings)
+        case results.Dropped():
+            pages.record_unread(txn, outcome, result.drop_reason)
+        case results.Missing():
+            endings.missing(txn, outcome, settings)
+
+
+def _follow_redirect(
+    txn: Transaction, outcome: Outcome, result: results.Redirected, settings: Settings
+) -> None:
+    """Requeue the request for its next URL, which waits its turn at that URL's host."""
+    queued = outcome.lease.queued
+    # A ban can take the form of a redirect, so this is no proof that the host is up.
+    if outcome.lease.probing:
+        retries.count_redirect_as_failed_probe(txn, outcome.lease.host)
+    if queued.redirect_count >= MAX_HOPS:
+        _fail(txn, outcome, PermanentFailure(f"more than {MAX_HOPS} redirects"), settings)
+        return
+    target = admission.store_large_values(txn, result.redirect_target)
+    then = replace(
+        queued,
+        redirect_target=target,
+        redirect_count=queued.redirect_count + 1,
+        temporary=queued.temporary or outcome.status not in PERMANENT,
+        public=queued.public or result.public,
+        redirected_at=queued.redirected_at or outcome.sent,
+        due=DUE_FIRST,
+        previous=txn.next_seq,
+    )
+    txn.emit(events.RequestRedirected, queued, outcome.sent, outcome.status, then)
+
+
+def _fail(txn: Transaction, outcome: Outcome, fault: PermanentFailure, settings: Settings) -> None:
+    queued = outcome.lease.queued
+    endings.fail(txn, queued, fault, settings, outcome.sent, outcome.status, outcome.error_page)
