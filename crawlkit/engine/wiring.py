@@ -43,8 +43,9 @@ from crawlkit.model.results import Outcome
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.ignored_names import MetaKeyWarner
 from crawlkit.store.interfaces import JobWriter
-from crawlkit.store.large_values import LargeValues
+from crawlkit.store.reading import LargeValues
 
 
 @attrs.frozen(kw_only=True)
@@ -92,7 +93,7 @@ def build_actors(
 
     backlog = Backlog()
     large_values = LargeValues(store)
-    packer = PagePacker(settings, job, store_keeps_pages=store.keeps_pages)
+    packer = PagePacker(settings, job, store)
     login = Login(
         store=store, hooks=hooks, headers=headers, journal=journal, control=control, log=log
     )
@@ -182,7 +183,6 @@ def build_actors(
         spider=spider,
         hooks=hooks,
         store=store,
-        log=log,
         errors=errors,
         backlog=backlog,
         control=control,
@@ -194,6 +194,7 @@ def build_actors(
         now=store.now,
         backlog=backlog,
         journal=journal,
+        meta_keys=MetaKeyWarner(log.warning),
     )
     committer = Journal(
         store=store,

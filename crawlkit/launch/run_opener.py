@@ -17,7 +17,7 @@ from crawlkit.model.events import SeedingStarted
 from crawlkit.model.rows import Invocation, JobState
 from crawlkit.model.settings import Settings
 from crawlkit.rules.bloom import sized_for
-from crawlkit.rules.retries import correct_for_clock
+from crawlkit.rules.fetching.retries import correct_for_clock
 from crawlkit.rules.runs import (
     StartMode,
     check_acceptable,
@@ -27,9 +27,9 @@ from crawlkit.rules.runs import (
     starts_new_run,
 )
 from crawlkit.rules.transaction import Transaction
+from crawlkit.store.bodies import forget_old_pages
 from crawlkit.store.interfaces import JobWriter
-from crawlkit.store.lookups import state_of
-from crawlkit.store.pages import forget_old_pages
+from crawlkit.store.reading import state_of
 
 
 @attrs.frozen(kw_only=True)
@@ -104,7 +104,8 @@ class RunOpener:
         resuming = await store.commit(partial(self._begin, plan))
         if is_retry:
             await reopen(store, config.retried)
-        await forget_old_pages(store)
+        if not resuming:
+            await forget_old_pages(store)
         job = await state_of(store)
         self._announce(plan.before, job, resuming=resuming)
         return job, resuming

@@ -16,14 +16,14 @@ from crawlkit.model.schema import Rows
 from crawlkit.replay.archive import Archive
 from crawlkit.replay.crawling import ReplayConfig, run_replay
 from crawlkit.replay.findings import Examples
-from crawlkit.rules.outcomes import keep_cookies
+from crawlkit.rules.pages.outcomes import keep_cookies
 from crawlkit.rules.tables import Tables
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.memory import MemoryJob, MemoryStore
-from crawlkit.store.scanning import Advance
+from crawlkit.store.reading import Advance
 from crawlkit.web.cookies import site_of
 from crawlkit.web.urls import split_url
 

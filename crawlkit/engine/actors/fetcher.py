@@ -22,9 +22,9 @@ from crawlkit.model.results import (
     PermanentFailure,
     TransientFailure,
 )
-from crawlkit.rules import scope
+from crawlkit.rules.fetching import scope
 from crawlkit.store.interfaces import JobWriter
-from crawlkit.store.large_values import LargeValues
+from crawlkit.store.reading import LargeValues
 
 
 class PageSource(Protocol):

@@ -15,7 +15,7 @@ from crawlkit.engine.messages import Command, receive_batch
 from crawlkit.model.events import Event, ItemEmitted
 from crawlkit.model.results import Outcome, StoredBody
 from crawlkit.model.settings import Settings
-from crawlkit.rules.outcomes import record_outcome
+from crawlkit.rules.pages.outcomes import record_outcome
 from crawlkit.rules.runs import PauseReason
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobWriter
@@ -39,7 +39,7 @@ class Journal:
 
     async def _commit(self, batch: Sequence[Outcome | Command]) -> None:
         outcomes = [message for message in batch if isinstance(message, Outcome)]
-        bodies = dict(body for message in batch for body in _bodies_of(message))
+        bodies = {key: stored for message in batch for key, stored in _bodies_of(message) if stored}
         leases = [outcome.lease for outcome in outcomes]
         if recorded := self._recorded:
             batch = [recorded.note(each) if isinstance(each, Outcome) else each for each in batch]

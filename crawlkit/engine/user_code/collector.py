@@ -8,15 +8,15 @@ from typing import Any
 
 import attrs
 
-from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.errors import CrawlkitError, Drop
 from crawlkit.model.large_values import cb_kwargs_of
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import CandidateRequest, DropReason, WalkPlan
 from crawlkit.model.rows import PreparedItem
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import fields_of, is_record, pack_item
-from crawlkit.rules import scope
-from crawlkit.rules.items import IncompleteItem, prepare_item
+from crawlkit.rules.fetching import scope
+from crawlkit.rules.items.prepare import IncompleteItem, prepare_item
 from crawlkit.spider.callbacks import as_iterable, at_the_yield
 from crawlkit.spider.definition import RequestFailure, SpiderDefinition
 from crawlkit.spider.request import (
@@ -173,6 +173,8 @@ class _Collector:
             self._take_item(value)
         elif isinstance(value, IdWalk):
             self.result.walks.append(value.plan)
+        elif isinstance(value, Drop):  # It stands for an item that the callback has discarded.
+            self.result.dropped_items.append(value.reason)
         elif value is not None:
             raise TypeError(_not_a_result(value))
 

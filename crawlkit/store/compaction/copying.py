@@ -1,25 +1,33 @@
 """Writes a compacted job: the chosen pages, the chosen events, and a snapshot of the tables."""
 
 import copy
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 import attrs
 import trio
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from crawlkit.model import events, schema
 from crawlkit.model.events import Event
+from crawlkit.model.pages import Difference, StoredPage
 from crawlkit.model.schema import Pair
 from crawlkit.rules.retention import Retention, is_known
 from crawlkit.rules.tables import STATE_KEY
 from crawlkit.rules.transaction import Transaction
+from crawlkit.store.codec import Codec
 from crawlkit.store.compaction.selection import Selection
 from crawlkit.store.interfaces import JobReader, StagedJob
-from crawlkit.store.reading import retracted_among
-from crawlkit.store.scanning import Progress, all_events, table_batches
+from crawlkit.store.reading import Progress, all_events, retracted_among, table_batches
 
 _SNAPSHOT_EVENT_BYTES = 2**18
+# LMDB's overheads, in bytes.
+_PAGE = 4096
+_PAGE_HEADER = 16
+_ROW_HEADER = 12
+_EMPTY_JOB = 48 * 1024
 
 
 @attrs.define
@@ -73,6 +81,8 @@ class Compactor:
             history = [event for event in batch if type(event) is not events.RowsSet]
             retracted = await store.read(partial(retracted_among, history))
             kept = [event for event in history if keeps(event, retracted=event.seq in retracted)]
+            if self._retention.policy.drop_pages:
+                kept = [_without_differences(event) for event in kept]
             before.count_events(history, retracted)
             after.count_events(kept, retracted)
             if kept:
@@ -126,6 +136,17 @@ class Compactor:
                 yield key, schema.SEEN.encode(remnant)
 
 
+def _without_differences(event: Event) -> Event:
+    """Remove the parts of bodies that an event holds itself, in the keys of small differences."""
+
+    def stripped(page: StoredPage) -> StoredPage:
+        key = page.body.removesuffix(Difference.of(page.body).inline)
+        return replace(page, body=key, captured=tuple(map(stripped, page.captured)))
+
+    page = getattr(event, "page", None)
+    return replace(event, page=stripped(page)) if isinstance(page, StoredPage) else event
+
+
 def _kept_landings(retention: Retention, rows: list[Pair], txn: Transaction) -> list[Pair]:
     """Keep a redirect's target while its request is remembered, and a login form for good."""
     if retention.reopenable:
@@ -146,3 +167,40 @@ def _split_by_size(rows: list[Pair]) -> Iterator[list[Pair]]:
         if size >= _SNAPSHOT_EVENT_BYTES or end == len(rows):
             yield rows[start:end]
             start, size = end, 0
+
+
+class SizeEstimate(StagedJob):
+    """A staged job that only adds up what it is given."""
+
+    def __init__(self, store: JobReader) -> None:
+        self.size = _EMPTY_JOB
+        self._store = store
+        self._codec = Codec()
+
+    async def add_events(self, events: Sequence[Event]) -> None:
+        for _, record in self._codec.records(events):
+            self._add(len(record))
+
+    async def keep_pages(self, keys: Sequence[bytes]) -> int:
+        kept = 0
+        for key in keys:
+            body = await self._store.page(key)
+            if body is not None:
+                self._add(len(key) + len(body))
+                kept += 1
+        return kept
+
+    async def add_rows(self, table: str, rows: Sequence[Pair]) -> None:
+        for key, row in rows:
+            self._add(len(key) + len(row))
+
+    async def publish(self) -> None:
+        """Do nothing, since nothing was written."""
+
+    def _add(self, size: int) -> None:
+        if size > _PAGE // 2:
+            # A large value gets whole pages of its own.
+            self.size += math.ceil((size + _PAGE_HEADER) / _PAGE) * _PAGE
+        else:
+            # Small ones share pages, which are not quite full.
+            self.size += (size + _ROW_HEADER) * 9 // 8
