@@ -1,9 +1,9 @@
-"""Opens a job for a command that reads it, or changes it without crawling."""
+"""What the commands that do not crawl share: opening their job, and a progress bar."""
 
 import io
 import sys
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,10 +17,12 @@ from crawlkit.model.rows import JobState
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.lmdb.folder import Folder
 from crawlkit.store.opening import JobLocation, is_remote, open_reader, open_writer
-from crawlkit.store.reading import state_of
+from crawlkit.store.reading import Advance, Progress, silent, state_of
 from crawlkit.views.printer import SafePrinter
 
 T = TypeVar("T")
+# rich stops a bar's clock once it reaches its total, but each of our stages runs from 0 to 1.
+_TOTAL = 1.0001
 
 
 @attrs.frozen
@@ -77,3 +79,28 @@ def with_job(
                 raise
 
     return trio.run(run)
+
+
+@contextmanager
+def progress_bar(*, wanted: bool = True) -> Iterator[Progress]:
+    """Show a bar on stderr, if that is a terminal, and remove it at the end."""
+    if not (wanted and sys.stderr.isatty()):
+        yield silent
+        return
+    from rich import console, progress
+
+    with progress.Progress(
+        progress.TextColumn("{task.description:15}"),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    ) as bar:
+        task = bar.add_task("", total=_TOTAL)
+
+        def stage(name: str) -> Advance:
+            return lambda done: bar.update(task, description=name, completed=done)
+
+        yield stage

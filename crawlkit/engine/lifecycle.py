@@ -13,7 +13,6 @@ from crawlkit.engine.actors.consumers import (
     plugin_consumers,
 )
 from crawlkit.engine.control import RunControl
-from crawlkit.engine.error_reporter import report_failures
 from crawlkit.engine.messages import EnqueueRequests
 from crawlkit.engine.reopening import carry_over
 from crawlkit.engine.user_code.caller import Caller, calling_as
@@ -21,6 +20,7 @@ from crawlkit.engine.user_code.collector import candidate_from
 from crawlkit.engine.user_code.errors import RaisedErrors
 from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.engine.wiring import Actors
+from crawlkit.model.events import RequestFailed
 from crawlkit.model.rows import JobState
 from crawlkit.outputs.output import Output
 from crawlkit.rules.runs import PauseReason, close_run
@@ -29,7 +29,9 @@ from crawlkit.spider.definition import SpiderDefinition, attach, has_login
 from crawlkit.spider.log_source import LogSource
 from crawlkit.spider.plugin import Plugin, defines
 from crawlkit.spider.request import Request, check_owner
+from crawlkit.spider.tracebacks import is_interruption, user_traceback
 from crawlkit.store.interfaces import ON_ERROR_CURSOR, JobWriter
+from crawlkit.store.reading import LargeValues
 
 
 @attrs.frozen(kw_only=True)
@@ -66,11 +68,24 @@ class Lifecycle:
         if self._side_effects:
             consumers += plugin_consumers(source, self._plugins)
         if self._side_effects and defines(self._spider, SpiderDefinition, "on_error"):
-            body = partial(report_failures, self._hooks, self._errors, self._store)
             context = Context(source, ON_ERROR_CURSOR)
-            consumers.append(Consumer("on_error", context, body, is_actor=True))
+            consumers.append(Consumer("on_error", context, self._report_failures, is_actor=True))
         consumers += output_consumers(source, outputs)
         return Consumers(consumers, store=self._store, source=source, control=self._control)
+
+    async def _report_failures(self, context: Context) -> None:
+        """The log consumer that calls `on_error` for each failure of this run."""
+        context.position = max(context.position, context.job.first_seq)
+        large_values = LargeValues(self._store)
+        async for event in context.events(RequestFailed):
+            spec = await large_values.expand(event.queued.spec)
+            try:
+                await self._hooks.on_error(spec, self._errors.exception_for(event))
+            except BaseException as error:
+                if is_interruption(error):
+                    raise
+                traceback = user_traceback(error)
+                context.log.warning("on_error raised", url=event.url, traceback=traceback)
 
     async def _start(self, resuming: bool) -> None:
         with calling_as(Caller(starting=True)):

@@ -23,7 +23,7 @@ from crawlkit.engine.actors.seeder import Seeder, Source
 from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.control import Limits, RunControl
 from crawlkit.engine.event_logger import EventLogger
-from crawlkit.engine.fetching.answers import AnswerChecker
+from crawlkit.engine.fetching.answers import AnswerChecker, FetchServices
 from crawlkit.engine.fetching.client import Client
 from crawlkit.engine.fetching.direct_fetch import DirectFetcher
 from crawlkit.engine.fetching.login import Login
@@ -92,60 +92,29 @@ def build_actors(
     journal = CommitQueue(to_journal)
 
     backlog = Backlog()
-    large_values = LargeValues(store)
-    packer = PagePacker(settings, job, store)
     login = Login(
         store=store, hooks=hooks, headers=headers, journal=journal, control=control, log=log
     )
-    answers = AnswerChecker(
-        store=store, settings=settings, client=client, hooks=hooks, journal=journal
-    )
-    side_requests = SideRequests(
+    services = FetchServices(
         store=store,
         settings=settings,
         client=client,
         hooks=hooks,
-        answers=answers,
         login=login,
         journal=journal,
+        packer=PagePacker(settings, job, store),
+        large_values=LargeValues(store),
     )
+    answers = AnswerChecker(services)
+    side_requests = SideRequests(services, answers)
     direct_fetcher: ResponseSource
     page_fetcher: PageSource
     if recorded:
-        direct_fetcher = page_fetcher = RecordedFetcher(
-            web=recorded,
-            hooks=hooks,
-            answers=answers,
-            packer=packer,
-            large_values=large_values,
-            backlog=backlog,
-        )
+        direct_fetcher = page_fetcher = RecordedFetcher(services, recorded, answers, backlog)
     else:
-        direct_fetcher = DirectFetcher(
-            store=store,
-            settings=settings,
-            client=client,
-            hooks=hooks,
-            answers=answers,
-            side_requests=side_requests,
-            login=login,
-            packer=packer,
-            journal=journal,
-            control=control,
-            log=log,
-        )
-        page_fetcher = PageFetcher(
-            settings=settings,
-            client=client,
-            hooks=hooks,
-            answers=answers,
-            side_requests=side_requests,
-            login=login,
-            revalidator=Revalidator(store) if job.incremental else None,
-            fingerprinter=fingerprinter,
-            packer=packer,
-            large_values=large_values,
-        )
+        direct_fetcher = DirectFetcher(services, answers, side_requests, control, log)
+        revalidator = Revalidator(store) if job.incremental else None
+        page_fetcher = PageFetcher(services, answers, side_requests, revalidator, fingerprinter)
     runtime = SpiderRuntime(
         log=log,
         store=store,
@@ -167,16 +136,13 @@ def build_actors(
         fetchers=to_fetchers,
     )
     fetcher = Fetcher(
-        store=store,
-        client=client,
+        services=services,
         pages=page_fetcher,
-        large_values=large_values,
         side_requests=side_requests,
         errors=errors,
         scheduler=scheduler,
         backlog=backlog,
         parsers=to_parsers,
-        journal=journal,
     )
     parser = Parser(
         settings=settings,

@@ -6,10 +6,10 @@ import stat
 import sys
 import threading
 from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 import trio
@@ -21,6 +21,10 @@ from crawlkit.spider.stats import Stats
 from crawlkit.text.redaction import escape_controls
 from crawlkit.text.secrets import make_redactor
 
+if TYPE_CHECKING:
+    from rich.console import Group
+
+_GAP = "   "
 _REDRAW_SECONDS = 0.25
 # The gap between plain lines doubles from the first of these to the second.
 _FIRST_GAP_SECONDS = 5
@@ -63,10 +67,8 @@ async def show_progress(crawl: RunningCrawl, *, outputs: Sequence[str] = ()) -> 
     if _can_redraw(items_to_stdout="-" in (*outputs, *crawl.settings.outputs)):
         # rich is slow to import, and a crawl that ends this soon needs no display.
         await trio.sleep(_REDRAW_SECONDS)
-        from crawlkit.launch.display import live_display
-
         # The terminal may go away in mid-crawl, as when an SSH session drops.
-        with suppress(OSError), live_display() as draw:
+        with suppress(OSError), _live_display() as draw:
             while True:
                 draw(await meter.snapshot())
                 await trio.sleep(_REDRAW_SECONDS)
@@ -89,6 +91,51 @@ def _can_redraw(*, items_to_stdout: bool) -> bool:
             return False  # A background job would draw over the prompt.
     # Items that go down a pipe are likely to come out on this same terminal.
     return not items_to_stdout or stat.S_ISREG(os.fstat(1).st_mode)
+
+
+@contextmanager
+def _live_display() -> Iterator[Callable[[ProgressSnapshot], None]]:
+    """Give a function that draws a snapshot in place of the last. The end removes the display."""
+    from rich.console import Console
+    from rich.live import Live
+
+    # Soft wrapping leaves a message's long URL in one piece, to be clicked or copied.
+    console = Console(file=sys.stderr, soft_wrap=True, markup=False, emoji=False, highlight=False)
+    # What a spider prints to the same terminal must scroll by above the display too.
+    shares_terminal = (
+        sys.stdout is sys.__stdout__ and sys.stdout is not None and sys.stdout.isatty()
+    )
+    with Live(
+        console=console, auto_refresh=False, transient=True, redirect_stdout=shares_terminal
+    ) as live:
+        console.show_cursor()  # rich hides it, and after kill -9 it would stay hidden.
+        yield lambda snapshot: live.update(_lay_out(snapshot, console.width), refresh=True)
+
+
+def _lay_out(snapshot: ProgressSnapshot, width: int) -> "Group":
+    """Arrange a snapshot in lines that fit the terminal, since a wrapped line is not erased."""
+    from rich.console import Group
+    from rich.text import Text
+
+    lines: list[Text] = []
+    for number, unit, style in snapshot.figures:
+        figure = Text.assemble((number, style), f" {unit}")
+        if lines and len(lines[-1]) + len(_GAP) + len(figure) < width:
+            lines[-1] += Text(_GAP) + figure
+        else:
+            lines.append(figure)
+    for host, reason in snapshot.waiting:
+        line = Text.assemble((host, "yellow"), f" {reason}")
+        if line.cell_len < width:
+            lines.append(line)
+        else:
+            lines += [Text(host, "yellow"), Text(f"  {reason}")]
+    if snapshot.more_waiting:
+        lines.append(Text("More hosts are waiting: see crawlkit status.", "dim"))
+    for line in lines:
+        line.truncate(width - 1, overflow="ellipsis")
+    # The cursor rests on a line of its own, where "^C" or the shell's "Killed" can go.
+    return Group(*lines, Text())
 
 
 class _Meter:

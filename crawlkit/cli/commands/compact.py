@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import attrs
 
-from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.open_job import OpenJob, progress_bar, with_job
 from crawlkit.cli.options import CompactOptions
-from crawlkit.cli.progress_bar import progress_bar
 from crawlkit.cli.typed_values import typed_age
 from crawlkit.model.errors import UsageError
 from crawlkit.rules.retention import Policy

@@ -7,9 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from crawlkit.cli.finding import SpiderSpec
-from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.open_job import OpenJob, progress_bar, with_job
 from crawlkit.cli.options import EXIT_FAILURES, RepairOptions
-from crawlkit.cli.progress_bar import progress_bar
 from crawlkit.cli.typed_values import split_source
 from crawlkit.launch.invocation import resolve_from_job
 from crawlkit.launch.spider import Spider

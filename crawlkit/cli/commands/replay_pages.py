@@ -7,9 +7,8 @@ from contextlib import AsyncExitStack, redirect_stdout
 from functools import partial
 
 from crawlkit.cli.finding import SpiderSpec
-from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.open_job import OpenJob, progress_bar, with_job
 from crawlkit.cli.options import EXIT_FAILURES, EXIT_HELD, ReplayOptions
-from crawlkit.cli.progress_bar import progress_bar
 from crawlkit.launch.invocation import resolve_from_job
 from crawlkit.launch.job_checks import check_not_a_copy
 from crawlkit.launch.spider import Spider

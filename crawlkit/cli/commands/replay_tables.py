@@ -4,9 +4,8 @@ from functools import partial
 
 import attrs
 
-from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.open_job import OpenJob, progress_bar, with_job
 from crawlkit.cli.options import ReplayOptions
-from crawlkit.cli.progress_bar import progress_bar
 from crawlkit.launch.waiting_hosts import waiting_hosts
 from crawlkit.model import schema
 from crawlkit.model.errors import StorageError, UsageError

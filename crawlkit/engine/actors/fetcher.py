@@ -7,9 +7,9 @@ import trio
 
 from crawlkit.engine.actors.scheduler import Scheduler
 from crawlkit.engine.backlog import Backlog
-from crawlkit.engine.fetching.client import Client
+from crawlkit.engine.fetching.answers import FetchServices
 from crawlkit.engine.fetching.side_requests import RequestSeries, SideRequests
-from crawlkit.engine.messages import CommitQueue, FetchedPage, put
+from crawlkit.engine.messages import FetchedPage, put
 from crawlkit.engine.user_code.caller import Caller, current_caller
 from crawlkit.engine.user_code.errors import RaisedErrors
 from crawlkit.model.errors import CrawlkitError, Drop, FetchError, SpiderError
@@ -23,8 +23,6 @@ from crawlkit.model.results import (
     TransientFailure,
 )
 from crawlkit.rules.fetching import scope
-from crawlkit.store.interfaces import JobWriter
-from crawlkit.store.reading import LargeValues
 
 
 class PageSource(Protocol):
@@ -38,16 +36,13 @@ class PageSource(Protocol):
 
 @attrs.frozen(kw_only=True)
 class Fetcher:
-    _store: JobWriter
-    _client: Client
+    _services: FetchServices
     _pages: PageSource
     _side_requests: SideRequests
-    _large_values: LargeValues
     _errors: RaisedErrors
     _scheduler: Scheduler
     _backlog: Backlog
     _parsers: trio.MemorySendChannel[FetchedPage | Lease]
-    _journal: CommitQueue
 
     async def run(self, leases: trio.abc.ReceiveChannel[Lease]) -> None:
         async for lease in leases:
@@ -67,16 +62,18 @@ class Fetcher:
             message = Outcome(lease, PermanentFailure(cause))
         else:
             current_caller.set(Caller(lease.queued, lease.queued.public, holds_slot=True))
-            sent = self._store.now()
+            sent = self._services.store.now()
             message = await self._attempt(lease, sent)
             failed = isinstance(message, Outcome) and isinstance(message.result, TransientFailure)
-            self._store.frontier.release(lease, self._store.now() - sent, failed=failed)
+            self._services.store.frontier.release(
+                lease, self._services.store.now() - sent, failed=failed
+            )
         self._scheduler.fetch_ended()
         if isinstance(message, FetchedPage):
             self._backlog.add_body(message.packed.page.size)
             await put(self._parsers, message)
         else:
-            await self._journal.send(message)
+            await self._services.journal.send(message)
 
     async def _attempt(self, lease: Lease, sent: float) -> FetchedPage | Outcome:
         """Send the lease's request, and make a result of whatever goes wrong."""
@@ -90,11 +87,11 @@ class Fetcher:
             if lease.kind is LeaseKind.PROBE:
                 result = await self._side_requests.probe(queued.spec, series)
             else:
-                page = await self._large_values.expand(queued.current)
+                page = await self._services.large_values.expand(queued.current)
                 result = await self._side_requests.read_robots(page, series)
             return Outcome(lease, result, sent, cookies=cookies)
         except FetchError as error:
-            failure = self._client.failure_from(queued.current, error)
+            failure = self._services.client.failure_from(queued.current, error)
             return Outcome(lease, failure, sent, cookies=cookies)
         except Drop as drop:
             result = Dropped(DropReason(drop.reason, drop.detail))

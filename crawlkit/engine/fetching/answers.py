@@ -2,9 +2,12 @@
 
 from functools import partial
 
+import attrs
 from msgspec.structs import replace
 
 from crawlkit.engine.fetching.client import Client, FetchResult
+from crawlkit.engine.fetching.login import Login
+from crawlkit.engine.fetching.page_packer import PagePacker
 from crawlkit.engine.messages import Command, CommitQueue
 from crawlkit.engine.user_code.caller import current_caller
 from crawlkit.engine.user_code.hooks import Hooks
@@ -16,48 +19,51 @@ from crawlkit.rules.fetching.retries import add_probe_request
 from crawlkit.rules.fetching.statuses import BANS, failure_from_status, is_refusal
 from crawlkit.spider.request import as_answered, spec_of
 from crawlkit.spider.response import Response
-from crawlkit.store.interfaces import JobReader
+from crawlkit.store.interfaces import JobWriter
+from crawlkit.store.reading import LargeValues
 from crawlkit.web.urls import split_url
 
 _MAX_NOTED_HOSTS = 50_000
 
 
+@attrs.frozen(kw_only=True)
+class FetchServices:
+    """What the parts that fetch have in common: the fetcher, `self.fetch`, probes and replay."""
+
+    store: JobWriter
+    settings: Settings
+    client: Client
+    hooks: Hooks
+    login: Login
+    journal: CommitQueue
+    packer: PagePacker
+    large_values: LargeValues
+
+
 class AnswerChecker:
     """Judges answers by their status and the spider's hooks, and notes the GETs that work."""
 
-    def __init__(
-        self,
-        *,
-        store: JobReader,
-        settings: Settings,
-        client: Client,
-        hooks: Hooks,
-        journal: CommitQueue,
-    ) -> None:
-        self._store = store
-        self._settings = settings
-        self._client = client
-        self._hooks = hooks
-        self._journal = journal
+    def __init__(self, services: FetchServices) -> None:
+        self._services = services
         self._noted_hosts: set[str] = set()
 
     def response_for(self, spec: RequestSpec, result: FetchResult, request_id: int = 0) -> Response:
         """Wrap an answer for the user's code, as the response to `spec`."""
         reply = result.reply
         return Response(
-            as_answered(self._hooks.request(spec, request_id), result.spec),
-            self._client.page_url(spec, reply.url or result.spec.url),
+            as_answered(self._services.hooks.request(spec, request_id), result.spec),
+            self._services.client.page_url(spec, reply.url or result.spec.url),
             reply.status,
             reply.headers,
             reply.body,
-            self._settings.encoding,
+            self._services.settings.encoding,
             truncated=reply.truncated,
             captured=reply.captured,
         )
 
     def refresh_location(self, result: FetchResult) -> bytes | None:
         """Return where a `<meta refresh>` or a Refresh header sends a browser at once."""
-        reply, settings = result.reply, self._settings
+        reply, settings = result.reply, self._services.settings
         if not (settings.follow_refresh and 200 <= reply.status < 300):
             return None
         if result.spec.callback == NO_CALLBACK:
@@ -75,26 +81,26 @@ class AnswerChecker:
         """
         status = response.status
         failure = None
-        if not result.spec.handles(status, self._settings.handle_statuses):
-            now = self._store.now()
+        if not result.spec.handles(status, self._services.settings.handle_statuses):
+            now = self._services.store.now()
             failure = failure_from_status(
                 status, response.raw_headers, now, any_refusal=any_refusal
             )
-        blocked = await self._hooks.is_blocked(response)
+        blocked = await self._services.hooks.is_blocked(response)
         if blocked:
             retry_after = failure.retry_after if failure else 0.0
             cause = f"blocked, says is_blocked (HTTP {status})"
             failure = TransientFailure(cause, retry_after=retry_after)
 
         if failure is None:
-            self._client.note_success(result)
+            self._services.client.note_success(result)
             if 200 <= status < 300:
                 await self.offer_as_probe(spec_of(response.request))
             return None
         if blocked or is_refusal(status):
-            failure = self._client.note_ban(result, failure)
+            failure = self._services.client.note_ban(result, failure)
         if (blocked or status in BANS) and (
-            replacement := await self._hooks.replacement_request(response)
+            replacement := await self._services.hooks.replacement_request(response)
         ):
             return replace(failure, retryable=True, spec=replacement)
         return failure
@@ -113,4 +119,4 @@ class AnswerChecker:
         if len(self._noted_hosts) >= _MAX_NOTED_HOSTS:
             self._noted_hosts.clear()
         self._noted_hosts.add(host)
-        await self._journal.send(Command(partial(add_probe_request, host=host, spec=spec)))
+        await self._services.journal.send(Command(partial(add_probe_request, host=host, spec=spec)))

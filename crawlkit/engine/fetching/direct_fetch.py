@@ -8,14 +8,11 @@ import trio
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.control import RunControl
-from crawlkit.engine.fetching.answers import AnswerChecker
-from crawlkit.engine.fetching.client import Client, FetchResult
-from crawlkit.engine.fetching.login import Login
-from crawlkit.engine.fetching.page_packer import PagePacker
+from crawlkit.engine.fetching.answers import AnswerChecker, FetchServices
+from crawlkit.engine.fetching.client import FetchResult
 from crawlkit.engine.fetching.side_requests import RequestSeries, SideRequests
-from crawlkit.engine.messages import CommitQueue, PackedPage
+from crawlkit.engine.messages import PackedPage
 from crawlkit.engine.user_code.caller import current_caller
-from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.model.errors import Drop, FetchError, FetchFailed, HostDown
 from crawlkit.model.events import PageFetched
 from crawlkit.model.request import RequestSpec, fingerprint
@@ -33,7 +30,6 @@ from crawlkit.rules.fetching.retries import pause_host
 from crawlkit.rules.pages.outcomes import keep_cookies
 from crawlkit.rules.transaction import Transaction
 from crawlkit.spider.response import Response
-from crawlkit.store.interfaces import JobReader
 from crawlkit.web.urls import split_url
 
 
@@ -58,17 +54,11 @@ class _Outage:
         return now - self.last_failed_at > settings.outage_wait + MAX_RETRY_DELAY
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class DirectFetcher:
-    _store: JobReader
-    _settings: Settings
-    _client: Client
-    _hooks: Hooks
+    _services: FetchServices
     _answers: AnswerChecker
     _side_requests: SideRequests
-    _login: Login
-    _packer: PagePacker
-    _journal: CommitQueue
     _control: RunControl
     _log: FilteringBoundLogger
     # The hosts that are down, so that all callbacks together wait for each of them only once.
@@ -85,17 +75,17 @@ class DirectFetcher:
             result, response = await self._fetch_with_retries(spec, series)
         except Exception:
             if series.cookies:
-                await self._journal.commit(partial(keep_cookies, cookies=series.cookies))
+                await self._services.journal.commit(partial(keep_cookies, cookies=series.cookies))
             raise
-        packed = await self._packer.pack(result, response.url, fingerprint(spec))
+        packed = await self._services.packer.pack(result, response.url, fingerprint(spec))
         await self._record(spec, packed, series)
         try:
-            return await self._hooks.on_response(response)
+            return await self._services.hooks.on_response(response)
         except Drop as drop:
             raise FetchError(f"{spec.url} was dropped: {drop}", retryable=False) from None
 
     async def _fetch_with_retries(self, spec: RequestSpec, series: RequestSeries) -> _Answer:
-        host, began = split_url(spec.url).host, self._store.now()
+        host, began = split_url(spec.url).host, self._services.store.now()
         attempts, failed_probes = Attempts(), 0
         while True:
             answer = await self._attempt(spec, series)
@@ -106,22 +96,26 @@ class DirectFetcher:
             cause = f"{failure.cause} for {spec.url}"
             # No health is kept here, so the host counts as up until `_is_down` has probed it.
             decision = fetch_policy.after_failure(
-                attempts, failure, HostStatus.UP, self._settings, jitter_seed=hash(spec.url)
+                attempts,
+                failure,
+                HostStatus.UP,
+                self._services.settings,
+                jitter_seed=hash(spec.url),
             )
             if decision.action is Action.CHECK_HOST:
                 if not self._may_wait_for(host, failure):
                     raise FetchFailed(cause, status=answer.status)
-                failed_at = self._store.now()
+                failed_at = self._services.store.now()
                 if failure.network_down or await self._is_down(host, series):
                     self._raise_if_waited_enough(host, began, HostDown(cause, status=answer.status))
                     failed_probes += 1
                     excused = fetch_policy.after_host_is_down(attempts)
-                    delay = fetch_policy.probe_delay(self._settings, failed_probes)
+                    delay = fetch_policy.probe_delay(self._services.settings, failed_probes)
                     decision = Decision(Action.RETRY, excused, delay)
                 else:
                     decision = fetch_policy.after_host_is_up(
                         decision.attempts,
-                        seconds_since_failure=self._store.now() - failed_at,
+                        seconds_since_failure=self._services.store.now() - failed_at,
                         may_predate_recovery=self._outages.pop(host, None) is not None,
                     )
             if decision.action is Action.FAIL:
@@ -141,26 +135,28 @@ class DirectFetcher:
         except FetchFailed:
             raise
         except FetchError as error:
-            return _FailedAttempt(self._client.failure_from(spec, error))
+            return _FailedAttempt(self._services.client.failure_from(spec, error))
         # The spider may expect a 400 or a 401, as when it checks whether it is logged in.
         failure = await self._answers.failure_in(result, response, any_refusal=False)
         if failure is None:
             return _Answer(result, response)
         if failure.retry_after:
             host = split_url(result.spec.url).host
-            await self._journal.commit(partial(pause_host, host=host, seconds=failure.retry_after))
+            await self._services.journal.commit(
+                partial(pause_host, host=host, seconds=failure.retry_after)
+            )
         return _FailedAttempt(failure, response.status)
 
     async def _fetch_logged_in(self, spec: RequestSpec, series: RequestSeries) -> _Answer:
         """Fetch a page, and again after a new login for as long as that may help."""
-        login = self._login
+        login = self._services.login
         while True:
             if login.applies:
                 with current_caller.get().waiting():
                     await login.wait()
                 if login.has_failed:
                     raise HostDown(f"the login has failed, so {spec.url} was not fetched")
-            began = self._store.now()
+            began = self._services.store.now()
             result = await self._side_requests.fetch_page(spec, series)
             response = self._answers.response_for(spec, result)
             if not login.applies:
@@ -188,7 +184,7 @@ class DirectFetcher:
 
     async def _is_down(self, host: str, series: RequestSeries) -> bool:
         """Whether requests have worked on this host before, and all of them fail now."""
-        probes = await self._store.read(lambda tables: tables.host(host).probe_requests)
+        probes = await self._services.store.read(lambda tables: tables.host(host).probe_requests)
         uncounted = attrs.evolve(series)  # A copy, so that probes do not add to `requests`.
         for spec in probes:
             try:
@@ -203,13 +199,13 @@ class DirectFetcher:
 
     def _raise_if_waited_enough(self, host: str, since: float, error: HostDown) -> None:
         """Raise the error once the host has been down for `outage_wait`, or on Ctrl-C."""
-        now, outage = self._store.now(), self._outages.get(host)
-        if outage is None or outage.is_stale(now, self._settings):
+        now, outage = self._services.store.now(), self._outages.get(host)
+        if outage is None or outage.is_stale(now, self._services.settings):
             outage = self._outages[host] = _Outage(since, now)
             self._log.warning("host is down, so self.fetch waits", host=host, cause=str(error))
         outage.last_failed_at = now
         waited = now - outage.since
-        if waited >= self._settings.outage_wait or self._control.urgent:
+        if waited >= self._services.settings.outage_wait or self._control.urgent:
             raise error
 
     async def _record(self, spec: RequestSpec, packed: PackedPage, series: RequestSeries) -> None:
@@ -221,4 +217,4 @@ class DirectFetcher:
             # The request's body may hold a password, so only its fingerprint is stored.
             txn.emit(PageFetched, fingerprint(spec), spec.method, spec.url, page, series.requests)
 
-        await self._journal.commit(record, packed.bodies)
+        await self._services.journal.commit(record, packed.bodies)

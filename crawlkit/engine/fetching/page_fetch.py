@@ -3,14 +3,11 @@
 import attrs
 from msgspec.structs import replace
 
-from crawlkit.engine.fetching.answers import AnswerChecker
-from crawlkit.engine.fetching.client import Client, FetchResult, SendOptions
-from crawlkit.engine.fetching.login import Login
-from crawlkit.engine.fetching.page_packer import PagePacker
+from crawlkit.engine.fetching.answers import AnswerChecker, FetchServices
+from crawlkit.engine.fetching.client import FetchResult, SendOptions
 from crawlkit.engine.fetching.revalidation import Revalidator
 from crawlkit.engine.fetching.side_requests import SideRequests
 from crawlkit.engine.messages import FetchedPage
-from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.model.leases import Lease
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import NO_CALLBACK, Fingerprinter
@@ -25,42 +22,37 @@ from crawlkit.model.results import (
     Redirected,
     TransientFailure,
 )
-from crawlkit.model.settings import Settings
 from crawlkit.rules.fetching import scope
 from crawlkit.rules.fetching.redirects import location_text, next_hop, redirect_location
 from crawlkit.rules.fetching.statuses import MISSING
 from crawlkit.spider.response import Response
-from crawlkit.store.reading import LargeValues
 from crawlkit.web.urls import split_url
 
 _SHOWN_URL_LENGTH = 200
 _LOGIN_CAME_BETWEEN = "a login came between"
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class PageFetcher:
-    _settings: Settings
-    _client: Client
-    _hooks: Hooks
+    _services: FetchServices
     _answers: AnswerChecker
     _side_requests: SideRequests
-    _login: Login
     _revalidator: Revalidator | None  # Only an incremental job revalidates.
     _fingerprinter: Fingerprinter
-    _packer: PagePacker
-    _large_values: LargeValues
 
     async def fetch_page(
         self, lease: Lease, sent: float, cookies: list[tuple[str, bytes]]
     ) -> FetchedPage | Outcome:
         """Cookie changes are added to `cookies` at once, to be kept even if a hook then raises."""
         queued = lease.queued
-        if queued.spec.callback == NO_CALLBACK and not self._client.has_session(queued.spec.sid):
+        if queued.spec.callback == NO_CALLBACK and not self._services.client.has_session(
+            queued.spec.sid
+        ):
             # Its session does all the work, so a plain fetch would mark it done with nothing saved.
             cause = f"its session {queued.spec.sid!r} is gone: put back the plugin that added it"
             return Outcome(lease, PermanentFailure(cause))
 
-        login = self._login
+        login = self._services.login
         # A request that has waited goes back to the frontier, so that its host's pace is kept.
         if login.applies and (
             await login.wait() or login.has_failed or await self._logged_in_since_redirect(queued)
@@ -69,7 +61,7 @@ class PageFetcher:
 
         fetched, unchanged = await self._send(queued)
         cookies += fetched.cookies
-        spec = await self._large_values.expand(queued.spec)
+        spec = await self._services.large_values.expand(queued.spec)
         response = self._answers.response_for(spec, fetched, queued.id)
         if result := await self._result_unless_a_page(queued, fetched, response, sent):
             outcome = Outcome(lease, result, sent, response.status, cookies)
@@ -77,20 +69,20 @@ class PageFetcher:
                 result, Missing | TransientFailure | PermanentFailure
             ):
                 # The errback may run much later, and gets the last answer from the job.
-                packed = await self._packer.pack(fetched, response.url, needs_body=True)
+                packed = await self._services.packer.pack(fetched, response.url, needs_body=True)
                 return replace(outcome, error_page=packed.page, body=packed.body)
             return outcome
         if queued.redirect_target and response.status < 300:
             await self._answers.offer_as_probe(queued.redirect_target)
-        packed = await self._packer.pack(fetched, response.url, queued.fingerprint)
+        packed = await self._services.packer.pack(fetched, response.url, queued.fingerprint)
         return FetchedPage(lease, response, packed, sent, cookies, fetched.reply.public, unchanged)
 
     async def _result_unless_a_page(
         self, queued: QueuedRequest, fetched: FetchResult, response: Response, sent: float
     ) -> LeaseResult | None:
         """Return what an answer leads to, or None if it is a page for the callback."""
-        status, login = response.status, self._login
-        is_handled = queued.spec.handles(status, self._settings.handle_statuses)
+        status, login = response.status, self._services.login
+        is_handled = queued.spec.handles(status, self._services.settings.handle_statuses)
         if login.applies and await self._logged_in_since_redirect(queued):
             return Postponed(_LOGIN_CAME_BETWEEN, restart=True)
         location = redirect_location(status, fetched.reply.headers)
@@ -118,11 +110,15 @@ class PageFetcher:
 
         It may have been on its way to the login form, which would now send it to the home page.
         """
-        return queued.temporary and await self._login.has_changed_since(queued.redirected_at)
+        return queued.temporary and await self._services.login.has_changed_since(
+            queued.redirected_at
+        )
 
     async def _send(self, queued: QueuedRequest) -> tuple[FetchResult, bool]:
         """Make the exchange. Also returns whether a 304 was replaced by the stored page."""
-        spec = await self._hooks.on_request(await self._large_values.expand(queued.current))
+        spec = await self._services.hooks.on_request(
+            await self._services.large_values.expand(queued.current)
+        )
         revalidator = self._revalidator
         cached = await revalidator.cached_response(queued.current) if revalidator else None
         options = SendOptions(
@@ -131,7 +127,7 @@ class PageFetcher:
             extra_headers=cached.conditions() if cached else [],
             retry=queued.total_failures > 0,
         )
-        fetched = await self._client.send(spec, options)
+        fetched = await self._services.client.send(spec, options)
         if revalidator and cached and fetched.reply.status == 304:
             return replace(fetched, reply=revalidator.reply_from(cached, fetched.reply)), True
         return fetched, False
@@ -146,7 +142,7 @@ class PageFetcher:
         if hop is None:
             detail = f"redirected to {location_text(location)[:_SHOWN_URL_LENGTH]}"
             return Dropped(DropReason(scope.UNFETCHABLE, detail))
-        if reason := scope.check_url_scope(hop, split_url(hop.url), self._settings):
+        if reason := scope.check_url_scope(hop, split_url(hop.url), self._services.settings):
             detail = f"redirected to {hop.url[:_SHOWN_URL_LENGTH]}: {reason.detail}"
             return Dropped(DropReason(reason.reason, detail))
         return Redirected(self._fingerprinter.mark(hop), fetched.reply.public)

@@ -5,18 +5,15 @@ from typing import Protocol
 import attrs
 
 from crawlkit.engine.backlog import Backlog
-from crawlkit.engine.fetching.answers import AnswerChecker
+from crawlkit.engine.fetching.answers import AnswerChecker, FetchServices
 from crawlkit.engine.fetching.client import FetchResult
-from crawlkit.engine.fetching.page_packer import PagePacker
 from crawlkit.engine.messages import FetchedPage
-from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.model.errors import Drop, FetchError
 from crawlkit.model.leases import Lease
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import Outcome
 from crawlkit.net.session import Reply
 from crawlkit.spider.response import Response
-from crawlkit.store.reading import LargeValues
 
 
 class RecordedWeb(Protocol):
@@ -39,15 +36,13 @@ class RecordedWeb(Protocol):
         """Be told of each lease's outcome, and return what is to be committed for it."""
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class RecordedFetcher:
     """Fetches from a RecordedWeb, in place of `PageFetcher` and `DirectFetcher`."""
 
+    _services: FetchServices
     _web: RecordedWeb
-    _hooks: Hooks
     _answers: AnswerChecker
-    _packer: PagePacker
-    _large_values: LargeValues
     _backlog: Backlog
 
     async def fetch_page(
@@ -58,21 +53,23 @@ class RecordedFetcher:
         # here. A real crawl must not: its lease holds a host's slot, which `self.fetch` may need.
         await self._backlog.wait_for_room_for_pages()
         queued = lease.queued
-        spec = await self._hooks.on_request(await self._large_values.expand(queued.current))
+        spec = await self._services.hooks.on_request(
+            await self._services.large_values.expand(queued.current)
+        )
         reply = await self._web.answer(lease)
         if isinstance(reply, Outcome):
             return reply
         result = FetchResult(spec, reply)
-        asked = await self._large_values.expand(queued.spec)
+        asked = await self._services.large_values.expand(queued.spec)
         response = self._answers.response_for(asked, result, queued.id)
-        packed = await self._packer.pack(result, response.url)
+        packed = await self._services.packer.pack(result, response.url)
         return FetchedPage(lease, response, packed, sent, cookies, public=False, unchanged=False)
 
     async def fetch(self, spec: RequestSpec) -> Response:
         """Answer `self.fetch`."""
         try:
-            sent = await self._hooks.on_request(spec)
+            sent = await self._services.hooks.on_request(spec)
             result = FetchResult(sent, await self._web.fetch(spec))
-            return await self._hooks.on_response(self._answers.response_for(spec, result))
+            return await self._services.hooks.on_response(self._answers.response_for(spec, result))
         except Drop as drop:
             raise FetchError(f"{spec.url} was dropped: {drop}", retryable=False) from None

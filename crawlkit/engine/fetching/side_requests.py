@@ -13,12 +13,9 @@ import attrs
 import trio
 from msgspec.structs import replace
 
-from crawlkit.engine.fetching.answers import AnswerChecker
-from crawlkit.engine.fetching.client import Client, FetchResult, SendOptions
-from crawlkit.engine.fetching.login import Login
-from crawlkit.engine.messages import CommitQueue
+from crawlkit.engine.fetching.answers import AnswerChecker, FetchServices
+from crawlkit.engine.fetching.client import FetchResult, SendOptions
 from crawlkit.engine.user_code.caller import calling_as, current_caller
-from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.frontier.pacing import fresh_rules
 from crawlkit.model.errors import Drop, FetchError, FetchFailed, HostDown
 from crawlkit.model.events import RobotsRead
@@ -31,11 +28,9 @@ from crawlkit.model.results import (
     RobotsUnavailable,
     TransientFailure,
 )
-from crawlkit.model.settings import Settings
 from crawlkit.rules.fetching import scope
 from crawlkit.rules.fetching.redirects import MAX_HOPS, next_hop, redirect_location
 from crawlkit.rules.fetching.statuses import BANS, failure_from_status
-from crawlkit.store.interfaces import JobWriter
 from crawlkit.web.robots import decode_robots, rules_for
 from crawlkit.web.urls import Url, split_url
 
@@ -67,25 +62,10 @@ class RequestSeries:
     requests: int = 0  # How many were sent, robots.txt aside.
 
 
+@attrs.frozen
 class SideRequests:
-    def __init__(
-        self,
-        *,
-        store: JobWriter,
-        settings: Settings,
-        client: Client,
-        hooks: Hooks,
-        answers: AnswerChecker,
-        login: Login,
-        journal: CommitQueue,
-    ) -> None:
-        self._store = store
-        self._settings = settings
-        self._client = client
-        self._hooks = hooks
-        self._answers = answers
-        self._login = login
-        self._journal = journal
+    _services: FetchServices
+    _answers: AnswerChecker
 
     async def fetch_page(self, spec: RequestSpec, series: RequestSeries) -> FetchResult:
         """Make one attempt. Raises Drop if scope or robots.txt forbid any of its hops."""
@@ -96,7 +76,7 @@ class SideRequests:
         self, spec: RequestSpec, series: RequestSeries
     ) -> TransientFailure | ProbeSucceeded | Postponed:
         """Repeat a GET that once worked, to learn whether its host is up."""
-        login, began = self._login, self._store.now()
+        login, began = self._services.login, self._services.store.now()
         result = await self._follow(spec, series, _Kind.PROBE)
         response = self._answers.response_for(spec, result)
         if login.applies and (logged_out := await login.check(response, began)):
@@ -117,9 +97,9 @@ class SideRequests:
         except TooManyRedirects:
             return RobotsText("")  # RFC 9309 lets a crawler treat this as no robots.txt.
         reply = result.reply
-        failure = failure_from_status(reply.status, reply.headers, self._store.now())
+        failure = failure_from_status(reply.status, reply.headers, self._services.store.now())
         if failure and reply.status in BANS:
-            failure = self._client.note_ban(result, failure)
+            failure = self._services.client.note_ban(result, failure)
         if failure and failure.retryable:
             return RobotsUnavailable(f"HTTP {reply.status} for robots.txt", failure.retry_after)
         return RobotsText(decode_robots(reply.body) if 200 <= reply.status < 300 else "")
@@ -157,10 +137,12 @@ class SideRequests:
                     probe=kind is _Kind.PROBE,
                     retry=series.retrying,
                 )
-                result = await self._client.send(sent, options)
+                result = await self._services.client.send(sent, options)
             series.cookies += result.cookies
             reply = result.reply
-            is_handled = page and spec.handles(reply.status, self._settings.handle_statuses)
+            is_handled = page and spec.handles(
+                reply.status, self._services.settings.handle_statuses
+            )
             location = None if is_handled else redirect_location(reply.status, reply.headers)
             if location is None and page:
                 location = await self._refresh_location(spec, result)
@@ -177,33 +159,37 @@ class SideRequests:
     async def _refresh_location(self, spec: RequestSpec, result: FetchResult) -> bytes | None:
         location = self._answers.refresh_location(result)
         # A challenge page often refreshes, and must be reported as the block that it is.
-        if location and await self._hooks.is_blocked(self._answers.response_for(spec, result)):
+        if location and await self._services.hooks.is_blocked(
+            self._answers.response_for(spec, result)
+        ):
             return None
         return location
 
     async def _after_plugin_steps(self, spec: RequestSpec, *, robots: bool) -> RequestSpec:
         if not robots:
-            return await self._hooks.on_request(spec)
+            return await self._services.hooks.on_request(spec)
         # A plugin that drops all but some pages does not mean to lift robots.txt.
         with suppress(Drop):
-            return await self._hooks.on_request(spec)
+            return await self._services.hooks.on_request(spec)
         return spec
 
     async def _check_scope_and_robots(self, spec: RequestSpec, series: RequestSeries) -> None:
         """Raise Drop unless the request may be sent. It fetches robots.txt if the job has none."""
-        settings, url = self._settings, split_url(spec.url)
+        settings, url = self._services.settings, split_url(spec.url)
         if reason := scope.check_url_scope(spec, url, settings, start=True):
             raise Drop(*reason)
         if not settings.robots_txt_obey:
             return
-        now = self._store.now()
-        rules = await self._store.read(lambda tables: fresh_rules(tables, url, settings, now))
+        now = self._services.store.now()
+        rules = await self._services.store.read(
+            lambda tables: fresh_rules(tables, url, settings, now)
+        )
         if rules is None:
             robots = await self.read_robots(spec, series)
             if isinstance(robots, RobotsUnavailable):
                 raise FetchError(robots.cause)
             text = robots.text
-            await self._journal.commit(lambda txn: txn.emit(RobotsRead, url.origin, text))
+            await self._services.journal.commit(lambda txn: txn.emit(RobotsRead, url.origin, text))
             rules = rules_for(text, settings.user_agent)
         if rule := rules.forbids(url.target):
             raise Drop(scope.ROBOTS, f"{rule} (robots_txt_obey = False turns this off)")
@@ -220,8 +206,8 @@ class SideRequests:
             await self._refuse_a_long_pause(url)
             with trio.move_on_after(_RECHECK_SECONDS) as wait:
                 async with AsyncExitStack() as held:
-                    slot = self._store.frontier.host_slot(
-                        url, self._settings, nested=caller.holds_slot
+                    slot = self._services.store.frontier.host_slot(
+                        url, self._services.settings, nested=caller.holds_slot
                     )
                     with caller.waiting():
                         await held.enter_async_context(slot)
@@ -232,8 +218,10 @@ class SideRequests:
 
     async def _refuse_a_long_pause(self, url: Url) -> None:
         """Raise if the host's Retry-After reaches beyond `outage_wait`."""
-        until = await self._store.read(lambda tables: tables.host(url.host).health.paused_until)
-        if until <= self._store.now() + self._settings.outage_wait:
+        until = await self._services.store.read(
+            lambda tables: tables.host(url.host).health.paused_until
+        )
+        if until <= self._services.store.now() + self._services.settings.outage_wait:
             return
         cause = f"{url.host} has asked us to wait for longer than outage_wait"
         if current_caller.get().can_wait_in_queue_of(url.host):
