@@ -1,5 +1,6 @@
 """Real processes, and callbacks that crash or hang them."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -32,6 +33,8 @@ SCRIPT = "import spider; print(sorted(i['title'] for i in spider.Demo().start().
         ("time.sleep(600)", {"callback_workers": 2}, "callback_timeout"),
         ("sum(1 for _ in iter(int, 1))", {"event_loop": "asyncio"}, "callback_timeout"),
         (DEADLOCK, {}, "callback_timeout"),
+        ("await trio.sleep_forever()", {"callback_workers": 2}, "callback_timeout"),
+        ("[(time.sleep(0.2), await trio.sleep(0)) for _ in range(3000)]", {}, "callback_timeout"),
     ],
 )
 def test_one_command_fails_the_poison_page_and_no_other(shop, poison, settings, words):
@@ -135,6 +138,21 @@ def test_killing_the_child_and_then_the_command_blames_no_page(shop):
         inside.unlink()
     project.write("go", "")
     project.run()
+    assert shop.numbers() == list(range(6))
+
+
+def test_the_supervisor_reaps_the_orphans_that_it_inherits(shop):
+    def inherit_orphans_as_process_1_does():
+        set_child_subreaper = 36
+        ctypes.CDLL(None).prctl(set_child_subreaper, 1)
+
+    orphan = """
+        import subprocess
+        pid = int(subprocess.check_output("sleep 0.1 >/dev/null & echo $!", shell=True))
+        while os.path.exists(f"/proc/{pid}"): await trio.sleep(0.01)
+    """
+    shop.spider(orphan, callback_timeout=30)
+    shop.project.run(preexec_fn=inherit_orphans_as_process_1_does)
     assert shop.numbers() == list(range(6))
 
 

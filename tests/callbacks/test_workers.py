@@ -140,3 +140,44 @@ def test_what_callbacks_write_to_the_spiders_file_is_written_once(shop):
     shop.project.run()
     header, *lines = (shop.project.path / "numbers.txt").read_text().split()
     assert (header, sorted(lines)) == ("header", list("012345"))
+
+
+def test_a_fork_that_raises_pauses_the_crawl_with_its_cause(shop):
+    hook = """
+        async def on_start(self, resuming):
+            def refuse(): raise RuntimeError("no forks here")
+            os.fork = refuse
+    """
+    shop.spider(methods=hook, callback_workers=2)
+    printed = shop.project.run(exit=1).stderr
+    assert "Cannot start a callback worker (RuntimeError: no forks here)" in printed
+    assert not list(shop.project.path.glob(".crawlkit/*/activity-*"))
+
+
+def test_pythons_warning_of_a_fork_is_no_error(shop):
+    hook = """
+        async def on_start(self, resuming):
+            import warnings
+            def fork_as_python_3_15_does(fork=os.fork):
+                if pid := fork():
+                    warnings.warn("This process is multi-threaded", DeprecationWarning)
+                return pid
+            warnings.simplefilter("error", DeprecationWarning)
+            os.fork = fork_as_python_3_15_does
+    """
+    shop.spider(methods=hook, callback_workers=2)
+    shop.project.run()
+    assert shop.numbers() == list(range(6))
+
+
+def test_a_worker_does_not_count_the_wait_for_a_host(shop, site):
+    answers = iter([status(503), html("back")])
+    site.intercept = lambda visit: next(answers) if visit.path == "/busy" else None
+    shop.spider(
+        "if n == 3: await self.fetch(response.urljoin('/busy'))",
+        callback_workers=2,
+        callback_timeout=2,
+        retry_delay=6,
+    )
+    shop.project.run()
+    assert shop.numbers() == list(range(6))

@@ -76,9 +76,7 @@ def test_quiet_means_no_progress(capsys):
 def test_the_display_is_not_imported_without_a_terminal(project, site):
     site.grow(2)
     project.spider(f"{site.url}/0")
-    script = (
-        "import sys, spider; spider.Demo().start(); print('rich.live' in sys.modules)"
-    )
+    script = "import sys, spider; spider.Demo().start(); print('rich.live' in sys.modules)"
     assert project.python("-c", script).stdout == "False\n"
 
 

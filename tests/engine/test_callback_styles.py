@@ -215,6 +215,20 @@ async def test_a_callback_that_waits_too_long_fails_with_its_stack(world):
     assert world.titles() == ["home"]
 
 
+async def test_an_is_blocked_that_waits_too_long_fails_its_page(world):
+    class Stuck(Base):
+        async def parse(self, response):
+            return self.results(response)
+
+        async def is_blocked(self, response):
+            if response.url.endswith("/a"):
+                await trio.sleep_forever()
+
+    await world.run(Stuck, callback_timeout=30)
+    [failure] = world.events(RequestFailed)
+    assert "callback_timeout" in failure.cause
+
+
 async def test_a_password_in_the_start_url_reaches_requests_but_no_item(world):
     class LoggedIn(Spider):
         start_urls = ["http://me:s3cret@a.test/"]
