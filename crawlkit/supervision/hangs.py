@@ -16,7 +16,7 @@ _GRACE_SECONDS = 2.0
 _CLEANUP_SECONDS = 6.0
 
 # A longer gap between two looks means that we were stopped too, as by Ctrl-Z.
-LONGEST_GAP_SECONDS = 2.0
+_LONGEST_GAP_SECONDS = 2.0
 
 
 def check_interval(timeout: float) -> float:
@@ -61,7 +61,7 @@ class HangDetector:
     def _look(self, states: list[Hashable]) -> None:
         """Add the time since the last look to each of these states that was there then too."""
         now = time.monotonic()
-        gap = min(now - self._last_look, LONGEST_GAP_SECONDS)
+        gap = min(now - self._last_look, _LONGEST_GAP_SECONDS)
         self._last_look = now
         earlier = self._seconds
         self._seconds = {state: earlier[state] + gap if state in earlier else 0 for state in states}

@@ -36,7 +36,7 @@ from crawlkit.engine.user_code.loops import UserLoop
 from crawlkit.model.settings import Settings
 from crawlkit.spider.tracebacks import CallbackAborted, user_stack
 from crawlkit.supervision.activity import ActivityFile
-from crawlkit.supervision.hangs import LONGEST_GAP_SECONDS, WATCHDOG_SIGNAL, check_interval
+from crawlkit.supervision.hangs import WATCHDOG_SIGNAL, check_interval
 
 if TYPE_CHECKING:
     import asyncio
@@ -177,7 +177,7 @@ class Watchdog:
         if self._closed.wait(self._tick):
             return None
         # A late tick counts in full if something held the GIL, but not if Ctrl-Z stopped us.
-        return min(time.monotonic() - wall, time.process_time() - cpu + LONGEST_GAP_SECONDS)
+        return min(time.monotonic() - wall, time.process_time() - cpu + 2 * self._tick)
 
     def _keep_stack(self, calls: set[WatchedCall]) -> None:
         """While a call is being stopped, keep its stack in the file, in case of a kill."""
