@@ -28,7 +28,7 @@ class Article:
         self._page = page
         # trafilatura's accuracy is measured on pages as they are served, so it gets the source if
         # it can. It refuses a source that leaves out <html>.
-        use_source = not page.has_dropped and page.root.source_line is not None
+        use_source = not page.differs_from_source and page.root.source_line is not None
         self._source = page.text if use_source else page.root.html
 
     @cached_property

@@ -6,11 +6,12 @@ A view is made when first needed, and its results are mapped back to the page's 
 """
 
 import copy
+import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, Protocol, cast
 
-from turbohtml import Document, Element, Formatter, Html, Node, XPath
+from turbohtml import Comment, Document, Element, Formatter, Html, Node, XPath
 
 from crawlkit.html.tree import Tree, parse_html
 from crawlkit.html.urls import absolute_url, base_url
@@ -22,6 +23,9 @@ QueryObserver = Callable[[Any, str, str, Any], None]
 _ELEMENTS_AND_COMMENTS = XPath("//* | //comment()")
 # A no-break space stays a character, as in parsel, so that `\s` in `re()` matches it.
 _SERIALIZATION = Html(formatter=Formatter.MINIMAL)
+# React's ids for a place that waits for content, and its calls that fill such a place.
+_WAITING_PLACES = "template:is([id*='B:'], [id*='P:'])"
+_FILL_CALL = re.compile(r"""\$R([CRS])\(\s*["']([^"']+)["']\s*,\s*["']([^"']+)["']""")
 
 
 class CompiledQuery(Protocol):
@@ -63,15 +67,62 @@ def _is_implied_tbody(node: Node) -> bool:
     return isinstance(node, Element) and node.tag == "tbody" and node.source_line is None
 
 
+def _place_streamed_content(document: Document) -> bool:
+    """Does what React's inline scripts do: moves late content from hidden elements to its place.
+
+    Returns whether there was any.
+    """
+    places = document.select(_WAITING_PLACES)
+    if not places:
+        return False
+    segments = {segment.attr("id"): segment for segment in document.select("[id*='S:']")}
+    filled_by = {}
+    for script in document.select("script"):
+        for kind, first, second in _FILL_CALL.findall(script.text):
+            place_id, segment_id = (second, first) if kind == "S" else (first, second)
+            filled_by[place_id] = segments.pop(segment_id, None)
+    has_moved = False
+    for place in places:
+        place_id = place.attr("id") or ""
+        # Without a call, as under a strict Content Security Policy, their numbers pair them.
+        segment = filled_by.pop(place_id, None) or segments.pop(
+            re.sub("[BP]:", "S:", place_id), None
+        )
+        if segment is None or place.parent is None or segment in (place, *place.ancestors):
+            continue
+        for node in _placeholder(place):
+            node.extract()
+        place.replace_with(*segment.extract())
+        has_moved = True
+    return has_moved
+
+
+def _placeholder(place: Element) -> list[Node]:
+    """Returns what React shows while it waits: the nodes between `<!--$?-->` and `<!--/$-->`."""
+    start = place.previous_sibling
+    if not isinstance(start, Comment) or start.data != "$?":
+        return []
+    nodes: list[Node] = [start]
+    depth = 1
+    for node in place.next_siblings:
+        if isinstance(node, Comment) and node.data.startswith(("$", "/$")):
+            depth += -1 if node.data == "/$" else 1
+        nodes.append(node)
+        if depth == 0:
+            break
+    return nodes
+
+
 class HtmlDocument(Tree):
     """A page's tree, with the content of its templates set aside."""
 
-    def __init__(self, text: str, url: str = "", encoding: str = "utf-8") -> None:
-        super().__init__(parse_html(text))
+    def __init__(
+        self, text: str, url: str = "", encoding: str = "utf-8", *, tree: Document | None = None
+    ) -> None:
+        super().__init__(parse_html(text) if tree is None else tree)
         self.text = text
         self.url = url
         self.encoding = encoding
-        self.has_dropped = False
         self.observer: QueryObserver | None = None
         self.namespaces: dict[str, str] = {}
         self._views: dict[tuple[bool, bool], View] = {}
@@ -79,7 +130,9 @@ class HtmlDocument(Tree):
         self._contents: dict[Element, Any] = {}
         # The templates, and the nodes inside them. A query from one of these sees the content.
         self.template_nodes: set[Node] = set()
-        for template in self.document.select("template"):
+        templates = self.document.select("template")
+        self.differs_from_source = bool(templates) and _place_streamed_content(self.document)
+        for template in templates:
             if template.namespace.value == "html" and len(template):
                 self._contents[template] = template[0].extract()
         for template, content in self._contents.items():
@@ -157,7 +210,7 @@ class HtmlDocument(Tree):
 
     def drop(self, node: Node) -> None:
         """Removes a node from the page and from its views."""
-        self.has_dropped = True
+        self.differs_from_source = True
         if _is_implied_tbody(node):
             self._views.clear()  # Some views have its rows, but not the node itself.
         for view in self._views.values():

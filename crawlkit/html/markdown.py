@@ -1,76 +1,154 @@
 """Renders HTML as Markdown, with turbohtml's renderer."""
 
-import copy
 import re
 from collections.abc import Callable
+from typing import cast
+from urllib.parse import unquote
 
 from turbohtml import Element, Markdown, Node, Text
 
-from crawlkit.html.rendering import shown_copy
-from crawlkit.html.tables import CELLS, ROWS
+from crawlkit.html.rendering import (
+    IMAGE_NAME,
+    TASK_MARK,
+    mark_script_digits,
+    shown_copy,
+    text_after,
+    text_before,
+)
+from crawlkit.html.tables import cell_grid
+from crawlkit.web.urls import DEFAULT_IGNORED_PARAMS, without_params
 
 _HEADINGS = "h1, h2, h3, h4, h5, h6"
 _PERMALINK_SIGN = re.compile(r"[\s¶#§🔗\u200b\ue000-\uf8ff]*")
 # An inline image can be megabytes of base64, and a script is no address.
 _NOT_ADDRESSES = ("data:", "javascript:", "vbscript:")
+# Where an image's address may be, best first. A lazy image has a placeholder in `src`.
+_IMAGE_SOURCES = (
+    *("data-src", "data-lazy-src", "data-original", "data-lazy", "data-actualsrc", "data-echo"),
+    *("data-original-src", "nitro-lazy-src", "data-srcset", "data-lazy-srcset", "src", "srcset"),
+)
+_TRACKING_PIXELS = "img:is([width='1'], [width='0']):is([height='1'], [height='0'])"
 # A table whose spans would add more cells than this is written as paragraphs.
 _MAX_ADDED_CELLS = 200_000
 _EMPHASIS = {"b": "**", "strong": "**", "i": "*", "em": "*", "s": "~~", "del": "~~", "strike": "~~"}
+_LEADING_PUNCTUATION = re.compile(r"[^\w\s]\W*")
+_ODD_SPACES = re.compile(r"[^\S \t\n\r\f]")
+_EDGE_SPACES = re.compile(r"^\s+|(?<!\s)\s+$")
+# What would start HTML or a link, for a reader of Markdown that knows no formulas.
+_MARKUP_IN_TEX = re.compile(r"<(?=[A-Za-z/!?])|\](?=[(\[])")
+
+
+def _verbatim(element: Element, content: str) -> str:
+    return element.text.strip()
+
+
+def _formula(element: Element, content: str) -> str:
+    mark = "$$" if element.attr("display") else "$"
+    tex = _MARKUP_IN_TEX.sub(r"\g<0> ", element.text)
+    return f"{mark}{tex}{mark}" if tex else ""
 
 
 def _emphasize(element: Element, content: str) -> str:
     mark = _EMPHASIS[element.tag]
     if "|" in content and element.closest("td") is not None:
         content = content.replace("\\|", "|")  # turbohtml escapes what we return once more.
-    return f"{mark}{content}{mark}" if content else ""
+    # A mark between a letter and a link or code would be shown as it is.
+    inner = content.strip("*~")
+    text = element.text
+    cannot_open = not inner[:1].isalnum() and _touches_word(text_before(element)[-1:], text[:1])
+    cannot_close = not inner[-1:].isalnum() and _touches_word(text_after(element)[:1], text[-1:])
+    return content if cannot_open or cannot_close or not content else f"{mark}{content}{mark}"
+
+
+def _touches_word(outside: str, inside: str) -> bool:
+    """Returns whether the edge of some emphasis touches a letter or digit."""
+    return outside.isalnum() and not inside.isspace()
 
 
 _STYLE = Markdown(
     inline=Markdown.Inline(sup="^"),  # With no mark, 2³¹ would read as 231.
     tables=Markdown.Tables(cell_blocks="text"),
-    # After one hard case, such as a curly quote in <em>, turbohtml writes all emphasis as HTML.
-    converters=dict.fromkeys(_EMPHASIS, _emphasize),
+    converters={
+        # After one hard case, such as a curly quote in <em>, turbohtml writes all emphasis as HTML.
+        **dict.fromkeys(_EMPHASIS, _emphasize),
+        "math": _formula,
+        TASK_MARK: _verbatim,
+    },
 )
 
 
 def to_markdown(node: Node, absolute_url: Callable[[str], str]) -> str:
     """Returns a node as Markdown. `absolute_url` resolves its links."""
-    shown = shown_copy(node)
-    for element in shown.select("button, option, textarea"):
-        element.insert_after(Text(" "))
-    _replace_no_break_spaces(shown)
+    shown = shown_copy(node).remove(IMAGE_NAME)
+    mark_script_digits(shown, "sub")
+    _replace_odd_spaces(shown)
     resolve_links(shown, absolute_url)
     for element in shown.select(f"a, {_HEADINGS}"):
         if not element.text.strip() and element.select_one("img") is None:
             element.unwrap()  # It held only an icon.
     _join_emphasis(shown)
+    for element in reversed(shown.select(", ".join(_EMPHASIS))):
+        _move_punctuation_out(element)
     for table in reversed(shown.select("table")):  # Inner tables first.
         _simplify_table(table)
     return shown.to_markdown(_STYLE)
 
 
-def _replace_no_break_spaces(root: Element) -> None:
-    """Makes them plain spaces, since turbohtml would write many of them as `&#160;`."""
-    if "\xa0" not in root.text:
+def _replace_odd_spaces(root: Element) -> None:
+    """Makes plain those spaces that turbohtml would write as codes, such as `&#12288;`."""
+    if not _ODD_SPACES.search(root.text):
         return
-    for node in list(root.descendants):
-        if isinstance(node, Text) and "\xa0" in node.text:
-            node.replace_with(Text(node.text.replace("\xa0", " ")))
+    for node in root.descendants:
+        if isinstance(node, Text) and _ODD_SPACES.search(node.data):
+            node.data = _EDGE_SPACES.sub(_plain_spaces, node.data.replace("\xa0", " "))
+
+
+def _plain_spaces(match: re.Match[str]) -> str:
+    return _ODD_SPACES.sub(" ", match[0])
 
 
 def resolve_links(root: Element, absolute_url: Callable[[str], str]) -> None:
-    """Makes links and images absolute, and removes those that lead nowhere."""
+    """Gives links and images their real, absolute address, and removes those that lead nowhere."""
     for element in root.select("a[href], img"):
-        name = "href" if element.tag == "a" else "src"
-        link = element.attr(name)
+        if element.tag == "img":
+            name, link = "src", _image_address(element)
+        else:
+            name, link = "href", element.attr("href")
         if link and link.startswith("#") and _is_permalink_sign(element):
             element.extract()
             continue
         url = "" if link is None else absolute_url(link)
         if url and not url.startswith(_NOT_ADDRESSES):
-            element.attrs[name] = url
+            element.attrs[name] = _stable_url(url)
         else:
             element.unwrap()
+
+
+def _image_address(image: Element) -> str | None:
+    """Returns the address that an image has once it is loaded, or None if it shows nothing."""
+    sources = [image]
+    if image.parent is not None and image.matches("picture > *"):
+        sources += image.parent.select(":scope > source")
+    for source in sources:
+        for name in _IMAGE_SOURCES:
+            address = (source.attr(name) or "").strip()
+            if not address or address.startswith(_NOT_ADDRESSES):
+                continue
+            if name == "src" and image.matches(_TRACKING_PIXELS):
+                continue
+            return address.split()[0].rstrip(",") if name.endswith("srcset") else address
+    return None
+
+
+def _stable_url(url: str) -> str:
+    """Returns a URL without the parts that differ from one visit to the next."""
+    if url.startswith("mailto:"):
+        address, mark, query = url.partition("?")
+        return unquote(address) + mark + query  # WordPress encodes its letters at random.
+    if url.startswith("http") and ("?" in url or ";" in url):
+        page, mark, fragment = url.partition("#")
+        return without_params(page, DEFAULT_IGNORED_PARAMS) + mark + fragment
+    return url
 
 
 def _is_permalink_sign(link: Element) -> bool:
@@ -102,49 +180,52 @@ def _is_line_break(node: Node) -> bool:
     return isinstance(node, Element) and node.tag == "br"
 
 
+def _move_punctuation_out(emphasis: Element) -> None:
+    """Moves punctuation out of the edges of emphasis that touches a letter.
+
+    CommonMark sees no mark between the two, and Chinese and Japanese have no spaces to help it.
+    """
+    if not len(emphasis):
+        return
+    first, last = emphasis[0], emphasis[-1]
+    opening = _LEADING_PUNCTUATION.match(first.data) if isinstance(first, Text) else None
+    if opening and text_before(emphasis)[-1:].isalnum():
+        emphasis.insert_before(Text(opening[0]))
+        cast(Text, first).data = first.text[opening.end() :]
+    closing = _LEADING_PUNCTUATION.match(last.data[::-1]) if isinstance(last, Text) else None
+    if closing and text_after(emphasis)[:1].isalnum():
+        emphasis.insert_after(Text(last.text[-closing.end() :]))
+        cast(Text, last).data = last.text[: -closing.end()]
+
+
 def _simplify_table(table: Element) -> None:
     """Turns a table into a plain grid, or else into blocks.
 
     turbohtml would write any other table as raw HTML, with the page's `onclick` and the like.
     """
-    grid = None if _holds_blocks(table) else _plain_grid(table)
-    if grid is not None:
-        captions = [Element("p", children=list(part)) for part in table.select(":scope > caption")]
-        table.replace_with(Element("div", children=[*captions, grid]))
+    # A Markdown cell is one line, so it cannot hold a block of code.
+    grid = cell_grid(table) if table.select_one("pre") is None else None
+    if grid is None or not _is_data(table, grid):
+        for part in table.select(":scope > *, :scope > * > tr, :scope > * > tr > *"):
+            part.tag = "div"
+        table.tag = "div"
         return
-    for part in table.select(":scope > *, :scope > * > tr, :scope > * > tr > *"):
-        part.tag = "div"
-    table.tag = "div"
-
-
-def _holds_blocks(table: Element) -> bool:
-    """Returns whether a table has code or only lays out the page. A Markdown cell is one line."""
-    if table.select_one("pre") is not None:
-        return True
-    rows = [row.select(CELLS) for row in table.select(ROWS)]
-    if any(cell.tag == "th" for cells in rows for cell in cells):
-        return False
-    is_one_line = len(rows) <= 1 or all(len(cells) <= 1 for cells in rows)
-    return is_one_line or table.select_one(f"table, {_HEADINGS}") is not None
-
-
-def _plain_grid(table: Element) -> Element | None:
-    """Moves the cells' content to a table in which spans are empty cells. None if it is too big."""
-    cells = [cell for row in table.select(ROWS) for cell in row.select(CELLS)]
-    # turbohtml lays out the spans of a copy, whose cells hold their own numbers.
-    numbered = copy.copy(table)
-    numbered_cells = [cell for row in numbered.select(ROWS) for cell in row.select(CELLS)]
-    for number, cell in enumerate(numbered_cells):
-        cell.text = str(number)
-    try:
-        layout = numbered.rows()
-    except ValueError:
-        return None
-    if sum(map(len, layout)) > len(cells) + _MAX_ADDED_CELLS:
-        return None
-    contents = {str(number): list(cell) for number, cell in enumerate(cells)}
+    # Each cell's content goes to the first slot that it covers.
+    contents = {cell: list(cell or ()) for row in grid for cell in set(row)}
     rows = [
-        Element("tr", children=[Element("td", children=contents.pop(slot, [])) for slot in slots])
-        for slots in layout
+        Element("tr", children=[Element("td", children=contents.pop(cell, [])) for cell in row])
+        for row in grid
     ]
-    return Element("table", children=rows)
+    captions = [Element("p", children=list(part)) for part in table.select(":scope > caption")]
+    table.replace_with(Element("div", children=[*captions, Element("table", children=rows)]))
+
+
+def _is_data(table: Element, grid: list[list[Element | None]]) -> bool:
+    """Returns whether a table holds data that fit in a pipe table, or only lays out the page."""
+    cells = {cell for row in grid for cell in row if cell is not None}
+    if sum(map(len, grid)) > len(cells) + _MAX_ADDED_CELLS:
+        return False
+    if any(cell.tag == "th" for cell in cells):
+        return True
+    is_one_line = len(grid) <= 1 or len(grid[0]) <= 1
+    return not is_one_line and table.select_one(f"table, {_HEADINGS}") is None

@@ -1,18 +1,76 @@
-"""Renders HTML as plain text, with turbohtml's renderer."""
+"""Reads a tree as a person sees it, and renders that as plain text.
+
+`shown_copy` rewrites a copy of the tree into simple HTML. Text, Markdown and tables are all made
+from that copy, so they agree. What is particular to a site generator is in the constants.
+"""
 
 import copy
 import re
+from itertools import islice
 
 from turbohtml import Element, Node, PlainText, Text
 
-# What a browser does not show. A hidden tab's panel is content, so it stays.
+from crawlkit.html.code_blocks import language_of, simplify_code
+from crawlkit.html.formulas import simplify_formulas
+
+# A list of tabs, the labels in it, and their panels.
+_TABS = (
+    ("[role=tablist], ul.nav-tabs", "[role=tab], li > a", "[role=tabpanel], .tab-pane"),
+    ("div.tabbed-labels", "label", ".tabbed-block"),  # Material for MkDocs
+    ("div.vp-code-group > .tabs", "label", ".blocks > div"),  # VitePress
+)
+TAB_LISTS = ", ".join(tab_list for tab_list, _, _ in _TABS)
+_MAX_NODES_BEFORE_PANEL = 30
+
+# What a browser does not show. The closed panel of a tab or an accordion is content, so it stays.
 NOT_SHOWN = (
     "script, style, noscript, template, title, desc, iframe, object, video, audio, canvas, noembed,"
-    " noframes, datalist, annotation, dialog:not([open]), :is([hidden]:not([hidden=until-found]),"
-    " [style*='display:none' i], [style*='display: none' i]):not([role=tabpanel], body)"
+    " noframes, datalist, dialog:not([open]), :is([hidden]:not([hidden=until-found]),"
+    " [style*='display:none' i], [style*='display: none' i]):not(body, [role=tabpanel], .tab-pane,"
+    " [role=region][aria-labelledby], [class*=accordion i])"
 )
+_NOT_RENDERED = f"head, {NOT_SHOWN}"
+
+# Most selections are one element that holds only text, which needs no rewriting.
+_NEEDS_READING = (
+    ":scope > * > *, pre, img, [style], .math, .arithmatex, [data-cfemail], a[href*=cdn-cgi]"
+)
+# Blocks that turbohtml would run into the text beside them.
+_UNKNOWN_BLOCKS = "center, dialog, dir, fieldset, form, hgroup, legend, marquee, search"
+_STYLED_AS_BLOCK = re.compile(r"display\s*:\s*(block|flex|grid|list-item)", re.IGNORECASE)
+_KEEPS_LINES = "[style*=white-space i]:is([style*=pre i], [style*=break-spaces i])"
+_KEEPS_LINES_STYLE = re.compile(r"white-space\s*:\s*(pre|break-spaces)", re.IGNORECASE)
 # Boxes that a browser sets apart although the source may have no space between them.
-_SET_APART = "td, th, button, select, option, textarea, text"
+_BOXES = "button, select, option, textarea, text"
+_LINE_ENDS = {
+    *("article", "aside", "blockquote", "div", "figure", "footer", "header", "main", "section"),
+    *("p", "pre", "br", "hr", "h1", "h2", "h3", "h4", "h5", "h6", "figcaption", "caption"),
+    *("ul", "ol", "li", "dl", "dt", "dd", "table", "tr", "td", "th"),
+}
+_MAX_EMPTY_SIBLINGS = 8
+
+# Digits in these look different from the digits that they touch, so they are another number.
+_OTHER_NUMBERS = (
+    "del, s, strike, ins, small, math, a[href^='#'], span[style*=inline-block], [style*=flex] > *,"
+    " span:is([class*=cent], [class*=decimal], [class*=frac], [class*=sup], [class*=note])"
+)
+_RAISED = "span[style*=vertical-align i][style*=super i]"
+_SCRIPT_DIGITS = {"sup": "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻", "sub": "₀₁₂₃₄₅₆₇₈₉₊₋₋"}
+_TO_SCRIPT = {tag: str.maketrans("0123456789+-−", to) for tag, to in _SCRIPT_DIGITS.items()}
+_STARTS_NUMBER = re.compile(r"[-+−]?\d")
+
+_CHECKBOXES = "input[type=checkbox]:is(li *, td *):not([class*=toggle])"
+TASK_MARK = "task-mark"  # The tag of a checkbox's text, which Markdown must not escape.
+# The tag of text that stands for an image. Markdown leaves it out, since it has the image.
+IMAGE_NAME = "image-name"
+# What an icon's class says it shows, as in `fa-check`, `bi-x-lg` and `icon-close`.
+_ICONS = {
+    "✓": re.compile(r"(?:^|[-_ ])(?:check|checkmark|tick|yes|ok)(?:$|[-_ ])"),
+    "✗": re.compile(
+        r"(?:^|[-_ ])(?:times|xmark|cross|close|remove)(?:$|[-_ ])|\w-x(?:$| |-lg|-circle|-mark)"
+    ),
+}
+
 # turbohtml would number these, indent them or pad them into columns.
 _PLAIN_TAGS = {
     "ol": "ul",
@@ -23,33 +81,244 @@ _PLAIN_TAGS = {
     "td": "span",
     "th": "span",
 }
-_SECTIONS = "thead, tbody, tfoot"
 _BLANK_LINES = re.compile(r"\n{3,}")
 _TEXT_STYLE = PlainText(layout="strict", bullet="")
 
 
-def shown_copy(node: Node) -> Element:
-    """Returns a `<div>` that holds a copy of the node, without the parts that a browser hides.
-
-    The node itself is kept even if it is hidden, because the spider selected it.
-    """
-    node = copy.copy(node)
-    node.remove(NOT_SHOWN)
-    # turbohtml renders nothing for these, so only their children are handed to it.
-    is_container = node.matches("template, title, head")
-    return Element("div", children=list(node) if is_container else [node])
-
-
 def to_text(node: Node) -> str:
     """Returns a node's text, with a blank line between blocks and a line for each row or item."""
-    shown = shown_copy(node)
-    for element in shown.select(_SET_APART):
-        element.insert_after(Text(" "))
-    # Highlighted code often ends its lines with these, which turbohtml would ignore in a <pre>.
-    for element in reversed(shown.select("pre :is(br, div)")):
-        if not element.text.endswith("\n"):
-            element.insert_after(Text("\n"))
-    shown.strip_tags(_SECTIONS)
+    return plain_text(shown_copy(node))
+
+
+def plain_text(shown: Element) -> str:
+    """Returns the text in an element of a shown copy, which this changes."""
+    mark_script_digits(shown, "sup, sub")
+    for cell in shown.select("td, th"):
+        cell.insert_after(Text(" "))
+    shown.strip_tags("thead, tbody, tfoot")
     for element in shown.select(", ".join(_PLAIN_TAGS)):
         element.tag = _PLAIN_TAGS[element.tag]
     return _BLANK_LINES.sub("\n\n", shown.to_text(_TEXT_STYLE)).strip("\n")
+
+
+def shown_copy(node: Node) -> Element:
+    """Returns a `<div>` that holds a copy of the node, as simple HTML that says what it shows.
+
+    The node itself is kept even if it is hidden, because the spider selected it.
+    """
+    shown = _copy_in_context(node)
+    if shown.select_one(_NEEDS_READING) is None:
+        return shown
+    _unmask_emails(shown)
+    # These read hidden elements, such as a formula's source and an icon's title.
+    _use_fallback_images(shown)
+    simplify_formulas(shown)
+    _label_tab_panels(shown)
+    _name_icons(shown)
+    shown.remove(NOT_SHOWN)
+    _apply_inline_styles(shown)
+    for element in shown.select(_UNKNOWN_BLOCKS):
+        element.tag = "div"
+    mark_script_digits(shown, ":is(sup, sub):is(pre *, code *)")
+    simplify_code(shown)
+    _separate_numbers(shown)
+    for element in shown.select(_BOXES):
+        element.insert_after(Text(" "))
+    return shown
+
+
+def _copy_in_context(node: Node) -> Element:
+    """Copies a node into a `<div>`, with the language and line breaks that it inherits."""
+    own = copy.copy(node)
+    if isinstance(own, Element) and own.matches(_NOT_RENDERED):
+        own.attrs.pop("hidden", None)
+        own.attrs.pop("style", None)
+        if own.matches(_NOT_RENDERED) and own.tag not in ("script", "style"):
+            own = Element("div", children=list(own))
+    block = node.closest("pre")
+    if block is not None and (node.matches("pre, code") or "\n" in node.text):
+        own = Element("pre", {"data-language": language_of(block)}, [own])
+    elif node.closest(_KEEPS_LINES) is not None:
+        own = Element("div", {"style": "white-space: pre-line"}, [own])
+    return Element("div", children=[own])
+
+
+def _unmask_emails(shown: Element) -> None:
+    """Decodes the addresses that Cloudflare masks, with a new key for each response."""
+    for element in shown.select("[data-cfemail], a[href*='/cdn-cgi/l/email-protection#']"):
+        masked_text = element.attr("data-cfemail")
+        masked = masked_text or (element.attr("href") or "").partition("#")[2]
+        try:
+            key, *codes = bytes.fromhex(masked)
+            address = bytes(code ^ key for code in codes).decode()
+        except ValueError:
+            continue
+        if masked_text:
+            element.replace_with(Text(address))
+        else:
+            element.attrs["href"] = f"mailto:{address}"
+
+
+def _use_fallback_images(shown: Element) -> None:
+    """Gives a lazy image the address of its twin in `<noscript>`."""
+    for fallback in shown.select("noscript"):
+        twin = fallback.select_one(":scope > img[src]")
+        siblings = islice(fallback.previous_siblings, 2)
+        image = next((node for node in siblings if isinstance(node, Element)), None)
+        if twin is not None and image is not None and image.tag == "img":
+            is_loaded = not (image.attr("src") or "data:").startswith("data:")
+            if not is_loaded or (twin.attr("alt") and twin.attr("alt") == image.attr("alt")):
+                image.attrs["src"] = twin.attr("src")
+
+
+def _label_tab_panels(shown: Element) -> None:
+    """Moves each tab's label to the top of its panel."""
+    if shown.select_one(TAB_LISTS) is None:
+        return
+    for list_query, label_query, panel_query in _TABS:
+        by_id = {panel.attr("id"): panel for panel in shown.select(f":is({panel_query})[id]")}
+        for tab_list in shown.select(list_query):
+            labels = [
+                label
+                for label in tab_list.select(label_query)
+                if label.select_one(label_query) is None
+            ]
+            panels = [by_id.get(_panel_id(label)) for label in labels]
+            if not any(panels):
+                panels = [*_panels_after(tab_list, panel_query, len(labels))]
+            if len(panels) != len(labels):
+                continue
+            for label, panel in zip(labels, panels, strict=True):
+                if panel is not None and panel.text.strip() and panel not in label.ancestors:
+                    title = Element("b", children=[Text(label.remove(NOT_SHOWN).text.strip())])
+                    panel.insert_before(Element("p", children=[title]))
+                    label.extract()
+            if not tab_list.text.strip():
+                tab_list.clear()
+
+
+def _panel_id(label: Element) -> str:
+    for name in ("aria-controls", "data-bs-target", "data-target", "href"):
+        if target := label.attr(name):
+            return target.removeprefix("#")
+    return ""
+
+
+def _panels_after(tab_list: Element, query: str, most: int) -> list[Element]:
+    """Returns the first panel after a list of tabs, and the panels that are its siblings."""
+    for node in islice(tab_list.following, _MAX_NODES_BEFORE_PANEL):
+        if isinstance(node, Element) and node.matches(query):
+            siblings = (each for each in node.next_siblings if isinstance(each, Element))
+            return [node, *(each for each in islice(siblings, most - 1) if each.matches(query))]
+    return []
+
+
+def _name_icons(shown: Element) -> None:
+    """Puts text in the place of checkboxes, emoji images, and icons that are alone in a cell."""
+    for box in shown.select(_CHECKBOXES):
+        if not box.matches(NOT_SHOWN):
+            mark = Text("[x] " if box.checked else "[ ] ")
+            box.replace_with(Element(TASK_MARK, children=[mark]))
+    for emoji in shown.select("img[alt]:is(.emoji, .wp-smiley, .twemoji)"):
+        emoji.replace_with(Text(emoji.attr("alt") or ""))
+    for cell in shown.select(":is(td, th):has(> *)"):
+        if cell.text.strip() and cell.select_one("svg") is None:
+            continue
+        for title in cell.select("svg title"):
+            if (svg := title.closest("svg")) is not None:
+                svg.attrs["title"] = title.text
+        cell.remove(NOT_SHOWN)
+        if not cell.text.strip():
+            _name_icons_in(cell)
+
+
+def _name_icons_in(cell: Element) -> None:
+    for icon in (*cell.select("*"), cell):
+        if name := _icon_name(icon):
+            cell.append(Element(IMAGE_NAME if icon.tag == "img" else "span", children=[Text(name)]))
+            return
+
+
+def _icon_name(icon: Element) -> str:
+    for attribute in ("alt", "aria-label", "title"):
+        if name := (icon.attr(attribute) or "").strip():
+            return name
+    classes = f"{icon.attr('class') or ''} {icon.attr('data-icon') or ''}"
+    return next((sign for sign, pattern in _ICONS.items() if pattern.search(classes)), "")
+
+
+def _apply_inline_styles(shown: Element) -> None:
+    """Replaces the styles that break lines or raise text with elements that do the same."""
+    for element in shown.select("[style]"):
+        style = element.attr("style") or ""
+        if _KEEPS_LINES_STYLE.search(style) and "\n" in element.text:
+            _break_lines(element)
+        if element.tag not in _LINE_ENDS and _STYLED_AS_BLOCK.search(style) and element.text:
+            element.wrap(Element("div"))
+        elif element.matches(_RAISED):
+            element.tag = "sup"
+
+
+def _break_lines(element: Element) -> None:
+    for text in [node for node in element.descendants if isinstance(node, Text)]:
+        first, *others = text.data.split("\n")
+        text.data = first
+        for line in reversed(others):
+            text.insert_after(Element("br"), Text(line))
+
+
+def _separate_numbers(shown: Element) -> None:
+    """Puts a space between digits that a reader takes for two numbers."""
+    for numerator in shown.select("sup:has(+ sub)"):
+        slash = numerator.next_sibling
+        if slash is not None and slash.text in ("/", "⁄") and numerator.text.isdecimal():
+            denominator = slash.next_sibling
+            if isinstance(denominator, Element):
+                numerator.tag = denominator.tag = "small"
+    for second in shown.select("span[class] + span[class]"):
+        # A style sheet may set these apart. A counter, though, has a span for each digit.
+        first = second.previous_sibling
+        if isinstance(first, Element) and first.attr("class") != second.attr("class"):
+            left, right = first.text, second.text
+            if left[-1:].isdecimal() and right[:1].isdecimal() and len(left + right) > 2:
+                second.insert_before(Text(" "))
+    for element in shown.select(_OTHER_NUMBERS):
+        text = element.text
+        if text[:1].isdecimal() and text_before(element)[-1:].isdecimal():
+            element.insert_before(Text(" "))
+        if text[-1:].isdecimal() and text_after(element)[:1].isdecimal():
+            element.insert_after(Text(" "))
+
+
+def mark_script_digits(shown: Element, query: str) -> None:
+    """Writes the selected `<sup>` and `<sub>` as in `10³`, if they touch another number."""
+    for element in shown.select(query):
+        text, before = element.text, text_before(element)
+        # A footnote mark may follow a full stop, as in "in 2019.¹".
+        follows_number = before[-2:].rstrip(".,")[-1:].isdigit() and _STARTS_NUMBER.match(text)
+        if follows_number or (text[-1:].isdecimal() and text_after(element)[:1].isdecimal()):
+            follows_mark = before != "" and before[-1] in _SCRIPT_DIGITS[element.tag]
+            space = " " if follows_mark else ""
+            element.replace_with(Text(space + text.translate(_TO_SCRIPT[element.tag])))
+
+
+def text_before(node: Node) -> str:
+    """Returns the nearest text before a node on its line, or ""."""
+    return _text_beside(node, "previous_siblings")
+
+
+def text_after(node: Node) -> str:
+    """Returns the nearest text after a node on its line, or ""."""
+    return _text_beside(node, "next_siblings")
+
+
+def _text_beside(node: Node, direction: str) -> str:
+    for inner in (node, *node.ancestors):
+        if isinstance(inner, Element) and inner.tag in _LINE_ENDS:
+            break
+        for sibling in islice(getattr(inner, direction), _MAX_EMPTY_SIBLINGS):
+            if isinstance(sibling, Element) and sibling.tag in _LINE_ENDS:
+                return ""
+            if isinstance(sibling, Element | Text) and sibling.text:
+                return sibling.text
+    return ""

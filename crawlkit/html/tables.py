@@ -2,42 +2,76 @@
 
 import copy
 from collections import Counter
-from itertools import takewhile
+from collections.abc import Iterable
+from itertools import dropwhile, pairwise, takewhile
+from typing import NamedTuple
 
 from turbohtml import Element, Node
 
-from crawlkit.html.rendering import shown_copy, to_text
+from crawlkit.html.rendering import plain_text, shown_copy
 from crawlkit.model.errors import CrawlkitError
 
 ROWS = ":scope > tr, :scope > :is(thead, tbody, tfoot) > tr"
-CELLS = ":scope > :is(td, th)"
+_OWN_CELLS = ":scope > tr > :is(td, th), :scope > :is(thead, tbody, tfoot) > tr > :is(td, th)"
+_LABEL_CELLS = ".label, .key, [scope=row], [role=rowheader]"
+
+
+class _Row(NamedTuple):
+    cells: list[Element]  # Each cell once, with those that reach down from the rows above.
+    values: list[str]  # The text in each column.
+    is_in_head: bool
+
+    @property
+    def spans_table(self) -> bool:
+        """Whether this is a title or a note: one cell, in a table that has more columns."""
+        return len(self.cells) == 1 and len(self.values) > 1
+
+    @property
+    def is_header(self) -> bool:
+        """Whether this is in `<thead>`, or is all `<th>` apart from an empty corner."""
+        has_corner = len(self.cells) > 2 and not self.values[0]
+        cells = self.cells[1:] if has_corner else self.cells
+        return self.is_in_head or all(cell.tag == "th" for cell in cells)
 
 
 def table_rows(node: Node) -> list[dict[str, str]]:
-    """Returns the rows of the first table in a node, keyed by its header, with spans filled in."""
+    """Returns the rows of the first table in a node, keyed by their header or their labels."""
     table = shown_copy(_as_table(node)).select_one("table")
     if table is None:
         return []
-    rows = [(row, values) for row, values in _grid(table) if any(values)]
-    # A title above the header is one cell, in a table that has more columns.
-    while len(rows) > 1 and _is_title(*rows[0]):
-        rows.pop(0)
-    # Lists of specifications often have titles between their sections too.
-    pairs = [(row, values) for row, values in rows if not _is_title(row, values)]
-    if pairs and all(_is_name_and_value(row) for row, _ in pairs):
-        return [{values[0]: values[-1]} for _, values in pairs]
+    grid = cell_grid(table)
+    if grid is None:
+        raise CrawlkitError("The table's spans add more than 4,000,000 cells.")
+    texts: dict[Element | None, str] = {cell: _text_of(cell) for cell in table.select(_OWN_CELLS)}
+    rows = []
+    for element, slots in zip(table.select(ROWS), grid, strict=False):
+        values = [texts.get(cell, "") for cell in slots]
+        if any(values):
+            cells = [cell for cell in dict.fromkeys(slots) if cell is not None]
+            rows.append(_Row(cells, values, is_in_head=element.matches("thead > tr")))
+    return _by_labels(rows, texts) or _by_header(rows)
 
-    header = list(takewhile(lambda pair: _is_header(pair[0]), rows))
-    if len(header) in (0, len(rows)):
-        header = rows[:1]
-    header_values = [values for _, values in header]
-    names = _column_names(header_values)
-    return [
-        dict(zip(names, values, strict=True))
-        for row, values in rows[len(header) :]
-        # Long tables repeat their header.
-        if not (values in header_values and _is_header(row))
+
+def cell_grid(table: Element) -> list[list[Element | None]] | None:
+    """Returns the cell that covers each column of each row, or None if the spans are too large."""
+    cells = table.select(_OWN_CELLS)
+    # turbohtml lays out the spans of a copy, whose cells hold their own numbers.
+    numbered = copy.copy(table)
+    for number, cell in enumerate(numbered.select(_OWN_CELLS)):
+        cell.text = str(number)
+    try:
+        layout = numbered.rows()
+    except ValueError:
+        return None
+    # A column in which no cell begins, as `colspan=100` makes, has no width in a browser.
+    columns = list(zip(*layout, strict=True))
+    kept = [
+        index
+        for index, (left, column) in enumerate(pairwise([(), *columns]))
+        if set(column).difference(left, [""])
     ]
+    by_number = {str(number): cell for number, cell in enumerate(cells)}
+    return [[by_number.get(slots[index]) for index in kept] for slots in layout]
 
 
 def _as_table(node: Node) -> Node:
@@ -48,45 +82,78 @@ def _as_table(node: Node) -> Node:
     return Element("table", children=[copy.copy(section) for section in sections])
 
 
-def _grid(table: Element) -> list[tuple[Element, list[str]]]:
-    """Returns each row with the text of each column, from a table that may be changed."""
-    rows = table.select(ROWS)
+def _text_of(cell: Element) -> str:
+    has_markup = cell.select_one("*") is not None
+    return " ".join((plain_text(cell) if has_markup else cell.text).split())
+
+
+def _by_labels(rows: list[_Row], texts: dict[Element | None, str]) -> list[dict[str, str]]:
+    """Reads a table like a product's specifications. Returns [] for any other table."""
+    rows = [row for row in rows if not row.spans_table]  # Those are the titles of sections.
+    if rows and all(_looks_like_label(cell, texts[cell]) for cell in rows[0].cells):
+        return []  # It has a header of bold cells.
+    found = []
     for row in rows:
-        for cell in row.select(CELLS):
-            # turbohtml would join words across <br> and <p>, and keep the source's line breaks.
-            has_markup = cell.select_one("*") is not None
-            cell.text = " ".join((to_text(cell) if has_markup else cell.text).split())
-    try:
-        return list(zip(rows, table.rows(), strict=False))
-    except ValueError:
-        raise CrawlkitError("The table's spans add more than 4,000,000 cells.") from None
+        pairs = None if row.is_in_head else _pairs(row.cells, texts)
+        if not pairs:
+            return []
+        names = _unique(name for name, _ in pairs)
+        found.append({name: value for name, (_, value) in zip(names, pairs, strict=True)})
+    return found
 
 
-def _is_title(row: Element, values: list[str]) -> bool:
-    return len(values) > 1 and len(row.select(CELLS)) == 1
+def _pairs(cells: list[Element], texts: dict[Element | None, str]) -> list[tuple[str, str]] | None:
+    """Returns a row's labels with the value beside each, or None if a cell has no partner."""
+    pairs = []
+    labels: list[str] = []  # A label that spans rows is joined to that of each row.
+    for cell in cells:
+        text = texts[cell]
+        if text and (cell.tag == "th" or (not labels and _looks_like_label(cell, text))):
+            labels.append(text)
+        elif labels:
+            pairs.append((" ".join(labels), text))
+            labels = []
+        elif text:
+            return None
+    return None if labels else pairs
 
 
-def _is_name_and_value(row: Element) -> bool:
-    """Returns whether the row is like those of a product's specifications: `<th>` and `<td>`."""
-    return [cell.tag for cell in row.select(CELLS)] == ["th", "td"] and not _is_header(row)
+def _looks_like_label(cell: Element, text: str) -> bool:
+    bold = cell.select_one("b, strong")
+    is_bold = bold is not None and bold.text.split() == text.split()
+    return is_bold or text.endswith((":", "：")) or cell.matches(_LABEL_CELLS)
 
 
-def _is_header(row: Element) -> bool:
-    """Returns whether a row is in `<thead>`, or is all `<th>` apart from an empty corner."""
-    if row.matches("thead > tr"):
-        return True
-    cells = row.select(CELLS)
-    if len(cells) > 2 and not cells[0].text:
-        cells = cells[1:]
-    return all(cell.tag == "th" for cell in cells)
+def _by_header(rows: list[_Row]) -> list[dict[str, str]]:
+    """Reads a table whose first rows name its columns."""
+    rows = list(dropwhile(lambda row: row.spans_table, rows))
+    header = list(takewhile(lambda row: row.is_header and not row.spans_table, rows))
+    if len(header) in (0, len(rows)):
+        header = rows[:1]
+    header_values = [row.values for row in header]
+    names = _column_names(header_values)
+    return [
+        dict(zip(names, row.values, strict=True))
+        for row in rows[len(header) :]
+        # Long tables repeat their header.
+        if not (row.values in header_values and row.is_header)
+    ]
 
 
 def _column_names(header_rows: list[list[str]]) -> list[str]:
-    """Joins each column's headings from top to bottom. A name's second use ends in `_2`."""
+    """Joins each column's headings from top to bottom."""
+    return _unique(
+        " ".join(dict.fromkeys(filter(None, headings))) or f"column_{number}"
+        for number, headings in enumerate(zip(*header_rows, strict=True), 1)
+    )
+
+
+def _unique(headings: Iterable[str]) -> list[str]:
+    """Returns a name for each heading. A heading's second use ends in `_2`."""
     names: dict[str, None] = {}
     uses: Counter[str] = Counter()
-    for number, headings in enumerate(zip(*header_rows, strict=True), 1):
-        name = heading = " ".join(dict.fromkeys(filter(None, headings))) or f"column_{number}"
+    for heading in headings:
+        name = heading
         while name in names:
             uses[heading] += 1
             name = f"{heading}_{uses[heading] + 1}"

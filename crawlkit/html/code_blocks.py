@@ -1,0 +1,128 @@
+"""Reduces highlighted code to its lines and its language."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice, takewhile
+
+from turbohtml import Element, Node, Text
+
+# Code that is not in a <pre>.
+_OTHER_BLOCKS = ", ".join(
+    (
+        "table.js-file-line-container",  # GitHub's gists
+        "div.syntaxhighlighter",  # SyntaxHighlighter
+        "div.fragment:has(> div.line)",  # Doxygen
+        "div.cm-content",  # CodeMirror
+        "div[style*=monospace][style*='white-space: pre']",  # Pasted from an editor
+    )
+)
+_LINES = (
+    "div, p, li, tr, pre, .line, .code-line, .token-line, [data-line], pre > code:not(:only-child)"
+)
+# These are line numbers if they hold only numbers.
+_GUTTERS = (
+    "[class*=linen i], [class*=line-n], [class*=line_n], [class*=gutter], [class$=-num], .ln, .lnt,"
+    " .lnr, .crayon-nums, [style*=user-select], [aria-hidden=true], td:first-child:has(pre)"
+)
+_NUMBERS = re.compile(r"\s*\d[\d\s.:|]*")
+_BUTTONS = "button, [role=button], clipboard-copy, [class*=copy i]:not(code *), .toolbar"
+_BADGES = ":is(span, div):is(.lang, .language, [class*=-lang], [class*=language-]):not(code *)"
+_LANGUAGE = re.compile(
+    r"""(?:^|\s)(?:
+        language- | mw-highlight-lang- | highlight-(?:source-)?  # HTML, MediaWiki, Sphinx, GitHub
+        | brush:\s* | sourceCode\s+ | src-  # SyntaxHighlighter, Pandoc, Org mode
+    )([\w+#.-]+)""",
+    re.VERBOSE,
+)
+# These count only on <pre> and <code>. Elsewhere, `lang-en` is the language of the prose.
+_OWN_LANGUAGE = re.compile(r"(?:^|\s)(?:lang[-:]|hljs\s+|^(?:code|file)\s+)([\w+#]+)(?:$|\s)")
+_LANGUAGE_NAME = re.compile(r"[\w+#.-]{1,30}")
+_NOT_LANGUAGES = {"default", "none", "undefined", "wrap", "wrapper", "container", "block", "code"}
+_MAX_WRAPPERS = 6
+_MAX_WRAPPER_CHILDREN = 12
+_WRAPPER_TAGS = {"div", "figure", "table", "tbody", "tr", "td", "code"}
+_PROSE = "p, li:not(pre *), th, h1, h2, h3, h4, h5, h6"
+
+
+def simplify_code(root: Element) -> None:
+    """Makes each block of code a `<pre><code class="language-x">` that holds only text."""
+    for block in root.select(_OTHER_BLOCKS):
+        block.wrap(Element("pre"))
+    blocks = [block for block in root.select("pre") if not block.matches("pre *")]
+    frames = [[block, *_wrappers(block)][-1] for block in blocks]
+    for block, frame in zip(blocks, frames, strict=True):
+        language = language_of(block)
+        _remove_decorations(frame, block, language)
+        _end_lines(block)
+        code = Element("code", {"class": f"language-{language}"} if language else {})
+        code.text = block.text
+        block.clear()
+        block.append(code)
+
+
+def language_of(block: Element) -> str:
+    """Returns the language that a `<pre>`, its `<code>` or one of its wrappers names, or ""."""
+    for element in (*block.select("code")[:1], block, *_wrappers(block)):
+        classes = element.attr("class") or ""
+        names = [element.attr("data-language"), element.attr("data-lang")]
+        names += _LANGUAGE.findall(classes)
+        if element.tag in ("pre", "code"):
+            names += _OWN_LANGUAGE.findall(classes)
+        for name in names:
+            if name and name not in _NOT_LANGUAGES and _LANGUAGE_NAME.fullmatch(name):
+                return name.lower()
+    return ""
+
+
+def _wrappers(block: Element) -> Iterator[Element]:
+    """Yields the elements around a block that hold no prose, from the inside out."""
+    for node in takewhile(_is_wrapper, islice(block.ancestors, _MAX_WRAPPERS)):
+        assert isinstance(node, Element)
+        yield node
+
+
+def _is_wrapper(node: Node) -> bool:
+    if not isinstance(node, Element) or node.tag not in _WRAPPER_TAGS:
+        return False
+    has_many_children = any(islice(node, _MAX_WRAPPER_CHILDREN, None))
+    if has_many_children or node.select_one(_PROSE) is not None:
+        return False
+    return sum(not _NUMBERS.fullmatch(block.text) for block in node.select("pre")) <= 1
+
+
+def _remove_decorations(frame: Element, block: Element, language: str) -> None:
+    """Removes line numbers, copy buttons and language badges from a block and its wrappers."""
+    if not _NUMBERS.fullmatch(frame.text):
+        for gutter in frame.select(_GUTTERS):
+            if _NUMBERS.fullmatch(gutter.text):
+                gutter.extract()
+    holders = {block, *block.ancestors}
+    for button in frame.select(_BUTTONS):
+        if button not in holders and not button.matches("code, :has(code)"):
+            button.extract()
+    for label in frame.select(":is(span, div):not(pre *)"):
+        name = label.text.strip().lower()
+        is_badge = name == language or (label.matches(_BADGES) and _LANGUAGE_NAME.fullmatch(name))
+        if is_badge and label not in holders:
+            label.extract()
+
+
+def _end_lines(block: Element) -> None:
+    """Adds the line breaks that elements or their styles make."""
+    block.remove(".token-line > br")  # Docusaurus ends an empty line twice.
+    for line_break in block.select("br"):
+        line_break.replace_with(Element("span", children=[Text("\n")]))
+    for holder in block.select("table, tbody, tr, ol, ul"):
+        for indentation in [node for node in holder if isinstance(node, Text)]:
+            if indentation.data.isspace():
+                indentation.extract()
+    for line in reversed(block.select(_LINES)):
+        after = line.next_sibling
+        is_ended = line.text.endswith("\n") or (isinstance(after, Text) and after.data[:1] == "\n")
+        # The last line in an element is ended with that element, or by the end of the block.
+        if after is not None and not is_ended:
+            line.insert_after(Text("\n"))
+    for line in block.select("div, p, ol, ul, table"):
+        before = line.previous_sibling
+        if before is not None and before.text.rpartition("\n")[2].strip():
+            line.insert_before(Text("\n"))

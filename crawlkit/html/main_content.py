@@ -1,0 +1,302 @@
+"""Finds the main content of a page, by taking away what is not content.
+
+Sizes are in characters, and "prose" is the text outside links. Names and tags can mislead, so
+nothing is taken away that holds the page's title or much of its prose.
+"""
+
+import copy
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import takewhile
+from typing import cast
+
+from turbohtml import Comment, Element, Node, Text, XPath
+
+from crawlkit.html.document import HtmlDocument
+from crawlkit.html.rendering import NOT_SHOWN, TAB_LISTS
+from crawlkit.html.selectors import ElementSelector
+
+_MAIN = "main, [role=main]"
+_HEADINGS = "h1, h2, h3, h4, h5, h6"
+_LANDMARKS = (
+    "nav, aside, dialog, search, select, footer:not(blockquote *, figure *), form:not(:has(table)),"
+    " header:not(main *, article *, section *, [role=main] *),"
+    " button:not([aria-expanded], [class*=accordion i], dt *),"
+    " a[href*='//github.com/'][href*='/edit/'],"
+    " [role]:is([role=navigation], [role=banner], [role=contentinfo], [role=complementary],"
+    " [role=search], [role$=dialog], [role^=menu], [role=toolbar], [role=doc-toc])"
+)
+# Parts of the text, whatever their tag or name: notes, quotations, tabs, code and data.
+_PART_OF_TEXT = (
+    "aside:is(.topic, [role*=note], [class*=note], [class*=quote], [class*=callout],"
+    f" [class*=aside--]), :has(> .sidebar-title), :is({TAB_LISTS}), :has(> [role=tablist]),"
+    f" :is({TAB_LISTS}, pre, code, p, {_HEADINGS}, table:has(> * > tr > th)) *"
+)
+
+# The classes and ids that site generators give to what is not content.
+_GENERATORS = {
+    "DocBook": "navheader navfooter",
+    "DokuWiki": "secedit docInfo pageId dokuwiki__aside dokuwiki__pagetools dokuwiki__header",
+    "MediaWiki": "mw-editsection printfooter catlinks mw-jump-link siteSub contentSub noprint",
+    "MkDocs": "md-content__button md-source-file md-feedback md-top",
+    "Sphinx": "headerlink sphinxsidebar viewcode-link",
+    "SQLite": "tagline mainmenu submenu searchmenu",
+    "WordPress": "post-edit-link sharedaddy wp-block-post-navigation-link widget-area",
+}
+_GENERATOR_NAMES = {name for names in _GENERATORS.values() for name in names.split()}
+# Words in a class or id that mark what is not content.
+_BOILERPLATE_WORDS = {
+    *("sidebar", "footer", "breadcrumb", "breadcrumbs", "toc", "pagination", "pager", "toolbar"),
+    *("share", "sharing", "social", "meta", "bio", "comments", "respond", "copyright"),
+    *("cookie", "cookies", "consent", "gdpr", "disclaimer", "modal", "popup"),
+    *("newsletter", "subscribe", "signup", "cta", "ctas", "promo", "sponsored"),
+    *("ads", "advert", "advertisement", "related", "recommended", "recommendations", "upsells"),
+}
+# These mark it only if it is mostly links. A restaurant's menu is content.
+_NAVIGATION_WORDS = {
+    *("nav", "navbar", "navigation", "menu", "megamenu", "dropdown"),
+    *("skip", "edit", "btn", "button"),
+}
+_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+")
+# Classes that describe something else, such as `tag-cookies`, `has-sidebar` and `lg:w-sidebar`.
+_NOT_A_NAME = re.compile(r"(tag|category|has|with|no|is)-|.*[:\[/.]")
+_IDENTIFIED_BLOCKS = {"div", "ul", "ol", "td", "table"}
+
+_MAX_BOILERPLATE_SHARE = 0.4  # Of the prose, for all that has one name.
+_SHORT_TEXT = 200
+_LONG_TEXT = 500
+_MIN_CORE_SHARE = 0.7
+_MIN_LINKS_IN_LIST = 3
+_LENGTH = cast(Callable[[Element], float], XPath("string-length(normalize-space())"))
+
+
+def main_content(page: ElementSelector) -> ElementSelector:
+    """Returns the main content, in a copy of the page from which all else is removed."""
+    source = page.document
+    tree = copy.copy(source.document)
+    body = tree.select_one("body") or cast(Element, tree.root)
+    # Hidden elements are only kept out of the measurements: the spider may want a script's data.
+    hidden = _take_out(body.select(NOT_SHOWN))
+    if _size(body) < _SHORT_TEXT:
+        _show_noscript_version(hidden)
+    content = _prune(body)
+    for mark, element in reversed(hidden.items()):
+        mark.replace_with(element)
+    document = HtmlDocument(source.text, source.url, source.encoding, tree=tree)
+    return ElementSelector(content, document)
+
+
+def _take_out(elements: Iterable[Element]) -> dict[Node, Element]:
+    """Replaces each element with an empty comment, and returns the elements by their comments."""
+    taken: dict[Node, Element] = {Comment(""): element for element in elements}
+    for mark, element in taken.items():
+        element.replace_with(mark)
+    return taken
+
+
+def _show_noscript_version(hidden: dict[Node, Element]) -> None:
+    """Shows the text that an application, such as Discourse, has for readers without scripts."""
+    for mark, element in hidden.items():
+        if element.tag == "noscript" and _prose(element) > _LONG_TEXT:
+            mark.insert_after(*element)
+
+
+def _prune(body: Element) -> Element:
+    """Removes what is not content, and returns the element that holds the rest."""
+    landmarks = [(element, element.tag) for element in body.select(_LANDMARKS)]
+    removed = _take_out(_boilerplate(body, landmarks))
+    root = _marked_as_main(body) or body
+    removed |= _take_out(_boilerplate(root, _named_elements(root)))
+    title = root.select_one("h1") or root.select_one(_HEADINGS)
+    _take_out(list(_beside_the_text(root, title)))
+    _take_out(list(_links_above(title, root)))
+    _take_out(_contents_lists(root))
+    _restore_index(root, title, removed)
+    return _innermost_holder(root) if root == body else root
+
+
+def _size(element: Element) -> int:
+    return int(_LENGTH(element))
+
+
+def _prose(element: Element) -> int:
+    if element.tag == "a":
+        return 0
+    links = element.select("a[href]")
+    in_links = sum(map(_LENGTH, links)) + len(links)  # Each with the space beside it.
+    return max(0, _size(element) - int(in_links))
+
+
+def _is_mostly_links(element: Element) -> bool:
+    return _prose(element) * 2 <= _size(element)
+
+
+def _is_list_of_links(element: Element) -> bool:
+    has_links = len(element.select("a[href]")) >= _MIN_LINKS_IN_LIST
+    return has_links and _prose(element) * 5 <= _size(element)
+
+
+def _marked_as_main(body: Element) -> Element | None:
+    """Returns the element that holds every `<main>`, unless the prose is elsewhere."""
+    mains = [main for main in body.select(_MAIN) if _size(main)]
+    if not mains:
+        return None
+    around_last = {mains[-1], *mains[-1].ancestors}
+    holder = next(node for node in (mains[0], *mains[0].ancestors) if node in around_last)
+    assert isinstance(holder, Element)
+    prose = _prose(holder)
+    outside = _prose(body) - prose
+    has_only_titles = _size(holder) <= _size_of_headings(holder)
+    is_outweighed = outside > max(prose, _SHORT_TEXT)
+    return None if is_outweighed or (has_only_titles and outside > 0) else holder
+
+
+def _size_of_headings(element: Element) -> int:
+    return sum(_size(heading) + 1 for heading in element.select(_HEADINGS))
+
+
+def _named_elements(root: Element) -> Iterator[tuple[Element, str]]:
+    """Yields the elements whose class or id says that they are not content, with that name."""
+    for element in root.select("[class], [id]"):
+        name = _telling_name(element.attr("class") or "")
+        if name is None and element.tag in _IDENTIFIED_BLOCKS:
+            name = _telling_name(element.attr("id") or "")
+            if name is not None and _is_section_about(element, name):
+                continue
+        if name is not None:
+            yield element, name
+
+
+@lru_cache(maxsize=4096)
+def _telling_name(attribute: str) -> str | None:
+    """Returns the name or word in a class or id that most clearly marks what is not content."""
+    words = [word for name in attribute.split() for word in _telling_words(name)]
+    return min(words, key=_NAVIGATION_WORDS.__contains__, default=None)
+
+
+@lru_cache(maxsize=16384)
+def _telling_words(name: str) -> list[str]:
+    if name in _GENERATOR_NAMES:
+        return [name]
+    words = [] if _NOT_A_NAME.match(name) else map(str.lower, _WORD.findall(name))
+    return [word for word in words if word in _BOILERPLATE_WORDS or word in _NAVIGATION_WORDS]
+
+
+def _is_section_about(element: Element, word: str) -> bool:
+    """Returns whether an id only names a section of a manual, such as the one on cookies."""
+    heading = element.select_one(_HEADINGS)
+    is_docbook = (element.attr("id") or "").isupper()
+    return is_docbook or (heading is not None and word in heading.text.lower())
+
+
+def _boilerplate(root: Element, suspects: Iterable[tuple[Element, str]]) -> list[Element]:
+    """Returns the suspects that can go. Each comes with the tag or word that made it one."""
+    total = _prose(root)
+    # On a short page, even the footer may be most of the prose.
+    limit = max(_MAX_BOILERPLATE_SHARE * total, min(_LONG_TEXT, total - 1))
+    essential = [*root.select(_MAIN), *root.select("h1:not(nav *, aside *, footer *)")[:1]]
+    holders = {node for element in essential for node in (element, *element.ancestors)}
+    found: dict[Element, str] = {}
+    prose_by_name: dict[str, int] = defaultdict(int)
+    for element, name in suspects:
+        if element in holders or not found.keys().isdisjoint(element.ancestors):
+            continue
+        if name in _GENERATOR_NAMES:
+            found[element] = name
+        elif (prose := _prose(element)) <= limit and _fits_name(element, name, prose):
+            found[element] = name
+            prose_by_name[name] += prose
+    # A name may be that of the content's own parts, such as the comments of a forum's thread.
+    return [element for element, name in found.items() if prose_by_name[name] <= limit]
+
+
+def _fits_name(element: Element, name: str, prose: int) -> bool:
+    """Returns whether an element looks like the boilerplate that its name suggests."""
+    if name in _NAVIGATION_WORDS and name != element.tag and prose * 2 > _size(element):
+        return False
+    if prose > _SHORT_TEXT and element.select_one("a[href], button, input, option") is None:
+        return False
+    if element.matches("tr, td, dd, dt, td > span") and prose * 2 > _size(element):
+        return False
+    return not element.matches(_PART_OF_TEXT) and not _is_in_sentence(element)
+
+
+def _is_in_sentence(element: Element) -> bool:
+    neighbours = (element.previous_sibling, element.next_sibling)
+    is_inline = element.matches("a, span, b, strong, i, em, code")
+    return is_inline and any(isinstance(node, Text) and node.data.strip() for node in neighbours)
+
+
+def _beside_the_text(root: Element, title: Element | None) -> Iterator[Element]:
+    """Yields the links and scraps around the element that has the title and most of the text."""
+    if title is None:
+        return
+    least_prose, least_size = _MIN_CORE_SHARE * _prose(root), _size(root) / 2
+    inner_first = takewhile(lambda node: node != root, title.ancestors)
+    for core in reversed(cast(list[Element], list(inner_first))):
+        if _size(core) < least_size or _prose(core) < least_prose:
+            return
+        for other in (*core.previous_siblings, *core.next_siblings):
+            if isinstance(other, Element) and _is_scrap(other):
+                yield other
+
+
+def _is_scrap(element: Element) -> bool:
+    if element.matches("p, h1, h2, pre, figure, img, :has(h1, pre, figure)") or not _size(element):
+        return False
+    is_label = _prose(element) < _SHORT_TEXT and element.select_one("p, li, td") is None
+    return is_label or _is_mostly_links(element)
+
+
+def _links_above(title: Element | None, root: Element) -> Iterator[Element]:
+    """Yields the lists of links that come before the page's title."""
+    if title is None or title.tag != "h1":
+        return
+    for holder in takewhile(lambda node: node != root, (title, *title.ancestors)):
+        for other in holder.previous_siblings:
+            if isinstance(other, Element) and other.tag != "p" and _is_list_of_links(other):
+                yield other
+
+
+def _contents_lists(root: Element) -> Iterator[Element]:
+    """Yields the lists whose links all lead to places in this page."""
+    for element in root.select(":is(ul, ol):not(li *):has(a[href^='#'])"):
+        if _is_local(element) and _is_list_of_links(element) and not element.matches(_PART_OF_TEXT):
+            yield element
+
+
+def _is_local(element: Element) -> bool:
+    return element.select_one("a[href]:not([href^='#'])") is None
+
+
+def _restore_index(root: Element, title: Element | None, removed: dict[Node, Element]) -> None:
+    """Puts back the navigation under the title, if the page has next to nothing else."""
+    rest = max(0, _size(root) - _size_of_headings(root))
+    if rest > _LONG_TEXT:
+        return
+    for mark in list(root.descendants if title is None else title.following):
+        element = removed.get(mark)
+        if element is None or root not in mark.ancestors or not _is_list_of_links(element):
+            continue
+        if _is_local(element):
+            continue
+        is_contents = element.matches(".toc, #toc") and _size(element) > 5 * rest
+        is_all_there_is = not rest and root.select_one("img") is None
+        if is_contents or (is_all_there_is and element.matches("nav, [role=navigation], .menu")):
+            mark.replace_with(element)
+
+
+def _innermost_holder(element: Element) -> Element:
+    """Returns the innermost block that holds all that an element shows."""
+    while True:
+        parts = [
+            child
+            for child in element
+            if not isinstance(child, Comment)
+            and (child.text.strip() or child.matches("img, :has(img)"))
+        ]
+        if len(parts) != 1 or not parts[0].matches("div, section, article"):
+            return element
+        element = cast(Element, parts[0])
