@@ -24,7 +24,6 @@ from crawlkit.model.errors import StorageError
 from crawlkit.model.rows import Failure
 from crawlkit.model.verdicts import Doubt
 from crawlkit.rules.runs import PauseReason, StartMode
-from crawlkit.spider.definition import job_arguments
 from crawlkit.spider.log_source import has_failure
 from crawlkit.spider.logs import make_log, print_stderr
 from crawlkit.supervision.supervisor import current_supervision
@@ -43,8 +42,7 @@ def crawl(
     retried: Callable[[Failure | Doubt], bool] = lambda result: True,
 ) -> int:
     """Load the spider, crawl, print the summary, and return the exit code."""
-    spider = spec.load()
-    hide = make_redactor(job_arguments(spider))
+    hide = make_redactor(spec.arguments)
     signals = Signals(owns_process=True)
     progress = partial(show_progress, outputs=[*options.outputs, *options.overwritten])
     background_tasks: list[Callable[[RunningCrawl], Awaitable[None]]] = [signals.watch, progress]
@@ -53,7 +51,7 @@ def crawl(
     with _open_log_file(options.log_file) as file:
         log = make_log(level=_log_level(options), file=file, hide=hide)
         config = RunConfig(
-            spider=spider,
+            spider=spec.load(log),
             log=log,
             mode=mode,
             retried=retried,
@@ -130,7 +128,7 @@ def _next_steps(summary: RunSummary, options: CrawlOptions, mode: StartMode) -> 
     """Suggest the command that the user is most likely to want now."""
     command = partial(_next_command, summary, options)
     stats, state = summary.stats, summary.state
-    if not summary.completed:
+    if not summary.completed and summary.pause is not PauseReason.CLOSED:
         when = " once the site is back" if summary.pause is PauseReason.OUTAGE else ""
         again = "it without --fresh" if mode is StartMode.FRESH else "the same command"
         return [f"To continue{when}, run {again}{_same_command(options)}"]

@@ -2,7 +2,6 @@
 
 import attrs
 import trio
-from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.control import RunControl
@@ -34,13 +33,15 @@ from crawlkit.model.results import (
     TransientFailure,
 )
 from crawlkit.model.settings import Settings
+from crawlkit.rules.fetching import scope
 from crawlkit.rules.items.prepare import IncompleteItem
+from crawlkit.rules.pages.arrivals import is_anothers_page
 from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.definition import RequestFailure, SpiderDefinition
-from crawlkit.spider.ignored_names import MetaKeyWarner
+from crawlkit.spider.request import as_answered
 from crawlkit.spider.response import Response
 from crawlkit.spider.tracebacks import LoopShutDown, is_interruption
-from crawlkit.store.codec import Codec
+from crawlkit.store.bodies import Bodies
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import LargeValues, wait_for_event
 
@@ -59,9 +60,7 @@ class Parser:
     _errors: RaisedErrors
     _backlog: Backlog
     _control: RunControl
-    _log: FilteringBoundLogger
     _dedup: trio.MemorySendChannel[Outcome | EnqueueRequests]
-    _meta_keys: MetaKeyWarner = attrs.field(factory=MetaKeyWarner, init=False)
 
     async def run(self, inbox: trio.abc.ReceiveChannel[ParserInput], tasks: int) -> None:
         async with (
@@ -92,10 +91,13 @@ class Parser:
 
     async def _parse(self, runner: CallbackRunner, fetched: FetchedPage) -> Outcome:
         queued, packed = fetched.lease.queued, fetched.packed
-        if queued.spec.meta:
-            self._meta_keys.check(queued.spec.meta, self._log.warning)
         caller = Caller(queued, public=queued.public or fetched.public)
-        result = await self._run(runner, caller, fetched.response, packed.page)
+        result: CallbackResult | LeaseResult
+        if queued.redirect_target is not None and await self._is_anothers_page(queued):
+            # A callback that skips the ids it has seen would skip them when the page does count.
+            result = Dropped(DropReason(scope.DUPLICATE), by_callback=True)
+        else:
+            result = await self._run(runner, caller, fetched.response, packed.page)
         self._backlog.remove_body(packed.page.size)
 
         if isinstance(result, CallbackResult):
@@ -121,6 +123,9 @@ class Parser:
             captured_bodies=packed.captured_bodies if is_stored else (),
         )
 
+    async def _is_anothers_page(self, queued: QueuedRequest) -> bool:
+        return await self._store.read(lambda tables: is_anothers_page(tables, queued))
+
     async def _run_errback(self, runner: CallbackRunner, queued: QueuedRequest) -> LeaseResult:
         caller = Caller(queued, public=queued.public)
         result = await self._run(runner, caller, await self._failure_of(queued), page=None)
@@ -145,10 +150,11 @@ class Parser:
         # A lease can be given out while the commit that stores its last answer is being written.
         await wait_for_event(self._store, queued.previous)
         request = self._hooks.request(await LargeValues(self._store).expand(queued.spec))
+        if queued.redirect_target:
+            as_answered(request, await LargeValues(self._store).expand(queued.redirect_target))
         response = None
         if page is not None:
-            stored = await self._store.page(page.body) if page.body else None
-            body = Codec().body(stored) if stored else b""
+            body = await Bodies(self._store).read(page.body) or b""
             encoding = self._settings.encoding
             response = Response(request, page.url, page.status, page.headers, body, encoding)
         return RequestFailure(
