@@ -3,18 +3,18 @@
 from crawlkit.extras import require
 from crawlkit.model.errors import StorageError, UsageError
 from crawlkit.model.events import ItemRemoved
-from crawlkit.outputs.databases.base import DatabaseOutput, RowRefused
-from crawlkit.outputs.databases.server import ServerOutput
-from crawlkit.outputs.databases.times import (
+from crawlkit.outputs.databases.base import (
     CHANGED_AT,
     FIRST_SEEN,
     ID,
     OWN_COLUMNS,
     REMOVED_AT,
-    OldRow,
+    DatabaseOutput,
+    RowRefused,
     times_of,
     utc,
 )
+from crawlkit.outputs.databases.server import ServerOutput
 from crawlkit.outputs.destinations.objects import ObjectDestination
 from crawlkit.outputs.file import AppendingOutput, FileOutput
 from crawlkit.outputs.output import Output
@@ -33,7 +33,6 @@ __all__ = [
     "FileOutput",
     "ItemRemoved",
     "ObjectDestination",
-    "OldRow",
     "Output",
     "RowRefused",
     "ServerOutput",

@@ -13,7 +13,6 @@ from crawlkit.extend.outputs import (
     ID,
     REMOVED_AT,
     ItemRemoved,
-    OldRow,
     RowRefused,
     ServerOutput,
     Unreachable,
@@ -123,21 +122,6 @@ class MongoOutput(ServerOutput):
         with self._collection() as collection:
             for cause in _write_each(collection, writes).values():
                 raise RowRefused(cause)
-
-    def has_old_rows(self) -> bool:
-        with self._collection() as collection:
-            return collection.find_one({FIRST_SEEN: {"$exists": False}}, [ID]) is not None
-
-    def upgrade(self, rows: Sequence[OldRow]) -> None:
-        writes = []
-        for row in rows:
-            first_seen, changed_at = row.times
-            times = {FIRST_SEEN: first_seen, CHANGED_AT: changed_at, REMOVED_AT: None}
-            # A document in which the item has a field of one of these names is left as it is.
-            lacks_them = {name: {"$exists": False} for name in times}
-            writes.append(pymongo.UpdateOne({ID: row.identity, **lacks_them}, {"$set": times}))
-        with self._collection() as collection:
-            _write_each(collection, writes)  # A document that a validator refuses stays as it is.
 
     @contextmanager
     def _collection(self) -> Iterator[Collection[Any]]:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import attrs
@@ -27,7 +28,21 @@ from crawlkit_postgresql.column_types import BIGINT, DOUBLE, NUMERIC, TEXT
 MAX_COLUMNS = 1600
 
 # The table that says which column holds which field. It also tells our tables from other people's.
+# A user who may not write to the schema's first one makes `_crawlkit_columns_2`, and so on.
 _REGISTRY = "_crawlkit_columns"
+# The registries on the search path that we may read. For the table $1, the likeliest comes first,
+# since another may still list a table of that name that was dropped.
+_REGISTRIES = f"""
+    SELECT registry.oid::regclass::text,
+        nspname = current_schema() AND has_table_privilege(registry.oid, 'INSERT')
+    FROM pg_class registry
+    JOIN pg_namespace ON pg_namespace.oid = registry.relnamespace
+    LEFT JOIN pg_class ours ON ours.oid = to_regclass($1)
+    WHERE registry.relname ~ '^{_REGISTRY}(_[0-9]+)?$' AND nspname = ANY (current_schemas(false))
+        AND has_table_privilege(registry.oid, 'SELECT')
+    ORDER BY registry.relnamespace = ours.relnamespace DESC, registry.relowner = ours.relowner DESC,
+        registry.relname
+"""
 # Taken while a table is created, since two spiders that start together both create the registry.
 _CREATION_LOCK = zlib.crc32(_REGISTRY.encode())
 _MAX_NAME_BYTES = 63
@@ -48,6 +63,11 @@ class _Column:
         """Whether the user has given it another type."""
         return self.type != (self.chosen_type or TEXT)
 
+    def wider_type(self, values: list[Any]) -> str | None:
+        """Return the type that the column needs for these values, or None if it stays as it is."""
+        wanted = column_types.type_for(values, self.chosen_type)
+        return None if self.was_altered or wanted == self.chosen_type else wanted
+
 
 class PostgresTable:
     """A spider's table, within a transaction that the caller manages.
@@ -62,15 +82,17 @@ class PostgresTable:
         self._sql_name = self._quoted(self.name)
 
     def exists(self) -> bool:
-        return self._exists(self.name)
+        # Not `to_regclass`, whose cache misses a table that was made while we waited in `create`.
+        found = self._execute(
+            "SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace"
+            " WHERE relname = $1 AND nspname = ANY (current_schemas(false))",
+            self.name,
+        )
+        return found.rowcount > 0
 
     def is_foreign(self) -> bool:
         """Return whether a table of this name exists that crawlkit did not make."""
-        if not self.exists():
-            return False
-        if not self._exists(_REGISTRY) or ID not in self._column_types():
-            return True
-        return not self._execute(f"SELECT FROM {_REGISTRY} WHERE owner = $1", self.name).rowcount
+        return self.exists() and not (self._registry and ID in self._column_types())
 
     def may_create(self) -> bool:
         return bool(self._value("SELECT has_schema_privilege(current_schema(), 'CREATE')"))
@@ -82,12 +104,11 @@ class PostgresTable:
         self._execute("SELECT pg_advisory_xact_lock($1)", _CREATION_LOCK)
         if self.exists():
             return
-        self._execute(
-            f"CREATE TABLE IF NOT EXISTS {_REGISTRY} (owner text, field text, name text,"
-            " type text, PRIMARY KEY (owner, name))"
-        )
-        self._execute(f"DELETE FROM {_REGISTRY} WHERE owner = $1", self.name)
-        self._execute(f"INSERT INTO {_REGISTRY} VALUES ($1, NULL, $2, 'text')", self.name, ID)
+        registries = self._execute(_REGISTRIES, self._sql_name).fetchall()
+        writable = [name for name, is_writable in registries if is_writable]
+        registry = writable[0] if writable else self._create_registry()
+        self._execute(f"DELETE FROM {registry} WHERE owner = $1", self.name)
+        self._execute(f"INSERT INTO {registry} VALUES ($1, NULL, $2, 'text')", self.name, ID)
         self._execute(
             f"CREATE TABLE {self._sql_name} ({ID} text PRIMARY KEY, {FIRST_SEEN} timestamptz,"
             f" {CHANGED_AT} timestamptz, {REMOVED_AT} timestamptz)"
@@ -137,19 +158,53 @@ class PostgresTable:
     def delete(self, identities: Sequence[str]) -> None:
         self._execute(f"DELETE FROM {self._sql_name} WHERE {ID} = ANY($1)", list(identities))
 
+    @cached_property
+    def _registry(self) -> str | None:
+        """The registry that lists this table, as SQL names it."""
+        for name, _ in self._execute(_REGISTRIES, self._sql_name).fetchall():
+            if self._value(f"SELECT true FROM {name} WHERE owner = $1 LIMIT 1", self.name):
+                return str(name)
+        return None
+
+    def _create_registry(self) -> str:
+        visible = self._execute("SELECT relname FROM pg_class WHERE pg_table_is_visible(oid)")
+        name = unique_name(_REGISTRY, {taken for (taken,) in visible})
+        self._execute(
+            f"CREATE TABLE {name} (owner text, field text, name text, type text,"
+            " PRIMARY KEY (owner, name))"
+        )
+        # For other users whom the owner lets write to a table. It shows no more than the catalog.
+        self._execute(f"GRANT SELECT ON {name} TO PUBLIC")
+        return name
+
     def _columns_for(self, items: list[dict[str, Any]]) -> dict[str, _Column]:
-        """Add and widen the columns that the items need, and return all fields' columns."""
-        present = self._column_types()
-        query = f"SELECT field, name, type FROM {_REGISTRY} WHERE owner = $1 AND name <> $2"
-        columns = {
-            _unescape(field): _Column(name, present[name], chosen_type)
-            for field, name, chosen_type in self._execute(query, self.name, ID).fetchall()
-            if name in present
-        }
+        """Return all fields' columns, fit for the items and locked against others' changes."""
         values: dict[str, list[Any]] = {}
         for item in items:
             for field, value in item.items():
                 values.setdefault(field, []).append(value)
+
+        self._execute(f"SAVEPOINT unlocked; LOCK {self._sql_name} IN ROW EXCLUSIVE MODE")
+        columns = self._columns()
+        has_all = values.keys() <= columns.keys()
+        if has_all and not any(columns[field].wider_type(values[field]) for field in values):
+            return columns
+        # Two jobs that each kept the weaker lock while they waited for this one would deadlock.
+        self._execute(f"ROLLBACK TO unlocked; LOCK {self._sql_name} IN ACCESS EXCLUSIVE MODE")
+        return self._change_columns(values)
+
+    def _columns(self) -> dict[str, _Column]:
+        present = self._column_types()
+        query = f"SELECT field, name, type FROM {self._registry} WHERE owner = $1 AND name <> $2"
+        return {
+            _unescape(field): _Column(name, present[name], chosen_type)
+            for field, name, chosen_type in self._execute(query, self.name, ID).fetchall()
+            if name in present
+        }
+
+    def _change_columns(self, values: dict[str, list[Any]]) -> dict[str, _Column]:
+        """Add and widen columns for each field's values. Another job may just have done some."""
+        columns, present = self._columns(), self._column_types()
         if len(present) + len(values.keys() - columns.keys()) > MAX_COLUMNS:
             raise RowRefused(f"its fields would take the table past {MAX_COLUMNS:,} columns")
 
@@ -170,7 +225,7 @@ class PostgresTable:
         column = _Column(name, kind or TEXT, chosen_type=kind)
         self._execute(f"ALTER TABLE {self._sql_name} ADD {self._quoted(name)} {column.type}")
         self._execute(
-            f"INSERT INTO {_REGISTRY} VALUES ($1, $2, $3, $4) ON CONFLICT (owner, name)"
+            f"INSERT INTO {self._registry} VALUES ($1, $2, $3, $4) ON CONFLICT (owner, name)"
             " DO UPDATE SET field = excluded.field, type = excluded.type",
             *(self.name, _escape(field), name, kind),
         )
@@ -178,8 +233,8 @@ class PostgresTable:
 
     def _widen(self, column: _Column, values: list[Any]) -> None:
         """Change a column's type if it cannot hold the values."""
-        wanted = column_types.type_for(values, column.chosen_type)
-        if column.was_altered or wanted is None or wanted == column.chosen_type:
+        wanted = column.wider_type(values)
+        if wanted is None:
             return
         name, exact = self._quoted(column.name), column_types.EXACT_IN_DOUBLE
         if column.chosen_type is None and self._has_row(f"{name} IS NOT NULL"):
@@ -190,7 +245,7 @@ class PostgresTable:
         if wanted != column.type:
             using = column_types.conversion(name, column.type, wanted)
             self._execute(f"ALTER TABLE {self._sql_name} ALTER {name} TYPE {wanted} USING {using}")
-        update = f"UPDATE {_REGISTRY} SET type = $1 WHERE owner = $2 AND name = $3"
+        update = f"UPDATE {self._registry} SET type = $1 WHERE owner = $2 AND name = $3"
         self._execute(update, wanted, self.name, column.name)
         column.type = column.chosen_type = wanted
 
@@ -202,9 +257,6 @@ class PostgresTable:
             self._sql_name,
         )
         return dict(found.fetchall())
-
-    def _exists(self, table: str) -> bool:
-        return self._value("SELECT to_regclass($1)", self._quoted(table)) is not None
 
     def _has_row(self, condition: str) -> bool:
         return bool(self._value(f"SELECT true FROM {self._sql_name} WHERE {condition} LIMIT 1"))

@@ -3,10 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import BinaryIO
 
+from crawlkit.extend import parse_url
 from crawlkit.extend.outputs import (
     ObjectDestination,
     StorageError,
@@ -21,7 +22,7 @@ require("obstore", extra="s3", purpose="An S3 output")
 from obstore.exceptions import BaseError  # noqa: E402
 from obstore.store import S3Store  # noqa: E402
 
-_URL = re.compile(r"(?i:s3)://(?P<bucket>[\w.-]+)/(?P<key>.+)")
+_URL = re.compile(r"(?i:s3)://(?P<bucket>[\w.-]+)/(?P<key>.+)", re.ASCII)
 # The object's metadata that names the job which wrote it.
 _OWNER = "crawlkit-job"
 # S3 takes 10,000 parts, so an object can have up to 156 GiB. Four parts are in memory at a time.
@@ -36,6 +37,25 @@ _MESSAGE = re.compile(r"<Message>(.*?)</Message>")
 _TRANSIENT_STATUSES = ("408", "429", "5")
 _TRANSIENT_CODES = {"RequestTimeout", "InternalError", "SlowDown", "NoSuchUpload"}
 _CHECK_KEYS = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and what they may do"
+_RENEW_TOKEN = "Renew AWS_SESSION_TOKEN and its keys, or use keys that do not expire"
+_ARCHIVED = "InvalidObjectState"
+_STEP_BY_CODE = {
+    "NoSuchBucket": "Create the bucket",
+    "ExpiredToken": _RENEW_TOKEN,
+    "InvalidToken": _RENEW_TOKEN,
+    "TokenRefreshRequired": _RENEW_TOKEN,
+    "RequestTimeTooSkewed": "Set this machine's clock",
+    _ARCHIVED: "An archived object has that name: restore or move it, or choose another name",
+}
+
+# The form that each variable must have. obstore panics if one cannot go into a URL or a header.
+_ADDRESS = r"https?://(\[[\da-fA-F:.]+\]|[\w.-]+)(:\d+)?(/[\w.~%/-]*)?"
+_VARIABLES = [
+    ("(METADATA_)?ENDPOINT(_URL(_S3|_STS)?)?", _ADDRESS, "a URL such as https://HOST:PORT"),
+    ("(DEFAULT_)?REGION", r"[\w-]+", "a name such as eu-west-1"),
+    ("(SECRET_)?ACCESS_KEY(_ID)?", "[!-~]([ -~]*[!-~])?", "the key alone"),
+    ("(SESSION_)?TOKEN", "[!-~]*", "the token alone"),
+]
 
 
 class S3Destination(ObjectDestination):
@@ -44,20 +64,26 @@ class S3Destination(ObjectDestination):
     def __init__(self, target: str, *, template: str, overwrite: bool) -> None:
         super().__init__(target, template=template, overwrite=overwrite)
         self._bucket, _ = _split_url(target)
+        _check_variables()
 
     def owner_of(self, url: str) -> str | None:
+        key = _split_url(url)[1]
         with self._translate_errors():
+            store = self._store(_LOOKUP_TIMEOUT)
             try:
                 # Not a HEAD, whose errors have no body to tell a missing bucket from a missing
                 # key. The object's content is not read.
-                found = self._store(_LOOKUP_TIMEOUT).get(_split_url(url)[1])
+                return store.get(key).attributes.get(_OWNER, "")
             except (BaseError, OSError) as error:
+                code = _first(_CODE, str(error))
                 # A key that may only write is denied all reads, so it cannot be warned of an
                 # object that is there. A wrong key gets another code.
-                if _first(_CODE, str(error)) in ("NoSuchKey", "AccessDenied"):
+                if code in ("NoSuchKey", "AccessDenied"):
                     return None
+                if code == _ARCHIVED:  # Only its metadata can be read.
+                    with suppress(BaseError, OSError):
+                        return store.get(key, options={"head": True}).attributes.get(_OWNER, "")
                 raise
-        return found.attributes.get(_OWNER, "")
 
     def upload(self, url: str, file: BinaryIO, owner: str) -> None:
         def parts() -> Iterator[bytes]:
@@ -107,8 +133,8 @@ class S3Destination(ObjectDestination):
             return Unreachable(cause)
         elif not status and "HTTP error" in summary:
             return Unreachable("the connection failed")
-        elif code == "NoSuchBucket":
-            step = "Create the bucket"
+        elif code in _STEP_BY_CODE:
+            step = _STEP_BY_CODE[code]
         elif status in ("401", "403"):
             step = _CHECK_KEYS
         else:
@@ -117,6 +143,23 @@ class S3Destination(ObjectDestination):
             f"Cannot write {self.target}: {cause}."
             f" {step}, and run the command again. No item is lost."
         )
+
+
+def _check_variables() -> None:
+    """Refuse a variable with a slip in it. Its value is not shown, since it may be a secret."""
+    for name, value in os.environ.items():
+        for names, form, example in _VARIABLES:
+            if re.fullmatch(f"AWS_{names}", name) and not _has_form(value, form):
+                raise UsageError(
+                    f"Cannot use {name}. Set it to {example}, with no space or line break around"
+                    " it, or unset it."
+                )
+
+
+def _has_form(value: str, form: str) -> bool:
+    if form == _ADDRESS and parse_url(value) is None:  # As with a port that is too large.
+        return False
+    return bool(re.fullmatch(form, value, re.ASCII))
 
 
 def _split_url(url: str) -> tuple[str, str]:

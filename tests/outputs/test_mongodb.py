@@ -1,5 +1,5 @@
 import socket
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from decimal import Decimal
 
 import dns.resolver
@@ -147,17 +147,6 @@ async def test_a_view_is_no_documents_fault(job, url, shop):
     await job.start(numbered(1))
     with pytest.raises(StorageError, match="view"):
         await job.write(url)
-
-
-async def test_format_1_documents_gain_their_times(job, url, shop):
-    [event] = await job.start(numbered(1), incremental=True)
-    shop.insert_one({"_id": event.identity, "n": 1})
-    await job.start(incremental=True)
-    await job.write(url)
-    [document] = shop.find()
-    first_seen = document["_first_seen"].replace(tzinfo=UTC).timestamp()
-    assert first_seen == pytest.approx(event.at, abs=0.002, rel=0)
-    assert document["_removed_at"] is None
 
 
 async def test_a_dns_outage_is_waited_for(job, monkeypatch):

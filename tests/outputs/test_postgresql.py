@@ -12,7 +12,7 @@ from psycopg.rows import dict_row
 from crawlkit.model.errors import StorageError
 from tests.support.logged_job import LoggedJob, numbered
 from tests.support.reading import without_own_columns
-from tests.support.servers import free_port, postgres_server
+from tests.support.servers import free_port, pgbouncer_server, postgres_server
 
 
 @pytest.fixture(scope="module")
@@ -231,6 +231,7 @@ async def test_the_wait_ends_at_the_limit(job):
         ("?", "?sslmode=nonsense", "Check the URL"),
         ("?", "?keepalives=often", "Check the URL"),
         ("?", "?connect_timeout=soon", "Check the URL"),
+        ("?", "?options=-cnonsense%3D1", "Check .options="),
         ("?", "?sslmode=require", "does not support SSL"),
         ("?", "?options=-csearch_path%3Dabsent", "may not create a table"),
     ],
@@ -241,6 +242,101 @@ async def test_a_wrong_url_is_refused_at_once(job, url, right, wrong, message):
     with pytest.raises(StorageError, match=message) as raised:
         await job.write((url + "?").replace(right, wrong))
     assert "s3cret" not in str(raised.value) and "outage_wait" not in str(raised.value)
+
+
+async def test_a_refusal_by_any_host_of_several_is_reported(job, url):
+    await job.start(numbered(1))
+    server = url.replace("s3cret", "wrong").removesuffix("/postgres")
+    with pytest.raises(StorageError, match="Check the user"):
+        await job.write(f"{server},127.0.0.1:{free_port()}/postgres")
+
+
+async def test_a_server_that_is_not_yet_writable_is_waited_for(job, url):
+    job.set(outage_wait=0)
+    await job.start(numbered(1))
+    options = "?target_session_attrs=read-write&options=-cdefault_transaction_read_only%3Don"
+    with pytest.raises(StorageError, match=r"session is read-only.*outage_wait"):
+        await job.write(url + options)
+
+
+async def test_pgbouncer_is_waited_for_when_full_and_takes_a_schema(job, server, url):
+    execute(url, 'DROP SCHEMA IF EXISTS "my shop" CASCADE; CREATE SCHEMA "my shop"')
+    job.set(outage_wait=0)
+    await job.start(numbered(1))
+    with pgbouncer_server(server, max_clients=1) as pooler:
+        target = pooler.url + "?options=-csearch_path%3D%22my%5C%20shop%22"
+        with psycopg.connect(pooler.url), pytest.raises(StorageError, match="outage_wait"):
+            await job.write(target)
+        job.set(outage_wait=10)
+        await job.write(target)
+        with pytest.raises(StorageError, match="Check the user"):
+            await job.write(target.replace("s3cret", "wrong"))
+    assert numbers_in(url, '"my shop".shop') == [1]
+
+
+async def test_two_jobs_that_change_the_same_columns_change_no_value(job, url):
+    await job.start([{"n": 0, "size": 1}])
+    await job.write(url)
+    # The server's default must not make the second job read the columns as they were.
+    target = url + "?options=-cdefault_transaction_isolation%3Dserializable"
+    async with trio.open_nursery() as nursery:
+        with psycopg.connect(url) as reader:
+            reader.execute("SELECT FROM shop")
+            for n, size in enumerate(["007", Decimal("1.5")], 1):
+                other = LoggedJob()
+                await other.start([{"n": n, "size": size, "new": n}])
+                nursery.start_soon(other.write, target)
+                while len(execute(url, "SELECT pid FROM pg_locks WHERE NOT granted")) < n:
+                    await trio.sleep(0.01)
+    assert [(row["size"], row["new"]) for row in items_in(url)] == [
+        ("1", None),
+        ("007", 1),
+        ("1.5", 2),
+    ]
+
+
+async def test_jobs_that_start_together_create_one_table(url):
+    async with trio.open_nursery() as nursery:
+        for n in range(6):
+            job = LoggedJob()
+            await job.start(numbered(n))
+            nursery.start_soon(job.write, url)
+    assert numbers_in(url) == list(range(6))
+
+
+async def test_a_statement_timeout_halves_the_batch(job, url):
+    await job.start(numbered(0))
+    await job.write(url)
+    execute(
+        url,
+        "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS"
+        " 'BEGIN PERFORM pg_sleep(0.02); RETURN NULL; END';"
+        " CREATE TRIGGER slow AFTER INSERT OR DELETE ON shop FOR EACH ROW EXECUTE FUNCTION slow()",
+    )
+    target = url + "?options=-cstatement_timeout%3D200"
+    events = await job.emit(numbered(*range(1, 13)))
+    await job.write(target)
+    assert numbers_in(url) == list(range(13))
+    await job.retract(*events)
+    await job.write(target)
+    assert numbers_in(url) == [0]
+
+
+async def test_a_second_role_can_use_the_schema_and_a_table_that_it_is_granted(job, url):
+    await job.start(numbered(1))
+    await job.write(url)
+    execute(
+        url,
+        "CREATE ROLE second LOGIN PASSWORD 's3cret'; GRANT ALL ON SCHEMA public TO second;"
+        " GRANT SELECT, INSERT, UPDATE ON shop TO second",
+    )
+    for name in ("news", "blog", "shop"):
+        other = LoggedJob(name)
+        await other.start(numbered(2))
+        await other.write(url.replace("//test:", "//second:"))
+    await job.emit([{"n": 3, "new": 1}])
+    await job.write(url)
+    assert [numbers_in(url, name) for name in ("news", "blog", "shop")] == [[2], [2], [1, 2, 3]]
 
 
 def test_a_killed_crawl_leaves_each_row_once(project, site, url):

@@ -4,9 +4,12 @@ from pathlib import Path
 
 import pytest
 import trio
+from crawlkit_s3.destination import S3Destination
 from obstore.store import S3Store
 
 from crawlkit.model.errors import StorageError, UsageError
+from crawlkit.outputs.waiting import Unreachable
+from tests.net.origin import Origin, answer
 from tests.support.logged_job import LoggedJob, numbered
 from tests.support.reading import rows_in
 from tests.support.servers import free_port, s3_server
@@ -26,6 +29,8 @@ def bucket(server, monkeypatch):
         monkeypatch.delenv(name)
     for name, value in server.environment.items():
         monkeypatch.setenv(name, value)
+    # This loopback port stands in for EC2's service, which must not be asked.
+    monkeypatch.setenv("AWS_METADATA_ENDPOINT", f"http://127.0.0.1:{free_port()}")
     store = S3Store("crawls", client_options={"allow_http": True})
     for found in store.list().collect():
         store.delete(found["path"])
@@ -92,6 +97,33 @@ async def test_an_upload_that_a_kill_prevented_is_done_by_the_next_run(job, buck
     assert objects(bucket) == {"out-1.jsonl": [1], "out-2.jsonl": [2]}
 
 
+@pytest.mark.parametrize(
+    ("target", "incremental", "expected"),
+    [
+        (OUT, True, {"out-1.jsonl": [1], "out-3.jsonl": [2, 3], "out-4.jsonl": [4]}),
+        ("s3://crawls/{run}.csv", False, {"1.csv": [1], "3.csv": [3], "4.csv": [4]}),
+        (OUT, False, {"out.jsonl": [4]}),
+    ],
+)
+async def test_an_outage_of_several_nights_skips_no_accepted_run(
+    job, bucket, monkeypatch, target, incremental, expected
+):
+    def unreachable(*arguments):
+        raise Unreachable("it is down")
+
+    job.set(outage_wait=0)
+    with monkeypatch.context() as outage:
+        outage.setattr(S3Destination, "owner_of", unreachable)
+        for run in (1, 2, 3):
+            await job.start(numbered(run), incremental=incremental)
+            if run != 2:
+                await job.accept()
+            with pytest.raises(Unreachable):
+                await job.write(target)
+    await accepted_run(job, numbered(4), target, incremental=incremental)
+    assert objects(bucket) == expected
+
+
 async def test_an_object_is_uploaded_again_only_if_its_items_change(job, bucket):
     first, _ = await job.start(numbered(1, 2))
     await job.accept()
@@ -155,19 +187,64 @@ async def test_the_wait_ends_at_the_limit(job, monkeypatch):
         ("s3://absent/out.csv", {}, "Create the bucket"),
         (OUT, {"AWS_SECRET_ACCESS_KEY": "wrong"}, "Check AWS_ACCESS_KEY_ID"),
         (OUT, {"AWS_ACCESS_KEY_ID": "wrong"}, "Check AWS_ACCESS_KEY_ID"),
+        (OUT, {"AWS_ACCESS_KEY_ID": "tester\n"}, "Cannot use AWS_ACCESS_KEY_ID"),
+        (OUT, {"AWS_SECRET_ACCESS_KEY": "s3cret "}, "Cannot use AWS_SECRET_ACCESS_KEY"),
+        (OUT, {"AWS_SESSION_TOKEN": "s3cret\r"}, "Cannot use AWS_SESSION_TOKEN"),
+        (OUT, {"AWS_REGION": "eu west"}, "Cannot use AWS_REGION"),
+        (OUT, {"AWS_ENDPOINT_URL": "127.0.0.1:SERVER"}, "Cannot use AWS_ENDPOINT_URL"),
+        (OUT, {"AWS_ENDPOINT_URL": "http://127.0.0.1:SERVER "}, "Cannot use AWS_ENDPOINT_URL"),
+        (OUT, {"AWS_ENDPOINT_URL": "http://127.0.0.1:99999"}, "Cannot use AWS_ENDPOINT_URL"),
         ("s3://jo:s3cret@crawls/out.csv", {}, "Write s3://BUCKET/KEY"),
         ("s3://crawls//out.csv", {}, "Write s3://BUCKET/KEY"),
         ("s3://crawls.csv", {}, "names no file"),
         ("s3://crawls/out.sqlite", {}, "only on this machine"),
     ],
 )
-async def test_a_wrong_target_is_refused_at_once(job, monkeypatch, target, variables, message):
+async def test_a_wrong_target_is_refused_at_once(
+    job, server, monkeypatch, target, variables, message
+):
     for name, value in variables.items():
-        monkeypatch.setenv(name, value)
+        monkeypatch.setenv(name, value.replace("SERVER", str(server.port)))
     await job.start()
     with pytest.raises((StorageError, UsageError), match=message) as raised:
         await job.write(target)
     assert "s3cret" not in str(raised.value)
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """A server in the store's place, for answers that SeaweedFS never gives."""
+    with Origin() as origin:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", origin.url)
+        yield origin
+
+
+def s3_error(status, code):
+    return answer(f"<Error><Code>{code}</Code></Error>".encode(), status=status)
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "message"),
+    [
+        (400, "ExpiredToken", "Renew AWS_SESSION_TOKEN"),
+        (403, "RequestTimeTooSkewed", "clock"),
+        (403, "InvalidObjectState", "archived"),
+    ],
+)
+async def test_the_advice_fits_the_stores_answer(job, stand_in, status, code, message):
+    stand_in.respond = lambda hit: [s3_error(status, code)]
+    await job.start()
+    with pytest.raises(StorageError, match=message):
+        await job.write(OUT)
+
+
+def test_an_archived_object_is_known_by_its_metadata(stand_in):
+    answers = {
+        "GET": s3_error(403, "InvalidObjectState"),
+        "HEAD": answer(b"", b'ETag: "a"', b"x-amz-meta-crawlkit-job: ours"),
+    }
+    stand_in.respond = lambda hit: answers[hit.method]
+    assert S3Destination(OUT, template=OUT, overwrite=False).owner_of(OUT) == "ours"
 
 
 async def test_no_keys(job, monkeypatch):

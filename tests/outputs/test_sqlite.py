@@ -1,7 +1,7 @@
 import os
 import sqlite3
 from contextlib import closing
-from datetime import date, datetime
+from datetime import date
 from decimal import Decimal
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import pytest
 import trio
 
 from crawlkit.model.errors import StorageError
+from crawlkit.spider.log_source import has_failure
 from tests.support.logged_job import LoggedJob, numbered
 from tests.support.reading import numbers_in, rows_in
 
@@ -140,28 +141,18 @@ async def test_a_decimal_is_a_number_unless_a_float_would_change_it(job):
     assert [row["price"] for row in rows_in(OUT)] == [*map(float, numbers), *texts]
 
 
-async def test_a_format_1_table_gains_times_and_numbers_where_the_log_shows_them(job):
-    job.set(item_key=("n",))
-    prices = [Decimal("1.10"), "1.10", Decimal("2.50"), Decimal("3.50")]
-    old = await job.start([{"n": n, "price": p} for n, p in enumerate(prices)], incremental=True)
-    [update] = await job.start([{"n": 2, "price": "2.50"}], incremental=True)
-    cells = zip([event.identity for event in old], ["1.10", "1.10", "2.50", "edited"], strict=True)
-    values = ", ".join(f"('{key}', {n}, '{text}', 'mine')" for n, (key, text) in enumerate(cells))
-    execute(f"""
-        CREATE TABLE shop (_id TEXT PRIMARY KEY, n, price, _changed_at);
-        INSERT INTO shop VALUES {values}, ('not in the log', 9, '9.90', 'mine');
+async def test_a_table_gains_the_time_columns_that_it_lacks(job):
+    execute("""
+        CREATE TABLE shop (_id TEXT PRIMARY KEY, n, _changed_at);
+        INSERT INTO shop VALUES ('old', 9, 'mine');
         CREATE TABLE _crawlkit_columns (owner COLLATE NOCASE, field, name);
-        INSERT INTO _crawlkit_columns
-        VALUES ('shop', NULL, '_id'), ('shop', 'n', 'n'), ('shop', 'price', 'price');
+        INSERT INTO _crawlkit_columns VALUES ('shop', NULL, '_id'), ('shop', 'n', 'n');
     """)
-    await job.start(incremental=True)
+    await job.start(numbered(1))
     await job.write(OUT)
-    assert [row["price"] for row in rows_in(OUT)] == [1.1, "1.10", "2.50", "edited", "9.90"]
     with closing(sqlite3.connect(OUT)) as db:
-        query = "SELECT _first_seen, _changed_at_2, _changed_at FROM shop WHERE n = 2"
-        *times, mine = db.execute(query).fetchone()
-    seconds = [datetime.fromisoformat(time).timestamp() for time in times]
-    assert seconds == pytest.approx([old[2].at, update.at], abs=1e-5, rel=0) and mine == "mine"
+        rows = db.execute("SELECT n, _changed_at, _changed_at_2 IS NULL FROM shop").fetchall()
+    assert rows == [(9, "mine", True), (1, None, False)]
 
 
 async def test_a_row_that_the_users_index_refuses_blocks_no_others(job):
@@ -181,3 +172,54 @@ async def test_a_retraction_in_mid_run_touches_only_its_own_row(job):
         execute("DELETE FROM shop WHERE n = 2")
         await job.retract(wrong)
     assert numbers_in(OUT) == [1]
+
+
+def refuse(condition):
+    execute(f"""
+        CREATE TRIGGER mine BEFORE INSERT ON shop WHEN {condition}
+        BEGIN SELECT raise(ABORT, 'not today'); END
+    """)
+
+
+@pytest.mark.parametrize("listed", [1, 100])
+async def test_refused_items_arrive_in_their_latest_state_once_the_table_is_fixed(
+    job, monkeypatch, listed
+):
+    monkeypatch.setattr("crawlkit.outputs.databases.base._MAX_LISTED_REFUSALS", listed)
+    job.set(item_key=("n",))
+
+    async def night(items):
+        events = await job.start(items, incremental=True)
+        await job.write(OUT)
+        return events
+
+    await night([{"n": 0, "v": "good"}])
+    refuse("new.v = 'bad'")
+    replaced, _, removed, retracted = await night([{"n": n, "v": "bad"} for n in (1, 2, 3, 4)])
+    assert "could not hold 4 items" in job.notes[0]
+    await job.start([{"n": replaced.item["n"], "v": "good"}], incremental=True)
+    await job.remove(removed)
+    await job.retract(retracted)
+    await job.write(OUT)
+    assert "could not hold 2 items" in job.notes[0]
+
+    execute("DROP TRIGGER mine")
+    await night([])
+    with closing(sqlite3.connect(OUT)) as db:
+        rows = db.execute("SELECT n, v, _removed_at IS NOT NULL FROM shop ORDER BY n").fetchall()
+    assert rows == [(0, "good", False), (1, "good", False), (2, "bad", False), (3, "bad", True)]
+    assert job.notes == []
+
+
+async def test_an_item_that_is_always_refused_fails_only_its_own_run(job):
+    await job.start(numbered(0), incremental=True)
+    await job.write(OUT)
+    refuse("new.n = 1")
+    failures = []
+    for items in (numbered(1, 2), numbered(3)):
+        execute("DELETE FROM shop WHERE n = 2")  # As a reader that consumes rows does.
+        await job.start(items, incremental=True)
+        await job.write(OUT)
+        failures.append(has_failure(job.notes))
+    assert failures == [True, False]
+    assert numbers_in(OUT) == [0, 3]

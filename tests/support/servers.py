@@ -165,6 +165,28 @@ def postgres_server():
 
 
 @contextmanager
+def pgbouncer_server(postgres, *, max_clients):
+    """PgBouncer in front of a `postgres_server`, with a pool for transactions."""
+    program = require("pgbouncer", "install Debian's pgbouncer")
+    user = _NOBODY if os.geteuid() == 0 else None  # It refuses to run as root.
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        Path(folder, "users").write_text('"test" "s3cret"\n')
+
+        def command(port):
+            Path(folder, "pgbouncer.ini").write_text(
+                f"[databases]\npostgres = host=127.0.0.1 port={postgres.port}\n"
+                f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+                f"auth_file = users\npool_mode = transaction\nmax_client_conn = {max_clients}\n"
+            )
+            return [program, "pgbouncer.ini"]
+
+        with Server(command, cwd=folder, user=user) as server:
+            server.url = postgres.url.replace(f":{postgres.port}/", f":{server.port}/")
+            yield server
+
+
+@contextmanager
 def s3_server():
     """SeaweedFS, with the bucket `crawls`. Its `environment` holds the address and the keys."""
     weed = require("weed", "install conda-forge's seaweedfs")

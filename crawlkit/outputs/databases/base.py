@@ -3,23 +3,30 @@
 An upsert can be repeated, so a crash doubles no row.
 """
 
+import datetime
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Callable, Collection, Mapping, Sequence
 from contextlib import aclosing, suppress
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from crawlkit.model.errors import StorageError
 from crawlkit.model.events import ItemEmitted, ItemEvent, ItemRemoved
-from crawlkit.outputs.databases.times import OldRow, old_rows
 from crawlkit.outputs.output import Output
-from crawlkit.outputs.runs import last_retraction, retractions_since
+from crawlkit.outputs.runs import last_full_delivery, last_retraction, retractions_since
 from crawlkit.outputs.waiting import Unreachable, retry_until_reachable, until_paused
 from crawlkit.spider.context import Context
+from crawlkit.text.formatting import plural
 from crawlkit.text.redaction import redact
 
 T = TypeVar("T")
 E = TypeVar("E", bound=ItemEvent)
 
+ID, FIRST_SEEN, CHANGED_AT, REMOVED_AT = "_id", "_first_seen", "_changed_at", "_removed_at"
+# The columns that crawlkit adds to an item's own.
+OWN_COLUMNS = (ID, FIRST_SEEN, CHANGED_AT, REMOVED_AT)
+
+# The list is saved with the cursor every second, so it must stay small.
+_MAX_LISTED_REFUSALS = 10_000
 _EXAMPLES = 3
 _CAUSE_LENGTH = 200
 _DELETIONS_PER_BATCH = 1000
@@ -27,12 +34,26 @@ _DELETIONS_PER_BATCH = 1000
 _RETRACTIONS_PER_PASS = 200_000
 
 
+def utc(seconds: float) -> datetime.datetime:
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
+
+
+def times_of(event: ItemEmitted) -> tuple[datetime.datetime, datetime.datetime]:
+    """Return `_first_seen` and `_changed_at` for an item's row.
+
+    A row that exists already may be older than the job remembers, as after `compact --drop-items`.
+    So it keeps its own `_first_seen` if that is earlier, and without a key its `_changed_at` too:
+    there the identity is the content, which cannot have changed.
+    """
+    return utc(event.first_seen or event.at), utc(event.changed_at or event.at)
+
+
 class RowRefused(StorageError):
     """The database refused a write because of one of its rows. The others are tried without it."""
 
 
 class DatabaseOutput(Output):
-    """A database defines four blocking methods, and may define three more.
+    """A database defines four blocking methods, and may define `mark_removed`.
 
     Each runs in a thread, and may raise Unreachable. Its writes must be durable when it returns.
 
@@ -41,13 +62,15 @@ class DatabaseOutput(Output):
     - `start`: the event after which this output began;
     - `revision`: the latest retraction that it has acted on;
     - `filled`: it has written a row, so an empty table means that the rows were deleted;
-    - `has_times`: rows from format 1 have been given their times;
-    - `refused`: a tally of the current run's refused items.
+    - `unwritten`: for each identity whose row was refused, the events that the row still needs;
+    - `unlisted_after`: where the refusals begin that did not fit in that list, if there are any.
     """
 
     shared = True
 
     context: Context
+    _causes: dict[str, str]  # Why each row in `unwritten` was refused.
+    _unlisted = 0  # How many refusals did not fit in it.
 
     @abstractmethod
     def check(self) -> None:
@@ -71,13 +94,6 @@ class DatabaseOutput(Output):
     def mark_removed(self, events: Sequence[ItemRemoved]) -> None:
         """Record that the site no longer has these items. Their rows stay."""
 
-    def has_old_rows(self) -> bool:
-        """Return whether any row was written in format 1, and so has no times."""
-        return False
-
-    def upgrade(self, rows: Sequence[OldRow]) -> None:
-        """Update those of the rows that exist and have no times."""
-
     async def open(self, context: Context) -> None:
         self.context = context
         # The crawl need not wait for a server that is down.
@@ -92,22 +108,23 @@ class DatabaseOutput(Output):
             await context.save()
         with until_paused(context):
             await self.begin()
-            await self._upgrade_old_rows()
             await self._apply_retractions()
             await self._follow_and_refill()
             # Items can also be retracted during a run.
             if await self._apply_retractions():
                 await self._follow(stop_if_emptied=False)
-        self._note_refusals()
+            self._note_refusals(after=context.job.first_seq)
 
     async def export(self, context: Context, until: int) -> None:
         self.context = context
         await self.begin()
         await self._follow(stop_if_emptied=False)
-        self._note_refusals()
+        self._note_refusals(after=0)
 
     async def begin(self) -> None:
         """Prepare for the first write of this invocation."""
+        self._causes = {}
+        self.context.state.setdefault("unwritten", {})
         await self.call(self.check)
 
     async def call(self, step: Callable[..., T], *arguments: object) -> T:
@@ -115,15 +132,6 @@ class DatabaseOutput(Output):
         return await retry_until_reachable(
             self.context, self.target, lambda: self.in_thread(step, *arguments)
         )
-
-    async def _upgrade_old_rows(self) -> None:
-        context = self.context
-        if context.state.get("has_times"):
-            return
-        if await self.call(self.has_old_rows):
-            async for rows in old_rows(context, until=context.position):
-                await self.call(self.upgrade, rows)
-        context.state["has_times"] = True
 
     async def _follow_and_refill(self) -> None:
         """Write until the run ends. If the table is emptied, fill it from the start of the run."""
@@ -144,6 +152,7 @@ class DatabaseOutput(Output):
 
         if await must_stop():
             return False
+        await self._resend_refused()
         batches = self.context.batches(ItemEmitted, ItemRemoved)
         async with aclosing(cast(AsyncGenerator[list[ItemEvent]], batches)) as closing_batches:
             async for batch in closing_batches:
@@ -151,6 +160,27 @@ class DatabaseOutput(Output):
                     return False
                 await self._write(batch)
         return not await must_stop()
+
+    async def _resend_refused(self) -> None:
+        """Try the refused rows again, since the table may have been fixed.
+
+        An incremental job delivers an item only once, so nothing else would bring them.
+        """
+        context, state = self.context, self.context.state
+        needed = {seq for seqs in state["unwritten"].values() for seq in seqs}
+        # The cursor is not saved before this method ends, so a crash keeps the old list.
+        state["unwritten"], self._causes, self._unlisted = {}, {}, 0
+        read_to, last = state.get("start", 0), max(needed, default=0)
+        for seq in sorted(needed):
+            if seq <= read_to:
+                continue
+            # One stretch of the log at a time, since the events may be months apart.
+            stretch = await anext(context.history(seq - 1, last, ItemEmitted, ItemRemoved), [])
+            await self._write([event for event in stretch if event.seq in needed])
+            read_to = stretch[-1].seq if stretch else last
+        if "unlisted_after" in state:
+            floor = max(state["start"], await last_full_delivery(context))
+            context.position = min(context.position, max(state.pop("unlisted_after"), floor))
 
     async def _write(self, events: Sequence[ItemEvent]) -> None:
         """Bring each identity's row to where its events leave it."""
@@ -170,8 +200,15 @@ class DatabaseOutput(Output):
             self.context.state["filled"] = True
         if removed:
             refused |= await self._write_around_refusals(self.mark_removed, list(removed.values()))
-        for seq, cause in sorted(refused.items()):
-            self._count_refusal(seq, cause)
+
+        unwritten = self.context.state["unwritten"]
+        for identity in emitted:
+            unwritten.pop(identity, None)  # This version replaces one that was refused.
+        for event in (*emitted.values(), *removed.values()):
+            if event.identity in unwritten:
+                unwritten[event.identity].append(event.seq)  # It is to be marked once it is there.
+            elif event.seq in refused:
+                self._record_refusal(event, refused[event.seq][:_CAUSE_LENGTH])
 
     async def _write_around_refusals(
         self, write: Callable[[Sequence[E]], Mapping[int, str] | None], events: Sequence[E]
@@ -201,10 +238,6 @@ class DatabaseOutput(Output):
                 identities.clear()
         if identities:
             await self._rebuild_rows(identities)
-        if self._tally()["count"]:
-            # The refused items may be among the retracted ones, so they are counted again.
-            context.position = min(context.position, context.job.first_seq)
-            state["refused"] = {}
         state["revision"] = revision
         await context.save()
         return True
@@ -216,37 +249,50 @@ class DatabaseOutput(Output):
         """
         context, doomed = self.context, list(identities)
         for first in range(0, len(doomed), _DELETIONS_PER_BATCH):
-            await self.call(self.delete, doomed[first : first + _DELETIONS_PER_BATCH])
+            await self._delete(doomed[first : first + _DELETIONS_PER_BATCH])
         start = context.state["start"] if context.job.incremental else context.job.first_seq
         async for batch in context.history(start, context.position, ItemEmitted, ItemRemoved):
             await self._write([event for event in batch if event.identity in identities])
         context.state["filled"] = not await self.call(self.is_empty)
 
-    def _count_refusal(self, seq: int, cause: str) -> None:
-        cause = cause[:_CAUSE_LENGTH]
-        self.context.log.warning(
-            redact(f"{self.target} cannot hold the item of event {seq}: {cause}")
+    async def _delete(self, identities: Sequence[str]) -> None:
+        """Delete rows, halving any group that is refused, as for taking too long."""
+        try:
+            await self.call(self.delete, identities)
+        except RowRefused:
+            if len(identities) == 1:
+                raise
+            middle = len(identities) // 2
+            await self._delete(identities[:middle])
+            await self._delete(identities[middle:])
+
+    def _record_refusal(self, event: ItemEvent, cause: str) -> None:
+        context, state = self.context, self.context.state
+        if event.seq > context.job.first_seq:  # An earlier run has given its own warning.
+            warning = f"{self.target} cannot hold the item of event {event.seq}: {cause}"
+            context.log.warning(redact(warning))
+        if len(state["unwritten"]) < _MAX_LISTED_REFUSALS:
+            state["unwritten"][event.identity] = [event.seq]
+            self._causes[event.identity] = cause
+        else:
+            state["unlisted_after"] = min(state.get("unlisted_after", event.seq), event.seq - 1)
+            self._unlisted += 1
+
+    def _note_refusals(self, *, after: int) -> None:
+        """Add the refused items to the summary. Only one that came `after` an event is a failure.
+
+        Otherwise an item that no table can hold would fail every later run.
+        """
+        unwritten = self.context.state["unwritten"]
+        count = len(unwritten) + self._unlisted
+        if not count:
+            return
+        latest = list(unwritten.items())[-_EXAMPLES:]
+        examples = [f"event {seqs[0]} ({self._causes[identity]})" for identity, seqs in latest]
+        is_new = self._unlisted > 0 or any(seqs[0] > after for seqs in unwritten.values())
+        note = (
+            f"{redact(self.target)} could not hold {plural(count, 'item')}:"
+            f" {redact(', '.join(examples))}. Fix the table, and run the command again."
+            " `crawlkit export -o items.jsonl` has them all."
         )
-        tally = self._tally()
-        if seq > tally["last"]:  # After a crash, the same item is refused again.
-            examples = [*tally["examples"], f"event {seq} ({cause})"][:_EXAMPLES]
-            tally.update(count=tally["count"] + 1, last=seq, examples=examples)
-            self.context.state["refused"] = tally
-
-    def _tally(self) -> dict[str, Any]:
-        """Return the tally of this run's refused items."""
-        tally: dict[str, Any] = self.context.state.get("refused", {})
-        run = self.context.job.run
-        if tally.get("run") == run:
-            return tally
-        return {"run": run, "count": 0, "last": 0, "examples": []}
-
-    def _note_refusals(self) -> None:
-        tally = self._tally()
-        if tally["count"]:
-            note = (
-                f"{redact(self.target)} could not hold {tally['count']:,} of the items:"
-                f" {redact(', '.join(tally['examples']))}."
-                " `crawlkit export -o items.jsonl` has them all."
-            )
-            self.context.note(note, failure=True)
+        self.context.note(note, failure=is_new)

@@ -9,7 +9,6 @@ from crawlkit.model.errors import StorageError
 from crawlkit.model.events import ItemEmitted, ItemRemoved
 from crawlkit.outputs.databases.base import DatabaseOutput, RowRefused
 from crawlkit.outputs.databases.sqlite_table import SqliteTable
-from crawlkit.outputs.databases.times import OldRow
 from crawlkit.outputs.destinations.paths import OutputPath
 from crawlkit.outputs.waiting import Unreachable
 from crawlkit.spider.context import Context
@@ -88,14 +87,6 @@ class SqliteOutput(DatabaseOutput):
     def mark_removed(self, events: Sequence[ItemRemoved]) -> None:
         with self._writable_table() as table:
             table.mark_removed(events)
-
-    def has_old_rows(self) -> bool:
-        with self._writable_table() as table:
-            return table.has_old_rows()
-
-    def upgrade(self, rows: Sequence[OldRow]) -> None:
-        with self._writable_table() as table:
-            table.upgrade(rows)
 
     @property
     def _file(self) -> OutputPath:

@@ -8,13 +8,12 @@ from functools import lru_cache
 from typing import Any
 
 from crawlkit.model.events import ItemEmitted, ItemRemoved
-from crawlkit.outputs.databases.times import (
+from crawlkit.outputs.databases.base import (
     CHANGED_AT,
     FIRST_SEEN,
     ID,
     OWN_COLUMNS,
     REMOVED_AT,
-    OldRow,
     times_of,
     utc,
 )
@@ -42,10 +41,9 @@ class SqliteTable:
         return bool(self._columns_of(self.name)) and (None, ID) not in self._registered()
 
     def is_empty(self) -> bool:
-        return not (self._columns_of(self.name) and self._has_row("TRUE"))
-
-    def has_old_rows(self) -> bool:
-        return self._has_row(f"{self._own_column(FIRST_SEEN)} IS NULL")
+        if not self._columns_of(self.name):
+            return True
+        return self._db.execute(f"SELECT 1 FROM {self._sql_name} LIMIT 1").fetchone() is None
 
     def drop(self) -> None:
         self._db.execute(f"DROP TABLE IF EXISTS {self._sql_name}")
@@ -96,30 +94,6 @@ class SqliteTable:
 
     def delete(self, identities: Sequence[str]) -> None:
         self._db.executemany(f"DELETE FROM {self._sql_name} WHERE {ID} = ?", zip(identities))
-
-    def upgrade(self, rows: Sequence[OldRow]) -> None:
-        """Give format 1 rows their times, and turn their Decimals from text into numbers."""
-        first_seen, changed_at = self._own_column(FIRST_SEEN), self._own_column(CHANGED_AT)
-        columns = self._columns_for([])
-        for row in rows:
-            updated = self._db.execute(
-                f"UPDATE {self._sql_name} SET {first_seen} = ?, {changed_at} = ?"
-                f" WHERE {ID} = ? AND {first_seen} IS NULL",
-                [*map(_time_text, row.times), row.identity],
-            )
-            if not updated.rowcount:
-                continue
-            for field in row.decimals.keys() & columns.keys():
-                column, value = _quoted(columns[field]), row.decimals[field]
-                # A cell that the user has edited no longer has this text, and is left alone.
-                self._db.execute(
-                    f"UPDATE {self._sql_name} SET {column} = ? WHERE {ID} = ? AND {column} = ?",
-                    [_stored(value), row.identity, str(value)],
-                )
-
-    def _has_row(self, condition: str) -> bool:
-        query = f"SELECT 1 FROM {self._sql_name} WHERE {condition} LIMIT 1"
-        return self._db.execute(query).fetchone() is not None
 
     def _columns_of(self, table: str) -> list[str]:
         found = self._db.execute("SELECT name FROM pragma_table_info(?)", [table])

@@ -14,7 +14,7 @@ from typing import BinaryIO, TypeVar
 
 import msgspec
 import trio
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from crawlkit.model.errors import StorageError, UsageError
 from crawlkit.model.values import digest
@@ -43,6 +43,8 @@ class _RunObject(msgspec.Struct, frozen=True, kw_only=True):
     through: int  # The last event in it, or `start` before its upload.
     uploaded: bool = False
     revision: int = 0  # The job's latest retraction at its upload.
+    # Those of earlier accepted runs that a kill or an outage kept from the store, oldest first.
+    backlog: tuple["_RunObject", ...] = ()
 
 
 class ObjectDestination(Destination):
@@ -74,11 +76,19 @@ class ObjectDestination(Destination):
         store = context.source.store
         await context.load()
         with until_paused(context):
-            planned = await self._plan(context, file_format)
-            await _save(context, planned)
+            # Saved before any upload, so that an outage cannot make us forget this run.
+            await _save(context, await self._plan(context))
+            try:
+                await self._publish_backlog(context, file_format)
+            except Unreachable:
+                # If the crawl is still going, the store gets another chance at its end.
+                if context.ending:
+                    raise
             end = await context.wait_for_end()
+            await self._publish_backlog(context, file_format)
+            planned = _saved(context)
             if (await run_span(store, planned.run)).accepted:
-                await self._publish(context, file_format, planned, end)
+                await _save(context, await self._publish(context, file_format, planned, end))
             else:
                 context.note(f"{planned.url} is written when the run has been accepted.")
 
@@ -92,24 +102,35 @@ class ObjectDestination(Destination):
         await self._refuse_foreign(context, self.target, owner)
         await self._write_and_upload(context, file_format, rows, url=self.target, owner="")
 
-    async def _plan(self, context: Context, file_format: FileFormat) -> _RunObject:
-        """Return this run's object. An earlier run's upload that a kill prevented is done first."""
+    async def _plan(self, context: Context) -> _RunObject:
+        """Return this run's object, with the last run's in its backlog if that was accepted."""
         job = context.job
-        last = msgspec.convert(context.state, _RunObject) if context.state else None
-        if last and last.run == job.run:
-            return last
-        if last:
+        backlog: tuple[_RunObject, ...] = ()
+        if context.state:
+            last = _saved(context)
+            if last.run == job.run:
+                return last
+            # A held or abandoned run has no object, so its items belong to the next one.
+            backlog, start = last.backlog, last.through
             last_run = await run_span(context.source.store, last.run)
             if last_run.accepted:
-                last = await self._publish(context, file_format, last, last_run.last_seq)
+                # In a plain job, an object that would only be replaced need not be uploaded.
+                others = [earlier for earlier in backlog if earlier.url != last.url]
+                backlog, start = (*others, replace(last, backlog=())), last_run.last_seq
+        else:
+            start = await _end_of_last_accepted_run(context)
 
-        start = job.first_seq
-        if job.incremental:
-            # A held or abandoned run has no object, so its items belong to the next one.
-            start = last.through if last else await _end_of_last_accepted_run(context)
-            start = max(start, await last_full_delivery(context))
+        start = max(start, await last_full_delivery(context)) if job.incremental else job.first_seq
         url = self._url_for(job.run, incremental=job.incremental)
-        return _RunObject(run=job.run, url=url, start=start, through=start)
+        return _RunObject(run=job.run, url=url, start=start, through=start, backlog=backlog)
+
+    async def _publish_backlog(self, context: Context, file_format: FileFormat) -> None:
+        planned = _saved(context)
+        for earlier in planned.backlog:
+            run = await run_span(context.source.store, earlier.run)
+            await self._publish(context, file_format, earlier, run.last_seq)
+            planned = replace(planned, backlog=planned.backlog[1:])
+            await _save(context, planned)
 
     def _url_for(self, run: int, *, incremental: bool) -> str:
         """Return the URL of a run's object. In an incremental job, each run needs its own."""
@@ -132,9 +153,7 @@ class ObjectDestination(Destination):
         await self._write_and_upload(context, file_format, rows, url=planned.url, owner=label)
         if planned.url != self.target:
             context.note(f"The items of run {planned.run} are in {planned.url}.")
-        published = replace(planned, through=end, uploaded=True, revision=revision)
-        await _save(context, published)
-        return published
+        return replace(planned, through=end, uploaded=True, revision=revision)
 
     async def _write_and_upload(
         self, context: Context, file_format: FileFormat, rows: ItemReader, *, url: str, owner: str
@@ -175,8 +194,14 @@ async def _in_thread(step: Callable[..., T], *arguments: object) -> T:
     return await trio.to_thread.run_sync(step, *arguments, limiter=limiter, abandon_on_cancel=True)
 
 
+def _saved(context: Context) -> _RunObject:
+    return msgspec.convert(context.state, _RunObject)
+
+
 async def _save(context: Context, state: _RunObject) -> None:
-    context.position, context.state = state.through, asdict(state)
+    # Compaction keeps the items past the cursor.
+    context.position = min(each.through for each in (state, *state.backlog))
+    context.state = msgspec.to_builtins(state)
     await context.save()
 
 
