@@ -17,7 +17,7 @@ from crawlkit.model.events import SeedingStarted
 from crawlkit.model.rows import Invocation, JobState
 from crawlkit.model.settings import Settings
 from crawlkit.rules.bloom import sized_for
-from crawlkit.rules.retries import correct_for_clock
+from crawlkit.rules.fetching.retries import correct_for_clock
 from crawlkit.rules.runs import (
     StartMode,
     check_acceptable,
@@ -28,8 +28,8 @@ from crawlkit.rules.runs import (
 )
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobWriter
-from crawlkit.store.lookups import state_of
 from crawlkit.store.pages import forget_old_pages
+from crawlkit.store.reading import state_of
 
 
 @attrs.frozen(kw_only=True)
