@@ -33,7 +33,7 @@ def refused_password(proxy: Proxy, status: int = 0) -> ProxyError:
     """The error for a proxy that did not accept our login, or got none."""
     if proxy.user or proxy.password:
         return proxy_fault(proxy, "it refused the user name or password", status)
-    return proxy_fault(proxy, "it wants a password: write it as USER:PASSWORD@HOST:PORT", status)
+    return proxy_fault(proxy, "it wants a password, written as USER:PASSWORD@HOST:PORT", status)
 
 
 def wants_password(head: ResponseHead) -> bool:

@@ -31,13 +31,16 @@ _MAY_HOLD_SECRET = re.compile(r"[=:]|%3[Dd]|Bearer |Basic ")
 _FRAME = re.compile(r'^([ |]{1,80}+)File "[^\n]{1,4096}?", line \d[^\n]*+(?:\n\1 [^\n]*+)++', re.M)
 # APIs that call their key an id. A short number there is a plain id, as in a shop's appid=730.
 _KEY_AS_ID = re.compile(
-    r"([?&;](?:(?:app|api|application|client)[_-]?id|ak|(?:ws|service|developer|user)key)=)"
-    r"""(?!\d{0,9}(?:[\s&#"'<>]|$))[^\s&#"'<>]++""",
-    re.IGNORECASE,
+    r"(?:app|api|application|client)[_-]?id|sid|ak|(?:ws|service|developer|user)key", re.IGNORECASE
 )
+_SHORT_NUMBER = re.compile(r"\d{0,9}")
+_ID_PARAMETER = re.compile(rf"""(?<=[?&;])({_KEY_AS_ID.pattern})=([^\s&#"'<>]++)""", re.IGNORECASE)
+# What stands for a value in advice, as in `Request(sid=...)`, or in a call that is masked already.
+_PLACEHOLDER = re.compile(r'\.\.\.|\*\*\*\)|\("user", "password"\)')
 # A password may hold a raw "/" or "@", but "host:8080/a@b" holds no password.
 _URL_PASSWORD = re.compile(
-    r"(://[^\s/:?#\[]{0,256}:)(?:[^\s/?#]{1,4096}|(?!\d{0,5}[/?#,])(?:(?!://)[^\s@]){1,256})@"
+    r"(://[^\s/:?#\[]{0,256}:)(?!PASSWORD@)"
+    r"(?:[^\s/?#]{1,4096}|(?!\d{0,5}[/?#,])(?:(?!://)[^\s@]){1,256})@"
 )
 # A token in place of a user name, as in https://TOKEN@host/.
 _URL_TOKEN = re.compile(r"(://)[\w.~%-]{20,4096}+@")
@@ -49,6 +52,8 @@ _NAME = re.compile(
     r"(?:(?P<equals>=|%3[Dd])|(?P<quote>\\?[\"'])? ?[:=] ?(?!//))"
 )
 _QUOTED = re.compile(r"""b?(?:"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?)""")
+# As in auth=("jo", "hunter2").
+_TUPLE = re.compile(rf"\((?:{_QUOTED.pattern}[, ]*+)++\)?")
 _PARAMETER = re.compile(r"""[^\s&"'<>]++""")
 _SCALAR = re.compile(r"[^\s,}]++")
 _LINE = re.compile(r"[^\r\n]++")
@@ -83,6 +88,13 @@ def is_secret_name(name: str) -> bool:
     )
 
 
+def is_secret_parameter(name: str, value: str) -> bool:
+    """Whether a URL's parameter is likely to hold a secret, even if its name does not say so."""
+    if _KEY_AS_ID.fullmatch(name):
+        return not _SHORT_NUMBER.fullmatch(value)
+    return is_secret_name(name)
+
+
 def redact(text: str) -> str:
     """The text with passwords, tokens and cookies replaced by `***`.
 
@@ -103,12 +115,13 @@ def _redact_all(text: str) -> str:
         text = _URL_PASSWORD.sub(rf"\1{MASK}@", text)
         text = _URL_TOKEN.sub(rf"\1{MASK}@", text)
     text = _SCHEME_TOKEN.sub(rf"\1 {MASK}", text)
-    return _redact_url_tokens(_redact_named_values(redact_app_ids(text)))
+    text = _ID_PARAMETER.sub(_mask_if_secret, text)
+    return _redact_url_tokens(_redact_named_values(text))
 
 
-def redact_app_ids(text: str) -> str:
-    """Masks URL parameters such as `appid`, which hold a key though their names do not say so."""
-    return _KEY_AS_ID.sub(rf"\1{MASK}", text) if "=" in text else text
+def _mask_if_secret(parameter: re.Match[str]) -> str:
+    name, value = parameter.groups()
+    return f"{name}={MASK}" if is_secret_parameter(name, value) else parameter[0]
 
 
 def _redact_named_values(text: str) -> str:
@@ -119,8 +132,8 @@ def _redact_named_values(text: str) -> str:
         position = name.end()
         value = _value_after(name) if is_secret_name(name[1]) else None
         if value:
-            quote = value[0].lstrip("b")[:1] if value.re is _QUOTED else ""
-            pieces += [text[copied_to:position], quote, MASK, quote]
+            mark = value[0].lstrip("b")[:1] if value.re is _QUOTED else ""
+            pieces += [text[copied_to:position], mark, MASK, mark]
             copied_to = position = value.end()
     return "".join(pieces) + text[copied_to:]
 
@@ -128,8 +141,10 @@ def _redact_named_values(text: str) -> str:
 def _value_after(name: re.Match[str]) -> re.Match[str] | None:
     """The value that follows a match of _NAME. Where it ends depends on how it is written."""
     text, start, word = name.string, name.end(), name[1].lower()
-    if quoted := _QUOTED.match(text, start):
-        return quoted
+    if _PLACEHOLDER.match(text, start):
+        return None
+    if literal := _QUOTED.match(text, start) or _TUPLE.match(text, start):
+        return literal
     if name["equals"]:
         return _PARAMETER.match(text, start)
     if word.endswith(("cookie", "authorization")) and not name["quote"]:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 import pytest
 from warcio.archiveiterator import ArchiveIterator
 
+from crawlkit.outputs.formats.warc import _Masker
 from tests.support.site import Answer, html
 
 METHODS = """
@@ -73,3 +74,37 @@ def test_a_run_refers_to_export(project, site):
     project.spider(site.url + "/0")
     assert "crawlkit export -o" in project.run("-o", "pages.warc.gz", exit=2).stderr
     assert not site.visits
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        (
+            '</a?token=x&p=2>; rel="next", </b?token=x>',
+            '</a?token=***&p=2>; rel="next", </b?token=***>',
+        ),
+        ("0; url=https://jo:pw@host/#access_token=x", "0; url=https://host/#access_token=***"),
+        ("/list;lang=en?api_key=x", "/list;lang=en?api_key=***"),
+        ("/item;jsessionid=x?id=7", "/item;jsessionid=***?id=7"),
+        ("/a?next=/b?token=x;y=z&p=2", "/a?next=/b?token=***&p=2"),
+        ("/a?next=%2Fb%3Fp%3D2%26token%3Dx", "/a?next=%2Fb%3Fp%3D2%26token%3D***"),
+        ("/a?user%5Bpassword%5D=x&sid=730&token=", "/a?user%5Bpassword%5D=***&sid=730&token="),
+        ("text/html;charset=utf-8", "text/html;charset=utf-8"),
+    ],
+)
+def test_a_secret_is_masked_wherever_a_url_has_it(text, masked):
+    assert _Masker().mask(text) == masked
+
+
+def test_pages_keep_their_own_uris_and_their_links_lead_to_them(project, site):
+    for n in (7, 8):
+        link = f'</story?sid=x{n + 1}>; rel="next"'
+        site.pages[f"/story?sid=x{n}"] = html(n, headers={"Link": link, "Set-Cookie2": "a=b"})
+    project.spider(*(site.url + path for path in site.pages), concurrent_requests=1)
+    project.run()
+    project.crawlkit("export", "-o", "pages.warc")
+    first, second = records_in(project.path / "pages.warc", "response")
+    assert first.warc["WARC-Target-URI"] == f"{site.url}/story?sid=***"
+    assert second.warc["WARC-Target-URI"] == f"{site.url}/story?sid=***2"
+    assert first.http["link"] == '</story?sid=***2>; rel="next"'
+    assert "set-cookie2" not in first.http

@@ -1,9 +1,11 @@
+import ast
 import random
 import string
 
 import pytest
 
 from crawlkit.text.redaction import escape_controls, is_secret_name, redact
+from tests.support.manual import ROOT
 
 
 @pytest.mark.parametrize(
@@ -35,6 +37,7 @@ from crawlkit.text.redaction import escape_controls, is_secret_name, redact
         '{{"password": "a \\" {}", "n": 1}}',
         "{{'Cookie': b'a=1; b={}'}}",
         "login(password='a {}')",
+        'Client(auth=("jo", "{}"))',
         'PASSWORD = "{}"',
         "DB_PASSWORD={}",
     ],
@@ -76,7 +79,20 @@ def test_ordinary_text_is_left_alone(text):
 
 @pytest.mark.parametrize(
     "piece",
-    ["a", "://a:", "token", 'token="\\', "a=", "Bearer ", "://", "-", "://a/a1", ' File "', "?ak="],
+    [
+        "a",
+        "://a:",
+        "token",
+        'token="\\',
+        "a=",
+        "Bearer ",
+        "://",
+        "-",
+        "://a/a1",
+        ' File "',
+        "?ak=",
+        'pw=("',
+    ],
 )
 def test_a_hostile_megabyte_is_masked_to_its_end(piece):
     assert redact(piece * (2**20 // len(piece)) + "\n@ password=hunter2").endswith("=***")
@@ -105,6 +121,22 @@ def test_a_tracebacks_source_lines_are_left_alone(margin):
     ]
     traceback = "\n".join(margin + line for line in lines)
     assert redact(traceback) == traceback.replace("abc", "***")
+
+
+def sentences_in(source):
+    """The strings of a module that may be messages, but for docstrings."""
+    nodes = list(ast.walk(ast.parse(source)))
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    constants = [
+        node for node in nodes if isinstance(node, ast.Constant) and node not in docstrings
+    ]
+    return [node.value for node in constants if isinstance(node.value, str) and " " in node.value]
+
+
+def test_our_own_messages_are_left_alone():
+    paths = [*ROOT.glob("crawlkit/**/*.py"), *ROOT.glob("plugins/**/*.py")]
+    texts = [text for path in paths for text in sentences_in(path.read_text())]
+    assert [text for text in texts if redact(text) != text] == []
 
 
 def test_secret_names():

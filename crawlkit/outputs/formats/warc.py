@@ -21,10 +21,9 @@ from crawlkit.outputs.values import Item
 from crawlkit.spider.context import MAX_BATCH_BYTES, Context
 from crawlkit.store.codec import Codec
 from crawlkit.text.formatting import plural
-from crawlkit.text.redaction import MASK, is_secret_name, redact_app_ids
+from crawlkit.text.redaction import MASK, is_secret_name, is_secret_parameter
 from crawlkit.version import VERSION
 from crawlkit.web.headers import RawHeaders
-from crawlkit.web.urls import without_credentials
 
 require("warcio", extra="warc", purpose="A WARC file")
 
@@ -35,10 +34,47 @@ from warcio.warcwriter import WARCWriter  # noqa: E402
 _REQUEST_HEADERS = {"accept", "accept-language", "referer", "user-agent"}
 # A body is stored decoded, so the headers that describe it on the wire would be false.
 _WIRE_HEADERS = {"content-encoding", "content-length", "transfer-encoding"}
-_SECRET_HEADERS = {"set-cookie", "set-cookie2"}
-_URL_HEADERS = {"content-location", "location", "referer"}
-_PARAMETER = re.compile(r"(?<=[?&;])([^=?&;#]+)=[^&#]*")
+_USER_AND_PASSWORD = re.compile(r"(?<=//)[^\s/?#<>\"]*@")
+# A parameter's name. It is percent-encoded in a URL that is another's parameter, as in ?next=.
+_SEPARATOR = r"[?&;#]|%3[FfBb]|%2[63]"
+_NAME = re.compile(rf"({_SEPARATOR})((?:(?!{_SEPARATOR})[^=\s]){{1,200}}?)(?:=|%3[Dd])")
+_VALUE = re.compile(r'[^\s&#<>"]+')
+_PATH_VALUE = re.compile(r'[^\s&#<>"?]+')  # As in /item;jsessionid=VALUE?id=7.
 _PRINTABLE_ASCII = bytes(range(0x20, 0x7F))
+
+
+class _Masker:
+    """Masks the secrets in one archive's URLs, so that URLs which differed still do.
+
+    A parameter's first value becomes `***`, its second `***2`, and so on. `redact` would also mask
+    long ids in a path, which an archive needs to tell its pages apart.
+    """
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, dict[str, int]] = {}  # By name and value.
+
+    def mask(self, text: str) -> str:
+        """Return a URL, or a header that holds some, without passwords and secret parameters."""
+        text = _USER_AND_PASSWORD.sub("", text)
+        pieces, copied_to = [], 0
+        for parameter in _NAME.finditer(text):
+            if parameter.start() < copied_to:
+                continue  # It is part of a value that has been masked.
+            separator, name = parameter[1], unquote(parameter[2])
+            value = (_PATH_VALUE if separator == ";" else _VALUE).match(text, parameter.end())
+            if value and is_secret_parameter(name, value[0]):
+                pieces += [text[copied_to : value.start()], self._mask_for(name, value[0])]
+                copied_to = value.end()
+        return "".join(pieces) + text[copied_to:]
+
+    def headers(self, headers: RawHeaders) -> list[tuple[str, str]]:
+        """Return headers as ASCII text. Any of them may hold a URL, as `Link` and `Refresh` do."""
+        return [(_ascii(name), self.mask(_ascii(value))) for name, value in headers]
+
+    def _mask_for(self, name: str, value: str) -> str:
+        numbers = self._numbers.setdefault(name, {})
+        number = numbers.setdefault(value, len(numbers) + 1)
+        return MASK if number == 1 else f"{MASK}{number}"
 
 
 class WarcFormat(FileFormat):
@@ -81,13 +117,14 @@ class WarcFormat(FileFormat):
         about = {"software": f"crawlkit {VERSION}", "format": "WARC File Format 1.1"}
         writer.write_record(writer.create_warcinfo_record(None, about))
         layout = {"pages": 0, "not_stored": 0}
+        masker = _Masker()
         for rows in source():
             for row in rows:
                 if row["body"] is None:
                     layout["not_stored"] += 1
                 else:
                     layout["pages"] += 1
-                    _write_exchange(writer, row["page"], row["body"], row["time"])
+                    _write_exchange(writer, masker, row["page"], row["body"], row["time"])
         return layout
 
     def summary_notes(self, layout: Layout) -> list[str]:
@@ -100,8 +137,10 @@ class WarcFormat(FileFormat):
         return [note]
 
 
-def _write_exchange(writer: Any, page: StoredPage, body: bytes, time: float) -> None:
-    url = _without_secrets(page.url).partition("#")[0]
+def _write_exchange(
+    writer: Any, masker: _Masker, page: StoredPage, body: bytes, time: float
+) -> None:
+    url = masker.mask(page.url.partition("#")[0])
     date = datetime.datetime.fromtimestamp(time, datetime.UTC)
     warc_headers = {"WARC-Date": f"{date:%Y-%m-%dT%H:%M:%S.%fZ}"}
     if page.address:
@@ -111,7 +150,7 @@ def _write_exchange(writer: Any, page: StoredPage, body: bytes, time: float) -> 
 
     parts = urlsplit(url)
     target = url.removeprefix(f"{parts.scheme}://{parts.netloc}") or "/"
-    sent = [pair for pair in _decode(page.request_headers) if pair[0].lower() in _REQUEST_HEADERS]
+    sent = masker.headers([pair for pair in page.request_headers if _is_standard(pair[0])])
     request_head = StatusAndHeaders(
         f"{page.method} {target} {version}", [("Host", parts.netloc), *sent], is_http_request=True
     )
@@ -119,7 +158,7 @@ def _write_exchange(writer: Any, page: StoredPage, body: bytes, time: float) -> 
         url, "request", http_headers=request_head, warc_headers_dict=warc_headers
     )
 
-    received = [pair for pair in _decode(page.headers) if _may_archive(pair[0].lower())]
+    received = masker.headers([pair for pair in page.headers if _may_archive(pair[0])])
     reason = _ascii(page.reason.encode()) or standard_reasons.get(page.status, "Unknown")
     response_head = StatusAndHeaders(
         f"{page.status} {reason}", [*received, ("Content-Length", str(len(body)))], protocol=version
@@ -137,34 +176,15 @@ def _write_exchange(writer: Any, page: StoredPage, body: bytes, time: float) -> 
     writer.write_request_response_pair(request, response)
 
 
-def _may_archive(response_header: str) -> bool:
-    if response_header in _WIRE_HEADERS or response_header in _SECRET_HEADERS:
-        return False
-    return not is_secret_name(response_header)
+def _is_standard(request_header: bytes) -> bool:
+    return _ascii(request_header).lower() in _REQUEST_HEADERS
 
 
-def _decode(headers: RawHeaders) -> list[tuple[str, str]]:
-    """Return headers as ASCII text, with no secret in those that hold a URL."""
-    decoded = []
-    for raw_name, raw_value in headers:
-        name, value = _ascii(raw_name), _ascii(raw_value)
-        decoded.append((name, _without_secrets(value) if name.lower() in _URL_HEADERS else value))
-    return decoded
+def _may_archive(response_header: bytes) -> bool:
+    name = _ascii(response_header).lower()
+    return name not in _WIRE_HEADERS and not is_secret_name(name)
 
 
 def _ascii(data: bytes) -> str:
     """Percent-encode all but printable ASCII, so that a site's text cannot start another line."""
     return quote(data, safe=_PRINTABLE_ASCII)
-
-
-def _without_secrets(url: str) -> str:
-    """Remove a URL's user and password, and mask parameters such as `api_key`.
-
-    `redact` would also mask long ids in a path, which an archive needs to tell its pages apart.
-    """
-
-    def mask(parameter: re.Match[str]) -> str:
-        name = parameter[1]
-        return f"{name}={MASK}" if is_secret_name(unquote(name)) else parameter[0]
-
-    return _PARAMETER.sub(mask, redact_app_ids(without_credentials(url)))
