@@ -30,8 +30,18 @@ def issuer_urls(certificate: bytes) -> list[str]:
     ]
 
 
+def is_issuer(candidate: bytes, certificate: bytes) -> bool:
+    """Whether a certificate names this one as its issuer. The handshake checks the signature."""
+    try:
+        subject = x509.load_der_x509_certificate(candidate).subject
+        issuer = x509.load_der_x509_certificate(certificate).issuer
+    except _UNREADABLE:
+        return False
+    return subject.rfc4514_string().casefold() == issuer.rfc4514_string().casefold()
+
+
 def intermediates_in(download: bytes) -> list[bytes]:
-    """The certificates in a downloaded file, in DER form, except for roots.
+    """The certificates in a downloaded file, in DER form, except for roots and in no order.
 
     RFC 5280 asks for DER or PKCS #7, and some authorities serve PEM all the same.
     """

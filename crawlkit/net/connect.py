@@ -6,13 +6,13 @@ from functools import partial
 
 import trio
 
-from crawlkit.model.errors import Drop, FetchError, ProxyError
+from crawlkit.model.errors import FetchError, ProxyError
 from crawlkit.model.settings import Settings
 from crawlkit.net import tunnels
 from crawlkit.net.addresses import Resolver, is_public, known_addresses, public_only
 from crawlkit.net.dial import dial_first
 from crawlkit.net.errors import NetworkDown, certificate_refused, describe
-from crawlkit.net.issuers import MAX_INTERMEDIATES, IssuerDownloader
+from crawlkit.net.issuers import ChainSearch, IssuerDownloader
 from crawlkit.net.proxies import Proxy
 from crawlkit.net.routes import OpenStream, Route
 from crawlkit.net.streams import Stream, TlsStream
@@ -25,6 +25,7 @@ from crawlkit.net.tls import (
     unverified_certificate,
 )
 from crawlkit.web.cache import BoundedCache
+from crawlkit.web.urls import Url
 
 MAX_PROXY_SECONDS = 15.0
 _REMEMBERED_HOSTS = 4096
@@ -113,49 +114,34 @@ class Connector:
     async def _complete_chain(
         self, route: Route, may_be_private: bool, offer_http2: bool, *, cause: str
     ) -> OpenStream:
-        """Connects to a site whose chain is incomplete, fetching one issuer after another."""
+        """Connects to a site whose chain is incomplete, with the issuers that can be fetched."""
         # A failed handshake does not give up the certificate, so it takes one more connection.
         unverified = await self.connect_without_tls(route, may_be_private)
         with _closing_on_error(unverified.stream):
             certificate = await unverified_certificate(unverified.stream, route.hostname)
         unverified.stream.close()
 
-        intermediates: Intermediates = ()
-        while len(intermediates) < MAX_INTERMEDIATES:
-            found = await self._download_issuer(certificate, route, public=unverified.public)
-            new = [issuer for issuer in found if issuer not in intermediates]
-            if not new:
-                break
-            intermediates += tuple(new)
-            try:
-                opened = await self._connect(
-                    route, may_be_private, offer_http2=offer_http2, intermediates=intermediates
-                )
-            except UnknownIssuer:
-                certificate = new[-1]
-            else:
-                self._intermediates.put(route, intermediates)
-                return opened
-        raise certificate_refused(route.hostname, cause)
+        async def open_issuers_route(issuers_route: Route) -> OpenStream:
+            # The URL is the site's choice, so it is under the same rules as a link on that site.
+            is_allowed = issuers_route.hostname in self._settings.allowed_domains
+            return await self._connect(issuers_route, is_allowed or not unverified.public)
 
-    async def _download_issuer(self, certificate: bytes, site: Route, public: bool) -> list[bytes]:
-        """The URL is the site's choice, so it is under the same rules as a link on that site."""
+        async def download(url: Url) -> list[bytes]:
+            return await self._issuers.intermediates_at(url, route.proxy, open_issuers_route)
 
-        async def open_route(route: Route) -> OpenStream:
-            may_be_private = not public or route.hostname in self._settings.allowed_domains
-            return await self._connect(route, may_be_private)
+        async def connect(intermediates: Intermediates) -> OpenStream:
+            opened = await self._connect(
+                route, may_be_private, offer_http2=offer_http2, intermediates=intermediates
+            )
+            self._intermediates.put(route, intermediates)
+            return opened
 
-        try:
-            return await self._issuers.issuer_of(certificate, site.proxy, open_route)
-        except (NetworkDown, ProxyError):
-            raise
-        except (FetchError, OSError, Drop, UnknownIssuer) as error:
-            retryable = isinstance(error, OSError) or getattr(error, "retryable", False)
-            raise FetchError(
-                f"the TLS certificate of {site.hostname} comes without its issuer's, which could"
-                f" not be fetched: {describe(error)} (to supply it, set `ca_file`)",
-                retryable=retryable,
-            ) from None
+        search = ChainSearch(hostname=route.hostname, download=download, connect=connect)
+        if opened := await search.extend(certificate):
+            return opened
+        failures = [*search.failures, certificate_refused(route.hostname, cause)]
+        # If one of them may pass, so may the whole search.
+        raise max(failures, key=lambda failure: failure.retryable)
 
     async def _connect_through(self, proxy: Proxy, route: Route) -> Stream:
         """A stream to the proxy: a tunnel to the host, unless the proxy forwards requests."""

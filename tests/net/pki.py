@@ -12,8 +12,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 class Certificate:
     """An authority's certificate, or with `is_site` one for 127.0.0.1 and localhost."""
 
-    def __init__(self, name, issuer=None, issuer_url=None, *, is_site=False, issuer_name=None):
-        self.name, self.key = name, ec.generate_private_key(ec.SECP256R1())
+    def __init__(
+        self, name, issuer=None, issuer_url=None, *, is_site=False, issuer_name=None, key=None
+    ):
+        self.name, self.key = name, key or ec.generate_private_key(ec.SECP256R1())
         issuer, now = issuer or self, datetime.now(UTC)
         builder = x509.CertificateBuilder(
             issuer_name=x509.Name.from_rfc4514_string(f"CN={issuer_name or issuer.name}"),
@@ -27,11 +29,12 @@ class Certificate:
             names = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("localhost")]
             builder = builder.add_extension(x509.SubjectAlternativeName(names), critical=False)
         if issuer_url:
-            access = x509.AccessDescription(
-                x509.AuthorityInformationAccessOID.CA_ISSUERS,
-                x509.UniformResourceIdentifier(issuer_url),
-            )
-            builder = builder.add_extension(x509.AuthorityInformationAccess([access]), False)
+            method = x509.AuthorityInformationAccessOID.CA_ISSUERS
+            access = [
+                x509.AccessDescription(method, x509.UniformResourceIdentifier(url))
+                for url in issuer_url.split()
+            ]
+            builder = builder.add_extension(x509.AuthorityInformationAccess(access), False)
         self.x509 = builder.sign(issuer.key, hashes.SHA256())
         self.der = self.x509.public_bytes(serialization.Encoding.DER)
         self.pem = self.x509.public_bytes(serialization.Encoding.PEM)

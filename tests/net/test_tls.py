@@ -52,6 +52,38 @@ async def test_missing_intermediates_are_fetched_once(half_chain, origin, form):
     assert [hit.target for hit in origin.hits] == ["/lower", "/upper"]
 
 
+async def test_every_url_is_tried_past_a_failure_and_an_untrusted_root(origin, tmp_path):
+    root = Certificate("root")
+    issuer = Certificate("issuer", root)
+    cross_signed = Certificate("issuer", Certificate("untrusted"), key=issuer.key)
+    answers = {
+        "/down": answer(status=503),
+        "/junk": answer(b"<html>"),
+        "/cross": answer(cross_signed.der),
+        "/good": answer(issuer.der),
+    }
+    origin.respond = lambda hit: answers[hit.target]
+    leaf = Certificate("leaf", issuer, " ".join(origin.url + p for p in answers), is_site=True)
+    with Origin(leaf.server_context(tmp_path)) as site:
+        async with opened(ca_file=root.saved(tmp_path)) as session:
+            assert (await session.exchange(call(site.url))).body == b"ok"
+
+
+async def test_a_bundle_is_a_set_in_no_order(origin, tmp_path):
+    root = Certificate("root")
+    top = Certificate("top", root)
+    upper = Certificate("upper", top, origin.url + "/top")
+    lower = Certificate("lower", upper)
+    others = [Certificate(f"other {n}", root) for n in range(10)]
+    bundle = [each.x509 for each in (*others[:9], upper, lower, others[9])]
+    files = {"/bundle": pkcs7.serialize_certificates(bundle, Encoding.DER), "/top": top.der}
+    origin.respond = lambda hit: answer(files[hit.target])
+    leaf = Certificate("leaf", lower, origin.url + "/bundle", is_site=True)
+    with Origin(leaf.server_context(tmp_path)) as site:
+        async with opened(ca_file=root.saved(tmp_path)) as session:
+            assert (await session.exchange(call(site.url))).body == b"ok"
+
+
 async def test_a_fetched_root_is_not_trusted(half_chain, origin):
     origin.respond = lambda hit: answer(b"".join(c.pem for c in half_chain.chain.values()))
     error = await refusal(half_chain.url)
