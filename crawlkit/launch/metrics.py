@@ -11,7 +11,9 @@ from crawlkit.launch.waiting_hosts import waiting_hosts
 from crawlkit.model.errors import StorageError, UsageError
 from crawlkit.rules.tables import Tables
 from crawlkit.spider.stats import Stats
+from crawlkit.store.interfaces import JobReader
 from crawlkit.store.opening import arguments_tag
+from crawlkit.text.redaction import escape_controls, redact
 
 _INTERVAL_SECONDS = 2
 _LAST_WRITE_SECONDS = 5
@@ -59,7 +61,7 @@ class MetricsFile:
     async def _write(self, crawl: RunningCrawl, *, running: bool) -> None:
         now = crawl.store.now()
         labels, values = await crawl.store.read(
-            lambda tables: (_labels(tables), _values(tables, now, running=running))
+            lambda tables: (_labels(tables, crawl.store), _values(tables, now, running=running))
         )
         registry = self._prometheus.CollectorRegistry()
         for name, meaning in _GAUGES.items():
@@ -95,11 +97,13 @@ def _holds_metrics(path: Path) -> bool:
         return file.read(len(opening)) in (opening, b"")
 
 
-def _labels(tables: Tables) -> dict[str, str]:
+def _labels(tables: Tables, store: JobReader) -> dict[str, str]:
     invocation = tables.state.invocation
-    labels = {"spider": invocation.name}
+    # Not named `job`, which is Prometheus's own label.
+    location = str(store.local_folder or redact(store.location))
+    labels = {"spider": invocation.name, "location": escape_controls(location)}
     if invocation.arguments:
-        # One spider has a job for each set of arguments. Their values may be secret.
+        # One Redis database has a job for each set of arguments. Their values may be secret.
         labels["arguments"] = arguments_tag(invocation.arguments)
     return labels
 

@@ -6,23 +6,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from crawlkit.extend import sync_folder
-
 _PARTIAL_FOLDER = ".partial"
 
 
 class PartialFile:
     """It is locked while it is open, since several workers or jobs may share the folder."""
 
-    def __init__(self, folder: Path, target: Path) -> None:
-        self._path = folder / _PARTIAL_FOLDER / f"{target.name}.part"
-        self._target = target
+    def __init__(self, folder: Path, path: str) -> None:
+        self.path = folder / _PARTIAL_FOLDER / f"{os.path.basename(path)}.part"
         self._file: BinaryIO | None = None
 
     def claim(self) -> bool:
         """Opens the file, empty. False if another download of the same URL has it open."""
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._file = _open_locked(self._path)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = _open_locked(self.path)
         if self._file:
             self._file.truncate(0)
         return self._file is not None
@@ -31,28 +28,23 @@ class PartialFile:
         assert self._file
         self._file.write(data)
 
-    def sync(self) -> os.stat_result:
-        """Puts all that was written on the disk, and returns the file's size and times."""
+    def sync(self) -> None:
+        """Puts all that was written on the disk."""
         assert self._file
         self._file.flush()
         os.fsync(self._file.fileno())
-        return os.fstat(self._file.fileno())
 
-    def publish(self) -> None:
-        """After `sync`: gives the file its real name, durably."""
+    def release(self) -> None:
+        """Call this once the file has been renamed."""
         assert self._file
-        self._target.parent.mkdir(exist_ok=True)
-        self._path.rename(self._target)
         file, self._file = self._file, None
         file.close()
-        sync_folder(self._target.parent)
-        sync_folder(self._target.parent.parent)  # The host's folder may be new too.
 
     def discard(self) -> None:
-        """Deletes the file, unless it has been published."""
+        """Deletes the file, unless it has been released."""
         if self._file:
             with suppress(OSError), self._file:
-                self._path.unlink()
+                self.path.unlink()
             self._file = None
 
 

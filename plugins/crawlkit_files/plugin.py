@@ -1,6 +1,7 @@
 """A step that gives each item its files' paths, and an actor that asks for those files."""
 
 import os
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +22,15 @@ from crawlkit import (
 from crawlkit.extend import UsageError
 from crawlkit.extend.sessions import NO_CALLBACK, parse_url, without_credentials
 from crawlkit_files.names import path_for
-from crawlkit_files.session import SOURCE_URL, FileSession
-from crawlkit_files.validators import ValidatorFile
+from crawlkit_files.partial_file import delete_abandoned
+from crawlkit_files.replacements import Replacements
+from crawlkit_files.saved_file import SavedFile
+from crawlkit_files.session import JOB, SOURCE_URL, FileSession
 
 _ACCEPT_ANYTHING = {"Accept": "*/*"}
 _MAX_WARNINGS = 10
+# A placeholder is refused in this many runs in a row. After that it is taken for a real change.
+_RUNS_OF_DOUBT = 3
 
 
 class Files(Plugin):
@@ -63,13 +68,13 @@ class Files(Plugin):
     def configure_sessions(self, manager: SessionManager) -> None:
         if self._sid in manager.sessions:
             raise UsageError(f"Two Files plugins read the field {self._field!r}. Keep one.")
-        session = FileSession(
+        self._session = FileSession(
             self._folder,
             max_size=self._max_size,
             allow_html=self._allow_html,
             cookies_of=self._cookies_of,
         )
-        manager.add(self._sid, session)
+        manager.add(self._sid, self._session)
 
     async def on_item(self, item: dict[str, Any]) -> dict[str, Any]:
         """Adds the list of the item's files, each with its URL and its path."""
@@ -89,6 +94,7 @@ class Files(Plugin):
 
     async def run(self, context: Context) -> None:
         """Submits a request for each file that a committed item names, if it may be needed."""
+        await self._session.on_disk(delete_abandoned, self._folder)
         kinds: tuple[type[Event], ...] = (ItemEmitted, ItemUnchanged, LinkDropped)
         async for batch in context.batches(*kinds):
             requests: list[Request] = []
@@ -99,6 +105,33 @@ class Files(Plugin):
                     self._warn_if_ours(context, event)
             if needed := await trio.to_thread.run_sync(self._not_settled, requests):
                 await context.submit(*needed)
+        await self._replace_files(context)
+
+    async def _replace_files(self, context: Context) -> None:
+        """Puts the run's new versions of saved files in place, but for placeholders."""
+        on_disk, run = self._session.on_disk, context.job.run
+        replacements = Replacements(self._folder, self._job_name(context))
+        # For each placeholder's hash, the first and last of the runs in a row that have seen it.
+        seen = context.state.get("placeholders", {})
+        seen = {content: runs for content, runs in seen.items() if runs[1] >= run - 1}
+        context.state["placeholders"] = seen
+        for content, paths in (await on_disk(replacements.by_content)).items():
+            if content in seen or await on_disk(replacements.is_placeholder, paths):
+                first_run = seen[content][0] if content in seen else run
+                seen[content] = [first_run, run]
+                if run - first_run < _RUNS_OF_DOUBT:
+                    await context.save()  # A kill may leave too few of them to tell by.
+                    await on_disk(replacements.discard, paths)
+                    context.note(
+                        f"{self.name} kept the old copies of {len(paths):,} of its files, such as"
+                        f" {paths[0]}: the site now gives one placeholder for them all."
+                    )
+                    continue
+            await on_disk(replacements.publish, paths)
+
+    def _job_name(self, context: Context) -> str:
+        job = [context.spider_name, sorted(context.job.invocation.arguments.items()), self._field]
+        return f"{zlib.crc32(ascii(job).encode()):08x}"
 
     async def _requests_for(
         self, context: Context, event: ItemEmitted | ItemUnchanged
@@ -108,13 +141,14 @@ class Files(Plugin):
         # Following from the item's page sets the Referer, without which many hosts refuse an
         # image, and passes on the `user:password@` of the page's URL to its own origin.
         make = Response(Request(source.url), source.url, 200, [], b"").follow if source else Request
+        job = self._job_name(context)
         return [
             make(
                 url,
                 callback=NO_CALLBACK,
                 sid=self._sid,
                 headers=_ACCEPT_ANYTHING,
-                meta={SOURCE_URL: without_credentials(url)},
+                meta={SOURCE_URL: without_credentials(url), JOB: job},
             )
             for url in urls
         ]
@@ -135,7 +169,7 @@ class Files(Plugin):
         return [
             request
             for request in requests
-            if not ValidatorFile(self._folder, str(path_for(request.url))).is_download_settled()
+            if not SavedFile(self._folder, str(path_for(request.url))).is_download_settled()
         ]
 
     def _warn_if_ours(self, context: Context, event: LinkDropped) -> None:

@@ -1,5 +1,6 @@
 """A session that writes each body to a file as it arrives."""
 
+import filecmp
 import math
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -12,14 +13,17 @@ from crawlkit import FetchError
 from crawlkit.extend import StorageError
 from crawlkit.extend.sessions import Call, HttpSession, RawHeaders, Reply, Session, Settings
 from crawlkit_files.names import path_for
-from crawlkit_files.partial_file import PartialFile, delete_abandoned
-from crawlkit_files.validators import ValidatorFile, Validators
+from crawlkit_files.partial_file import PartialFile
+from crawlkit_files.replacements import Replacements
+from crawlkit_files.saved_file import SavedFile, Validators
 from crawlkit_files.web_pages import SAMPLE_SIZE, is_web_page
 
 T = TypeVar("T")
 
 # The key in a request's meta for the URL that the item gave, which outlasts redirects.
 SOURCE_URL = "file_url"
+# And for the name of the job's `Replacements`, since several jobs may share the folder.
+JOB = "file_job"
 
 _WRITE_BYTES = 2**20
 # A download that gains less than this within `timeout` has stalled.
@@ -59,11 +63,10 @@ class FileSession(Session):
         self._max_size = max_size
         self._allow_html = allow_html
         self._http = HttpSession()
+        self._threads = trio.CapacityLimiter(_DISK_THREADS)
 
     async def open(self, settings: Settings) -> None:
         self._stall_seconds = settings.timeout
-        self._threads = trio.CapacityLimiter(_DISK_THREADS)
-        await self._on_disk(delete_abandoned, self._folder)
         await self._http.open(settings)
 
     async def close(self) -> None:
@@ -80,21 +83,25 @@ class FileSession(Session):
     async def _update_file(self, call: Call) -> Reply:
         """Downloads the file, unless the one in the folder is still good."""
         path = str(path_for(call.meta.get(SOURCE_URL, call.spec.url)))
-        partial = PartialFile(self._folder, self._folder / path)
-        validator_file = ValidatorFile(self._folder, path)
+        partial, saved = PartialFile(self._folder, path), SavedFile(self._folder, path)
+        # Nothing would publish the waiting file of a request that names no job.
+        job = call.meta.get(JOB)
+        waiting = Replacements(self._folder, job).file(path) if job else None
         try:
-            while not await self._on_disk(partial.claim):
+            while not await self.on_disk(partial.claim):
                 await trio.sleep(_CLAIM_RETRY_SECONDS)
             # A kill can come between the rename and the commit. But a doubtful download is asked
             # for again so that the real file can replace a placeholder.
-            is_settled = await self._on_disk(validator_file.is_download_settled)
-            if is_settled and not await self._on_disk(validator_file.may_be_placeholder):
+            is_settled = await self.on_disk(saved.is_download_settled)
+            if is_settled and not await self.on_disk(saved.may_be_placeholder):
                 return _NOTHING_TO_DOWNLOAD
-            reply = await self._download(call, partial, await self._on_disk(validator_file.load))
+            if waiting:
+                await self.on_disk(waiting.delete)  # A second try takes the place of the first.
+            reply = await self._download(call, partial, await self.on_disk(saved.validators))
             if 200 <= reply.status < 300:
                 validators = Validators.of(call.url, reply.headers)
                 redirected = path_for(call.spec.url) != path
-                await self._on_disk(_publish, partial, validator_file, validators, redirected)
+                await self.on_disk(_save, partial, saved, waiting, validators, redirected)
         finally:
             partial.discard()
         headers = [field for field in reply.headers if field[0] not in _VALIDATOR_HEADERS]
@@ -109,7 +116,9 @@ class FileSession(Session):
 
         def check_headers(status: int, headers: RawHeaders) -> None:
             # Some servers ignore the conditions, and send the same version again.
-            same_again = status == 200 and Validators.of(call.url, headers) == known
+            same_again = (
+                status == 200 and known.source and Validators.of(call.url, headers) == known
+            )
             if same_again or (conditions and status == 304):
                 raise _BodyNotNeeded
             if 200 <= status < 300 and status not in (200, 203):
@@ -122,7 +131,7 @@ class FileSession(Session):
                 sample = bytes(unwritten[:SAMPLE_SIZE])
                 if is_web_page(response_headers, sample):
                     raise _WebPageCame(response_headers, bytes(unwritten))
-            await self._on_disk(partial.write, unwritten)
+            await self.on_disk(partial.write, unwritten)
             unwritten.clear()
 
         async def write(piece: bytes) -> None:
@@ -175,7 +184,7 @@ class FileSession(Session):
             return await self._http.stream(call, write_and_note_progress)
         raise FetchError(f"timeout: the download stalled for {self._stall_seconds:g} s")
 
-    async def _on_disk(self, step: Callable[..., T], *arguments: object) -> T:
+    async def on_disk(self, step: Callable[..., T], *arguments: object) -> T:
         """Runs a blocking step in a thread. A failure stops the crawl: every file would fail."""
         try:
             return await trio.to_thread.run_sync(step, *arguments, limiter=self._threads)
@@ -186,18 +195,16 @@ class FileSession(Session):
             ) from None
 
 
-def _publish(
+def _save(
     partial: PartialFile,
-    validator_file: ValidatorFile,
-    validators: Validators | None,
+    saved: SavedFile,
+    waiting: SavedFile | None,
+    validators: Validators,
     redirected: bool,
 ) -> None:
-    """Puts a whole download in place, in an order that no kill can leave looking up to date."""
-    stat = partial.sync()
-    if validators:
-        validator_file.save(validators, stat)
-    elif redirected:
-        validator_file.mark_redirected()
-    partial.publish()
-    if not (validators or redirected):
-        validator_file.delete()
+    """Puts a whole download in place, or among the waiting files if it would replace another."""
+    partial.sync()
+    differs = saved.path.exists() and not filecmp.cmp(saved.path, partial.path, shallow=False)
+    place = waiting if waiting and differs else saved
+    place.replace_with(partial.path, validators, redirected=redirected)
+    partial.release()

@@ -29,7 +29,8 @@ def test_metrics_are_current_while_running_and_at_the_end(cli, project, site):
     expected = {"pages": 29, "items": 29, "failed_requests": 1, "pending_requests": 0, "running": 0}
     assert {name: ended[f"crawlkit_{name}"].value for name in expected} == expected
     assert ended["crawlkit_last_accepted_timestamp_seconds"].value > 0
-    assert ended["crawlkit_pages"].labels == {"spider": 'odd "name"\\'}
+    [job] = project.path.glob(".crawlkit/*/log.mdb")
+    assert ended["crawlkit_pages"].labels == {"spider": 'odd "name"\\', "location": str(job.parent)}
 
 
 def test_metrics_never_replace_another_file(cli, project, site):

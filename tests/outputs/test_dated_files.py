@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from crawlkit.outputs.destinations.paths import OutputPath
 from crawlkit.outputs.targets import Placeholders
 from tests.support.logged_job import numbered
 from tests.support.reading import numbers_in
@@ -98,3 +99,19 @@ async def test_in_a_cluster_only_a_dated_file_takes_over(job, monkeypatch, first
     await job.emit(numbered(2))
     await job.write(second)
     assert numbers_in(second) == expected
+
+
+@pytest.mark.parametrize("template", ["out-{run}.jsonl", "{run}/out.jsonl"])
+async def test_the_hidden_files_of_a_killed_run_are_deleted_by_the_next(job, template):
+    await job.start(numbered(1))
+    await job.write(template)
+    killed, busy = OutputPath(template.format(run=1)), OutputPath("busy.jsonl")
+    for path in (killed, busy):
+        path.lock("a run")
+        with path.drafting() as draft:
+            draft.write(b"half")
+    os.close(killed._lock)
+    await job.start(numbered(2))
+    await job.write(template)
+    assert [path.name[:5] for path in Path().rglob(".*")] == [".busy", ".busy"]
+    busy.unlock()

@@ -1,3 +1,4 @@
+import errno
 import os
 import time
 import tracemalloc
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 import trio
 from crawlkit_files import Files, path_for
+from crawlkit_files.replacements import Replacements
 from crawlkit_files.web_pages import is_web_page
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -347,3 +349,54 @@ async def test_two_links_to_one_file_are_believed_in_the_end(site, crawl, folder
         result = await crawl(site.url, incremental=True)
         assert result.accepted and list(saved(folder).values()) == [b"two", b"two"]
     assert site.tally == {"/": 1}
+
+
+def photos(content, version, count=6):
+    paths = [f"/{n}.png" for n in range(count)]
+    pages = {path: file(content(path), ETag=f'"{version}"') for path in paths}
+    return {"/": html("", *paths), **pages}
+
+
+async def test_a_placeholder_replaces_no_good_copy_until_it_has_lasted(site, crawl, folder):
+    site.pages = photos(str, 1)
+    await crawl(site.url)
+    good = saved(folder)
+    site.pages = photos(lambda path: "news" if path == "/0.png" else "none", 2)
+    for _ in range(3):
+        await crawl(site.url)
+        assert saved(folder) == good | {path_for(site.url + "/0.png"): b"news"}
+    await crawl(site.url)
+    assert sorted(saved(folder).values()) == [b"news"] + [b"none"] * 5
+    assert not [path for path in folder.glob(".waiting/**/*") if path.is_file()]
+
+
+async def test_copies_of_one_file_change_together(site, crawl, folder):
+    for logo in ("old", "new"):
+        site.pages = photos(lambda path, logo=logo: logo, logo)
+        await crawl(site.url)
+    assert set(saved(folder).values()) == {b"new"}
+
+
+async def test_a_stop_among_the_discards_lets_no_placeholder_in(site, crawl, folder, monkeypatch):
+    def discard_some(self, paths):
+        discard(self, paths[:3])
+        raise OSError(errno.EIO, "stopped")
+
+    site.pages = photos(str, 1)
+    await crawl(site.url)
+    good, discard = saved(folder), Replacements.discard
+    site.pages = photos(lambda path: "none", 2)
+    with monkeypatch.context() as patch, pytest.raises(CrawlkitError, match="stopped"):
+        patch.setattr(Replacements, "discard", discard_some)
+        await crawl(site.url)
+    await crawl(site.url)
+    assert saved(folder) == good
+
+
+async def test_a_run_with_no_downloads_deletes_what_a_kill_left(site, crawl, folder):
+    left = folder / ".partial/big.part"
+    left.parent.mkdir(parents=True)
+    left.write_text("half")
+    site.pages = {"/": html("")}
+    await crawl(site.url)
+    assert not left.exists()

@@ -175,7 +175,8 @@ class DatabaseOutput(Output):
             if seq <= read_to:
                 continue
             # One stretch of the log at a time, since the events may be months apart.
-            stretch = await anext(context.history(seq - 1, last, ItemEmitted, ItemRemoved), [])
+            history = context.history(seq - 1, last, ItemEmitted, ItemRemoved)
+            stretch = await anext(history, None) or []
             await self._write([event for event in stretch if event.seq in needed])
             read_to = stretch[-1].seq if stretch else last
         if "unlisted_after" in state:

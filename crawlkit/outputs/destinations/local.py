@@ -11,6 +11,7 @@
 import os
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 import trio
 from msgspec.structs import replace
@@ -26,10 +27,11 @@ from crawlkit.outputs.destinations.checkpoints import (
     checkpoints_if_moved,
 )
 from crawlkit.outputs.destinations.dated_files import start_of_new_file
-from crawlkit.outputs.destinations.paths import OutputPath
+from crawlkit.outputs.destinations.paths import OutputPath, delete_abandoned, split_name
 from crawlkit.outputs.destinations.tracked_file import TrackedFile
 from crawlkit.outputs.formats.base import AppendableFormat, FileFormat, Layout
 from crawlkit.outputs.runs import has_items, last_accepted_run, output_states, run_span
+from crawlkit.outputs.targets import scheme_of
 from crawlkit.spider.context import Context
 from crawlkit.text.formatting import plural
 
@@ -51,6 +53,10 @@ class LocalDestination(Destination):
         await _FileWriter(self, context, file_format).check()
 
     async def follow(self, context: Context, file_format: FileFormat) -> None:
+        names = {self.name, *await output_states(context.source.store)}
+        folders = {Path(split_name(name)[1]).parent for name in names if not scheme_of(name)}
+        for folder in filter(Path.is_absolute, folders):
+            await trio.to_thread.run_sync(delete_abandoned, folder)
         await _FileWriter(self, context, file_format).follow()
 
     async def replace(self, context: Context, file_format: FileFormat, rows: ItemReader) -> None:

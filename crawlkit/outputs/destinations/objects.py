@@ -165,7 +165,7 @@ class ObjectDestination(Destination):
                 await self._call(context, self.upload, url, file, owner)
         except OSError as error:
             raise StorageError(
-                f"Cannot prepare {url} in {tempfile.gettempdir()}: {error.strerror or error}."
+                f"Cannot prepare {url} in the temporary folder: {error.strerror or error}."
                 " Free some space there or set TMPDIR, and run the command again. No item is lost."
             ) from error
         add_notes(context, url, file_format, layout)

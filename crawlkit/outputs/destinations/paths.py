@@ -173,6 +173,23 @@ class OutputPath:
             shutil.copymode(self._main, path)
 
 
+def delete_abandoned(folder: Path) -> None:
+    """Delete the locks and drafts that killed processes left in a folder.
+
+    The next writer of a file would do it, but a dated file has none.
+    """
+    for lock in folder.glob(f".*.{'[0-9a-f]' * 8}.lock"):
+        with suppress(OSError):
+            # A lock is empty until its writer has taken it. One of another size is not ours.
+            if lock.stat().st_size != _LOCK_OWNER_BYTES:
+                continue
+            with lock.open("r+b") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.fstat(file.fileno()).st_nlink:
+                    lock.with_suffix(".part").unlink(missing_ok=True)
+                    lock.unlink()
+
+
 def split_name(name: str) -> tuple[str, str]:
     """Split an `OutputPath.name` into the host's name and the path."""
     host, _, path = name.partition(":")
