@@ -19,6 +19,7 @@ from crawlkit.rules.pages import endings
 from crawlkit.rules.pages import finish as pages
 from crawlkit.rules.pages.assessment import Assessment, Suspicion
 from crawlkit.rules.pages.finish import PageResult
+from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 
 
@@ -46,8 +47,18 @@ def record_arrival(
         pages.record_result(txn, outcome, result, settings)
 
 
-def _is_parsed_already(txn: Transaction, queued: QueuedRequest, page: SeenEntry) -> bool:
-    return page.parsed_run == txn.state.run and not queued.spec.dont_filter
+def is_anothers_page(tables: Tables, queued: QueuedRequest) -> bool:
+    """Whether `record_arrival` would discard the request's page, whatever its callback gave."""
+    if queued.walk or queued.spec.dont_filter or queued.spec.callback == NO_CALLBACK:
+        return False
+    target_key = final_fingerprint(queued)
+    target = tables.seen_entry(target_key or queued.fingerprint)
+    is_left_to_another = bool(target_key) and queued.temporary and tables.is_pending(target)
+    return is_left_to_another or _is_parsed_already(tables, queued, target)
+
+
+def _is_parsed_already(tables: Tables, queued: QueuedRequest, page: SeenEntry) -> bool:
+    return page.parsed_run == tables.state.run and not queued.spec.dont_filter
 
 
 def _drop_duplicate(
