@@ -86,8 +86,7 @@ async def _remove_items(store: JobWriter, run: int) -> bool:
     start = b""
     while True:
         seqs, start = await store.read(partial(find, start))
-        async for events in events_at(store, sorted(seqs)):
-            versions = [event for event in events if isinstance(event, ItemEmitted)]
+        async for versions in events_at(store, sorted(seqs), ItemEmitted):
             if not await store.commit(partial(remove, versions)):
                 return False
         if not start:

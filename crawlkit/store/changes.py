@@ -76,10 +76,10 @@ async def _with_items(
 ) -> AsyncIterator[ItemChange]:
     """Fetch the changes' items from the log, and compare each with its earlier version."""
     volatile = await store.read(lambda tables: tables.state.invocation.volatile_fields)
-    async for events in events_at(store, sorted(changes)):
+    async for events in events_at(store, sorted(changes), ItemEvent):
         old_seqs = sorted(seq for event in events if (seq := changes[event.seq][1]))
         old: dict[int, ItemEvent] = {}
-        async for batch in events_at(store, old_seqs):
+        async for batch in events_at(store, old_seqs, ItemEvent):
             old.update((event.seq, event) for event in batch)
 
         for event in events:

@@ -4,12 +4,13 @@ import copy
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 import trio
 
 from crawlkit.model import large_values
 from crawlkit.model.errors import StorageError
-from crawlkit.model.events import Event, ItemEmitted, ItemEvent, PageDone, RowsSet, ValueStored
+from crawlkit.model.events import Event, ItemEmitted, PageDone, RowsSet, ValueStored
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.rows import JobState
 from crawlkit.model.schema import Pair, ReadableRows, Table, all_rows
@@ -17,6 +18,7 @@ from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobReader, Kinds, T
 from crawlkit.web.cache import BoundedCache
 
+E = TypeVar("E", bound=Event)
 # Takes the fraction of a stage that is done.
 Advance = Callable[[float], None]
 # Takes the name of a stage that begins.
@@ -165,26 +167,26 @@ async def state_of(store: JobReader) -> JobState:
     return state
 
 
-async def events_at(store: JobReader, seqs: Sequence[int]) -> AsyncIterator[list[ItemEvent]]:
-    """The item events with these ascending numbers, in batches of bounded size.
+async def events_at(store: JobReader, seqs: Sequence[int], kind: type[E]) -> AsyncIterator[list[E]]:
+    """Yield the events of that kind with these ascending numbers, in batches of bounded size.
 
     Any that compaction has dropped are left out.
     """
-    batch: list[ItemEvent] = []
+    batch: list[E] = []
     size = position = 0
     while position < len(seqs):
         first = seqs[position]
         nearby = seqs[position + 1 : position + 2]
         if nearby and nearby[0] - first < _NEAR:
-            events, reached = await store.events(first - 1, [ItemEvent])
+            events, reached = await store.events(first - 1, [kind])
         else:
             event = await store.event(first)
             events, reached = [event] if event else [], first
-        by_seq = {event.seq: event for event in events if isinstance(event, ItemEvent)}
+        by_seq = {event.seq: event for event in events if isinstance(event, kind)}
         while position < len(seqs) and seqs[position] <= max(reached, first):
             if found := by_seq.get(seqs[position]):
                 batch.append(found)
-                size += len(found.data)
+                size += len(getattr(found, "data", b""))
             position += 1
         if len(batch) >= _BATCH_ITEMS or size >= _BATCH_BYTES:
             yield batch

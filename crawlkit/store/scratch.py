@@ -1,9 +1,9 @@
 """Working tables on disk, for commands that must go through a whole job in bounded memory."""
 
 import os
+import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import lmdb
@@ -15,6 +15,7 @@ from crawlkit.store.lmdb.environment import LmdbTransaction, delete_range, scan
 # A transaction holds each page that it changes in memory, and a write changes about one.
 _PAGE = 4096
 _UNCOMMITTED = 24 * 2**20
+_NEARLY_FULL = 64 * 2**20
 
 
 class BulkFile:
@@ -72,32 +73,39 @@ class _Prefixes(dict[str, bytes]):
 class Scratch:
     """`Rows` with tables of any name. The file has no name, so not even a kill leaves it behind."""
 
-    def __init__(self, folder: Path | None) -> None:
-        descriptor, name = tempfile.mkstemp(prefix="scratch-", suffix=".new", dir=folder)
-        os.close(descriptor)
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         try:
-            self._file = BulkFile(Path(name))
-        finally:
-            Path(name).unlink(missing_ok=True)
+            descriptor, name = tempfile.mkstemp(prefix="scratch-", suffix=".new", dir=folder)
+            os.close(descriptor)
+            try:
+                self._file = BulkFile(Path(name))
+            finally:
+                Path(name).unlink(missing_ok=True)  # A writer that starts may have deleted it.
+        except (OSError, lmdb.Error) as error:
+            raise self._refusal(error) from None
         self._prefixes = _Prefixes()
 
     def get(self, table: str, key: bytes) -> bytes | None:
         return self._file.lmdb_txn.get(self._prefixes[table] + key)
 
     def put(self, table: str, key: bytes, value: bytes = b"") -> None:
-        self._file.put(self._prefixes[table] + key, value)
+        try:
+            self._file.put(self._prefixes[table] + key, value)
+        except lmdb.Error as error:
+            raise self._refusal(error) from None
 
     def has(self, table: str, key: bytes) -> bool:
         return self.get(table, key) is not None
 
     def delete(self, table: str, key: bytes) -> bool:
-        self._file.reserve(_PAGE)
+        self._reserve(_PAGE)
         return self._file.lmdb_txn.delete(self._prefixes[table] + key)
 
     def clear(self, table: str) -> None:
         start, step = self._prefixes[table], 1000
         while delete_range(self._file.lmdb_txn, start, bytes([start[0] + 1]), step):
-            self._file.reserve(step * _PAGE // 4)
+            self._reserve(step * _PAGE // 4)
 
     def scan(self, table: str, prefix: bytes, start: bytes, limit: int) -> list[Pair]:
         own = self._prefixes[table]
@@ -106,31 +114,31 @@ class Scratch:
     def close(self) -> None:
         self._file.close()
 
+    def _reserve(self, size: int) -> None:
+        try:
+            self._file.reserve(size)
+        except lmdb.Error as error:
+            raise self._refusal(error) from None
 
-def writable_folder(preferred: Path | None) -> Path:
-    """Return that folder if it can be written, or else the temporary one, which is often memory."""
-    if preferred and os.access(preferred, os.W_OK):
-        return preferred
-    return Path(tempfile.gettempdir())
-
-
-@contextmanager
-def open_scratch(near: Path | None) -> Iterator[Scratch]:
-    """Open working tables, in that folder if it can be written."""
-    folder = writable_folder(near)
-
-    def refusal(cause: str | None) -> StorageError:
+    def _refusal(self, error: Exception) -> StorageError:
+        cause = getattr(error, "strerror", None) or str(error).rpartition(": ")[2]
         return StorageError(
-            f"Cannot keep working files in {folder}: {cause}."
+            f"Cannot keep working files in {self._folder}: {cause}."
             " If the disk is full, free some space. Nothing is lost."
         )
 
+
+def writable_folder(preferred: Path | None) -> Path:
+    """Return that folder if it has room, or else the temporary one, which is often memory."""
+    is_writable = preferred and os.access(preferred, os.W_OK)
+    if preferred and is_writable and shutil.disk_usage(preferred).free >= _NEARLY_FULL:
+        return preferred
     try:
-        scratch = Scratch(folder)
-    except (OSError, lmdb.Error) as error:
-        raise refusal(getattr(error, "strerror", None) or str(error)) from None
-    try:
-        with closing(scratch):
-            yield scratch
-    except lmdb.Error as error:
-        raise refusal(str(error)) from None
+        return Path(tempfile.gettempdir())
+    except FileNotFoundError:  # Its test write failed everywhere, as on one full disk.
+        return preferred or Path()
+
+
+def open_scratch(near: Path | None) -> closing[Scratch]:
+    """Open working tables for a `with` block, in that folder if it has room."""
+    return closing(Scratch(writable_folder(near)))

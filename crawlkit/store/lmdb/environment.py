@@ -9,6 +9,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeAlias, TypeVar
 
@@ -29,6 +30,7 @@ CORRUPTION = (
 )
 
 _FIRST_MAP = 32 * 2**20
+_LOCK_FILE_BLOCK = 4096
 _LARGEST_STEP = 4 * 2**30
 _NO_PERMISSION = tuple(map(os.strerror, (errno.EACCES, errno.EPERM, errno.EROFS)))
 
@@ -141,6 +143,8 @@ class Environment:
 
 
 def _open(path: Path, *, readonly: bool, readahead: bool) -> "lmdb.Environment":
+    if not readonly:
+        _allocate_lock_file(path)
     return lmdb.open(
         os.fspath(path),
         subdir=False,
@@ -152,6 +156,18 @@ def _open(path: Path, *, readonly: bool, readahead: bool) -> "lmdb.Environment":
         readahead=readahead,
         lib_version=0,
     )
+
+
+def _allocate_lock_file(path: Path) -> None:
+    """Give a new lock file its first block. LMDB maps it, and on a full disk would get a SIGBUS."""
+    lock_file = path.with_name(path.name + "-lock")
+    try:
+        with open(lock_file, "ab", opener=partial(os.open, mode=0o600)) as file:
+            if not file.tell():
+                file.write(bytes(_LOCK_FILE_BLOCK))
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # LMDB reports any other itself.
+            raise
 
 
 def scan(txn: LmdbTransaction, prefix: bytes, start: bytes, limit: int | None) -> list[Pair]:
