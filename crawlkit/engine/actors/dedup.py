@@ -67,7 +67,8 @@ class Dedup:
         checked = []
         for link in links:
             spec, key, reason = link.spec, link.fingerprint, link.drop_reason
-            if key in recent and not spec.dont_filter:
+            # A link to `#/route` has its page's key until the fingerprinter has seen it.
+            if key in recent and not spec.dont_filter and "#" not in spec.url:
                 continue
             if reason is None:
                 spec, key = self._fingerprinter.apply(spec, key)
