@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 import parsel
 from turbohtml import Element
 
-from crawlkit.html.selectors import ElementSelector
+from crawlkit.html.selectors import ElementSelector, XmlSelector
 from crawlkit.html.urls import join_or_keep
-from crawlkit.html.xml_selector import XmlSelector
 
 _LINKS = "a[href], area[href], frame[src]"
 # A browser that runs scripts loads no iframe in <noscript>, where tag managers put theirs.

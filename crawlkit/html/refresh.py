@@ -2,8 +2,7 @@
 
 import re
 
-from crawlkit.html.decoding import decode_body
-from crawlkit.html.media_types import content_type
+from crawlkit.html.decoding import content_type, decode_body
 from crawlkit.html.urls import base_url
 from crawlkit.web.headers import RawHeaders, header, media_type
 from crawlkit.web.urls import Url, parse_url
@@ -12,7 +11,7 @@ MAX_DELAY = 5  # Seconds. A page that waits for longer is there to be read.
 
 # A longer page could have too many tags to parse, and this runs outside any callback.
 _MAX_PARSED_LENGTH = 1_000_000
-_HTML_TYPES = ("text/html", "application/xhtml+xml", "")
+_PAGE_TYPES = ("text/html", "application/xhtml+xml", "")
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 # It starts at the hyphen of "http-equiv", which has no letter case, so the search can skip to it.
 _REFRESH_ATTRIBUTE = re.compile(rb"""-(?i:equiv\s*=\s*["']?refresh)""")
@@ -33,11 +32,16 @@ def refresh_target(
 
     `encoding` is the spider's setting. The body is parsed only if it seems to have such a tag.
     """
+    kind = media_type(headers)
+    disposition = header(headers, b"content-disposition") or b""
+    # A download often comes with a Refresh to a "thank you" page. It is the file that is wanted.
+    if disposition.lower().startswith(b"attachment") or (body and kind not in _PAGE_TYPES):
+        return None
     directives = []
     value = header(headers, b"refresh")
     if value is not None:
         directives.append((value.decode("utf-8", "replace"), url.bare, "utf-8"))
-    if media_type(headers) in _HTML_TYPES and _may_refresh(body):
+    if _may_refresh(body):
         from crawlkit.html.document import HtmlDocument  # Slow to import, and seldom needed.
 
         encoding, text = decode_body(body, content_type(headers), url.bare, encoding)

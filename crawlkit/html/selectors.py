@@ -1,6 +1,7 @@
-"""Selectors with parsel's API: for HTML elements, for text and for JSON."""
+"""Selectors with parsel's API: for HTML elements, text, JSON and XML."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from html import escape
 from types import MappingProxyType
@@ -13,8 +14,10 @@ from turbohtml import Element, Node
 
 from crawlkit.html import markdown, rendering, scripts, tables
 from crawlkit.html.css import compile_css
+from crawlkit.html.decoding import is_xml
 from crawlkit.html.document import HtmlDocument, QueryObserver
 from crawlkit.html.tree import attributes_of
+from crawlkit.html.xml import as_html, parse_xml, without_default_prefixes
 from crawlkit.html.xpath import compile_xpath
 
 _NO_OPTIONS: Mapping[str, Any] = {}
@@ -66,9 +69,7 @@ class _SelectorFactory(type):
     def __call__(cls, *arguments: Any, **options: Any) -> Any:
         if cls is not Selector:
             return super().__call__(*arguments, **options)
-        from crawlkit.html.parsing import parse_text
-
-        return parse_text(*arguments, **options)
+        return _parse_text(*arguments, **options)
 
 
 class Selector(parsel.Selector, metaclass=_SelectorFactory):
@@ -325,6 +326,41 @@ class JsonSelector(TextSelector):
         return html_selector(self.root, self._url)
 
 
+class XmlSelector(Selector):
+    """A result in an XML document, which parsel and lxml query themselves."""
+
+    __slots__ = ()
+
+    def xpath(self, query: str, namespaces: Mapping[str, str] | None = None, **kwargs: Any) -> Any:
+        """Runs XPath. `//entry` matches in a default namespace, as does a prefix bound to it."""
+        prefixes = {**self.namespaces, **(namespaces or {})}
+        return super().xpath(without_default_prefixes(query, prefixes), namespaces, **kwargs)
+
+    @property
+    def is_element(self) -> bool:
+        return hasattr(self.root, "tag")
+
+    @property
+    def base_href(self) -> str | None:
+        """The URL that `xml:base` gives this element, if it or an ancestor has that attribute."""
+        if self.is_element and self.root.xpath("ancestor-or-self::*/@xml:base"):
+            return str(self.root.base)
+        return None
+
+    def _own_text(self) -> str:
+        return (self.root.text or "") if self.is_element else str(self.get())
+
+    def _as_html(self) -> ElementSelector:
+        """Reads the text as HTML, which is what a feed's descriptions hold."""
+        if not self.is_element:
+            return html_selector(self._own_text())
+        if self.root.get("type") == "xhtml":  # Atom's way to include HTML as elements.
+            markup = re.sub(r"^<[^>]*>|</[^>]*>$", "", self.get())
+        else:
+            markup = "".join(f"<div>{text}</div>" for text in self.root.itertext())
+        return html_selector(markup, self.root.base or "")
+
+
 def search_json(query: str, data: Any, url: str = "", **options: Any) -> SelectorList:
     """Runs a JMESPath query. As in parsel, an answer that is a list gives a result per member."""
     answer = jmespath.search(query, data, **options)
@@ -332,3 +368,24 @@ def search_json(query: str, data: Any, url: str = "", **options: Any) -> Selecto
         return SelectorList()
     values = answer if isinstance(answer, list) else [answer]
     return SelectorList([JsonSelector(value, url) for value in values])
+
+
+def parse_page(
+    text: str, content_type: str = "text/html", url: str = "", encoding: str = "utf-8"
+) -> Selector:
+    """Returns the selector for a document's root. `url` and `encoding` resolve its links."""
+    if is_xml(text, content_type):
+        root, prefixes = parse_xml(text, url)
+        return XmlSelector(root=root, type="xml", namespaces=prefixes)
+    return html_selector(as_html(text, content_type), url, encoding)
+
+
+def _parse_text(text: str, type: str | None = None, base_url: str = "") -> Selector:
+    """Parses text that came with no response. The arguments are those of parsel's `Selector`."""
+    if type == "html":
+        return html_selector(text, base_url)
+    if type == "json":
+        return JsonSelector(json.loads(text), base_url)
+    if type not in ("xml", None):
+        raise ValueError(f"type must be 'html', 'xml' or 'json', not {type!r}.")
+    return parse_page(text, "text/xml" if type == "xml" else "", base_url)

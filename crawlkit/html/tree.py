@@ -1,12 +1,13 @@
 """A page's HTML5 tree, as turbohtml builds it, and its lxml copy."""
 
 import re
+from collections import defaultdict, deque
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, cast
 
 import turbohtml
-from lxml import html
+from lxml import etree, html
 from turbohtml import Comment, Document, Element, Node, Text, XPath
 
 from crawlkit.html.xml import without_controls
@@ -19,16 +20,88 @@ _MOST_ELEMENTS_PER_TAG = 17
 _PEAK_ELEMENTS = MAX_TAGS * 5 // 4
 _TAG_START = re.compile("<")
 _COUNT_ELEMENTS = XPath("count(//*)")
+_ELEMENTS_AND_COMMENTS = XPath("descendant-or-self::* | descendant::comment()")
+
+_TABLE_PART = r"(?:t[rdh]|tbody|thead|tfoot|caption|colgroup|col)(?![\w:-])"
+# What comes before a table's part, if no page or table has begun by then.
+_BEFORE_TABLE_PART = re.compile(
+    r"(?:[^<]++|<!--.*?-->|<(script|style|template|textarea)\b.*?</\1>"
+    rf"|<(?!{_TABLE_PART}|!--|(?:!doctype|html|head|body|table|script|style|template|textarea)\b)"
+    rf"""(?:="[^"]*+"|='[^']*+'|[^<>])*+)*+(?=<{_TABLE_PART})""",
+    re.DOTALL | re.IGNORECASE,
+)
+_TABLE_PART_TAG = re.compile(rf"<(?P<slash>/?){_TABLE_PART}>?", re.IGNORECASE)
+
+# A script can put an element where the parser would not, such as a <div> in a <p>. BrowserSession
+# puts these comments around each such element, and ends the page with the last of them.
+_KEEP_START, _KEEP_END = "<!--crawlkit:keep-->", "<!--/crawlkit:keep-->"
+_HAS_KEPT = "<!--crawlkit:has-kept-->"
+_SPECIAL_TEMPLATES = "template:is([crawlkit-keep], [shadowrootmode=open i]):not(svg > *, math > *)"
+_CONTROLS = bytes(range(32)).translate(None, b"\t\n\r")  # lxml refuses to handle them.
+# Void elements that lxml's parser takes for containers.
+_NEWER_VOID = "source, track, wbr, embed"
+_NEWER_VOID_TAG = re.compile(rb'<(source|track|wbr|embed)(?: [^ =<>]+="[^"]*")*>')
 
 
 def parse_html(text: str) -> Document:
-    """Parses a page as a browser does, except that `<noscript>` holds elements, not raw text."""
+    """Parses a page as a browser does, and keeps what a browser's parser would hide or lose.
+
+    That is the elements in `<noscript>` and in open shadow roots, and rows that have no table.
+    """
+    if text.endswith(_HAS_KEPT):
+        # A template can hold any element, and closes none of those around it.
+        text = text.removesuffix(_HAS_KEPT).replace(_KEEP_START, "<template crawlkit-keep>")
+        text = text.replace(_KEEP_END, "</template>")
+    text = _with_table(text)
     most_tags = len(text) // len("<p>")
     if most_tags * _MOST_ELEMENTS_PER_TAG > _PEAK_ELEMENTS and _is_too_large(text):
         raise CrawlkitError(
             f"The page has more than {MAX_TAGS:,} tags, which is too many to parse."
         )
-    return _build_tree(text)
+    document = _build_tree(text)
+    # Inner ones come first, so that what a template gives to its parent is already flat.
+    for template in reversed(document.select("template")):
+        if template.matches(_SPECIAL_TEMPLATES):
+            _flatten(template)
+    return document
+
+
+def _with_table(text: str) -> str:
+    """Puts a `<table>` around rows or cells that have none. The parser would drop their tags."""
+    before = _BEFORE_TABLE_PART.match(text)
+    if before is None:
+        return text
+    last = deque(_TABLE_PART_TAG.finditer(text, before.end()), maxlen=1)[0]
+    end = last.end() if last["slash"] else len(text)
+    return f"{before[0]}<table>{text[before.end() : end]}</table>{text[end:]}"
+
+
+def _flatten(template: Element) -> None:
+    """Replaces a template with its content."""
+    content = template[0].extract()
+    if template.attr("crawlkit-keep") is None:
+        siblings = [*reversed(list(template.previous_siblings)), *template.next_siblings]
+        _fill_slots(content, [node for node in siblings if not isinstance(node, Comment)])
+    template.extend(list(content))
+    template.unwrap()
+
+
+def _fill_slots(shadow_root: Node, children: list[Node]) -> None:
+    """Moves a host's children to where its shadow root shows them, and hides the others."""
+    by_slot: dict[str, list[Node]] = defaultdict(list)
+    for child in children:
+        name = child.attr("slot") if isinstance(child, Element) else None
+        by_slot[name or ""].append(child)
+    for slot in shadow_root.select("slot:not(template *)"):
+        if assigned := by_slot.pop(slot.attr("name") or "", None):
+            slot.replace_with(*assigned)
+        else:
+            slot.unwrap()  # What it holds is shown instead.
+    for child in chain.from_iterable(by_slot.values()):
+        if isinstance(child, Element):
+            child.attrs["hidden"] = ""
+        elif child.text.strip():
+            child.wrap(Element("span", {"hidden": ""}))
 
 
 def _is_too_large(text: str) -> bool:
@@ -109,13 +182,37 @@ class LxmlCopy:
     """A subtree as lxml.html elements, with names in lower case as lxml's own parser has them."""
 
     def __init__(self, top: Node) -> None:
-        self._make_element = html.HTMLParser().makeelement
-        self.copies: dict[Node, Any] = {top: self._copy(top)}
+        self._parser = html.HTMLParser(huge_tree=True, encoding="utf-8")
+        self.copies: dict[Node, Any] = self._reparse(top) or self._copy_each(top)
+
+    @cached_property
+    def originals(self) -> dict[Any, Node]:
+        return {copy: node for node, copy in self.copies.items()}
+
+    def _reparse(self, top: Node) -> dict[Node, Any] | None:
+        """Has lxml parse the tree's HTML, which is fast. None if it builds another shape."""
+        if not isinstance(top, Element) or top.tag != "html":
+            return None
+        source = top.encode().translate(None, _CONTROLS)
+        if void_elements := top.select(_NEWER_VOID):
+            source, count = _NEWER_VOID_TAG.subn(rb"\g<0></\1>", source)
+            if count != len(void_elements):  # A script or comment has such a tag too.
+                return None
+        nodes: Any = _ELEMENTS_AND_COMMENTS(top)
+        parsed = list(etree.fromstring(source, self._parser).iter())
+        if len(parsed) != len(nodes):
+            return None
+        copies = dict(zip(nodes, parsed, strict=True))
+        parents = [copies.get(node.parent) for node in nodes]
+        return copies if parents == [copy.getparent() for copy in parsed] else None
+
+    def _copy_each(self, top: Node) -> dict[Node, Any]:
+        copies = {top: self._copy(top)}
         for node in top.descendants:
-            parent = self.copies[cast(Node, node.parent)]
+            parent = copies[cast(Node, node.parent)]
             if not isinstance(node, Text):
-                self.copies[node] = self._copy(node)
-                parent.append(self.copies[node])
+                copies[node] = self._copy(node)
+                parent.append(copies[node])
                 continue
             text = without_controls(node.data)
             last_child = next(parent.iterchildren(reversed=True), None)
@@ -123,7 +220,7 @@ class LxmlCopy:
                 parent.text = (parent.text or "") + text
             else:
                 last_child.tail = (last_child.tail or "") + text
-        self.originals = {copy: node for node, copy in self.copies.items()}
+        return copies
 
     def _copy(self, node: Node) -> Any:
         """Copies one node without its children, leaving out what lxml refuses to hold."""
@@ -132,9 +229,9 @@ class LxmlCopy:
             comment.text = without_controls(node.data) if isinstance(node, Comment) else ""
             return comment
         try:
-            element: Any = self._make_element(node.tag.lower())
+            element: Any = self._parser.makeelement(node.tag.lower())
         except ValueError:  # Broken markup, such as <a"b>, gives a name with punctuation in it.
-            element = self._make_element("unknown")
+            element = self._parser.makeelement("unknown")
         for name, value in attributes_of(node).items():
             # lxml reads "{" as the start of a namespace. Unrendered templates leave such names.
             if not name.startswith("{") and name == without_controls(name):

@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from html import escape
 from html.entities import html5
 from typing import Any
 
 from lxml import etree
+from lxml.html.defs import tags as html_tags
 
+from crawlkit.html.decoding import root_name
 from crawlkit.model.errors import CrawlkitError
 
 _PARSER_OPTIONS: dict[str, Any] = {
@@ -22,6 +25,12 @@ _CHUNK = 65_536
 _STRAY_MARKUP = re.compile(
     r"<!\[CDATA\[.*?(?:\]\]>|\Z)|<!--.*?(?:-->|\Z)|"
     r"<(?![^\W\d]|[/!?])|&(?!#\d{1,8};|#x[0-9a-fA-F]{1,8};)(?P<name>\w{1,32};)?",
+    re.DOTALL,
+)
+# An element such as <script src="a.js"/>. Comments and CDATA match too, so nothing in them does.
+_SELF_CLOSING = re.compile(
+    r"<!--.*?(?:-->|\Z)|<!\[CDATA\[(?P<cdata>.*?)(?:]]>|\Z)"
+    r"""|(?P<start><(?P<name>[\w:.-]++)(?:[^<>"'/]|"[^<"]*"|'[^<']*')*+)/>""",
     re.DOTALL,
 )
 _FORBIDDEN = re.compile(r"[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -82,6 +91,25 @@ def _escape_stray(match: re.Match[str]) -> str:
     if characters is None:
         return f"&#{ord(match[0][0])};{match[0][1:]}"
     return "".join(f"&#{ord(character)};" for character in characters)
+
+
+def as_html(text: str, label: str) -> str:
+    """Respells XHTML, and XML that is labelled HTML, for an HTML parser. Other text is unchanged.
+
+    As HTML, an empty element such as `<marker/>` would hold the rest of the document.
+    """
+    root = root_name(text)
+    is_data = root not in ("html", "") and (root not in html_tags or text.startswith("<?xml"))
+    if not is_data and "xhtml+xml" not in label.lower():
+        return text
+
+    def respell(match: re.Match[str]) -> str:
+        if match["cdata"] and is_data:  # In XHTML it is in a script, where nothing is escaped.
+            return escape(match["cdata"])
+        # HTML ignores the end tags of void elements, except that it reads </br> as another <br>.
+        return match[0] if match["name"] in (None, "br") else f"{match['start']}></{match['name']}>"
+
+    return _SELF_CLOSING.sub(respell, text)
 
 
 def without_controls(text: str) -> str:

@@ -34,9 +34,17 @@ _NAME = r"[a-z][a-z0-9_-]*+"
 _ATTRIBUTE_TEST = (
     rf"(contains|starts-with)\(\s*@({_NAME})\s*,\s*({_VALUE})\s*\)|@({_NAME})(?:\s*=\s*({_VALUE}))?"
 )
+_NODE_TEST = (
+    rf"(?P<tag>{_NAME}|\*)"
+    rf"(?P<tests>(?:\[(?:{_ATTRIBUTE_TEST})(?: and (?:{_ATTRIBUTE_TEST}))*\])*+)"
+)
 _FIRST_STEP = re.compile(
-    rf"{_STRING}|(?:^|(?<=[|(]))\s*(?P<dot>\.?)//(?P<tag>{_NAME}|\*)"
-    rf"(?P<tests>(?:\[(?:{_ATTRIBUTE_TEST})(?: and (?:{_ATTRIBUTE_TEST}))*\])*+)(?=\s*(?:[/|)]|$))"
+    rf"{_STRING}|(?:^|(?<=[|(]))\s*(?P<dot>\.?)//{_NODE_TEST}(?=\s*(?:[/|)]|$))"
+)
+# A step such as `following-sibling::dd[1]` that begins a path.
+_SIBLING_STEP = re.compile(
+    rf"{_STRING}|(?:^|(?<=[|(,]))\s*(?:\./)?(?P<axis>following|preceding)-sibling::{_NODE_TEST}"
+    r"\[(?P<position>[1-9]\d{0,8})\]"
 )
 _CSS_OPERATORS = {"contains": "*=", "starts-with": "^="}
 
@@ -54,6 +62,7 @@ class XPathQuery:
         "_first_steps",
         "_from_root",
         "_native",
+        "_sibling_steps",
         "_source",
         "names_template",
         "skips_tbody",
@@ -68,7 +77,10 @@ class XPathQuery:
         # Searching a whole page is several times faster in CSS. So for a query from the root, CSS
         # finds the elements of each simple first step, and a variable hands them to XPath.
         self._first_steps: dict[str, str] = {}
-        self._native = _compile(rewritten)
+        # turbohtml lists every sibling to take the first, which in each of many rows is quadratic.
+        # So such a step is a variable too: whether it goes forwards, its CSS and its position.
+        self._sibling_steps: dict[str, tuple[bool, str, int]] = {}
+        self._native = _compile(_SIBLING_STEP.sub(self._to_variable, rewritten))
         self._from_root = _compile(_FIRST_STEP.sub(self._to_variable, rewritten))
 
     @property
@@ -82,8 +94,11 @@ class XPathQuery:
         if not step["tag"] or in_predicate:
             return step[0]
         css = step["tag"] + "".join(map(_css_test, re.finditer(_ATTRIBUTE_TEST, step["tests"])))
-        name = f"crawlkit_step_{len(self._first_steps)}"
-        self._first_steps[name] = f"{css}:not(:root)" if step["dot"] else css
+        name = f"crawlkit_step_{step.start()}"
+        if step.re is _SIBLING_STEP:
+            self._sibling_steps[name] = (step["axis"] == "following", css, int(step["position"]))
+        else:
+            self._first_steps[name] = f"{css}:not(:root)" if step["dot"] else css
         return f"${name}"
 
     def run(self, node: Node, tree: Tree, options: Mapping[str, Any], /) -> list[Any]:
@@ -94,6 +109,9 @@ class XPathQuery:
             if node is tree.root:
                 steps = {name: tree.document.select(css) for name, css in self._first_steps.items()}
                 found = self._from_root(node, **steps, **options)
+            elif self._sibling_steps:
+                steps = {name: _sibling(node, *step) for name, step in self._sibling_steps.items()}
+                found = self._native(node, **steps, **options)
             else:
                 found = self._native(node, **options)
         except (ValueError, TypeError, re.error):
@@ -110,6 +128,16 @@ class XPathQuery:
         context = parsel.Selector(root=lxml_copy.copies[node], type="html")
         found = [selector.root for selector in context.xpath(self._source, **options)]
         return [lxml_copy.originals.get(result, _as_value(result)) for result in found]
+
+
+def _sibling(node: Node, forwards: bool, css: str, position: int) -> list[Element]:
+    """Returns the sibling at this position among those that match, in a list, or an empty list."""
+    for sibling in node.next_siblings if forwards else node.previous_siblings:
+        if isinstance(sibling, Element) and sibling.matches(css):
+            position -= 1
+            if position == 0:
+                return [sibling]
+    return []
 
 
 @lru_cache(maxsize=256)

@@ -14,8 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from crawlkit.html.decoding import decode_body
-from crawlkit.html.media_types import content_type
+from crawlkit.html.decoding import content_type, decode_body
 from crawlkit.html.urls import base_url
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.large_values import meta_of
@@ -193,7 +192,7 @@ class Response:
 
     @cached_property
     def selector(self) -> Selector:
-        from crawlkit.html.parsing import parse_page
+        from crawlkit.html.selectors import parse_page
 
         return parse_page(self.text, self._content_type, self._url.bare, self.encoding)
 
@@ -354,7 +353,11 @@ class Response:
 
     def _is_same_site(self, href: str) -> bool:
         url = self._links.resolve(href)
-        return url is not None and site_of(url.hostname) == site_of(self._url.hostname)
+        host, own_host = url.hostname if url else "", self._url.hostname
+        # Loading the list of public suffixes takes as long as parsing a hundred pages.
+        if host.split(".")[-2:] != own_host.split(".")[-2:]:
+            return False
+        return host == own_host or site_of(host) == site_of(own_host)
 
     def submit(
         self,

@@ -10,7 +10,7 @@ from parsel import Selector
 from parsel.selector import CannotRemoveElementWithoutParent, CannotRemoveElementWithoutRoot
 from parsel.xpathfuncs import set_xpathfunc
 
-from crawlkit.html.parsing import parse_page
+from crawlkit.html.selectors import parse_page
 from tests.support.responses import page as response_for
 
 PAGE = """<!doctype html><html><head></head><body>
@@ -67,6 +67,11 @@ QUERIES = {
     "slice": lambda page: page.css("p, a")[1:].css("::text").getall(),
     "kinds": lambda page: [(isinstance(s, Selector), s.type) for s in page.css("b, b::text") if s],
     "root": lambda page: page.css("b")[0].root.getparent().getnext().get("href"),
+    "next sibling": lambda page: page.css("p").xpath("following-sibling::*[1]//text()").getall(),
+    "second sibling": lambda page: page.css("*").xpath("name(./preceding-sibling::*[2])").getall(),
+    "sibling by attribute": lambda page: page.css("p").xpath(
+        "following-sibling::a[@href][1]/@href | b[following-sibling::a[1]]"
+    ).getall(),
     "drop": dropped,
     "drop after root": dropped_after_root,
 }  # fmt: skip

@@ -57,3 +57,11 @@ def test_the_tag_is_read_as_a_browser_reads_it():
     assert target(meta("0;url=new").encode("utf-16")) == "/a/new"
     assert target(meta("0;url=?q=é").encode("cp1252"), "text/html;charset=latin1") == "/a/b?q=%E9"
     assert target(meta("0;url=new"), "text/plain") is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "disposition"), [("text/csv", "inline"), ("text/html", "Attachment; filename=a.html")]
+)
+def test_a_download_is_not_left(kind, disposition):
+    headers = {"refresh": "2; url=thanks", "content-disposition": disposition}
+    assert target("a,b", kind, **headers) is None

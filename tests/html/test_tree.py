@@ -7,7 +7,7 @@ import pytest
 
 from crawlkit import CrawlkitError
 from crawlkit.html import tree
-from crawlkit.html.parsing import parse_page
+from crawlkit.html.selectors import parse_page
 from crawlkit.html.tree import MAX_TAGS
 from tests.support.responses import page
 
