@@ -1,4 +1,4 @@
-"""The public names for authors of outputs, formats and destinations."""
+"""Further public names for authors of databases and destinations."""
 
 from crawlkit.extras import require
 from crawlkit.model.errors import StorageError, UsageError
@@ -9,14 +9,12 @@ from crawlkit.outputs.databases.base import (
     ID,
     OWN_COLUMNS,
     REMOVED_AT,
-    DatabaseOutput,
     RowRefused,
     times_of,
     utc,
 )
 from crawlkit.outputs.databases.server import ServerOutput
 from crawlkit.outputs.destinations.objects import ObjectDestination
-from crawlkit.outputs.file import AppendingOutput, FileOutput
 from crawlkit.outputs.output import Output
 from crawlkit.outputs.values import column_name, to_json, to_text, unique_name
 from crawlkit.outputs.waiting import Unreachable, retry_until_reachable, until_paused
@@ -28,9 +26,6 @@ __all__ = [
     "ID",
     "OWN_COLUMNS",
     "REMOVED_AT",
-    "AppendingOutput",
-    "DatabaseOutput",
-    "FileOutput",
     "ItemRemoved",
     "ObjectDestination",
     "Output",

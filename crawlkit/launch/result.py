@@ -118,7 +118,7 @@ class Items(Sequence[Item]):
         self._write(path, JsonFormat(indent=indent))
 
     def to_jsonl(self, path: PathName) -> None:
-        from crawlkit.outputs.formats.jsonl import JsonLinesFormat
+        from crawlkit.outputs.formats.json import JsonLinesFormat
 
         self._write(path, JsonLinesFormat())
 

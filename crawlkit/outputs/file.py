@@ -6,11 +6,10 @@ from typing import Self
 from crawlkit.model.errors import UsageError
 from crawlkit.outputs.destinations.base import Destination, ItemReader
 from crawlkit.outputs.destinations.local import LocalDestination
-from crawlkit.outputs.entry_points import DESTINATIONS, load_entry_point
 from crawlkit.outputs.formats.base import AppendableFormat, FileFormat
 from crawlkit.outputs.formats.compressed import with_compression
 from crawlkit.outputs.output import Output
-from crawlkit.outputs.targets import scheme_of
+from crawlkit.outputs.targets import DESTINATIONS, load_entry_point, scheme_of
 from crawlkit.spider.context import Context
 from crawlkit.text.redaction import redact
 

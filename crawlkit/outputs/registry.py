@@ -4,16 +4,23 @@ from importlib import import_module
 
 from crawlkit.model.errors import UsageError
 from crawlkit.outputs.destinations.stdout import StdoutOutput
-from crawlkit.outputs.entry_points import DESTINATIONS, OUTPUTS, installed, load_entry_point
 from crawlkit.outputs.file import AppendingOutput, FormattedOutput
 from crawlkit.outputs.formats.base import AppendableFormat
 from crawlkit.outputs.output import Output
-from crawlkit.outputs.targets import compression_suffix, format_suffix, scheme_of
+from crawlkit.outputs.targets import (
+    DESTINATIONS,
+    OUTPUTS,
+    compression_suffix,
+    format_suffix,
+    installed,
+    load_entry_point,
+    scheme_of,
+)
 from crawlkit.text.redaction import redact
 
 # By suffix: the module in `formats`, and its class.
 _FORMATS = {
-    ".jsonl": ("jsonl", "JsonLinesFormat"),
+    ".jsonl": ("json", "JsonLinesFormat"),
     ".json": ("json", "JsonFormat"),
     ".csv": ("csv", "CsvFormat"),
     ".parquet": ("parquet", "ParquetFormat"),

@@ -1,10 +1,20 @@
-"""The text of a target: its scheme, its suffixes and its placeholders."""
+"""A target's scheme, suffixes and placeholders, and the classes that packages register for them."""
 
 import datetime
 import os
 import re
+from typing import TYPE_CHECKING, Any
 
 import attrs
+
+from crawlkit.model.errors import CrawlkitError
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
+
+# An entry point's name is a suffix such as ".urls", or a URL scheme with no "://".
+OUTPUTS = "crawlkit.outputs"
+DESTINATIONS = "crawlkit.destinations"
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _COMPRESSION_SUFFIXES = (".gz", ".zst")
@@ -35,6 +45,27 @@ def format_suffix(target: str) -> str:
     """Return the suffix that names a file's format, in one spelling: ".jsonl" for "a.NDJSON.gz"."""
     suffix = split_extension(target)[1].lower().removesuffix(compression_suffix(target))
     return _SUFFIX_SYNONYMS.get(suffix, suffix)
+
+
+def installed(group: str) -> "EntryPoints":
+    """Return a group's entry points. It reads every package's metadata, which is slow."""
+    from importlib.metadata import entry_points
+
+    return entry_points(group=group)
+
+
+def load_entry_point(group: str, name: str) -> Any:
+    """Return the class that is registered under a name, or None."""
+    entries = installed(group)
+    if name not in entries.names:
+        return None
+    try:
+        return entries[name].load()
+    except ImportError as error:
+        raise CrawlkitError(
+            f"The output for {name} ({entries[name].value}) cannot be imported: {error}."
+            " Install what it lacks."
+        ) from error
 
 
 def unknown_placeholders(target: str) -> list[str]:

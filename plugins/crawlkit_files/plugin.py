@@ -21,10 +21,9 @@ from crawlkit import (
 )
 from crawlkit.extend import UsageError
 from crawlkit.extend.sessions import NO_CALLBACK, parse_url, without_credentials
-from crawlkit_files.names import path_for
 from crawlkit_files.partial_file import delete_abandoned
 from crawlkit_files.replacements import Replacements
-from crawlkit_files.saved_file import SavedFile
+from crawlkit_files.saved_file import SavedFile, path_for
 from crawlkit_files.session import JOB, SOURCE_URL, FileSession
 
 _ACCEPT_ANYTHING = {"Accept": "*/*"}

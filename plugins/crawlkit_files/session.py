@@ -12,10 +12,9 @@ import trio
 from crawlkit import FetchError
 from crawlkit.extend import StorageError
 from crawlkit.extend.sessions import Call, HttpSession, RawHeaders, Reply, Session, Settings
-from crawlkit_files.names import path_for
 from crawlkit_files.partial_file import PartialFile
 from crawlkit_files.replacements import Replacements
-from crawlkit_files.saved_file import SavedFile, Validators
+from crawlkit_files.saved_file import SavedFile, Validators, path_for
 from crawlkit_files.web_pages import SAMPLE_SIZE, is_web_page
 
 T = TypeVar("T")

@@ -1,8 +1,10 @@
 """`mongodb://HOST/DB`: journalled upserts into a collection named after the spider."""
 
+import datetime
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from decimal import Decimal, DecimalException
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -11,6 +13,7 @@ from crawlkit.extend.outputs import (
     CHANGED_AT,
     FIRST_SEEN,
     ID,
+    OWN_COLUMNS,
     REMOVED_AT,
     ItemRemoved,
     RowRefused,
@@ -19,6 +22,8 @@ from crawlkit.extend.outputs import (
     UsageError,
     redact,
     require,
+    times_of,
+    unique_name,
     utc,
 )
 
@@ -32,7 +37,7 @@ from bson.raw_bson import RawBSONDocument  # noqa: E402
 from pymongo import errors  # noqa: E402
 from pymongo.collection import Collection  # noqa: E402
 
-from crawlkit_mongodb.documents import Document, document_of  # noqa: E402
+Document = dict[str, Any]
 
 MAX_DOCUMENT = 16 * 2**20
 
@@ -102,7 +107,7 @@ class MongoOutput(ServerOutput):
             stored = {old[ID]: old for old in collection.find(wanted, [FIRST_SEEN, CHANGED_AT])}
             for event in events:
                 try:
-                    writes.append(_write_for(document_of(event, stored.get(event.identity, {}))))
+                    writes.append(_write_for(_document_of(event, stored.get(event.identity, {}))))
                     sent.append(event.seq)
                 except (bson.errors.BSONError, OverflowError, ValueError) as error:
                     refused[event.seq] = str(error)
@@ -204,3 +209,41 @@ def _write_for(document: Document) -> "pymongo.ReplaceOne[Any] | pymongo.UpdateO
         # A replacement may not have such a field, and `$literal` keeps it from being run.
         return pymongo.UpdateOne(same_id, [{"$replaceWith": {"$literal": raw}}], upsert=True)
     return pymongo.ReplaceOne(same_id, raw, upsert=True)
+
+
+def _document_of(event: ItemEmitted, stored: Document) -> Document:
+    """Return the item's document. `stored` has the times of the one that it replaces, if any."""
+    fields: Document = _to_bson(event.item)
+    for name in OWN_COLUMNS:
+        if name in fields:
+            spare = unique_name(name, {field.lower() for field in fields})
+            fields[spare] = fields.pop(name)
+    first_seen, changed_at = times_of(event)
+    first_seen = _earliest(first_seen, stored.get(FIRST_SEEN))
+    if not event.key:
+        changed_at = _earliest(changed_at, stored.get(CHANGED_AT))
+    times = {FIRST_SEEN: first_seen, CHANGED_AT: changed_at, REMOVED_AT: None}
+    return {ID: event.identity, **fields, **times}
+
+
+def _earliest(time: datetime.datetime, stored: object) -> datetime.datetime:
+    if isinstance(stored, datetime.datetime):
+        return min(time, stored.replace(tzinfo=stored.tzinfo or datetime.UTC))
+    return time
+
+
+def _to_bson(value: Any) -> Any:
+    """Convert the values that BSON has no type for."""
+    kind = type(value)
+    if kind is dict:
+        return {str(key): _to_bson(part) for key, part in value.items()}
+    if kind is list:
+        return [_to_bson(part) for part in value]
+    if kind is datetime.date:
+        return datetime.datetime.combine(value, datetime.time())
+    if kind is Decimal or (kind is int and not -(2**63) <= value < 2**63):
+        try:
+            return bson.Decimal128(Decimal(value))
+        except (DecimalException, ValueError):  # Over 34 digits.
+            return str(value)
+    return value

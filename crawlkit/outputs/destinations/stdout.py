@@ -13,7 +13,7 @@ import trio
 from crawlkit.model.errors import StorageError
 from crawlkit.model.events import ItemEmitted
 from crawlkit.outputs.destinations.base import ItemReader
-from crawlkit.outputs.formats.jsonl import JsonLinesFormat
+from crawlkit.outputs.formats.json import JsonLinesFormat
 from crawlkit.outputs.output import Output
 from crawlkit.outputs.values import Item, to_json_lines
 from crawlkit.spider.context import Context

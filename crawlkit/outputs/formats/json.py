@@ -1,9 +1,16 @@
-"""`.json`: one array."""
+"""`.jsonl`, with one JSON object a line, and `.json`, with one array."""
 
 import msgspec
 
 from crawlkit.outputs.formats.base import AppendableFormat, Layout
 from crawlkit.outputs.values import Item, to_json, to_json_lines
+
+
+class JsonLinesFormat(AppendableFormat):
+    """JSON lines."""
+
+    def encode(self, items: list[Item], layout: Layout, *, first: bool) -> bytes:
+        return to_json_lines(items)
 
 
 class JsonFormat(AppendableFormat):
