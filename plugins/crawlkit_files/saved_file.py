@@ -14,7 +14,7 @@ from urllib.parse import unquote
 import msgspec
 
 from crawlkit.extend import sync_folder
-from crawlkit.extend.sessions import RawHeaders, Url, parse_url
+from crawlkit.extend.sessions import RawHeaders, Url, header, parse_url
 
 _VALIDATORS_FOLDER = ".validators"
 _SUFFIX = re.compile(r"(\.tar)?\.[a-z0-9]{1,8}\Z", re.IGNORECASE | re.ASCII)
