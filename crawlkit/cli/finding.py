@@ -12,6 +12,7 @@ import attrs
 import trio
 
 from crawlkit.cli.options import JobOptions
+from crawlkit.cli.typed_values import is_url, split_source
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.rows import Invocation
 from crawlkit.model.settings import INVOCATION_LIMITS
@@ -20,16 +21,13 @@ from crawlkit.store.opening import JobLocation, arguments_tag, is_remote, open_r
 from crawlkit.text.redaction import redact
 
 if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
     from crawlkit.launch.spider import Spider
 
 # A glob pattern for the hash of a spider's arguments, which ends its job's name.
 _ANY_ARGUMENTS_TAG = "[0-9a-f]" * 12
 _MAX_SEARCH_DEPTH = 4
-
-
-def is_url(source: str) -> bool:
-    """Check whether a command was given a URL in place of a spider's file."""
-    return "://" in source
 
 
 @attrs.frozen(kw_only=True)
@@ -46,11 +44,17 @@ class SpiderSpec:
     def is_url(self) -> bool:
         return is_url(self.source)
 
-    def load(self) -> "Spider":
+    def load(self, log: "FilteringBoundLogger | None" = None) -> "Spider":
+        """Make the spider. What it logs meanwhile goes to `log`, or else to stderr."""
         # Importing the crawler takes longer than most commands do, so it waits until now.
         from crawlkit.cli.loading import make_spider
+        from crawlkit.spider.logs import loading_log
 
-        return make_spider(self.source, self.arguments, self.overrides, self.plugins, self.job)
+        token = loading_log.set(log)
+        try:
+            return make_spider(self.source, self.arguments, self.overrides, self.plugins, self.job)
+        finally:
+            loading_log.reset(token)
 
 
 def find_job(options: JobOptions) -> JobLocation:
@@ -105,14 +109,6 @@ def command_for(options: JobOptions, location: JobLocation, name: str, *words: s
     elif options.job:
         job_words += ["--job", options.job]
     return shlex.join(["crawlkit", name, *job_words, *words])
-
-
-def split_source(source: str) -> tuple[str, str]:
-    """Split FILE:Name into the file and the spider's name, which is empty if none is given."""
-    file, colon, name = source.rpartition(":")
-    if not colon or Path(source).exists():  # A file's own name may hold a colon.
-        return source, ""
-    return file, name
 
 
 def _local_jobs(pattern: str = "*") -> list[Path]:

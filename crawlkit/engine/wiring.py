@@ -23,7 +23,7 @@ from crawlkit.engine.actors.seeder import Seeder, Source
 from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.control import Limits, RunControl
 from crawlkit.engine.event_logger import EventLogger
-from crawlkit.engine.fetching.answers import AnswerChecker
+from crawlkit.engine.fetching.answers import AnswerChecker, FetchServices
 from crawlkit.engine.fetching.client import Client
 from crawlkit.engine.fetching.direct_fetch import DirectFetcher
 from crawlkit.engine.fetching.login import Login
@@ -43,6 +43,7 @@ from crawlkit.model.results import Outcome
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.ignored_names import MetaKeyWarner
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.reading import LargeValues
 
@@ -91,60 +92,29 @@ def build_actors(
     journal = CommitQueue(to_journal)
 
     backlog = Backlog()
-    large_values = LargeValues(store)
-    packer = PagePacker(settings, job, store_keeps_pages=store.keeps_pages)
     login = Login(
         store=store, hooks=hooks, headers=headers, journal=journal, control=control, log=log
     )
-    answers = AnswerChecker(
-        store=store, settings=settings, client=client, hooks=hooks, journal=journal
-    )
-    side_requests = SideRequests(
+    services = FetchServices(
         store=store,
         settings=settings,
         client=client,
         hooks=hooks,
-        answers=answers,
         login=login,
         journal=journal,
+        packer=PagePacker(settings, job, store),
+        large_values=LargeValues(store),
     )
+    answers = AnswerChecker(services)
+    side_requests = SideRequests(services, answers)
     direct_fetcher: ResponseSource
     page_fetcher: PageSource
     if recorded:
-        direct_fetcher = page_fetcher = RecordedFetcher(
-            web=recorded,
-            hooks=hooks,
-            answers=answers,
-            packer=packer,
-            large_values=large_values,
-            backlog=backlog,
-        )
+        direct_fetcher = page_fetcher = RecordedFetcher(services, recorded, answers, backlog)
     else:
-        direct_fetcher = DirectFetcher(
-            store=store,
-            settings=settings,
-            client=client,
-            hooks=hooks,
-            answers=answers,
-            side_requests=side_requests,
-            login=login,
-            packer=packer,
-            journal=journal,
-            control=control,
-            log=log,
-        )
-        page_fetcher = PageFetcher(
-            settings=settings,
-            client=client,
-            hooks=hooks,
-            answers=answers,
-            side_requests=side_requests,
-            login=login,
-            revalidator=Revalidator(store) if job.incremental else None,
-            fingerprinter=fingerprinter,
-            packer=packer,
-            large_values=large_values,
-        )
+        direct_fetcher = DirectFetcher(services, answers, side_requests, control, log)
+        revalidator = Revalidator(store) if job.incremental else None
+        page_fetcher = PageFetcher(services, answers, side_requests, revalidator, fingerprinter)
     runtime = SpiderRuntime(
         log=log,
         store=store,
@@ -166,23 +136,19 @@ def build_actors(
         fetchers=to_fetchers,
     )
     fetcher = Fetcher(
-        store=store,
-        client=client,
+        services=services,
         pages=page_fetcher,
-        large_values=large_values,
         side_requests=side_requests,
         errors=errors,
         scheduler=scheduler,
         backlog=backlog,
         parsers=to_parsers,
-        journal=journal,
     )
     parser = Parser(
         settings=settings,
         spider=spider,
         hooks=hooks,
         store=store,
-        log=log,
         errors=errors,
         backlog=backlog,
         control=control,
@@ -194,6 +160,7 @@ def build_actors(
         now=store.now,
         backlog=backlog,
         journal=journal,
+        meta_keys=MetaKeyWarner(log.warning),
     )
     committer = Journal(
         store=store,

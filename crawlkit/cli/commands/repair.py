@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from crawlkit.cli.finding import SpiderSpec, split_source
-from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.finding import SpiderSpec
+from crawlkit.cli.open_job import OpenJob, progress_bar, with_job
 from crawlkit.cli.options import EXIT_FAILURES, RepairOptions
-from crawlkit.cli.progress_bar import progress_bar
+from crawlkit.cli.typed_values import split_source
 from crawlkit.induction.repair import summary
 from crawlkit.induction.repair.judging import QueryStatus
 from crawlkit.induction.repair.repairing import RepairReport, find_repairs
@@ -25,7 +25,13 @@ from crawlkit.text.formatting import plural
 def main(options: RepairOptions) -> int:
     spec = with_job(options, partial(_find_spider, options))
     folder = Path(split_source(spec.source)[0]).parent
-    return with_job(options, partial(_repair, spec.load(), folder, options))
+    spider = spec.load()
+    if spider._adapted_classes:
+        raise UsageError(
+            "repair follows crawlkit's own selectors, and this spider uses another framework's."
+            " Fix them by hand, and check the result with crawlkit replay."
+        )
+    return with_job(options, partial(_repair, spider, folder, options))
 
 
 async def _find_spider(options: RepairOptions, job: OpenJob) -> SpiderSpec:
