@@ -24,6 +24,7 @@ from crawlkit.induction.steps import (
 _SIBLING = 4.0
 # Added if a selector names only tags such as `div` and `span`, which any page has many of.
 _ONLY_COMMON_TAGS = 4.0
+_THE_ROW_ITSELF = 5.5
 
 # Bounds on the search, for each element.
 _MOST_ANCESTORS = 10
@@ -77,7 +78,7 @@ def _path(steps: Sequence[SelectorStep], combinators: Sequence[tuple[str, str]] 
         cost,
         is_positional=any(step.is_positional for step in steps),
         is_labelled=any(step.is_label for step in steps),
-        is_named=not (steps[-1].is_common_tag or steps[-1].is_positional),
+        is_named=steps[-1].is_name,
     )
 
 
@@ -102,7 +103,7 @@ class PathWriter:
         """Paths that select the target within a row, or within the page if `scope` is None."""
         ancestors = _ancestors(target, scope)[:_MOST_ANCESTORS]
         if target is scope:
-            yield Path(tag_step(target).css, "", _ONLY_COMMON_TAGS)
+            yield Path(tag_step(target).css, "", _THE_ROW_ITSELF)
             return
         own_steps = self._steps.named_steps(target)[:_MOST_STEPS]
         if self._single:
@@ -124,9 +125,11 @@ class PathWriter:
         yield from self._paths_by_sibling(target, ancestors, own_steps)
 
     def paths_to_link(self, link: Element, scope: Element | None) -> Iterator[Path]:
-        """The paths to a link, with those by its own text, such as "Next" or a page's number."""
+        """The paths to a link, with those by what it shows: "Next", a number or an icon."""
         yield from self.paths_to(link, scope)
-        steps = [PAGE_NUMBERS] if link.text.strip().isdecimal() else text_steps(link)
+        text = link.text.strip()
+        steps = [PAGE_NUMBERS] if text.isdecimal() else text_steps(link)
+        steps += [] if text else self._steps.icon_steps(link)
         for step in steps:
             yield _path([step])
             for ancestor in _ancestors(link, scope)[:4]:

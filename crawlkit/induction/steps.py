@@ -36,7 +36,7 @@ _FAMILIAR = 0.75
 _LONGEST_LABEL = 80
 _LONGEST_OTHER_TEXT = 40
 
-_MEANINGFUL_TAGS = frozenset({"h1", "main", "article", "time", "address", "title"})
+_MEANINGFUL_TAGS = frozenset({"h1", "h2", "h3", "main", "article", "time", "address", "title"})
 _NAMING_ATTRIBUTES = frozenset({"rel", "name", "property", "role", "aria-label", "itemtype"})
 _IDENTIFIER = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
 # Anything else would need escaping in CSS, in XPath or in the spider's source.
@@ -58,7 +58,7 @@ _STYLING = re.compile(
     r"|self|order|border|rounded|shadow|leading|tracking|max|min|top|left|right|bottom|float"
     r"|overflow|opacity|has|is)-.*"
     r"|flex|grid|row|col|block|inline|hidden|relative|absolute|container|wrapper|clearfix|bold"
-    r"|uppercase|truncate|active|odd|even|first|last|h[1-6]|alt"
+    r"|uppercase|truncate|active|odd|even|first|last|h[1-6]|alt|list-unstyled"
 )
 
 
@@ -72,6 +72,7 @@ class SelectorStep:
     is_common_tag: bool = False
     is_positional: bool = False
     is_label: bool = False
+    is_name: bool = False
 
 
 # A pager's links, but for the first page, which often has a second URL such as ?page=1.
@@ -92,7 +93,7 @@ class StepWriter:
     def named_steps(self, element: Element) -> list[SelectorStep]:
         """The ways to name one element by its attributes, cheapest first."""
         steps = [*self._attribute_steps(element), *self._class_steps(element)]
-        return sorted(steps, key=lambda step: step.cost)
+        return [attrs.evolve(step, is_name=True) for step in sorted(steps, key=lambda e: e.cost)]
 
     def _attribute_steps(self, element: Element) -> Iterator[SelectorStep]:
         tag = tag_step(element)
@@ -139,6 +140,15 @@ class StepWriter:
         for one, other in combinations(cheapest, 2):
             test = f"[has-class('{one}', '{other}')]"
             yield SelectorStep(f"{tag.css}.{one}.{other}", tag.xpath + test, costs[other] + 1)
+
+    def icon_steps(self, link: Element) -> list[SelectorStep]:
+        """Steps that find a link with no text by what is inside it."""
+        inner = []
+        for icon in link.select("*")[:2]:
+            inner += self.named_steps(icon)[:3]
+            if _QUOTABLE.fullmatch(file := (icon.attr("src") or "").rpartition("/")[2]):
+                inner.append(_partial_step(tag_step(icon), "src", file, at_start=False))
+        return [SelectorStep(f"a:has({e.css})", f"a[.//{e.xpath}]", e.cost + 2) for e in inner]
 
     def without_siblings(
         self, element: Element, steps: Sequence[SelectorStep]

@@ -66,6 +66,7 @@ def main(options: NewOptions) -> int:
         )
         _say(f"Wrote {path}. {first} on a few pages:", f"{_command(path, {})} -s max_pages=20")
         return 0
+    _say(f"Looking for the values at {options.page or url}")
     try:
         plan, domains = _plan(url, options)
     except ValuesNotFound as error:

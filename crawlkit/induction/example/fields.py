@@ -7,7 +7,7 @@ shape and label, and agrees with the other places that had the example's value.
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
@@ -20,11 +20,11 @@ from crawlkit.induction.example.places import Place, resemblance
 from crawlkit.induction.paths import Path, PathWriter
 from crawlkit.induction.ranking import FRAGILE, Candidate, Outcome, outcomes
 from crawlkit.induction.scopes import OWN_TEXT, WHOLE_TEXT, Occurrence, Scope, elements_in
-from crawlkit.induction.steps import StepWriter, meaningful_classes
+from crawlkit.induction.steps import StepWriter, meaningful_classes, tag_step
 from crawlkit.induction.values import folded
 from crawlkit.text.formatting import plural
 
-_LABEL_END = re.compile(r"[:：]\s*$")
+_ELLIPSES = ("…", "...")
 
 _MOST_PLACES = 10
 _FAR_WORSE = 7.0  # A place that costs this much more than the best is not tried.
@@ -38,6 +38,7 @@ _NEIGHBOUR = -2.0
 _AGREEMENT = 4.0  # Is subtracted if another place gives the same values.
 _NAMED_AS_FIELD = 3.0  # Is subtracted if the place's label or class has the field's name.
 _CONSTANT = 3.0  # Is added if it gives one value everywhere, as a menu does.
+_SHORTENED = 8.0  # Is added if it cuts long values short, and another place has them whole.
 _IN_TEASER = 3.0
 _LAST_ON_PAGE = 3.0  # Is added in part. A page begins with what it is about.
 _CLOSE_RIVAL = 2.5
@@ -102,7 +103,7 @@ class Field:
     doubts: list[str] = attrs.Factory(list)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(slots=False, eq=False)
 class _Option:
     """One way to read the field."""
 
@@ -112,7 +113,7 @@ class _Option:
     hits: Hits
     rank: float
 
-    @property
+    @cached_property
     def keys(self) -> list[str | None]:
         return [hit and folded(hit.value) for hit in self.hits]
 
@@ -135,7 +136,7 @@ def choose_field(
     ]
     if not options:
         return None
-    ranks = {option: option.rank - _AGREEMENT * _agreement(option, options) for option in options}
+    ranks = {option: _rank_among(option, options) for option in options}
     best = min(options, key=ranks.__getitem__)
     rivals = [each for each in options if ranks[each] < ranks[best] + _CLOSE_RIVAL]
     return Field(
@@ -155,16 +156,25 @@ def _are_apart(one: _Option, other: _Option) -> bool:
     return not elements.overlap([one.place.element], [other.place.element])
 
 
-def _agreement(option: _Option, options: list[_Option]) -> float:
-    """The largest share of its new values that another place gives too."""
-    example, *keys = option.keys
-    shares = [
-        fmean(key not in (None, example) and key == theirs for key, theirs in pairs)
-        for other in options
-        if keys and _are_apart(option, other)
-        for pairs in [zip(keys, other.keys[1:], strict=True)]
-    ]
-    return max(shares, default=0.0)
+def _rank_among(option: _Option, options: list[_Option]) -> float:
+    """An option's rank, allowing for what the other places give."""
+    example = option.keys[0]
+    agreement, is_shortened = 0.0, False
+    for other in options:
+        pairs = list(zip(option.keys, other.keys, strict=True))[1:]
+        if pairs and other.place is not option.place:
+            is_shortened |= any(_shortens(ours, theirs) for ours, theirs in pairs)
+        if pairs and _are_apart(option, other):
+            same = (ours == theirs and ours not in (None, example) for ours, theirs in pairs)
+            agreement = max(agreement, fmean(same))
+    return option.rank - _AGREEMENT * agreement + _SHORTENED * is_shortened
+
+
+def _shortens(one: str | None, other: str | None) -> bool:
+    """Whether one text is the beginning of the other, with an ellipsis for the rest."""
+    if not one or not other or not one.endswith(_ELLIPSES):
+        return False
+    return other.startswith(one.rstrip(".…")) and len(other) > len(one)
 
 
 def _doubts(best: _Option, rivals: list[_Option], unit: str) -> Iterator[str]:
@@ -176,6 +186,8 @@ def _doubts(best: _Option, rivals: list[_Option], unit: str) -> Iterator[str]:
         yield f"It was the same in every {unit}."
     if best.query.is_positional:
         yield f"It is found by position, so a {unit} that lacks it may give its neighbour."
+    if shortened := sum(hit.value.endswith(_ELLIPSES) for hit in found):
+        yield f"It is cut short in {plural(shortened, unit)}."
     if several := sum(hit.is_one_of_several for hit in found):
         yield f"It takes the first of several matches in {plural(several, unit)}."
     for rival in rivals:
@@ -185,6 +197,37 @@ def _doubts(best: _Option, rivals: list[_Option], unit: str) -> Iterator[str]:
             where = plural(differing, unit)
             yield f"It could also be {rival.query.query!r}, which differs in {where}."
             return
+
+
+class Label(NamedTuple):
+    """The words before a value."""
+
+    text: str = ""
+    is_marked: bool = False  # Its markup or a colon shows that it is a label.
+    markup: tuple[str, ...] = ()  # Its tag and classes.
+
+    def matches(self, other: "Label") -> bool:
+        """Whether they are equal but for punctuation and an ending, as that of a plural."""
+        shorter, longer = sorted(
+            (re.sub(r"\W", "", folded(e.text)) for e in (self, other)), key=len
+        )
+        return longer.startswith(shorter) and len(longer) - len(shorter) <= 2
+
+
+def label_of(node: Element | Text, row: Element | None = None) -> Label:
+    before = elements.node_before(node, row)
+    if before is None or len(before.text.strip()) > 100:
+        return Label()
+    if row is not None and row.tag == "tr" and before.parent is row:
+        return Label()  # In a list that is a table, the cell before a value is another value.
+    markup = (before.tag, *elements.classes(before)) if isinstance(before, Element) else ()
+    return Label(before.text, elements.is_marked_as_label(before), markup)
+
+
+def _inner_label(text: str, value: str) -> Label:
+    """The label in the value's own text, as in "Weight: 2 kg"."""
+    found = re.search(r"([^\W\d]+)\s*[:：]\W*$", text.partition(value)[0])
+    return Label(found[1], is_marked=True) if found else Label()
 
 
 class _PlaceTrial:
@@ -280,8 +323,10 @@ class _PlaceTrial:
         rank = self._cost + candidate.cost + FRAGILE * several
         if _is_constant(found) and not self._label.is_marked:
             rank += _CONSTANT
-        # An element with a name of its own is the field, whatever comes before it.
-        is_trusted = candidate.query in self._named and not several and not reading.pattern
+        # The only element with a name is the field, whatever comes before it.
+        is_named = candidate.query in self._named and self._place.occurrence.part != OWN_TEXT
+        is_only_match = not (several or candidate.is_positional or reading.pattern)
+        is_trusted = is_only_match and is_named
         credits = [
             _NEIGHBOUR
             if self._is_neighbour(hit, scope, is_trusted)
@@ -318,58 +363,28 @@ class _PlaceTrial:
         label = self._label_of(node, scope)
         if self._label.text and self._label.matches(label):
             return False
-        if self._label.is_marked and not is_trusted:
+        if is_trusted:
+            return False
+        if self._label.is_marked or self._has_moved(label, scope):
             return True
         # It has the classes of something else on the example's page, and none of the example's.
-        names = meaningful_classes(element)
-        if is_trusted or names == meaningful_classes(place.element):
+        ours, theirs = meaningful_classes(place.element), meaningful_classes(element)
+        if ours == theirs or ours & theirs:
             return False
-        if names & meaningful_classes(place.element):
-            return False
-        alike = self._example.select("css", element.tag)
-        return any(meaningful_classes(each) == names for each in elements_in(alike))
+        alike = elements_in(self._example.select("css", tag_step(element).css))
+        return any(meaningful_classes(each) == theirs for each in alike)
 
-    def _label_of(self, node: Element | Text, scope: Scope) -> "Label":
+    def _has_moved(self, label: Label, scope: Scope) -> bool:
+        """Whether a text like the example's label is another label, though no markup says so.
+
+        It is if either of the two pages has both texts.
+        """
+        if not self._label.text or label.markup != self._label.markup:
+            return False
+        return (
+            folded(label.text) in self._example.by_key or folded(self._label.text) in scope.by_key
+        )
+
+    def _label_of(self, node: Element | Text, scope: Scope) -> Label:
         label = label_of(node, scope.element)
         return Label() if folded(label.text) in self._typed else label
-
-
-class Label(NamedTuple):
-    """The words before a value."""
-
-    text: str = ""
-    is_marked: bool = False  # Its markup or a colon shows that it is a label.
-
-    def matches(self, other: "Label") -> bool:
-        """Whether they are equal but for punctuation and an ending, as that of a plural."""
-        shorter, longer = sorted(
-            (re.sub(r"\W", "", folded(e.text)) for e in (self, other)), key=len
-        )
-        return longer.startswith(shorter) and len(longer) - len(shorter) <= 2
-
-
-def label_of(node: Element | Text, row: Element | None = None) -> Label:
-    before = elements.node_before(node, row)
-    if before is None or len(before.text.strip()) > 100:
-        return Label()
-    if before.parent is row:
-        # Directly in a row, a cell or a bold text before a value is another value.
-        return Label(before.text, is_marked=True) if _LABEL_END.search(before.text) else Label()
-    return Label(before.text, elements.is_marked_as_label(before) or _is_caption(before, node))
-
-
-def _is_caption(before: Element | Text, node: Element | Text) -> bool:
-    """Whether it is a bold text before a bare one, or the first half of one of several pairs."""
-    if not isinstance(before, Element) or not isinstance(before.parent, Element):
-        return False
-    if isinstance(node, Text) and node.parent is before.parent:
-        return before.matches("b, strong, h3, h4, h5, h6")
-    if not before.matches(":first-child:nth-last-child(2)"):
-        return False
-    return len(before.xpath("../../*[count(*) = 2]")) > 1
-
-
-def _inner_label(text: str, value: str) -> Label:
-    """The label in the value's own text, as in "Weight: 2 kg"."""
-    found = re.search(r"([^\W\d]+)\s*[:：]\W*$", text.partition(value)[0])
-    return Label(found[1], is_marked=True) if found else Label()

@@ -7,7 +7,13 @@ import attrs
 from turbohtml import Element
 
 from crawlkit.induction import elements
-from crawlkit.induction.example.lists import choose_links, levels_to_rows, peers, url_shape
+from crawlkit.induction.example.lists import (
+    choose_links,
+    levels_to_rows,
+    markup_of,
+    peers,
+    url_shape,
+)
 from crawlkit.induction.example.pagers import Pager, find_pager
 from crawlkit.induction.example.searching import Sighting, ValuesNotFound
 from crawlkit.induction.example.site import Site
@@ -73,8 +79,7 @@ async def _is_like_example(url: str, listing: Scope, example: Sighting, site: Si
 
 
 def _markup(page: Scope) -> set[tuple[str, str]]:
-    found = elements_in(page.select("css", "body *"))
-    return {(each.tag, name) for each in found for name in meaningful_classes(each) or [""]}
+    return set().union(*map(markup_of, elements_in(page.select("css", "body"))))
 
 
 async def _model_link(listing: Scope, example: Sighting, site: Site) -> Element:

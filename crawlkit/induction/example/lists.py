@@ -66,6 +66,12 @@ def peers(element: Element, scope: Scope) -> list[Element]:
     ]
 
 
+def markup_of(element: Element) -> set[tuple[str, str]]:
+    """The tags of an element and of all that is in it, with their classes."""
+    found = (element, *element.iter_elements())
+    return {(each.tag, name) for each in found for name in ("", *meaningful_classes(each))}
+
+
 def later_sibling(element: Element, count: int) -> Element | None:
     """The element itself, or the one that is so many after it."""
     later = (each for each in element.next_siblings if isinstance(each, Element))
@@ -86,18 +92,33 @@ class Row:
         return sum(costs_of(self.places))
 
     def members(self, page: Scope) -> list[Element]:
-        """The rows like this one on a page. Each has at least half of the fields."""
+        """The rows like this one on a page. An advertisement has few of its fields or tags."""
         filled = self._filled(page, least_resemblance=0.0)
-        return [row for row, count in filled.items() if 2 * count >= len(self.places)]
+        complete = [row for row, count in filled.items() if count == len(self.places)]
+        continuations = {each for row in complete for each in self._parts(row)[1:]}
+        return [
+            row
+            for row, count in filled.items()
+            if 2 * count > len(self.places) or (count and self._has_like_markup(row))
+            if row not in continuations
+        ]
+
+    def _parts(self, member: Element) -> list[Element]:
+        """The siblings that have a row's fields."""
+        found = (later_sibling(member, offset) for offset in sorted({0, *self.offsets.values()}))
+        return [each for each in found if each is not None]
+
+    def _has_like_markup(self, row: Element) -> bool:
+        ours, theirs = markup_of(self.element), markup_of(row)
+        return 3 * len(ours & theirs) >= len(ours | theirs)
 
     def entries(self, page: Scope) -> dict[Hashable, Element]:
         return {self.identity(each): each for each in self.members(page)}
 
     def identity(self, member: Element) -> Hashable:
         """What is equal if two pages show the same row: its text, and its first image."""
-        parts = [later_sibling(member, offset) for offset in set(self.offsets.values())]
         image = member.select_one("img")
-        texts = (folded(part.text) for part in parts if part is not None)
+        texts = (folded(part.text) for part in self._parts(member))
         return *texts, None if image is None else image.attr("src")
 
     @property
@@ -114,7 +135,7 @@ class Row:
         rows = dict.fromkeys(peers(self.element, page), 0)
         typed = {folded(places[0].value) for places in self.places.values()}
         for name, places in self.places.items():
-            element = min(places, key=lambda each: each.cost).element
+            element = min(places, key=lambda each: (each.cost, -_depth(each.element))).element
             text = " ".join(element.text.split())
             found = [
                 each
@@ -143,11 +164,17 @@ class Row:
         if len(headings) == 1 and self.element in elements.lineage(headings[0]):
             return False  # It is the page's own subject.
         filled = self._filled(page, least_resemblance=0.4)
-        if list(filled.values()).count(len(self.places)) < 2:
+        names = meaningful_classes(self.element)
+        counts = [
+            count
+            for row, count in filled.items()
+            if count and self._has_like_markup(row)
+            if row.tag in ("li", "tr") or bool(meaningful_classes(row)) == bool(names)
+        ]
+        if len(counts) < 3 and counts.count(len(self.places)) < 2:
             return False
         # Two values of neighbouring rows are not one row of two siblings.
-        later = {later_sibling(self.element, offset) for offset in self.offsets.values() if offset}
-        return later.isdisjoint(self.members(page))
+        return all(filled.get(each, 0) < len(self.places) for each in self._parts(self.element)[1:])
 
 
 def find_row(places: Places, page: Scope) -> Row | None:

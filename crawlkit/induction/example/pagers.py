@@ -24,7 +24,7 @@ _LINKS_AFTER_A_LIST = 12
 
 # What each sign of a link to the next page is worth.
 _SIGNS = {
-    "same text as the last one": 8,
+    "looks like the last one": 8,
     "next number": 6,
     "named next": 5,
     "arrow": 1,
@@ -94,6 +94,11 @@ def _numbers(url: str) -> list[int]:
     return [int(digits) for digits in re.findall(r"\d{1,18}", f"{parts.path}?{parts.query}")]
 
 
+def _look(link: Element) -> str:
+    """What a link shows: its text, or else its icon."""
+    return folded(link.text) or f"{link.attr('class')} {link.inner_html.strip()}"
+
+
 def _number_shown(link: Element) -> int | None:
     """The number of a link such as "2" or "Page 2"."""
     found = re.fullmatch(r"\D{0,12}(\d{1,6})\W*", link.text.strip())
@@ -106,7 +111,7 @@ def _leads(
     """The links of a list's page with that number that may lead on, the likeliest first."""
     listed = set(entries(page).values())
     here = urlsplit(page.response.url)
-    known_texts = {folded(link.text) for lead in previous for link in lead.links} - {""}
+    known_looks = {_look(link) for lead in previous for link in lead.links}
     links = site.links(page)
     in_order = elements_in(page.select("css", "*"))
     last = max(at for at, each in enumerate(in_order) if each in listed)
@@ -119,7 +124,7 @@ def _leads(
         added = Counter(_numbers(url)) - Counter(_numbers(page.response.url))
         is_numbered = added.total() == 1 or (number + 1 in added and bool(changed))
         signs = {
-            "same text as the last one": folded(link.text) in known_texts,
+            "looks like the last one": _look(link) in known_looks,
             "next number": _number_shown(link) == number + 1 and is_numbered,
             "named next": _is_named_next(link),
             "arrow": bool(_ARROW.search(link.text)),
@@ -128,8 +133,8 @@ def _leads(
             "same path": there.path == here.path,
         }
         if _number_shown(link) is not None:
-            signs["same text as the last one"] = False
-        is_sure = signs["next number"] or signs["named next"] or signs["same text as the last one"]
+            signs["looks like the last one"] = False
+        is_sure = signs["next number"] or signs["named next"] or signs["looks like the last one"]
         if link in outside and (is_sure or not any(map(_ORDER_PARAMETER.search, changed))):
             lead = leads.setdefault(url, _Lead(url))
             lead.links.append(link)
@@ -141,6 +146,7 @@ def _leads(
 def _is_named_next(link: Element) -> bool:
     """Markup is in English on sites of every language."""
     texts = [link.text[:20], *(link.attr(name) or "" for name in ("rel", "aria-label", "title"))]
+    texts += [each.attr("alt") or "" for each in link.select("img")]
     words = elements.words_in(" ".join(texts)) | elements.name_words(link)
     if isinstance(link.parent, Element) and len(link.parent.select("a")) == 1:
         words |= elements.name_words(link.parent)
@@ -155,13 +161,13 @@ def _continues(pages: list[Scope], page: Scope, lead: _Lead, entries: Entries, s
         return False  # It is a filter, or a longer first page.
     if lead.worth >= _SURE:
         return True
-    texts = {folded(link.text) for link in lead.links}
-    repeated = {url for link, url in site.links(page).items() if folded(link.text) in texts}
+    looks = {_look(link) for link in lead.links}
+    repeated = {url for link, url in site.links(page).items() if _look(link) in looks}
     skeleton = Value(lead.url, is_url=True).skeleton
     if any(url != lead.url and Value(url, is_url=True).skeleton == skeleton for url in repeated):
         return True  # The same link leads on from there.
     # A category has a title of its own, and a menu's link to it is on its own page too.
-    in_menu = any(folded(each.text) in texts for link in lead.links for each in peers(link, page))
+    in_menu = any(_look(each) in looks for link in lead.links for each in peers(link, page))
     return not in_menu and found.isdisjoint(seen) and _title(pages[0]) <= _title(page)
 
 

@@ -146,7 +146,7 @@ def find_places(typed: str, page: Scope) -> list[Place]:
                 for each in _URL_IN_A_LIST.finditer(value.text)
                 if page.value(each[0], "src").key == url
             ]
-        elif key[:8] in value.key and (place := _place_in_text(key, occurrence, page)):
+        elif key[:4] in value.key and (place := _place_in_text(key, occurrence, page)):
             places.append(place)
     places = [each for each in places if each.element.closest(_NEVER_READ) is None]
     # An address that the page spells out was copied from its text.

@@ -446,3 +446,50 @@ def test_an_edited_title_is_not_replaced_by_its_stale_breadcrumb(redesign):
 def test_a_bullet_is_noticed_before_an_edited_first_word(redesign):
     new = members("<li>▢ {}", [step.replace("Add", "Mix in") for step in STEPS])
     assert redesign(READ_STEPS, [members("<p class=step>{}", STEPS)], [new]).left
+
+
+def test_a_name_is_preferred_to_a_counter(redesign):
+    new = pages(
+        "<div class=wp-container-7><p class='is-wide cost'><a>{price}</a></p></div><a>x</a>"
+    )
+    assert redesign(PRICE, OLD, new).repaired == {".price::text": "p.cost a::text"}
+
+
+def test_a_titles_link_is_preferred_to_one_that_a_row_may_lack(redesign):
+    old = listing("<li><a class=story href=/p/{n}>Story</a>", range(6))
+    row = "<li><h2><a href=/p/{n}>Story</a></h2><a class=more-link href=/p/{n}>More of Story</a>"
+    result = redesign(
+        'yield from response.follow_all(css="a.story")', [old], [listing(row, range(6))]
+    )
+    assert result.repaired == {"a.story": "h2 a"}
+
+
+@pytest.mark.parametrize(("last_link", "is_repaired"), [("/page/3", True), ("/page/1", False)])
+def test_the_pager_of_a_list_that_has_grown(redesign, last_link, is_repaired):
+    old = ["<a class=next href=/page/1>On</a>", "<a class=next href=/page/2>On</a>", "<p>End"]
+    new = [f"<a class=older href={to}>On</a>" for to in ("/page/1", "/page/2", last_link)]
+    result = redesign('yield response.follow(response.css("a.next"))', old, new)
+    assert bool(result.repaired) == is_repaired
+
+
+@pytest.mark.parametrize("page_count", [1, 4])
+@pytest.mark.parametrize("article", ["<ul>{}</ul>", "<div class=new><ul class=list>{}</ul></div>"])
+def test_a_reworded_list_does_not_move_to_another_copy(redesign, article, page_count):
+    parts = [members("<li>{}", NAMES[n : n + 3]) for n in range(page_count)]
+    old = [
+        f"<p>You need</p><ul>{each}</ul><h2>Card</h2><ol class=card>{each}</ol>" for each in parts
+    ]
+    reworded = "<h2>Card</h2><ol class=parts><li>One thing<li>Another</ol>"
+    new = [f"<p>You need</p>{article.format(each)}{reworded}" for each in parts]
+    assert redesign('yield response.css(".card li::text").getall()', old, new).left
+
+
+def test_a_helper_that_takes_the_first_result_is_seen_through(redesign):
+    body = """
+    def text(found):
+        return found[:1].get_text() or None
+    yield text(response.css(".price"))
+    """
+    old = [page + "<aside><span class=price>1.00</span></aside>" for page in OLD]
+    result = redesign(body, old, pages("<b class=cost>{price}</b>"))
+    assert result.results == result.old_results
