@@ -1,7 +1,7 @@
 """What a caller asks of one process's crawl, and what its background tasks are given."""
 
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -34,6 +34,7 @@ class RunningCrawl:
     store: JobReader
     control: RunControl
     log: FilteringBoundLogger
+    failing_outputs: Collection[str] = ()  # It changes as the crawl goes.
 
 
 @attrs.frozen(kw_only=True)

@@ -128,7 +128,7 @@ class _Launch:
         source = attrs.evolve(source, job=job)
         opened = await outputs.for_run(source, stack)
         try:
-            async with self._background_tasks():
+            async with self._background_tasks(source):
                 if job.finished:
                     await fill_outputs(store, source, opened, self._control)
                 else:
@@ -158,7 +158,7 @@ class _Launch:
         return outputs
 
     @asynccontextmanager
-    async def _background_tasks(self) -> AsyncIterator[None]:
+    async def _background_tasks(self, source: LogSource) -> AsyncIterator[None]:
         config = self._config
         running = RunningCrawl(
             spider=config.spider,
@@ -166,6 +166,7 @@ class _Launch:
             store=self._store,
             control=self._control,
             log=config.log,
+            failing_outputs=source.failing,
         )
         async with trio.open_nursery() as nursery:
             for task in config.background_tasks:

@@ -30,6 +30,7 @@ _GAUGES = {
     "failed_requests": "Requests that have failed in this run.",
     "doubtful_pages": "Pages whose result is not believed yet.",
     "waiting_hosts": "Hosts that are down, paused, being retried or slowed by robots.txt.",
+    "failing_outputs": "Outputs and plugins that are unreachable, have stopped or refuse items.",
     "last_accepted_timestamp_seconds": "When the last accepted run was accepted, or 0.",
     "updated_timestamp_seconds": "When this file was written.",
 }
@@ -63,6 +64,7 @@ class MetricsFile:
         labels, values = await crawl.store.read(
             lambda tables: (_labels(tables, crawl.store), _values(tables, now, running=running))
         )
+        values["failing_outputs"] = len(crawl.failing_outputs)
         registry = self._prometheus.CollectorRegistry()
         for name, meaning in _GAUGES.items():
             gauge = self._prometheus.Gauge(_PREFIX + name, meaning, labels, registry=registry)

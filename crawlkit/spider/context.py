@@ -97,6 +97,8 @@ class Context:
     def note(self, text: str, *, failure: bool = False) -> None:
         """Add a line to the closing summary. After a `failure`, a finished run exits with 3."""
         self.source.notes.append(FailureNote(text) if failure else text)
+        if failure:
+            self.source.failing.add(self.name)
 
     async def submit(self, *requests: Request) -> None:
         """Add requests to the frontier. They are durable when this returns."""

@@ -46,6 +46,8 @@ class LogSource:
     notes: list[str] = attrs.Factory(list)
     log: FilteringBoundLogger = attrs.Factory(make_log)
     output_names: set[str] = attrs.Factory(set)  # Those of this process's outputs.
+    # The cursors' names of the consumers that cannot deliver: for `--metrics`.
+    failing: set[str] = attrs.Factory(set)
 
     @property
     def writer(self) -> JobWriter | None:

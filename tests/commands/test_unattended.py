@@ -4,6 +4,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.project import until
+from tests.support.servers import free_port
 from tests.support.site import Answer, status
 
 
@@ -31,6 +32,16 @@ def test_metrics_are_current_while_running_and_at_the_end(cli, project, site):
     assert ended["crawlkit_last_accepted_timestamp_seconds"].value > 0
     [job] = project.path.glob(".crawlkit/*/log.mdb")
     assert ended["crawlkit_pages"].labels == {"spider": 'odd "name"\\', "location": str(job.parent)}
+
+
+def test_an_output_that_gets_nothing_shows_in_the_metrics(cli, project, site):
+    site.grow(1)
+    project.spider(site.url + "/0", outage_wait=0.1)
+    command = ("run", "spider.py", "--metrics", "crawl.prom", "-o")
+    cli(*command, f"postgresql://127.0.0.1:{free_port()}/test", exit=1)
+    assert metrics_in(project.path / "crawl.prom")["crawlkit_failing_outputs"].value == 1
+    cli(*command, "items.sqlite")
+    assert metrics_in(project.path / "crawl.prom")["crawlkit_failing_outputs"].value == 0
 
 
 def test_metrics_never_replace_another_file(cli, project, site):

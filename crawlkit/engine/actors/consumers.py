@@ -140,10 +140,11 @@ class Consumers:
                 )
             else:
                 await self._run_output(consumer)
-        except CrawlkitError as error:
-            self._control.stop(PauseReason.ERROR, error)
         except Exception as error:
-            self._control.stop(PauseReason.ERROR, wrap_user_error(consumer.label, error))
+            self._source.failing.add(consumer.context.name)
+            if not isinstance(error, CrawlkitError):
+                error = wrap_user_error(consumer.label, error)
+            self._control.stop(PauseReason.ERROR, error)
         self._set_stage(consumer, _Stage.DONE)
         if not self._control.error and all(one.stage is _Stage.DONE for one in self._outputs):
             self._source.note_outputs_done()
