@@ -22,6 +22,8 @@ _KEY_OWNERS = frozenset(
 )
 # Ordinary words, which name a secret only when they are the whole name.
 _SECRET_ALONE = frozenset({"key", "sid", "pin", "ticket"})
+# Options in databases' URLs, which the user needs to see in an error.
+_NOT_SECRET = frozenset({"authmechanism", "authsource", "require_auth", "target_session_attrs"})
 # In prose, "session: js" names a session. Before "=" these words do name secrets.
 _PLAIN_BEFORE_COLON = _SECRET_ALONE | {"session", "pass", "auth"}
 
@@ -80,6 +82,8 @@ _UNSAFE_IN_LINE = re.compile(f"[\\t\\n{_UNSAFE}]")
 @lru_cache(maxsize=1024)
 def is_secret_name(name: str) -> bool:
     """Whether a header, parameter or field of this name is likely to hold a secret."""
+    if name.lower() in _NOT_SECRET:
+        return False
     words = [word.lower() for word in _WORDS.findall(name[:200])]
     return (
         name.lower() in _SECRET_ALONE

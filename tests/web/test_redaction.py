@@ -61,6 +61,7 @@ def test_what_stands_around_a_secret_is_kept():
         "http://session:8080/",
         "https://host/?author=jo&keyword=x&passenger=2&design=a",
         "item_key=sku",
+        "postgresql://one,two/db?target_session_attrs=read-write",
         "https://host/app?appid=730",
         "https://host/2026/01/02/ten-things-to-know-about-the-2026-budget-1234567.html",
         "https://host/Apple-iPhone-15-Pro-Max-256GB-A17/dp/B0CHX1W1XY",
