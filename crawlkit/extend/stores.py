@@ -13,7 +13,7 @@ from crawlkit.model.schema import FRONTIER, PROFILES, TABLE_NAMES, Pair, Table
 from crawlkit.model.settings import Settings
 from crawlkit.rules.runs import StartMode
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.codec import FORMAT, Codec, check_format
+from crawlkit.store.codec import FORMAT, Codec, Records, Wanted, check_format
 from crawlkit.store.interfaces import (
     Coordinator,
     Frontier,
@@ -27,6 +27,7 @@ from crawlkit.store.interfaces import (
 )
 from crawlkit.store.opening import JobLocation, Opener
 from crawlkit.store.overlay import Overlay
+from crawlkit.store.packing import Packer, open_packer
 from crawlkit.supervision.supervisor import command_pid
 from crawlkit.web.urls import Url, parse_url
 
@@ -52,7 +53,9 @@ __all__ = [
     "Maintenance",
     "Opener",
     "Overlay",
+    "Packer",
     "Pair",
+    "Records",
     "RunFinished",
     "RunPaused",
     "Settings",
@@ -64,12 +67,14 @@ __all__ = [
     "Transaction",
     "Url",
     "Wait",
+    "Wanted",
     "Worker",
     "check_format",
     "command_pid",
     "fresh_rules",
     "group_of",
     "next_step",
+    "open_packer",
     "parse_url",
     "take_slot",
 ]

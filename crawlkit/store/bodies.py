@@ -15,7 +15,7 @@ from crawlkit.model.pages import (
 from crawlkit.model.results import StoredBody
 from crawlkit.model.rows import JobState
 from crawlkit.rules.runs import runs_with_pages
-from crawlkit.store.codec import Codec, compress_against, decompress_against
+from crawlkit.store.compression import Compressor, compress_against, decompress_against
 from crawlkit.store.interfaces import JobReader, JobWriter
 from crawlkit.store.scratch import open_scratch
 
@@ -34,12 +34,16 @@ class Bodies:
 
     def __init__(self, store: JobReader) -> None:
         self._store = store
-        self._codec = Codec()
+        self._compressor = Compressor()
 
     async def read(self, key: bytes) -> bytes | None:
         """Return the body with this key, or None if it was not kept or has been deleted."""
         stored = await self._store.page(base_key(key)) if key else None
-        return None if stored is None else await self._version(key, self._codec.body(stored))
+        return (
+            None
+            if stored is None
+            else await self._version(key, self._compressor.decompress(stored))
+        )
 
     async def pack(
         self, body: bytes, job: JobState, *, gzipped: bytes = b"", earlier: bytes = b""
@@ -53,7 +57,7 @@ class Bodies:
             return packed
         if gzipped:
             return page_key(gzipped[_GZIP_HEADER_BYTES:], job), gzipped
-        compressed = self._codec.compress(body)
+        compressed = self._compressor.compress(body)
         return page_key(compressed, job), compressed
 
     async def _pack_against(self, earlier: bytes, body: bytes, job: JobState) -> StoredBody | None:
@@ -61,7 +65,7 @@ class Bodies:
         stored_base = await self._store.page(base_key(earlier))
         if stored_base is None:
             return None
-        base = self._codec.body(stored_base)
+        base = self._compressor.decompress(stored_base)
         last = await self._version(earlier, base)
         # A plain job's run needs a row of its own, which keeps the base from being deleted.
         if body == last and group_of(earlier) in (CROSS_RUN, job.run):
@@ -72,7 +76,7 @@ class Bodies:
         if body == base:
             difference = _SAME_AS_BASE
         elif max(len(base), len(body)) <= _LARGEST_COMPARED:
-            difference = compress_against(base, body)
+            difference = compress_against(base, body, checksum=True)
         else:
             return None
         age = Difference.of(earlier).age + 1
@@ -82,8 +86,8 @@ class Bodies:
             # An old edit is stored again with each version. Once that has cost as much as a new
             # base would, take one. What differs from the last version too would be no cheaper.
             if age * len(difference) > len(stored_base):
-                inherited = len(difference) - len(compress_against(last or b"", body))
-                if age * inherited > len(stored_base):
+                from_last = compress_against(last or b"", body, checksum=True)
+                if age * (len(difference) - len(from_last)) > len(stored_base):
                     return None
         elif job.incremental:
             return difference_key(earlier, age, difference, job, inline=True), b""

@@ -4,7 +4,7 @@
 - `JobWriter` also commits. It has a `Frontier`, a `Coordinator` and, usually, `Maintenance`.
 - `Frontier` hands out the requests that may be sent now.
 - `Coordinator` shares out the work that only one worker of a cluster may do.
-- `Maintenance` replaces the log or the tables, for compaction and rebuilding.
+- `Maintenance` replaces the log or the tables, for compaction, rebuilding and packing.
 """
 
 import math
@@ -25,7 +25,7 @@ from crawlkit.model.schema import Pair
 from crawlkit.model.settings import Settings
 from crawlkit.rules.runs import StartMode
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.codec import FORMAT
+from crawlkit.store.codec import FORMAT, Records
 from crawlkit.web.urls import Url
 
 T = TypeVar("T")
@@ -243,7 +243,7 @@ class StagedJob(ABC):
 
 
 class Maintenance(ABC):
-    """Replaces a job's log or tables, for `compact` and `replay --rebuild`."""
+    """Replaces a job's log or tables, for `compact`, `replay --rebuild` and packing."""
 
     @abstractmethod
     def stage(self, *, with_log: bool) -> AbstractAsyncContextManager[StagedJob]:
@@ -255,6 +255,24 @@ class Maintenance(ABC):
     async def free_space(self) -> int | None:
         """Return the bytes that a replacement may take up, if that is known."""
         return None
+
+    @abstractmethod
+    async def packed_until(self) -> int:
+        """Return the last event of the packed records. A staged log is all packed."""
+
+    @abstractmethod
+    async def read_records(self, after: int, limit: int) -> Records:
+        """Return the next few records that hold events past `after`."""
+
+    @abstractmethod
+    async def replace_records(self, packed_until: int, records: Records) -> bool:
+        """Durably put packed records in place of those with the same events, all or none.
+
+        Return False if the packed records no longer end at `packed_until`.
+        """
+
+    async def shrink(self) -> None:  # noqa: B027
+        """Give back the space that packing has freed."""
 
 
 class JobWriter(JobReader):

@@ -13,7 +13,7 @@ from crawlkit.model.events import Event
 from crawlkit.model.leases import Lease, LeaseBatch
 from crawlkit.model.settings import Settings
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.codec import Codec, Records
+from crawlkit.store.codec import Codec, Records, Wanted
 from crawlkit.store.interfaces import Frontier, JobReader, JobWriter, Kinds, SoleWorker, T
 from crawlkit.web.urls import Url
 
@@ -23,7 +23,7 @@ class LocalReader(JobReader):
 
     def __init__(self, location: str) -> None:
         super().__init__(location)
-        self.codec = Codec()
+        self.codec = Codec(self.records)
         self._epoch: float | None = None
 
     @abstractmethod
@@ -47,15 +47,17 @@ class LocalReader(JobReader):
         """Run a query, like `read`, from code that cannot await."""
 
     async def events(self, after: int, kinds: Kinds = ()) -> tuple[list[Event], int]:
-        records = [(last, record) for last, record in self.records(after) if last <= self.head]
+        records = self.records(after) if after < self.head else ()
         if not records:
             return [], max(after, self.head)
-        return self.codec.decode_some(records, after, kinds)
+        return self.codec.decode_some(records, Wanted(after, self.head, kinds))
 
     async def event(self, seq: int) -> Event | None:
-        for _, record in self.records(seq - 1, limit=1):
-            return self.codec.event(record, seq)
-        return None
+        events, _ = self.codec.decode_some(self.records(seq - 1, limit=1), Wanted(seq - 1, seq))
+        return events[0] if events else None
+
+    async def read_records(self, after: int, limit: int) -> Records:
+        return self.records(after, limit)
 
 
 class LocalWriter(LocalReader, JobWriter):

@@ -12,10 +12,11 @@ from crawlkit.model.pages import group_of
 from crawlkit.model.schema import Pair
 from crawlkit.rules.apply import apply
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.codec import Codec, Records
+from crawlkit.store.codec import Records
 from crawlkit.store.interfaces import Maintenance, StagedJob
 from crawlkit.store.local import LocalWriter
 from crawlkit.store.overlay import Overlay
+from crawlkit.store.packing import Packer, open_packer
 
 
 @attrs.define
@@ -25,6 +26,7 @@ class MemoryJob:
     records: list[tuple[int, bytes]] = attrs.Factory(list)
     pages: dict[bytes, bytes] = attrs.Factory(dict)
     cursors: dict[str, bytes] = attrs.Factory(dict)
+    packed_until: int = 0
 
 
 class MemoryStore(LocalWriter, Maintenance):
@@ -79,25 +81,38 @@ class MemoryStore(LocalWriter, Maintenance):
         log_bytes = sum(len(record) for _, record in self.job.records)
         return log_bytes + sum(map(len, self.job.pages.values()))
 
+    async def packed_until(self) -> int:
+        return self.job.packed_until
+
+    async def replace_records(self, packed_until: int, records: Records) -> bool:
+        job, until = self.job, records[-1][0]
+        others = [record for record in job.records if not packed_until < record[0] <= until]
+        job.records, job.packed_until = sorted([*others, *records]), until
+        return True
+
     @asynccontextmanager
     async def stage(self, *, with_log: bool) -> AsyncIterator[StagedJob]:
         def publish(staged: MemoryJob) -> None:
             if with_log:
                 self.job.records, self.job.pages = staged.records, staged.pages
+                self.job.packed_until = staged.records[-1][0]
             self._recover()
 
-        yield _StagedMemoryJob(self.job, publish)
+        with open_packer(None) as packer:
+            yield _StagedMemoryJob(self.job, packer, publish)
 
 
 class _StagedMemoryJob(StagedJob):
-    def __init__(self, old: MemoryJob, publish: Callable[[MemoryJob], None]) -> None:
+    def __init__(
+        self, old: MemoryJob, packer: Packer, publish: Callable[[MemoryJob], None]
+    ) -> None:
         self._old = old
         self._new = MemoryJob()
         self._publish = publish
-        self._codec = Codec()
+        self._packer = packer
 
     async def add_events(self, events: Sequence[Event]) -> None:
-        self._new.records += self._codec.records(events)
+        self._new.records += self._packer.records(events)
 
     async def keep_pages(self, keys: Sequence[bytes]) -> int:
         found = {key: self._old.pages[key] for key in keys if key in self._old.pages}

@@ -35,7 +35,9 @@ class KillableStore(MemoryStore):
         if limit is not None and self._counts[kind] >= limit and not self.life.cancel_called:
             # A killed process cleans nothing up, so what it writes from here on goes to a copy.
             job = self.job
-            self.job = MemoryJob(list(job.records), dict(job.pages), dict(job.cursors))
+            self.job = MemoryJob(
+                list(job.records), dict(job.pages), dict(job.cursors), job.packed_until
+            )
             self.life.cancel()
 
     async def _append(self, records: Records, pages: Mapping[bytes, bytes], head: int) -> None:

@@ -14,6 +14,7 @@ from crawlkit_redis.client import Argument
 # The parts of a job, by the names that they are stored under. docs/cluster.md says what each holds.
 META = "meta"
 LOG = "log"
+PACKED_LOG = "packed"  # The events before those in LOG. A stream can only grow at its end.
 FEED = "feed"
 HEARTBEATS = "pulses"
 TURNS = "turns"
@@ -82,6 +83,11 @@ def append_records(part: str, records: Iterable[tuple[int, bytes]]) -> list[Redi
     return [
         RedisCommand(b"XADD", part, [f"{last}-0", b"events", record]) for last, record in records
     ]
+
+
+def number_of(entry_id: bytes) -> int:
+    """Return the number that an entry of a stream was added under."""
+    return int(entry_id.partition(b"-")[0])
 
 
 def store_pages(pages: Iterable[Pair], prefix: str = "") -> list[RedisCommand]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from crawlkit.extend import StorageError
 from crawlkit.extend.stores import (
     FORMAT,
     TABLE_NAMES,
@@ -10,6 +11,7 @@ from crawlkit.extend.stores import (
     JobReader,
     Kinds,
     Transaction,
+    Wanted,
     Worker,
     check_format,
     group_of,
@@ -55,24 +57,27 @@ class RedisReader(JobReader):
         return await self.replica.read(query)
 
     async def events(self, after: int, kinds: Kinds = ()) -> tuple[list[Event], int]:
-        head = self.head
-        records = await self._records(after, head, self._records_at_once)
-        if not records:
-            return [], max(after, head)
-        records_that_fit = _READ_BYTES * len(records) // sum(len(record) for _, record in records)
-        self._records_at_once = max(min(records_that_fit, _MOST_RECORDS), _FEWEST_RECORDS)
-        return self.replica.codec.decode_some(records, after, kinds)
+        return await self._read_log(Wanted(after, self.head, kinds), self._records_at_once)
 
     async def event(self, seq: int) -> Event | None:
-        for _, record in await self._records(seq - 1, self.head, limit=1):
-            return self.replica.codec.event(record, seq)
-        return None
+        events, _ = await self._read_log(Wanted(seq - 1, min(seq, self.head)), limit=1)
+        return events[0] if events else None
 
-    async def _records(self, after: int, head: int, limit: int) -> list[tuple[int, bytes]]:
-        if after >= head:
-            return []
-        entries = await self.replica.call(b"XRANGE", keys.LOG, after + 1, head, b"COUNT", limit)
-        return [(int(entry_id.partition(b"-")[0]), record) for entry_id, (_, record) in entries]
+    async def _read_log(self, wanted: Wanted, limit: int) -> tuple[list[Event], int]:
+        replica = self.replica
+        records = await replica.records(wanted.after, limit) if wanted.after < wanted.until else ()
+        if not records:
+            return [], int(max(wanted.after, wanted.until))
+        if limit > 1:
+            fitting = _READ_BYTES * len(records) // sum(len(record) for _, record in records)
+            self._records_at_once = max(min(fitting, _MOST_RECORDS), _FEWEST_RECORDS)
+        try:
+            return await replica.codec.fetch_and_decode(records, wanted, replica.records)
+        except StorageError:
+            # A compaction may have come between the reading of a record and that of its bases.
+            if await replica.records(wanted.after, limit) == records:
+                raise
+        return await self._read_log(wanted, limit)
 
     async def page(self, key: bytes) -> bytes | None:
         part = keys.pages_part(group_of(key))
@@ -100,7 +105,12 @@ class RedisReader(JobReader):
         """Return Redis's own estimate, from a sample of each key, or 0 if it will not tell."""
         tables = (*TABLE_NAMES, THROTTLES.name, CURSORS.name)
         total = 0
-        for part in (keys.LOG, *map(keys.table_part, tables), *await self._page_parts()):
+        for part in (
+            keys.LOG,
+            keys.PACKED_LOG,
+            *map(keys.table_part, tables),
+            *await self._page_parts(),
+        ):
             arguments = (self.replica.key(part), b"SAMPLES", b"1000")
             total += await self.replica.client.call_if_allowed(b"MEMORY USAGE", *arguments) or 0
         return total

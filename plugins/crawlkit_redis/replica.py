@@ -9,7 +9,7 @@ import msgspec
 import trio
 
 from crawlkit.extend import StorageError
-from crawlkit.extend.stores import Codec, Overlay, Signal, Transaction
+from crawlkit.extend.stores import Codec, Overlay, Records, Signal, Transaction
 from crawlkit_redis import keys
 from crawlkit_redis.cache import KeyRange, ReadAhead, RowCache
 from crawlkit_redis.client import Argument, ReconnectingClient
@@ -20,6 +20,12 @@ from crawlkit_redis.tables import SMALL_TABLES
 T = TypeVar("T")
 
 _SCRIPT = files(__package__).joinpath("exchange.lua").read_bytes()
+# One script, since another worker may move records from the one stream to the other.
+_READ_RECORDS = b"""
+local packed = redis.call('XRANGE', KEYS[1], ARGV[1], '+', 'COUNT', math.min(ARGV[2], 8))
+if #packed > 0 then return packed end
+return redis.call('XRANGE', KEYS[2], ARGV[1], '+', 'COUNT', ARGV[2])
+"""
 _CACHE_BYTES = 48 * 2**20
 # A process that falls further behind than the feed reaches empties its cache.
 _FEED_BYTES = 4 * 2**20
@@ -85,6 +91,12 @@ class Replica:
     async def call(self, name: bytes, part: str, *arguments: Argument) -> Any:
         """Send a command that is no part of any commit."""
         return await self.client.call(name, self.key(part), *arguments)
+
+    async def records(self, after: int, limit: int) -> Records:
+        """Return the log's next few records that hold events past `after`."""
+        parts = [self.key(keys.PACKED_LOG), self.key(keys.LOG)]
+        entries = await self.client.run_script(_READ_RECORDS, parts, [after + 1, limit])
+        return [(keys.number_of(entry_id), record) for entry_id, (_, record) in entries]
 
     def attempt(self, query: Callable[[], T]) -> tuple[T | None, dict[KeyRange, int]]:
         """Run a query on the cache, and return its result and the rows that it missed.
@@ -207,7 +219,7 @@ class Replica:
         """Apply the feed's entries. Return False if they do not reach back to our commit."""
         for entry_id, fields in entries:
             previous_stamp, stamp, turn_holder, changes = fields[1::2]
-            version = int(entry_id.partition(b"-")[0])
+            version = keys.number_of(entry_id)
             if version <= self._version:
                 continue
             if version > self._version + 1:

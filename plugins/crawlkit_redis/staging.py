@@ -12,11 +12,15 @@ from crawlkit.extend.stores import (
     Event,
     JobBusy,
     Maintenance,
+    Packer,
     Pair,
+    Records,
     StagedJob,
     group_of,
+    open_packer,
 )
 from crawlkit_redis import keys
+from crawlkit_redis.client import Argument
 from crawlkit_redis.committer import Committer, RedisTransaction
 from crawlkit_redis.keys import STAGED, RedisCommand
 from crawlkit_redis.replica import Replica
@@ -25,6 +29,14 @@ from crawlkit_redis.tables import MEMBERS, Member, members_in
 _PAGES_AT_ONCE = 64
 # If Redis does not answer by then, whoever removes us as dead discards the staged keys.
 _DISCARD_SECONDS = 3
+# ARGV: the id that the packed records must end with, the first id to keep, then ids and records.
+_REPLACE_RECORDS = b"""
+local last = redis.call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)[1]
+if (last and last[1] or '0-0') ~= ARGV[1] then return 0 end
+for at = 3, #ARGV, 2 do redis.call('XADD', KEYS[1], ARGV[at], 'events', ARGV[at + 1]) end
+redis.call('XTRIM', KEYS[2], 'MINID', ARGV[2])
+return 1
+"""
 _TABLE_PARTS = [keys.table_part(name) for name in TABLE_NAMES]
 
 
@@ -37,13 +49,29 @@ class RedisMaintenance(Maintenance):
 
     @asynccontextmanager
     async def stage(self, *, with_log: bool) -> AsyncIterator[StagedJob]:
-        staged = _StagedRedisJob(self._replica, self._committer, with_log=with_log)
-        await staged.begin()
-        try:
-            yield staged
-        finally:
-            with trio.move_on_after(_DISCARD_SECONDS, shield=True):
-                await staged.end()
+        with open_packer(None) as packer:
+            staged = _StagedRedisJob(self._replica, self._committer, packer, with_log=with_log)
+            await staged.begin()
+            try:
+                yield staged
+            finally:
+                with trio.move_on_after(_DISCARD_SECONDS, shield=True):
+                    await staged.end()
+
+    async def packed_until(self) -> int:
+        last = await self._replica.call(b"XREVRANGE", keys.PACKED_LOG, b"+", b"-", b"COUNT", 1)
+        return keys.number_of(last[0][0]) if last else 0
+
+    async def read_records(self, after: int, limit: int) -> Records:
+        return await self._replica.records(after, limit)
+
+    async def replace_records(self, packed_until: int, records: Records) -> bool:
+        replica = self._replica
+        arguments: list[Argument] = [f"{packed_until}-0", records[-1][0] + 1]
+        for last, record in records:
+            arguments += (f"{last}-0", record)
+        parts = [replica.key(keys.PACKED_LOG), replica.key(keys.LOG)]
+        return bool(await replica.client.run_script(_REPLACE_RECORDS, parts, arguments))
 
     async def free_space(self) -> int | None:
         info = await self._replica.client.info() or {}
@@ -52,7 +80,10 @@ class RedisMaintenance(Maintenance):
 
 
 class _StagedRedisJob(StagedJob):
-    def __init__(self, replica: Replica, committer: Committer, *, with_log: bool) -> None:
+    def __init__(
+        self, replica: Replica, committer: Committer, packer: Packer, *, with_log: bool
+    ) -> None:
+        self._packer = packer
         self._replica = replica
         self._committer = committer
         self._with_log = with_log
@@ -71,8 +102,8 @@ class _StagedRedisJob(StagedJob):
 
     async def add_events(self, events: Sequence[Event]) -> None:
         self._new_head = max(self._new_head, events[-1].seq)
-        records = self._replica.codec.records(events)
-        await self._write(keys.append_records(STAGED + keys.LOG, records))
+        records = self._packer.records(events)
+        await self._write(keys.append_records(STAGED + keys.PACKED_LOG, records))
 
     async def keep_pages(self, page_keys: Sequence[bytes]) -> int:
         kept = 0
@@ -151,7 +182,7 @@ def discard_staged(transaction: RedisTransaction) -> None:
 
 def _all_parts(transaction: RedisTransaction) -> list[str]:
     page_groups = range(transaction.txn.state.run + 1)
-    return [*_TABLE_PARTS, keys.LOG, *map(keys.pages_part, page_groups)]
+    return [*_TABLE_PARTS, keys.LOG, keys.PACKED_LOG, *map(keys.pages_part, page_groups)]
 
 
 def _busy() -> JobBusy:

@@ -146,7 +146,7 @@ async def test_only_the_last_two_runs_keep_their_pages(tmp_path):
     for _ in range(4):
         await crawl(tmp_path / "job", 3)
     reader = DiskReader(tmp_path / "job")
-    pages = [event.page for event in reader.log.replay(reader.codec, 0) if type(event) is PageDone]
+    pages = [event.page for event in reader.log.replay(0) if type(event) is PageDone]
     readable = [bool(await Bodies(reader).read(page.body)) for page in pages]
     # The first run's bodies are the bases of the others.
     assert readable == [True] * 3 + [False] * 3 + [True] * 6

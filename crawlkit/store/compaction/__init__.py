@@ -15,7 +15,7 @@ from crawlkit.store.compaction.selection import Selection
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import Progress
 from crawlkit.store.rebuilding import maintenance_of, verify
-from crawlkit.store.scratch import open_scratch
+from crawlkit.store.scratch import Scratch, open_scratch
 
 __all__ = ["Compaction", "JobSize", "compact"]
 
@@ -45,11 +45,11 @@ async def compact(
         await selection.choose(progress("Choosing"))
         compactor = Compactor(store, retention, selection, progress)
         if dry_run:
-            estimate = SizeEstimate(store)
+            estimate = SizeEstimate(store, scratch)
             before, after = await compactor.write(estimate)
             after.bytes = estimate.size
         else:
-            await _require_room(store, compactor, size)
+            await _require_room(store, compactor, scratch, size)
             async with maintenance_of(store).stage(with_log=True) as staged:
                 before, after = await compactor.write(staged)
                 await staged.publish()
@@ -57,12 +57,14 @@ async def compact(
     return Compaction(attrs.evolve(before, bytes=size, pages=pages), after, retention)
 
 
-async def _require_room(store: JobReader, compactor: Compactor, size: int) -> None:
+async def _require_room(
+    store: JobReader, compactor: Compactor, scratch: Scratch, size: int
+) -> None:
     """Refuse to begin a copy that would fill the disk."""
     free = await maintenance_of(store).free_space()
     if free is None or free > 2 * size:
         return
-    estimate = SizeEstimate(store)
+    estimate = SizeEstimate(store, scratch)
     await compactor.write(estimate)
     needed = estimate.size + estimate.size // 10
     if free < needed:

@@ -17,10 +17,11 @@ from crawlkit.model.schema import Pair
 from crawlkit.rules.retention import Retention, is_known
 from crawlkit.rules.tables import STATE_KEY
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.codec import Codec
 from crawlkit.store.compaction.selection import Selection
 from crawlkit.store.interfaces import JobReader, StagedJob
+from crawlkit.store.packing import Packer
 from crawlkit.store.reading import Progress, all_events, retracted_among, table_batches
+from crawlkit.store.scratch import Scratch
 
 _SNAPSHOT_EVENT_BYTES = 2**18
 # LMDB's overheads, in bytes.
@@ -172,13 +173,13 @@ def _split_by_size(rows: list[Pair]) -> Iterator[list[Pair]]:
 class SizeEstimate(StagedJob):
     """A staged job that only adds up what it is given."""
 
-    def __init__(self, store: JobReader) -> None:
+    def __init__(self, store: JobReader, scratch: Scratch) -> None:
         self.size = _EMPTY_JOB
         self._store = store
-        self._codec = Codec()
+        self._packer = Packer(scratch)
 
     async def add_events(self, events: Sequence[Event]) -> None:
-        for _, record in self._codec.records(events):
+        for _, record in self._packer.records(events):
             self._add(len(record))
 
     async def keep_pages(self, keys: Sequence[bytes]) -> int:

@@ -9,7 +9,7 @@ import msgspec
 from crawlkit.model.schema import TABLE_NAMES, TABLES, Pair
 from crawlkit.rules.apply import apply
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.codec import FORMAT, Codec
+from crawlkit.store.codec import FORMAT
 from crawlkit.store.lmdb.environment import (
     CORRUPTION,
     Environment,
@@ -87,8 +87,7 @@ class Checkpoint:
     def __init__(self, path: Path, log: Log) -> None:
         self._path = path
         self._log = log
-        self._codec = Codec()
-        self._environment: Environment | None = None
+        self.environment: Environment | None = None
         self._rows: LmdbRows | None = None
         try:
             self._open()
@@ -110,11 +109,11 @@ class Checkpoint:
 
     def recover(self, *, grow: bool = False) -> None:
         """Drop all unsaved changes, and apply the events that the log holds past the last save."""
-        assert self._environment
+        assert self.environment
         while True:
             self._abort()
             if grow:
-                self._environment.grow()
+                self.environment.grow()
             self._begin()
             try:
                 self._replay()
@@ -131,14 +130,14 @@ class Checkpoint:
 
     def close(self) -> None:
         self._abort()
-        if self._environment:
-            self._environment.release()
-            self._environment = None
+        if self.environment:
+            self.environment.release()
+            self.environment = None
 
     def _open(self) -> None:
         if self._path.exists() and not is_intact(self._path):
             raise _UnusableTables
-        self._environment = environment = Environment.share(self._path, write=True)
+        self.environment = environment = Environment.share(self._path, write=True)
         try:
             environment.lmdb.reader_check()  # Frees what killed readers held.
             lmdb_txn = self._begin()
@@ -153,8 +152,8 @@ class Checkpoint:
             raise
 
     def _begin(self) -> LmdbTransaction:
-        assert self._environment
-        self._rows = LmdbRows(self._environment.begin(write=True))
+        assert self.environment
+        self._rows = LmdbRows(self.environment.begin(write=True))
         self.txn = Transaction(self._rows)
         self.saved = self.txn.state.seq
         return self._rows.lmdb_txn
@@ -166,14 +165,14 @@ class Checkpoint:
             self._rows = None
 
     def _replay(self) -> None:
-        for event in self._log.replay(self._codec, self.saved):
+        for event in self._log.replay(self.saved):
             apply(self.txn, event)
             if self.needs_saving:
                 self._commit()
                 self.txn.touched.clear()
 
     def _commit(self) -> None:
-        environment, rows = self._environment, self._rows
+        environment, rows = self.environment, self._rows
         assert environment and rows
         self.txn.flush()
         rows.lmdb_txn.put(SOURCE_KEY, source_label(self._log.id))

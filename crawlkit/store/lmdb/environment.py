@@ -31,6 +31,7 @@ CORRUPTION = (
 
 _FIRST_MAP = 32 * 2**20
 _LOCK_FILE_BLOCK = 4096
+_NEGLIGIBLE_SPACE = 64 * 1024
 _LARGEST_STEP = 4 * 2**30
 _NO_PERMISSION = tuple(map(os.strerror, (errno.EACCES, errno.EPERM, errno.EROFS)))
 
@@ -140,6 +141,18 @@ class Environment:
     def room(self) -> int:
         """Return the bytes that can be added before the map must grow."""
         return self.lmdb.info()["map_size"] - self.used()
+
+    def has_much_free_space(self) -> bool:
+        """Return whether so much of the file is free that a copy without it is worth its cost."""
+        stat = self.lmdb.stat()
+        live = (stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"]) * stat["psize"]
+        return self.used() - live > max(live // 4, _NEGLIGIBLE_SPACE)
+
+    def copy_compactly(self, path: Path) -> None:
+        """Durably write a copy that has no free pages."""
+        with open(path, "wb", opener=partial(os.open, mode=0o600)) as copy:
+            self.lmdb.copyfd(copy.fileno(), compact=True)
+            os.fsync(copy.fileno())
 
 
 def _open(path: Path, *, readonly: bool, readahead: bool) -> "lmdb.Environment":

@@ -15,11 +15,12 @@ from crawlkit.model.errors import StorageError
 from crawlkit.model.pages import run_prefix
 from crawlkit.rules.apply import apply
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.codec import Records, damaged_log
+from crawlkit.store.codec import Records
+from crawlkit.store.compression import damaged_log
 from crawlkit.store.interfaces import Maintenance, StagedJob, T, Worker
 from crawlkit.store.lmdb.checkpoint import DAMAGE, Checkpoint
 from crawlkit.store.lmdb.environment import CORRUPTION, storage_error
-from crawlkit.store.lmdb.folder import Folder
+from crawlkit.store.lmdb.folder import Folder, staged_path
 from crawlkit.store.lmdb.integrity import mark_intact
 from crawlkit.store.lmdb.log import Log
 from crawlkit.store.lmdb.reader_tables import ReaderTables
@@ -260,6 +261,28 @@ class DiskWriter(DiskStore, LocalWriter, Maintenance):
 
     async def free_space(self) -> int:
         return shutil.disk_usage(self.folder.path).free
+
+    async def packed_until(self) -> int:
+        with self._translate_errors():
+            return self.log.packed_until
+
+    async def replace_records(self, packed_until: int, records: Records) -> bool:
+        await self._write_log(self.log.replace, packed_until, records)
+        return True
+
+    async def shrink(self) -> None:
+        """Copy each file that has much free space, since LMDB never makes one shorter."""
+        self._change_tables(self._tables.save)
+        files = (self.log.environment, self._tables.environment)
+        wasteful = [file for file in files if file and file.has_much_free_space()]
+        try:
+            for file in wasteful:
+                await self._write_log(file.copy_compactly, staged_path(file.path))
+            if wasteful:
+                with self._translate_errors():
+                    self._swap([file.path for file in wasteful])
+        finally:
+            self.folder.delete_staged_files()
 
     @asynccontextmanager
     async def stage(self, *, with_log: bool) -> AsyncIterator[StagedJob]:

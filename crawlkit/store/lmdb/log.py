@@ -9,12 +9,13 @@ from pathlib import Path
 from crawlkit.model.events import Event
 from crawlkit.model.schema import number_key
 from crawlkit.store.codec import FORMAT, Codec, Records, check_format
-from crawlkit.store.lmdb.environment import Environment, LmdbTransaction, scan
+from crawlkit.store.lmdb.environment import Environment, LmdbTransaction, delete_range, scan
 
 # Events sort last, so that each record is a plain append.
 CURSORS, META, PAGES, EVENTS = b"c", b"m", b"p", b"z"
 FORMAT_KEY, ID_KEY = META + b"format", META + b"id"
 BASE_KEY = META + b"base"  # After a compaction, the event after which rebuilding begins.
+PACKED_KEY = META + b"packed"  # The last event of the packed records.
 _READ_BYTES = 2**16
 _PAGES_PER_SWEEP = 20_000
 
@@ -80,6 +81,22 @@ class Log:
 
         self.environment.write(add)
 
+    @property
+    def packed_until(self) -> int:
+        return int(self._get(PACKED_KEY) or 0)
+
+    def replace(self, after: int, records: Records) -> None:
+        """Put packed records in place of those with the same events, in one durable transaction."""
+        until = records[-1][0]
+
+        def replace(txn: LmdbTransaction) -> None:
+            delete_range(txn, EVENTS + number_key(after + 1), EVENTS + number_key(until + 1))
+            for last, record in records:
+                txn.put(EVENTS + number_key(last), record)
+            txn.put(PACKED_KEY, b"%d" % until)
+
+        self.environment.write(replace)
+
     def records(self, after: int, limit: int = 64) -> list[tuple[int, bytes]]:
         """Return the next few records that hold events past `after`."""
         found: list[tuple[int, bytes]] = []
@@ -94,9 +111,10 @@ class Log:
                         break
         return found
 
-    def replay(self, codec: Codec, after: int) -> Iterator[Event]:
+    def replay(self, after: int) -> Iterator[Event]:
         """Yield the events that tables as of `after` lack, from the last compaction on."""
         after = max(after, int(self._get(BASE_KEY) or 0))
+        codec = Codec(self.records)
         while records := self.records(after):
             for _, record in records:
                 yield from codec.events(record, after)

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from crawlkit.model.schema import Rows
 from crawlkit.rules.apply import apply
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.codec import Codec
 from crawlkit.store.interfaces import T
 from crawlkit.store.lmdb.checkpoint import CHECKPOINT_EVENTS, DAMAGE, LmdbRows, derives_from
 from crawlkit.store.lmdb.environment import Environment, LmdbTransaction
@@ -27,7 +26,6 @@ class ReaderTables:
         self.is_damaged = False  # The saved tables cannot be read, so they are not used.
         self._folder = folder
         self._log = log
-        self._codec = Codec()
         self._environment: Environment | None = None
         self._scratch = ExitStack()
         self._txn: Transaction | None = None
@@ -87,7 +85,7 @@ class ReaderTables:
         elif checkpoint and self._saved_rows:
             self._saved_rows.lmdb_txn = checkpoint
         if self._txn.state.seq < at_least:
-            for event in self._log.replay(self._codec, self._txn.state.seq):
+            for event in self._log.replay(self._txn.state.seq):
                 apply(self._txn, event)
             self._txn.touched.clear()
         return self._txn

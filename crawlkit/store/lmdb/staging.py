@@ -7,7 +7,7 @@ from pathlib import Path
 
 from crawlkit.model.events import Compacted, Event
 from crawlkit.model.schema import Pair, number_key
-from crawlkit.store.codec import FORMAT, Codec
+from crawlkit.store.codec import FORMAT
 from crawlkit.store.interfaces import StagedJob
 from crawlkit.store.lmdb.checkpoint import PREFIXES, SOURCE_KEY, source_label
 from crawlkit.store.lmdb.folder import Folder, staged_path
@@ -17,10 +17,12 @@ from crawlkit.store.lmdb.log import (
     EVENTS,
     FORMAT_KEY,
     ID_KEY,
+    PACKED_KEY,
     PAGES,
     Log,
     new_log_id,
 )
+from crawlkit.store.packing import open_packer
 from crawlkit.store.scratch import BulkFile
 
 
@@ -35,7 +37,6 @@ class StagedDiskJob(StagedJob):
         self._swap = swap
         self._paths = [folder.log, folder.tables] if with_log else [folder.tables]
         self._files: dict[Path, BulkFile] = {}
-        self._codec = Codec()
         self._closing = ExitStack()
         self._closing.callback(folder.delete_staged_files)
 
@@ -44,6 +45,7 @@ class StagedDiskJob(StagedJob):
         for path in self._paths:
             self._files[path] = BulkFile(staged_path(path))
             self._closing.callback(self._files[path].close)
+        self._packer = self._closing.enter_context(open_packer(self._folder.path))
         log_id = self._old.id
         if log := self._files.get(self._folder.log):
             log_id = new_log_id()
@@ -58,8 +60,9 @@ class StagedDiskJob(StagedJob):
         for event in events:
             if isinstance(event, Compacted):
                 log.put(BASE_KEY, b"%d" % (event.seq - 1))
-        for last, record in self._codec.records(events):
+        for last, record in self._packer.records(events):
             log.put(EVENTS + number_key(last), record)
+        log.put(PACKED_KEY, b"%d" % events[-1].seq)
 
     async def keep_pages(self, keys: Sequence[bytes]) -> int:
         log, kept = self._files[self._folder.log], 0
