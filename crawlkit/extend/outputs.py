@@ -1,22 +1,20 @@
-"""The public names for authors of outputs, formats and destinations."""
+"""Further public names for authors of databases and destinations."""
 
 from crawlkit.extras import require
 from crawlkit.model.errors import StorageError, UsageError
 from crawlkit.model.events import ItemRemoved
-from crawlkit.outputs.databases.base import DatabaseOutput, RowRefused
-from crawlkit.outputs.databases.server import ServerOutput
-from crawlkit.outputs.databases.times import (
+from crawlkit.outputs.databases.base import (
     CHANGED_AT,
     FIRST_SEEN,
     ID,
     OWN_COLUMNS,
     REMOVED_AT,
-    OldRow,
+    RowRefused,
     times_of,
     utc,
 )
+from crawlkit.outputs.databases.server import ServerOutput
 from crawlkit.outputs.destinations.objects import ObjectDestination
-from crawlkit.outputs.file import AppendingOutput, FileOutput
 from crawlkit.outputs.output import Output
 from crawlkit.outputs.values import column_name, to_json, to_text, unique_name
 from crawlkit.outputs.waiting import Unreachable, retry_until_reachable, until_paused
@@ -28,12 +26,8 @@ __all__ = [
     "ID",
     "OWN_COLUMNS",
     "REMOVED_AT",
-    "AppendingOutput",
-    "DatabaseOutput",
-    "FileOutput",
     "ItemRemoved",
     "ObjectDestination",
-    "OldRow",
     "Output",
     "RowRefused",
     "ServerOutput",
