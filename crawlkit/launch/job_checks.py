@@ -44,7 +44,9 @@ def check_stays_incremental(job: JobState, spider: SpiderDefinition) -> None:
         )
 
 
-def check_not_a_copy(job: JobState, spider: SpiderDefinition, job_folder: Path) -> None:
+def check_not_a_copy(
+    job: JobState, spider: SpiderDefinition, job_folder: Path | None, *, same_scope: bool = True
+) -> None:
     """Refuse a copy of the job's spider file, which has its name but may crawl another site."""
     last, file = job.invocation, source_file(spider)
     if file is None or not last.file or last.start_url:
@@ -58,11 +60,15 @@ def check_not_a_copy(job: JobState, spider: SpiderDefinition, job_folder: Path) 
         return  # The file was moved.
     if not re.search(rf"\bclass\s+{re.escape(last.class_name)}\b", source):
         return  # The class was moved out of it.
-    its_own_job = original.parent / JOBS_FOLDER / job_folder.name
-    if its_own_job.is_dir() and not its_own_job.samefile(job_folder):
-        return  # The whole project was copied, with its job.
+    if job_folder:
+        its_own_job = original.parent / JOBS_FOLDER / job_folder.name
+        if its_own_job.is_dir() and not its_own_job.samefile(job_folder):
+            return  # The whole project was copied, with its job.
+    elif file.name == original.name and same_scope:
+        return  # A cluster's workers may each have a checkout or a release of their own.
+    copy = file if file.name == original.name else file.name
     raise CrawlkitError(
-        f"This job belongs to {original}, and {file.name} is another file. Give this spider a name"
+        f"This job belongs to {original}, and {copy} is another file. Give this spider a name"
         f" of its own, or another job with --job. To hand the job over, move {original.name} away."
     )
 

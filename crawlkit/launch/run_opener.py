@@ -136,8 +136,8 @@ class RunOpener:
         if not job.run:
             return
         spider = self._config.spider
-        if job_folder := self._store.local_folder:
-            job_checks.check_not_a_copy(job, spider, job_folder)
+        same_scope = invocation.scope == job.invocation.scope
+        job_checks.check_not_a_copy(job, spider, self._store.local_folder, same_scope=same_scope)
         if new_run:
             job_checks.check_stays_incremental(job, spider)
         else:

@@ -67,7 +67,7 @@ async def _replay(spider: Spider, options: ReplayOptions, job: OpenJob) -> int |
     """Replay and report. Returns the exit code, or for `--pdb` what a callback raised."""
     store = job.store
     writer = store if options.commit and isinstance(store, JobWriter) else None
-    if writer and writer.local_folder:
+    if writer:
         check_not_a_copy(job.state, spider, writer.local_folder)
     named = [await output_to_replace(store, target) for target in options.outputs]
     outputs = list({output.name: output for output in named}.values())
