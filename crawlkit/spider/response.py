@@ -248,10 +248,10 @@ class Response:
         return self.text.lstrip().startswith("<")
 
     def main_content(self) -> ElementSelector:
-        """Returns the element that holds the page's main content, or else its body."""
-        from crawlkit.html.article import main_element
+        """Returns a copy of the page's main content, without menus, sidebars and the like."""
+        from crawlkit.html.main_content import main_content
 
-        return self._html.at(main_element(self._html.document))
+        return main_content(self._html)
 
     def article(self) -> Article:
         """Returns the title, text, Markdown, author and date of the page's article."""
