@@ -206,6 +206,10 @@ class ElementSelector(Selector):
     def observe(self, observer: QueryObserver) -> None:
         self.document.observer = observer
 
+    def at(self, node: Node) -> "ElementSelector":
+        """Returns the selector for another node of the same page."""
+        return ElementSelector(node, self.document)
+
     def shown_node(self) -> Node:
         """Returns the node to render. A template that was itself selected shows its content."""
         if self.node in self.document.template_nodes:
