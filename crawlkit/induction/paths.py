@@ -52,7 +52,7 @@ class Path:
         """The query for these elements in a scope of that kind."""
         xpath = self.xpath if scope.element is None else f".{self.xpath}"
         query = self.css if language == "css" else xpath
-        return Candidate(language, query, self.cost, self.is_positional)
+        return Candidate(language, query, self.cost, self.is_positional, self.is_named)
 
 
 # A combinator, in CSS and in XPath.

@@ -28,6 +28,7 @@ class Candidate:
     query: str
     cost: float
     is_positional: bool = False
+    is_named: bool = False  # It goes by its elements' own id, class or the like.
 
     def costing(self, extra: float) -> "Candidate":
         return attrs.evolve(self, cost=self.cost + extra)
@@ -59,6 +60,14 @@ class Outcome(NamedTuple, Generic[T]):
         return self.candidates[0].rank(self.score)
 
 
+def by_cost(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """Each query once, cheapest first."""
+    cheapest: dict[str, Candidate] = {}
+    for candidate in sorted(candidates, key=lambda each: (each.cost, len(each.query))):
+        cheapest.setdefault(candidate.query, candidate)
+    return list(cheapest.values())
+
+
 def outcomes(
     candidates: Iterable[Candidate],
     run: Callable[[Candidate], T],
@@ -66,12 +75,9 @@ def outcomes(
     key: Callable[[T], Hashable] = lambda results: results,
 ) -> list[Outcome[T]]:
     """Run each query, and score each distinct result once. The best outcome comes first."""
-    cheapest: dict[str, Candidate] = {}
-    for candidate in sorted(candidates, key=lambda each: (each.cost, len(each.query))):
-        cheapest.setdefault(candidate.query, candidate)
     results: dict[Hashable, T] = {}
     alike = defaultdict(list)
-    for candidate in cheapest.values():
+    for candidate in by_cost(candidates):
         found = run(candidate)
         identity = key(found)
         results.setdefault(identity, found)

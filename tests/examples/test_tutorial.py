@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-from textwrap import indent
 
 from examples.practice_site import PORT
 
@@ -41,7 +40,7 @@ def test_the_tutorial_does_what_it_says(project, practice):
         elif kind == "":  # The command that starts the practice site.
             practice.redesigned = "--redesigned" in block
         elif kind == "python":
-            assert indent(block, "    ") in spider.read_text()
+            assert spider.read_text() == block
         else:
             old = side_of(block, " -")
             assert old in spider.read_text()

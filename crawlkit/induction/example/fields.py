@@ -4,10 +4,9 @@ Only the example's value is known. So a result elsewhere is judged by whether it
 shape and label, and agrees with the other places that had the example's value.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property
 from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
@@ -16,11 +15,12 @@ import attrs
 from turbohtml import Element, Text
 
 from crawlkit.induction import elements
+from crawlkit.induction.example.neighbours import Neighbours
 from crawlkit.induction.example.places import Place, resemblance
-from crawlkit.induction.paths import Path, PathWriter
-from crawlkit.induction.ranking import FRAGILE, Candidate, Outcome, outcomes
-from crawlkit.induction.scopes import OWN_TEXT, WHOLE_TEXT, Occurrence, Scope, elements_in
-from crawlkit.induction.steps import StepWriter, meaningful_classes, tag_step
+from crawlkit.induction.paths import PathWriter
+from crawlkit.induction.ranking import FRAGILE, Candidate, by_cost
+from crawlkit.induction.scopes import OWN_TEXT, WHOLE_TEXT, Scope
+from crawlkit.induction.steps import StepWriter
 from crawlkit.induction.values import folded
 from crawlkit.text.formatting import plural
 
@@ -87,9 +87,6 @@ class Reading:
         return f"response.urljoin({value}) or None" if self.is_url else value
 
 
-Hits = tuple[Hit | None, ...]
-
-
 @attrs.frozen(kw_only=True)
 class Field:
     """A field of the items, with what it gave in each page or row that it was tried on."""
@@ -110,7 +107,7 @@ class _Option:
     place: Place
     reading: Reading
     query: Candidate
-    hits: Hits
+    hits: list[Hit | None]
     rank: float
 
     @cached_property
@@ -199,192 +196,77 @@ def _doubts(best: _Option, rivals: list[_Option], unit: str) -> Iterator[str]:
             return
 
 
-class Label(NamedTuple):
-    """The words before a value."""
-
-    text: str = ""
-    is_marked: bool = False  # Its markup or a colon shows that it is a label.
-    markup: tuple[str, ...] = ()  # Its tag and classes.
-
-    def matches(self, other: "Label") -> bool:
-        """Whether they are equal but for punctuation and an ending, as that of a plural."""
-        shorter, longer = sorted(
-            (re.sub(r"\W", "", folded(e.text)) for e in (self, other)), key=len
-        )
-        return longer.startswith(shorter) and len(longer) - len(shorter) <= 2
-
-
-def label_of(node: Element | Text, row: Element | None = None) -> Label:
-    before = elements.node_before(node, row)
-    if before is None or len(before.text.strip()) > 100:
-        return Label()
-    if row is not None and row.tag == "tr" and before.parent is row:
-        return Label()  # In a list that is a table, the cell before a value is another value.
-    markup = (before.tag, *elements.classes(before)) if isinstance(before, Element) else ()
-    return Label(before.text, elements.is_marked_as_label(before), markup)
-
-
-def _inner_label(text: str, value: str) -> Label:
-    """The label in the value's own text, as in "Weight: 2 kg"."""
-    found = re.search(r"([^\W\d]+)\s*[:：]\W*$", text.partition(value)[0])
-    return Label(found[1], is_marked=True) if found else Label()
-
-
 class _PlaceTrial:
     """Tries the queries for one of the places that have the example's value."""
 
     def __init__(self, name: str, place: Place, scopes: Sequence[Scope], typed: frozenset[str]):
-        self._place, self._scopes, self._typed = place, scopes, typed
-        self._example = scopes[0]
-        self._named: set[str] = set()  # The queries that go by the element's own name.
-        self._label = self._label_of(place.occurrence.node, self._example)
-        self._cost = place.cost
+        self._place, self._scopes, self._example = place, scopes, scopes[0]
+        self._neighbours = Neighbours(place, self._example, typed)
+        self._cost = place.cost + _LAST_ON_PAGE * self._example.share_before(place.element)
         if self._example.element is None and elements.is_in_teaser(place.element):
             self._cost += _IN_TEASER
-        self._cost += _LAST_ON_PAGE * self._example.share_before(place.element)
-        names = [elements.name_words(place.element), elements.words_in(self._label.text)]
+        names = [elements.name_words(place.element), elements.words_in(self._neighbours.label.text)]
         if lengths := [len(each) for each in names if each & elements.words_in(name)]:
             # "Price" is more surely the price than "Lowest used price" is.
             self._cost -= _NAMED_AS_FIELD * 0.85 ** (min(lengths) - 1)
-        self._is_neighbour = cache(self._check_neighbour)
 
     def options(self, writer: PathWriter) -> Iterator[_Option]:
         """The best way to read the place with each of its patterns."""
         place = self._place
-        candidates = self._write(writer)
-        for pattern, pattern_cost in place.patterns():
+        candidates = by_cost(self._write(writer))
+        for pattern, cost in place.patterns():
             reading = Reading(place.occurrence.is_text, place.is_url, pattern)
-            run = partial(self._run, reading)
-            working = self._working(candidates, reading)
-            ranked = [
-                (self._rank(each, outcome, reading) + pattern_cost, each, outcome.results)
-                for outcome in outcomes(working, run, lambda hits: 1.0)
-                for each in outcome.candidates
-            ]
-            if ranked:
-                rank, query, hits = min(ranked, key=lambda each: each[0])
-                yield _Option(place, reading, query, hits, rank)
+            tried = [self._try(each, reading, cost) for each in self._working(candidates, reading)]
+            yield from sorted(tried, key=lambda option: option.rank)[:1]
 
-    def _write(self, writer: PathWriter) -> list[Candidate]:
-        """The candidates that select the place, cheapest first."""
-        occurrence, row = self._place.occurrence, self._example.element
-        paths = [*writer.paths_to(occurrence.element, row)]
-        if occurrence.element is not row:
-            paths.append(writer.path_by_positions(occurrence.element, row))
-        candidates = []
-        for path in paths:
-            for candidate in self._queries(path, occurrence):
-                candidates.append(candidate)
-                if path.is_named and not path.is_positional:
-                    self._named.add(candidate.query)
-        if occurrence.text_node is not None:
-            by_label = writer.paths_to_text(occurrence.text_node)
-            candidates += [path.candidate("xpath", self._example) for path in by_label]
-        return sorted(candidates, key=lambda each: (each.cost, len(each.query)))
-
-    def _queries(self, path: Path, occurrence: Occurrence) -> Iterator[Candidate]:
-        """The queries for the place's part of the elements at a path."""
-        if occurrence.part == WHOLE_TEXT and self._place.span:
-            whole = path.candidate("xpath", self._example)
-            yield attrs.evolve(whole, query=f"normalize-space({whole.query})")
+    def _write(self, writer: PathWriter) -> Iterator[Candidate]:
+        """The candidates for the place's part of its element."""
+        (element, part, _, text), scope = self._place.occurrence, self._example
+        paths = [*writer.paths_to(element, scope.element)]
+        if element is not scope.element:
+            paths.append(writer.path_by_positions(element, scope.element))
+        in_xpath = [path.candidate("xpath", scope) for path in paths]
+        if part == WHOLE_TEXT and self._place.span:
+            yield from (attrs.evolve(e, query=f"normalize-space({e.query})") for e in in_xpath)
             return
-        yield path.candidate(path.best_language, self._example).reading(occurrence.part)
-        if occurrence.text_node is not None:
-            earlier = [e for e in occurrence.text_node.previous_siblings if isinstance(e, Text)]
-            position = 1 + sum(bool(each.text.strip(" \t\r\n")) for each in earlier)
-            texts = path.candidate("xpath", self._example).reading(OWN_TEXT)
-            query = f"{texts.query}[normalize-space()][{position}]"
-            yield attrs.evolve(texts, query=query).costing(0.5 if position == 1 else 2.0)
+        yield from (path.candidate(path.best_language, scope).reading(part) for path in paths)
+        if text is not None:
+            earlier = [each.text for each in text.previous_siblings if isinstance(each, Text)]
+            position = 1 + sum(bool(each.strip(" \t\r\n")) for each in earlier)
+            for each in in_xpath:
+                query = f"{each.query}/text()[normalize-space()][{position}]"
+                yield attrs.evolve(each, query=query).costing(0.5 if position == 1 else 2.0)
+            yield from (path.candidate("xpath", scope) for path in writer.paths_to_text(text))
 
     def _working(self, candidates: list[Candidate], reading: Reading) -> Iterator[Candidate]:
         """The cheapest few of each kind that give the example's value."""
-        place = self._place
-        wanted = folded(
-            self._example.response.urljoin(place.value) if place.is_url else place.value
-        )
+        scope, part = self._example, "href" if reading.is_url else OWN_TEXT
+        wanted = scope.value(self._place.value, part).key
+        most = _QUERIES_PER_PATTERN if reading.pattern else _QUERIES_PER_KIND
         taken: defaultdict[object, float] = defaultdict(float)
         for each in candidates:
-            kind = (each.language, each.is_positional, each.query in self._named)
-            if taken[kind] < (_QUERIES_PER_PATTERN if reading.pattern else _QUERIES_PER_KIND):
-                hit = reading.read(each, self._example)
-                if hit and folded(hit.value).partition("#")[0] == wanted.partition("#")[0]:
-                    taken[kind] += 0.25 if hit.is_one_of_several else 1
-                    yield each
+            kind = (each.language, each.is_positional, each.is_named)
+            hit = reading.read(each, scope) if taken[kind] < most else None
+            if hit and scope.value(hit.value, part).key == wanted:
+                taken[kind] += 0.25 if hit.is_one_of_several else 1
+                yield each
 
-    def _run(self, reading: Reading, candidate: Candidate) -> Hits:
-        return tuple(reading.read(candidate, scope) for scope in self._scopes)
-
-    def _rank(self, candidate: Candidate, outcome: Outcome[Hits], reading: Reading) -> float:
-        """Lower is better."""
-        example, *others = hits = outcome.results
-        assert example is not None
+    def _try(self, candidate: Candidate, reading: Reading, pattern_cost: float) -> _Option:
+        hits = [reading.read(candidate, scope) for scope in self._scopes]
         found = [hit for hit in hits if hit]
         several = fmean(hit.is_one_of_several for hit in found)
-        rank = self._cost + candidate.cost + FRAGILE * several
-        if _is_constant(found) and not self._label.is_marked:
+        rank = self._cost + candidate.cost + pattern_cost + FRAGILE * several
+        if _is_constant(found) and not self._neighbours.label.is_marked:
             rank += _CONSTANT
         # The only element with a name is the field, whatever comes before it.
-        is_named = candidate.query in self._named and self._place.occurrence.part != OWN_TEXT
-        is_only_match = not (several or candidate.is_positional or reading.pattern)
-        is_trusted = is_only_match and is_named
-        credits = [
+        is_whole = self._place.occurrence.part != OWN_TEXT and not reading.pattern
+        is_trusted = candidate.is_named and is_whole and not (several or candidate.is_positional)
+        credit = sum(
             _NEIGHBOUR
-            if self._is_neighbour(hit, scope, is_trusted)
-            else resemblance(example.value, hit.value)
-            for hit, scope in zip(others, self._scopes[1:], strict=True)
+            if self._neighbours.gave(hit.value, hit.source, scope, is_trusted)
+            else resemblance(found[0].value, hit.value)
+            for hit, scope in zip(hits[1:], self._scopes[1:], strict=True)
             if hit
-        ]
-        return rank - _WORTH_OF_VALUES * sum(credits) / max(len(others), 1)
-
-    def _check_neighbour(self, hit: Hit, scope: Scope, is_trusted: bool) -> bool:
-        """Whether a value is more likely another field's than this one's."""
-        if isinstance(hit.source, Element):
-            nodes: list[Element | Text] = [hit.source]
-        else:
-            part = self._place.occurrence.part
-            same = scope.by_key.get(scope.value(hit.source, part).key, [])
-            nodes = [each.node for each in same if each.part == part]
-        return bool(nodes) and all(self._is_other(node, hit, scope, is_trusted) for node in nodes)
-
-    def _is_other(self, node: Element | Text, hit: Hit, scope: Scope, is_trusted: bool) -> bool:
-        place = self._place
-        element = node if isinstance(node, Element) else node.parent
-        assert isinstance(element, Element)
-        is_former = elements.former_marker(element) is not None
-        if place.occurrence.value.has_number and is_former:
-            return elements.former_marker(place.element) is None
-        if place.span:
-            ours, theirs = (
-                _inner_label(place.text, place.value),
-                _inner_label(node.text, hit.value),
-            )
-            if ours.text and theirs.text:
-                return not ours.matches(theirs)
-        label = self._label_of(node, scope)
-        if self._label.text and self._label.matches(label):
-            return False
-        if is_trusted:
-            return False
-        if self._label.is_marked or self._has_moved(label, scope):
-            return True
-        # It has the classes of something else on the example's page, and none of the example's.
-        ours, theirs = meaningful_classes(place.element), meaningful_classes(element)
-        if ours == theirs or ours & theirs:
-            return False
-        alike = elements_in(self._example.select("css", tag_step(element).css))
-        return any(meaningful_classes(each) == theirs for each in alike)
-
-    def _has_moved(self, label: Label, scope: Scope) -> bool:
-        """Whether a text like the example's label is another label, though no markup says so.
-
-        It is if either of the two pages has both texts.
-        """
-        if not self._label.text or label.markup != self._label.markup:
-            return False
-        return (
-            folded(label.text) in self._example.by_key or folded(self._label.text) in scope.by_key
         )
-
-    def _label_of(self, node: Element | Text, scope: Scope) -> Label:
-        label = label_of(node, scope.element)
-        return Label() if folded(label.text) in self._typed else label
+        rank -= _WORTH_OF_VALUES * credit / max(len(hits) - 1, 1)
+        return _Option(self._place, reading, candidate, hits, rank)

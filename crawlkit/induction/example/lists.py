@@ -12,10 +12,10 @@ from turbohtml import Element
 from crawlkit.html.links import hrefs_in
 from crawlkit.html.selectors import Selector
 from crawlkit.induction import elements
-from crawlkit.induction.example.fields import label_of
+from crawlkit.induction.example.neighbours import label_of
 from crawlkit.induction.example.places import Place, resemblance
 from crawlkit.induction.paths import Path, PathWriter
-from crawlkit.induction.ranking import Candidate, Outcome, cost_of_link, outcomes
+from crawlkit.induction.ranking import Candidate, Outcome, by_cost, cost_of_link, outcomes
 from crawlkit.induction.scopes import Scope, elements_in
 from crawlkit.induction.steps import StepWriter, meaningful_classes, tag_step
 from crawlkit.induction.values import folded
@@ -23,6 +23,7 @@ from crawlkit.induction.values import folded
 T = TypeVar("T", bound=Hashable)
 
 _LEVELS_COMPARED = 5
+_MOST_CANDIDATES = 600
 _MOST_ANCHORS = 8  # The places of one value, around each of which a row is looked for.
 _MOST_SIBLINGS = 3  # After its first, in a row that has no element of its own.
 
@@ -38,12 +39,17 @@ def _are_like(one: Element, other: Element) -> bool:
     """Whether two elements could be made by the same line of a template."""
     if one.tag != other.tag:
         return False
-    if one.tag == "td" and _position(one) != _position(other):
+    if one.tag == "td" and _position(one) != _position(other) and not _is_in_grid(one):
         return False
     if one.tag in ("tr", "body", "html"):
         return True  # Their classes give stripes, or describe the page.
     ours, theirs = meaningful_classes(one), meaningful_classes(other)
     return not ours or not theirs or not ours.isdisjoint(theirs)
+
+
+def _is_in_grid(cell: Element) -> bool:
+    """Whether a table only lays out a list, with a member in each cell."""
+    return bool(cell.xpath("not(../../..//th) and count(../td[.//a][.//img]) > 1"))
 
 
 def _depth(element: Element) -> int:
@@ -133,7 +139,7 @@ class Row:
     def _filled(self, page: Scope, *, least_resemblance: float) -> dict[Element, int]:
         """For each element like the row, how many of the fields it has a place for."""
         rows = dict.fromkeys(peers(self.element, page), 0)
-        typed = {folded(places[0].value) for places in self.places.values()}
+        typed = frozenset(folded(places[0].value) for places in self.places.values())
         for name, places in self.places.items():
             element = min(places, key=lambda each: (each.cost, -_depth(each.element))).element
             text = " ".join(element.text.split())
@@ -142,9 +148,9 @@ class Row:
                 for each in peers(element, page)
                 if resemblance(text, " ".join(each.text.split())) >= least_resemblance
             ]
-            label = label_of(element, None if self._is_table else self.element)
-            if label.is_marked and folded(label.text) not in typed:
-                found = [each for each in found if label.matches(label_of(each))]
+            label = label_of(element, None if self._is_table else self.element, typed)
+            if label.is_marked:
+                found = [each for each in found if label.matches(label_of(each, None, typed))]
             offset = self.offsets[name]
             depth = _depth(element) - _depth(self.element)
             holders = {
@@ -253,14 +259,21 @@ def _candidates(paths: Iterable[Path], page: Scope) -> Iterator[Candidate]:
     return (path.candidate(path.best_language, page) for path in paths)
 
 
-def choose_rows(rows: Mapping[Scope, list[Element]]) -> Outcome[tuple[frozenset[Element], ...]]:
-    """The query that best selects those rows on each page."""
-    writer = PathWriter(StepWriter(), single=False)
-    page, found = next(iter(rows.items()))
-    candidates = [
-        candidate
-        for row in {found[0]: None, found[-1]: None}
-        for candidate in _candidates(writer.paths_to(row, None), page)
+def choose_rows(
+    example: Row, rows: Mapping[Scope, list[Element]]
+) -> Outcome[tuple[frozenset[Element], ...]]:
+    """The query that best selects those rows on each page. The first page has the example."""
+    steps = StepWriter()
+    paths = PathWriter(steps, single=False).paths_to(example.element, None)
+    candidates = by_cost(_candidates(paths, next(iter(rows))))
+    # A heading or an advertisement may differ from the rows only in what it lacks.
+    values = [place.element for places in example.places.values() for place in places[:2]]
+    inner = [step for each in values for step in [*steps.named_steps(each)[:1], tag_step(each)]]
+    candidates += [
+        attrs.evolve(each, query=f"{each.query}:has({step.css})").costing(step.cost + 1)
+        for each in candidates[:10]
+        for step in inner
+        if each.language == "css"
     ]
     return _best(candidates, rows, lambda results, _: elements_in(results))
 
@@ -302,4 +315,4 @@ def _best(
         right = sum(len(given.intersection(expected)) for given, expected in pairs)
         return right / sum(len(given.union(expected)) for given, expected in pairs)
 
-    return outcomes(candidates, run, score)[0]
+    return outcomes(by_cost(candidates)[:_MOST_CANDIDATES], run, score)[0]

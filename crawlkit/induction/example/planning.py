@@ -119,22 +119,23 @@ async def _plan_rows(
         pagers = [await find_pager(page, entries, site) for page in pages]
         pager = max(pagers, key=lambda each: len(each.pages))
     rows = {page: row.members(page) for page in [example.page, *pages, *pager.pages]}
-    best = choose_rows(rows)
-    others = [
+    best = choose_rows(row, rows)
+    query = best.candidates[0]
+    selected = [
         page.at(each)
-        for (page, found), selected in zip(rows.items(), best.results, strict=True)
-        for each in found
-        if each in selected and each is not row.element
+        for page in rows
+        for each in elements_in(page.select(query.language, query.query))
     ]
+    others = [each for each in selected if each.element is not row.element]
     sample = [example.page.at(row.element), *_sample(others, _MOST_ROWS)]
     plan = Plan(
         fields=[_row_field(name, row, sample, examples) for name in row.places],
-        rows=best.candidates[0],
+        rows=query,
         pager=pager,
         links=links,
         doubts=[] if best.score == 1 else ["The query for the rows may miss some, or take others."],
     )
-    keyed = _keyed_by_link(plan, row, sample, examples)
+    keyed = _keyed_by_link(plan, row, sample, selected, examples)
     listed = [key for page in pager.pages for key in entries(page)]
     if keyed or len(set(listed)) == len(listed):
         return keyed or plan
@@ -161,7 +162,9 @@ def _row_field(name: str, row: Row, sample: list[Scope], examples: Examples) -> 
     return attrs.evolve(field, values=[values.get(each) for each in sample], sibling=sibling)
 
 
-def _keyed_by_link(plan: Plan, row: Row, sample: list[Scope], examples: Examples) -> Plan | None:
+def _keyed_by_link(
+    plan: Plan, row: Row, sample: list[Scope], rows: list[Scope], examples: Examples
+) -> Plan | None:
     """The plan with each row's own link as its key, if every row has one that no other has."""
     link = row.own_link
     if link is None:
@@ -171,9 +174,10 @@ def _keyed_by_link(plan: Plan, row: Row, sample: list[Scope], examples: Examples
     key = next((each for each in fields if each.values[0] == url.text), None)
     if key is None:
         place = Place(Occurrence(link, "href", url), url.text, is_url=True)
-        key = _field(_name_for_url(examples), [place], sample, examples)
+        key = attrs.evolve(_field(_name_for_url(examples), [place], sample, examples), doubts=[])
         fields = [key, *fields]
-    distinct_rows = {row.identity(each.element) for each in sample if each.element is not None}
-    if not all(key.values) or len(set(key.values)) < len(distinct_rows):
+    hits = [key.query and key.reading.read(key.query, each) for each in rows]
+    distinct_rows = {row.identity(each.element) for each in rows if each.element is not None}
+    if not all(hits) or len({hit.value for hit in hits if hit}) < len(distinct_rows):
         return None
     return attrs.evolve(plan, fields=fields, key=[key.name])

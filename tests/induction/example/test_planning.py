@@ -385,3 +385,19 @@ def test_it_looks_at_no_more_than_fifty_linked_pages(write):
     pages["/"] = "".join(LINK.format(n=n) for n in range(80))
     with pytest.raises(ValuesNotFound, match="Looked at 51 pages"):
         write(pages, title="Kettle")
+
+
+@pytest.mark.parametrize("detail", [None, DETAIL + "<i>{n}</i>"])
+def test_a_table_that_lays_out_a_grid(write, detail):
+    def cell(n, title, price):
+        shown = "" if detail else f"<b>{title}</b><i>{price}</i>"
+        return "<tr>" * (n % 3 == 0) + f"<td><a href=/p/{n}><img src=/{n}.jpg></a>{shown}"
+
+    write(shop(cell, detail, around="<table>{}</table>"), **ITEMS[1]).gives(ITEMS)
+
+
+def test_a_heading_among_the_rows_gives_no_item(write):
+    def row(n, **item):
+        return "<li class=product>On offer</li>" * (n % 4 == 1) + ROW.format(**item)
+
+    write(shop(row), **ITEMS[0]).gives(ITEMS)

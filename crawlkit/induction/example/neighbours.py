@@ -1,0 +1,92 @@
+"""Tells a field from the one beside it, which a loose query gives in its place."""
+
+import re
+from functools import cache
+from typing import NamedTuple
+
+from turbohtml import Element, Text
+
+from crawlkit.induction import elements
+from crawlkit.induction.example.places import Place
+from crawlkit.induction.scopes import Scope, elements_in
+from crawlkit.induction.steps import meaningful_classes, tag_step
+from crawlkit.induction.values import folded
+
+_LONGEST_LABEL = 100
+
+
+class Label(NamedTuple):
+    """The words before a value."""
+
+    text: str = ""
+    is_marked: bool = False  # Its markup or a colon shows that it is a label.
+    markup: tuple[str, ...] = ()  # Its tag and classes.
+
+    def matches(self, other: "Label") -> bool:
+        """Whether they are equal but for punctuation and an ending, as that of a plural."""
+        letters = [re.sub(r"\W", "", folded(each.text)) for each in (self, other)]
+        shorter, longer = sorted(letters, key=len)
+        return bool(shorter) and longer.startswith(shorter) and len(longer) - len(shorter) <= 2
+
+
+def label_of(node: Element | Text, row: Element | None, typed: frozenset[str]) -> Label:
+    """The label of a node within a row or page. None of the `typed` examples is a label."""
+    before = elements.node_before(node, row)
+    if before is None or len(before.text.strip()) > _LONGEST_LABEL or folded(before.text) in typed:
+        return Label()
+    if row is not None and row.tag == "tr" and before.parent is row:
+        return Label()  # In a list that is a table, the cell before a value is another value.
+    markup = (before.tag, *elements.classes(before)) if isinstance(before, Element) else ()
+    return Label(before.text, elements.is_marked_as_label(before), markup)
+
+
+def _inner_label(text: str, value: str) -> Label:
+    """The label in the value's own text, as in "Weight: 2 kg"."""
+    found = re.search(r"([^\W\d][^\d:：|,;]*)[:：]\W*$", text.partition(value)[0])
+    return Label(found[1], is_marked=True) if found else Label()
+
+
+class Neighbours:
+    """Recognises the other fields' values, by how they differ from one place of the example."""
+
+    def __init__(self, place: Place, example: Scope, typed: frozenset[str]) -> None:
+        self._place, self._example, self._typed = place, example, typed
+        self.label = label_of(place.occurrence.node, example.element, typed)
+        self.gave = cache(self._gave)
+
+    def _gave(self, value: str, source: Element | str, scope: Scope, is_trusted: bool) -> bool:
+        """Whether a value, which was read from an element or a text, is another field's."""
+        if isinstance(source, Element):
+            return self._is_other(source, value, scope, is_trusted)
+        part = self._place.occurrence.part
+        same = scope.by_key.get(scope.value(source, part).key, [])
+        nodes = [each.node for each in same if each.part == part]
+        return bool(nodes) and all(self._is_other(e, value, scope, is_trusted) for e in nodes)
+
+    def _is_other(self, node: Element | Text, value: str, scope: Scope, is_trusted: bool) -> bool:
+        place = self._place
+        element = node if isinstance(node, Element) else node.parent
+        assert isinstance(element, Element)
+        if place.occurrence.value.has_number and elements.former_marker(element) is not None:
+            return elements.former_marker(place.element) is None
+        ours, theirs = _inner_label(place.text, place.value), _inner_label(node.text, value)
+        if ours.text and theirs.text:
+            return not ours.matches(theirs)
+        label = label_of(node, scope.element, self._typed)
+        if is_trusted or self.label.matches(label):
+            return False
+        return self.label.is_marked or self._has_moved(label, scope) or self._is_named_else(element)
+
+    def _has_moved(self, label: Label, scope: Scope) -> bool:
+        """Whether two texts are different labels, though no markup says so: one page has both."""
+        if not self.label.text or label.markup != self.label.markup:
+            return False
+        return folded(label.text) in self._example.by_key or folded(self.label.text) in scope.by_key
+
+    def _is_named_else(self, element: Element) -> bool:
+        """Whether it has the classes of something else in the example, and none of the field's."""
+        ours, theirs = meaningful_classes(self._place.element), meaningful_classes(element)
+        if ours == theirs or ours & theirs:
+            return False
+        alike = elements_in(self._example.select("css", tag_step(element).css))
+        return any(meaningful_classes(each) == theirs for each in alike)
