@@ -1,20 +1,22 @@
-"""Finds the main content of a page: as an element, or as an article that trafilatura extracts."""
+"""A page's article, as trafilatura extracts it."""
 
+import copy
+import re
+import unicodedata
 import warnings
 from functools import cache, cached_property
 from typing import Any
 
-from turbohtml import Element
+from lxml import etree
 
 from crawlkit.extras import require
 from crawlkit.html.document import HtmlDocument
-from crawlkit.html.markdown import resolve_links
-from crawlkit.html.rendering import NOT_SHOWN, shown_copy
+from crawlkit.html.markdown import link_address
+from crawlkit.html.xml import without_controls
 
-_MARKED_AS_MAIN = ("main:not([hidden])", "[role=main]")
-_AROUND_THE_CONTENT = "a, nav, header, footer, aside"
-# A guess that holds less of the page's prose than this would lose content, such as other sections.
-_MIN_SHARE_OF_PROSE = 0.8
+# All that trafilatura reads to find a title.
+_TITLE_SOURCES = "title, meta, link[rel=canonical], script[type*=json], h1, h2, h3[class*=title]"
+_SPACE_IN_EMPHASIS = re.compile(" (</(?:b|strong|i|em)>)")
 
 
 class Article:
@@ -34,22 +36,30 @@ class Article:
     @cached_property
     def text(self) -> str:
         """The article's text, or "" if the page has none."""
-        return self._trafilatura.extract(self._source, include_comments=False) or ""
+        body = copy.deepcopy(self._body)
+        etree.strip_tags(body, "ref", "hi")  # Its links and emphasis.
+        lines = self._render(body, as_markdown=False).splitlines()
+        return "\n".join(line.rstrip() for line in lines)
 
     @cached_property
     def markdown(self) -> str:
         """The article as Markdown, with absolute links."""
-        # trafilatura would resolve links against the site's root, so it is given absolute ones.
-        page = HtmlDocument(self._source)
-        resolve_links(page.root, self._page.absolute_url)
-        markdown = self._trafilatura.extract(
-            page.root.html, include_comments=False, include_links=True, output_format="markdown"
-        )
-        return markdown or ""
+        body = copy.deepcopy(self._body)
+        for link in body.iter("ref"):
+            target = link.get("target")
+            address = None if target is None else link_address(target, self._page.absolute_url)
+            if address is None:
+                link.tag = "unlinked"
+            else:
+                link.set("target", without_controls(address))
+        etree.strip_tags(body, "unlinked")
+        return self._render(body, as_markdown=True)
 
-    @property
+    @cached_property
     def title(self) -> str | None:
-        return self._metadata.title or None
+        # Most of the time for a whole page's metadata goes into its author and date.
+        outline = copy.copy(self._page.root).prune(_TITLE_SOURCES)
+        return self._metadata_of(outline.html).title or None
 
     @property
     def author(self) -> str | None:
@@ -61,10 +71,27 @@ class Article:
         return self._metadata.date or None
 
     @cached_property
+    def _body(self) -> Any:
+        """The article in trafilatura's own XML, from which both its text and Markdown are made."""
+        # trafilatura can lose the space in `<b>Updated: </b>June`, so it is moved outside.
+        source = _SPACE_IN_EMPHASIS.sub(r"\1 ", self._source)
+        found = self._trafilatura.bare_extraction(
+            source, include_comments=False, include_links=True, output_format="markdown"
+        )
+        return etree.Element("body") if found is None else found.body
+
+    def _render(self, body: Any, *, as_markdown: bool) -> str:
+        text = self._trafilatura.xml.xmltotxt(body, include_formatting=as_markdown)
+        return unicodedata.normalize("NFC", text).strip()
+
+    @cached_property
     def _metadata(self) -> Any:
+        return self._metadata_of(self._source)
+
+    def _metadata_of(self, source: str) -> Any:
         # An extensive search would take any year in the page, such as a copyright's, for its date.
         return self._trafilatura.extract_metadata(
-            self._source, default_url=self._page.url or None, extensive=False
+            source, default_url=self._page.url or None, extensive=False
         )
 
     def __repr__(self) -> str:
@@ -78,45 +105,5 @@ def _import_trafilatura() -> Any:
     with warnings.catch_warnings():
         # Its downloader, which we do not use, warns if PySocks is not installed.
         warnings.filterwarnings("ignore", "SOCKS support")
-        import trafilatura
+        import trafilatura.xml
     return trafilatura
-
-
-def main_element(page: HtmlDocument) -> Element:
-    """Returns the element that is marked as main, or that holds the prose, or else the body."""
-    for query in _MARKED_AS_MAIN:
-        marked = page.select(query)
-        if len(marked) == 1 and marked[0].text.strip():
-            return marked[0]
-    body = page.document.select_one("body") or page.root
-    guesses = [page.document.select_one("article"), _with_its_title(body.main_content(), body)]
-    enough = _MIN_SHARE_OF_PROSE * _prose_length(body)
-    for guess in guesses:
-        if guess is None or guess.closest(NOT_SHOWN) is not None:
-            continue
-        if _prose_length(guess) >= enough > 0:
-            return guess
-    return body
-
-
-def _with_its_title(guess: Element | None, body: Element) -> Element | None:
-    """Widens a guess until it holds the page's top headings.
-
-    In a manual, the guess is often one long list or table, without the text that introduces it.
-    """
-    for level in range(1, 7):
-        headings = body.select(f"h{level}:not(:is({_AROUND_THE_CONTENT}, {NOT_SHOWN}) *)")
-        titles = [heading for heading in headings if _prose_length(heading)]
-        if titles:
-            break
-    if guess is None or not titles:
-        return guess
-    holders = {titles[0], *titles[0].ancestors} & {titles[-1], *titles[-1].ancestors}
-    widening = (guess, *guess.ancestors)
-    return next(node for node in widening if isinstance(node, Element) and node in holders)
-
-
-def _prose_length(element: Element) -> int:
-    """Counts the visible characters outside links, menus, headers and footers."""
-    shown = shown_copy(element).remove(_AROUND_THE_CONTENT)
-    return sum(map(len, shown.text.split()))

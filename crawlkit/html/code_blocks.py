@@ -41,7 +41,7 @@ _NOT_LANGUAGES = {"default", "none", "undefined", "wrap", "wrapper", "container"
 _MAX_WRAPPERS = 6
 _MAX_WRAPPER_CHILDREN = 12
 _WRAPPER_TAGS = {"div", "figure", "table", "tbody", "tr", "td", "code"}
-_PROSE = "p, li:not(pre *), th, h1, h2, h3, h4, h5, h6"
+_PROSE = "p, li:not(pre *), h1, h2, h3, h4, h5, h6"
 
 
 def simplify_code(root: Element) -> None:
@@ -55,7 +55,7 @@ def simplify_code(root: Element) -> None:
         _remove_decorations(frame, block, language)
         _end_lines(block)
         code = Element("code", {"class": f"language-{language}"} if language else {})
-        code.text = block.text
+        code.text = block.text.replace("\xa0", " ")
         block.clear()
         block.append(code)
 
@@ -84,7 +84,7 @@ def _wrappers(block: Element) -> Iterator[Element]:
 def _is_wrapper(node: Node) -> bool:
     if not isinstance(node, Element) or node.tag not in _WRAPPER_TAGS:
         return False
-    has_many_children = any(islice(node, _MAX_WRAPPER_CHILDREN, None))
+    has_many_children = any(islice(node[0].next_siblings, _MAX_WRAPPER_CHILDREN, None))
     if has_many_children or node.select_one(_PROSE) is not None:
         return False
     return sum(not _NUMBERS.fullmatch(block.text) for block in node.select("pre")) <= 1

@@ -12,7 +12,7 @@ from functools import lru_cache
 from itertools import takewhile
 from typing import cast
 
-from turbohtml import Comment, Element, Node, Text, XPath
+from turbohtml import Comment, Document, Element, Node, Text, XPath
 
 from crawlkit.html.document import HtmlDocument
 from crawlkit.html.rendering import NOT_SHOWN, TAB_LISTS
@@ -28,18 +28,20 @@ _LANDMARKS = (
     " [role]:is([role=navigation], [role=banner], [role=contentinfo], [role=complementary],"
     " [role=search], [role$=dialog], [role^=menu], [role=toolbar], [role=doc-toc])"
 )
-# Parts of the text, whatever their tag or name: notes, quotations, tabs, code and data.
+# Parts of the text, whatever their tag or name: notes, quotations, tabs and code.
 _PART_OF_TEXT = (
     "aside:is(.topic, [role*=note], [class*=note], [class*=quote], [class*=callout],"
-    f" [class*=aside--]), :has(> .sidebar-title), :is({TAB_LISTS}), :has(> [role=tablist]),"
-    f" :is({TAB_LISTS}, pre, code, p, {_HEADINGS}, table:has(> * > tr > th)) *"
+    f" [class*=aside--]), .sidebar-title, :has(> .sidebar-title),"
+    f" :is({TAB_LISTS}), :has(> [role=tablist]),"
+    f" :is({TAB_LISTS}, pre, code, p, {_HEADINGS}) *"
 )
 
 # The classes and ids that site generators give to what is not content.
 _GENERATORS = {
     "DocBook": "navheader navfooter",
-    "DokuWiki": "secedit docInfo pageId dokuwiki__aside dokuwiki__pagetools dokuwiki__header",
-    "MediaWiki": "mw-editsection printfooter catlinks mw-jump-link siteSub contentSub noprint",
+    "DokuWiki": "secedit a11y docInfo pageId dokuwiki__aside dokuwiki__pagetools dokuwiki__header",
+    "MediaWiki": "mw-editsection printfooter catlinks mw-jump-link siteSub contentSub noprint"
+    " mw-indicators mw-checkbox-hack-button",
     "MkDocs": "md-content__button md-source-file md-feedback md-top",
     "Sphinx": "headerlink sphinxsidebar viewcode-link",
     "SQLite": "tagline mainmenu submenu searchmenu",
@@ -81,7 +83,7 @@ def main_content(page: ElementSelector) -> ElementSelector:
     hidden = _take_out(body.select(NOT_SHOWN))
     if _size(body) < _SHORT_TEXT:
         _show_noscript_version(hidden)
-    content = _prune(body)
+    content = _prune(body, _title_of(tree))
     for mark, element in reversed(hidden.items()):
         mark.replace_with(element)
     document = HtmlDocument(source.text, source.url, source.encoding, tree=tree)
@@ -103,13 +105,27 @@ def _show_noscript_version(hidden: dict[Node, Element]) -> None:
             mark.insert_after(*element)
 
 
-def _prune(body: Element) -> Element:
+def _title_of(tree: Document) -> Element | None:
+    """Returns the `<h1>` that comes earliest in the page's `<title>`, or else the first."""
+    headings = tree.select("h1:not(nav *, aside *, footer *)")
+    title = tree.select_one("title")
+    words = "" if title is None else " ".join(title.text.lower().split())
+
+    def position(heading: Element) -> int:
+        text = " ".join(heading.text.lower().replace("¶", "").split())
+        return words.index(text) if text and text in words else len(words)
+
+    return min(headings, key=position, default=None)
+
+
+def _prune(body: Element, title: Element | None) -> Element:
     """Removes what is not content, and returns the element that holds the rest."""
     landmarks = [(element, element.tag) for element in body.select(_LANDMARKS)]
-    removed = _take_out(_boilerplate(body, landmarks))
+    removed = _take_out(_boilerplate(body, landmarks, title))
     root = _marked_as_main(body) or body
-    removed |= _take_out(_boilerplate(root, _named_elements(root)))
-    title = root.select_one("h1") or root.select_one(_HEADINGS)
+    removed |= _take_out(_boilerplate(root, _named_elements(root), title))
+    if title is None or root not in title.ancestors:
+        title = root.select_one("h1") or root.select_one(_HEADINGS)
     _take_out(list(_beside_the_text(root, title)))
     _take_out(list(_links_above(title, root)))
     _take_out(_contents_lists(root))
@@ -191,21 +207,27 @@ def _is_section_about(element: Element, word: str) -> bool:
     return is_docbook or (heading is not None and word in heading.text.lower())
 
 
-def _boilerplate(root: Element, suspects: Iterable[tuple[Element, str]]) -> list[Element]:
+def _boilerplate(
+    root: Element, suspects: Iterable[tuple[Element, str]], title: Element | None
+) -> list[Element]:
     """Returns the suspects that can go. Each comes with the tag or word that made it one."""
     total = _prose(root)
     # On a short page, even the footer may be most of the prose.
     limit = max(_MAX_BOILERPLATE_SHARE * total, min(_LONG_TEXT, total - 1))
-    essential = [*root.select(_MAIN), *root.select("h1:not(nav *, aside *, footer *)")[:1]]
+    essential = [*root.select(_MAIN), *filter(None, [title])]
     holders = {node for element in essential for node in (element, *element.ancestors)}
+    tables_of_data = set(root.select("table:has(> * > tr > th)"))
     found: dict[Element, str] = {}
     prose_by_name: dict[str, int] = defaultdict(int)
     for element, name in suspects:
-        if element in holders or not found.keys().isdisjoint(element.ancestors):
+        if not found.keys().isdisjoint(element.ancestors):
             continue
         if name in _GENERATOR_NAMES:
             found[element] = name
-        elif (prose := _prose(element)) <= limit and _fits_name(element, name, prose):
+        elif element not in holders and tables_of_data.isdisjoint(element.ancestors):
+            prose = _prose(element)
+            if prose > limit or not _fits_name(element, name, prose):
+                continue
             found[element] = name
             prose_by_name[name] += prose
     # A name may be that of the content's own parts, such as the comments of a forum's thread.
@@ -262,7 +284,8 @@ def _links_above(title: Element | None, root: Element) -> Iterator[Element]:
 
 def _contents_lists(root: Element) -> Iterator[Element]:
     """Yields the lists whose links all lead to places in this page."""
-    for element in root.select(":is(ul, ol):not(li *):has(a[href^='#'])"):
+    # A list of the functions that a manual's page describes is part of its text.
+    for element in root.select(":is(ul, ol):not(li *):has(a[href^='#']):not(:has(a > code))"):
         if _is_local(element) and _is_list_of_links(element) and not element.matches(_PART_OF_TEXT):
             yield element
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from itertools import groupby
 from typing import cast
 from urllib.parse import unquote
 
@@ -79,10 +80,15 @@ _STYLE = Markdown(
 
 def to_markdown(node: Node, absolute_url: Callable[[str], str]) -> str:
     """Returns a node as Markdown. `absolute_url` resolves its links."""
-    shown = shown_copy(node).remove(IMAGE_NAME)
+    shown = shown_copy(node).remove(IMAGE_NAME).strip_tags("span, font")
     mark_script_digits(shown, "sub")
     _replace_odd_spaces(shown)
-    resolve_links(shown, absolute_url)
+    for link in shown.select("a[href^='#']"):
+        if _is_permalink_sign(link):
+            link.extract()
+        elif link.closest(_HEADINGS) is not None:
+            link.unwrap()  # It leads to the heading itself, or back to the table of contents.
+    _resolve_links(shown, absolute_url)
     for element in shown.select(f"a, {_HEADINGS}"):
         if not element.text.strip() and element.select_one("img") is None:
             element.unwrap()  # It held only an icon.
@@ -107,21 +113,32 @@ def _plain_spaces(match: re.Match[str]) -> str:
     return _ODD_SPACES.sub(" ", match[0])
 
 
-def resolve_links(root: Element, absolute_url: Callable[[str], str]) -> None:
+def _resolve_links(root: Element, absolute_url: Callable[[str], str]) -> None:
     """Gives links and images their real, absolute address, and removes those that lead nowhere."""
     for element in root.select("a[href], img"):
-        if element.tag == "img":
-            name, link = "src", _image_address(element)
-        else:
-            name, link = "href", element.attr("href")
-        if link and link.startswith("#") and _is_permalink_sign(element):
-            element.extract()
-            continue
-        url = "" if link is None else absolute_url(link)
-        if url and not url.startswith(_NOT_ADDRESSES):
-            element.attrs[name] = _stable_url(url)
-        else:
+        name = "src" if element.tag == "img" else "href"
+        link = _image_address(element) if element.tag == "img" else element.attr("href")
+        address = None if link is None else link_address(link, absolute_url)
+        if address is None:
             element.unwrap()
+        else:
+            element.attrs[name] = address
+            for label in filter(element.attr, ("alt", "title")):
+                element.attrs[label] = " ".join(str(element.attr(label)).split())
+
+
+def link_address(link: str, absolute_url: Callable[[str], str]) -> str | None:
+    """Returns where a link leads, without the parts that differ between visits, or None."""
+    url = absolute_url(link)
+    if not url or url.startswith(_NOT_ADDRESSES):
+        return None
+    if url.startswith("mailto:"):
+        address, mark, query = url.partition("?")
+        return unquote(address) + mark + query  # WordPress encodes its letters at random.
+    if url.startswith("http") and ("?" in url or ";" in url):
+        page, mark, fragment = url.partition("#")
+        return without_params(page, DEFAULT_IGNORED_PARAMS) + mark + fragment
+    return url
 
 
 def _image_address(image: Element) -> str | None:
@@ -140,17 +157,6 @@ def _image_address(image: Element) -> str | None:
     return None
 
 
-def _stable_url(url: str) -> str:
-    """Returns a URL without the parts that differ from one visit to the next."""
-    if url.startswith("mailto:"):
-        address, mark, query = url.partition("?")
-        return unquote(address) + mark + query  # WordPress encodes its letters at random.
-    if url.startswith("http") and ("?" in url or ";" in url):
-        page, mark, fragment = url.partition("#")
-        return without_params(page, DEFAULT_IGNORED_PARAMS) + mark + fragment
-    return url
-
-
 def _is_permalink_sign(link: Element) -> bool:
     """Returns whether a link is the ¶ or icon that manuals show beside a heading, on hover."""
     return bool(_PERMALINK_SIGN.fullmatch(link.text)) and link.select_one("img") is None
@@ -164,12 +170,12 @@ def _join_emphasis(root: Element) -> None:
             element.unwrap()
         elif isinstance(before, Element) and _mark_of(before) == mark:
             before.extend(list(element.extract()))
-    # A line break at the edge of emphasis would be lost.
-    for element in root.select(", ".join(_EMPHASIS)):
-        if len(element) and _is_line_break(element[0]):
-            element.insert_before(element[0].extract())
-        if len(element) and _is_line_break(element[-1]):
-            element.insert_after(element[-1].extract())
+    # turbohtml would write a line break inside emphasis as HTML, so each line gets its own.
+    for element in reversed(root.select(f":is({', '.join(_EMPHASIS)}):has(br)")):
+        for is_break, nodes in groupby(list(element), _is_line_break):
+            line = nodes if is_break else [Element(element.tag, children=nodes)]
+            element.insert_before(*line)
+        element.extract()
 
 
 def _mark_of(node: Node) -> str | None:

@@ -31,9 +31,11 @@ NOT_SHOWN = (
 )
 _NOT_RENDERED = f"head, {NOT_SHOWN}"
 
-# Most selections are one element that holds only text, which needs no rewriting.
-_NEEDS_READING = (
-    ":scope > * > *, pre, img, [style], .math, .arithmatex, [data-cfemail], a[href*=cdn-cgi]"
+# Most selections are a few words of simple HTML, with none of these, and need no rewriting.
+_NEEDS_REWRITING = (
+    ":not(div, p, ul, ol, li, td, th, h1, h2, h3, h4, h5, h6, a, span, b, strong, i, em, code, br),"
+    " [style], [hidden], [role], [data-cfemail], [href^='#'], [href*=cdn-cgi],"
+    " :is(div, ul, span)[class], :is(td, th) > *"
 )
 # Blocks that turbohtml would run into the text beside them.
 _UNKNOWN_BLOCKS = "center, dialog, dir, fieldset, form, hgroup, legend, marquee, search"
@@ -51,7 +53,8 @@ _MAX_EMPTY_SIBLINGS = 8
 
 # Digits in these look different from the digits that they touch, so they are another number.
 _OTHER_NUMBERS = (
-    "del, s, strike, ins, small, math, a[href^='#'], span[style*=inline-block], [style*=flex] > *,"
+    "del, s, strike, ins, small, math, a[href^='#']:not(sup *), [style*=flex] > *,"
+    " span[style*=inline-block],"
     " span:is([class*=cent], [class*=decimal], [class*=frac], [class*=sup], [class*=note])"
 )
 _RAISED = "span[style*=vertical-align i][style*=super i]"
@@ -107,7 +110,7 @@ def shown_copy(node: Node) -> Element:
     The node itself is kept even if it is hidden, because the spider selected it.
     """
     shown = _copy_in_context(node)
-    if shown.select_one(_NEEDS_READING) is None:
+    if shown.select_one(_NEEDS_REWRITING) is None:
         return shown
     _unmask_emails(shown)
     # These read hidden elements, such as a formula's source and an icon's title.

@@ -104,6 +104,9 @@ def test_a_link_is_the_same_on_each_visit(link, address):
         ("用<b><code>tea</code></b>命令", "用`tea`命令"),
         ("<b>Note: </b>hot", "**Note:** hot"),
         ("<p>\u3000\u3000绿茶\u3000红茶\u3000<br>\u2003水", "绿茶\u3000红茶  \n水"),
+        ("<i>a<span><br>b</span></i>", "*a*  \n*b*"),
+        ("<h2><a href=#top>Tea</a></h2>", "## Tea"),
+        ("<img src=/a alt='a\nb'>", "![a b](http://site.test/a)"),
         ("101<sub>2</sub>", "101₂"),
     ],
 )
