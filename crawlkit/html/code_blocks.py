@@ -1,14 +1,15 @@
 """Reduces highlighted code to its lines and its language."""
 
 import re
-from collections.abc import Iterator
 from itertools import islice, takewhile
+from typing import cast
 
 from turbohtml import Element, Node, Text
 
 # Code that is not in a <pre>.
 _OTHER_BLOCKS = ", ".join(
     (
+        "code:has(br, div):not(pre *, td *)",
         "table.js-file-line-container",  # GitHub's gists
         "div.syntaxhighlighter",  # SyntaxHighlighter
         "div.fragment:has(> div.line)",  # Doxygen
@@ -21,8 +22,9 @@ _LINES = (
 )
 # These are line numbers if they hold only numbers.
 _GUTTERS = (
-    "[class*=linen i], [class*=line-n], [class*=line_n], [class*=gutter], [class$=-num], .ln, .lnt,"
-    " .lnr, .crayon-nums, [style*=user-select], [aria-hidden=true], td:first-child:has(pre)"
+    "[class*=linen i], [class*=line-n], [class*=line_n], [class*=line-index], [class*=ln-n],"
+    " [class*=gutter], [class*=numbering], [class$=-num], [class$=-nums], .ln, .lnt, .lnr,"
+    " [style*=user-select], [aria-hidden=true], td:first-child:has(pre)"
 )
 _NUMBERS = re.compile(r"\s*\d[\d\s.:|]*")
 _BUTTONS = "button, [role=button], clipboard-copy, [class*=copy i]:not(code *), .toolbar"
@@ -30,6 +32,7 @@ _BADGES = ":is(span, div):is(.lang, .language, [class*=-lang], [class*=language-
 _LANGUAGE = re.compile(
     r"""(?:^|\s)(?:
         language- | mw-highlight-lang- | highlight-(?:source-)?  # HTML, MediaWiki, Sphinx, GitHub
+        | ^highlight\s+(?=\w+$)  # Hexo
         | brush:\s* | sourceCode\s+ | src-  # SyntaxHighlighter, Pandoc, Org mode
     )([\w+#.-]+)""",
     re.VERBOSE,
@@ -37,7 +40,18 @@ _LANGUAGE = re.compile(
 # These count only on <pre> and <code>. Elsewhere, `lang-en` is the language of the prose.
 _OWN_LANGUAGE = re.compile(r"(?:^|\s)(?:lang[-:]|hljs\s+|^(?:code|file)\s+)([\w+#]+)(?:$|\s)")
 _LANGUAGE_NAME = re.compile(r"[\w+#.-]{1,30}")
-_NOT_LANGUAGES = {"default", "none", "undefined", "wrap", "wrapper", "container", "block", "code"}
+_NOT_LANGUAGES = {
+    "default",
+    "none",
+    "undefined",
+    "wrap",
+    "wrapper",
+    "container",
+    "block",
+    "code",
+    "notranslate",
+}
+_MAX_BUTTON_LENGTH = 40
 _MAX_WRAPPERS = 6
 _MAX_WRAPPER_CHILDREN = 12
 _WRAPPER_TAGS = {"div", "figure", "table", "tbody", "tr", "td", "code"}
@@ -49,6 +63,8 @@ def simplify_code(root: Element) -> None:
     for block in root.select(_OTHER_BLOCKS):
         block.wrap(Element("pre"))
     blocks = [block for block in root.select("pre") if not block.matches("pre *")]
+    if blocks:
+        root.remove("button:is([class*=copy i], [aria-label*=copy i], [title*=copy i])")
     frames = [[block, *_wrappers(block)][-1] for block in blocks]
     for block, frame in zip(blocks, frames, strict=True):
         language = language_of(block)
@@ -74,11 +90,9 @@ def language_of(block: Element) -> str:
     return ""
 
 
-def _wrappers(block: Element) -> Iterator[Element]:
-    """Yields the elements around a block that hold no prose, from the inside out."""
-    for node in takewhile(_is_wrapper, islice(block.ancestors, _MAX_WRAPPERS)):
-        assert isinstance(node, Element)
-        yield node
+def _wrappers(block: Element) -> list[Element]:
+    """Returns the elements around a block that hold no prose, from the inside out."""
+    return cast(list[Element], list(takewhile(_is_wrapper, islice(block.ancestors, _MAX_WRAPPERS))))
 
 
 def _is_wrapper(node: Node) -> bool:
@@ -94,16 +108,19 @@ def _remove_decorations(frame: Element, block: Element, language: str) -> None:
     """Removes line numbers, copy buttons and language badges from a block and its wrappers."""
     if not _NUMBERS.fullmatch(frame.text):
         for gutter in frame.select(_GUTTERS):
-            if _NUMBERS.fullmatch(gutter.text):
+            if _NUMBERS.fullmatch(gutter.text) or gutter.matches("ul:not(:has(li:not(:empty)))"):
                 gutter.extract()
     holders = {block, *block.ancestors}
     for button in frame.select(_BUTTONS):
-        if button not in holders and not button.matches("code, :has(code)"):
+        is_small = len(button.text.strip()) <= _MAX_BUTTON_LENGTH
+        if is_small and button not in holders and not button.matches("code, :has(code)"):
             button.extract()
-    for label in frame.select(":is(span, div):not(pre *)"):
+    for label in frame.select(
+        ":is(span, div):is(:not(pre *), pre:has(code) :not(code *, :has(code)))"
+    ):
         name = label.text.strip().lower()
-        is_badge = name == language or (label.matches(_BADGES) and _LANGUAGE_NAME.fullmatch(name))
-        if is_badge and label not in holders:
+        is_badge = name == language or label.matches(_BADGES)
+        if is_badge and _LANGUAGE_NAME.fullmatch(name) and label not in holders:
             label.extract()
 
 
@@ -111,7 +128,10 @@ def _end_lines(block: Element) -> None:
     """Adds the line breaks that elements or their styles make."""
     block.remove(".token-line > br")  # Docusaurus ends an empty line twice.
     for line_break in block.select("br"):
-        line_break.replace_with(Element("span", children=[Text("\n")]))
+        # After a block, it makes an empty line. After a <span>, it only ends the line.
+        is_own_line = line_break.matches(":is(div, p) + br")
+        newline = Text("\n")
+        line_break.replace_with(Element("span", children=[newline]) if is_own_line else newline)
     for holder in block.select("table, tbody, tr, ol, ul"):
         for indentation in [node for node in holder if isinstance(node, Text)]:
             if indentation.data.isspace():

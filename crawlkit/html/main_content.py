@@ -28,6 +28,7 @@ _LANDMARKS = (
     " [role]:is([role=navigation], [role=banner], [role=contentinfo], [role=complementary],"
     " [role=search], [role$=dialog], [role^=menu], [role=toolbar], [role=doc-toc])"
 )
+_MENUS = "nav, [role=navigation], .nav, .menu, #nav, #menu"
 # Parts of the text, whatever their tag or name: notes, quotations, tabs and code.
 _PART_OF_TEXT = (
     "aside:is(.topic, [role*=note], [class*=note], [class*=quote], [class*=callout],"
@@ -64,6 +65,7 @@ _NAVIGATION_WORDS = {
 _WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+")
 # Classes that describe something else, such as `tag-cookies`, `has-sidebar` and `lg:w-sidebar`.
 _NOT_A_NAME = re.compile(r"(tag|category|has|with|no|is)-|.*[:\[/.]")
+_DATA_CELLS = "tr, td, dt, dd, td > span"
 _IDENTIFIED_BLOCKS = {"div", "ul", "ol", "td", "table"}
 
 _MAX_BOILERPLATE_SHARE = 0.4  # Of the prose, for all that has one name.
@@ -71,6 +73,7 @@ _SHORT_TEXT = 200
 _LONG_TEXT = 500
 _MIN_CORE_SHARE = 0.7
 _MIN_LINKS_IN_LIST = 3
+_SENTENCE_ENDS = (".", "!", "?", "。")
 _LENGTH = cast(Callable[[Element], float], XPath("string-length(normalize-space())"))
 
 
@@ -143,10 +146,6 @@ def _prose(element: Element) -> int:
     links = element.select("a[href]")
     in_links = sum(map(_LENGTH, links)) + len(links)  # Each with the space beside it.
     return max(0, _size(element) - int(in_links))
-
-
-def _is_mostly_links(element: Element) -> bool:
-    return _prose(element) * 2 <= _size(element)
 
 
 def _is_list_of_links(element: Element) -> bool:
@@ -236,11 +235,10 @@ def _boilerplate(
 
 def _fits_name(element: Element, name: str, prose: int) -> bool:
     """Returns whether an element looks like the boilerplate that its name suggests."""
-    if name in _NAVIGATION_WORDS and name != element.tag and prose * 2 > _size(element):
+    needs_links = name in _NAVIGATION_WORDS and name != element.tag
+    if (needs_links or element.matches(_DATA_CELLS)) and prose * 2 > _size(element):
         return False
     if prose > _SHORT_TEXT and element.select_one("a[href], button, input, option") is None:
-        return False
-    if element.matches("tr, td, dd, dt, td > span") and prose * 2 > _size(element):
         return False
     return not element.matches(_PART_OF_TEXT) and not _is_in_sentence(element)
 
@@ -258,7 +256,7 @@ def _beside_the_text(root: Element, title: Element | None) -> Iterator[Element]:
     least_prose, least_size = _MIN_CORE_SHARE * _prose(root), _size(root) / 2
     inner_first = takewhile(lambda node: node != root, title.ancestors)
     for core in reversed(cast(list[Element], list(inner_first))):
-        if _size(core) < least_size or _prose(core) < least_prose:
+        if core.tag == "header" or _size(core) < least_size or _prose(core) < least_prose:
             return
         for other in (*core.previous_siblings, *core.next_siblings):
             if isinstance(other, Element) and _is_scrap(other):
@@ -268,8 +266,11 @@ def _beside_the_text(root: Element, title: Element | None) -> Iterator[Element]:
 def _is_scrap(element: Element) -> bool:
     if element.matches("p, h1, h2, pre, figure, img, :has(h1, pre, figure)") or not _size(element):
         return False
-    is_label = _prose(element) < _SHORT_TEXT and element.select_one("p, li, td") is None
-    return is_label or _is_mostly_links(element)
+    prose = _prose(element)
+    if prose >= _SHORT_TEXT:
+        return _is_list_of_links(element)
+    is_text = element.select_one("p, li, td") or element.text.rstrip().endswith(_SENTENCE_ENDS)
+    return not is_text or prose * 2 <= _size(element)
 
 
 def _links_above(title: Element | None, root: Element) -> Iterator[Element]:
@@ -307,7 +308,7 @@ def _restore_index(root: Element, title: Element | None, removed: dict[Node, Ele
             continue
         is_contents = element.matches(".toc, #toc") and _size(element) > 5 * rest
         is_all_there_is = not rest and root.select_one("img") is None
-        if is_contents or (is_all_there_is and element.matches("nav, [role=navigation], .menu")):
+        if is_contents or (is_all_there_is and element.matches(_MENUS)):
             mark.replace_with(element)
 
 

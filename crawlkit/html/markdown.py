@@ -80,7 +80,8 @@ _STYLE = Markdown(
 
 def to_markdown(node: Node, absolute_url: Callable[[str], str]) -> str:
     """Returns a node as Markdown. `absolute_url` resolves its links."""
-    shown = shown_copy(node).remove(IMAGE_NAME).strip_tags("span, font")
+    shown = shown_copy(node).strip_tags("span, font, label")
+    shown.remove(f"{IMAGE_NAME}, input, ul > li:empty")
     mark_script_digits(shown, "sub")
     _replace_odd_spaces(shown)
     for link in shown.select("a[href^='#']"):
@@ -172,9 +173,9 @@ def _join_emphasis(root: Element) -> None:
             before.extend(list(element.extract()))
     # turbohtml would write a line break inside emphasis as HTML, so each line gets its own.
     for element in reversed(root.select(f":is({', '.join(_EMPHASIS)}):has(br)")):
-        for is_break, nodes in groupby(list(element), _is_line_break):
-            line = nodes if is_break else [Element(element.tag, children=nodes)]
-            element.insert_before(*line)
+        for is_break, group in groupby(list(element), _is_line_break):
+            nodes = list(group)
+            element.insert_before(*nodes if is_break else [Element(element.tag, children=nodes)])
         element.extract()
 
 

@@ -31,17 +31,18 @@ NOT_SHOWN = (
 )
 _NOT_RENDERED = f"head, {NOT_SHOWN}"
 
-# Most selections are a few words of simple HTML, with none of these, and need no rewriting.
+# Most selections are a few words in simple HTML. With none of these, they need no copy.
 _NEEDS_REWRITING = (
-    ":not(div, p, ul, ol, li, td, th, h1, h2, h3, h4, h5, h6, a, span, b, strong, i, em, code, br),"
-    " [style], [hidden], [role], [data-cfemail], [href^='#'], [href*=cdn-cgi],"
-    " :is(div, ul, span)[class], :is(td, th) > *"
+    ":not(div, p, ul, li, td, th, h1, h2, h3, h4, h5, h6, a, span, b, strong, i, em, code, br),"
+    " [style], [hidden], [role], [href^='#'], [href*=cdn-cgi], [data-cfemail], .math, .arithmatex,"
+    " :is(div, ul, span)[class]:not(:scope), :scope:is(td, th, div[class], ul[class]) > *"
 )
 # Blocks that turbohtml would run into the text beside them.
 _UNKNOWN_BLOCKS = "center, dialog, dir, fieldset, form, hgroup, legend, marquee, search"
 _STYLED_AS_BLOCK = re.compile(r"display\s*:\s*(block|flex|grid|list-item)", re.IGNORECASE)
 _KEEPS_LINES = "[style*=white-space i]:is([style*=pre i], [style*=break-spaces i])"
 _KEEPS_LINES_STYLE = re.compile(r"white-space\s*:\s*(pre|break-spaces)", re.IGNORECASE)
+_INDENT = re.compile(r"\n[ \t]+\S")
 # Boxes that a browser sets apart although the source may have no space between them.
 _BOXES = "button, select, option, textarea, text"
 _LINE_ENDS = {
@@ -54,7 +55,7 @@ _MAX_EMPTY_SIBLINGS = 8
 # Digits in these look different from the digits that they touch, so they are another number.
 _OTHER_NUMBERS = (
     "del, s, strike, ins, small, math, a[href^='#']:not(sup *), [style*=flex] > *,"
-    " span[style*=inline-block],"
+    " span[style*=inline-block], span.den, span.denominator,"
     " span:is([class*=cent], [class*=decimal], [class*=frac], [class*=sup], [class*=note])"
 )
 _RAISED = "span[style*=vertical-align i][style*=super i]"
@@ -90,7 +91,12 @@ _TEXT_STYLE = PlainText(layout="strict", bullet="")
 
 def to_text(node: Node) -> str:
     """Returns a node's text, with a blank line between blocks and a line for each row or item."""
-    return plain_text(shown_copy(node))
+    is_simple = (
+        not node.matches(_NEEDS_REWRITING)
+        and node.select_one(_NEEDS_REWRITING) is None
+        and node.closest(f"pre, {_KEEPS_LINES}") is None
+    )
+    return _render(node) if is_simple else plain_text(shown_copy(node))
 
 
 def plain_text(shown: Element) -> str:
@@ -101,7 +107,11 @@ def plain_text(shown: Element) -> str:
     shown.strip_tags("thead, tbody, tfoot")
     for element in shown.select(", ".join(_PLAIN_TAGS)):
         element.tag = _PLAIN_TAGS[element.tag]
-    return _BLANK_LINES.sub("\n\n", shown.to_text(_TEXT_STYLE)).strip("\n")
+    return _render(shown)
+
+
+def _render(node: Node) -> str:
+    return _BLANK_LINES.sub("\n\n", node.to_text(_TEXT_STYLE)).strip("\n")
 
 
 def shown_copy(node: Node) -> Element:
@@ -110,10 +120,8 @@ def shown_copy(node: Node) -> Element:
     The node itself is kept even if it is hidden, because the spider selected it.
     """
     shown = _copy_in_context(node)
-    if shown.select_one(_NEEDS_REWRITING) is None:
-        return shown
     _unmask_emails(shown)
-    # These read hidden elements, such as a formula's source and an icon's title.
+    # The next steps read hidden elements, such as a formula's source and an icon's title.
     _use_fallback_images(shown)
     simplify_formulas(shown)
     _label_tab_panels(shown)
@@ -141,7 +149,7 @@ def _copy_in_context(node: Node) -> Element:
     block = node.closest("pre")
     if block is not None and (node.matches("pre, code") or "\n" in node.text):
         own = Element("pre", {"data-language": language_of(block)}, [own])
-    elif node.closest(_KEEPS_LINES) is not None:
+    elif node.parent is not None and node.parent.closest(_KEEPS_LINES) is not None:
         own = Element("div", {"style": "white-space: pre-line"}, [own])
     return Element("div", children=[own])
 
@@ -187,12 +195,12 @@ def _label_tab_panels(shown: Element) -> None:
                 if label.select_one(label_query) is None
             ]
             panels = [by_id.get(_panel_id(label)) for label in labels]
-            if not any(panels):
+            if labels and not any(panels):
                 panels = [*_panels_after(tab_list, panel_query, len(labels))]
             if len(panels) != len(labels):
                 continue
             for label, panel in zip(labels, panels, strict=True):
-                if panel is not None and panel.text.strip() and panel not in label.ancestors:
+                if panel is not None and len(panel) and panel not in label.ancestors:
                     title = Element("b", children=[Text(label.remove(NOT_SHOWN).text.strip())])
                     panel.insert_before(Element("p", children=[title]))
                     label.extract()
@@ -254,20 +262,28 @@ def _apply_inline_styles(shown: Element) -> None:
     """Replaces the styles that break lines or raise text with elements that do the same."""
     for element in shown.select("[style]"):
         style = element.attr("style") or ""
-        if _KEEPS_LINES_STYLE.search(style) and "\n" in element.text:
-            _break_lines(element)
         if element.tag not in _LINE_ENDS and _STYLED_AS_BLOCK.search(style) and element.text:
             element.wrap(Element("div"))
         elif element.matches(_RAISED):
             element.tag = "sup"
+        if _KEEPS_LINES_STYLE.search(style) and element.closest("pre") is None:
+            del element.attrs["style"]  # turbohtml would write even prose as code.
+            is_text_block = element.matches("div, p") and not element.select_one("a, div, p, img")
+            if is_text_block and "pre-line" not in style and _INDENT.search(element.text.strip()):
+                element.tag = "pre"
+            elif "\n" in element.text:
+                _break_lines(element)
 
 
 def _break_lines(element: Element) -> None:
-    for text in [node for node in element.descendants if isinstance(node, Text)]:
-        first, *others = text.data.split("\n")
-        text.data = first
-        for line in reversed(others):
-            text.insert_after(Element("br"), Text(line))
+    texts = [node for node in element.descendants if isinstance(node, Text)]
+    if element.tag in _LINE_ENDS:
+        texts[0].data = texts[0].data.lstrip()
+    for text in texts:
+        if text.closest("pre") is None:
+            text.data, *lines = text.data.split("\n")
+            for line in reversed(lines):
+                text.insert_after(Element("br"), Text(line))
 
 
 def _separate_numbers(shown: Element) -> None:

@@ -3,7 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Iterable
-from itertools import dropwhile, pairwise, takewhile
+from itertools import dropwhile, pairwise, takewhile, zip_longest
 from typing import NamedTuple
 
 from turbohtml import Element, Node
@@ -92,11 +92,16 @@ def _by_labels(rows: list[_Row], texts: dict[Element | None, str]) -> list[dict[
     rows = [row for row in rows if not row.spans_table]  # Those are the titles of sections.
     if rows and all(_looks_like_label(cell, texts[cell]) for cell in rows[0].cells):
         return []  # It has a header of bold cells.
-    found = []
-    for row in rows:
-        pairs = None if row.is_in_head else _pairs(row.cells, texts)
+    labelled = [None if row.is_in_head else _pairs(row.cells, texts) for row in rows]
+    if not labelled or not labelled[0] or 2 * labelled.count(None) >= len(rows):
+        return []
+    found: list[dict[str, str]] = []
+    for row, pairs in zip(rows, labelled, strict=True):
         if not pairs:
-            return []
+            # A stray row is read two cells at a time. With no label, it continues the row above.
+            values = [texts[cell] for cell in row.cells]
+            values[0] = values[0] or next(iter(found[-1]))
+            pairs = list(zip_longest(values[::2], values[1::2], fillvalue=""))
         names = _unique(name for name, _ in pairs)
         found.append({name: value for name, (_, value) in zip(names, pairs, strict=True)})
     return found

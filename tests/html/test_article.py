@@ -34,3 +34,10 @@ def test_an_article_without_the_extra_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "trafilatura", None)
     with pytest.raises(CrawlkitError, match=r"crawlkit\[article\]"):
         page(STORY).article()
+
+
+def test_an_articles_markdown_has_stable_links_and_its_text_has_none():
+    story = STORY.replace("=more>", "='more?utm_source=a'>").replace("See ", "<b>See: </b>")
+    article = page(story).article()
+    assert article.markdown.endswith("**See:** [more](http://site.test/a/more) of this.")
+    assert article.text.endswith("See: more of this.")

@@ -19,6 +19,12 @@ BLOCKS = {
     "geshi": "<pre><ol><li><div>if a:</div><li><div></div><li><div>  1</div></ol></pre>",
     "gist": "<table class=js-file-line-container>\n<tr>\n <td class=blob-num></td>\n <td>if a:</td>"
     "\n</tr>\n<tr><td class=blob-num><td>\n<tr><td class=blob-num><td>  1</table>",
+    "hexo": "<pre><span class=line>if a:</span><br><span class=line></span><br>  1</pre>",
+    "numbering": f"<pre><code>{CODE}</code><ul class=pre-numbering><li>1<li>2<li>3</ul></pre>",
+    "badge-inside": f"<pre><div>py</div><code class=language-py>{CODE}</code></pre>",
+    "styled-block": f"<div style='white-space: pre-wrap'>{CODE}</div>",
+    "styled-code": f"<code style='white-space: pre'>{CODE}</code>",
+    "styled-pre": "<pre style='white-space: pre-wrap'><i class=line>if a:</i>\n\n  1</pre>",
     "button-inside": f"<pre><button>Copy</button><code>{CODE}</code></pre>",
     "button-and-badge": "<div><div><span class=lang>py</span><span class=copy-btn>Copy</span></div>"
     f"<pre>{CODE}</pre></div>",
@@ -55,6 +61,7 @@ def test_a_block_has_its_language(markup):
         ("<div><pre>1\n2</pre></div>", "1\n2"),
         ("<pre>x = <span class=hljs-number>1</span></pre>", "x = 1"),
         ("<div><div>tea.py</div><pre>x</pre></div>", "tea.py\n\nx"),
+        (f"<div><div class=body-copy>{'a' * 50}</div><pre>x</pre></div>", f"{'a' * 50}\n\nx"),
         ("<table><tr><td>1<td><pre>x</pre></table>", "1\nx"),
         ("<div><p>Try it.</p><button>Buy</button><pre>x</pre></div>", "Try it.\n\nBuy\n\nx"),
     ],

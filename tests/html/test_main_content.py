@@ -56,6 +56,7 @@ CONTENT = {
     "main-has-little": f"<main>{TEXT}</main><section>{PROSE * 9}{KEPT}</section>",
     "two-mains": f"<main>{TEXT}</main><main><h2>Cups</h2>{KEPT}</main>",
     "after-the-article": f"<article>{TEXT}{PROSE * 9}</article><section>{KEPT}</section>",
+    "bare-sentence": f"<div>{TEXT}</div><div>Serve in porcelain.</div>",
     "layout-class": f"<h1>Tea</h1><div class=content-sidebar-wrap>{PROSE * 9}{KEPT}{MENU}</div>",
     "page-in-a-form": f"<form>{TEXT}{KEPT}</form>",
     "section-on-cookies": f"{TEXT}<div id=cookies><h2>Cookies</h2>{KEPT}</div>",
@@ -86,6 +87,11 @@ def test_a_page_of_links_keeps_them(content, tag):
     text = text_of(f"<nav><a href=/>Home</a></nav><{tag}><h1>Contents</h1>{content}</{tag}>")
     assert "Chapter 11" in text
     assert "Home" not in text
+
+
+def test_a_sidebars_heading_is_not_taken_for_the_title():
+    sidebar = f"<div class=sidebar><h1>Teas</h1>{MENU}</div>"
+    assert text_of(f"<title>Green tea - Teas</title>{sidebar}{TEXT}") == page(TEXT).get_text()
 
 
 def test_the_main_content_is_a_copy_that_can_be_queried():

@@ -107,6 +107,7 @@ def test_a_link_is_the_same_on_each_visit(link, address):
         ("<i>a<span><br>b</span></i>", "*a*  \n*b*"),
         ("<h2><a href=#top>Tea</a></h2>", "## Tea"),
         ("<img src=/a alt='a\nb'>", "![a b](http://site.test/a)"),
+        ("<p style='white-space: pre-wrap'>a\n<b>b</b>", "a  \n**b**"),
         ("101<sub>2</sub>", "101₂"),
     ],
 )

@@ -1,5 +1,7 @@
 """The reading of a page that text, Markdown and tables share."""
 
+import random
+
 import pytest
 
 from tests.support.responses import page
@@ -183,3 +185,29 @@ def test_what_react_streams_is_put_in_its_place(markup):
 def test_a_placeholder_stays_if_its_content_never_came():
     assert page(f"<main>{waiting(0)}</main>").get_text() == "Loading"
     assert page(f"<div id=S:0>{waiting(0)}</div>").get_text() == "Loading"
+
+
+PIECES = """
+    <pre> </pre> <code> </code> <div> </div> <p> <br> <b> </b> <i> <sup> </sup> <sub> / <table> <tr>
+    <td> <th> <td+colspan=3> <td+rowspan=2> </table> <ul> <li> <h1> </h1> <main> </main>
+    <math> </math> <mfrac> <span+class=katex> </span> <span+class=line> <span+class=ln> <button>
+    <div+role=tablist> <i+role=tab> <div+role=tabpanel> <div+class=sidebar> <div+hidden> <svg>
+    <nav> </nav>
+    <title> <noscript> </noscript> <img> <picture> <a+href=#a> </a> <input+type=checkbox> <header>
+    <div+style=white-space:pre> <b+style=display:block> <!--$?--> <template+id=B:0></template>
+    <div+id=S:0> <!--/$--> <script+type=math/tex>x</script> <i+data-cfemail=0161> 1 23 茶 ： + &#10;
+"""
+
+
+def test_any_mix_of_markup_is_read_and_the_page_is_left_as_it_was():
+    rng = random.Random(1)
+    pieces = [piece.replace("+", " ") for piece in PIECES.split()]
+    for _ in range(300):
+        markup = "".join(rng.choices(pieces, k=40))
+        mixed = page(f"<body>{markup}")
+        before = mixed.selector.get()
+        for selection in (mixed.selector, mixed.main_content(), rng.choice(mixed.css("*"))):
+            selection.get_text()
+            selection.markdown()
+            selection.table()
+        assert mixed.selector.get() == before, markup

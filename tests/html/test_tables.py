@@ -63,6 +63,10 @@ def test_a_table_of_huge_spans_is_refused():
             "<tr><th rowspan=2>Box<th>wide<td>1<tr><th>high<td>2",
             [{"Box wide": "1"}, {"Box high": "2"}],
         ),
+        (
+            "<tr><th>A<td>1<tr><th><td>2<tr><th>B<td>3<tr><td>C<td>4<tr><th>D<td>5",
+            [{"A": "1"}, {"A": "2"}, {"B": "3"}, {"C": "4"}, {"D": "5"}],
+        ),
         ("<tr><td>A:<td>1<tr><td>B:<td>2", [{"A:": "1"}, {"B:": "2"}]),
         ("<tr><td><b>A</b><td>1<td class=label>B<td>2", [{"A": "1", "B": "2"}]),
         ("<tr><td><b>A</b><td><b>B</b><tr><td><b>1</b><td>2", [{"A": "1", "B": "2"}]),
