@@ -32,7 +32,7 @@ _MENUS = "nav, [role=navigation], .nav, .menu, #nav, #menu"
 # Parts of the text, whatever their tag or name: notes, quotations, tabs and code.
 _PART_OF_TEXT = (
     "aside:is(.topic, [role*=note], [class*=note], [class*=quote], [class*=callout],"
-    f" [class*=aside--]), .sidebar-title, :has(> .sidebar-title),"
+    " [class*=aside--]), .sidebar-title, :has(> .sidebar-title),"
     f" :is({TAB_LISTS}), :has(> [role=tablist]),"
     f" :is({TAB_LISTS}, pre, code, p, {_HEADINGS}) *"
 )
@@ -54,13 +54,14 @@ _BOILERPLATE_WORDS = {
     *("sidebar", "footer", "breadcrumb", "breadcrumbs", "toc", "pagination", "pager", "toolbar"),
     *("share", "sharing", "social", "meta", "bio", "comments", "respond", "copyright"),
     *("cookie", "cookies", "consent", "gdpr", "disclaimer", "modal", "popup"),
+    *("tableofcontents", "sharebar", "sharethis", "addthis", "cookiebanner", "cookiebot"),
     *("newsletter", "subscribe", "signup", "cta", "ctas", "promo", "sponsored"),
     *("ads", "advert", "advertisement", "related", "recommended", "recommendations", "upsells"),
 }
 # These mark it only if it is mostly links. A restaurant's menu is content.
 _NAVIGATION_WORDS = {
     *("nav", "navbar", "navigation", "menu", "megamenu", "dropdown"),
-    *("skip", "edit", "btn", "button"),
+    *("sidenav", "topnav", "subnav", "navbox", "skip", "edit", "editlink", "btn", "button"),
 }
 _WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+")
 # Classes that describe something else, such as `tag-cookies`, `has-sidebar` and `lg:w-sidebar`.
@@ -129,10 +130,12 @@ def _prune(body: Element, title: Element | None) -> Element:
     removed |= _take_out(_boilerplate(root, _named_elements(root), title))
     if title is None or root not in title.ancestors:
         title = root.select_one("h1") or root.select_one(_HEADINGS)
-    _take_out(list(_beside_the_text(root, title)))
-    _take_out(list(_links_above(title, root)))
-    _take_out(_contents_lists(root))
+    unnamed = [*_beside_the_text(root, title), *_links_above(title, root), *_contents_lists(root)]
+    for element in unnamed:
+        element.extract()
     _restore_index(root, title, removed)
+    for mark in removed:
+        mark.extract()
     return _innermost_holder(root) if root == body else root
 
 
@@ -195,7 +198,10 @@ def _telling_name(attribute: str) -> str | None:
 def _telling_words(name: str) -> list[str]:
     if name in _GENERATOR_NAMES:
         return [name]
-    words = [] if _NOT_A_NAME.match(name) else map(str.lower, _WORD.findall(name))
+    if _NOT_A_NAME.match(name):
+        return []
+    words = [word.lower() for word in _WORD.findall(name)]
+    words.append("".join(words))  # As for `table-of-contents`.
     return [word for word in words if word in _BOILERPLATE_WORDS or word in _NAVIGATION_WORDS]
 
 
@@ -221,12 +227,14 @@ def _boilerplate(
     for element, name in suspects:
         if not found.keys().isdisjoint(element.ancestors):
             continue
+        prose = _prose(element)
+        if prose > limit:
+            continue
         if name in _GENERATOR_NAMES:
             found[element] = name
-        elif element not in holders and tables_of_data.isdisjoint(element.ancestors):
-            prose = _prose(element)
-            if prose > limit or not _fits_name(element, name, prose):
-                continue
+            continue
+        is_protected = element in holders or not tables_of_data.isdisjoint(element.ancestors)
+        if not is_protected and _fits_name(element, name, prose):
             found[element] = name
             prose_by_name[name] += prose
     # A name may be that of the content's own parts, such as the comments of a forum's thread.
@@ -308,7 +316,7 @@ def _restore_index(root: Element, title: Element | None, removed: dict[Node, Ele
             continue
         is_contents = element.matches(".toc, #toc") and _size(element) > 5 * rest
         is_all_there_is = not rest and root.select_one("img") is None
-        if is_contents or (is_all_there_is and element.matches(_MENUS)):
+        if is_contents or (is_all_there_is and (title is None or element.matches(_MENUS))):
             mark.replace_with(element)
 
 

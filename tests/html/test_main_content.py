@@ -15,6 +15,7 @@ BOILERPLATE = {
     "sidebar": f"<div class=leftSidebar><h3>More</h3>{MENU}</div>",
     "menu-by-id": f"<div id=main-menu>{MENU}</div>",
     "contents": f"<div class=toc><p>Contents</p>{MENU}</div>".replace("href=/", "href=#"),
+    "contents-in-words": f"<div class=table-of-contents>{MENU}</div>",
     "unnamed-contents": MENU.replace("href=/", "href=#"),
     "breadcrumbs": "<p class=breadcrumbs><a href=/>Home</a> / Tea</p>",
     "edit-link": "<a href=https://github.com/a/b/edit/main/c.md>Edit</a>",
@@ -58,6 +59,7 @@ CONTENT = {
     "after-the-article": f"<article>{TEXT}{PROSE * 9}</article><section>{KEPT}</section>",
     "bare-sentence": f"<div>{TEXT}</div><div>Serve in porcelain.</div>",
     "layout-class": f"<h1>Tea</h1><div class=content-sidebar-wrap>{PROSE * 9}{KEPT}{MENU}</div>",
+    "generator-class": f"<div class=widget-area>{TEXT}{KEPT}</div>",
     "page-in-a-form": f"<form>{TEXT}{KEPT}</form>",
     "section-on-cookies": f"{TEXT}<div id=cookies><h2>Cookies</h2>{KEPT}</div>",
     "docbook-section": f"{TEXT}<div id=SQL-COMMENTS>{KEPT}</div>",
@@ -89,6 +91,10 @@ def test_a_page_of_links_keeps_them(content, tag):
     assert "Home" not in text
 
 
+def test_links_with_no_title_are_kept_if_they_are_all_there_is():
+    assert "Chapter 11" in text_of(f"<div class=sidebar-layout>{MENU}</div>")
+
+
 def test_a_sidebars_heading_is_not_taken_for_the_title():
     sidebar = f"<div class=sidebar><h1>Teas</h1>{MENU}</div>"
     assert text_of(f"<title>Green tea - Teas</title>{sidebar}{TEXT}") == page(TEXT).get_text()
@@ -100,6 +106,7 @@ def test_the_main_content_is_a_copy_that_can_be_queried():
     assert main.css("a::attr(href)").getall() == ["x"]
     assert main.css("a").markdown() == "[x](http://site.test/d/x)"
     assert main.css("script::text").get() == "1"
+    assert "<!--" not in main.get()
     assert len(shop.css("a")) == 13
 
 
