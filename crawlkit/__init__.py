@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         RunJudged,
         RunStarted,
     )
+    from crawlkit.spider.aliases import Aliases, canonical_url, robots_rules
     from crawlkit.spider.context import Context
     from crawlkit.spider.definition import RequestFailure
     from crawlkit.spider.plugin import Plugin, RunPause, SessionManager
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from crawlkit.spider.stats import Stats
 
 __all__ = [
+    "Aliases",
     "Context",
     "CrawlResult",
     "CrawlkitError",
@@ -71,7 +73,9 @@ __all__ = [
     "Spider",
     "Stats",
     "__version__",
+    "canonical_url",
     "parse_price",
+    "robots_rules",
 ]
 
 # The module that defines each name.
@@ -99,6 +103,9 @@ _MODULES = {
     "RunJudged": "model.events",
     "ItemUnchanged": "model.events",
     "RunStarted": "model.events",
+    "Aliases": "spider.aliases",
+    "canonical_url": "spider.aliases",
+    "robots_rules": "spider.aliases",
     "Context": "spider.context",
     "IdWalk": "spider.start_requests",
     "RequestFailure": "spider.definition",

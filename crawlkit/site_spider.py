@@ -1,10 +1,36 @@
 """The spider behind `crawlkit run URL`. It uses only the public API, so it can be copied."""
 
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Iterator
+from functools import cached_property
+from importlib.util import find_spec
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
-from crawlkit import Drop, Request, Response, Spider
+from crawlkit import (
+    Aliases,
+    CrawlkitError,
+    Drop,
+    FetchError,
+    Request,
+    Response,
+    Spider,
+    canonical_url,
+    robots_rules,
+)
+
+Result = dict[str, Any] | Request | Drop
+
+_CAN_READ_PDF = find_spec("pypdfium2") is not None
+_NO_PDF_EXTRA = "PDF, which needs crawlkit[pdf]"
+_DOCUMENT = re.compile(r"\.(docx?|xls[xm]?|pp[ts]x?|od[gpst]|rtf|epub|mobi|ps)$", re.IGNORECASE)
+_DOCUMENT_TYPE = re.compile("msword|ms-excel|ms-powerpoint|officedocument|opendocument|rtf|epub")
+_LOADING_NOTICE = re.compile(
+    r"\W*(loading|please wait|.{0,80}javascript.{0,80})?\W*", re.IGNORECASE
+)
+_MAX_NOTICE_LENGTH = 2000
+_MOUNT_POINT = "#app, #root, #__next, #__nuxt, app-root, main"
+_MAX_SITEMAPS_READ_FIRST = 20
 
 
 class SiteSpider(Spider):
@@ -12,49 +38,213 @@ class SiteSpider(Spider):
 
     name = "site"
     item_key = "url"
+    stop_at_traps = True
+    skip_copies = True
 
-    async def parse(self, response: Response) -> AsyncIterator[dict[str, Any] | Request]:
-        # The folder is known only after the start URL's redirects. In `meta` it survives a restart.
-        if "folder" not in response.meta:
-            response.meta["folder"] = _folder_of(response)
-        folder = response.meta["folder"]
-        if not _is_inside(response.url, folder):
-            raise Drop("redirected out of the folder")
+    @cached_property
+    def _aliases(self) -> Aliases:
+        return Aliases(self)
 
-        types = response.headers.get_list("content-type") or ["text/html"]
-        media_type = types[-1].lower()
-        file_name = unquote(response.url.rstrip("/").rpartition("/")[2])
-        if "html" in media_type:
-            title = response.css("title:not(svg *)").get_text()
-            title = title or response.xpath("(//h1)[1]").get_text() or file_name
-            markdown = response.main_content().markdown()
-            yield {"url": response.url, "title": title, "markdown": markdown}
-            for request in response.follow_all():
-                if _is_inside(request.url, folder):
-                    yield request
-        elif media_type.startswith(("text/plain", "text/markdown")):
-            yield {"url": response.url, "title": file_name, "markdown": response.text}
+    async def parse(self, response: Response) -> AsyncIterator[Result]:
+        # What the start page shows goes into `meta`, where it survives a restart.
+        is_start = "folder" not in response.meta
+        if is_start:
+            self._aliases = Aliases(self)
+        media_type = (response.headers.get_list("content-type") or ["text/html"])[-1].lower()
+        is_html = "html" in media_type and not response.is_pdf
+        if is_html:
+            url = await self._aliases.remove_session_ids(response)
         else:
-            raise Drop("not a web page")
+            url = self._aliases.url_of(response)
+        if is_start:
+            response.meta["folder"] = _folder_of(response, url)
+            # A site that asks this of its start page too is to be crawled all the same.
+            response.meta["ignored_robots_rules"] = sorted(robots_rules(response))
+
+        folder = response.meta["folder"]
+        if not _is_inside(url, folder):
+            raise Drop("redirected out of the folder")
+        url = _spelt_as(url, folder)
+        rules = robots_rules(response).difference(response.meta.get("ignored_robots_rules", ()))
+        item = _page_item(response, url) if is_html else _file_item(response, url, media_type)
+        yield item
+        is_short = len(item["markdown"]) < _MAX_NOTICE_LENGTH
+        if "noindex" in rules:
+            yield Drop("noindex")
+        elif is_html and (original := await self._original_of(response, url)):
+            yield Drop("copy of another page")
+            yield response.follow(original)
+        elif is_html and is_short and not self.render_in_browser and _is_built_by_scripts(response):
+            yield Drop("empty without --browser")
+
+        # A sitemap says nothing of depth. Its entries go first, since only they have a `lastmod`.
+        if is_start and is_html and self.max_depth is None:
+            async for request in self._sitemap_entries(response):
+                yield request
+        if is_html:
+            for link in _links(response, is_followed="nofollow" not in rules):
+                yield link
+
+    async def parse_sitemap(self, response: Response) -> AsyncIterator[Request]:
+        """Nobody asked for this sitemap, so one that cannot be read is no failure."""
+        try:
+            async for request in super().parse_sitemap(response):
+                if _host_of(request.url) == _host_of(response.meta.get("folder", request.url)):
+                    yield request
+        except CrawlkitError as error:
+            if "folder" not in response.meta:
+                raise  # It is one of a subclass's `sitemap_urls`.
+            raise Drop("unreadable sitemap", str(error)) from None
+
+    async def on_sitemap_entry(self, request: Request) -> Request | None:
+        folder = request.meta.get("folder")
+        if folder is None:
+            return request
+        if not _is_inside(request.url, folder) or _reason_to_skip_file(request.url):
+            return None
+        return request.replace(url=_spelt_as(request.url, folder))
+
+    async def _sitemap_entries(self, start: Response) -> AsyncIterator[Request]:
+        """Reads the site's sitemaps with `fetch`, for which a missing one is no fault."""
+        folder = start.meta["folder"]
+        usual = [urljoin(folder, path) for path in ("/robots.txt", "/sitemap.xml", "sitemap.xml")]
+        sitemaps = {url: start.follow(url, self.parse_sitemap) for url in usual}
+        for _ in range(_MAX_SITEMAPS_READ_FIRST):
+            url = next((url for url, request in sitemaps.items() if request), None)
+            if url is None:
+                return
+            request, sitemaps[url] = sitemaps[url], None
+            async for entry in self._read_sitemap(request):
+                if entry.callback == request.callback:
+                    sitemaps.setdefault(entry.url, entry)
+                else:
+                    yield entry
+        for request in filter(None, sitemaps.values()):
+            yield request
+
+    async def _read_sitemap(self, request: Request) -> AsyncIterator[Request]:
+        try:
+            response = await self.fetch(request)
+            if response.status == 200:
+                async for entry in self.parse_sitemap(response):
+                    yield entry
+        except (FetchError, Drop) as error:
+            self.logger.debug("no sitemap", url=request.url, cause=str(error))
+
+    async def _original_of(self, response: Response, url: str) -> str | None:
+        """Returns the page's canonical URL, if that is another one that will give its item."""
+        canonical, folder = canonical_url(response), response.meta["folder"]
+        # Under `max_depth`, a link to it might be one too many.
+        if not canonical or not _is_inside(canonical, folder) or self.max_depth is not None:
+            return None
+        canonical = _spelt_as(canonical, folder)
+        is_own = response.follow(canonical).fingerprint == response.follow(url).fingerprint
+        if is_own or not re.search(self.include_url_regex or "", canonical):
+            return None
+        return canonical if await self._aliases.is_copy_of(response, canonical) else None
+
+
+def _page_item(response: Response, url: str) -> dict[str, Any]:
+    title = response.css("title:not(svg *)").get_text() or response.xpath("(//h1)[1]").get_text()
+    markdown = response.main_content().markdown()
+    return {"url": url, "title": title or _file_name(url), "markdown": markdown}
+
+
+def _file_item(response: Response, url: str, media_type: str) -> dict[str, Any]:
+    if response.is_pdf:
+        try:
+            text = response.get_text()
+        except CrawlkitError as error:
+            raise Drop("unreadable PDF" if _CAN_READ_PDF else _NO_PDF_EXTRA, str(error)) from None
+    elif media_type.startswith(("text/plain", "text/markdown")):
+        text = response.text
+    else:
+        raise Drop("document" if _DOCUMENT_TYPE.search(media_type) else "not a web page")
+    return {"url": url, "title": _file_name(url), "markdown": text}
+
+
+def _file_name(url: str) -> str:
+    return unquote(url.rstrip("/").rpartition("/")[2])
+
+
+def _is_built_by_scripts(response: Response) -> bool:
+    """Returns whether a page shows nothing of its own until its scripts have run."""
+    if not response.css("script"):
+        return False
+    is_waiting = any(_is_blank(place) for place in response.css(_MOUNT_POINT)[:1])
+    main = response.main_content()
+    around = " or ".join(f"ancestor::{tag}" for tag in ("a", "nav", "header", "footer", "noscript"))
+    prose = main.xpath(f".//text()[not({around} or parent::script or parent::style)]").getall()
+    has_no_prose = _LOADING_NOTICE.fullmatch(" ".join("".join(prose).split()))
+    return bool(has_no_prose) and (is_waiting or _is_blank(main))
+
+
+def _is_blank(element: Any) -> bool:
+    has_content = element.css("a[href], img, iframe, video, embed, object, frame")
+    return not has_content and bool(_LOADING_NOTICE.fullmatch(element.get_text()))
+
+
+def _links(response: Response, *, is_followed: bool) -> Iterator[Request | Drop]:
+    """Yields a request for each link to follow, and for each other link the reason why not."""
+    folder = response.meta["folder"]
+    wanted = []
+    for link in response.follow_all(binary=True):
+        if not _is_inside(link.url, folder):
+            yield Drop("outside the folder", folder, url=link.url)
+        elif reason := (_reason_to_skip_file(link.url) if is_followed else "nofollow"):
+            yield Drop(reason, url=link.url)
+        else:
+            wanted.append(_spelt_as(link.url, folder))
+
+    # These leave out images and archives, by their extension or else by their headers.
+    pages = {link.url: link for link in response.follow_all(wanted, binary=False)}
+    for url in wanted:
+        if url in pages or _is_pdf(url):
+            yield pages.get(url) or response.follow(url)
+        else:
+            yield Drop("not a web page", url=url)
+
+
+def _reason_to_skip_file(url: str) -> str | None:
+    if _is_pdf(url) and not _CAN_READ_PDF:
+        return _NO_PDF_EXTRA
+    return "document" if _DOCUMENT.search(urlsplit(url).path) else None
+
+
+def _is_pdf(url: str) -> bool:
+    return urlsplit(url).path.lower().endswith(".pdf")
 
 
 def _is_inside(url: str, folder: str) -> bool:
-    """Returns whether a URL is the folder or lies in it."""
-    return f"{_address(url)}/".startswith(folder)
+    """Returns whether a URL is the folder or lies in it, with or without https and `www`."""
+    return _host_of(url) == _host_of(folder) and f"{_path_of(url)}/".startswith(_path_of(folder))
 
 
-def _address(url: str) -> str:
-    """Returns a URL without its credentials, query and fragment."""
-    # The path is decoded, since one site may spell it both /~jo/ and /%7Ejo/.
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{unquote(parts.path)}"
+def _host_of(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2].removeprefix("www.")
 
 
-def _folder_of(response: Response) -> str:
-    """Returns the start page's URL up to its last slash."""
-    address = _address(response.url)
+def _path_of(url: str) -> str:
+    # It is decoded, since one site may spell it both /~jo/ and /%7Ejo/.
+    return unquote(urlsplit(url).path)
+
+
+def _spelt_as(url: str, folder: str) -> str:
+    """Returns a URL in the folder with the folder's scheme and host."""
+    return "/".join([*folder.split("/", 3)[:3], *url.split("/", 3)[3:]])
+
+
+def _folder_of(response: Response, url: str) -> str:
+    """Returns the folder that was typed, unless the start URL was redirected out of it."""
+    typed_path, path = urlsplit(response.request.url).path, urlsplit(url).path
+    has_extension = "." in typed_path.rpartition("/")[2]
+    typed = urljoin(typed_path, ".") if has_extension else typed_path.removesuffix("/") + "/"
+    origin = "/".join(url.split("/")[:3])
+    if path != typed_path and unquote(path).startswith(unquote(typed)):
+        return origin + typed
     # Some sites redirect /guide/ to /guide. It is still a folder if it links to pages inside it.
-    links = (_address(link.url) for link in response.follow_all())
-    if not address.endswith("/") and any(link.startswith(f"{address}/") for link in links):
-        return f"{address}/"
-    return address[: address.rfind("/") + 1]
+    own = f"{origin}{path}/"
+    links = (link.url for link in response.follow_all() if _path_of(link.url) != unquote(path))
+    if not path.endswith("/") and any(_is_inside(link, own) for link in links):
+        return own
+    return origin + path[: path.rfind("/") + 1]

@@ -14,6 +14,7 @@ import trio
 
 from crawlkit.cli.finding import SpiderSpec, command_for
 from crawlkit.cli.options import EXIT_FAILURES, EXIT_HELD, EXIT_OUTAGE, CrawlOptions
+from crawlkit.cli.site_options import restore_site_options
 from crawlkit.launch.config import RunConfig, RunningCrawl
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.metrics import MetricsFile
@@ -50,8 +51,10 @@ def crawl(
         background_tasks.append(MetricsFile(options.metrics).keep_current)
     with _open_log_file(options.log_file) as file:
         log = make_log(level=_log_level(options), file=file, hide=hide)
+        spider = spec.load(log)
+        overrides = {**restore_site_options(spider, spec.overrides), **spec.overrides}
         config = RunConfig(
-            spider=spec.load(log),
+            spider=spider,
             log=log,
             mode=mode,
             retried=retried,
@@ -60,7 +63,7 @@ def crawl(
             urls=urls,
             full=full,
             background_tasks=background_tasks,
-            overrides=spec.overrides,
+            overrides=overrides,
             plugin_names=spec.plugins,
             start_url=spec.source if spec.is_url else "",
         )

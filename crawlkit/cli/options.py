@@ -158,6 +158,9 @@ class RunOptions(CrawlOptions):
         metavar="FILE",
         help="start from this list or CSV file of URLs; - reads standard input",
     )
+    include: list[str] = _list("--include", metavar="REGEX", help="only these URLs give items")
+    exclude: list[str] = _list("--exclude", metavar="REGEX", help="do not fetch these URLs")
+    browser: bool = _flag("--browser", help="render each page in a browser")
 
 
 class RetryOptions(CrawlOptions):

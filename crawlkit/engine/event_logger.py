@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.model import events
-from crawlkit.rules.fetching import scope
+from crawlkit.rules.fetching import scope, traps
 
 # Past this, a kind of warning is shown only with -v. The summary still counts them all.
 _WARNINGS_OF_A_KIND = 20
@@ -39,6 +39,8 @@ class EventLogger:
                 self._dropped(event.url, event.reason, event.detail, start=event.queued.start)
             elif isinstance(event, events.HostChanged):
                 self._host_changed(event)
+            elif isinstance(event, events.TrapFound) and not event.trap.cut:
+                self._warn(traps.warning_about(event.trap))
             elif self._verbose:
                 self._progress(event)
 

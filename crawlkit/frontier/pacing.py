@@ -14,7 +14,7 @@ from crawlkit.model.queued import DUE, NEW, QueuedRequest
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.rows import Host
 from crawlkit.model.settings import Settings
-from crawlkit.rules.fetching import fetch_policy, health
+from crawlkit.rules.fetching import fetch_policy, health, traps
 from crawlkit.rules.tables import Tables
 from crawlkit.web.robots import Rules, rules_for
 from crawlkit.web.urls import Url
@@ -149,6 +149,8 @@ def next_step(
     queued = head.queued
     if queued and queued.ending:
         return Lease(LeaseKind.ERRBACK, queued, name, head.key)
+    if queued and (why_not := traps.reason_to_cut(tables, queued, settings)):
+        return Lease(LeaseKind.CRAWLER_TRAP, queued, name, head.key, why_not)
     if queued and health.should_give_up(state, opened_at):
         return Lease(LeaseKind.HOST_GAVE_UP, queued, name, head.key, state.cause)
 

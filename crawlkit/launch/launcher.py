@@ -19,6 +19,7 @@ from crawlkit.engine.wiring import build_actors
 from crawlkit.launch.config import RunConfig, RunningCrawl
 from crawlkit.launch.invocation import job_location_of
 from crawlkit.launch.run_opener import RunOpener, RunPlan, first_mode
+from crawlkit.launch.site_notes import site_notes
 from crawlkit.launch.spider_checks import check_spider
 from crawlkit.launch.starts import secret_hosts_of, starts_of
 from crawlkit.launch.summary import RunSummary
@@ -113,7 +114,7 @@ class _Launch:
 
         # All that can be refused comes before the run is touched.
         plan = await opener.plan()
-        sessions = configure_sessions([*self._plugins, config.spider])
+        sessions = configure_sessions([*self._plugins, config.spider], settings)
         source = LogSource(store, settings, self._location.name, plan.before, log=config.log)
         outputs = await self._open_outputs(plan, source)
         hooks = await stack.enter_async_context(
@@ -243,7 +244,7 @@ class _Launch:
             pause=None if state.finished else control.pause,
             error=control.error,
             outputs=targets,
-            notes=notes,
+            notes=[*notes, *await self._store.read(site_notes)],
             size=await self._store.size(),
             shared=self._store.coordinator.shared,
         )

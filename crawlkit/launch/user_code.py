@@ -12,6 +12,7 @@ from crawlkit.engine.user_code.monitor import CallbackMonitor
 from crawlkit.launch.activity_folder import activity_folder
 from crawlkit.launch.config import RunConfig
 from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.settings import Settings
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.plugin import Plugin, RunPause, SessionManager
 from crawlkit.spider.tracebacks import describe, wrap_user_error
@@ -60,9 +61,13 @@ async def open_hooks(
         supervision.activity_path = ""
 
 
-def configure_sessions(owners: Sequence[Plugin | SpiderDefinition]) -> SessionManager:
+def configure_sessions(
+    owners: Sequence[Plugin | SpiderDefinition], settings: Settings
+) -> SessionManager:
     """Collect the sessions that the plugins and the spider name."""
     manager = SessionManager()
+    if settings.render_in_browser:
+        manager.add("default", "browser")
     for owner in owners:
         try:
             owner.configure_sessions(manager)

@@ -39,10 +39,15 @@ class HostDown(FetchFailed):
 
 
 class Drop(Exception):
-    """Raised by a hook or plugin step to discard a request, a response or an item."""
+    """Raised by a hook or plugin step to discard a request, a response or an item.
 
-    def __init__(self, reason: str = "dropped", detail: str = "") -> None:
+    A callback may yield one instead. That discards its page's items and keeps its links, or with
+    `url`, records why that link is not followed.
+    """
+
+    def __init__(self, reason: str = "dropped", detail: str = "", *, url: str = "") -> None:
         super().__init__(f"{reason}: {detail}" if detail else reason)
+        self.url = url
         # Both go into the log, which cannot hold a lone surrogate.
         self.reason = str(reason).encode(errors="backslashreplace").decode()
         self.detail = str(detail or "").encode(errors="backslashreplace").decode()

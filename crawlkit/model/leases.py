@@ -15,6 +15,7 @@ class LeaseKind(enum.Enum):
     ROBOTS = enum.auto()  # Fetch the robots.txt of the request's origin first.
     PROBE = enum.auto()  # Repeat a GET that once worked, to see whether the host is up.
     ROBOTS_DISALLOWED = enum.auto()  # Send nothing: robots.txt forbids it.
+    CRAWLER_TRAP = enum.auto()  # Send nothing: its family has stopped bringing anything new.
     HOST_GAVE_UP = enum.auto()  # Send nothing: the host has been down for days.
     ERRBACK = enum.auto()  # Send nothing: the request has ended, and its errback is to be run.
 

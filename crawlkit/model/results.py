@@ -9,6 +9,7 @@ from crawlkit.model.leases import Lease
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.rows import PreparedItem
+from crawlkit.model.signatures import ItemsSignature, PageSignature
 
 # In place of the time at which a request went out, if none did.
 NOT_SENT = 0.0
@@ -55,6 +56,8 @@ class Parsed(msgspec.Struct, frozen=True):
     duplicates: int = 0  # Links that were left out of `links` as plain repeats.
     again: RequestSpec | None = None  # The callback yielded its own request.
     skipped: bool = False  # `seen()` or `too_old()` said yes to it.
+    signature: PageSignature | None = None  # For the trap rule.
+    items_signature: ItemsSignature | None = None  # For the copy rule.
 
 
 class ErrbackResult(msgspec.Struct, frozen=True, kw_only=True):

@@ -5,7 +5,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
-from crawlkit.model import history, rows, verdicts
+from crawlkit.model import history, rows, signatures, verdicts
 from crawlkit.model.queued import QueuedRequest
 
 T = TypeVar("T")
@@ -77,11 +77,21 @@ CHANGES = Table(26, "changes", history.Change)  # By the accepted run before the
 ROUTES = Table(27, "routes", history.PageRoute)  # By fingerprint.
 LARGE_VALUES = Table(28, "large values", int)  # This run's ValueStored events, by value hash.
 
+VISITS = Table(60, "visits", signatures.Visit)  # By fingerprint.
+PASSAGES = Table(61, "passages", bool)  # This run's, by hash.
+FAMILIES = Table(62, "families", signatures.Family)  # This run's, by name.
+SHAPES = Table(63, "shapes", signatures.Shape)  # This run's, by name.
+TRAPS = Table(64, "traps", signatures.Trap)  # This run's, by the family's name.
+PAGE_TEXTS = Table(65, "page texts", signatures.PageText)  # By the page's identity.
+ORIGINALS = Table(66, "originals", signatures.Original)  # By the hash of a text.
+SHARERS = Table(67, "sharers", signatures.Sharers)  # By the hash of a text.
+
 TABLES: tuple[Table[Any], ...] = (
     *(STATE, RUNS, FRONTIER, SEEN, FAILED, HOSTS, WAITING_HOSTS, ROBOTS, COOKIES, ITEMS, CONTENT),
     *(RETRACTED, LANDINGS, SEEDS, WALKS, RUN_FILTER, CROSS_RUN_FILTER, PROFILES, DOUBTS),
     *(SECOND_TRIES, EARLY_EMPTIES, WITHHELD, ERRBACK_ITEMS, SOLE_ITEMS, KEYS, CHANGES, ROUTES),
     LARGE_VALUES,
+    *(VISITS, PASSAGES, FAMILIES, SHAPES, TRAPS, PAGE_TEXTS, ORIGINALS, SHARERS),
 )
 TABLE_NAMES = tuple(table.name for table in TABLES)
 

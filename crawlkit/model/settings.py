@@ -34,6 +34,7 @@ ErrorRate = Annotated[float, "a small probability"]
 WorkerCount = Annotated[int, "a number of processes"]
 Domain = Annotated[str, "a host name in ASCII"]
 ParameterName = Annotated[str, "the name of a URL parameter, which may end in *"]
+Regex = Annotated[str, "a regular expression"]
 UserAgent = Annotated[str, "the value of a header"]
 Encoding = Annotated[str, "the name of a character encoding"]
 File = Annotated[str, "the absolute path of a file"]
@@ -74,6 +75,11 @@ class Settings:
     follow_refresh: bool = True
     # None keeps the list that the job has. An empty tuple ignores no parameter.
     ignore_params: tuple[ParameterName, ...] | None = attrs.field(default=None, metadata=_COMMON)
+    include_url_regex: Regex | None = attrs.field(default=None, metadata=_COMMON)
+    exclude_url_regex: Regex | None = attrs.field(default=None, metadata=_COMMON)
+    stop_at_traps: bool = attrs.field(default=False, metadata=_COMMON)
+    skip_copies: bool = attrs.field(default=False, metadata=_COMMON)
+    render_in_browser: bool = attrs.field(default=False, metadata=_COMMON)
     handle_statuses: frozenset[Annotated[int, Bounds(100, 999)]] = frozenset()
     proxies: Proxies | None = attrs.field(default=None, repr=False)
     http_auth: HttpAuth | None = attrs.field(default=None, repr=False, metadata=_COMMON)

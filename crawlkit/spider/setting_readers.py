@@ -204,6 +204,15 @@ def _parameter_name(value: object) -> str:
     return value
 
 
+def _regex(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("a regular expression, as text")
+    try:
+        return re.compile(value).pattern
+    except re.error as error:
+        raise ValueError(f"a regular expression ({error.msg})") from None
+
+
 def _http_auth(value: object) -> object:
     import httpx
 
@@ -235,6 +244,7 @@ _READERS: dict[object, SettingReader[Any]] = {
     settings.WorkerCount: _worker_count,
     settings.Domain: _domain,
     settings.ParameterName: _parameter_name,
+    settings.Regex: _regex,
     settings.UserAgent: _user_agent,
     settings.Encoding: _encoding,
     settings.File: _file,

@@ -10,6 +10,12 @@ def main(options: RunOptions) -> int:
     overrides = dict(options.settings)
     if options.incremental:
         overrides["incremental"] = "True"
+    if options.include:
+        overrides["include_url_regex"] = "|".join(filter(None, options.include))
+    if options.exclude:
+        overrides["exclude_url_regex"] = "|".join(filter(None, options.exclude))
+    if options.browser:
+        overrides["render_in_browser"] = "True"
     spec = SpiderSpec(
         source=options.spider,
         arguments=options.arguments,

@@ -62,6 +62,8 @@ class Fetcher:
         message: FetchedPage | Outcome
         if lease.kind is LeaseKind.ROBOTS_DISALLOWED:
             message = Outcome(lease, Dropped(DropReason(scope.ROBOTS, lease.detail)))
+        elif lease.kind is LeaseKind.CRAWLER_TRAP:
+            message = Outcome(lease, Dropped(DropReason(scope.CRAWLER_TRAP, lease.detail)))
         elif lease.kind is LeaseKind.HOST_GAVE_UP:
             cause = f"its host has been down for days ({lease.detail})"
             message = Outcome(lease, PermanentFailure(cause))

@@ -6,6 +6,7 @@ import trio
 from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.messages import EnqueueRequests, FetchedPage, put
+from crawlkit.engine.signing import Signer
 from crawlkit.engine.user_code.caller import Caller, current_caller
 from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult
 from crawlkit.engine.user_code.errors import (
@@ -61,6 +62,11 @@ class Parser:
     _backlog: Backlog
     _control: RunControl
     _dedup: trio.MemorySendChannel[Outcome | EnqueueRequests]
+    _signer: Signer = attrs.field(init=False)
+
+    @_signer.default
+    def _make_signer(self) -> Signer:
+        return Signer(self._settings)
 
     async def run(self, inbox: trio.abc.ReceiveChannel[ParserInput], tasks: int) -> None:
         async with (
@@ -101,7 +107,7 @@ class Parser:
         self._backlog.remove_body(packed.page.size)
 
         if isinstance(result, CallbackResult):
-            result = Parsed(
+            parsed = Parsed(
                 page=packed.page,
                 public=fetched.public,
                 unchanged=fetched.unchanged,
@@ -112,6 +118,7 @@ class Parser:
                 again=result.again,
                 skipped=caller.callback.skipped,
             )
+            result = self._signer.sign(queued, fetched.response, parsed, result.drop_reason)
         is_stored = isinstance(result, Parsed | PermanentFailure)  # No other event names the page.
         return Outcome(
             lease=fetched.lease,

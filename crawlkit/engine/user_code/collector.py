@@ -53,6 +53,7 @@ class CallbackResult:
     links: list[CandidateRequest] = attrs.Factory(list)
     walks: list[WalkPlan] = attrs.Factory(list)
     again: RequestSpec | None = None  # The callback yielded its own request.
+    drop_reason: str = ""  # It yielded a Drop of its page's items.
 
 
 async def collect(
@@ -70,7 +71,7 @@ async def collect(
     else:
         collector.take_returned(returned)
 
-    if collector.incomplete is not None:
+    if collector.incomplete is not None and not collector.result.drop_reason:
         raise collector.incomplete
     return collector.result
 
@@ -169,6 +170,8 @@ class _Collector:
     def _take_other(self, value: object) -> None:
         if isinstance(value, Request):
             self._take_request(value)
+        elif isinstance(value, Drop):
+            self._take_drop(value)
         elif is_record(value):
             self._take_item(value)
         elif isinstance(value, IdWalk):
@@ -191,6 +194,14 @@ class _Collector:
         if self._has_login:
             request = with_login_of(self._request.url, request)
         self.result.links.append(candidate_from(request))
+
+    def _take_drop(self, drop: Drop) -> None:
+        if not drop.url:
+            self.result.drop_reason = drop.reason
+            return
+        link = Request(self._absolute(drop.url))
+        reason = DropReason(drop.reason, drop.detail)
+        self.result.links.append(CandidateRequest(spec_of(link), link.fingerprint, reason))
 
     def _is_own(self, request: Request) -> bool:
         """Whether it is the page's own request, perhaps with other headers or `meta`."""

@@ -5,6 +5,7 @@ A value that equals its default is not stored, so never change a default.
 """
 
 from crawlkit.model.events.base import HIDDEN_FIELDS, Event
+from crawlkit.model.events.comparisons import PageCompared, TextCompared, TrapFound
 from crawlkit.model.events.doubts import (
     DoubtCleared,
     DoubtConfirmed,
@@ -98,6 +99,7 @@ __all__ = [
     "LoginFinished",
     "LoginStarted",
     "PageBelieved",
+    "PageCompared",
     "PageDone",
     "PageDoubted",
     "PageFetched",
@@ -126,6 +128,8 @@ __all__ = [
     "SeedingFinished",
     "SeedingStarted",
     "SpiderStarted",
+    "TextCompared",
+    "TrapFound",
     "UpgradeStarted",
     "ValueStored",
     "WalkMoved",

@@ -4,10 +4,11 @@ The tables follow from the events alone: no handler reads a setting or a clock.
 """
 
 from crawlkit.model.events import Event
-from crawlkit.rules.apply import doubts, items, requests, runs, sites
+from crawlkit.rules.apply import comparisons, doubts, items, requests, runs, sites
 from crawlkit.rules.tables import Tables
 
 _HANDLERS = runs.handlers | requests.handlers | doubts.handlers | items.handlers | sites.handlers
+_HANDLERS |= comparisons.handlers
 
 
 def apply(tables: Tables, event: Event) -> None:

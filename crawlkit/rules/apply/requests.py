@@ -320,7 +320,7 @@ def _link_dropped(tables: Tables, event: events.LinkDropped) -> None:
         known.status, known.run, known.last = RequestStatus.FILTERED, tables.state.run, event.seq
         known.fetched_at = known.fetched_at or int(event.at)
         tables.put(schema.SEEN, event.fingerprint, known)
-    tables.count(f"dropped:{event.reason}")
+    tables.count_drop("dropped", event.reason)
     if event.reason in (scope.SEEN, scope.TOO_OLD):
         tables.count("expected_skips")
         tables.state.profile.complete = False

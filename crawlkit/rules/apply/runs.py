@@ -22,6 +22,7 @@ _PER_RUN = (
     schema.EARLY_EMPTIES,
     schema.WITHHELD,
     schema.LARGE_VALUES,
+    *(schema.PASSAGES, schema.FAMILIES, schema.SHAPES, schema.TRAPS),
 )
 # Tables that an incremental run takes over from the run before it, and a plain run does not.
 _CARRIED = (

@@ -34,6 +34,8 @@ def scope_hash(settings: Settings, start_urls: list[str]) -> str:
         settings.required_fields,
         settings.volatile_fields,
     ]
+    choices = [settings.include_url_regex, settings.exclude_url_regex, settings.render_in_browser]
+    scope += [*choices, settings.stop_at_traps, settings.skip_copies]
     return digest(scope).hex()
 
 

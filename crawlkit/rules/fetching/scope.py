@@ -1,5 +1,6 @@
 """Why a request may be dropped, and the checks that need no table."""
 
+import re
 from collections import Counter
 
 from crawlkit.model.request import RequestSpec
@@ -11,6 +12,9 @@ UNFETCHABLE = "not a web link"
 OFFSITE = "offsite"
 TOO_LONG = "URL too long"
 TRAP = "repeating path"
+EXCLUDED = "excluded"
+NOT_INCLUDED = "not included"
+CRAWLER_TRAP = "crawler trap"
 TOO_DEEP = "too deep"
 TOO_OLD = "too old"
 SEEN = "done in an earlier run"
@@ -21,7 +25,7 @@ WALK_MISS = "id redirects to a known page"
 
 # These follow from the URL alone, so later links to it can be discarded as duplicates. UNFETCHABLE
 # is not among them, because a duplicate shows that its page produced something.
-FINAL_REASONS = frozenset({OFFSITE, TOO_LONG, TRAP})
+FINAL_REASONS = frozenset({OFFSITE, TOO_LONG, TRAP, EXCLUDED})
 
 MAX_SEGMENTS = 64
 MAX_REPEATS = 5
@@ -36,11 +40,18 @@ def check_url_scope(
     domains = settings.allowed_domains
     if domains and not (spec.any_domain or within(url.hostname, domains)):
         return DropReason(OFFSITE, f"{url.hostname} is not in allowed_domains")
+    if settings.exclude_url_regex and re.search(settings.exclude_url_regex, url.bare + url.route):
+        return DropReason(EXCLUDED, f"it matches {settings.exclude_url_regex}")
     if len(url.target) > MAX_URL_LENGTH:
         return DropReason(TOO_LONG, f"the limit is {MAX_URL_LENGTH} characters")
     if not start and url.target.count("/") > MAX_REPEATS:
         return _trap(url.path.split("/")[1:])
     return None
+
+
+def is_included(url: Url, settings: Settings) -> bool:
+    """Whether the page at a URL may give items."""
+    return bool(re.search(settings.include_url_regex or "", url.bare + url.route))
 
 
 def check_scope(

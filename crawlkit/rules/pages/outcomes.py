@@ -11,9 +11,9 @@ from crawlkit.model.leases import LeaseKind
 from crawlkit.model.queued import DUE_FIRST
 from crawlkit.model.results import CookieChanges, Outcome, PermanentFailure
 from crawlkit.model.settings import Settings
-from crawlkit.rules.fetching import admission, retries
+from crawlkit.rules.fetching import admission, retries, traps
 from crawlkit.rules.fetching.redirects import MAX_HOPS, PERMANENT
-from crawlkit.rules.pages import arrivals, endings
+from crawlkit.rules.pages import arrivals, copies, endings
 from crawlkit.rules.pages import finish as pages
 from crawlkit.rules.transaction import Transaction
 
@@ -47,7 +47,23 @@ def record_outcome(txn: Transaction, outcome: Outcome, settings: Settings) -> No
             # before it was sent has no status, and shows nothing.
             if outcome.status or lease.kind is LeaseKind.PROBE:
                 retries.host_answered(txn, lease.host, outcome.sent, settings)
-            _end_request(txn, outcome, settings)
+            if compared := _compare(txn, outcome, settings):
+                _end_request(txn, compared, settings)
+
+
+def _compare(txn: Transaction, outcome: Outcome, settings: Settings) -> Outcome | None:
+    """Apply the trap and copy rules. Returns None if the page has been queued again."""
+    queued, result = outcome.lease.queued, outcome.result
+    if outcome.lease.kind is LeaseKind.CRAWLER_TRAP:
+        traps.note_cut(txn, queued)
+    if not isinstance(result, results.Parsed):
+        return outcome
+    if result.signature:
+        traps.compare_page(txn, queued, result, result.signature, settings)
+    if not result.items_signature:
+        return outcome
+    parsed = copies.drop_if_copy(txn, outcome, result, result.items_signature, settings)
+    return replace(outcome, result=parsed) if parsed else None
 
 
 def _end_request(txn: Transaction, outcome: Outcome, settings: Settings) -> None:

@@ -1,0 +1,151 @@
+"""Adds to a page's result the signatures that the trap and copy rules compare."""
+
+import re
+from collections.abc import Sequence
+from hashlib import blake2b
+
+from msgspec.structs import replace
+
+from crawlkit.html.media_types import content_type
+from crawlkit.model.queued import QueuedRequest, final_fingerprint
+from crawlkit.model.request import NO_CALLBACK, SITEMAP_CALLBACK
+from crawlkit.model.results import Parsed
+from crawlkit.model.rows import PreparedItem
+from crawlkit.model.settings import Settings
+from crawlkit.model.signatures import PASSAGE_HASH_SIZE, ItemsSignature, PageSignature
+from crawlkit.model.values import digest, unpack
+from crawlkit.rules.fetching import scope
+from crawlkit.spider.response import Response
+
+# A larger body is compared byte for byte, and of more passages the surplus count as one.
+_MAX_READ_BYTES = 2**20
+_MAX_PASSAGES = 500
+# An image in Markdown, which stays, or the target of a link.
+_LINK_TARGET = re.compile(r"(!\[[^\[\]]*\]\([^\s()]*\))|\]\([^\s()]*\)")
+
+# How a spider that only warns of traps chooses pages.
+_UNSAMPLED_PAGES = 100
+_SAMPLE_EVERY = 32
+_PAGES_AFTER_A_REPEAT = 40
+_MAX_EXTRA_PAGES = 1000
+_MAX_REMEMBERED_PASSAGES = 100_000
+
+
+class Signer:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._sampler = _Sampler()
+
+    def sign(
+        self, queued: QueuedRequest, response: Response, parsed: Parsed, drop_reason: str
+    ) -> Parsed:
+        """`drop_reason` is that of a `Drop` which the callback yielded, if it did."""
+        settings, items = self._settings, parsed.items
+        if parsed.again or queued.spec.callback in (NO_CALLBACK, SITEMAP_CALLBACK):
+            return parsed
+        if settings.include_url_regex and not scope.is_included(queued.url, settings):
+            parsed = _without_items(parsed, scope.NOT_INCLUDED)
+        elif drop_reason:
+            parsed = _without_items(parsed, drop_reason)
+
+        if settings.skip_copies and items and scope.NOT_INCLUDED not in parsed.dropped_items:
+            page = b"".join(item.key for item in items)
+            signature = ItemsSignature(
+                text=_text_hash(items, response.url, settings),
+                page=digest(page or final_fingerprint(queued) or queued.fingerprint),
+                dropped=items if drop_reason else (),
+            )
+            parsed = replace(parsed, items_signature=signature)
+        if settings.stop_at_traps:
+            return replace(parsed, signature=_page_signature(queued, response, parsed))
+        if self._sampler.wants_page():
+            sample = _page_signature(queued, response, parsed)
+            self._sampler.note(sample.passages)
+            return replace(parsed, signature=sample)
+        return parsed
+
+
+class _Sampler:
+    """Chooses the pages to sign in a spider that only warns of traps, which is to cost little.
+
+    It takes a few, and every page for a while after one that repeats another. A trap soon makes up
+    most of a crawl, so the few are enough to notice it.
+    """
+
+    def __init__(self) -> None:
+        self._pages = 0
+        self._alert_until = 0
+        self._extra_pages = _MAX_EXTRA_PAGES  # Bounds the cost on a site that has many repeats.
+        self._passages: set[bytes] = set()
+
+    def wants_page(self) -> bool:
+        self._pages += 1
+        if self._pages > _UNSAMPLED_PAGES and self._pages % _SAMPLE_EVERY == 0:
+            self._extra_pages = min(self._extra_pages + 1, _MAX_EXTRA_PAGES)
+            return True
+        if self._pages > self._alert_until or not self._extra_pages:
+            return False
+        self._extra_pages -= 1
+        return True
+
+    def note(self, passages: Sequence[bytes]) -> None:
+        if self._passages.issuperset(passages):
+            self._alert_until = self._pages + _PAGES_AFTER_A_REPEAT
+        if len(self._passages) > _MAX_REMEMBERED_PASSAGES:
+            self._passages.clear()
+        self._passages.update(passages)
+
+
+def _without_items(parsed: Parsed, reason: str) -> Parsed:
+    """A page with no items has the reason too, which says that it rightly has none."""
+    dropped = [reason] * max(len(parsed.items), 1)
+    return replace(parsed, items=(), dropped_items=[*parsed.dropped_items, *dropped])
+
+
+def _text_hash(items: Sequence[PreparedItem], url: str, settings: Settings) -> bytes:
+    """A hash of what the items of a page and of its copies have in common."""
+    left_out = {*settings.item_key, *settings.volatile_fields}
+    kept = [
+        (name, _LINK_TARGET.sub(r"\1", value) if isinstance(value, str) else value)
+        for item in items
+        for name, value in unpack(item.data).items()
+        if value != url and (name not in left_out or _is_own_key(name, value, settings))
+    ]
+    return digest(kept)
+
+
+def _is_own_key(name: str, value: object, settings: Settings) -> bool:
+    """Whether a field is a key that the page gave, such as a product's code, and not its URL."""
+    return name in settings.item_key and not str(value).startswith(("http://", "https://"))
+
+
+def _page_signature(queued: QueuedRequest, response: Response, parsed: Parsed) -> PageSignature:
+    passages = sorted({_hash(passage) for passage in _passages(queued, response)})
+    if len(passages) > _MAX_PASSAGES:
+        passages[_MAX_PASSAGES:] = [_hash(b"".join(passages[_MAX_PASSAGES:]))]
+    links = sorted(link.fingerprint for link in parsed.links if not link.drop_reason)
+    return PageSignature(passages, _hash(b"".join([*passages, *links])))
+
+
+def _passages(queued: QueuedRequest, response: Response) -> list[bytes]:
+    media_type = content_type(response.raw_headers).lower() or "text/html"
+    is_text = any(kind in media_type for kind in ("text/", "json", "xml"))
+    if not is_text or len(response.body) > _MAX_READ_BYTES:
+        return [response.body]
+
+    from crawlkit.html.passages import passages_in, url_tokens, without  # Slow to import.
+
+    said_by_url = url_tokens(queued.url.target + queued.url.route)
+    if "html" not in media_type:
+        return [without(response.text, said_by_url).encode()]
+    main = response.main_content()
+    title = response.css("title").get_text()
+    texts = passages_in(main.node, title, said_by_url)
+    if not main.get_text():
+        # A spider may read such a page's data from its scripts.
+        texts.append(without(" ".join(response.css("script::text").getall()), said_by_url))
+    return [text.encode() for text in texts]
+
+
+def _hash(data: bytes) -> bytes:
+    return blake2b(data, digest_size=PASSAGE_HASH_SIZE).digest()

@@ -1,0 +1,96 @@
+"""Splits what a page says into passages, by which the trap rule tells whether it is new.
+
+Filters and sort orders only rearrange the entries of a list, so each entry is a passage. All the
+rest is one passage, so that a page which combines known values in a new way is new.
+"""
+
+import copy
+import re
+from collections.abc import Iterator
+from urllib.parse import unquote_plus
+
+from turbohtml import Element, Node
+
+from crawlkit.html.rendering import NOT_SHOWN
+
+_TOKEN = re.compile(r"\d+|[^\W\d_]+")
+# A date without separators, such as 20270305 or 202703.
+_COMPACT_DATE = re.compile(r"(?<!\d)((?:1[89]|2\d)\d\d)([01]\d)([0-3]\d)?(?!\d)")
+_MEDIA = "img[src], source[src], video[src], audio[src], iframe[src], embed[src]"
+# A form's controls repeat the filters that the URL has chosen.
+_NOT_CONTENT = f"{NOT_SHOWN}, select, label, button"
+
+
+def tokens(text: str) -> list[str]:
+    """Returns the words and numbers of a text, in lower case and without leading zeros."""
+    return [token.lstrip("0") or "0" for token in _TOKEN.findall(text.lower())]
+
+
+def url_tokens(url: str) -> frozenset[str]:
+    """Returns the words and numbers that a URL says."""
+    text = unquote_plus(url)
+    date_parts = " ".join(part for date in _COMPACT_DATE.findall(text) for part in date)
+    return frozenset(tokens(f"{text} {date_parts}"))
+
+
+def without(text: str, unwanted: frozenset[str]) -> str:
+    """Returns a text's words and numbers, less some."""
+    return " ".join([token for token in tokens(text) if token not in unwanted])
+
+
+def passages_in(main: Element, title: str, said_by_url: frozenset[str]) -> list[str]:
+    """Returns the text of each entry in a page's main content, and then that of all the rest."""
+    content = copy.copy(main)
+    media = [(element, element.attr("src") or "") for element in content.select(_MEDIA)]
+    for element, source in media:
+        if element.parent is not None:
+            element.replace_with(_text_element(source.partition("?")[0]))
+    content.remove(_NOT_CONTENT)
+
+    entries: dict[Element, None] = {}
+    visited = {content}
+    for link in content.select("a[href]"):
+        # A label's numbers are counts of results, or page numbers, and its target says the rest.
+        words = without(_text_of(link), url_tokens(link.attr("href") or ""))
+        link.set_text(re.sub(r"\d+", "", words))
+        entries.update(dict.fromkeys(reversed([*_repeated_around(link, visited)])))
+
+    texts = []
+    for entry in reversed(entries):  # Inner entries go first, and are then no part of the outer.
+        texts.append(_text_of(entry))
+        entry.clear()
+    texts.append(f"{title} {_text_of(content)}")
+    return [without(text, said_by_url) for text in texts]
+
+
+def _text_element(text: str) -> Element:
+    element = Element("span")
+    element.set_text(text)
+    return element
+
+
+def _text_of(element: Element) -> str:
+    return " ".join(element.stripped_strings)
+
+
+def _repeated_around(link: Element, visited: set[Element]) -> Iterator[Element]:
+    """Yields the link and those of its ancestors that have a twin beside them, from the inside."""
+    element: Node | None = link
+    while isinstance(element, Element) and element not in visited:
+        visited.add(element)
+        if element.tag in ("a", "li", "tr", "article") or _has_twin(element):
+            yield element
+        element = element.parent
+
+
+def _has_twin(element: Element) -> bool:
+    """Returns whether the element before or after it has the same tag and first class."""
+    for siblings in (element.previous_siblings, element.next_siblings):
+        neighbour = next((node for node in siblings if isinstance(node, Element)), None)
+        if neighbour is not None and _kind(neighbour) == _kind(element):
+            return True
+    return False
+
+
+def _kind(element: Element) -> tuple[str, list[str]]:
+    return element.tag, (element.attr("class") or "").split()[:1]

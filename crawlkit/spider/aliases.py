@@ -1,0 +1,271 @@
+"""Finds other URLs for the same page: those with a session id, and those that are not canonical.
+
+No name is trusted, since `sid` may be a story's number and a canonical link may be wrong. Each
+guess is checked by fetching the other URL, and comparing the two pages.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from crawlkit.html.passages import tokens, url_tokens
+from crawlkit.model.errors import FetchError
+from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.spider.response import Response
+from crawlkit.web.urls import DEFAULT_IGNORED_PARAMS, parse_url, without_params
+
+# In `meta`, so that it reaches every later page and survives a restart: for each part of a URL that
+# has been tested, whether it is a session id.
+_META_KEY = "session_ids"
+_MAX_TESTS_A_PAGE = 3
+_MAX_TESTED_PARTS = 50
+_MAX_CACHED_PAGES = 256
+# A copy may have this many words more or fewer than its original, as with "Redirected from Chai".
+_MAX_EXTRA_WORDS = 8
+_MAX_EXTRA_SHARE = 0.1
+
+_LINK_ATTRIBUTES = ("href", "src")
+_URL = re.compile(r"(https?://[^/]*)([^?#]*)\??([^#]*)(.*)", re.DOTALL)
+_TOKEN = re.compile(r"\d{10}|[0-9a-f]{8}-|(?=[a-z]{0,64}\d)[a-z0-9]{12}", re.IGNORECASE)
+
+
+class _Part(NamedTuple):
+    """A parameter of a URL, or a segment of its path."""
+
+    name: str  # For a segment: a slash, and its position.
+    value: str
+
+    @property
+    def is_token(self) -> bool:
+        return bool(_TOKEN.search(self.value))
+
+    @property
+    def kind(self) -> str:
+        """What it shares with its other values. One name may hold both tokens and short ids."""
+        return f"{self.name}=*" if self.is_token else self.name
+
+    @property
+    def text(self) -> str:
+        return f"{self.name}={self.value}"
+
+
+class _Page(NamedTuple):
+    """What is compared of a page."""
+
+    url: str
+    title: str
+    words: Counter[str]
+    canonical: str
+    is_indexed: bool
+
+
+class Aliases:
+    """Checks a site's URLs with the spider's `fetch`. It caches pages, so make one for each run."""
+
+    def __init__(self, spider: SpiderDefinition) -> None:
+        self._spider = spider
+        ignored = spider.settings.ignore_params
+        self._ignored_params = DEFAULT_IGNORED_PARAMS if ignored is None else ignored
+        self._pages: dict[str, _Page | None] = {}
+
+    async def remove_session_ids(self, response: Response) -> str:
+        """Takes session ids out of an HTML page's links. Returns its own URL without them.
+
+        Call it before reading the page. The parameters in `ignore_params` go too.
+        """
+        tested: dict[str, bool] = dict(response.meta.get(_META_KEY, {}))
+        links = _own_links(response)
+        suspects = _suspects([self._clean(link, tested) for link in links], tested)
+        if suspects and len(tested) < _MAX_TESTED_PARTS:
+            again = await self._fetch(response, response.request.url)
+            parts_now = {part for link in _own_links(again or response) for part in _parts(link)}
+            for part, holders in suspects[:_MAX_TESTS_A_PAGE]:
+                is_common = 2 * len(holders) >= len(links) and len(holders) > 1
+                tested |= await self._test(response, part, holders, parts_now, is_common=is_common)
+            response.meta[_META_KEY] = tested
+
+        has_path_ids = any(is_id and name.startswith("/") for name, is_id in tested.items())
+        for name in _LINK_ATTRIBUTES:
+            marks = [""] if has_path_ids else [f"[{name}*='{mark}']" for mark in "?;"]
+            for selected in response.css(", ".join(f"[{name}]{mark}" for mark in marks)):
+                link = response.urljoin(selected.attrib[name])
+                cleaned = self._clean(link, tested) if _is_same_host(link, response.url) else link
+                if cleaned != link:
+                    selected.node.attrs[name] = cleaned
+        return self._clean(response.url, tested)
+
+    def url_of(self, response: Response) -> str:
+        """A response's URL, without the session ids that the pages before it have shown."""
+        return self._clean(response.url, response.meta.get(_META_KEY, {}))
+
+    async def is_copy_of(self, response: Response, url: str) -> bool:
+        """Whether a page says the same as the one at its canonical URL, give or take a line."""
+        if url not in self._pages:
+            if len(self._pages) >= _MAX_CACHED_PAGES:
+                del self._pages[next(iter(self._pages))]
+            fetched = await self._fetch(response, url)
+            self._pages[url] = fetched and _page_of(fetched)
+        original, page = self._pages[url], _page_of(response)
+        # The URL may redirect back to this page, or name it as canonical in turn.
+        if original is None or page.url in (original.url, original.canonical):
+            return False
+        # Trusting such a line would lose the pages of a site that names its home page on each.
+        may_differ = original.url.count("/") > 3 or not original.url.endswith("/")
+        is_alike = _is_alike(page, original) if may_differ else page.words == original.words
+        return original.is_indexed and is_alike
+
+    async def _test(
+        self,
+        response: Response,
+        part: _Part,
+        holders: list[str],
+        parts_now: set[_Part],
+        *,
+        is_common: bool,
+    ) -> dict[str, bool]:
+        """Tests a part of some links, given the parts that the page has when it is fetched again.
+
+        A part that has changed goes whatever its value. A token that has not may be tied to a
+        cookie, or may be a version, so only that value goes.
+        """
+        has_changed = part not in parts_now and any(now.kind == part.kind for now in parts_now)
+        if not has_changed and not (part.is_token and (is_common or part not in parts_now)):
+            return {part.kind: False}
+        link = min(holders, key=lambda holder: (len(holder), holder))
+        without = await self._fetch(response, _without(link, part.__eq__))
+        # robots.txt often forbids the URLs that have a session id.
+        with_part = without and (await self._fetch(response, link) or (has_changed and without))
+        if not (without and with_part) or _page_of(with_part).words != _page_of(without).words:
+            return {part.kind: False}
+        return {part.kind if has_changed else part.text: True}
+
+    async def _fetch(self, response: Response, url: str) -> Response | None:
+        try:
+            fetched = await self._spider.fetch(response.follow(url))
+        except FetchError:
+            return None
+        return fetched if fetched.status == 200 else None
+
+    def _clean(self, url: str, tested: dict[str, bool]) -> str:
+        if self._ignored_params and ("?" in url or ";" in url):
+            address, hash_sign, fragment = url.partition("#")
+            url = without_params(address, self._ignored_params) + hash_sign + fragment
+        if not any(tested.values()):
+            return url
+        return _without(url, lambda part: tested.get(part.text, tested.get(part.kind, False)))
+
+
+def robots_rules(response: Response) -> frozenset[str]:
+    """Which of "noindex" and "nofollow" a page's robots tag or X-Robots-Tag header gives us."""
+    texts = response.headers.get_list("x-robots-tag")
+    if "html" in response.headers.get("content-type", "html").lower():
+        texts += (
+            response.css("meta[name=robots i], meta[name=crawlkit i]").xpath("@content").getall()
+        )
+    rules = set()
+    for text in texts:
+        addressee = re.match(r"\s*([\w-]+)\s*:", text.lower())
+        # "googlebot: noindex" is for another crawler, while "max-snippet: 0" is a rule.
+        if addressee and not re.match("crawlkit|max-|unavailable_after", addressee[1]):
+            continue
+        words = re.findall(r"[\w-]+", re.sub(r"max-[\w-]+\s*:\s*[\w-]+", "", text.lower()))
+        rules.update(["noindex", "nofollow"] if "none" in words else words)
+    return frozenset(rules & {"noindex", "nofollow"})
+
+
+def canonical_url(response: Response) -> str:
+    """The URL in an HTML page's canonical link or Link header, or ""."""
+    header = ", ".join(response.headers.get_list("link"))
+    in_header = re.search(r"""<([^<>]*)>[^<,]*\brel=["']?canonical""", header, re.IGNORECASE)
+    link = response.css("link[rel~=canonical i]::attr(href)").get()
+    return response.urljoin(link or (in_header and in_header[1])).partition("#")[0]
+
+
+def _page_of(response: Response) -> _Page:
+    if "html" not in response.headers.get("content-type", "html").lower():
+        return _Page(response.url, "", Counter([str(hash(response.body))]), "", is_indexed=True)
+    main, title = response.main_content(), response.css("title").get_text()
+    images = [source.partition("?")[0] for source in main.css("img::attr(src)").getall()]
+    words = Counter([*tokens(f"{title} {main.get_text()}"), *images])
+    is_indexed = "noindex" not in robots_rules(response)
+    return _Page(response.url, title, words, canonical_url(response), is_indexed)
+
+
+def _is_alike(page: _Page, original: _Page) -> bool:
+    """Whether one has only a few more words than the other. A changed word may be a price."""
+    added, lost = page.words - original.words, original.words - page.words
+    if added and lost:
+        return False
+    extra = added or lost
+    # A wiki says which redirect was followed, and that is in the URL too.
+    said_by_url = url_tokens(page.url)
+    count = sum(times for word, times in extra.items() if word not in said_by_url)
+    is_brief = page.title == original.title and count <= _MAX_EXTRA_WORDS
+    return is_brief or count <= _MAX_EXTRA_SHARE * original.words.total()
+
+
+def _own_links(response: Response) -> list[str]:
+    """A page's distinct links to its own host, and its own URL if a redirect made that."""
+    hrefs = response.css("a[href]:not([href^='#'])::attr(href)").getall()
+    links = [response.urljoin(href).partition("#")[0] for href in dict.fromkeys(hrefs)]
+    if response.url != response.request.url:
+        links.append(response.url)
+    return [link for link in dict.fromkeys(links) if _is_same_host(link, response.url)]
+
+
+def _is_same_host(link: str, page_url: str) -> bool:
+    url, page = parse_url(link), parse_url(page_url)
+    return bool(url and page and url.host.removeprefix("www.") == page.host.removeprefix("www."))
+
+
+def _suspects(links: list[str], tested: dict[str, bool]) -> list[tuple[_Part, list[str]]]:
+    """The untested parts that may be session ids, the commonest first, each with its links.
+
+    Those are parameters that hold a token, and whatever most of the links have.
+    """
+    holders: dict[_Part, list[str]] = {}
+    for link in links:
+        for part in _parts(link):
+            if part.kind not in tested:
+                holders.setdefault(part, []).append(link)
+    links_of_kind: Counter[str] = Counter()
+    for part, found in holders.items():
+        links_of_kind[part.kind] += len(found)
+
+    suspects: dict[str, tuple[_Part, list[str]]] = {}
+    for part, found in sorted(holders.items(), key=lambda entry: -len(entry[1])):
+        is_token_parameter = part.is_token and not part.name.startswith("/")
+        if is_token_parameter or 2 * links_of_kind[part.kind] >= len(links):
+            suspects.setdefault(part.kind, (part, found))
+    return list(suspects.values())
+
+
+def _parts(url: str) -> Iterator[_Part]:
+    """Yields a URL's parameters, and the segments of its path that hold a token."""
+    match = _URL.match(url)
+    if match:
+        yield from (part for part in _segments(match[2]) if part.is_token)
+        yield from _parameters(match[3])
+
+
+def _segments(path: str) -> Iterable[_Part]:
+    return [_Part(f"/{index}", segment) for index, segment in enumerate(path.split("/"))]
+
+
+def _parameters(query: str) -> Iterable[_Part]:
+    return [_Part(*pair.partition("=")[::2]) for pair in query.split("&") if pair]
+
+
+def _without(url: str, is_unwanted: Callable[[_Part], bool]) -> str:
+    """A URL without some of its parts. The rest keep their spelling."""
+    match = _URL.match(url)
+    if match is None or not any(map(is_unwanted, _parts(url))):
+        return url
+    origin, path, query, fragment = match.groups()
+    segments = [part.value for part in _segments(path) if not (part.is_token and is_unwanted(part))]
+    pairs = [pair for pair in query.split("&") if not any(map(is_unwanted, _parameters(pair)))]
+    kept_query = "&".join(filter(None, pairs))
+    return (
+        origin + ("/".join(segments) or "/") + ("?" if kept_query else "") + kept_query + fragment
+    )
