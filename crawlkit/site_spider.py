@@ -42,6 +42,10 @@ class SiteSpider(Spider):
     skip_copies = True
 
     @cached_property
+    def _settings(self) -> Any:
+        return self.settings
+
+    @cached_property
     def _aliases(self) -> Aliases:
         return Aliases(self)
 
@@ -74,11 +78,16 @@ class SiteSpider(Spider):
         elif is_html and (original := await self._original_of(response, url)):
             yield Drop("copy of another page")
             yield response.follow(original)
-        elif is_html and is_short and not self.render_in_browser and _is_built_by_scripts(response):
+        elif (
+            is_html
+            and is_short
+            and not self._settings.render_in_browser
+            and _is_built_by_scripts(response)
+        ):
             yield Drop("empty without --browser")
 
         # A sitemap says nothing of depth. Its entries go first, since only they have a `lastmod`.
-        if is_start and is_html and self.max_depth is None:
+        if is_start and is_html and self._settings.max_depth is None:
             async for request in self._sitemap_entries(response):
                 yield request
         if is_html:
@@ -135,11 +144,15 @@ class SiteSpider(Spider):
         """Returns the page's canonical URL, if that is another one that will give its item."""
         canonical, folder = canonical_url(response), response.meta["folder"]
         # Under `max_depth`, a link to it might be one too many.
-        if not canonical or not _is_inside(canonical, folder) or self.max_depth is not None:
+        if (
+            not canonical
+            or not _is_inside(canonical, folder)
+            or self._settings.max_depth is not None
+        ):
             return None
         canonical = _spelt_as(canonical, folder)
         is_own = response.follow(canonical).fingerprint == response.follow(url).fingerprint
-        if is_own or not re.search(self.include_url_regex or "", canonical):
+        if is_own or not re.search(self._settings.include_url_regex or "", canonical):
             return None
         return canonical if await self._aliases.is_copy_of(response, canonical) else None
 

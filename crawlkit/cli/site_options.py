@@ -9,7 +9,7 @@ from crawlkit.launch.invocation import job_location_of
 from crawlkit.launch.spider import Spider
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.spider.settings import value_from_text
-from crawlkit.store.folder import Folder
+from crawlkit.store.lmdb.folder import Folder
 from crawlkit.store.opening import is_remote
 
 _REMEMBERED = ("include_url_regex", "exclude_url_regex", "render_in_browser")

@@ -172,6 +172,7 @@ def build_actors(
         pages=page_fetcher,
         large_values=large_values,
         side_requests=side_requests,
+        login=login,
         errors=errors,
         scheduler=scheduler,
         backlog=backlog,

@@ -8,6 +8,7 @@ import trio
 from crawlkit.engine.actors.scheduler import Scheduler
 from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.fetching.client import Client
+from crawlkit.engine.fetching.login import Login
 from crawlkit.engine.fetching.side_requests import RequestSeries, SideRequests
 from crawlkit.engine.messages import CommitQueue, FetchedPage, put
 from crawlkit.engine.user_code.caller import Caller, current_caller
@@ -20,6 +21,7 @@ from crawlkit.model.results import (
     LeaseResult,
     Outcome,
     PermanentFailure,
+    Postponed,
     TransientFailure,
 )
 from crawlkit.rules.fetching import scope
@@ -42,6 +44,7 @@ class Fetcher:
     _client: Client
     _pages: PageSource
     _side_requests: SideRequests
+    _login: Login
     _large_values: LargeValues
     _errors: RaisedErrors
     _scheduler: Scheduler
@@ -61,7 +64,7 @@ class Fetcher:
             return
         message: FetchedPage | Outcome
         if lease.kind is LeaseKind.ROBOTS_DISALLOWED:
-            message = Outcome(lease, Dropped(DropReason(scope.ROBOTS, lease.detail)))
+            message = Outcome(lease, await self._forbidden(lease))
         elif lease.kind is LeaseKind.CRAWLER_TRAP:
             message = Outcome(lease, Dropped(DropReason(scope.CRAWLER_TRAP, lease.detail)))
         elif lease.kind is LeaseKind.HOST_GAVE_UP:
@@ -79,6 +82,14 @@ class Fetcher:
             await put(self._parsers, message)
         else:
             await self._journal.send(message)
+
+    async def _forbidden(self, lease: Lease) -> Dropped | Postponed:
+        """What becomes of a request that robots.txt forbids. It may have reached a sign-on host."""
+        queued, again = lease.queued, None
+        if queued.temporary:
+            current_caller.set(Caller(queued, queued.public))
+            again = await self._login.check_diversion(queued, queued.url, queued.redirected_at)
+        return again or Dropped(DropReason(scope.ROBOTS, lease.detail))
 
     async def _attempt(self, lease: Lease, sent: float) -> FetchedPage | Outcome:
         """Send the lease's request, and make a result of whatever goes wrong."""

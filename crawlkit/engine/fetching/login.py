@@ -19,14 +19,22 @@ from crawlkit.engine.user_code.caller import Caller, calling_as, current_caller
 from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.events import LoginFinished, LoginStarted
+from crawlkit.model.queued import QueuedRequest
+from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import PermanentFailure, Postponed
-from crawlkit.rules.fetching.logins import MAX_UNHELPFUL_LOGINS, LoginAttempts, LoginStep
+from crawlkit.rules.fetching.logins import (
+    MAX_UNHELPFUL_LOGINS,
+    LoginAttempts,
+    LoginStep,
+    LogoutSuspects,
+)
 from crawlkit.rules.runs import PauseReason
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 from crawlkit.spider.request import spec_of
 from crawlkit.spider.response import Response
 from crawlkit.store.interfaces import JobWriter
+from crawlkit.web.urls import Url
 
 LOGGED_OUT = "logged out, says is_logged_out"
 _STILL_LOGGED_OUT = f"{LOGGED_OUT}, and {MAX_UNHELPFUL_LOGINS} logins did not help"
@@ -44,6 +52,7 @@ class Login:
     # Present while this process logs in, and set when that ends.
     _under_way: trio.Event | None = attrs.field(default=None, init=False)
     _attempts: LoginAttempts = attrs.field(factory=LoginAttempts, init=False)
+    _suspects: LogoutSuspects = attrs.field(factory=LogoutSuspects, init=False)
     _started: bool = attrs.field(default=False, init=False)
     _failed: bool = attrs.field(default=False, init=False)  # It has paused the run.
     # The headers of the latest login that this process has made or adopted, and when it adopted.
@@ -90,28 +99,52 @@ class Login:
             return None  # Such an error says nothing of the login, and is retried.
         with calling_as(attrs.evolve(current_caller.get(), in_login=True)):
             is_caught = not is_known_good and await self._hooks.is_logged_out(response)
-        key, callback = response.request.fingerprint, spec_of(response.request).callback
+        key, spec = response.request.fingerprint, spec_of(response.request)
         if is_caught:
-            return await self._recover(key, callback, began)
+            return await self._recover(key, spec, began)
         worked = response.status < 400
         if worked:
-            self._attempts.note_worked(callback, began)
+            self._attempts.note_worked(spec.callback, began)
+            if spec.method == "GET":
+                self._suspects.note_worked(spec.url)
         if self._attempts.in_question:
             proves_login = worked and not await self.has_changed_since(began)
             self._attempts.got_through(key, proves_login=proves_login)
         return None
 
+    async def check_diversion(
+        self, queued: QueuedRequest, to: Url, began: float
+    ) -> Postponed | None:
+        """Log in again if a temporary redirect to a page that may not be fetched calls for that.
+
+        Returns None if the request is to be dropped, as it would be with no login.
+        """
+        if not self.applies:
+            return None
+        key, spec = queued.fingerprint, queued.spec
+        is_newer = await self.has_changed_since(began) or self._under_way is not None
+        if not self._attempts.may_be_sign_on(key, spec.callback, to, login_is_newer=is_newer):
+            return None
+        result = await self._recover(key, spec, began)
+        return result if isinstance(result, Postponed) else None
+
     def give_up(self) -> None:
         """Pause the run, because no request is left that could show whether the login works."""
         self._failed = True
-        error = CrawlkitError(
-            f"The site still treats us as logged out after {MAX_UNHELPFUL_LOGINS} logins. Check the"
-            " credentials, authenticate() and is_logged_out(), then run the same command."
-        )
-        self._control.stop(PauseReason.ERROR, error)
+        message = f"The site still treats us as logged out after {MAX_UNHELPFUL_LOGINS} logins."
+        advice = "the credentials, authenticate() and is_logged_out(), then run the same command."
+        if suspects := self._suspects.likeliest():
+            urls = "".join(f"\n  {url}" for url in suspects)
+            message += (
+                f" The login worked at first, so one of these may be a link that logs out:{urls}\n"
+                f"If so, run again with --exclude REGEX, or set exclude_url_regex. If not, check {advice}"
+            )
+        else:
+            message += f" Check {advice}"
+        self._control.stop(PauseReason.ERROR, CrawlkitError(message))
 
     async def _recover(
-        self, key: bytes, callback: str, began: float
+        self, key: bytes, spec: RequestSpec, began: float
     ) -> Postponed | PermanentFailure:
         with current_caller.get().waiting():
             # Look again after each wait: another task may have begun a login meanwhile.
@@ -126,11 +159,13 @@ class Login:
                 return Postponed(LOGGED_OUT, restart=True)
             step = self._attempts.caught(
                 key,
-                callback,
+                spec.callback,
                 began,
                 login_is_newer=login_is_newer,
                 run_has_pages=run_has_pages,
             )
+            if step in (LoginStep.LOG_IN, LoginStep.RESTART):
+                self._suspects.note_caught(spec.url, begins_login=step is LoginStep.LOG_IN)
             if step is LoginStep.LOG_IN:
                 self._log.info("The login has expired, so authenticate() runs again")
                 await self._exclusively(partial(self._authenticate_unless_done, began))

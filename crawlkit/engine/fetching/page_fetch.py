@@ -27,7 +27,7 @@ from crawlkit.model.results import (
 )
 from crawlkit.model.settings import Settings
 from crawlkit.rules.fetching import scope
-from crawlkit.rules.fetching.redirects import location_text, next_hop, redirect_location
+from crawlkit.rules.fetching.redirects import PERMANENT, location_text, next_hop, redirect_location
 from crawlkit.rules.fetching.statuses import MISSING
 from crawlkit.spider.response import Response
 from crawlkit.store.reading import LargeValues
@@ -95,7 +95,7 @@ class PageFetcher:
             return Postponed(_LOGIN_CAME_BETWEEN, restart=True)
         location = redirect_location(status, fetched.reply.headers)
         if location is not None and not is_handled:
-            return self._redirect(queued, fetched, location)
+            return await self._redirect(queued, fetched, location, sent)
         rejection = fetched.reply.rejection
         if login.applies:
             # A download that was saved has no body here, so is_logged_out has nothing to judge.
@@ -108,7 +108,7 @@ class PageFetcher:
         if failure := await self._answers.failure_in(fetched, response):
             return failure
         if location := self._answers.refresh_location(fetched):
-            return self._redirect(queued, fetched, location)
+            return await self._redirect(queued, fetched, location, sent)
         if 200 <= status < 300 or is_handled:
             return None
         return Missing() if status in MISSING else PermanentFailure(f"HTTP {status}")
@@ -136,9 +136,9 @@ class PageFetcher:
             return replace(fetched, reply=revalidator.reply_from(cached, fetched.reply)), True
         return fetched, False
 
-    def _redirect(
-        self, queued: QueuedRequest, fetched: FetchResult, location: bytes
-    ) -> Redirected | Dropped:
+    async def _redirect(
+        self, queued: QueuedRequest, fetched: FetchResult, location: bytes, sent: float
+    ) -> Redirected | Dropped | Postponed:
         # The location is relative to the URL that was sent, which a plugin's step may have changed.
         # Its other changes are left out, since the steps will see the next hop too.
         source = replace(queued.current, url=fetched.spec.url)
@@ -147,6 +147,10 @@ class PageFetcher:
             detail = f"redirected to {location_text(location)[:_SHOWN_URL_LENGTH]}"
             return Dropped(DropReason(scope.UNFETCHABLE, detail))
         if reason := scope.check_url_scope(hop, split_url(hop.url), self._settings):
+            is_temporary = queued.temporary or fetched.reply.status not in PERMANENT
+            to, began = split_url(hop.url), queued.redirected_at or sent
+            if is_temporary and (again := await self._login.check_diversion(queued, to, began)):
+                return again
             detail = f"redirected to {hop.url[:_SHOWN_URL_LENGTH]}: {reason.detail}"
             return Dropped(DropReason(reason.reason, detail))
         return Redirected(self._fingerprinter.mark(hop), fetched.reply.public)

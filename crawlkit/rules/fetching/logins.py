@@ -8,14 +8,28 @@ account. So after three logins in a row that do not help, other requests are tri
 
 Pages that are closed to the account are caught after each login, so they gather at the head of the
 queue. One does not count among the five if a page of its callback, sent no earlier, has worked.
+
+A request is also *diverted* if a temporary redirect leads it to a page that may not be fetched.
+That may be a sign-on host, or only an outbound link. It counts as caught if the page looks like a
+sign-on, or if its host is among the first few, which are each given one login to prove it.
 """
 
 import enum
 import math
+import re
+from collections import Counter
+
+from crawlkit.web.urls import Url
 
 MAX_UNHELPFUL_LOGINS = 3
 MAX_CAUGHT_URLS = 5
 _MAX_REMEMBERED = 100_000
+_MAX_TRIED_HOSTS = 5
+_MAX_LOGOUT_SUSPECTS = 5
+_SIGN_ON = re.compile(
+    r"(log|sign)[-_]?[io]n(?![a-z])|\b(sso|cas|idp|saml2?|adfs|o?auth\d?|authori[sz]e)\b",
+    re.IGNORECASE,
+)
 
 
 class LoginStep(enum.Enum):
@@ -37,6 +51,9 @@ class LoginAttempts:
         self._closed: set[bytes] = set()  # Caught with a login that other requests proved good.
         self._worked_at: dict[str, float] = {}  # By callback: when its last good request was sent.
         self._excused: set[bytes] = set()  # Held, but likely to be closed pages.
+        # Hosts to which requests were diverted: whether a login has helped, and who is to show it.
+        self._is_sign_on: dict[str, bool] = {}
+        self._trials: dict[bytes, str] = {}
 
     @property
     def in_question(self) -> bool:
@@ -69,6 +86,21 @@ class LoginAttempts:
         is_login_bad = len(self._held - self._excused) >= MAX_CAUGHT_URLS
         return LoginStep.PAUSE if is_login_bad else LoginStep.HOLD
 
+    def may_be_sign_on(self, key: bytes, callback: str, to: Url, *, login_is_newer: bool) -> bool:
+        """Whether a request that was diverted to a page counts as caught."""
+        if callback not in self._worked_at:
+            return False
+        if login_is_newer or self._is_sign_on.get(to.host) or _SIGN_ON.search(to.host + to.path):
+            return True
+        if self._trials.pop(key, None):
+            self.got_through(key, proves_login=False)  # Its login was not needed, and not bad.
+        if to.host in self._trials.values():
+            return True  # Another request's login is about to begin.
+        if to.host in self._is_sign_on or len(self._is_sign_on) >= _MAX_TRIED_HOSTS:
+            return False
+        self._is_sign_on[to.host], self._trials[key] = False, to.host
+        return True
+
     def note_worked(self, callback: str, sent: float) -> None:
         """Note that a request was not caught, and that its answer was no error."""
         self._worked_at[callback] = max(sent, self._worked_at.get(callback, sent))
@@ -78,6 +110,8 @@ class LoginAttempts:
 
         `proves_login` says that it worked, and was sent after the latest login.
         """
+        if proves_login and key in self._trials:
+            self._is_sign_on[self._trials.pop(key)] = True
         if self._held and proves_login:
             self._close_held()
         if self._restarted.pop(key, None) is not None:
@@ -98,3 +132,27 @@ class LoginAttempts:
         if len(self._restarted) >= _MAX_REMEMBERED:
             self._restarted.clear()
         self._restarted.setdefault(key, sent)
+
+
+class LogoutSuspects:
+    """The URLs that were fetched as logins expired, among which may be a link that logs out."""
+
+    def __init__(self) -> None:
+        self._last_worked = ""
+        self._expiries: Counter[str] = Counter()
+
+    def note_worked(self, url: str) -> None:
+        self._last_worked = url
+
+    def note_caught(self, url: str, *, begins_login: bool) -> None:
+        """Such a link may lead to the login form, and so be caught itself, or say goodbye."""
+        if len(self._expiries) >= _MAX_REMEMBERED:
+            self._expiries.clear()
+        self._expiries[url] += 1
+        if begins_login and self._last_worked:
+            self._expiries[self._last_worked] += 1
+
+    def likeliest(self) -> list[str]:
+        """There are none if no page has worked, since the login itself is then at fault."""
+        most = self._expiries.most_common(_MAX_LOGOUT_SUSPECTS) if self._last_worked else []
+        return [url for url, _ in most]

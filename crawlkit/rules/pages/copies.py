@@ -155,7 +155,7 @@ def _send_to_the_back(
     admission.admit(txn, parsed.links, origin)
     if original:
         spec = replace(queued.spec, url=original.url)
-        out_of_scope = scope.check_url_scope(split_url(original.url), settings)
+        out_of_scope = scope.check_url_scope(spec, split_url(original.url), settings)
         request = CandidateRequest(spec, original.fingerprint, out_of_scope)
         admission.admit(txn, [request], admission.Origin.of(queued))
     then = replace(
