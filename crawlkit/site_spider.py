@@ -1,6 +1,7 @@
 """The spider behind `crawlkit run URL`. It uses only the public API, so it can be copied."""
 
 import re
+from collections import deque
 from collections.abc import AsyncIterator, Iterator
 from functools import cached_property
 from importlib.util import find_spec
@@ -117,18 +118,19 @@ class SiteSpider(Spider):
         """Reads the site's sitemaps with `fetch`, for which a missing one is no fault."""
         folder = start.meta["folder"]
         usual = [urljoin(folder, path) for path in ("/robots.txt", "/sitemap.xml", "sitemap.xml")]
-        sitemaps = {url: start.follow(url, self.parse_sitemap) for url in usual}
-        for _ in range(_MAX_SITEMAPS_READ_FIRST):
-            url = next((url for url, request in sitemaps.items() if request), None)
-            if url is None:
-                return
-            request, sitemaps[url] = sitemaps[url], None
+        sitemaps = deque(start.follow(url, self.parse_sitemap) for url in usual)
+        read: set[str] = set()
+        while sitemaps and len(read) < _MAX_SITEMAPS_READ_FIRST:
+            request = sitemaps.popleft()
+            if request.url in read:
+                continue
+            read.add(request.url)
             async for entry in self._read_sitemap(request):
                 if entry.callback == request.callback:
-                    sitemaps.setdefault(entry.url, entry)
+                    sitemaps.append(entry)
                 else:
                     yield entry
-        for request in filter(None, sitemaps.values()):
+        for request in sitemaps:
             yield request
 
     async def _read_sitemap(self, request: Request) -> AsyncIterator[Request]:

@@ -6,7 +6,6 @@ from hashlib import blake2b
 
 from msgspec.structs import replace
 
-from crawlkit.html.media_types import content_type
 from crawlkit.model.queued import QueuedRequest, final_fingerprint
 from crawlkit.model.request import NO_CALLBACK, SITEMAP_CALLBACK
 from crawlkit.model.results import Parsed
@@ -16,6 +15,7 @@ from crawlkit.model.signatures import PASSAGE_HASH_SIZE, ItemsSignature, PageSig
 from crawlkit.model.values import digest, unpack
 from crawlkit.rules.fetching import scope
 from crawlkit.spider.response import Response
+from crawlkit.web.headers import media_type
 
 # A larger body is compared byte for byte, and of more passages the surplus count as one.
 _MAX_READ_BYTES = 2**20
@@ -128,15 +128,15 @@ def _page_signature(queued: QueuedRequest, response: Response, parsed: Parsed) -
 
 
 def _passages(queued: QueuedRequest, response: Response) -> list[bytes]:
-    media_type = content_type(response.raw_headers).lower() or "text/html"
-    is_text = any(kind in media_type for kind in ("text/", "json", "xml"))
+    label = media_type(response.raw_headers) or "text/html"
+    is_text = any(kind in label for kind in ("text/", "json", "xml"))
     if not is_text or len(response.body) > _MAX_READ_BYTES:
         return [response.body]
 
     from crawlkit.html.passages import passages_in, url_tokens, without  # Slow to import.
 
     said_by_url = url_tokens(queued.url.target + queued.url.route)
-    if "html" not in media_type:
+    if "html" not in label:
         return [without(response.text, said_by_url).encode()]
     main = response.main_content()
     title = response.css("title").get_text()

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote_plus
 
-from turbohtml import Element, Node
+from turbohtml import Element, Node, Text
 
 from crawlkit.html.rendering import NOT_SHOWN
 
@@ -38,13 +38,11 @@ def without(text: str, unwanted: frozenset[str]) -> str:
     return " ".join([token for token in tokens(text) if token not in unwanted])
 
 
-def passages_in(main: Element, title: str, said_by_url: frozenset[str]) -> list[str]:
+def passages_in(main: Node, title: str, said_by_url: frozenset[str]) -> list[str]:
     """Returns the text of each entry in a page's main content, and then that of all the rest."""
-    content = copy.copy(main)
-    media = [(element, element.attr("src") or "") for element in content.select(_MEDIA)]
-    for element, source in media:
-        if element.parent is not None:
-            element.replace_with(_text_element(source.partition("?")[0]))
+    content = Element("div", children=[copy.copy(main)])
+    for element in reversed(content.select(_MEDIA)):
+        element.replace_with(Text((element.attr("src") or "").partition("?")[0]))
     content.remove(_NOT_CONTENT)
 
     entries: dict[Element, None] = {}
@@ -61,12 +59,6 @@ def passages_in(main: Element, title: str, said_by_url: frozenset[str]) -> list[
         entry.clear()
     texts.append(f"{title} {_text_of(content)}")
     return [without(text, said_by_url) for text in texts]
-
-
-def _text_element(text: str) -> Element:
-    element = Element("span")
-    element.set_text(text)
-    return element
 
 
 def _text_of(element: Element) -> str:

@@ -105,7 +105,7 @@ class Aliases:
             if len(self._pages) >= _MAX_CACHED_PAGES:
                 del self._pages[next(iter(self._pages))]
             fetched = await self._fetch(response, url)
-            self._pages[url] = fetched and _page_of(fetched)
+            self._pages[url] = _page_of(fetched) if fetched else None
         original, page = self._pages[url], _page_of(response)
         # The URL may redirect back to this page, or name it as canonical in turn.
         if original is None or page.url in (original.url, original.canonical):
@@ -163,7 +163,7 @@ def robots_rules(response: Response) -> frozenset[str]:
         texts += (
             response.css("meta[name=robots i], meta[name=crawlkit i]").xpath("@content").getall()
         )
-    rules = set()
+    rules: set[str] = set()
     for text in texts:
         addressee = re.match(r"\s*([\w-]+)\s*:", text.lower())
         # "googlebot: noindex" is for another crawler, while "max-snippet: 0" is a rule.

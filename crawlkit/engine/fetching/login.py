@@ -137,7 +137,7 @@ class Login:
             urls = "".join(f"\n  {url}" for url in suspects)
             message += (
                 f" The login worked at first, so one of these may be a link that logs out:{urls}\n"
-                f"If so, run again with --exclude REGEX, or set exclude_url_regex. If not, check {advice}"
+                f"If so, leave it out with exclude_url_regex. If not, check {advice}"
             )
         else:
             message += f" Check {advice}"
