@@ -30,6 +30,7 @@ _LOADING_NOTICE = re.compile(
     r"\W*(loading|please wait|.{0,80}javascript.{0,80})?\W*", re.IGNORECASE
 )
 _MAX_NOTICE_LENGTH = 2000
+_ROUTE_WITH_ANCHOR = re.compile(r"([^#]*#!?/[^?]*)\?\w+=([^&]+)")
 _MOUNT_POINT = "#app, #root, #__next, #__nuxt, app-root, main"
 _MAX_SITEMAPS_READ_FIRST = 20
 
@@ -79,6 +80,7 @@ class SiteSpider(Spider):
         elif is_html and (original := await self._original_of(response, url)):
             yield Drop("copy of another page")
             yield response.follow(original)
+            _remove_links_to_itself(response, url, original)
         elif (
             is_html
             and is_short
@@ -144,6 +146,8 @@ class SiteSpider(Spider):
 
     async def _original_of(self, response: Response, url: str) -> str | None:
         """Returns the page's canonical URL, if that is another one that will give its item."""
+        if (whole_page := _without_anchor(url, response)) != url:
+            return whole_page
         canonical, folder = canonical_url(response), response.meta["folder"]
         # Under `max_depth`, a link to it might be one too many.
         if (
@@ -199,6 +203,27 @@ def _is_blank(element: Any) -> bool:
     return not has_content and bool(_LOADING_NOTICE.fullmatch(element.get_text()))
 
 
+def _without_anchor(url: str, page: Response) -> str:
+    """Returns `#/guide` for `#/guide?id=brewing`, if that only names one of the page's headings."""
+    route = _ROUTE_WITH_ANCHOR.fullmatch(url)
+    is_heading = (
+        route and unquote(route[2]) in page.css(":is(h1, h2, h3, h4, h5, h6)::attr(id)").getall()
+    )
+    return route[1] if route and is_heading else url
+
+
+def _remove_links_to_itself(copy: Response, url: str, original: str) -> None:
+    """Removes a link such as a wiki's "Redirected from Chai", which leads to the bare redirect."""
+    own_name = _words(url) - _words(original)
+    for link in copy.css("a[href]") if own_name else ():
+        if own_name <= _words(link.get_text()) <= _words(url):
+            link.drop()
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", unquote(text).lower()))
+
+
 def _links(response: Response, *, is_followed: bool) -> Iterator[Request | Drop]:
     """Yields a request for each link to follow, and for each other link the reason why not."""
     folder = response.meta["folder"]
@@ -209,7 +234,9 @@ def _links(response: Response, *, is_followed: bool) -> Iterator[Request | Drop]
         elif reason := (_reason_to_skip_file(link.url) if is_followed else "nofollow"):
             yield Drop(reason, url=link.url)
         else:
-            wanted.append(_spelt_as(link.url, folder))
+            whole_page = _without_anchor(link.url, response)
+            is_this_page = whole_page == response.url
+            wanted.append(_spelt_as(whole_page if is_this_page else link.url, folder))
 
     # These leave out images and archives, by their extension or else by their headers.
     pages = {link.url: link for link in response.follow_all(wanted, binary=False)}

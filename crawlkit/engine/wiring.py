@@ -139,7 +139,6 @@ def build_actors(
         services=services,
         pages=page_fetcher,
         side_requests=side_requests,
-        login=login,
         errors=errors,
         scheduler=scheduler,
         backlog=backlog,

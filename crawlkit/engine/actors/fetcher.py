@@ -8,7 +8,6 @@ import trio
 from crawlkit.engine.actors.scheduler import Scheduler
 from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.fetching.answers import FetchServices
-from crawlkit.engine.fetching.login import Login
 from crawlkit.engine.fetching.side_requests import RequestSeries, SideRequests
 from crawlkit.engine.messages import FetchedPage, put
 from crawlkit.engine.user_code.caller import Caller, current_caller
@@ -41,7 +40,6 @@ class Fetcher:
     _services: FetchServices
     _pages: PageSource
     _side_requests: SideRequests
-    _login: Login
     _errors: RaisedErrors
     _scheduler: Scheduler
     _backlog: Backlog
@@ -85,7 +83,8 @@ class Fetcher:
         queued, again = lease.queued, None
         if queued.temporary:
             current_caller.set(Caller(queued, queued.public))
-            again = await self._login.check_diversion(queued, queued.url, queued.redirected_at)
+            login = self._services.login
+            again = await login.check_diversion(queued, queued.url, queued.redirected_at)
         return again or Dropped(DropReason(scope.ROBOTS, lease.detail))
 
     async def _attempt(self, lease: Lease, sent: float) -> FetchedPage | Outcome:

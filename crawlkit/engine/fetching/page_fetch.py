@@ -145,7 +145,8 @@ class PageFetcher:
         if reason := scope.check_url_scope(hop, split_url(hop.url), self._services.settings):
             is_temporary = queued.temporary or fetched.reply.status not in PERMANENT
             to, began = split_url(hop.url), queued.redirected_at or sent
-            if is_temporary and (again := await self._login.check_diversion(queued, to, began)):
+            login = self._services.login
+            if is_temporary and (again := await login.check_diversion(queued, to, began)):
                 return again
             detail = f"redirected to {hop.url[:_SHOWN_URL_LENGTH]}: {reason.detail}"
             return Dropped(DropReason(reason.reason, detail))
