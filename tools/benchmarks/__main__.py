@@ -22,6 +22,7 @@ SECTIONS = [
     "speed",
     "manual",
     "workloads",
+    "nights",
     "paths",
     "kills",
     "hosts",

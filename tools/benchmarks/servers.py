@@ -26,7 +26,7 @@ http {{
     fastcgi_temp_path tmp;
     uwsgi_temp_path tmp;
     scgi_temp_path tmp;
-    server {{ listen 127.0.0.1:{port}{tls}; root "{root}"; }}
+    server {{ listen 127.0.0.1:{port}{tls}; root "{root}"; {more} }}
 }}
 """
 TLS = ' ssl; gzip_static on; ssl_certificate "{pem}"; ssl_certificate_key "{pem}"'
@@ -55,17 +55,24 @@ def write_certificates(folder: Path) -> Path:
 
 @contextmanager
 def nginx(
-    root: Path, folder: Path, access_log: Path | None = None, certificates: Path | None = None
+    root: Path,
+    folder: Path,
+    access_log: Path | None = None,
+    certificates: Path | None = None,
+    more: str = "",
 ) -> Iterator[str]:
     """Serves the files under `root`, and gives the origin.
 
     With `certificates` it speaks HTTPS, and sends a file's gzipped copy if there is one.
+    `more` holds other directives for the server.
     """
     port = free_port()
     tls = TLS.format(pem=certificates / "server.pem") if certificates else ""
     log = f'"{access_log}"' if access_log else "off"
     with scratch(folder / "nginx") as home:
-        (home / "nginx.conf").write_text(NGINX.format(port=port, root=root, log=log, tls=tls))
+        (home / "nginx.conf").write_text(
+            NGINX.format(port=port, root=root, log=log, tls=tls, more=more)
+        )
         command = [require("nginx", "nginx-light"), "-p", home, "-c", "nginx.conf", "-e", "stderr"]
         with Process(command, home) as server:
             server.wait_until(lambda: is_listening(port))
