@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 import shutil
 import stat
 
@@ -161,3 +162,16 @@ async def test_a_few_large_rows_are_saved_without_waiting_for_more_events(tmp_pa
         saved.append(writer._tables.saved)
     assert saved == [0, 0, 3, 3, 3, 6]
     await writer.close()
+
+
+async def test_a_disk_that_fills_as_a_job_is_created_leaves_no_damage(tmp_path):
+    (tmp_path / "lock").touch()
+    (tmp_path / "log.mdb-lock").write_bytes(bytes(2**16))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (resource.getpagesize(), limits[1]))
+    try:
+        with pytest.raises(CrawlkitError, match="free some space"):
+            DiskWriter(tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    DiskWriter(tmp_path).close_now()

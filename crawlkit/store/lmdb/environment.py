@@ -63,9 +63,13 @@ class Environment:
 
     def __init__(self, path: Path, *, write: bool, readahead: bool) -> None:
         self.path = path
+        is_new = not path.exists()
         try:
             self.lmdb = _open(path, readonly=False, readahead=readahead)
         except lmdb.Error as error:
+            if write and is_new:
+                # A full disk may have left half of its header, which would pass for damage.
+                path.unlink(missing_ok=True)
             if write or _cause_of(error) not in _NO_PERMISSION:
                 raise
             # On a read-only disk, a reader cannot register in LMDB's lock file, and need not.
