@@ -47,6 +47,7 @@ from crawlkit.spider.tracebacks import describe
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.lmdb.folder import Folder
 from crawlkit.store.opening import JobLocation, is_remote, open_writer
+from crawlkit.store.packing import pack_log
 from crawlkit.store.reading import state_of
 from crawlkit.text.secrets import make_redactor
 
@@ -64,11 +65,13 @@ async def launch(config: RunConfig, store: JobWriter | None = None) -> RunSummar
         # Check the start requests now, so that a refusal leaves no empty job behind.
         starts_of(config, JobState(), None, new_run=True)
     try:
-        async with AsyncExitStack() as stack:
-            if store is None:
-                target = attrs.evolve(location, warn=config.log.warning, restarted=config.restarted)
-                store = await stack.enter_async_context(open_writer(target))
+        if store is not None:
             return await _crawl_to_an_end(store, location, config)
+        target = attrs.evolve(location, warn=config.log.warning, restarted=config.restarted)
+        async with open_writer(target) as store:
+            summary = await _crawl_to_an_end(store, location, config)
+            has_packed = await pack_log(store, config.log.info)
+            return attrs.evolve(summary, size=await store.size()) if has_packed else summary
     except BaseExceptionGroup as group:
         error = first_leaf(group)
     raise error

@@ -15,7 +15,6 @@ from crawlkit.model.values import digest
 from crawlkit.store.interfaces import JobBusy, JobReader, JobWriter
 from crawlkit.store.lmdb.job import DiskReader, DiskWriter
 from crawlkit.store.migration import MigratedView, migrate, needs_migration
-from crawlkit.store.packing import pack_log
 
 ENTRY_POINTS = "crawlkit.stores"
 _URL = re.compile(r"([a-z][a-z0-9+]*)://", re.IGNORECASE)
@@ -66,11 +65,10 @@ def open_reader(address: JobLocation) -> AbstractAsyncContextManager[JobReader]:
 
 @asynccontextmanager
 async def open_writer(address: JobLocation) -> AsyncIterator[JobWriter]:
-    """Open a job for writing, and create it if there is none. Its log is packed afterwards."""
+    """Open a job for writing, and create it if there is none."""
     async with _open(address, write=True) as job:
         assert isinstance(job, JobWriter)
         yield job
-        await pack_log(job)
 
 
 @asynccontextmanager

@@ -6,7 +6,7 @@ the same events either way. A base is always whole, so reading an event takes at
 """
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from hashlib import blake2b
 from pathlib import Path
@@ -41,6 +41,7 @@ _STEP_BYTES = 8 * 2**20
 # An edit is paid for every night. So an event whose content has changed becomes a new base,
 # unless the edit is this many times smaller than the event.
 _SMALL_EDIT = 64
+_ANNOUNCED_EVENTS = 100_000  # These take a few seconds.
 _BASES = "bases"  # A scratch table, by subject.
 
 
@@ -148,20 +149,24 @@ def open_packer(near: Path | None) -> Iterator[Packer]:
         yield Packer(scratch)
 
 
-async def pack_log(store: JobWriter) -> None:
+async def pack_log(store: JobWriter, announce: Callable[[str], object] | None = None) -> bool:
     """Pack what has been logged since the last time, if a run has finished that is not the first.
 
-    It can be stopped at any point. If it fails, as on a full disk, the next run does the rest.
+    Return whether it did. If it is stopped, or fails as on a full disk, the next run does the rest.
     """
     with suppress(StorageError):
         is_due = await store.read(lambda tables: tables.state.finished and tables.state.run > 1)
         log = store.maintenance
         if is_due and log and (packed := await log.packed_until()) < store.head:
+            if announce and store.head - packed >= _ANNOUNCED_EVENTS:
+                announce("The run is complete. Packing its log, which is safe to interrupt.")
             with open_packer(store.local_folder) as packer:
                 start = await store.read(lambda tables: _last_accepted_start(tables, packed))
                 await _recall_bases(log, packer, start, packed)
                 await _pack_from(log, packer, packed, store.head)
             await log.shrink()
+            return True
+    return False
 
 
 def _last_accepted_start(txn: Transaction, until: int) -> int:

@@ -3,7 +3,10 @@
 import resource
 
 import pytest
+import trio
 
+from crawlkit.store.opening import JobLocation, open_writer
+from crawlkit.store.packing import pack_log
 from tests.support.newsroom import JOB, NEWS, distinct_disks, events_in, publish
 from tests.support.power_cuts import Image, Recorder
 from tests.support.project import until
@@ -69,3 +72,37 @@ def test_a_reader_follows_the_log_across_a_compaction(cli, project, site):
         cli("compact", "--keep-last", "2")
     assert reader.poll() is None and project.titles() == titles
     cli("replay", "--verify")
+
+
+def test_a_kill_or_a_power_cut_at_any_step_of_packing(cli, project, site, monkeypatch):
+    monkeypatch.setattr(
+        "crawlkit.store.lmdb.environment.Environment.has_much_free_space", lambda _: True
+    )
+    root, job = project.path / "root", project.path / "root/job"
+    settings = {"incremental": True, "outputs": ["root/items.jsonl"], "crawldir": "root/job"}
+    project.spider(f"{site.url}/list0", methods=NEWS, **settings)
+    publish(site, 5)
+    Image().restore(root)
+    with monkeypatch.context() as patch, Recorder(root, Image()) as crawls:
+        patch.setattr("crawlkit.launch.launcher.pack_log", lambda *_: trio.sleep(0))
+        cli.crawl()
+        cli.crawl()
+    crawls.images[-1].restore(root)
+    events = events_in(job)
+
+    async def pack():
+        async with open_writer(JobLocation(str(job))) as store:
+            await pack_log(store)
+
+    with Recorder(root, crawls.images[-1]) as recorder:
+        trio.run(pack)
+    assert recorder.calls["replace"] == 2
+
+    titles = publish(site, 7)
+    for left in distinct_disks(recorder.images):
+        left.restore(root)
+        assert events_in(job) == events, left.step
+        cli.crawl()
+        cli("replay", "spider.py", "--verify")
+        assert project.titles("root/items.jsonl") == titles, left.step
+        assert sorted(path.name for path in job.iterdir()) == FILES, left.step
