@@ -8,6 +8,7 @@ from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.request import NO_CALLBACK
 from crawlkit.model.rows import Invocation, JobState
 from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.lmdb.folder import JOBS_FOLDER
 from crawlkit.text.redaction import is_secret_name
 
@@ -45,12 +46,15 @@ def check_stays_incremental(job: JobState, spider: SpiderDefinition) -> None:
 
 
 def check_not_a_copy(
-    job: JobState, spider: SpiderDefinition, job_folder: Path | None, *, same_scope: bool = True
+    job: JobState, spider: SpiderDefinition, store: JobWriter, *, same_scope: bool = True
 ) -> None:
     """Refuse a copy of the job's spider file, which has its name but may crawl another site."""
     last, file = job.invocation, source_file(spider)
     if file is None or not last.file or last.start_url:
         return
+    job_folder = store.local_folder
+    if not (job_folder or store.coordinator.shared):
+        return  # A job in memory was not found by its spider's name.
     original = Path(resolve_from_job(last.file, job_folder))
     try:
         if original.samefile(file):

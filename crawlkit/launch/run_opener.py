@@ -137,7 +137,7 @@ class RunOpener:
             return
         spider = self._config.spider
         same_scope = invocation.scope == job.invocation.scope
-        job_checks.check_not_a_copy(job, spider, self._store.local_folder, same_scope=same_scope)
+        job_checks.check_not_a_copy(job, spider, self._store, same_scope=same_scope)
         if new_run:
             job_checks.check_stays_incremental(job, spider)
         else:

@@ -68,7 +68,7 @@ async def _replay(spider: Spider, options: ReplayOptions, job: OpenJob) -> int |
     store = job.store
     writer = store if options.commit and isinstance(store, JobWriter) else None
     if writer:
-        check_not_a_copy(job.state, spider, writer.local_folder)
+        check_not_a_copy(job.state, spider, writer)
     named = [await output_to_replace(store, target) for target in options.outputs]
     outputs = list({output.name: output for output in named}.values())
     async with AsyncExitStack() as stack:
