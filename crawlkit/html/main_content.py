@@ -12,7 +12,7 @@ from functools import lru_cache
 from itertools import takewhile
 from typing import cast
 
-from turbohtml import Comment, Element, Node, Text, XPath
+from turbohtml import Comment, Document, Element, Node, Text, XPath
 
 from crawlkit.html.document import HtmlDocument
 from crawlkit.html.rendering import NOT_SHOWN, TAB_LISTS
@@ -28,18 +28,21 @@ _LANDMARKS = (
     " [role]:is([role=navigation], [role=banner], [role=contentinfo], [role=complementary],"
     " [role=search], [role$=dialog], [role^=menu], [role=toolbar], [role=doc-toc])"
 )
-# Parts of the text, whatever their tag or name: notes, quotations, tabs, code and data.
+_MENUS = "nav, [role=navigation], .nav, .menu, #nav, #menu"
+# Parts of the text, whatever their tag or name: notes, quotations, tabs and code.
 _PART_OF_TEXT = (
     "aside:is(.topic, [role*=note], [class*=note], [class*=quote], [class*=callout],"
-    f" [class*=aside--]), :has(> .sidebar-title), :is({TAB_LISTS}), :has(> [role=tablist]),"
-    f" :is({TAB_LISTS}, pre, code, p, {_HEADINGS}, table:has(> * > tr > th)) *"
+    " [class*=aside--]), .sidebar-title, :has(> .sidebar-title),"
+    f" :is({TAB_LISTS}), :has(> [role=tablist]),"
+    f" :is({TAB_LISTS}, pre, code, p, {_HEADINGS}) *"
 )
 
 # The classes and ids that site generators give to what is not content.
 _GENERATORS = {
     "DocBook": "navheader navfooter",
-    "DokuWiki": "secedit docInfo pageId dokuwiki__aside dokuwiki__pagetools dokuwiki__header",
-    "MediaWiki": "mw-editsection printfooter catlinks mw-jump-link siteSub contentSub noprint",
+    "DokuWiki": "secedit a11y docInfo pageId dokuwiki__aside dokuwiki__pagetools dokuwiki__header",
+    "MediaWiki": "mw-editsection printfooter catlinks mw-jump-link siteSub contentSub noprint"
+    " mw-indicators mw-checkbox-hack-button",
     "MkDocs": "md-content__button md-source-file md-feedback md-top",
     "Sphinx": "headerlink sphinxsidebar viewcode-link",
     "SQLite": "tagline mainmenu submenu searchmenu",
@@ -51,17 +54,19 @@ _BOILERPLATE_WORDS = {
     *("sidebar", "footer", "breadcrumb", "breadcrumbs", "toc", "pagination", "pager", "toolbar"),
     *("share", "sharing", "social", "meta", "bio", "comments", "respond", "copyright"),
     *("cookie", "cookies", "consent", "gdpr", "disclaimer", "modal", "popup"),
+    *("tableofcontents", "sharebar", "sharethis", "addthis", "cookiebanner", "cookiebot"),
     *("newsletter", "subscribe", "signup", "cta", "ctas", "promo", "sponsored"),
     *("ads", "advert", "advertisement", "related", "recommended", "recommendations", "upsells"),
 }
 # These mark it only if it is mostly links. A restaurant's menu is content.
 _NAVIGATION_WORDS = {
     *("nav", "navbar", "navigation", "menu", "megamenu", "dropdown"),
-    *("skip", "edit", "btn", "button"),
+    *("sidenav", "topnav", "subnav", "navbox", "skip", "edit", "editlink", "btn", "button"),
 }
 _WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+")
 # Classes that describe something else, such as `tag-cookies`, `has-sidebar` and `lg:w-sidebar`.
 _NOT_A_NAME = re.compile(r"(tag|category|has|with|no|is)-|.*[:\[/.]")
+_DATA_CELLS = "tr, td, dt, dd, td > span"
 _IDENTIFIED_BLOCKS = {"div", "ul", "ol", "td", "table"}
 
 _MAX_BOILERPLATE_SHARE = 0.4  # Of the prose, for all that has one name.
@@ -69,6 +74,7 @@ _SHORT_TEXT = 200
 _LONG_TEXT = 500
 _MIN_CORE_SHARE = 0.7
 _MIN_LINKS_IN_LIST = 3
+_SENTENCE_ENDS = (".", "!", "?", "。")
 _LENGTH = cast(Callable[[Element], float], XPath("string-length(normalize-space())"))
 
 
@@ -81,7 +87,7 @@ def main_content(page: ElementSelector) -> ElementSelector:
     hidden = _take_out(body.select(NOT_SHOWN))
     if _size(body) < _SHORT_TEXT:
         _show_noscript_version(hidden)
-    content = _prune(body)
+    content = _prune(body, _title_of(tree))
     for mark, element in reversed(hidden.items()):
         mark.replace_with(element)
     document = HtmlDocument(source.text, source.url, source.encoding, tree=tree)
@@ -103,17 +109,33 @@ def _show_noscript_version(hidden: dict[Node, Element]) -> None:
             mark.insert_after(*element)
 
 
-def _prune(body: Element) -> Element:
+def _title_of(tree: Document) -> Element | None:
+    """Returns the `<h1>` that comes earliest in the page's `<title>`, or else the first."""
+    headings = tree.select("h1:not(nav *, aside *, footer *)")
+    title = tree.select_one("title")
+    words = "" if title is None else " ".join(title.text.lower().split())
+
+    def position(heading: Element) -> int:
+        text = " ".join(heading.text.lower().replace("¶", "").split())
+        return words.index(text) if text and text in words else len(words)
+
+    return min(headings, key=position, default=None)
+
+
+def _prune(body: Element, title: Element | None) -> Element:
     """Removes what is not content, and returns the element that holds the rest."""
     landmarks = [(element, element.tag) for element in body.select(_LANDMARKS)]
-    removed = _take_out(_boilerplate(body, landmarks))
+    removed = _take_out(_boilerplate(body, landmarks, title))
     root = _marked_as_main(body) or body
-    removed |= _take_out(_boilerplate(root, _named_elements(root)))
-    title = root.select_one("h1") or root.select_one(_HEADINGS)
-    _take_out(list(_beside_the_text(root, title)))
-    _take_out(list(_links_above(title, root)))
-    _take_out(_contents_lists(root))
+    removed |= _take_out(_boilerplate(root, _named_elements(root), title))
+    if title is None or root not in title.ancestors:
+        title = root.select_one("h1") or root.select_one(_HEADINGS)
+    unnamed = [*_beside_the_text(root, title), *_links_above(title, root), *_contents_lists(root)]
+    for element in unnamed:
+        element.extract()
     _restore_index(root, title, removed)
+    for mark in removed:
+        mark.extract()
     return _innermost_holder(root) if root == body else root
 
 
@@ -127,10 +149,6 @@ def _prose(element: Element) -> int:
     links = element.select("a[href]")
     in_links = sum(map(_LENGTH, links)) + len(links)  # Each with the space beside it.
     return max(0, _size(element) - int(in_links))
-
-
-def _is_mostly_links(element: Element) -> bool:
-    return _prose(element) * 2 <= _size(element)
 
 
 def _is_list_of_links(element: Element) -> bool:
@@ -180,7 +198,10 @@ def _telling_name(attribute: str) -> str | None:
 def _telling_words(name: str) -> list[str]:
     if name in _GENERATOR_NAMES:
         return [name]
-    words = [] if _NOT_A_NAME.match(name) else map(str.lower, _WORD.findall(name))
+    if _NOT_A_NAME.match(name):
+        return []
+    words = [word.lower() for word in _WORD.findall(name)]
+    words.append("".join(words))  # As for `table-of-contents`.
     return [word for word in words if word in _BOILERPLATE_WORDS or word in _NAVIGATION_WORDS]
 
 
@@ -191,21 +212,29 @@ def _is_section_about(element: Element, word: str) -> bool:
     return is_docbook or (heading is not None and word in heading.text.lower())
 
 
-def _boilerplate(root: Element, suspects: Iterable[tuple[Element, str]]) -> list[Element]:
+def _boilerplate(
+    root: Element, suspects: Iterable[tuple[Element, str]], title: Element | None
+) -> list[Element]:
     """Returns the suspects that can go. Each comes with the tag or word that made it one."""
     total = _prose(root)
     # On a short page, even the footer may be most of the prose.
     limit = max(_MAX_BOILERPLATE_SHARE * total, min(_LONG_TEXT, total - 1))
-    essential = [*root.select(_MAIN), *root.select("h1:not(nav *, aside *, footer *)")[:1]]
+    essential = [*root.select(_MAIN), *filter(None, [title])]
     holders = {node for element in essential for node in (element, *element.ancestors)}
+    tables_of_data = set(root.select("table:has(> * > tr > th)"))
     found: dict[Element, str] = {}
     prose_by_name: dict[str, int] = defaultdict(int)
     for element, name in suspects:
-        if element in holders or not found.keys().isdisjoint(element.ancestors):
+        if not found.keys().isdisjoint(element.ancestors):
+            continue
+        prose = _prose(element)
+        if prose > limit:
             continue
         if name in _GENERATOR_NAMES:
             found[element] = name
-        elif (prose := _prose(element)) <= limit and _fits_name(element, name, prose):
+            continue
+        is_protected = element in holders or not tables_of_data.isdisjoint(element.ancestors)
+        if not is_protected and _fits_name(element, name, prose):
             found[element] = name
             prose_by_name[name] += prose
     # A name may be that of the content's own parts, such as the comments of a forum's thread.
@@ -214,11 +243,10 @@ def _boilerplate(root: Element, suspects: Iterable[tuple[Element, str]]) -> list
 
 def _fits_name(element: Element, name: str, prose: int) -> bool:
     """Returns whether an element looks like the boilerplate that its name suggests."""
-    if name in _NAVIGATION_WORDS and name != element.tag and prose * 2 > _size(element):
+    needs_links = name in _NAVIGATION_WORDS and name != element.tag
+    if (needs_links or element.matches(_DATA_CELLS)) and prose * 2 > _size(element):
         return False
     if prose > _SHORT_TEXT and element.select_one("a[href], button, input, option") is None:
-        return False
-    if element.matches("tr, td, dd, dt, td > span") and prose * 2 > _size(element):
         return False
     return not element.matches(_PART_OF_TEXT) and not _is_in_sentence(element)
 
@@ -236,7 +264,7 @@ def _beside_the_text(root: Element, title: Element | None) -> Iterator[Element]:
     least_prose, least_size = _MIN_CORE_SHARE * _prose(root), _size(root) / 2
     inner_first = takewhile(lambda node: node != root, title.ancestors)
     for core in reversed(cast(list[Element], list(inner_first))):
-        if _size(core) < least_size or _prose(core) < least_prose:
+        if core.tag == "header" or _size(core) < least_size or _prose(core) < least_prose:
             return
         for other in (*core.previous_siblings, *core.next_siblings):
             if isinstance(other, Element) and _is_scrap(other):
@@ -246,8 +274,11 @@ def _beside_the_text(root: Element, title: Element | None) -> Iterator[Element]:
 def _is_scrap(element: Element) -> bool:
     if element.matches("p, h1, h2, pre, figure, img, :has(h1, pre, figure)") or not _size(element):
         return False
-    is_label = _prose(element) < _SHORT_TEXT and element.select_one("p, li, td") is None
-    return is_label or _is_mostly_links(element)
+    prose = _prose(element)
+    if prose >= _SHORT_TEXT:
+        return _is_list_of_links(element)
+    is_text = element.select_one("p, li, td") or element.text.rstrip().endswith(_SENTENCE_ENDS)
+    return not is_text or prose * 2 <= _size(element)
 
 
 def _links_above(title: Element | None, root: Element) -> Iterator[Element]:
@@ -262,7 +293,8 @@ def _links_above(title: Element | None, root: Element) -> Iterator[Element]:
 
 def _contents_lists(root: Element) -> Iterator[Element]:
     """Yields the lists whose links all lead to places in this page."""
-    for element in root.select(":is(ul, ol):not(li *):has(a[href^='#'])"):
+    # A list of the functions that a manual's page describes is part of its text.
+    for element in root.select(":is(ul, ol):not(li *):has(a[href^='#']):not(:has(a > code))"):
         if _is_local(element) and _is_list_of_links(element) and not element.matches(_PART_OF_TEXT):
             yield element
 
@@ -284,7 +316,7 @@ def _restore_index(root: Element, title: Element | None, removed: dict[Node, Ele
             continue
         is_contents = element.matches(".toc, #toc") and _size(element) > 5 * rest
         is_all_there_is = not rest and root.select_one("img") is None
-        if is_contents or (is_all_there_is and element.matches("nav, [role=navigation], .menu")):
+        if is_contents or (is_all_there_is and (title is None or element.matches(_MENUS))):
             mark.replace_with(element)
 
 

@@ -19,6 +19,7 @@ from crawlkit.engine.wiring import build_actors
 from crawlkit.launch.config import RunConfig, RunningCrawl
 from crawlkit.launch.invocation import job_location_of
 from crawlkit.launch.run_opener import RunOpener, RunPlan, first_mode
+from crawlkit.launch.site_notes import site_notes
 from crawlkit.launch.spider_checks import check_spider
 from crawlkit.launch.starts import secret_hosts_of, starts_of
 from crawlkit.launch.summary import RunSummary
@@ -47,6 +48,7 @@ from crawlkit.spider.tracebacks import describe
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.lmdb.folder import Folder
 from crawlkit.store.opening import JobLocation, is_remote, open_writer
+from crawlkit.store.packing import pack_log
 from crawlkit.store.reading import state_of
 from crawlkit.text.secrets import make_redactor
 
@@ -64,11 +66,13 @@ async def launch(config: RunConfig, store: JobWriter | None = None) -> RunSummar
         # Check the start requests now, so that a refusal leaves no empty job behind.
         starts_of(config, JobState(), None, new_run=True)
     try:
-        async with AsyncExitStack() as stack:
-            if store is None:
-                target = attrs.evolve(location, warn=config.log.warning, restarted=config.restarted)
-                store = await stack.enter_async_context(open_writer(target))
+        if store is not None:
             return await _crawl_to_an_end(store, location, config)
+        target = attrs.evolve(location, warn=config.log.warning, restarted=config.restarted)
+        async with open_writer(target) as store:
+            summary = await _crawl_to_an_end(store, location, config)
+            has_packed = await pack_log(store, config.log.info)
+            return attrs.evolve(summary, size=await store.size()) if has_packed else summary
     except BaseExceptionGroup as group:
         error = first_leaf(group)
     raise error
@@ -113,7 +117,7 @@ class _Launch:
 
         # All that can be refused comes before the run is touched.
         plan = await opener.plan()
-        sessions = configure_sessions([*self._plugins, config.spider])
+        sessions = configure_sessions([*self._plugins, config.spider], settings)
         source = LogSource(store, settings, self._location.name, plan.before, log=config.log)
         outputs = await self._open_outputs(plan, source)
         hooks = await stack.enter_async_context(
@@ -244,7 +248,7 @@ class _Launch:
             pause=None if state.finished else control.pause,
             error=control.error,
             outputs=targets,
-            notes=notes,
+            notes=[*notes, *await self._store.read(site_notes)],
             size=await self._store.size(),
             shared=self._store.coordinator.shared,
         )

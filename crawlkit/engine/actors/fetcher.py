@@ -20,6 +20,7 @@ from crawlkit.model.results import (
     LeaseResult,
     Outcome,
     PermanentFailure,
+    Postponed,
     TransientFailure,
 )
 from crawlkit.rules.fetching import scope
@@ -56,7 +57,9 @@ class Fetcher:
             return
         message: FetchedPage | Outcome
         if lease.kind is LeaseKind.ROBOTS_DISALLOWED:
-            message = Outcome(lease, Dropped(DropReason(scope.ROBOTS, lease.detail)))
+            message = Outcome(lease, await self._forbidden(lease))
+        elif lease.kind is LeaseKind.CRAWLER_TRAP:
+            message = Outcome(lease, Dropped(DropReason(scope.CRAWLER_TRAP, lease.detail)))
         elif lease.kind is LeaseKind.HOST_GAVE_UP:
             cause = f"its host has been down for days ({lease.detail})"
             message = Outcome(lease, PermanentFailure(cause))
@@ -74,6 +77,15 @@ class Fetcher:
             await put(self._parsers, message)
         else:
             await self._services.journal.send(message)
+
+    async def _forbidden(self, lease: Lease) -> Dropped | Postponed:
+        """What becomes of a request that robots.txt forbids. It may have reached a sign-on host."""
+        queued, again = lease.queued, None
+        if queued.temporary:
+            current_caller.set(Caller(queued, queued.public))
+            login = self._services.login
+            again = await login.check_diversion(queued, queued.url, queued.redirected_at)
+        return again or Dropped(DropReason(scope.ROBOTS, lease.detail))
 
     async def _attempt(self, lease: Lease, sent: float) -> FetchedPage | Outcome:
         """Send the lease's request, and make a result of whatever goes wrong."""
