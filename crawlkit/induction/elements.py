@@ -15,7 +15,7 @@ _FORMER_VALUE_WORDS = frozenset(
     {"was", "old", "former", "previous", "original", "before", "compare", "rrp", "msrp"}
     | {"strike", "strikethrough", "struck", "crossed", "through"}
 )
-_SIDE_TAGS = frozenset({"nav", "aside", "footer", "dialog"})
+_SIDE_PARTS = "nav, aside, dialog, footer:not(article *, li *)"
 _SIDE_WORDS = frozenset(
     {"breadcrumb", "breadcrumbs", "related", "recommended", "sidebar", "sticky", "modal", "print"}
     | {"recommendations", "similar", "upsell", "crosssell", "recent", "recently"}
@@ -81,7 +81,7 @@ def former_marker(element: Element) -> Element | None:
 def is_beside_content(element: Element) -> bool:
     """Whether it is in a menu, a sidebar or the like, which often repeat the content's values."""
     return any(
-        each.tag in _SIDE_TAGS or name_words(each) & _SIDE_WORDS
+        each.matches(_SIDE_PARTS) or name_words(each) & _SIDE_WORDS
         for each in lineage(element)
         if each.tag not in ("body", "html")
     )

@@ -25,6 +25,8 @@ _SIBLING = 4.0
 # Added if a selector names only tags such as `div` and `span`, which any page has many of.
 _ONLY_COMMON_TAGS = 4.0
 _THE_ROW_ITSELF = 5.5
+# Added for each element between an ancestor and the target. A far one holds more that may match.
+_EACH_LEVEL = 0.3
 
 # Bounds on the search, for each element.
 _MOST_ANCESTORS = 10
@@ -116,7 +118,8 @@ class PathWriter:
                 yield _path([step])
         for distance, ancestor in enumerate(ancestors):
             between = ancestors[:distance][::-1]
-            for outer in self._ancestor_steps(ancestor):
+            for step in self._ancestor_steps(ancestor):
+                outer = attrs.evolve(step, cost=step.cost + _EACH_LEVEL * distance)
                 yield from _paths_from(outer, between, final_steps)
                 # Lists and tables often have a name on the container, and only a position inside.
                 if 1 <= distance <= 2:

@@ -206,6 +206,8 @@ class _PlaceTrial:
         if self._example.element is None and elements.is_in_teaser(place.element):
             self._cost += _IN_TEASER
         names = [elements.name_words(place.element), elements.words_in(self._neighbours.label.text)]
+        if place.element.closest("h1") is not None:
+            names += [{"title"}, {"name"}]
         if lengths := [len(each) for each in names if each & elements.words_in(name)]:
             # "Price" is more surely the price than "Lowest used price" is.
             self._cost -= _NAMED_AS_FIELD * 0.85 ** (min(lengths) - 1)

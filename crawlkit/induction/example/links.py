@@ -10,6 +10,7 @@ from crawlkit.induction import elements
 from crawlkit.induction.example.lists import (
     choose_links,
     levels_to_rows,
+    list_key,
     markup_of,
     peers,
     url_shape,
@@ -19,7 +20,6 @@ from crawlkit.induction.example.searching import Sighting, ValuesNotFound
 from crawlkit.induction.example.site import Site
 from crawlkit.induction.ranking import Candidate, cost_of_link
 from crawlkit.induction.scopes import Scope, elements_in
-from crawlkit.induction.steps import meaningful_classes
 
 _MOST_PROBES = 8  # The pages that are fetched to learn what a group of links leads to.
 _LEAST_LIKENESS = 0.5
@@ -32,6 +32,7 @@ class Links:
     query: Candidate
     urls: list[str]  # Those of the list's first few pages.
     pager: Pager
+    doubts: list[str]
 
 
 async def find_links(listing: Scope, example: Sighting, site: Site) -> Links:
@@ -49,10 +50,11 @@ async def find_links(listing: Scope, example: Sighting, site: Site) -> Links:
     links = site.links(listing)
     models = [link for link, url in links.items() if url == links[model]][:4]
     models += list(entries(listing).values())[-1:]
-    best = choose_links({listing: list(dict.fromkeys(models))}, wanted)
+    best = choose_links(list(dict.fromkeys(models)), wanted)
     selected = frozenset().union(*best.results)
     urls = dict.fromkeys(url for found in wanted.values() for url in found if url in selected)
-    return Links(best.candidates[0], list(urls), pager)
+    doubts = [] if best.score == 1 else ["The query for the links may miss some, or take others."]
+    return Links(best.candidates[0], list(urls), pager, doubts)
 
 
 def _peer_links(model: Element, page: Scope, site: Site) -> dict[Element, str]:
@@ -92,26 +94,15 @@ async def _model_link(listing: Scope, example: Sighting, site: Site) -> Element:
     shapes = set(map(url_shape, own_urls))
     groups = defaultdict(list)
     for link, url in links.items():
-        groups[elements.template_position(link), meaningful_classes(link), url_shape(url)].append(
-            link
-        )
-    # The example's own link stands for its group.
-    sizes = {
-        min(group, key=lambda link: links[link] not in own_urls): len({links[e] for e in group})
-        for group in groups.values()
-    }
-
-    def rank(link: Element) -> tuple[bool, bool, int, bool, float]:
-        url, is_beside = links[link], elements.is_beside_content(link)
-        return (
-            url_shape(url) not in shapes,
-            is_beside,
-            -sizes[link],
-            url not in own_urls,
-            cost_of_link(link),
-        )
-
-    ranked = sorted(sizes, key=rank)
+        groups[list_key(link, url)].append(link)
+    ranks = {}
+    for group in groups.values():
+        # The example's own link stands for its group.
+        link = min(group, key=lambda each: links[each] not in own_urls)
+        is_unlikely = (url_shape(links[link]) not in shapes, elements.is_beside_content(link))
+        size = len({links[each] for each in group})
+        ranks[link] = (is_unlikely, -size, links[link] not in own_urls, cost_of_link(link))
+    ranked = sorted(ranks, key=ranks.__getitem__)
     own = [link for link in ranked if links[link] in own_urls]
     for link in [*ranked[:_MOST_PROBES], *own]:
         if link in own or await _is_like_example(links[link], listing, example, site):

@@ -255,6 +255,11 @@ def url_shape(url: str) -> Hashable:
     return parts.netloc, folder, len(others), frozenset(dict(parse_qsl(parts.query)))
 
 
+def list_key(link: Element, url: str) -> Hashable:
+    """What is equal for the links of one list."""
+    return elements.template_position(link), meaningful_classes(link), url_shape(url)
+
+
 def _candidates(paths: Iterable[Path], page: Scope) -> Iterator[Candidate]:
     return (path.candidate(path.best_language, page) for path in paths)
 
@@ -279,20 +284,19 @@ def choose_rows(
 
 
 def choose_links(
-    links: Mapping[Scope, list[Element]],
+    links: list[Element],
     wanted: Mapping[Scope, Collection[str]],
     harmless: Collection[str] = (),
 ) -> Outcome[tuple[frozenset[str], ...]]:
     """The query for `follow_all` that best gives the wanted URLs of each page.
 
-    Candidates are written for `links`. Giving a `harmless` URL does not count against one.
+    `links` are some of the first page's. Giving a `harmless` URL does not count against one.
     """
     writer = PathWriter(StepWriter(), single=all(len(each) <= 1 for each in wanted.values()))
     candidates = [
         candidate.costing(cost_of_link(link))
-        for page, found in links.items()
-        for link in found
-        for candidate in _candidates(writer.paths_to_link(link, None), page)
+        for link in links
+        for candidate in _candidates(writer.paths_to_link(link, None), next(iter(wanted)))
     ]
 
     def urls(results: Sequence[Selector], page: Scope) -> Iterator[str]:

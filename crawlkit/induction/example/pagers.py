@@ -1,7 +1,7 @@
 """Finds the pager of a list, in any language, by which link leads to more of its entries."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from urllib.parse import parse_qsl, urlsplit
 
@@ -79,9 +79,8 @@ async def find_pager(first: Scope, entries: Entries, site: Site) -> Pager:
                 pages.append(following)
                 break
             if not following and lead.worth >= _SURE and not steps:
-                doubts = [
-                    f"The next page, {lead.url!r}, cannot be read: {site.failures[lead.url]!r}."
-                ]
+                cause = site.failures[lead.url]
+                doubts = [f"The next page, {lead.url!r}, cannot be read: {cause!r}."]
         else:
             break
     if not steps:
@@ -92,6 +91,10 @@ async def find_pager(first: Scope, entries: Entries, site: Site) -> Pager:
 def _numbers(url: str) -> list[int]:
     parts = urlsplit(url)
     return [int(digits) for digits in re.findall(r"\d{1,18}", f"{parts.path}?{parts.query}")]
+
+
+def _skeleton(url: str) -> str:
+    return Value(url, is_url=True).skeleton
 
 
 def _look(link: Element) -> str:
@@ -124,7 +127,7 @@ def _leads(
         added = Counter(_numbers(url)) - Counter(_numbers(page.response.url))
         is_numbered = added.total() == 1 or (number + 1 in added and bool(changed))
         signs = {
-            "looks like the last one": _look(link) in known_looks,
+            "looks like the last one": _look(link) in known_looks and not _number_shown(link),
             "next number": _number_shown(link) == number + 1 and is_numbered,
             "named next": _is_named_next(link),
             "arrow": bool(_ARROW.search(link.text)),
@@ -132,13 +135,12 @@ def _leads(
             "numbered URL": is_numbered,
             "same path": there.path == here.path,
         }
-        if _number_shown(link) is not None:
-            signs["looks like the last one"] = False
-        is_sure = signs["next number"] or signs["named next"] or signs["looks like the last one"]
+        shown = {sign for sign, is_shown in signs.items() if is_shown}
+        is_sure = number + 1 in added or any(_SIGNS[sign] >= _SURE for sign in shown)
         if link in outside and (is_sure or not any(map(_ORDER_PARAMETER.search, changed))):
             lead = leads.setdefault(url, _Lead(url))
             lead.links.append(link)
-            lead.signs.update(sign for sign, is_shown in signs.items() if is_shown)
+            lead.signs |= shown
     likely = [lead for lead in leads.values() if lead.worth >= _LEAST]
     return sorted(likely, key=lambda lead: -lead.worth)
 
@@ -163,8 +165,8 @@ def _continues(pages: list[Scope], page: Scope, lead: _Lead, entries: Entries, s
         return True
     looks = {_look(link) for link in lead.links}
     repeated = {url for link, url in site.links(page).items() if _look(link) in looks}
-    skeleton = Value(lead.url, is_url=True).skeleton
-    if any(url != lead.url and Value(url, is_url=True).skeleton == skeleton for url in repeated):
+    skeleton = _skeleton(lead.url)
+    if any(url != lead.url and _skeleton(url) == skeleton for url in repeated):
         return True  # The same link leads on from there.
     # A category has a title of its own, and a menu's link to it is on its own page too.
     in_menu = any(_look(each) in looks for link in lead.links for each in peers(link, page))
@@ -181,25 +183,22 @@ def _choose_queries(pages: list[Scope], steps: Mapping[Scope, _Lead], site: Site
     # What follows the last page that was fetched is known only if the list ended there.
     known = pages[:-1] if len(pages) == _MOST_PAGES else pages
     wanted = {page: [steps[page].url] if page in steps else [] for page in known}
-    skeleton = Value(second.url, is_url=True).skeleton
+    skeleton = _skeleton(second.url)
     # A link to a later page does no harm. One to ?page=1 would give the first page's rows again.
     later = {
         url
         for page in known
         for url in site.links(page).values()
-        if Value(url, is_url=True).skeleton == skeleton and _numbers(url) >= _numbers(second.url)
+        if _skeleton(url) == skeleton and _numbers(url) >= _numbers(second.url)
     }
-    best = choose_links({first: second.links}, wanted, harmless=later)
+    best = choose_links(second.links, wanted, harmless=later)
     queries = [best.candidates[0]]
     # A pager that shows ten numbers at a time has an arrow for the next ten.
     if all(_number_shown(link) for link in second.links):
         links = site.links(first)
         numbered = {url for link, url in links.items() if _number_shown(link)}
-        beyond = defaultdict(list)
-        for link, url in links.items():
-            if url in later - numbered:
-                beyond[url].append(link)
-        for url in sorted(beyond, key=_numbers)[:1]:
-            queries += choose_links({first: beyond[url]}, {first: [url]}).candidates[:1]
+        for url in sorted((later - numbered) & set(links.values()), key=_numbers)[:1]:
+            arrows = [link for link in links if links[link] == url]
+            queries += choose_links(arrows, {first: [url]}).candidates[:1]
     doubts = ["The pager's query gave other links than the next page's."] if best.score < 1 else []
     return Pager(pages, queries, doubts)

@@ -121,7 +121,7 @@ def resemblance(example: str, other: str) -> float:
         return 1.0
     shorter, longer = sorted([len(example), len(other)])
     in_digits = 1 - abs(_digit_share(example) - _digit_share(other))
-    return 0.9 * in_digits * min(1, 3 * shorter / longer)
+    return 0.95 * in_digits * min(1, 5 * shorter / longer)
 
 
 def _kind(run: re.Match[str]) -> str:

@@ -136,10 +136,10 @@ async def _plan_rows(
         doubts=[] if best.score == 1 else ["The query for the rows may miss some, or take others."],
     )
     keyed = _keyed_by_link(plan, row, sample, selected, examples)
-    listed = [key for page in pager.pages for key in entries(page)]
+    listed = [key for page in rows for key in entries(page)]
     if keyed or len(set(listed)) == len(listed):
         return keyed or plan
-    # A row is pinned to every page. An item that lacks a field of its key would fail its page.
+    # A row is on several pages. An item that lacks a field of its key would fail its page.
     if all(all(each.values) for each in plan.fields):
         return attrs.evolve(plan, key=list(row.places))
     doubt = "Some rows are on several pages. To get each once, set an item_key."

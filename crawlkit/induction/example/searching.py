@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import attrs
 
 from crawlkit.induction import elements
-from crawlkit.induction.example.lists import Places, Row, costs_of, find_row, url_shape
+from crawlkit.induction.example.lists import Places, Row, costs_of, find_row, list_key
 from crawlkit.induction.example.places import UNCERTAIN, find_places, nearest_text
 from crawlkit.induction.example.site import Site
 from crawlkit.induction.scopes import Scope
@@ -16,7 +16,7 @@ from crawlkit.induction.values import Value, folded
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.text.formatting import plural, shortened
 
-MOST_LINKED_PAGES = 50
+_MOST_LINKED_PAGES = 50
 
 Examples = Mapping[str, str]  # What the person typed, by the field's name.
 
@@ -35,12 +35,10 @@ class Sighting:
 
     @classmethod
     def of(cls, url: str, page: Scope, examples: Examples) -> "Sighting":
-        own = {url, page.response.url} if len(examples) > 1 else set()
-        places = {
-            name: find_places(typed, page)
-            for name, typed in examples.items()
-            if "/" not in typed or page.value(typed, "href").text not in own
-        }
+        own = {url, page.response.url}
+        urls = {name: page.response.urljoin(text) for name, text in examples.items() if "/" in text}
+        names = [name for name in examples if urls.get(name) not in own]
+        places = {name: find_places(examples[name], page) for name in names or examples}
         return cls(url, page, places)
 
     @property
@@ -49,11 +47,13 @@ class Sighting:
 
     @cached_property
     def is_about_the_item(self) -> bool:
-        """Whether the page's only main heading is one of the values."""
-        headings = self.page.select("css", "h1")
+        """Whether its only main heading is one of the values, and none is only in a teaser."""
         places = (place for found in self.places.values() for place in found)
         in_heading = any(each.element.closest("h1") and each.cost < 1 for each in places)
-        return in_heading and len(headings) == 1
+        if not in_heading or len(self.page.select("css", "h1")) > 1:
+            return False
+        holders = ([each.element for each in found] for found in self.places.values())
+        return not any(all(map(elements.is_in_teaser, each)) for each in holders)
 
     @cached_property
     def row(self) -> Row | None:
@@ -74,7 +74,7 @@ async def find_values(first: Sighting, examples: Examples, site: Site) -> Sighti
     if not first.missing and (first.row or first.is_about_the_item):
         return first
     sightings = [first]
-    for url in _likeliest_links(first, examples, site)[:MOST_LINKED_PAGES]:
+    for url in _likeliest_links(first, examples, site)[:_MOST_LINKED_PAGES]:
         if page := await site.page(url):
             sightings.append(found := Sighting.of(url, page, examples))
             # A row may be a teaser on another item's page, so the item's own page is looked for.
@@ -94,9 +94,7 @@ def _likeliest_links(first: Sighting, examples: Examples, site: Site) -> list[st
         around = (each.select("a[href]") or [each] for each in elements.lineage(place.element))
         near.update(next((found for found in around if found[0] in links), [])[:3])
     wanted = [Value(typed) for typed in examples.values()]
-    kinds = {
-        link: (elements.template_position(link), url_shape(url)) for link, url in links.items()
-    }
+    kinds = {link: list_key(link, url) for link, url in links.items()}
     sizes = Counter(kinds.values())
     ranks = {}
     for link, url in links.items():

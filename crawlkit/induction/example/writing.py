@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 
 from crawlkit.induction.example.fields import Field
+from crawlkit.induction.example.links import Links
 from crawlkit.induction.example.pagers import Pager
 from crawlkit.induction.example.planning import Plan
 from crawlkit.induction.ranking import Candidate
@@ -46,7 +47,8 @@ def callbacks_of(plan: Plan) -> str:
         return _method("parse", body)
     name = "parse_list" if plan.rows else "parse_item"
     follow = _follow(plan.links.query, f", callback=self.{name}")
-    return _method("parse", [follow, *_pager_lines(plan.links.pager)]) + "\n" + _method(name, body)
+    start = [*_comments(plan.links.doubts), follow, *_pager_lines(plan.links.pager)]
+    return _method("parse", start) + "\n" + _method(name, body)
 
 
 def _method(name: str, body: list[str]) -> str:
@@ -105,5 +107,5 @@ def report_lines(plan: Plan) -> Iterator[str]:
         if each.query
     }
     yield from labelled_rows(counts)
-    for doubt in [*plan.doubts, *(doubt for each in pagers for doubt in each.doubts)]:
-        yield f"Check: {doubt}"
+    parts: list[Plan | Links | Pager | None] = [plan, plan.links, *pagers]
+    yield from (f"Check: {doubt}" for each in parts if each for doubt in each.doubts)

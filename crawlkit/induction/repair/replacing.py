@@ -8,7 +8,15 @@ from turbohtml import Element
 
 from crawlkit.induction import elements
 from crawlkit.induction.paths import PathWriter
-from crawlkit.induction.ranking import FRAGILE, Candidate, Outcome, cost_of_link, outcomes, spread
+from crawlkit.induction.ranking import (
+    FRAGILE,
+    Candidate,
+    Outcome,
+    by_cost,
+    cost_of_link,
+    outcomes,
+    spread,
+)
 from crawlkit.induction.repair.readers import Reader
 from crawlkit.induction.repair.syntax import split_query, union
 from crawlkit.induction.repair.trials import Attempt, Case, Trial
@@ -110,7 +118,7 @@ class Replacement:
         """The candidates that do best in the case that they were written for."""
         found = sorted(self._outcomes(self._write(case), [case]), key=lambda each: -each.score)
         return [
-            candidate.costing(self._cost_of_extra_matches(candidate, case))
+            candidate
             for outcome in found[:_RESULT_SETS]
             if outcome.score >= _LEAST_SCORE
             for candidate in outcome.candidates[:_QUERIES_PER_RESULT]
@@ -119,10 +127,11 @@ class Replacement:
     def _outcomes(self, candidates: Iterable[Candidate], cases: list[Case]) -> list[Outcome[Trial]]:
         return outcomes(candidates, lambda each: self._try(each.query, cases), _score, _result_key)
 
-    def _cost_of_extra_matches(self, candidate: Candidate, case: Case) -> float:
+    def _with_cost_of_extra_matches(self, candidate: Candidate, cases: list[Case]) -> Candidate:
         """A query that is right only because the spider takes the first match is fragile."""
-        matches = case.scope.select(candidate.language, candidate.query)
-        return FRAGILE if self._reader.first_only and len(matches) > 1 else 0.0
+        matches = (case.scope.select(candidate.language, candidate.query) for case in cases)
+        is_fragile = self._reader.first_only and any(len(each) > 1 for each in matches)
+        return candidate.costing(FRAGILE * is_fragile)
 
     def _write(self, case: Case) -> Iterator[Candidate]:
         for target in self._targets(case):
@@ -157,9 +166,10 @@ class Replacement:
 
     def _shortlist(self, candidates: list[Candidate], sample: list[Case]) -> list[Candidate]:
         """The best candidates on the training pages, with a few for each distinct result."""
+        costed = (self._with_cost_of_extra_matches(each, sample) for each in by_cost(candidates))
         ranks = {
             candidate: candidate.rank(outcome.score)
-            for outcome in self._outcomes(candidates, sample)
+            for outcome in self._outcomes(costed, sample)
             if outcome.score > 0
             for candidate in outcome.candidates[:_FINALISTS_PER_RESULT]
         }

@@ -401,3 +401,9 @@ def test_a_heading_among_the_rows_gives_no_item(write):
         return "<li class=product>On offer</li>" * (n % 4 == 1) + ROW.format(**item)
 
     write(shop(row), **ITEMS[0]).gives(ITEMS)
+
+
+def test_a_value_in_the_lists_heading_does_not_make_it_the_items_page(write):
+    row = "<li><a href=/p/{n}>{title}</a> <i>{price}</i>"
+    spider = write(shop(row, DETAIL + "<p class=shelf>Wares</p>"), **ITEMS[1], shelf="Wares")
+    spider.gives([{**item, "shelf": "Wares"} for item in ITEMS])
