@@ -5,12 +5,14 @@ import inspect
 import re
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import TypeGuard
 
 from crawlkit.cli.typed_values import is_url, split_source, typed_url
+from crawlkit.launch.adapters import AdaptedSpider, installed_loaders
 from crawlkit.launch.spider import Loaded, Spider, loading
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.spider.definition import SpiderDefinition, keep_common_names_as_arguments
@@ -22,10 +24,7 @@ from crawlkit.web.urls import Url
 
 # A spider's name is also its table's, and PostgreSQL allows 63 characters.
 _MAX_NAME_LENGTH = 48
-_PORTING_HINT = (
-    "To port a Scrapy spider, begin with `from crawlkit import Request, Spider`."
-    " The manual's page coming-from-scrapy.md has the rest."
-)
+_IMPORTS_CRAWLKIT = re.compile(rb"^(from|import) crawlkit\b", re.MULTILINE)
 
 
 def make_spider(
@@ -36,25 +35,35 @@ def make_spider(
     job: str | None = None,
 ) -> Spider:
     """Make the spider that a command line describes. The parameters are those of `SpiderSpec`."""
-    # `-a timeout=5` sets a setting too. A name such as max_items may be the spider's own argument.
-    setting_names = SETTING_NAMES - COMMON_NAMES
-    texts = {name: text for name, text in arguments.items() if name in setting_names}
-    texts.update(overrides)
-    settings = {name: value_from_text(name, text) for name, text in texts.items()}
     kind = _site_spider_class(typed_url(source)) if is_url(source) else _class_in_file(source)
-    try:
-        spider = kind(**arguments)
-    except CrawlkitError:
-        raise
-    except Exception as error:
-        raise wrap_user_error(f"{kind.__name__}()", error) from error
-    keep_common_names_as_arguments(spider)
-    for name, value in settings.items():
-        setattr(spider, name, value)
+    texts = dict(overrides)
+    spider: Spider
+    with _user_code(f"{kind.__name__}()"):
+        if issubclass(kind, AdaptedSpider):
+            spider = kind.create(arguments, texts)
+        else:
+            spider = kind(**arguments)
+            keep_common_names_as_arguments(spider)
+            # `-a timeout=5` sets a setting too. A name such as max_items may be the spider's own.
+            names = arguments.keys() & (SETTING_NAMES - COMMON_NAMES)
+            texts = {name: arguments[name] for name in names} | texts
+    for name, text in texts.items():
+        setattr(spider, name, value_from_text(name, text))
     if plugins:
         spider.plugins = [*spider.plugins, *map(_plugin, plugins)]
     spider.crawldir = job or spider.crawldir
     return spider
+
+
+@contextmanager
+def _user_code(action: str) -> Iterator[None]:
+    """Report what the block raises as a fault of the user's code."""
+    try:
+        yield
+    except CrawlkitError:
+        raise
+    except Exception as error:
+        raise wrap_user_error(action, error) from error
 
 
 def _site_spider_class(url: Url) -> type[Spider]:
@@ -70,15 +79,16 @@ def _site_spider_class(url: Url) -> type[Spider]:
 
 
 def _class_in_file(source: str) -> type[Spider]:
-    """Load FILE or FILE:Name, and choose the spider in it."""
+    """Load FILE, FILE:Name or a name in another framework's project, and choose the spider."""
     file, wanted = split_source(source)
-    module = _load_file(Path(file))
+    module, name = _import_from_project(file) or (_load_file(Path(file)), "")
+    wanted = wanted or name
     # A class may have two names in the file, so this keeps each once.
     spiders = list(dict.fromkeys(filter(_is_spider_class, vars(module).values())))
     # An imported spider is only a base class, unless the file defines none of its own.
     own = [kind for kind in spiders if kind.__module__ == module.__name__] or spiders
-    if not own and "scrapy" in sys.modules:
-        raise CrawlkitError(f"{file} has no crawlkit spider. {_PORTING_HINT}")
+    if not own:
+        own = spiders = [kind for each in installed_loaders() for kind in each.spiders_in(module)]
     if not own:
         raise CrawlkitError(
             f"{file} has no spider. Define a subclass of crawlkit.Spider, or see crawlkit new."
@@ -95,6 +105,16 @@ def _class_in_file(source: str) -> type[Spider]:
         choices = ", ".join(f"{file}:{kind.__name__}" for kind in own)
         raise UsageError(f"{file} {problem}. Name one: {choices}")
     return chosen[0]
+
+
+def _import_from_project(file: str) -> tuple[ModuleType, str] | None:
+    """Ask the installed loaders for a module. A file that imports crawlkit is spared that time."""
+    with suppress(OSError):
+        if _IMPORTS_CRAWLKIT.search(Path(file).read_bytes()):
+            return None
+    with _user_code(f"Loading {file}"):
+        found = (loader.import_from_project(file) for loader in installed_loaders())
+        return next(filter(None, found), None)
 
 
 def _is_spider_class(value: object) -> TypeGuard[type[Spider]]:
@@ -140,8 +160,6 @@ def _load_file(path: Path) -> ModuleType:
         shown = "".join(traceback.format_exception_only(error)).rstrip()
         raise CrawlkitError(f"{path} cannot be loaded. Fix this line:\n{shown}") from None
     except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name == "scrapy":
-            raise CrawlkitError(f"{path} imports scrapy. {_PORTING_HINT}") from None
         raise wrap_user_error(f"Loading {path}", error) from error
     finally:
         loading.reset(token)
@@ -158,10 +176,8 @@ def _plugin(where: str) -> Plugin:
         return kind
     if not (inspect.isclass(kind) and issubclass(kind, Plugin)):
         raise UsageError(f"{source} has no plugin {name}. Name a subclass of crawlkit.Plugin.")
-    try:
+    with _user_code(f"The plugin {name}()"):
         return kind()
-    except Exception as error:
-        raise wrap_user_error(f"The plugin {name}()", error) from error
 
 
 def _plugin_module(source: str) -> ModuleType:
