@@ -7,9 +7,8 @@ from contextlib import AsyncExitStack, redirect_stdout
 from functools import partial
 
 from crawlkit.cli.finding import SpiderSpec
-from crawlkit.cli.open_job import OpenJob, with_job
+from crawlkit.cli.open_job import OpenJob, progress_bar, with_job
 from crawlkit.cli.options import EXIT_FAILURES, EXIT_HELD, ReplayOptions
-from crawlkit.cli.progress_bar import progress_bar
 from crawlkit.launch.invocation import resolve_from_job
 from crawlkit.launch.job_checks import check_not_a_copy
 from crawlkit.launch.spider import Spider
@@ -68,7 +67,7 @@ async def _replay(spider: Spider, options: ReplayOptions, job: OpenJob) -> int |
     """Replay and report. Returns the exit code, or for `--pdb` what a callback raised."""
     store = job.store
     writer = store if options.commit and isinstance(store, JobWriter) else None
-    if writer and writer.local_folder:
+    if writer:
         check_not_a_copy(job.state, spider, writer.local_folder)
     named = [await output_to_replace(store, target) for target in options.outputs]
     outputs = list({output.name: output for output in named}.values())
