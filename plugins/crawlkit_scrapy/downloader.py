@@ -182,10 +182,11 @@ def middleware_classes(crawler: Crawler) -> list[Any]:
 
 
 def response_for(request: scrapy.Request, page: Response) -> ScrapyResponse:
-    headers = Headers()
+    values: dict[bytes, list[bytes]] = {}
     for name, value in page.raw_headers:
-        if name != b"content-encoding":  # The body has been decompressed.
-            headers.appendlist(name, value)
+        values.setdefault(name, []).append(value)
+    values.pop(b"content-encoding", None)  # The body has been decompressed.
+    headers = Headers(values)
     url = request.url.partition("#")[0]
     kind = responsetypes.from_args(headers=headers, url=url, body=page.body)
     response = kind(url, status=page.status, body=page.body, request=request)

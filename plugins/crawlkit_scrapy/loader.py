@@ -1,5 +1,6 @@
 """Finds Scrapy spiders. It imports Scrapy only once it has met a project or a spider."""
 
+import inspect
 import os
 import re
 import sys
@@ -38,11 +39,16 @@ class ScrapyLoader(SpiderLoader):
     def spiders_in(self, module: ModuleType) -> list[type[AdaptedSpider]]:
         if "scrapy" not in sys.modules:
             return []
-        from scrapy.utils.spider import iter_spider_classes
+        import scrapy
 
         from crawlkit_scrapy.spider import ScrapySpider
 
-        return [ScrapySpider.adapt(kind) for kind in dict.fromkeys(iter_spider_classes(module))]
+        classes = dict.fromkeys(filter(inspect.isclass, vars(module).values()))
+        own = [kind for kind in classes if kind.__module__ == module.__name__]
+        spiders = [kind for kind in own if issubclass(kind, scrapy.Spider)]
+        # One with no name is a base for the others. If it is alone, Scrapy says what it lacks.
+        named = [kind for kind in spiders if getattr(kind, "name", None)]
+        return [ScrapySpider.adapt(kind) for kind in named or spiders]
 
 
 def _project_folder(candidates: list[Path]) -> Path | None:

@@ -82,7 +82,6 @@ def apply_spider_attributes(spider: scrapy.Spider, settings: Settings) -> None:
 def translate(spider: scrapy.Spider, settings: Settings) -> dict[str, object]:
     """Return our settings for a spider. Those that it does not set keep our defaults."""
     ours: dict[str, object] = {
-        "event_loop": "asyncio",
         "ignore_params": (),
         "follow_refresh": False,  # Scrapy's own middleware does that, by its own rule.
         "allowed_domains": _allowed_domains(spider),

@@ -2,8 +2,11 @@
 
 import inspect
 import logging
+import re
+import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 from types import CodeType
 from typing import Any, ClassVar, Self
 
@@ -12,6 +15,7 @@ from scrapy import signals
 from scrapy.exceptions import CloseSpider
 from scrapy.extensions.corestats import CoreStats
 from scrapy.spiders import SitemapSpider
+from scrapy.utils.asyncio import is_asyncio_available
 from scrapy.utils.project import get_project_settings
 
 from crawlkit import CrawlkitError, Plugin, Request, Response, RunPause, SessionManager
@@ -46,6 +50,7 @@ _CLOSE_REASONS = {
 }
 # The reason of a CloseSpider is kept in the stats, which is how it gets here from a worker.
 _REASON = "finish_reason"
+_AWAITS = re.compile(rb"\bawait\b|async (for|with)|asyncio|[Dd]efer")
 
 
 class ScrapySpider(AdaptedSpider):
@@ -57,7 +62,8 @@ class ScrapySpider(AdaptedSpider):
 
     @classmethod
     def adapt(cls, kind: type[scrapy.Spider]) -> type[AdaptedSpider]:
-        members = {"name": kind.name, "_scrapy_class": kind, "__module__": kind.__module__}
+        name = getattr(kind, "name", "")
+        members = {"name": name, "_scrapy_class": kind, "__module__": kind.__module__}
         return type(kind.__name__, (cls,), members)
 
     @classmethod
@@ -78,6 +84,8 @@ class ScrapySpider(AdaptedSpider):
         _check(crawler, own_classes)
 
         ours = translation.translate(crawler.spider, crawler.settings)
+        if any(classes) or _may_use_asyncio(type(crawler.spider)):
+            ours.setdefault("event_loop", "asyncio")
         vars(spider).update(ours)
         spider.name = crawler.spider.name
         spider.start_urls = getattr(crawler.spider, "start_urls", ())
@@ -254,7 +262,16 @@ def _check(crawler: Crawler, own_classes: list[Any]) -> None:
         logger.warning("Scrapy no longer calls start_requests(). Write it as `async def start`.")
 
 
+def _may_use_asyncio(kind: type[scrapy.Spider]) -> bool:
+    """Whether a spider may await anything. If not, it runs a fifth faster on our own loop."""
+    modules = {inspect.getmodule(base) for base in _project_classes([kind])}
+    files = filter(None, (getattr(module, "__file__", None) for module in modules))
+    # A project that has installed Twisted's asyncio reactor makes Scrapy's own code use asyncio.
+    return is_asyncio_available() or any(_AWAITS.search(Path(file).read_bytes()) for file in files)
+
+
 def _project_classes(classes: list[Any]) -> list[type]:
-    """Return these classes and their bases, without Scrapy's own."""
+    """Return these classes and their bases, without Scrapy's and Python's own."""
     bases = dict.fromkeys(base for kind in classes for base in getattr(kind, "__mro__", ()))
-    return [base for base in bases if not base.__module__.startswith("scrapy.")]
+    foreign = {"scrapy", *sys.stdlib_module_names}
+    return [base for base in bases if base.__module__.partition(".")[0] not in foreign]

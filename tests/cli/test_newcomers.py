@@ -75,8 +75,3 @@ async def test_scrapys_start_is_not_silently_ignored(tmp_path):
 def test_a_forgotten_get_is_named():
     with pytest.raises(TypeError, match=r"Call \.get\(\)"):
         pack({"title": page("<h1>a</h1>").css("h1::text")})
-
-
-def test_an_unported_scrapy_spider_is_pointed_to_the_manual(project):
-    project.write("old.py", "import scrapy\nclass Old(scrapy.Spider): pass\n")
-    assert "coming-from-scrapy" in project.crawlkit("run", "old.py", exit=1).stderr
