@@ -5,6 +5,8 @@ Scrapy calls them around one download. Here the job's log lies between the two h
 before the callback or errback, once our redirects and retries are over.
 """
 
+import re
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,13 +14,13 @@ import scrapy
 from msgspec.structs import replace
 from scrapy import exceptions
 from scrapy.core.downloader.handlers.datauri import DataURIDownloadHandler
-from scrapy.core.downloader.handlers.file import FileDownloadHandler
 from scrapy.core.downloader.middleware import DownloaderMiddlewareManager
 from scrapy.downloadermiddlewares.redirect import MetaRefreshMiddleware, RedirectMiddleware
 from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.http import Headers
 from scrapy.http import Response as ScrapyResponse
 from scrapy.responsetypes import responsetypes
+from w3lib.url import file_uri_to_path
 
 from crawlkit import Drop, FetchError, Request, RequestFailure, Response, Spider
 from crawlkit.extend import Call, Reply, Session
@@ -38,6 +40,7 @@ from crawlkit_scrapy.requests import LOCAL_SESSION, RequestConverter
 Downloaded = ScrapyResponse | scrapy.Request | Exception
 
 _SETTING = "DOWNLOADER_MIDDLEWARES"
+_THIS_MACHINE = re.compile(r"localhost|127(\.\d+){3}|\[::1\]")
 # How our causes of failure begin, and Scrapy's exception for each.
 _NETWORK_ERRORS = {
     "timeout": exceptions.DownloadTimeoutError,
@@ -52,8 +55,12 @@ class LocalSession(Session):
     """Answers the requests that need no network, with the reply in their `meta` or an empty one."""
 
     async def exchange(self, call: Call) -> Reply:
-        status, headers, body = call.meta.get("reply", (200, [], b""))
-        return Reply(status, [(name, value) for name, value in headers], body, public=True)
+        if "reply" not in call.meta:
+            return Reply(200, [], b"", public=False)
+        status, headers, body = call.meta["reply"]
+        # A middleware may have fetched it from the web, so its links may not reach private hosts.
+        is_public = not _THIS_MACHINE.fullmatch(call.url.hostname)
+        return Reply(status, [(name, value) for name, value in headers], body, public=is_public)
 
 
 class Downloader:
@@ -169,8 +176,12 @@ class Downloader:
         if pickled := meta_of(sent).get("result"):
             result: Downloaded = self.requests.unpickle(pickled)
             return result
-        kind = DataURIDownloadHandler if request.url.startswith("data:") else FileDownloadHandler
-        return await kind(self._crawler).download_request(request)
+        if request.url.startswith("data:"):
+            return await DataURIDownloadHandler(self._crawler).download_request(request)
+        # Scrapy's handler for files needs a thread of the reactor's or of asyncio's.
+        path = file_uri_to_path(request.url)
+        body = Path(path).read_bytes()
+        return responsetypes.from_args(filename=path, body=body)(request.url, body=body)
 
 
 def middleware_classes(crawler: Crawler) -> list[Any]:

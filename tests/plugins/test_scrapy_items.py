@@ -44,8 +44,8 @@ def test_scrapys_rules_decide_which_pages_are_parsed(project, site):
         yield {
             "url": response.url,
             "title": response.css("h1::text").get(),
-            "from": str(response.request.headers.get("Referer") if "later" not in response.url else ""),
-            **{key: response.meta.get(key) for key in ("depth", "redirect_reasons", "is_start_request")},
+            "from": "later" in response.url or str(response.request.headers.get("Referer")),
+            "meta": [*map(response.meta.get, ("depth", "redirect_reasons", "is_start_request"))],
         }
         yield from response.follow_all(css="a")
     """
@@ -95,14 +95,15 @@ def test_a_request_comes_back_as_it_was_made(project, site):
         meta = {"shop": Shop({"tea"}, datetime.time(9)), 7: b"key", "spider": self}
         yield scrapy.http.JsonRequest(URL + "/0", self.parse_sitemap, data={"page": 0}, meta=meta)
         yield Request(URL + "/1", functools.partial(self.fetch, n=1), body="get", flags=["f"],
-                      headers={"X-A": "é", "Cookie": "ignored=1"}, meta={"dont_merge_cookies": False})
+                      headers={"X-A": "é", "Cookie": "ignored=1"})
         yield Request(URL + "/2#part", self.fetch, cookies={"a": 1}, cb_kwargs={"n": (2,)},
                       meta={"cookiejar": ("any", "key")})
         yield Request(URL + "/post", self.fetch, method="POST", body="a=1", cb_kwargs={"n": 3})
         yield Request(URL + "/zip", outside)
     def parse_sitemap(self, response):
         meta = response.meta
-        yield {"echo": response.text, "shop": meta["shop"], "key": meta[7] == b"key", "is": meta["spider"] is self}
+        yield {"echo": response.text, "shop": meta["shop"], "key": repr(meta[7]),
+               "same": meta["spider"] is self}
         yield response.request.replace(data={"page": 1})
     def fetch(self, response, n):
         request = response.request
@@ -160,7 +161,9 @@ def test_downloader_middlewares_may_change_answer_replace_or_refuse(project, sit
         def process_response(self, request, response):
             if response.status == 401:
                 return request.replace(headers={"Token": "t"}, dont_filter=True)
-            return response.replace(status=200, body=b"<h1>was 404</h1>") if response.status == 404 else response
+            if response.status == 404:
+                return response.replace(status=200, body=b"<h1>was 404</h1>")
+            return response
     """
     members = """
     custom_settings = {"DOWNLOADER_MIDDLEWARES": {
