@@ -25,11 +25,13 @@ from w3lib.url import file_uri_to_path
 from crawlkit import Drop, FetchError, Request, RequestFailure, Response, Spider
 from crawlkit.extend import Call, Reply, Session
 from crawlkit.extend.spiders import (
+    BoundedCache,
     RequestSpec,
     failure_from_status,
     fingerprint,
     meta_of,
     request_of,
+    sent_spec_of,
     spec_of,
     with_options,
 )
@@ -40,6 +42,7 @@ from crawlkit_scrapy.requests import LOCAL_SESSION, RequestConverter
 Downloaded = ScrapyResponse | scrapy.Request | Exception
 
 _SETTING = "DOWNLOADER_MIDDLEWARES"
+_REMEMBERED_REQUESTS = 2000
 _THIS_MACHINE = re.compile(r"localhost|127(\.\d+){3}|\[::1\]")
 # How our causes of failure begin, and Scrapy's exception for each.
 _NETWORK_ERRORS = {
@@ -71,6 +74,7 @@ class Downloader:
         middlewares = crawler.build_components(middleware_classes(crawler))
         self._before = self._manager(middlewares, "process_request")
         self._after = self._manager(middlewares, "process_response", "process_exception")
+        self._changed: BoundedCache[RequestSpec, RequestSpec] = BoundedCache(_REMEMBERED_REQUESTS)
         self._refresh = self._built_in(MetaRefreshMiddleware, "METAREFRESH_ENABLED")
         self._retry = self._built_in(RetryMiddleware, "RETRY_ENABLED")
 
@@ -122,6 +126,7 @@ class Downloader:
         changed = self.requests.spec_for(request)
         # The rest decides how the answer is judged, which has been settled when it was queued.
         changed = replace(changed, sid=spec.sid, depth=spec.depth, variant=spec.variant)
+        self._changed.put(spec, changed)
         # An empty answer in place of robots.txt would allow everything.
         if result is not unanswered and not spec.url.endswith("/robots.txt"):
             changed = self._answered(changed, result)
@@ -135,6 +140,13 @@ class Downloader:
             meta["reply"] = (result.status, headers, result.body)
         meta["result"] = self.requests.pickle(result, "What process_request returned")
         return replace(with_options(spec, {"meta": meta}), sid=LOCAL_SESSION)
+
+    def sent_for(self, given: Response | RequestFailure) -> RequestSpec:
+        """Return the request that was sent last. A job keeps no failed attempt's, so we do."""
+        sent = sent_spec_of(given.request)
+        if isinstance(given, RequestFailure):
+            return self._changed.get(sent) or sent
+        return sent
 
     async def after_fetch(
         self, request: scrapy.Request, sent: RequestSpec, given: Response | RequestFailure

@@ -22,8 +22,8 @@ from scrapy.utils.misc import arg_to_iter
 from twisted.python.failure import Failure
 
 from crawlkit import CrawlkitError, Drop, Request, RequestFailure, Response, Spider
-from crawlkit.extend.spiders import sent_spec_of
-from crawlkit_scrapy.crawler import Crawler
+from crawlkit.extend.spiders import RequestSpec, sent_spec_of
+from crawlkit_scrapy.crawler import ENGINE_ADVICE, Crawler
 from crawlkit_scrapy.downloader import Downloader, response_for
 from crawlkit_scrapy.settings import exported_fields
 
@@ -70,6 +70,7 @@ class Scraper:
         self._depth_priority = settings.getint("DEPTH_PRIORITY")
         self._max_url_length = settings.getint("URLLENGTH_LIMIT") or float("inf")
         self._fields = exported_fields(settings)
+        self._empty_visits: set[int] = set()
 
     async def start_requests(self) -> AsyncIterator[Request]:
         items: list[bytes] = []
@@ -99,12 +100,28 @@ class Scraper:
 
     async def scrape(self, given: Response | RequestFailure) -> AsyncIterator[Any]:
         """Be the callback or errback of every request: yield what the spider's own one gives."""
-        sent = sent_spec_of(given.request)
+        sent = self._downloader.sent_for(given)
         if start_items := self._requests.start_items_of(sent):
             for item in start_items:
                 yield await self.process_item(item, None)
             return
 
+        # A page that gave nothing gets a second try. If that brings the same again, the spider's
+        # code is not run: it counts on being called once, as when it keeps a tally on `self`.
+        page = given if isinstance(given, Response) else given.response
+        visit = (given.request.fingerprint, page.body if page else None)
+        if self._empty_visits and hash(visit) in self._empty_visits:
+            return
+        is_empty = not sent.dont_filter
+        async for result in self._scrape(given, sent):
+            is_empty = False
+            yield result
+        if is_empty:
+            self._empty_visits.add(hash(visit))
+
+    async def _scrape(
+        self, given: Response | RequestFailure, sent: RequestSpec
+    ) -> AsyncIterator[Any]:
         request = self._requests.to_scrapy(sent)
         result = await self._downloader.after_fetch(request, sent, given)
         if isinstance(result, scrapy.Request):
@@ -132,6 +149,8 @@ class Scraper:
         except Exception as error:
             if error is result and isinstance(given, RequestFailure):
                 return  # No errback has dealt with it, and the job has recorded it already.
+            if isinstance(error, RuntimeError) and "can only be awaited" in str(error):
+                raise CrawlkitError(f"A request cannot be awaited here. {ENGINE_ADVICE}") from None
             await self._report(error, response)
             raise
 

@@ -1,29 +1,26 @@
-"""The port in docs/coming-from-scrapy.md, with its diffs applied, against the practice shop."""
+"""A spider that was ported from Scrapy is told what to write in place of Scrapy's names."""
 
-import re
-
-from examples.practice_site import BOOKS, PracticeSite
-from tests.support.manual import examples, text_of
-
-PAGE = "coming-from-scrapy.md"
+from tests.support.site import moved
 
 
-def patched(source, diff):
-    for removed, added in re.findall(r"^-(.*\n)((?:\+.*\n)+)", diff, re.MULTILINE):
-        assert removed in source
-        source = source.replace(removed, re.sub(r"(?m)^\+", "", added))
-    return source
-
-
-def test_the_port_works_at_each_step(project):
-    imports, names = re.findall(r"```diff\n(.*?)```", text_of(PAGE), re.DOTALL)
-    warnings = re.findall(r"^warning: .*", text_of(PAGE), re.MULTILINE)
-    with PracticeSite(port=0) as shop:
-        source = patched(examples(PAGE)[0], imports).replace("http://127.0.0.1:8642", shop.url)
-        for text, expected in [(source, warnings), (patched(source, names), [])]:
-            project.write("spider.py", text)
-            assert re.findall(r"warning: .*", project.run().stderr) == expected
-            assert project.titles() == sorted(book.title for book in BOOKS.values())
+def test_scrapys_names_and_meta_keys_draw_one_warning_each(project, site):
+    site.pages["/"] = moved("/gone")
+    methods = f"""
+    def __init__(self):
+        self.logger.warning("Made")
+    def start_requests(self):
+        for n in range(2):
+            yield Request(f"{site.url}/?{{n}}", meta={{"dont_redirect": True, "depth": 1}})
+    def closed(self, reason):
+        pass
+    """
+    project.spider(methods=methods, custom_settings={"RETRY_TIMES": 5})
+    said = project.run("--log-file", "log.jsonl", exit=3).stderr
+    assert said.count("Write async def on_close") == 1
+    assert said.count("RETRY_TIMES: Write retries") == 1
+    assert said.count('meta["dont_redirect"]') == 1
+    assert "depth" not in said
+    assert project.items("log.jsonl")[0]["event"] == "Made"
 
 
 def test_scrapys_spellings_in_a_callback_say_what_to_write(shop):

@@ -106,6 +106,24 @@ def test_a_pipeline_that_drops_repeats_loses_nothing_to_a_second_try(project, si
     assert project.titles() == ["c", "home"]
 
 
+def test_a_second_try_of_an_unchanged_page_is_not_counted_twice(project, site):
+    site.pages = {"/0": html("home", "/empty", "/gone"), "/empty": html("")}
+    members = """
+    start_urls = [URL + "/0"]
+    def parse(self, response):
+        self.count()
+        if response.css("h1::text"):
+            yield {"title": "home"}
+        yield from response.follow_all(css="a", errback=self.count)
+    def count(self, failure=None):
+        self.crawler.stats.inc_value("pages")
+    """
+    write_spider(project, site, members, NOTE_CLOSING)
+    project.run("-s", "retry_delay=0.01")
+    assert site.tally["/empty"] == 2
+    assert project.items("closed.json") == ["finished", 3]
+
+
 def test_an_incremental_job_delivers_only_what_is_new(project, site):
     site.grow(3)
     write_spider(project, site, WALK, 'custom_settings = {"CRAWLKIT_ITEM_KEY": "url"}')

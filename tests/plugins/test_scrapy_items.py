@@ -63,8 +63,8 @@ def test_start_may_yield_items_and_local_urls_and_ignores_allowed_domains(projec
         for n in range(501):
             yield {"n": n % 500}
         yield Request(URL + "/", dont_filter=True)
-        yield Request("data:text/html,<h1>data</h1>")
-        yield Request(pathlib.Path("page.html").absolute().as_uri())
+        yield Request("data:text/html,<h1>data</h1>", dont_filter=True)
+        yield Request(pathlib.Path("page.html").absolute().as_uri(), dont_filter=True)
     def parse(self, response):
         yield {"title": response.css("h1::text").get(), "url": response.url}
         yield from response.follow_all(css="a")
