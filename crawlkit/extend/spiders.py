@@ -8,6 +8,7 @@ from crawlkit.spider.arguments import with_options
 from crawlkit.spider.callbacks import callback_name
 from crawlkit.spider.request import request_of, sent_spec_of, spec_of
 from crawlkit.spider.settings import SETTING_NAMES, value_from_text
+from crawlkit.spider.tracebacks import hide_frames_in
 from crawlkit.web.cache import BoundedCache
 from crawlkit.web.headers import REDIRECT_STATUSES
 from crawlkit.web.urls import parse_absolute_url
@@ -24,6 +25,7 @@ __all__ = [
     "callback_name",
     "failure_from_status",
     "fingerprint",
+    "hide_frames_in",
     "meta_of",
     "parse_absolute_url",
     "request_of",

@@ -14,14 +14,14 @@ from crawlkit.model.errors import CrawlkitError, SpiderError
 _MAX_CAUSE_LENGTH = 500
 _MAX_TRACEBACK_LENGTH = 20_000
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
-_PLUMBING = (
+_PLUMBING = [
     f"{Path(__file__).parents[1]}/",
     f"{Path(trio.__file__).parent}/",
     f"{Path(trio.__file__).parents[1]}/outcome/",  # trio calls a thread's function through it.
     f"{_STANDARD_LIBRARY}/asyncio/",
     f"{_STANDARD_LIBRARY}/threading.py",
     "<frozen ",
-)
+]
 
 # Patterns in an error's message, each with what to do about it.
 _HINTS = {
@@ -122,9 +122,14 @@ def format_frames(frames: Iterable[tuple[str, int, str]]) -> str:
     return _encodable(text[-_MAX_TRACEBACK_LENGTH:]).rstrip()
 
 
+def hide_frames_in(folder: Path) -> None:
+    """Leave a folder's files out of tracebacks. An adapter's stand between ours and the user's."""
+    _PLUMBING.append(f"{folder}/")
+
+
 def _is_plumbing(filename: str) -> bool:
     """Whether a frame in this file would tell the spider's author nothing."""
-    return filename.startswith(_PLUMBING)
+    return filename.startswith(tuple(_PLUMBING))
 
 
 def wrap_user_error(where: str, error: BaseException) -> SpiderError:

@@ -20,7 +20,7 @@ from scrapy.utils.project import get_project_settings
 
 from crawlkit import CrawlkitError, Plugin, Request, Response, RunPause, SessionManager
 from crawlkit.extend import UsageError
-from crawlkit.extend.spiders import AdaptedSpider
+from crawlkit.extend.spiders import AdaptedSpider, hide_frames_in
 from crawlkit_scrapy import settings as translation
 from crawlkit_scrapy.crawler import (
     ENGINE_ADVICE,
@@ -74,6 +74,7 @@ class ScrapySpider(AdaptedSpider):
         forwarder = LogForwarder(lambda: spider.logger if spider._running else log)
         forwarder.install()
         disable_reactor()
+        hide_frames_in(Path(__file__).parent)
 
         theirs = {name: overrides.pop(name) for name in list(overrides) if name.isupper()}
         crawler = _make_crawler(cls._scrapy_class, arguments, theirs)
