@@ -106,10 +106,9 @@ class Scraper:
                 yield await self.process_item(item, None)
             return
 
-        # A page that gave nothing gets a second try. If that brings the same again, the spider's
-        # code is not run: it counts on being called once, as when it keeps a tally on `self`.
-        page = given if isinstance(given, Response) else given.response
-        visit = (given.request.fingerprint, page.body if page else None)
+        # A page that gave nothing may get a second try. If that brings the same again, the
+        # spider's code is not run: it counts on being called once, as when it keeps a tally on `self`.
+        visit = (given.request.fingerprint, given.body if isinstance(given, Response) else None)
         if self._empty_visits and hash(visit) in self._empty_visits:
             return
         is_empty = not sent.dont_filter

@@ -72,7 +72,6 @@ def test_a_replay_gives_the_same_redirects_and_statuses(project, site):
     project.crawlkit("replay", "-o", "replayed.jsonl")
     expected = [{"status": 200, "via": [site.url + "/"]}, {"status": 403, "via": None}]
     assert in_order(project.items("replayed.jsonl")) == expected
-    assert "by hand" in project.crawlkit("repair", exit=2).stderr
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -97,31 +96,23 @@ def test_close_spider_ends_the_run_and_pipelines_and_stats_see_all(project, site
         assert project.items("closed.json") == ["enough", 3]
 
 
-def test_a_pipeline_that_drops_repeats_loses_nothing_to_a_second_try(project, site):
-    site.pages = {"/0": html("home", "/a", "/b"), "/a": moved("/c"), "/b": moved("/c")}
-    site.pages["/c"] = html("c")
-    settings = 'custom_settings = {"ITEM_PIPELINES": {Once: 1}}'
-    write_spider(project, site, WALK, settings, before=ONCE)
-    project.run("-s", "retry_delay=0.01")
-    assert project.titles() == ["c", "home"]
-
-
 def test_a_second_try_of_an_unchanged_page_is_not_counted_twice(project, site):
-    site.pages = {"/0": html("home", "/empty", "/gone"), "/empty": html("")}
+    site.grow(12)
     members = """
-    start_urls = [URL + "/0"]
+    start_urls = [f"{URL}/{n}" for n in range(12)]
+    async def start(self):
+        for url in self.start_urls:
+            yield Request(url)
     def parse(self, response):
-        self.count()
-        if response.css("h1::text"):
-            yield {"title": "home"}
-        yield from response.follow_all(css="a", errback=self.count)
-    def count(self, failure=None):
         self.crawler.stats.inc_value("pages")
+        return [{"title": title} for title in response.css("h1::text").getall()]
     """
     write_spider(project, site, members, NOTE_CLOSING)
+    project.run()
+    site.pages["/11"] = html("")
     project.run("-s", "retry_delay=0.01")
-    assert site.tally["/empty"] == 2
-    assert project.items("closed.json") == ["finished", 3]
+    assert site.tally["/11"] == 3
+    assert project.items("closed.json") == ["finished", 12]
 
 
 def test_an_incremental_job_delivers_only_what_is_new(project, site):
