@@ -23,7 +23,7 @@ from crawlkit.launch.signals import Signals
 from crawlkit.launch.summary import RunSummary, run_fields
 from crawlkit.model.errors import StorageError
 from crawlkit.model.rows import Failure
-from crawlkit.model.verdicts import Doubt
+from crawlkit.model.verdicts import Doubt, ProblemKind, Verdict
 from crawlkit.rules.runs import PauseReason, StartMode
 from crawlkit.spider.log_source import has_failure
 from crawlkit.spider.logs import make_log, print_stderr
@@ -114,9 +114,11 @@ def _exit_code(summary: RunSummary, mode: StartMode, received_signal: int | None
         return EXIT_FAILURES if has_failure(summary.notes) else 0
     if summary.stats.failed_requests_count:
         return EXIT_FAILURES
-    if summary.state.is_held:
+    verdict = summary.state.verdict or Verdict(accepted=True)
+    if not verdict.accepted and verdict.problems[0].kind is not ProblemKind.NO_START:
         return EXIT_HELD
-    return 0 if summary.stats.clean and not has_failure(summary.notes) else EXIT_FAILURES
+    is_clean = summary.stats.clean and not verdict.is_partial and not has_failure(summary.notes)
+    return 0 if is_clean else EXIT_FAILURES
 
 
 def _next_command(summary: RunSummary, options: CrawlOptions, name: str, *words: str) -> str:
@@ -137,7 +139,7 @@ def _next_steps(summary: RunSummary, options: CrawlOptions, mode: StartMode) -> 
         return [f"To continue{when}, run {again}{_same_command(options)}"]
     if stats.failed_requests_count:
         return [f"To list the failures: {command('failed')}", f"To retry them: {command('retry')}"]
-    if state.is_held:  # The summary has listed the next commands already.
+    if state.is_held and state.has_crawled:  # The summary has listed the next commands already.
         return []
     if not stats.clean:
         return [f"To see why: {command('why', 'URL')}"]

@@ -1,26 +1,32 @@
-"""Concludes a run that has nothing left to fetch: second tries, the verdict, and publication.
+"""Concludes a run that has nothing left to fetch: audit, verdict, publication and removals.
 
 Each step is a series of small commits that can be repeated. So a kill at any point loses nothing,
 and in a cluster any number of workers may do this at once.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
-import trio
-
-from crawlkit.model.events import ItemEmitted, RunAccepted, RunJudged
-from crawlkit.model.rows import JobState
+from crawlkit.engine.auditing import (
+    audit_run,
+    reopen_results,
+    requests_at,
+    result_batches,
+)
+from crawlkit.model.events import ItemData, ItemEmitted, RunAccepted
+from crawlkit.model.page_results import PageResult
+from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.settings import Settings
-from crawlkit.rules import provisional, second_tries
-from crawlkit.rules.audit import doubts, removals, verdicts
-from crawlkit.rules.runs import is_drained
+from crawlkit.model.verdicts import Baseline
+from crawlkit.rules import runs
+from crawlkit.rules.audit import doubts, removals
+from crawlkit.rules.audit.removals import Absentee
+from crawlkit.rules.audit.verdict import Audit
+from crawlkit.rules.fetching.sparing import note_lying_hosts
+from crawlkit.rules.items.staging import publish_page
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobWriter
-from crawlkit.store.reading import events_at
-
-# Handles a batch of rows from a key. Returns the key to go on from, or b"" after the last.
-BatchRule = Callable[[Transaction, bytes], bytes]
+from crawlkit.store.reading import events_at, in_batches, state_of, wait_for_event
 
 
 async def conclude(store: JobWriter, settings: Settings, run: int) -> None:
@@ -28,73 +34,102 @@ async def conclude(store: JobWriter, settings: Settings, run: int) -> None:
 
     Afterwards either `state.concluded` is set, or the run has requests again.
     """
-    accepted = await store.commit(partial(_judge, run=run, settings=settings))
-    if not accepted:
+    state = await state_of(store)
+    if not runs.awaits_conclusion(state, run):
         return
-    # Pages are believed first, since that releases their blank items and exposes removals.
-    steps: list[BatchRule] = [doubts.confirm, partial(provisional.release, settings=settings)]
-    for step in steps:
-        if not await _repeat(store, run, step):
+    audit = await audit_run(store, state, settings)
+    lying_hosts = await store.commit(partial(note_lying_hosts, rechecks=audit.rechecks))
+    # A run that has a verdict is only being corrected, by `retry` or `replay --commit`.
+    if state.verdict is None and audit.rechecks.plan(lying_hosts):
+        await reopen_results(store, run, audit.rechecks.takes, delay=settings.retry_delay)
+        if (await state_of(store)).pending:
             return
-    if await _remove_items(store, run):
-        await store.commit(partial(_complete, run=run))
+    judge = partial(runs.judge, audited=state, verdict=audit.verdict(), lying_hosts=lying_hosts)
+    if await store.commit(judge):
+        await _accept(store, settings, run, audit)
 
 
-def _is_due(state: JobState, run: int) -> bool:
-    """Whether the run is waiting to be concluded. Another worker may have changed that."""
-    # `replay --commit` can leave requests in a finished run, for the next run to carry.
-    return state.run == run and not state.concluded and (state.finished or is_drained(state))
+async def _accept(store: JobWriter, settings: Settings, run: int, audit: Audit) -> None:
+    learnt = audit.learnt()
+
+    def confirm(txn: Transaction, start: bytes) -> tuple[None, bytes]:
+        return doubts.confirm(txn, start, learnt) if txn.state.run == run else (None, b"")
+
+    # Pages are believed first, since that releases their blank items and exposes removals.
+    async for _ in in_batches(store.commit, confirm):
+        pass
+    if audit.has_waiting_items:
+        await _publish(store, settings, run, lambda result: True)
+    if removals.can_remove(await state_of(store)):
+        await _remove_items(store, settings, run)
+    await store.commit(partial(_complete, run=run, learnt=learnt if audit.is_whole else None))
 
 
-def _judge(txn: Transaction, run: int, settings: Settings) -> bool:
-    """Queue second tries if any are due, or else give the verdict. Returns True if accepted."""
+async def publish_at_pause(store: JobWriter, settings: Settings, run: int) -> None:
+    """Publish what a later run has so far, less doubtful pages, unless its values would hold it."""
+    state = await state_of(store)
+    if (
+        state.run != run
+        or state.is_held
+        or not (state.baseline_run and state.counts.get("withheld"))
+    ):
+        return
+    audit = await audit_run(store, state, settings)
+    if state.verdict or not audit.problems_of_values():
+        await _publish(store, settings, run, lambda result: not result.doubt_kind)
+
+
+async def _publish(
+    store: JobWriter, settings: Settings, run: int, wanted: Callable[[PageResult], bool]
+) -> None:
+    """Publish the wanted pages' staged items. Each page's change is whole within one commit."""
+
+    def publish(pages: Sequence[PageResult], items: dict[int, ItemData], txn: Transaction) -> None:
+        for page in pages:
+            # Another worker may have published the page, or have fetched it again.
+            current = txn.result_with_id(page.record.request)
+            if txn.state.run == run and current and current == page:
+                publish_page(txn, current, items, settings)
+
+    async for batch in result_batches(store, run):
+        pages = [page for page in batch if page.is_waiting and wanted(page)]
+        pages.sort(key=lambda page: max(page.waiting_events))
+        seqs = sorted({seq for page in pages for seq in page.waiting_events})
+        await wait_for_event(store, max(seqs, default=0))
+        items: dict[int, ItemData] = {}
+        async for events in events_at(store, seqs, ItemData):
+            # Items can be large, so a page is published as soon as all of its own have been read.
+            items.update((event.seq, event) for event in events)
+            whole = [page for page in pages if max(page.waiting_events) <= events[-1].seq]
+            await store.commit(partial(publish, whole, items))
+            pages = pages[len(whole) :]
+            needed = {seq for page in pages for seq in page.waiting_events}
+            items = {seq: item for seq, item in items.items() if seq in needed}
+        if pages:  # Compaction has dropped the last items that they replace.
+            await store.commit(partial(publish, pages, items))
+
+
+async def _remove_items(store: JobWriter, settings: Settings, run: int) -> None:
+    """Log the items that the run shows to be gone, and queue the requests that may show it."""
+
+    def remove(
+        found: Sequence[tuple[Absentee, ItemEmitted, QueuedRequest | None]], txn: Transaction
+    ) -> None:
+        if txn.state.run == run and not txn.state.concluded:
+            for absentee, item, request in found:
+                removals.remove_or_check(txn, absentee, item, request, settings)
+
+    async for absent in in_batches(store.read, removals.find_absent):
+        requests = await requests_at(store, [one.request for one in absent if one.request])
+        by_event = {one.emitted: one for one in absent}
+        async for items in events_at(store, sorted(by_event), ItemEmitted):
+            pairs = [(by_event[item.seq], item) for item in items]
+            found = [(one, item, requests.get(one.request)) for one, item in pairs]
+            await store.commit(partial(remove, found))
+
+
+def _complete(txn: Transaction, run: int, learnt: Baseline | None) -> None:
     state = txn.state
-    if _is_due(state, run) and state.verdict is None:
-        second_tries.queue(txn, settings)
-    if not _is_due(state, run):
-        return False
-    verdict = verdicts.judge(txn, settings)
-    if verdict != state.verdict or not verdict.accepted:
-        txn.emit(RunJudged, verdict)
-    return verdict.accepted
-
-
-async def _repeat(store: JobWriter, run: int, step: BatchRule) -> bool:
-    """Commit a step until it has been through its table. Returns False if the run is not due."""
-
-    def take_step(start: bytes, txn: Transaction) -> bytes | None:
-        return step(txn, start) if _is_due(txn.state, run) else None
-
-    start: bytes | None = await store.commit(partial(take_step, b""))
-    while start:
-        start = await store.commit(partial(take_step, start))
-    return start is not None
-
-
-async def _remove_items(store: JobWriter, run: int) -> bool:
-    """Log the items that the run shows to be gone. Returns False if it is no longer due."""
-
-    def find(start: bytes, txn: Transaction) -> tuple[list[int], bytes]:
-        return removals.find_removed(txn, start) if removals.can_remove(txn.state) else ([], b"")
-
-    def remove(versions: list[ItemEmitted], txn: Transaction) -> bool:
-        if not _is_due(txn.state, run):
-            return False
-        removals.remove(txn, versions)
-        return True
-
-    start = b""
-    while True:
-        seqs, start = await store.read(partial(find, start))
-        async for versions in events_at(store, sorted(seqs), ItemEmitted):
-            if not await store.commit(partial(remove, versions)):
-                return False
-        if not start:
-            return True
-        await trio.lowlevel.checkpoint()
-
-
-def _complete(txn: Transaction, run: int) -> None:
-    if _is_due(txn.state, run):
-        changes = txn.state.changes
-        txn.emit(RunAccepted, run, changes.added, changes.changed, changes.removed)
+    if runs.awaits_conclusion(state, run):
+        changes = state.changes
+        txn.emit(RunAccepted, run, changes.added, changes.changed, changes.removed, learnt)

@@ -12,9 +12,10 @@ from crawlkit.engine.actors.consumers import (
     output_consumers,
     plugin_consumers,
 )
+from crawlkit.engine.auditing import carry_over
+from crawlkit.engine.conclusion import publish_at_pause
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.messages import EnqueueRequests
-from crawlkit.engine.reopening import carry_over
 from crawlkit.engine.user_code.caller import Caller, calling_as
 from crawlkit.engine.user_code.collector import candidate_from
 from crawlkit.engine.user_code.errors import RaisedErrors
@@ -60,6 +61,8 @@ class Lifecycle:
                 await carry_over(self._store, self._job)
                 nursery.start_soon(consumers.run)
                 await self._schedule(consumers)
+                if self._control.pause:
+                    await publish_at_pause(self._store, source.settings, self._job.run)
                 await self._close(consumers)
                 nursery.cancel_scope.cancel()
 

@@ -68,7 +68,7 @@ class SpiderRuntime:
 
         A request that was carried over from an earlier run keeps that run's view.
         """
-        if not self._job.incremental:
+        if not self._job.incremental or (self._job.full and request.method == "GET"):
             return False
         caller = current_caller.get()
         as_of = caller.queued.as_of if caller.queued else self._job.run

@@ -8,12 +8,12 @@ from crawlkit.frontier.pacing import HostThrottle, Wait, fresh_rules, next_step,
 from crawlkit.model.events import Event, RunFinished, RunPaused, SpiderStarted
 from crawlkit.model.leases import Lease, LeaseBatch, LeaseKind
 from crawlkit.model.pages import group_of
-from crawlkit.model.rows import JobState
-from crawlkit.model.schema import FRONTIER, PROFILES, TABLE_NAMES, Pair, Table
+from crawlkit.model.rows import FORMAT, JobState
+from crawlkit.model.schema import BASELINES, FRONTIER, TABLE_NAMES, Pair, Table
 from crawlkit.model.settings import Settings
 from crawlkit.rules.runs import StartMode
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.codec import FORMAT, Codec, Records, Wanted, check_format
+from crawlkit.store.codec import Codec, Records, Wanted, check_format
 from crawlkit.store.interfaces import (
     Coordinator,
     Frontier,
@@ -32,9 +32,9 @@ from crawlkit.supervision.supervisor import command_pid
 from crawlkit.web.urls import Url, parse_url
 
 __all__ = [
+    "BASELINES",
     "FORMAT",
     "FRONTIER",
-    "PROFILES",
     "TABLE_NAMES",
     "Codec",
     "Coordinator",

@@ -1,7 +1,10 @@
 """Tells the user which run a process starts or resumes."""
 
+from collections.abc import Sequence
+
 from structlog.typing import FilteringBoundLogger
 
+from crawlkit.launch.waiting_hosts import WaitingHost
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.spider.stats import Stats
@@ -41,6 +44,12 @@ def announce_finished(
         f" outputs. The next run begins {format_duration(settings.join_window)} after the end"
         " (join_window), or now with --fresh"
     )
+
+
+def warn_of_pauses(log: FilteringBoundLogger, hosts: Sequence[WaitingHost]) -> None:
+    """Say why a run may seem to hang: an earlier process was told to wait."""
+    for host in hosts:
+        log.warning(f"{host.host} {host.reason}, so its requests wait")
 
 
 def warn_if_edited(log: FilteringBoundLogger, before: JobState, job: JobState) -> None:

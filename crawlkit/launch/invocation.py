@@ -14,11 +14,12 @@ from types import CodeType
 from crawlkit.launch.config import RunConfig
 from crawlkit.model.rows import Invocation
 from crawlkit.model.settings import Settings
-from crawlkit.rules.audit.baselines import scope_hash
+from crawlkit.model.values import digest
 from crawlkit.spider.definition import SpiderDefinition, job_arguments, name_of
 from crawlkit.spider.request import Request
 from crawlkit.store.lmdb.folder import JOBS_FOLDER
 from crawlkit.store.opening import JobLocation, arguments_tag
+from crawlkit.version import VERSION
 
 
 def job_location_of(spider: SpiderDefinition, settings: Settings) -> JobLocation:
@@ -68,10 +69,34 @@ def invocation_of(
         user_agent=settings.user_agent if settings.robots_txt_obey else "",
         start_url=config.start_url,
         volatile_fields=settings.volatile_fields,
-        scope=scope_hash(
+        scope=_scope_hash(
             settings, start_urls_in(spider.start_urls) + start_urls_in(spider.sitemap_urls)
         ),
     )
+
+
+def _scope_hash(settings: Settings, start_urls: list[str]) -> str:
+    """Return a hash of all, besides its code and seed list, that decides what a spider finds."""
+    scope = [
+        start_urls,
+        sorted(settings.allowed_domains),
+        sorted(settings.handle_statuses),
+        settings.max_depth,
+        settings.max_age,
+        settings.robots_txt_obey,
+        settings.follow_refresh,
+        settings.ignore_params,
+        settings.item_key,
+        settings.content_key,
+        settings.required_fields,
+        settings.volatile_fields,
+        settings.include_url_regex,
+        settings.exclude_url_regex,
+        settings.render_in_browser,
+        settings.stop_at_traps,
+        settings.skip_copies,
+    ]
+    return digest(scope).hex()
 
 
 def start_urls_in(starts: object) -> list[str]:
@@ -83,17 +108,34 @@ def start_urls_in(starts: object) -> list[str]:
 
 
 def code_hash(spider: SpiderDefinition) -> str:
-    """Return a hash of the files of the spider's class and base classes, and of their helpers."""
-    parts: dict[object, bytes] = {}
+    """Return a hash of the files of the spider's class and base classes, and of their helpers.
+
+    A release of crawlkit can change what a spider gives, so that is in the hash too.
+    """
+    parts: dict[object, bytes] = {"crawlkit": VERSION.encode()}
     for kind in (*type(spider).__mro__, *spider._adapted_classes):
         if kind.__module__.partition(".")[0] in ("crawlkit", *sys.stdlib_module_names):
             continue
         if file := _file_of(kind):
-            parts |= {path: path.read_bytes() for path in (file, *_helper_files(file))}
+            parts |= {path: _code_in(path) for path in (file, *_helper_files(file))}
         else:
             functions = filter(inspect.isfunction, vars(kind).values())
             parts[kind] = b"".join(_bytecode(function.__code__) for function in functions)
     return hashlib.sha256(b"".join(parts.values())).hexdigest()[:16]
+
+
+def _code_in(file: Path) -> bytes:
+    """Return a file's code without its comments, docstrings and layout."""
+    source = file.read_bytes()
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):  # It is compiled, or has been edited since it was loaded.
+        return source
+    for node in ast.walk(tree):
+        has_docstring = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
+        if isinstance(node, has_docstring) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return ast.dump(tree).encode()
 
 
 def _helper_files(file: Path) -> Iterator[Path]:

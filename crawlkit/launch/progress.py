@@ -148,14 +148,16 @@ class _Meter:
 
     async def snapshot(self) -> ProgressSnapshot:
         now = self._store.now()
-        stats = await self._store.read(lambda tables: Stats.of(tables.state))
+        stats, announced = await self._store.read(
+            lambda tables: (Stats.of(tables.state), tables.state.announced)
+        )
         waiting = await self._store.read(
             partial(waiting_hosts, now=now, max_unhealthy=_HOSTS_CHECKED, max_slowed=1)
         )
         failed = stats.failed_requests_count
         figures = [
             Figure(f"{stats.pages_count:,}", "pages"),
-            Figure(f"{stats.items_scraped:,}", "items", "bold green"),
+            Figure(f"{stats.items_scraped + announced:,}", "items", "bold green"),
             self._rate(now, stats.pages_count),
             Figure(f"{stats.pending:,}", "pending"),
             Figure(f"{failed:,}", "failed", "bold red" if failed else "bold"),

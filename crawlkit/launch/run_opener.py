@@ -7,11 +7,12 @@ from functools import partial
 import attrs
 from msgspec.structs import replace
 
-from crawlkit.engine.reopening import reopen
+from crawlkit.engine.auditing import reopen
 from crawlkit.launch import announce, job_checks
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.invocation import invocation_of, resolve_from_job
 from crawlkit.launch.starts import Starts, seed_host_of, starts_of
+from crawlkit.launch.waiting_hosts import paused_hosts
 from crawlkit.model import schema
 from crawlkit.model.events import SeedingStarted
 from crawlkit.model.rows import Invocation, JobState
@@ -22,6 +23,7 @@ from crawlkit.rules.runs import (
     StartMode,
     check_acceptable,
     ignored_params,
+    is_full_run_due,
     is_stale,
     open_run,
     starts_new_run,
@@ -108,6 +110,9 @@ class RunOpener:
             await forget_old_pages(store)
         job = await state_of(store)
         self._announce(plan.before, job, resuming=resuming)
+        if config.mode is not StartMode.ACCEPT and not job.finished:
+            now = store.now()
+            announce.warn_of_pauses(config.log, await store.read(partial(paused_hosts, now=now)))
         return job, resuming
 
     def _begin(self, plan: RunPlan, txn: Transaction) -> bool:
@@ -128,6 +133,8 @@ class RunOpener:
             incremental=plan.incremental,
             bloom=bloom,
             utc_offset=time.localtime().tm_gmtoff,
+            full=plan.incremental
+            and (config.full or is_full_run_due(txn.state, settings, txn.now)),
         )
 
     def _check_job(self, job: JobState, invocation: Invocation, *, new_run: bool) -> None:
@@ -158,6 +165,8 @@ class RunOpener:
             announce.announce_finished(log, job, self._settings, now)
         else:
             announce.announce_resume(log, before, job, now)
+            if self._config.full and job.incremental and not job.full:
+                log.warning("This run was begun without --full, so add --fresh to begin a full one")
             if self._config.mode in (StartMode.CONTINUE, StartMode.JOIN):
                 announce.warn_if_edited(log, before, job)
 

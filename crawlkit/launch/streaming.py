@@ -26,6 +26,7 @@ class _Stream(Output):
         self._deliver = deliver
 
     async def run(self, context: Context) -> None:
+        context.takes_items_as_they_come = True
         if not context.job.incremental:
             context.position = max(context.position, context.job.first_seq)
         try:

@@ -67,12 +67,14 @@ class RunSummary:
         }
         lines = [f"Run {stats.run} of {self.address.name} {ending} after {duration}{held}."]
         lines += labelled_rows(rows)
-        if self.completed and not stats.clean and not stats.failed_requests_count:
+        if self.completed and not (
+            state.has_crawled or state.is_held or stats.failed_requests_count
+        ):
             lines.append("No start request could be crawled.")
         lines += self.notes
         if self.completed and state.verdict:
             lines += verdict_lines(state.verdict)
-        if self.completed and state.is_held:
+        if self.completed and state.is_held and (state.has_crawled or state.baseline_run):
             lines += held_advice(state, command or self._command)
         return lines
 
@@ -103,9 +105,11 @@ def page_counts(state: JobState, *, with_pending: bool) -> str:
     stats = Stats.of(state)
     counts = {
         "unchanged": stats.unchanged_pages_count,
+        "spared by their version": state.counts.get("spared", 0),
         "missing": stats.missing_count,
         "failed": stats.failed_requests_count,
         "skipped": stats.skipped_requests_count,
+        "checked for removal": state.counts.get("checked", 0),
         "pending": stats.pending if with_pending else 0,
     }
     others = [f"{count:,} {name}" for name, count in counts.items() if count]
@@ -122,12 +126,10 @@ def item_counts(state: JobState) -> str:
 
 def has_change_counts(state: JobState) -> bool:
     """Check that the run's changes are known, and say something about the site."""
-    if not (state.is_accepted and state.invocation.item_key and state.baseline.run):
+    if not (state.is_accepted and state.invocation.item_key and state.baseline_run):
         return False  # A first run only adds items.
     # So does the first run after `item_key` was set or changed, since every key is new.
-    settings_changed = state.baseline.scope != state.invocation.scope
-    all_new = 0 < state.profile.found <= state.changes.added and not state.changes.removed
-    return not (settings_changed and all_new)
+    return state.baseline_item_key == state.invocation.item_key or state.changes.removed > 0
 
 
 def change_fields(changes: ChangeCounts) -> dict[str, int]:
@@ -144,14 +146,14 @@ def result_rows(state: JobState) -> LabelledRows:
     verdict = state.verdict
     rows: LabelledRows = {}
     if has_change_counts(state):
-        rows["changes"] = [f"{change_counts(state.changes)} since run {state.baseline.run}"]
+        rows["changes"] = [f"{change_counts(state.changes)} since run {state.baseline_run}"]
     if counts.get("doubtful"):
         text = plural(counts["doubtful"], "page")
-        if counts.get("withheld"):
-            text += f", with {plural(counts['withheld'], 'item')} withheld"
         # A held run's problems have examples of their own.
         examples = verdict.doubtful if verdict and verdict.accepted else ()
         rows["doubtful"] = [text, *examples[:_MAX_EXAMPLES]]
+    if counts.get("withheld"):
+        rows["withheld"] = [plural(counts["withheld"], "item")]
     if counts.get("believed"):
         pages = plural(counts["believed"], "page")
         text = f"{pages}, after the same result in {RUNS_TO_BELIEVE} accepted runs"
@@ -166,6 +168,8 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
     """Say why a run is held, with example URLs, or give a first run's notes."""
     yield from verdict.notes
     if verdict.accepted:
+        if verdict.is_partial and not verdict.by_user:
+            yield "Unusually many pages are empty or placeholders. Their old items were kept."
         return
     for examples, problems in groupby(verdict.problems, lambda problem: problem.examples):
         # One cause, such as a maintenance page, often gives several problems on the same pages.

@@ -6,6 +6,7 @@ import attrs
 
 from crawlkit.model import schema
 from crawlkit.model.queued import QueuedRequest
+from crawlkit.model.rows import Health
 from crawlkit.rules.tables import Tables
 from crawlkit.text.formatting import local_time
 from crawlkit.web.robots import rules_for
@@ -48,6 +49,20 @@ def waiting_hosts(
     return sorted(waiting, key=lambda wait: (wait.state, -wait.pending, wait.host))
 
 
+def paused_hosts(tables: Tables, now: float, limit: int = 5) -> list[WaitingHost]:
+    """List a few hosts whose stored Retry-After has not passed, even if nothing is queued yet."""
+    names = dict.fromkeys(tables.unhealthy_hosts(now, limit))
+    return [
+        WaitingHost(name, host.pending, "paused", _until(host.health))
+        for name in names
+        if (host := tables.host(name)).health.paused_until > now
+    ]
+
+
+def _until(health: Health) -> str:
+    return f"until {local_time(health.paused_until)}, as its Retry-After asks"
+
+
 def wait_of(tables: Tables, queued: QueuedRequest, now: float) -> WaitingHost | None:
     """Find what a pending request's host is waiting for, if anything."""
     url = queued.url
@@ -72,8 +87,7 @@ def _unhealthy_wait(tables: Tables, name: str, now: float) -> WaitingHost | None
         why = f"since {local_time(health.since)}: {health.cause}"
         return WaitingHost(name, host.pending, "down", why)
     if health.paused_until > now:
-        why = f"until {local_time(health.paused_until)}, as its Retry-After asks"
-        return WaitingHost(name, host.pending, "paused", why)
+        return WaitingHost(name, host.pending, "paused", _until(health))
     if health.consecutive_failures or health.robots_failures:
         return WaitingHost(name, host.pending, "retrying", f"after {health.cause}")
     return None

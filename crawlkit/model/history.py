@@ -1,4 +1,4 @@
-"""The rows from which a job knows what was added, changed and removed.
+"""The rows from which a job knows which items are new, changed and removed.
 
 These are stored as arrays: add fields only at the end, with a default.
 """
@@ -21,29 +21,28 @@ class ChangeCounts(MutableRow):
     removed: int = 0
 
 
-class KeyRecord(Record, frozen=True):
-    """The current version of the item with one `item_key`."""
+class ItemVersion(MutableRow):
+    """The latest item under an identity. For a `content_key`, `digest` is the item's key."""
 
-    emitted: int  # The ItemEmitted that first gave this version.
+    run: int  # The latest run that found it.
     digest: bytes
-    page: bytes  # The fingerprint of the request that gave it most recently.
+
+
+class ItemRecord(ItemVersion):
+    """The published item with one `item_key`, or with one digest where there is no key."""
+
+    emitted: int  # Its latest ItemEmitted.
     first_seen: float
-    changed_at: float
-    removed_at: float = 0.0
+    # The rest is only for an item with a key.
+    page: bytes = b""  # The fingerprint of the request that gave it most recently.
+    change: int = 0  # The key of its latest row in CHANGES.
+    changed_at: float | None = None  # None if it has never changed.
+    is_removed: bool = False
 
 
 class Change(Record, frozen=True):
     """The net change to one key between two accepted runs."""
 
     kind: ChangeKind
-    event: int  # The ItemEmitted or ItemRemoved that made it.
-    before: KeyRecord | None  # As of the earlier accepted run.
-
-
-class PageRoute(Record, frozen=True):
-    """How a page was last reached, which shows whether its items are still linked."""
-
-    parent: bytes  # The fingerprint of the request that linked to it, if any.
-    run: int  # The latest run in which a callback read it.
-    callback: str
-    once: bool = False
+    event: int  # The event that holds the item.
+    before: ItemRecord | None  # As of the earlier accepted run.

@@ -27,6 +27,8 @@ from crawlkit.web.urls import Url, split_url
 DUE, NEW, HELD = b"\0d", b"\0n", b"\0h"
 # The due time that puts a request at the head of its host's queue, before any retry.
 DUE_FIRST = 0.0
+# Follows the fingerprint of a request that only checks whether its page is gone.
+CHECK_SUFFIX = b"?"
 _TWO_NUMBERS = struct.Struct(">QQ")
 
 
@@ -83,6 +85,9 @@ class QueuedRequest(Record, frozen=True):
     # Only for a request with an errback.
     error_page: StoredPage | None = None  # The answer to its latest failed attempt.
     ending: Ending | None = None  # If set, all that is left is to run the errback.
+
+    in_full: bool = False  # It is sent with no validator.
+    is_check: bool = False  # It only asks whether the page is gone, and runs no callback.
 
     @property
     def current(self) -> RequestSpec:

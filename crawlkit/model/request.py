@@ -60,6 +60,8 @@ class RequestSpec(Record, frozen=True):
     any_domain: bool = False  # `allowed_domains` does not apply to it, or to its redirects.
     depth: int | None = None  # What `max_depth` is compared with, in place of our own count.
 
+    version: bytes = b""  # Packed. It changes when the page does.
+
     def handles(self, status: int, setting: frozenset[int]) -> bool:
         """Whether this status goes to the callback as it is. `setting` is `handle_statuses`."""
         own = self.handle_statuses

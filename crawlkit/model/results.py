@@ -56,6 +56,7 @@ class Parsed(msgspec.Struct, frozen=True):
     duplicates: int = 0  # Links that were left out of `links` as plain repeats.
     again: RequestSpec | None = None  # The callback yielded its own request.
     skipped: bool = False  # `seen()` or `too_old()` said yes to it.
+    links_hash: int = 0  # In an incremental job: of all its links, or 0 if it has none.
     signature: PageSignature | None = None  # For the trap rule.
     items_signature: ItemsSignature | None = None  # For the copy rule.
 

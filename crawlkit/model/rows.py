@@ -1,4 +1,4 @@
-"""The rows of the derived tables. verdicts.py and history.py have the rest.
+"""The rows of the derived tables. history.py, page_results.py and verdicts.py have the rest.
 
 These are stored as arrays: add fields only at the end, with a default.
 """
@@ -11,17 +11,11 @@ import msgspec
 from crawlkit.model.history import ChangeCounts
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import RequestSpec
-from crawlkit.model.verdicts import (
-    Baseline,
-    MutableRow,
-    PageTally,
-    Problem,
-    RunProfile,
-    SecondTries,
-    Verdict,
-)
+from crawlkit.model.verdicts import MutableRow, Verdict
 from crawlkit.web.record import Record
 
+# The format of the events and rows in this package. See docs/job-format.md.
+FORMAT = 3
 # What `Invocation.urls` holds when the seed list came through a pipe.
 PIPED = "-"
 
@@ -47,6 +41,16 @@ class Invocation(Record, frozen=True):
     user_agent: str = ""  # Whose robots.txt rules the crawl obeyed. Empty if it obeyed none.
     start_url: str = ""  # The URL that was given in place of a spider's file.
     seed_host: str = ""  # The origin of a seed list that has exactly one host.
+
+    @property
+    def edition(self) -> str:
+        """What differs after an edit: the code, the scope and item settings, or the seed list."""
+        return f"{self.source} {self.scope} {self.urls_hash}"
+
+    @property
+    def item_settings(self) -> tuple[tuple[str, ...], ...]:
+        """The settings that decide which items are the same."""
+        return self.item_key, self.volatile_fields
 
 
 class Bloom(MutableRow):
@@ -89,25 +93,29 @@ class JobState(MutableRow):
     login_finished_at: float = 0.0
     login_headers: dict[str, str] = {}  # As in the latest LoginFinished.
 
-    # Judging the run.
-    profile: RunProfile = msgspec.field(default_factory=RunProfile)
-    baseline: Baseline = msgspec.field(default_factory=Baseline)
-    second_tries: dict[str, SecondTries] = {}  # By group of doubtful pages.
+    # The current run, as its audit needs to know it.
+    full: bool = False  # It skips no GET as seen or unchanged.
+    complete: bool = True  # It skipped nothing as seen or too old, and continued no id walk.
+    was_edited: bool = False  # The spider was edited in mid-run.
+    has_spared_links: bool = False  # It spared a page that has links.
+    announced: int = 0  # Items that were given out as they came, and are not published.
     verdict: Verdict | None = None
     concluded: bool = False  # The verdict covers all that the run has done, and was acted on.
-    open_problems: tuple[Problem, ...] = ()  # Why the latest held run since `baseline` was held.
-    changes: ChangeCounts = msgspec.field(default_factory=ChangeCounts)  # Since `baseline`.
+
+    # The latest accepted run before the current one, and what has changed since it ended.
+    baseline_run: int = 0
+    baseline_end: int = 0
+    baseline_item_key: tuple[str, ...] = ()
+    changes: ChangeCounts = msgspec.field(default_factory=ChangeCounts)
 
     # The latest RunAccepted. It can be the current run's.
     accepted_run: int = 0
     accepted_seq: int = 0
     accepted_at: float = 0.0
+    last_full_at: float = 0.0  # When the latest accepted run that skipped nothing began.
 
-    # While these are False, the rules need not look in DOUBTS or for provisional items.
-    has_doubts: bool = False
-    has_provisional_items: bool = False
-
-    upgraded: bool = False  # False for a job of format 1 that has not been given its baseline.
+    format: int = FORMAT  # Of the events so far. Older ones wait for store/migration/.
+    is_migrating: bool = False
 
     @property
     def elapsed(self) -> float:
@@ -117,10 +125,12 @@ class JobState(MutableRow):
     @property
     def clean(self) -> bool:
         """Nothing failed, and the run crawled something or had good reason not to."""
-        counts = self.counts
-        if counts.get("failed"):
-            return False
-        return bool(counts.get("pages") or counts.get("expected_skips"))
+        return self.has_crawled and not self.counts.get("failed")
+
+    @property
+    def has_crawled(self) -> bool:
+        """The run has done a page, or had good reason not to."""
+        return any(map(self.counts.get, ("pages", "spared", "expected_skips")))
 
     @property
     def ignored_params(self) -> tuple[str, ...]:
@@ -173,14 +183,14 @@ class SeenEntry(MutableRow):
     last: int = 0  # The latest event about it.
     done: int = 0  # The latest event in which its page reached a callback.
     fetched: int = 0  # The latest event in which `self.fetch` got it.
-    first_done_run: int = 0  # What `seen()` and `once` go by. 0 while it is doubtful.
+    first_done_run: int = 0  # What `seen()` and `once` go by. 0 until it is published.
     parsed_run: int = 0  # The latest run in which a callback's result for it was used.
     fetched_at: int = 0
     failed_run: int = 0  # The latest run that it failed in.
     failed_runs: int = 0  # How many runs it has failed in since it last worked.
     failing_since: int = 0  # The first of them.
     requested_run: int = 0  # The latest run that asked for it directly, not through a redirect.
-    productive_since: int = 0  # For a start page: the first run in which it produced something.
+    version: bytes = b""  # From a later link, for a pending request that has none.
 
 
 class Failure(Record, frozen=True):
@@ -193,8 +203,6 @@ class Failure(Record, frozen=True):
     status: int
     cause: str
     traceback: str
-    compared: bool = False  # It counts against its callback when its run is judged.
-    proven_start: bool = False  # It is a start page that has produced something before.
 
 
 class Health(Record, frozen=True):
@@ -222,6 +230,7 @@ class Host(MutableRow):
     start_scheme: str = ""  # Set if a start request named this host.
     probe_requests: tuple[RequestSpec, ...] = ()  # The latest GETs that worked, newest first.
     health: Health = Health()
+    lied_in_run: int = 0  # While this is set, none of its pages is spared.
 
 
 class Robots(Record, frozen=True):
@@ -229,14 +238,6 @@ class Robots(Record, frozen=True):
 
     at: float
     text: str
-
-
-class ItemVersion(Record, frozen=True):
-    """The latest item under an identity. In CONTENT, `digest` is the key of the text's owner."""
-
-    run: int  # The latest run that found it.
-    digest: bytes
-    first_seen: float = 0.0  # Only for an item with no key. KEYS has the others'.
 
 
 class PreparedItem(NamedTuple):
@@ -250,43 +251,11 @@ class PreparedItem(NamedTuple):
     empty: tuple[str, ...] = ()  # The others.
 
 
-class ItemSource(Record, frozen=True):
-    """The request whose page gave an item."""
-
-    request: int
-    fingerprint: bytes
-    page_id: bytes
-    sole: bool = False  # The page gave exactly one item, and will be fetched in later runs.
-
-
-class ProvisionalItem(Record, frozen=True):
-    """An item that a later result for its page will replace. See rules/provisional.py."""
-
-    item: PreparedItem
-    source: ItemSource
-    run: int
-    blank: bool = False  # It lacks all the usual fields, its URL aside.
-    waiting: bool = False  # It has not been published.
-    # What it takes to undo its delivery.
-    emitted: int = 0  # Its ItemEmitted, or 0 if it was dropped as a repeat.
-    update: bool = False
-    replaced: ItemVersion | None = None  # The row in ITEMS before it.
-
-    @property
-    def request(self) -> int:
-        """The id of the request that gave it, as in an ItemEvent."""
-        return self.source.request
-
-
 class RedirectTarget(Record, frozen=True):
-    """The first request that a redirect sent to a page."""
+    """The first `once` request or walked id that a redirect sent to a page."""
 
     queued: QueuedRequest
     shared: bool = False  # Another has been sent there since.
-    tally: PageTally | None = None  # Of the first request, unless it failed.
-    run: int = 0
-    ended: int = 0  # The event with which the first request ended there.
-    status: int = 0
 
 
 class SeedCounts(MutableRow):
@@ -312,3 +281,5 @@ class Walk(Record, frozen=True):
     reach: int = 0  # The highest id issued in earlier runs.
     errors: int = 0  # Failures and incomplete pages past the highest hit.
     has_404s: bool = False  # The site has said of some id that it does not exist.
+    recent_hits: dict[int, int] = {}  # The signatures of the highest hits' items, by id.
+    soft_404s: tuple[int, ...] = ()  # The signatures of the items that stand for no page.

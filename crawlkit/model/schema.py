@@ -5,7 +5,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
-from crawlkit.model import history, rows, signatures, verdicts
+from crawlkit.model import history, page_results, rows, signatures, verdicts
 from crawlkit.model.queued import QueuedRequest
 
 T = TypeVar("T")
@@ -53,8 +53,8 @@ HOSTS = Table(6, "hosts", rows.Host)  # By host.
 WAITING_HOSTS = Table(7, "troubled", str)  # Hosts' names, so that `status` need not scan HOSTS.
 ROBOTS = Table(8, "robots", rows.Robots)  # By origin.
 COOKIES = Table(9, "cookies", bytes)  # By session and site.
-ITEMS = Table(10, "items", rows.ItemVersion)  # By key, or by digest where there is none.
-CONTENT = Table(11, "content", rows.ItemVersion)  # By content hash.
+ITEMS = Table(10, "items", history.ItemRecord)  # By key, or by digest where there is none.
+CONTENT = Table(11, "content", history.ItemVersion)  # By content hash.
 RETRACTED = Table(12, "retracted", bool)  # By the sequence number of the ItemEmitted.
 LANDINGS = Table(13, "landings", rows.RedirectTarget)  # By the fingerprint of the target.
 SEEDS = Table(14, "seeds", rows.SeedCounts)  # By fingerprint.
@@ -63,18 +63,13 @@ WALKS = Table(15, "walks", rows.Walk)  # By a hash of the walk.
 RUN_FILTER = Table(16, "run filter", bytes)
 CROSS_RUN_FILTER = Table(17, "lasting filter", bytes)
 
-PROFILES = Table(18, "profiles", verdicts.Profile)  # By callback.
+BASELINES = Table(18, "baselines", verdicts.Baseline)  # The current run's, and the next one's.
 DOUBTS = Table(19, "doubts", verdicts.Doubt)  # By `page_id`.
-SECOND_TRIES = Table(20, "second tries", bytes)  # A `page_id`, by its group, then itself.
-# Empty pages of a callback that has never produced anything, by callback and `page_id`.
-EARLY_EMPTIES = Table(21, "early empties", verdicts.Doubt)
-# Both by `page_id`, request id and position: this run's items of doubtful pages, and errbacks'.
-WITHHELD = Table(22, "withheld", rows.ProvisionalItem)
-ERRBACK_ITEMS = Table(23, "errback items", rows.ProvisionalItem)
-SOLE_ITEMS = Table(24, "sole items", rows.ItemVersion)  # A page's one keyless item, by `page_id`.
-KEYS = Table(25, "keys", history.KeyRecord)  # By key.
-CHANGES = Table(26, "changes", history.Change)  # By the accepted run before the change, and key.
-ROUTES = Table(27, "routes", history.PageRoute)  # By fingerprint.
+RESULTS = Table(20, "results", page_results.PageResult)  # The current run's, by request id.
+PAGES = Table(21, "pages", page_results.PageRecord)  # By `page_id`, and by fingerprint.
+# The staged items that have been given out as they came, by key, digest or content hash.
+ANNOUNCED = Table(22, "announced", history.ItemVersion)
+CHANGES = Table(26, "changes", history.Change)  # By the event that made the change.
 LARGE_VALUES = Table(28, "large values", int)  # This run's ValueStored events, by value hash.
 
 VISITS = Table(60, "visits", signatures.Visit)  # By fingerprint.
@@ -88,9 +83,8 @@ SHARERS = Table(67, "sharers", signatures.Sharers)  # By the hash of a text.
 
 TABLES: tuple[Table[Any], ...] = (
     *(STATE, RUNS, FRONTIER, SEEN, FAILED, HOSTS, WAITING_HOSTS, ROBOTS, COOKIES, ITEMS, CONTENT),
-    *(RETRACTED, LANDINGS, SEEDS, WALKS, RUN_FILTER, CROSS_RUN_FILTER, PROFILES, DOUBTS),
-    *(SECOND_TRIES, EARLY_EMPTIES, WITHHELD, ERRBACK_ITEMS, SOLE_ITEMS, KEYS, CHANGES, ROUTES),
-    LARGE_VALUES,
+    *(RETRACTED, LANDINGS, SEEDS, WALKS, RUN_FILTER, CROSS_RUN_FILTER, BASELINES, DOUBTS),
+    *(RESULTS, PAGES, ANNOUNCED, CHANGES, LARGE_VALUES),
     *(VISITS, PASSAGES, FAMILIES, SHAPES, TRAPS, PAGE_TEXTS, ORIGINALS, SHARERS),
 )
 TABLE_NAMES = tuple(table.name for table in TABLES)

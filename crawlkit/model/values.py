@@ -85,6 +85,11 @@ def digest_packed(packed: bytes, without: Collection[str] = ()) -> bytes:
     return blake2b(canonical, digest_size=16).digest()
 
 
+def short_hash(value: object) -> int:
+    """A quick hash of a value that `unpack` could give. Unlike `digest`, it goes by order too."""
+    return int.from_bytes(blake2b(_encoder.encode(value), digest_size=7).digest())
+
+
 def is_record(value: object) -> bool:
     """Whether it can be an item: a mapping, or a dataclass, attrs, msgspec or pydantic instance."""
     kind = type(value)

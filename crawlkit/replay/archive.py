@@ -8,12 +8,12 @@ import trio
 from msgspec.structs import replace
 
 from crawlkit.model import events, large_values, schema
+from crawlkit.model.page_results import PageResult
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.queued import Ending, QueuedRequest, final_fingerprint
 from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.schema import Rows
 from crawlkit.model.values import digest
-from crawlkit.model.verdicts import PageTally
 from crawlkit.replay.archived_items import ArchivedItems
 from crawlkit.replay.scratch_tables import ScratchTable, key_of
 from crawlkit.rules.items.delivery import SAME_CONTENT, UNCHANGED
@@ -26,7 +26,7 @@ from crawlkit.web.urls import Url, split_url
 _KINDS = (
     events.PageDone,
     events.PageMissing,
-    events.PageRevised,
+    events.ResultRecorded,
     events.RequestDropped,
     events.RequestFailed,
     events.PageFetched,
@@ -55,7 +55,6 @@ class PageVersion(Record, frozen=True):
     raised: bool = False  # The callback failed.
     crashed: bool = False  # It did so by ending its process, or by running out of time.
     doubtful: bool = False
-    tally: PageTally | None = None  # What it adds to its run's figures.
 
     @property
     def url(self) -> str:
@@ -117,6 +116,7 @@ class Archive:
         self.versions = ScratchTable(rows, "versions", PageVersion)  # Each page's latest, by seq.
         self.routes = ScratchTable(rows, "routes", RequestEnding)  # By fingerprint.
         self.items = ArchivedItems(rows, incremental=incremental)
+        self.unpublished = ScratchTable(rows, "unpublished", bool)  # Requests with staged items.
         self.page_count = 0
         # `compact --drop-items` may have taken the items of any version up to this event.
         self.items_after = 0
@@ -158,13 +158,21 @@ class Archive:
                 self.items.note_removed(event)
             case events.PageFetched() if event.seq in pages:
                 self._note_fetch(event, run)
-            case events.PageRevised():
-                if version := self._version_of(event.queued.id):
-                    self.versions[version.seq] = replace(version, tally=event.tally)
+            case events.ResultRecorded(result=result):
+                self._note_result(result)
             case events.ValueStored():
                 self._values[event.seq] = event.data
             case events.Compacted():
                 self.items_after = max(self.items_after, event.items_after)
+
+    def _note_result(self, result: PageResult) -> None:
+        request = result.record.request
+        if result.staged:
+            self.unpublished[request] = True
+        else:
+            self.unpublished.discard(request)
+        if result.suspicion and (version := self._version_of(request)):
+            self.versions[version.seq] = replace(version, doubtful=True)
 
     def _note_fetch(self, event: events.PageFetched, run: int) -> None:
         key = _padded(event.fingerprint)
@@ -182,7 +190,7 @@ class Archive:
         version = PageVersion(event.seq, run, queued, page=None)
         match event:
             case events.PageDone():
-                done = replace(version, page=event.page, doubtful=event.doubtful, tally=event.tally)
+                done = replace(version, page=event.page, doubtful=event.doubtful)
                 self._note_page(done)
             case events.RequestFailed(page=StoredPage() as page):
                 crashed = event.error_type.endswith(f":{CallbackAborted.__name__}")

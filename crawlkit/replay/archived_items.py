@@ -27,7 +27,10 @@ class LiveItem(Record, frozen=True):
     digest: bytes
     content: bytes
     update: bool
-    first_seen: float
+
+    def as_event(self) -> events.ItemEmitted:
+        hashes = (self.key, self.digest, self.content)
+        return events.ItemEmitted(self.seq, 0.0, self.data, self.request, *hashes, self.update)
 
 
 class ArchivedItems:
@@ -60,7 +63,6 @@ class ArchivedItems:
             digest=event.digest,
             content=event.content,
             update=event.update,
-            first_seen=event.first_seen,
         )
         group.append(item)
         if self._incremental:

@@ -1,4 +1,4 @@
-"""`replay --commit`: the rule that writes the replayed pages' changes to the job's log.
+"""`replay --commit`: the rule that overwrites the replayed pages' results in the job.
 
 Each page's change is whole within one commit. After a kill, some pages are changed and the rest
 are as they were, and the same command finds what is left.
@@ -12,17 +12,18 @@ from msgspec.structs import replace
 
 from crawlkit.model import events, schema
 from crawlkit.model.errors import CrawlkitError
-from crawlkit.model.results import CandidateRequest, ErrbackResult, Parsed
+from crawlkit.model.page_results import PageResult, ResultKind
+from crawlkit.model.results import CandidateRequest
 from crawlkit.model.rows import Invocation, RequestStatus
 from crawlkit.model.settings import Settings
-from crawlkit.model.verdicts import PageTally
+from crawlkit.model.verdicts import DoubtKind
 from crawlkit.replay.archive import PageVersion
 from crawlkit.replay.comparison import PageChange
 from crawlkit.replay.findings import ReplayedPage
-from crawlkit.replay.item_index import RepeatRows
-from crawlkit.rules import provisional, revisions
 from crawlkit.rules.fetching import admission, scope
-from crawlkit.rules.items import delivery
+from crawlkit.rules.items import delivery, staging
+from crawlkit.rules.pages import finish
+from crawlkit.rules.pages.assessment import Assessment, assess
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 from crawlkit.web.urls import split_url
@@ -36,14 +37,11 @@ class PagePatch:
 
     change: PageChange
     result: ReplayedPage
-    old_tally: PageTally | None  # What the page adds to its run's figures so far.
 
     @property
     def event_count(self) -> int:
         """About how many events it takes."""
-        change = self.change
-        item_count = len(change.removed) + len(change.added) + len(change.repeated)
-        return 1 + item_count + len(self.result.new_links)
+        return 1 + len(self.change.removed) + len(self.result.items) + len(self.result.new_links)
 
 
 class Committed(NamedTuple):
@@ -55,6 +53,18 @@ def is_still_failed(version: PageVersion, tables: Tables) -> bool:
     """False if the page has been queued again since, and so will bring its items itself."""
     failure = tables.get(schema.FAILED, version.queued.failure_key)
     return failure is not None and failure.queued.id == version.queued.id
+
+
+def assess_replayed(
+    tables: Tables, version: PageVersion, result: ReplayedPage, settings: Settings
+) -> Assessment:
+    """Assess what today's code gave for a page. That may have dropped or renamed any field."""
+    if version.page:
+        parsed = result.as_parsed(version.page)
+        return assess(tables, version.queued, parsed, settings, edited=True)
+    ending = version.queued.ending
+    kind = ResultKind.MISSING if ending and ending.missing else ResultKind.FAILED
+    return Assessment(kind, items=result.items, ran_errback=True)
 
 
 def commit_changes(
@@ -70,20 +80,10 @@ def commit_changes(
     if state.seq != head:
         raise CrawlkitError("A crawl is writing this job. Let it stop, and commit again.")
     pending_before = state.pending
-    revisions.begin_revision(txn, invocation)
-    rows = RepeatRows()
-    believed: list[PagePatch] = []
+    txn.emit(events.Replayed, invocation)
     for patch in patches:
-        change = patch.change
-        rows.update(change.rows_after_removal)
-        items_wait = _revise_page(txn, patch, settings)
-        if not items_wait:
-            rows.update(change.rows_after_addition)
-            believed.append(patch)
+        _overwrite(txn, patch, settings)
         _queue_links(txn, patch, settings)
-    _set_rows(txn, rows)
-    for patch in believed:
-        _note_repeats(txn, patch, settings)
 
     queued = state.pending - pending_before
     # An incremental job carries pending requests into its next run. Any other would forget them.
@@ -93,59 +93,75 @@ def commit_changes(
     return Committed(state.seq, queued)
 
 
-def _revise_page(txn: Transaction, patch: PagePatch, settings: Settings) -> bool:
-    """Replace a page's items. Returns True if it is doubtful, so that the new ones must wait."""
-    change, version = patch.change, patch.change.version
-    queued = version.queued
-    for old in change.removed:
-        txn.emit(
-            events.ItemRetracted,
-            data=old.data,
-            request=old.request,
-            key=old.key,
-            digest=old.digest,
-            content=old.content,
-            emitted=old.seq,
-            update=old.update,
-        )
-    sole_item = txn.get(schema.SOLE_ITEMS, queued.page_id)
-    if change.removed and sole_item:
-        # Otherwise the next run would take the retracted item for unchanged, if it came back.
-        txn.set_rows(schema.SOLE_ITEMS, {queued.page_id: None})
+def _overwrite(txn: Transaction, patch: PagePatch, settings: Settings) -> None:
+    """Give a page its new result. Its items wait if a crawl's would, or else are published now."""
+    state, change, version = txn.state, patch.change, patch.change.version
+    queued, is_current = version.queued, version.run == state.run
+    earlier, doubt = txn.result_of(queued), txn.get(schema.DOUBTS, queued.page_id)
+    assessment = assess_replayed(txn, version, patch.result, settings)
+    if doubt and doubt.kind in (DoubtKind.REDIRECTED, DoubtKind.MISSING) and is_current:
+        assessment = assessment._replace(suspicion=doubt.suspicion)  # No edit changes those.
+    result = finish.new_result(txn, queued, assessment, earlier)
+    # The replay's links are not the crawl's, so the page is fetched before it is spared again.
+    result.record.run, result.record.sign, result.is_second = version.run, 0, True
+    if earlier:
+        result.old_signatures, result.is_pending = earlier.old_signatures, earlier.is_pending
+        result.status, result.has_lied = earlier.status, None
+    if version.page is None:
+        result.counter = earlier.counter if earlier else ""
     if version.raised:
         _mark_done(txn, change)
 
-    result: Parsed | ErrbackResult = ErrbackResult(items=patch.result.items)
-    if version.page:
-        result = patch.result.as_parsed(version.page)
-    waits = revisions.revise(
-        txn, queued, patch.old_tally, result, settings, run=version.run, added=change.added
-    )
-    if waits:
-        source = delivery.source_of(queued, sole=len(result.items) == 1)
-        for item in change.repeated:
-            provisional.withhold(txn, item, source, blank=False)
-    return waits
+    awaits_verdict = state.baseline_run and not state.is_accepted
+    if is_current and (awaits_verdict or result.doubt_kind or (earlier and earlier.is_placeholder)):
+        result.published = ()
+        result.replaced = tuple(sorted({*change.kept, *(old.seq for old in change.removed)}))
+        staging.take_items(txn, result, assessment, settings)
+    else:
+        _publish_now(txn, change, result, assessment, settings)
+
+    if is_current and not result.is_pending:
+        finish.record(txn, queued, result)
+    elif is_current:  # Its next result will replace this one, and its doubt.
+        txn.emit(events.ResultRecorded, result)
+    else:
+        _correct_earlier_run(txn, version, result)
 
 
-def _set_rows(txn: Transaction, rows: RepeatRows) -> None:
-    """Set the rows by which repeats are known. The items' events date them all to the last run."""
-    for identity, row in rows.items.items():
-        published = txn.get(schema.ITEMS, identity)
-        if row and published and published.digest == row.digest:
-            rows.items[identity] = replace(row, first_seen=published.first_seen)
-    txn.set_rows(schema.ITEMS, rows.items)
-    txn.set_rows(schema.CONTENT, rows.content)
+def _publish_now(
+    txn: Transaction,
+    change: PageChange,
+    result: PageResult,
+    assessment: Assessment,
+    settings: Settings,
+) -> None:
+    """Make the change as the comparison has decided it, with all the pages' items in view."""
+    page, run = result.record, change.version.run
+    source = delivery.Source(page.request, result.fingerprint)
+    for old in change.removed:
+        delivery.retract(txn, old.as_event())
+    published = list(change.kept)
+    for item, update in change.added:
+        record = delivery.record_of(txn, item)
+        published.append(delivery.publish(txn, item, source, record, update=update, run=run))
+    for item in change.repeated if run == txn.state.run else ():
+        delivery.drop(txn, item, source, delivery.Delivery.UNCHANGED, settings)
+    result.published, result.replaced = tuple(published), ()
+    page.found = sum(item.digest not in assessment.blanks for item in assessment.items)
+    if assessment.items and staging.is_identity(result, assessment.items[0]):
+        page.digest, page.emitted = assessment.items[0].digest, published[-1] if published else 0
 
 
-def _note_repeats(txn: Transaction, patch: PagePatch, settings: Settings) -> None:
-    """Record that the current run has found these items, so that it does not take them for gone."""
-    version = patch.change.version
-    if version.run != txn.state.run:
-        return
-    source = delivery.source_of(version.queued, sole=len(patch.result.items) == 1)
-    for item in patch.change.repeated:
-        delivery.deliver(txn, item, source, settings)
+def _correct_earlier_run(txn: Transaction, version: PageVersion, result: PageResult) -> None:
+    """Record what an earlier run's page now gives, without undoing what later runs have learnt."""
+    queued, page = version.queued, result.record
+    later = txn.get(schema.PAGES, queued.page_id)
+    if txn.seen_entry(queued.fingerprint).run == version.run or version.raised:
+        if not result.suspicion:
+            finish.record(txn, queued, result)
+    elif later:
+        corrected = replace(later, digest=page.digest, emitted=page.emitted, sign=0)
+        txn.set_rows(schema.PAGES, {queued.page_id: corrected})
 
 
 def _queue_links(txn: Transaction, patch: PagePatch, settings: Settings) -> None:

@@ -16,7 +16,7 @@ from crawlkit.model.rows import PreparedItem
 from crawlkit.model.schema import Rows
 from crawlkit.replay.archive import Archive, PageVersion
 from crawlkit.replay.archived_items import LiveItem
-from crawlkit.replay.item_index import ItemIndex, RepeatRows
+from crawlkit.replay.item_index import ItemIndex
 from crawlkit.replay.scratch_tables import ScratchTable, key_of
 from crawlkit.rules.items.delivery import Delivery
 
@@ -35,9 +35,7 @@ class PageChange:
     added: Sequence[AddedItem]
     # New to this page, but equal to items that the job has from other runs.
     repeated: Sequence[PreparedItem]
-    # The rows by which repeats will be known: once `removed` are gone, and once `added` are in.
-    rows_after_removal: RepeatRows
-    rows_after_addition: RepeatRows
+    kept: Sequence[int]  # The events of its own items that stay.
 
     @property
     def size(self) -> int:
@@ -155,16 +153,10 @@ class Comparison:
             for item in removed:
                 # Another page may have lost the same item, and it is retracted only once.
                 self._unconfirmed.discard(item.seq)
-            rows_after_removal = index.rows_for(removed)
             added, repeated = self._admit_new_items(version)
-            yield PageChange(
-                version=version,
-                removed=removed,
-                added=added,
-                repeated=repeated,
-                rows_after_removal=rows_after_removal,
-                rows_after_addition=index.rows_for(each.item for each in added),
-            )
+            own = {item.seq for item in archive.items.emitted_by(version.queued, version.run)}
+            kept = sorted(own.difference(self._lost.values(seq)))
+            yield PageChange(version, removed, added, repeated, kept)
 
     def _is_retracted(self, item_seq: int) -> bool:
         return item_seq in self._unconfirmed and item_seq not in self._confirmed

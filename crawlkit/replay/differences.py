@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from crawlkit.model.events import ItemStaged
 from crawlkit.model.rows import PreparedItem
 from crawlkit.model.values import digest, unpack
 from crawlkit.replay.archived_items import LiveItem
@@ -50,7 +51,7 @@ class Differences:
         return bool(self.added.count or self.removed.count or self.changed)
 
     def note(
-        self, url: str, removed: Sequence[LiveItem | PreparedItem], added: Sequence[PreparedItem]
+        self, url: str, removed: Sequence[LiveItem | ItemStaged], added: Sequence[PreparedItem]
     ) -> None:
         """Count the items that one page has lost and gained. A pair of them is one changed item."""
         old = [_UnpackedItem(item.key, unpack(item.data)) for item in removed]

@@ -1,27 +1,13 @@
 """The tests for repeated items, against working tables in place of the job's own."""
 
-from collections.abc import Iterable
-
-import attrs
 from msgspec.structs import replace
 
-from crawlkit.model.rows import ItemVersion, PreparedItem
+from crawlkit.model.history import ItemVersion
+from crawlkit.model.rows import PreparedItem
 from crawlkit.model.schema import Rows
 from crawlkit.replay.archived_items import LiveItem
 from crawlkit.replay.scratch_tables import ScratchTable
 from crawlkit.rules.items.delivery import Delivery, classify
-
-
-@attrs.frozen
-class RepeatRows:
-    """Rows for the job's ITEMS and CONTENT tables. None deletes a row."""
-
-    items: dict[bytes, ItemVersion | None] = attrs.Factory(dict)
-    content: dict[bytes, ItemVersion | None] = attrs.Factory(dict)
-
-    def update(self, other: "RepeatRows") -> None:
-        self.items.update(other.items)
-        self.content.update(other.content)
 
 
 class ItemIndex:
@@ -36,8 +22,7 @@ class ItemIndex:
         return self._items.get(item.key or item.digest)
 
     def add(self, item: PreparedItem | LiveItem, run: int) -> None:
-        first_seen = item.first_seen if isinstance(item, LiveItem) and not item.key else 0.0
-        self._items[item.key or item.digest] = ItemVersion(run, item.digest, first_seen)
+        self._items[item.key or item.digest] = ItemVersion(run, item.digest)
         if item.content:
             self._content[item.content] = ItemVersion(run, item.key)
 
@@ -61,12 +46,3 @@ class ItemIndex:
             # As in a crawl, it has taken its key for this run.
             self._items[item.key] = replace(latest, run=run)
         return result
-
-    def rows_for(self, items: Iterable[PreparedItem | LiveItem]) -> RepeatRows:
-        """The rows that the job's tables must have for these items, to agree with this index."""
-        rows = RepeatRows()
-        for item in items:
-            rows.items[item.key or item.digest] = self.latest(item)
-            if item.content:
-                rows.content[item.content] = self._content.get(item.content)
-        return rows

@@ -1,27 +1,30 @@
 """Goes through the replayed pages, counts how they differ, and makes the patches to commit."""
 
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
+from typing import TypeVar
 
 import attrs
 import trio
 
-from crawlkit.model.rows import JobState, PreparedItem
+from crawlkit.model.events import ItemStaged
+from crawlkit.model.page_results import PageResult
+from crawlkit.model.rows import JobState
 from crawlkit.model.schema import Rows
-from crawlkit.model.values import unpack
-from crawlkit.model.verdicts import PageTally, Quality
+from crawlkit.model.settings import Settings
 from crawlkit.replay.archive import Archive, PageVersion
 from crawlkit.replay.archived_items import LiveItem
-from crawlkit.replay.committing import PagePatch, is_still_failed
+from crawlkit.replay.committing import PagePatch, assess_replayed, is_still_failed
 from crawlkit.replay.comparison import Comparison, PageChange
 from crawlkit.replay.differences import Differences
 from crawlkit.replay.findings import Examples, Findings, ReplayedPage, ReplayStatus
-from crawlkit.rules.items.prepare import is_empty
+from crawlkit.rules.items.delivery import Item
 from crawlkit.rules.pages.assessment import produces_something
-from crawlkit.rules.provisional import withheld_items
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.reading import Advance
+from crawlkit.store.reading import Advance, events_at
+
+T = TypeVar("T", bound=Item)
 
 # Each commit is an fsync, and holds its events in memory.
 BATCH_EVENTS, BATCH_BYTES = 2000, 8 * 2**20
@@ -53,6 +56,7 @@ class Patcher:
     _archive: Archive
     _findings: Findings
     _job: JobState
+    _settings: Settings
     _incremental: bool
     _is_latest: bool  # The replayed pages include the job's current run.
     _is_partial: bool  # Only some pages were asked for, so the others are not unreached.
@@ -67,9 +71,9 @@ class Patcher:
         event_count = size = 0
         for done, change in enumerate(comparison.changes()):
             result = self._findings.results[change.version.seq]
-            patch = PagePatch(change, result, self._old_tally(change.version, result))
-            differs = await self._count_differences(change)
-            if differs or self._needs_revision(change.version, patch.result):
+            patch = PagePatch(change, result)
+            differs = await self._count_differences(change, result)
+            if differs or await self._needs_revision(change.version, patch.result):
                 batch.append(patch)
                 event_count += patch.event_count
                 size += change.size
@@ -100,7 +104,7 @@ class Patcher:
             report.pages += 1
             if version.raised:
                 report.recovered += 1
-            if self._needs_revision(version, result) or await self._withheld(version):
+            if await self._needs_revision(version, result) or await self._withheld(version):
                 comparison.include(version)
 
     async def _obstacle(self, version: PageVersion, result: ReplayedPage) -> str:
@@ -115,9 +119,25 @@ class Patcher:
         # Publishing a new version of the item would bring it back.
         if self._archive.items.has_removed(version.queued, version.run):
             return "a later run found that its item has been removed"
+        if version.run < self._job.run and await self._was_rejected(version, result):
+            return "it is from a bad night, and its items were never published"
         return ""
 
-    def _needs_revision(self, version: PageVersion, result: ReplayedPage) -> bool:
+    async def _was_rejected(self, version: PageVersion, result: ReplayedPage) -> bool:
+        """Whether a page has no item because its run did not trust it, and that still holds."""
+        queued, items = version.queued, self._archive.items
+        if queued.id in self._archive.unpublished:
+            return True
+        if (
+            not version.doubtful
+            or items.emitted_by(queued, version.run)
+            or items.had_repeats(queued)
+        ):
+            return False
+        assess = partial(assess_replayed, version=version, result=result, settings=self._settings)
+        return (await self._store.read(assess)).suspicion is not None
+
+    async def _needs_revision(self, version: PageVersion, result: ReplayedPage) -> bool:
         """Whether a page must be committed even if its items are the same."""
         if version.raised or result.new_links:
             return True
@@ -126,52 +146,41 @@ class Patcher:
         # A held run is judged again, and after an edit the same items may no longer be doubtful.
         if self._job.is_held:
             return True
-        produces = produces_something(result.as_parsed(version.page))
-        # A page that only said "seen" or "too old" then is told neither in a replay.
-        return produces and version.tally is not None and not version.tally.produced
-
-    def _old_tally(self, version: PageVersion, result: ReplayedPage) -> PageTally | None:
-        """A page of format 1 has no tally, but the job's upgrade counted it by its items."""
-        if version.tally or version.raised or version.page is None:
-            return version.tally
-        items, queued = self._archive.items, version.queued
-        old = [*items.emitted_by(queued, version.run), *items.repeated_by(queued)]
-        fields = (field for item in old for field in unpack(item.data).items())
-        filled = Counter(name for name, value in fields if not is_empty(value))
-        # Format 1 did not record whether it had links, so they are taken to be as they are now.
-        produced = bool(filled or result.link_count)
-        return PageTally(
-            produced=produced,
-            quality=Quality.NORMAL if produced else Quality.DOUBTFUL,
-            items=len(old),
-            filled=dict(filled),
-            found=len(old),
+        old = await self._result_of(version) if version.doubtful else None
+        return (
+            old is not None
+            and not old.produced
+            and produces_something(result.as_parsed(version.page))
         )
 
-    async def _withheld(self, version: PageVersion) -> list[PreparedItem]:
-        """The page's items that wait for the current run's verdict."""
-        if version.run != self._job.run or not self._job.counts.get("withheld"):
-            return []
-        return await self._store.read(partial(withheld_items, queued=version.queued))
+    async def _result_of(self, version: PageVersion) -> PageResult | None:
+        return await self._store.read(lambda tables: tables.result_of(version.queued))
 
-    async def _count_differences(self, change: PageChange) -> bool:
+    async def _withheld(self, version: PageVersion) -> list[ItemStaged]:
+        """The page's items that wait for the current run's verdict."""
+        if version.run != self._job.run or version.queued.id not in self._archive.unpublished:
+            return []
+        result = await self._result_of(version)
+        batches = events_at(self._store, result.staged if result else (), ItemStaged)
+        return [item async for batch in batches for item in batch]
+
+    async def _count_differences(self, change: PageChange, result: ReplayedPage) -> bool:
         """Add a page's change to the report. Returns whether its items differ at all."""
         new = [each.item for each in change.added]
         if change.version.run == self._job.run:
             new += change.repeated
         # Withheld items are not the job's yet, but a person compares with them all the same.
         withheld = await self._withheld(change.version)
-        same = Counter(item.digest for item in withheld) & Counter(item.digest for item in new)
-        self.report.unchanged += same.total()
-        lost: list[LiveItem | PreparedItem] = [*change.removed, *_without(withheld, same)]
-        gained = _without(new, same)
+        gained = _without(new, withheld)
+        self.report.unchanged += len(new) - len(gained)
+        lost: list[LiveItem | ItemStaged] = [*change.removed, *_without(withheld, result.items)]
         self.report.differences.note(change.version.url, lost, gained)
         return bool(lost or gained)
 
 
-def _without(items: list[PreparedItem], digests: Counter[bytes]) -> list[PreparedItem]:
-    """The items, less as many with each digest as the counter has."""
-    to_skip, kept = digests.copy(), []
+def _without(items: Sequence[T], others: Sequence[Item]) -> list[T]:
+    """The items, less one for each of the others with the same digest."""
+    to_skip, kept = Counter(other.digest for other in others), []
     for item in items:
         if to_skip[item.digest]:
             to_skip[item.digest] -= 1

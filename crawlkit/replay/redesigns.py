@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from crawlkit.model.values import digest, unpack
 from crawlkit.replay.archive import Archive, PageVersion
 from crawlkit.replay.findings import Findings, ReplayedPage, ReplayStatus
+from crawlkit.rules.audit.baselines import MAX_FIELDS
 from crawlkit.rules.items.prepare import is_empty
-from crawlkit.rules.profiles import MAX_FIELDS
 
 # By callback and field.
 _FirstRuns = dict[str, dict[str, int]]

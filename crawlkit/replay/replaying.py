@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import attrs
 
-from crawlkit.engine.conclusion import conclude
+from crawlkit.engine.conclusion import conclude, publish_at_pause
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.invocation import invocation_of
 from crawlkit.model.errors import CrawlkitError
@@ -150,6 +150,7 @@ class Replay:
             archive=self._archive,
             findings=self.crawl.findings,
             job=config.job,
+            settings=settings,
             report=ReplayReport(
                 Differences(settings.volatile_fields), not_compared=self.crawl.findings.old_design
             ),
@@ -170,6 +171,8 @@ class Replay:
         awaits_verdict = await self._store.read(_awaits_verdict)
         if commit_to and awaits_verdict:
             await conclude(commit_to, settings, config.job.run)
+        elif commit_to and not config.job.finished:
+            await publish_at_pause(commit_to, settings, config.job.run)
         return patcher.report
 
 

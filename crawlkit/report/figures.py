@@ -5,14 +5,14 @@ from collections import Counter
 
 import attrs
 
-from crawlkit.model import events, schema
+from crawlkit.engine.auditing import result_batches
+from crawlkit.model import events
 from crawlkit.model.events import ItemEmitted, RequestFailed
 from crawlkit.model.rows import JobState
-from crawlkit.model.values import unpack
 from crawlkit.report.fields import FillRates
 from crawlkit.report.timeline import Timeline, outcome_of
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.reading import read_batches, rows_of
+from crawlkit.store.reading import events_at, read_batches
 from crawlkit.views.printer import SafePrinter
 from crawlkit.views.runs import RunSpan, span_of
 
@@ -130,8 +130,11 @@ async def gather(store: JobReader, job: JobState, span: RunSpan, printer: SafePr
     figures.timeline.finish()
     if span.number == job.run and not job.is_accepted:
         # In a held run, the withheld items are the ones that show which field has broken.
-        async for withheld in rows_of(store, schema.WITHHELD, lambda tables, row: row.waiting):
-            figures.fields.add(unpack(withheld.item.data), printer)
+        async for results in result_batches(store, job.run):
+            staged = sorted(seq for result in results for seq in result.staged)
+            async for items in events_at(store, staged, events.ItemStaged):
+                for item in items:
+                    figures.fields.add(item.item, printer)
     figures.previous = await _run_to_compare(store, job, span.number)
     if figures.previous:
         figures.previous_fields = await _fill_rates(store, figures.previous, printer)

@@ -69,7 +69,7 @@ def _badge(figures: Figures, stats: Stats) -> Element:
     if not is_latest and not run.finished_at:
         return el("span.badge.warn", "Abandoned")
     failed = stats.failed_requests_count
-    if run.verdict and not run.verdict.accepted:
+    if run.verdict and not run.verdict.accepted and (run.counts.get("pages") or run.baseline_run):
         return el("span.badge.bad", f"Held, with {plural(failed, 'failure')}" if failed else "Held")
     if failed:
         return el("span.badge.bad", f"Finished with {plural(failed, 'failure')}")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import attrs
 
 from crawlkit.model import events, schema
+from crawlkit.model.page_results import PageRecord
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.rows import Health, JobState, RequestStatus, SeenEntry
 
@@ -26,9 +27,6 @@ RUN_EVENTS = (
     events.JobUpgraded,
     events.Compacted,
 )
-
-# The tables that `--drop-items` empties, but for the runs that are not over.
-_ITEM_VERSIONS = (schema.ITEMS.name, schema.CONTENT.name, schema.SOLE_ITEMS.name)
 
 # When a URL was last fetched, then the number of that event. Later ones sort higher.
 Recency = tuple[int, int]
@@ -126,7 +124,7 @@ class Retention:
         return None
 
     def keeps_row(self, table: str, row: bytes) -> bool:
-        """Whether a row stays. SEEN, RETRACTED and LANDINGS are not decided here."""
+        """Whether a row stays. SEEN, PAGES, RETRACTED and LANDINGS are not decided here."""
         state = self.state
         if self.policy.drop_items and not self._keeps_item_row(table, row):
             return False
@@ -145,22 +143,30 @@ class Retention:
                 doubt = schema.DOUBTS.decode(row)
                 is_settled = doubt.believed and doubt.run < state.run and not doubt.requeued_run
                 return not is_settled or doubt.at > self.policy.horizon(self.now)
+            case schema.RESULTS.name:
+                return self.reopenable
             case schema.LARGE_VALUES.name:
                 return False  # Their events may go. A value that is met again is stored again.
         return True
 
     def _keeps_item_row(self, table: str, row: bytes) -> bool:
         """Whether a row survives `--drop-items`."""
-        if table in _ITEM_VERSIONS:
-            return self._needs_run(schema.ITEMS.decode(row).run)
         match table:
-            case schema.KEYS.name:
-                return schema.KEYS.decode(row).emitted > self.items_after
+            case schema.ITEMS.name:
+                record = schema.ITEMS.decode(row)
+                return record.emitted > self.items_after or self._needs_run(record.run)
+            case schema.CONTENT.name:
+                return self._needs_run(schema.CONTENT.decode(row).run)
             case schema.CHANGES.name:
                 return schema.CHANGES.decode(row).event > self.items_after
-            case schema.ROUTES.name:
-                return self._needs_run(schema.ROUTES.decode(row).run)
         return True
+
+    def keeps_page(self, page: PageRecord, known: SeenEntry) -> bool:
+        """Whether a page's record stays. A removal needs its route long after it was fetched."""
+        if self.policy.drop_items:
+            return self._needs_run(page.run)
+        is_on_a_route = bool(self.state.invocation.item_key) and not page.once
+        return is_on_a_route or bool(page.digest or page.errback_items) or self.remembers(known)
 
     def _needs_run(self, run: int) -> bool:
         return run > self.state.accepted_run or (self.reopenable and run == self.state.run)
@@ -188,6 +194,8 @@ class Retention:
         """Whether an event stays that belongs to no request and no published item."""
         if isinstance(event, events.ItemRemoved):
             return event.seq > self.items_after
+        if isinstance(event, events.ItemStaged):
+            return event.seq > self.state.first_seq and not self.state.is_accepted
         return isinstance(event, RUN_EVENTS)
 
     def keeps_retraction(self, seq: int) -> bool:

@@ -1,18 +1,21 @@
 """How runs begin, resume, reopen and end."""
 
 import enum
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from crawlkit.model import events, schema
+from crawlkit.model import events
 from crawlkit.model.errors import CrawlkitError
-from crawlkit.model.rows import Bloom, Failure, Invocation, JobState
+from crawlkit.model.rows import FORMAT, Bloom, Invocation, JobState
 from crawlkit.model.settings import Settings
+from crawlkit.model.verdicts import Verdict
 from crawlkit.rules.audit import doubts
-from crawlkit.rules.fetching.admission import MAX_FAILED_RUNS
 from crawlkit.rules.transaction import Transaction
 from crawlkit.web.urls import DEFAULT_IGNORED_PARAMS
+
+# A nightly command starts a little earlier on some nights, which must not put off a full run.
+_EARLY_START = 0.99
+_HOSTS_NAMED = 5
 
 
 class PauseReason(enum.StrEnum):
@@ -66,6 +69,7 @@ def open_run(
     incremental: bool,
     bloom: Bloom | None = None,
     utc_offset: int = 0,
+    full: bool = False,
 ) -> bool:
     """Begin, resume or reopen a run for a process. Returns False if it began a new one."""
     state = txn.state
@@ -74,7 +78,7 @@ def open_run(
         return True
     new_run = starts_new_run(state, mode)
     if new_run:
-        txn.emit(events.RunStarted, state.run + 1, incremental, bloom, utc_offset, format=2)
+        txn.emit(events.RunStarted, state.run + 1, incremental, bloom, utc_offset, FORMAT, full)
     elif not state.run:
         raise CrawlkitError("This job has not run yet, so there is nothing to retry.")
     elif state.finished and mode is StartMode.JOIN:
@@ -89,7 +93,8 @@ def check_acceptable(state: JobState) -> None:
     """Raise CrawlkitError unless the current run is one that `accept` can publish."""
     if not state.run:
         raise CrawlkitError("This job has not run yet, so there is nothing to accept.")
-    if state.is_accepted:
+    # An `accept` that was interrupted has not brought all its outputs up to date.
+    if state.is_accepted and (state.finished or not state.is_overruled):
         raise CrawlkitError(f"Run {state.run} has been accepted already.")
     # After `retry` or a kill, a run that has a verdict can have more to fetch.
     if state.verdict is None or not (state.finished or is_drained(state)):
@@ -129,23 +134,46 @@ def runs_with_pages(state: JobState) -> set[int]:
     return {state.run, state.run - 1, state.accepted_run} - {0}
 
 
-def is_carried(failure: Failure, run: int) -> bool:
-    """Whether an incremental run tries an earlier run's failure again."""
-    return failure.run < run and failure.runs < MAX_FAILED_RUNS
-
-
-def reopen_failures(txn: Transaction, start: bytes, wanted: Callable[[Failure], bool]) -> bytes:
-    """Requeue some failures. Returns the key to go on from, or b"" after the last."""
-    rows, next_start = txn.batch(schema.FAILED, start)
-    for _, failure in rows:
-        if wanted(failure):
-            doubts.reopen(txn, failure.queued, doubtful=False)
-    return next_start
+def is_full_run_due(state: JobState, settings: Settings, now: float) -> bool:
+    """Whether `full_every` has passed since the last run that skipped nothing."""
+    if settings.full_every is None or not state.last_full_at:
+        return False
+    return now - state.last_full_at >= settings.full_every * _EARLY_START
 
 
 def is_drained(state: JobState) -> bool:
     """Whether the run has nothing left to fetch, second tries aside."""
     return state.seeded and not state.pending
+
+
+def awaits_conclusion(state: JobState, run: int) -> bool:
+    """Whether the run is waiting to be concluded. Another worker may have changed that."""
+    # `replay --commit` can leave requests in a finished run, for the next run to carry.
+    return state.run == run and not state.concluded and (state.finished or is_drained(state))
+
+
+def judge(txn: Transaction, audited: JobState, verdict: Verdict, lying_hosts: set[str]) -> bool:
+    """Log an audit's verdict, unless the run has moved on since. Returns True if it is accepted."""
+    state = txn.state
+    has_moved_on = state.counts.get("requests") != audited.counts.get("requests")
+    if has_moved_on or not awaits_conclusion(state, audited.run):
+        return False
+    if state.verdict and state.verdict.accepted:  # A run that was once accepted stays accepted.
+        verdict = replace(state.verdict, notes=verdict.notes, is_partial=verdict.is_partial)
+    notes = verdict.notes
+    if lying_hosts:
+        hosts = ", ".join(sorted(lying_hosts)[:_HOSTS_NAMED])
+        notes += (
+            f"Pages of {hosts} changed although their version or ETag did not, so all were fetched"
+            " in full. None is spared until a run finds that those are true again.",
+        )
+    doubtful, believed = doubts.examples(txn, accepted=verdict.accepted)
+    if verdict.by_user:
+        doubtful = ()  # Most of them are about to become normal.
+    verdict = replace(verdict, notes=notes, doubtful=doubtful, believed=believed)
+    if verdict != state.verdict or not verdict.accepted:
+        txn.emit(events.RunJudged, verdict)
+    return verdict.accepted
 
 
 def begin_seeding(txn: Transaction, run: int) -> int:

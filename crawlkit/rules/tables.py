@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from crawlkit.model import schema
+from crawlkit.model.page_results import PageResult
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.rows import (
     Bloom,
@@ -17,19 +18,22 @@ from crawlkit.model.rows import (
     SeenEntry,
 )
 from crawlkit.model.schema import Rows, Table, all_rows, number_key
-from crawlkit.model.verdicts import Doubt, Profile
+from crawlkit.model.verdicts import Baseline, Profile
 from crawlkit.rules import bloom
 from crawlkit.rules.fetching.scope import OFFSITE, ROBOTS
 
 T = TypeVar("T")
 
-STATE_KEY = b"state"
+STATE_KEY = b"job"
+# The keys in BASELINES. The next one takes over when a new run begins.
+CURRENT_BASELINE, NEXT_BASELINE = b"current", b"next"
 MAX_COUNTERS = 200
 BATCH_ROWS = 2000
+_NO_PROFILE = Profile()
 
 
 class Tables:
-    """The rows as objects. The state, hosts and profiles are written back only by `flush`."""
+    """The rows as objects. The state and hosts are written back only by `flush`."""
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
@@ -38,8 +42,7 @@ class Tables:
         self.touched: dict[str, bytes | None] = {}
         self._hosts: dict[str, Host] = {}
         self._changed_hosts: set[str] = set()
-        self._profiles: dict[str, Profile] = {}
-        self._changed_profiles: set[str] = set()
+        self._baseline: Baseline | None = None
         self._robots: dict[str, Robots | None] = {}
 
     def flush(self) -> None:
@@ -50,13 +53,7 @@ class Tables:
         self._changed_hosts.clear()
         self._hosts.clear()
         self._robots.clear()
-        self.flush_profiles()
-
-    def flush_profiles(self) -> None:
-        for callback in self._changed_profiles:
-            self.put(schema.PROFILES, callback.encode(), self._profiles[callback])
-        self._changed_profiles.clear()
-        self._profiles.clear()
+        self._baseline = None
 
     # Any table
 
@@ -80,7 +77,7 @@ class Tables:
         return rows, rows[-1][0] + b"\0" if len(rows) == BATCH_ROWS else b""
 
     def each(self, table: Table[T], prefix: bytes = b"") -> Iterator[tuple[bytes, T]]:
-        """Every row with that prefix. For HOSTS or PROFILES, call `flush` first."""
+        """Every row with that prefix. For HOSTS, call `flush` first."""
         for key, row in all_rows(self.rows, table.name, prefix):
             yield key, table.decode(row)
 
@@ -216,26 +213,27 @@ class Tables:
 
     # Pages and items
 
+    def baseline(self) -> Baseline:
+        """What the current run is compared with."""
+        if self._baseline is None:
+            self._baseline = self.get(schema.BASELINES, CURRENT_BASELINE) or Baseline()
+        return self._baseline
+
     def profile(self, callback: str) -> Profile:
-        profile = self._profiles.get(callback)
-        if profile is None:
-            profile = self.get(schema.PROFILES, callback.encode()) or Profile()
-            self._profiles[callback] = profile
-        return profile
+        return self.baseline().profiles.get(callback, _NO_PROFILE)
 
-    def profile_to_change(self, callback: str) -> Profile:
-        """The callback's row, which will be saved."""
-        self._changed_profiles.add(callback)
-        return self.profile(callback)
+    def is_edited(self) -> bool:
+        """Whether the baseline was made by another spider than the current run's."""
+        state = self.state
+        return state.baseline_run > 0 and self.baseline().edition != state.invocation.edition
 
-    def profiled_callbacks(self) -> list[str]:
-        """The name of every callback that has had a page, in order."""
-        saved = {key.decode() for key, _ in all_rows(self.rows, schema.PROFILES.name)}
-        return sorted(saved | self._changed_profiles)
+    def result_of(self, queued: QueuedRequest) -> PageResult | None:
+        """The request's result in the current run, if it has had one."""
+        result = self.result_with_id(queued.id)
+        return result if result and result.record.run == self.state.run else None
 
-    def doubt_about(self, queued: QueuedRequest) -> Doubt | None:
-        """The page's latest result, if that was a doubtful one."""
-        return self.get(schema.DOUBTS, queued.page_id) if self.state.has_doubts else None
+    def result_with_id(self, request: int) -> PageResult | None:
+        return self.get(schema.RESULTS, number_key(request))
 
     def retracted(self, seq: int) -> bool:
         """Whether the ItemEmitted with this number has been taken back."""

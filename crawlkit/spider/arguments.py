@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from crawlkit.model.large_values import pack_entries
 from crawlkit.model.request import MAX_PRIORITY, Headers, RequestSpec
-from crawlkit.model.values import pack, unpack, well_formed
+from crawlkit.model.values import digest_packed, pack, unpack, well_formed
 from crawlkit.net.proxies import check_proxy
+from crawlkit.rules.items.prepare import is_empty
 from crawlkit.spider.callbacks import callback_name
 from crawlkit.spider.cookies import set_cookie_values
 from crawlkit.spider.headers import checked_headers
@@ -27,6 +28,7 @@ PROXY_IN_META = (
 )
 
 _METHOD = re.compile(r"[A-Z-]+")
+_MAX_VERSION_BYTES = 64
 _MAX_SID_BYTES = 100
 _JSON_TYPE = ("Content-Type", "application/json")
 _FORM_TYPE = ("Content-Type", "application/x-www-form-urlencoded")
@@ -182,6 +184,14 @@ def _priority(priority: object) -> int:
     return int(priority)
 
 
+def _version(version: object) -> bytes:
+    # An empty value comes of a selector that has broken, and says nothing of the page.
+    if is_empty(version) or (isinstance(version, list | tuple) and all(map(is_empty, version))):
+        return b""
+    packed = pack(version, "version")
+    return packed if len(packed) <= _MAX_VERSION_BYTES else pack(digest_packed(packed).hex())
+
+
 def _proxy(proxy: Any) -> str:
     return check_proxy(proxy) if proxy else ""
 
@@ -204,6 +214,7 @@ _CHECKS: dict[str, Callable[[Any], object]] = {
     "dont_filter": bool,
     "once": bool,
     "published": published_text,
+    "version": _version,
     "proxy": _proxy,
     "sid": _sid,
 }

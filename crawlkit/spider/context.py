@@ -9,7 +9,7 @@ import trio
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.model.errors import CrawlkitError
-from crawlkit.model.events import Event, ItemEvent, ItemWithheld, RequestEvent
+from crawlkit.model.events import Event, ItemData, ItemEmitted, ItemStaged, RequestEvent
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import pack, unpack
@@ -51,6 +51,8 @@ class Context:
     def __init__(self, source: LogSource, name: str, *, ends_on_pause: bool = False) -> None:
         self.source = source
         self.name = name
+        # Whether it gets a later run's items as they come, or only once they are published.
+        self.takes_items_as_they_come = False
         self.state: dict[str, Any] = {}
         self.position = source.job.first_seq
         self._ends_on_pause = ends_on_pause
@@ -182,8 +184,8 @@ class Context:
 
     async def history(self, after: int, until: int, *kinds: type[E]) -> AsyncIterator[list[E]]:
         """Yield the events in `after < seq <= until`, in lists. It does not move the cursor."""
-        async for events in read_batches(self.source.store, after, until, kinds):
-            for batch in _split(events, limit=None):
+        async for events in read_batches(self.source.store, after, until, self._to_read(kinds)):
+            for batch in _split(self._as_given(events, kinds), limit=None):
                 yield cast(list[E], batch)
 
     async def wait_for_end(self) -> int:
@@ -219,13 +221,31 @@ class Context:
         events: list[Event] = []
         size = 0
         for _ in range(_READS_PER_BATCH):
-            more, read_to = await live_events(store, read_to, kinds)
-            events += more
+            more, read_to = await live_events(store, read_to, self._to_read(kinds))
+            events += self._as_given(more, kinds)
             size += sum(map(_item_bytes, more))
             if read_to >= store.head or len(events) >= _ENOUGH_EVENTS or size >= MAX_BATCH_BYTES:
                 break
             await trio.lowlevel.checkpoint()
         return events, read_to
+
+    def _takes_staged_items(self, kinds: Kinds) -> bool:
+        return self.takes_items_as_they_come and issubclass(ItemEmitted, tuple(kinds) or Event)
+
+    def _to_read(self, kinds: Kinds) -> Kinds:
+        return (*kinds, ItemStaged) if kinds and self._takes_staged_items(kinds) else kinds
+
+    def _as_given(self, events: list[Event], kinds: Kinds) -> list[Event]:
+        """Give each item once: when it is announced, or else when it is published."""
+        if not self._takes_staged_items(kinds):
+            return events
+        given: list[Event] = []
+        for event in events:
+            if type(event) is ItemStaged:
+                given += [event.as_emitted()] if event.announced else []
+            elif not (type(event) is ItemEmitted and event.announced):
+                given.append(event)
+        return given
 
     def _pack_cursor(self) -> bytes:
         state = self.state
@@ -293,11 +313,7 @@ def _split(events: Sequence[Event], limit: int | None) -> Iterator[list[Event]]:
 
 
 def _item_bytes(event: Event) -> int:
-    if isinstance(event, ItemEvent):
-        return len(event.data)
-    if isinstance(event, ItemWithheld):
-        return len(event.provisional.item.data)
-    return 0
+    return len(event.data) if isinstance(event, ItemData) else 0
 
 
 def _check_arguments(kinds: Sequence[object], limit: int | None) -> None:

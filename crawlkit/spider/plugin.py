@@ -58,6 +58,8 @@ class Plugin:
     # Set this to have an incremental job log an ItemUnchanged, for this plugin's actor, for each
     # item that it finds again and so does not deliver.
     follows_unchanged_items: bool = False
+    # Set this to give the actor a later run's items only once they are published, as a database is.
+    waits_for_verdict: bool = False
 
     @cached_property
     def name(self) -> str:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from crawlkit.model.large_values import cb_kwargs_of, meta_of
 from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.results import CandidateRequest
-from crawlkit.model.values import well_formed
+from crawlkit.model.values import unpack, well_formed
 from crawlkit.spider.arguments import (
     PROXY_IN_META,
     FormFields,
@@ -59,6 +59,7 @@ class Request:
         dont_filter: bool = False,
         once: bool = False,
         published: Published = None,
+        version: Any = None,
         proxy: str | None = None,
         sid: str = "",
     ) -> None:
@@ -77,6 +78,7 @@ class Request:
             "dont_filter": dont_filter or None,
             "once": once or None,
             "published": published,
+            "version": version,
             "proxy": proxy,
             "sid": sid or None,
         }
@@ -183,6 +185,11 @@ class Request:
         return self._spec.published or None
 
     @property
+    def version(self) -> Any:
+        """The value that was given, or a hash of it if that is long."""
+        return unpack(self._spec.version) if self._spec.version else None
+
+    @property
     def proxy(self) -> str | None:
         return self._spec.proxy or None
 
@@ -201,6 +208,7 @@ class Request:
         return {
             **{name: getattr(self, name) for name in plain},
             "callback": self._spec.callback,
+            "version": self.version,
             "headers": dict(self.headers),
             "data": self.body or None,
             "meta": dict(self.meta),

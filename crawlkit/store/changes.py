@@ -1,21 +1,18 @@
 """Reads what was added, changed and removed: in one accepted run, or under one key."""
 
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from crawlkit.model import schema
 from crawlkit.model.events import ItemEvent
 from crawlkit.model.history import Change, ChangeKind
 from crawlkit.model.rows import Run
+from crawlkit.model.schema import number_key
 from crawlkit.model.values import digest
-from crawlkit.rules.history import changes_prefix
 from crawlkit.rules.tables import Tables
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.reading import events_at, table_batches
-
-# A run's changes are sorted into the log's order, this many at a time, so that reading their
-# items is one pass over the log.
-_SORTED_AT_ONCE = 250_000
+from crawlkit.store.reading import events_at, in_batches
 
 
 class ItemChange(NamedTuple):
@@ -35,62 +32,65 @@ def accepted_runs(tables: Tables) -> list[tuple[int, Run]]:
 
 async def run_changes(store: JobReader, run: int) -> AsyncIterator[ItemChange]:
     """An accepted run's changes. Any other run has none of its own."""
-    row = await store.read(lambda tables: tables.run_row(run))
-    if row is None or not row.accepted_at:
-        return
-    # By the event that made it: a change's kind, and the event with the version before it.
-    pending: dict[int, tuple[ChangeKind, int]] = {}
-    async for rows in table_batches(store, schema.CHANGES.name, changes_prefix(row.baseline_run)):
-        changes = (schema.CHANGES.decode(stored) for _, stored in rows)
-        pending.update((change.event, _summary(change)) for change in changes)
-        if len(pending) >= _SORTED_AT_ONCE:
-            async for change in _with_items(store, run, pending):
-                yield change
-            pending = {}
-    async for change in _with_items(store, run, pending):
-        yield change
+    async for changes in in_batches(store.read, partial(_changes_of, run)):
+        async for change in _with_items(store, run, changes):
+            yield change
+
+
+def _changes_of(run: int, tables: Tables, start: bytes) -> tuple[list[Change], bytes]:
+    """Some of the changes from the end of the accepted run before that one to its own end."""
+    row, following = tables.run_row(run), tables.run_row(run + 1)
+    first = tables.run_row(row.baseline_run + 1) if row and row.accepted_at else None
+    if first is None:
+        return [], b""
+    end = number_key(following.first_seq if following else tables.state.seq + 1)
+    rows, next_start = tables.batch(schema.CHANGES, start or number_key(first.first_seq))
+    return [change for key, change in rows if key < end], next_start if next_start < end else b""
 
 
 async def key_history(store: JobReader, key: bytes) -> AsyncIterator[ItemChange]:
     """The changes to the item with this hash of its `item_key`, oldest first."""
 
-    def find(tables: Tables) -> list[tuple[int, Change | None]]:
-        return [
-            (number, tables.get(schema.CHANGES, changes_prefix(run.baseline_run) + key))
-            for number, run in accepted_runs(tables)
-        ]
+    def find(tables: Tables) -> list[tuple[int, Change]]:
+        accepted = [number for number, _ in accepted_runs(tables)]
+        found, record = [], tables.get(schema.ITEMS, key)
+        while record and (change := tables.get(schema.CHANGES, number_key(record.change))):
+            made_in = tables.run_at(record.change)
+            if run := next((number for number in accepted if number >= made_in), 0):
+                found.append((run, change))
+            record = change.before
+        return found[::-1]
 
     for run, change in await store.read(find):
-        if change:
-            async for found in _with_items(store, run, {change.event: _summary(change)}):
-                yield found
-
-
-def _summary(change: Change) -> tuple[ChangeKind, int]:
-    is_edit = change.kind is ChangeKind.CHANGED
-    return change.kind, change.before.emitted if change.before and is_edit else 0
+        async for each in _with_items(store, run, [change]):
+            yield each
 
 
 async def _with_items(
-    store: JobReader, run: int, changes: Mapping[int, tuple[ChangeKind, int]]
+    store: JobReader, run: int, changes: Sequence[Change]
 ) -> AsyncIterator[ItemChange]:
     """Fetch the changes' items from the log, and compare each with its earlier version."""
     volatile = await store.read(lambda tables: tables.state.invocation.volatile_fields)
-    async for events in events_at(store, sorted(changes), ItemEvent):
-        old_seqs = sorted(seq for event in events if (seq := changes[event.seq][1]))
+    kinds = {change.event: change.kind for change in changes}
+    earlier = {
+        change.event: change.before.emitted
+        for change in changes
+        if change.before and change.kind is ChangeKind.CHANGED
+    }
+    async for events in events_at(store, sorted(kinds), ItemEvent):
+        old_seqs = sorted(earlier[event.seq] for event in events if event.seq in earlier)
         old: dict[int, ItemEvent] = {}
         async for batch in events_at(store, old_seqs, ItemEvent):
             old.update((event.seq, event) for event in batch)
 
         for event in events:
-            kind, old_seq = changes[event.seq]
-            item = event.item
+            kind, item = kinds[event.seq], event.item
             if kind is not ChangeKind.CHANGED:
                 yield ItemChange(kind, run, event.at, item, None)
-            elif old_seq not in old:
+            elif earlier[event.seq] not in old:
                 # `compact --drop-items` has taken the earlier version.
                 yield ItemChange(ChangeKind.ADDED, run, event.at, item, None)
-            elif before := _differences(old[old_seq].item, item, volatile):
+            elif before := _differences(old[earlier[event.seq]].item, item, volatile):
                 yield ItemChange(kind, run, event.at, item, before)
 
 

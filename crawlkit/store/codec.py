@@ -15,12 +15,11 @@ from msgspec import Raw
 
 from crawlkit.model import events as event_classes
 from crawlkit.model.errors import StorageError
-from crawlkit.model.events import Event
+from crawlkit.model.events import Event, retired
+from crawlkit.model.rows import FORMAT
 from crawlkit.store.compression import Compressor, damaged_log
 from crawlkit.store.edits import EditTable, apply_edit
 from crawlkit.web.cache import BoundedCache
-
-FORMAT = 3
 
 T = TypeVar("T")
 # Compressed batches of events, each with the sequence number of its last event.
@@ -41,7 +40,7 @@ _TWO_FRAMES = b"\x92"
 
 KINDS = {
     name: kind
-    for name, kind in vars(event_classes).items()
+    for name, kind in (vars(event_classes) | vars(retired)).items()
     if isinstance(kind, type) and issubclass(kind, Event)
 }
 _encoder = msgspec.msgpack.Encoder()

@@ -21,11 +21,12 @@ from crawlkit.concurrency import Signal
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.events import Event
 from crawlkit.model.leases import Lease, LeaseBatch
+from crawlkit.model.rows import FORMAT
 from crawlkit.model.schema import Pair
 from crawlkit.model.settings import Settings
 from crawlkit.rules.runs import StartMode
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.codec import FORMAT, Records
+from crawlkit.store.codec import Records
 from crawlkit.web.urls import Url
 
 T = TypeVar("T")

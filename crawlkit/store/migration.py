@@ -1,12 +1,12 @@
-"""Brings a job of format 1 up to format 2, for any store. The old events stay as they are.
+"""Brings a job of an older format up to today's, for any store. The old events stay as they are.
 
 A writer migrates the job when it opens it, in three steps, each of which can be done again:
 
-1. The job is marked as format 2, and its tables are rebuilt from its log by today's rules.
-2. `rules/upgrade.py` works out from the log what format 1 never recorded, and commits those rows.
-3. The last of those commits sets `state.upgraded`.
+1. The job is marked with today's format, and its tables are emptied.
+2. conversion.py works out the new tables from the old log, in scratch space.
+3. They are committed as a snapshot, whose last event ends the migration.
 
-A reader changes nothing: it takes the same steps in scratch space.
+A reader changes nothing: it takes the second step, and reads the scratch tables.
 """
 
 from collections.abc import Callable
@@ -16,13 +16,13 @@ from pathlib import Path
 import trio
 
 from crawlkit.model.events import Event
+from crawlkit.model.rows import FORMAT
 from crawlkit.rules.transaction import Transaction
-from crawlkit.rules.upgrade import Upgrade
-from crawlkit.store.codec import FORMAT
+from crawlkit.store.conversion import Conversion
 from crawlkit.store.interfaces import JobBusy, JobReader, JobWriter, Kinds, T, Worker
-from crawlkit.store.reading import read_batches, silent
-from crawlkit.store.rebuilding import Rebuilt, rebuild
-from crawlkit.store.scratch import Scratch, open_scratch
+from crawlkit.store.reading import all_events, silent
+from crawlkit.store.rebuilding import rebuild
+from crawlkit.store.scratch import open_scratch
 
 _RETRY_SECONDS = 0.5
 
@@ -31,7 +31,9 @@ async def needs_migration(store: JobReader) -> bool:
     """Return whether the job has an older format, or a kill has left its migration half done."""
     if await store.stored_format() < FORMAT:
         return True
-    return await store.read(lambda tables: tables.state.run > 0 and not tables.state.upgraded)
+    return await store.read(
+        lambda tables: tables.state.format < FORMAT or tables.state.is_migrating
+    )
 
 
 async def migrate(store: JobWriter, *, lease_time: float) -> None:
@@ -42,7 +44,9 @@ async def migrate(store: JobWriter, *, lease_time: float) -> None:
             await _rebuild_when_idle(store, lease_time)
         if await needs_migration(store):
             with open_scratch(store.local_folder) as scratch:
-                for rule in (await _read_upgrade(store, scratch)).rules():
+                conversion = Conversion(scratch)
+                await _convert(store, conversion)
+                for rule in conversion.rules():
                     await store.commit(rule)
 
     await store.coordinator.run_as_leader("migration", migrate_unless_done)
@@ -65,13 +69,14 @@ async def _rebuild_when_idle(store: JobWriter, lease_time: float) -> None:
         await trio.sleep(_RETRY_SECONDS)
 
 
-async def _read_upgrade(store: JobReader, scratch: Scratch) -> Upgrade:
-    upgrade = Upgrade(scratch)
-    async for batch in read_batches(store, 0, store.head):
+async def _convert(store: JobReader, conversion: Conversion) -> None:
+    """Give the conversion the events that it has not had yet."""
+    async for batch in all_events(store, conversion.txn.state.seq, store.head):
         for event in batch:
-            upgrade.note(event)
-        await trio.lowlevel.checkpoint()
-    return upgrade
+            conversion.note(event)
+        conversion.txn.flush()
+    conversion.txn.state.seq = store.head  # The last events may be of a kind that is not read.
+    conversion.complete()
 
 
 class MigratedView(JobReader):
@@ -87,27 +92,16 @@ class MigratedView(JobReader):
         self.head = store.head
         self._store = store
         self._scratch = ExitStack()
-        self._rebuilt: Rebuilt | None = None
+        self._conversion: Conversion | None = None
 
     async def read(self, query: Callable[[Transaction], T]) -> T:
-        if self._rebuilt is None:
+        if self._conversion is None:
             scratch = self._scratch.enter_context(open_scratch(self.local_folder))
-            self._rebuilt = Rebuilt(self._store, scratch)
-            await self._rebuilt.reach(self.head)
-            if not self._rebuilt.txn.state.upgraded:  # A writer may have done it meanwhile.
-                await self._upgrade(self._rebuilt.txn)
-        elif self._rebuilt.txn.state.seq < self.head:
-            await self._rebuilt.reach(self.head)  # An older crawlkit is still running the job.
-        return query(self._rebuilt.txn)
-
-    async def _upgrade(self, txn: Transaction) -> None:
-        head = txn.state.seq
-        with open_scratch(self.local_folder) as scratch:
-            for rule in (await _read_upgrade(self, scratch)).rules():
-                txn.begin(self.now())
-                rule(txn)
-        txn.state.seq = head  # The upgrade's events are in no log.
-        txn.flush()
+            self._conversion = Conversion(scratch)
+        # It is behind at first, and again if an older crawlkit is still running the job.
+        if self._conversion.txn.state.seq < self.head:
+            await _convert(self._store, self._conversion)
+        return query(self._conversion.txn)
 
     async def refresh(self) -> None:
         await self._store.refresh()

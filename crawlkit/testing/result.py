@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from crawlkit.model import schema
-from crawlkit.model.events import Event, ItemEmitted, ItemRemoved
+from crawlkit.model.events import Event, ItemEmitted, ItemRemoved, ItemStaged
 from crawlkit.model.values import unpack
 from crawlkit.spider.request import Request
 from crawlkit.spider.stats import Stats
@@ -20,7 +20,7 @@ class Result:
     """The latest run, across its kills."""
 
     items: list[dict[str, Any]]  # Those that were published.
-    withheld: list[dict[str, Any]]  # Those of doubtful pages, while they wait.
+    withheld: list[dict[str, Any]]  # Those that wait for a verdict, or were kept back by it.
     removed: list[dict[str, Any]]  # Earlier runs' items that have left the site.
     requests: list[Request] = attrs.field(repr=False)  # As they were sent, less robots.txt.
     failures: dict[str, str]  # Each failed request's URL, and the cause.
@@ -46,9 +46,10 @@ async def read_result(job: MemoryJob, sent: Mapping[int, list[Request]], *, kill
     events = [event async for batch in batches for event in batch]
     failures = [failure for _, failure in tables.each(schema.FAILED) if failure.run == state.run]
     doubts = [doubt for _, doubt in tables.each(schema.DOUBTS) if doubt.is_open_in(state.run)]
+    staged = {seq for _, result in tables.each(schema.RESULTS) for seq in result.staged}
     return Result(
         items=[event.item for event in events if isinstance(event, ItemEmitted)],
-        withheld=[unpack(row.item.data) for _, row in tables.each(schema.WITHHELD) if row.waiting],
+        withheld=[one.item for one in events if isinstance(one, ItemStaged) and one.seq in staged],
         removed=[event.item for event in events if isinstance(event, ItemRemoved)],
         requests=list(sent.get(state.run, ())),
         failures={failure.queued.current.url: failure.cause for failure in failures},

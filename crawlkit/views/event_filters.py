@@ -71,18 +71,17 @@ class UrlFilter:
         self._store = store
         self._text = unquote(text.partition("#")[0] or text)
         self._open_requests: set[int] = set()  # The selected ones that have not ended.
-        # After a run's verdict or a replay, items come long after their requests have ended.
+        # Published items may come long after their requests have ended.
         self._items_are_late = False
 
     async def passes(self, event: Event) -> bool:
-        if isinstance(event, events.Replayed | events.RunJudged):
+        is_published_late = isinstance(event, events.ItemEmitted) and event.announced
+        if is_published_late or isinstance(event, events.Replayed | events.RunJudged):
             self._items_are_late = True
         elif isinstance(event, events.SpiderStarted):
             self._items_are_late = False
-        if isinstance(event, events.ItemEvent | events.ItemDropped):
+        if isinstance(event, events.ItemEvent | events.ItemStaged | events.ItemDropped):
             return await self._is_selected(event.request)
-        if isinstance(event, events.ItemWithheld):
-            return await self._is_selected(event.provisional.request)
         if not self._matches(event):
             return False
         if isinstance(event, events.Attempted) and not isinstance(event, events.Requeued):
@@ -92,7 +91,7 @@ class UrlFilter:
         return True
 
     async def _is_selected(self, request: int) -> bool:
-        if not self._items_are_late:
+        if request in self._open_requests or not self._items_are_late:
             return request in self._open_requests
         issued = await self._store.event(request) if request else None
         return issued is not None and self._matches(issued)

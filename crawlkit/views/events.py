@@ -13,7 +13,7 @@ from crawlkit.model.pages import StoredPage
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.rows import Health, Invocation, RedirectTarget, Walk
 from crawlkit.model.values import unpack
-from crawlkit.model.verdicts import Verdict
+from crawlkit.model.verdicts import Doubt, Verdict
 from crawlkit.text.formatting import iso_time, local_time
 from crawlkit.text.redaction import MASK
 from crawlkit.views.printer import SECRET_SETTINGS, SafePrinter, one_line
@@ -24,8 +24,8 @@ JsonFields = dict[str, object]
 # A line of text leaves these fields to --json.
 _JSON_ONLY = frozenset(
     {"seq", "kind", "at", "time", "sent", "headers", "meta", "cb_kwargs", "traceback", "type"}
-    | {"referer", "first_seen", "changed_at", "error_type", "error_message", "compared"}
-    | {"proven_start", "to_filters", "utc_offset"}
+    | {"referer", "first_seen", "changed_at", "error_type", "error_message"}
+    | {"utc_offset"}
 )
 # It shows these first, and without their names.
 _UNNAMED = ("status", "method", "url")
@@ -45,13 +45,12 @@ def event_fields(event: Event, printer: SafePrinter) -> JsonFields:
         if name not in events.HIDDEN_FIELDS:
             fields.update(_flattened(stored_name, getattr(event, name), printer))
     match event:
-        case events.ItemEvent():
+        case events.ItemEvent() | events.ItemStaged():
             fields["item"] = printer.value(event.item)
-        case events.ItemWithheld():
-            fields["request"] = event.provisional.request
-            fields["item"] = printer.value(event.item)
-        case events.PageDoubted() | events.EmptyPageNoted():
-            doubt = event.doubt
+        case events.ResultRecorded(result=result):
+            page = result.record
+            fields.update(request=page.request, found=page.found, withheld=len(result.staged))
+        case events.DoubtSet(doubt=Doubt() as doubt):
             fields.update(url=doubt.queued.spec.url, request=doubt.queued.id, cause=doubt.cause)
         case events.RequestRedirected():
             fields["to"] = event.then.current.url

@@ -56,7 +56,7 @@ class PageResults:
     """The items and links that a page's callback gave."""
 
     items: list[events.ItemEmitted] = attrs.Factory(list)  # The first few.
-    withheld: list[events.ItemWithheld] = attrs.Factory(list)  # The first few.
+    staged: list[events.ItemStaged] = attrs.Factory(list)  # The first few.
     dropped_items: Counter[str] = attrs.Factory(Counter)
     queued: int = 0
     dropped_links: Counter[str] = attrs.Factory(Counter)
@@ -67,9 +67,9 @@ class PageResults:
             case events.ItemEmitted() if event.request == request:
                 if len(self.items) < _MAX_ITEMS:
                     self.items.append(event)
-            case events.ItemWithheld() if event.provisional.request == request:
-                if len(self.withheld) < _MAX_ITEMS:
-                    self.withheld.append(event)
+            case events.ItemStaged() if event.request == request:
+                if len(self.staged) < _MAX_ITEMS:
+                    self.staged.append(event)
             case events.ItemDropped() if event.request == request:
                 self.dropped_items[event.reason] += 1
             case events.RequestIssued() if event.queued.parent == request:

@@ -92,7 +92,8 @@ class RequestHistory:
         queued = last.queued
         lines += _indented([*await self._outcome(last), *await self._doubt(queued)])
         lines += await self._route(queued.parent, queued.spec, _origin(queued))
-        lines += await self._attempts(last)
+        if not isinstance(last, events.PageSpared):
+            lines += await self._attempts(last)
         if isinstance(last, PageDone) or (isinstance(last, events.Attempted) and queued.ending):
             lines += await self._results(last)
         if isinstance(last, events.RequestFailed) and last.traceback:
@@ -106,6 +107,8 @@ class RequestHistory:
             case PageDone():
                 items = plural(last.items, "new item" if self.state.incremental else "item")
                 line = f"Done in run {run}: {last.queued.spec.callback}() delivered {items}."
+            case events.PageSpared():
+                line = f"Spared in run {run}: its version is as it was, so it was not fetched."
             case events.PageMissing():
                 errback = last.queued.spec.errback
                 ran = f"{errback}()" if errback else "no callback"
@@ -221,14 +224,16 @@ class RequestHistory:
             items.append(self._item_line(event.item) + update + taken_back)
         if retracted:
             items.append("crawlkit log --url URL shows any that took their place.")
+        result = await self.store.read(lambda tables: tables.result_with_id(done.queued.id))
+        for staged in results.staged:
+            is_withheld = result is not None and staged.seq in result.staged
+            items.append(self._item_line(staged.item) + ("  (withheld)" if is_withheld else ""))
         published, duplicates = len(results.items), 0
         if isinstance(done, PageDone):
             published, duplicates = done.items, done.duplicates
-        not_shown = published - len(results.items)
+        not_shown = published - len(results.items) - len(results.staged)
         if not_shown > 0:
             items.append(f"… and {not_shown:,} more" if items else _compacted("items"))
-        for withheld in results.withheld:
-            items.append(f"{self._item_line(withheld.item)}  (withheld until the run's verdict)")
         for reason, count in results.dropped_items.most_common(_FIRST_SHOWN):
             items.append(f"{count:,} dropped: {_ITEM_DROPS.get(reason, reason)}")
         dropped = {f"dropped ({reason})": n for reason, n in results.dropped_links.items()}

@@ -5,7 +5,7 @@ Rows are stored as arrays: add fields only at the end, with a default. Tables ar
 
 import msgspec
 
-from crawlkit.extend.stores import PROFILES, Table, Transaction
+from crawlkit.extend.stores import BASELINES, Table, Transaction
 
 
 class RedisRow(msgspec.Struct, array_like=True, gc=False):
@@ -68,7 +68,7 @@ FRESH_START = Table(107, "fresh start", FreshStart)  # One row.
 
 # These are fetched whole, in one round trip.
 SMALL_TABLES = frozenset(
-    table.name for table in (MEMBERS, LEADER_LOCKS, CLAIMS, FRESH_START, PROFILES)
+    table.name for table in (MEMBERS, LEADER_LOCKS, CLAIMS, FRESH_START, BASELINES)
 )
 
 

@@ -30,6 +30,7 @@ class Webhook(Plugin):
     """
 
     steps_use_trio = True
+    waits_for_verdict = True
 
     def __init__(
         self,

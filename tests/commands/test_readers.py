@@ -125,7 +125,12 @@ def test_log_filters(cli, project, site):
         "RunStarted",
         *["PageDone"] * 5,
     ]
-    assert kinds("--url", "/4", "--run", "2") == ["RequestIssued", "ItemEmitted", "PageDone"]
+    assert kinds("--url", "/4", "--run", "2") == [
+        "RequestIssued",
+        "ItemStaged",
+        "PageDone",
+        "ItemEmitted",
+    ]
     assert kinds("--url", "/4", "--kind", "emitted") == ["ItemEmitted"] * 2
     assert len(cli("log").out.splitlines()) == len(kinds())
     assert "Did you mean PageDone?" in cli("log", "--kind", "PagesDone", exit=2).err

@@ -78,7 +78,7 @@ def test_doubtful_pages_are_listed_apart_from_failures(cli, site, held):
     why = cli("why", f"{site.url}/p/3?token=hunter2").out
     assert "Doubtful" in why and '"sku": 3' in why and "withheld" in why
     kinds = [event["kind"] for event in cli("log", "--run", "2", "--url", "/p/3", "--json").objects]
-    assert {"ItemWithheld", "PageDoubted"} <= set(kinds)
+    assert {"ItemStaged", "DoubtSet"} <= set(kinds)
 
 
 def test_accept_publishes_without_fetching_and_only_once(cli, project, site, held):

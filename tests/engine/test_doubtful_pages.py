@@ -6,14 +6,15 @@ import pytest
 
 from crawlkit import Drop, IdWalk, Request
 from crawlkit.model.verdicts import DoubtKind
+from crawlkit.rules.audit.rechecks import SECOND_TRIES_FIRST
 from crawlkit.rules.runs import StartMode
-from crawlkit.rules.second_tries import SAMPLE_SIZE
 from tests.engine.nights import (
     MAINTENANCE,
     News,
     Shop,
     be_honest,
     doubts,
+    learnt,
     lie,
     news,
     numbers,
@@ -152,11 +153,12 @@ async def test_a_short_window_heals_within_the_run(world, web, answer, increment
     web.intercept = lambda sent: answer if "/p/" in sent.url and 20 <= next(served) < 40 else None
     report = await world.run(Shop, incremental=incremental)
     assert titles(world, this_run=True) == numbers(60) and not doubts(world)
-    assert (report.stats.pages_count, report.state.profile.found) == (61, 60)
+    assert report.stats.pages_count == 61
+    assert learnt(world).found == 60
     assert "doubtful" not in report.state.counts and "withheld" not in report.state.counts
 
 
-@pytest.mark.parametrize(("answer", "extra"), [(MAINTENANCE, SAMPLE_SIZE), (status(404), 0)])
+@pytest.mark.parametrize(("answer", "extra"), [(MAINTENANCE, SECOND_TRIES_FIRST), (status(404), 0)])
 async def test_second_tries_stop_at_a_sample_that_stays_doubtful(world, web, answer, extra):
     shop(web, 30)
     await world.run(Shop)

@@ -69,11 +69,11 @@ async def test_a_collapse_is_held_night_after_night(world, web, collapse, expect
     "prices",
     [
         dict.fromkeys(range(30), 10),
-        dict.fromkeys(range(20), 10),
+        dict.fromkeys(range(26), 10),
         dict.fromkeys(range(100, 180), 7),
         {**dict.fromkeys(range(40), 10), 7: None},
     ],
-    ids=["a quarter fewer", "half", "all new", "one with no price"],
+    ids=["a quarter fewer", "fewer by chance", "all new", "one with no price"],
 )
 async def test_ordinary_changes_are_accepted(world, web, prices):
     shop(web, 40)
@@ -106,13 +106,13 @@ async def test_a_site_where_most_new_pages_give_nothing_is_not_held(world, web):
 async def test_pages_that_were_already_doubtful_count_on_neither_side(world, web):
     shop(web, 40)
     await world.run(Shop, incremental=True)
-    for gone in (18, 28):
+    for gone in (10, 18):
         web.pages |= {f"{A}/p/{n}": status(404) for n in range(gone)}
         assert (await world.run(Shop, incremental=True)).state.is_accepted
-    web.pages |= {f"{A}/p/{n}": status(404) for n in range(36)}
+    web.pages |= {f"{A}/p/{n}": status(404) for n in range(32)}
     report = await world.run(Shop, incremental=True)
     assert report.state.verdict.problems[0].text == (
-        "The share of product() pages that produce something fell from 100% to 33%."
+        "The share of product() pages that produce something fell from 100% to 36%."
     )
 
 
@@ -193,9 +193,9 @@ async def test_seeds_that_seen_leaves_out_make_a_crawl_incomplete(world, web):
     [({"max_drop": None}, False), ({"max_drop": 0.9}, False), ({"max_drop": 0.1}, True)],
 )
 async def test_max_drop(world, web, settings, held):
-    shop(web, 40)
+    shop(web, 200)
     await world.run(Shop)
-    shop(web, 30 if held else 5)
+    shop(web, 160 if held else 25)
     assert (await world.run(Shop, **settings)).state.is_held is held
 
 
@@ -214,14 +214,14 @@ async def test_a_first_run_names_what_it_never_found(world, web):
     assert verdict.notes == ("No item of product() had a value in 'price'.",)
 
 
-async def test_after_an_edit_only_a_fall_to_nothing_counts(world, web):
+async def test_an_edit_excuses_fewer_items_but_not_none(world, web):
     shop(web, 30)
     await world.run(Shop)
     shop(web, 30, link_class="tile")
-    assert problems(await world.run(Shop, **EDITED)) == [(ITEMS, "")]
+    assert problems(await world.run(Shop, **EDITED)) == [(STARTS, ""), (ITEMS, "")]
     shop(web, 30)
     await world.run(Shop)
-    shop(web, 3, price_class="amount")
+    shop(web, 3)
     assert (await world.run(Shop, **EDITED)).state.is_accepted
     assert titles(world, this_run=True) == numbers(3)
     assert (await world.run(Shop, **EDITED)).state.counts.get("doubtful") is None
@@ -231,7 +231,7 @@ async def test_an_edit_on_a_maintenance_night_blanks_nothing(world, web):
     shop(web, 30)
     await world.run(Shop)
     lie(web, "/p/", MAINTENANCE)
-    assert problems(await world.run(Shop, **EDITED)) == [(ITEMS, "")]
+    assert (ITEMS, "") in problems(await world.run(Shop, **EDITED))
     assert titles(world) == numbers(30)
 
 

@@ -117,7 +117,7 @@ async def test_volatile_fields_are_no_change(world, web):
         ("/list/4", status(404), []),
         ("/list/4", status(400), []),
         ("/list/4", MAINTENANCE, []),
-        ("/list/3", Answer('<a class=product href="/p/10">x</a>'), numbers(11, 20)),
+        ("/list/3", Answer('<a class=product href="/p/10">x</a>'), []),
     ],
 )
 @pytest.mark.parametrize("incremental", [False, True])
@@ -180,15 +180,45 @@ async def test_stories_that_moved_to_a_list_page_that_is_away_are_not_removed(wo
         news(web, stories)
         lie(web, "/list/2", second_page)
         report = await world.run(News, item_key="url")
-    assert report.state.is_accepted and report.state.profile.complete and not removed(world)
+    assert report.state.is_accepted and report.state.complete and not removed(world)
 
 
-async def test_a_removed_story_is_fetched_again_when_it_comes_back(world, web):
-    news(web, 2)
-    for story in (1, 2, 1):
+@pytest.mark.parametrize("incremental", [False, True])
+@pytest.mark.parametrize(
+    ("answer", "nights"),
+    [(status(404), 1), (status(410), 1), (moved("/", 301), 1), (moved("/"), 3), (None, 3)],
+)
+async def test_an_unlinked_page_is_asked_whether_it_is_gone(
+    world, web, answer, nights, incremental
+):
+    shop(web, PRICES)
+    await world.run(Keyed, incremental=incremental)
+    page = answer or web.pages[f"{A}/p/7"]
+    for night in range(1, nights + 1):
+        shop(web, without(7))
+        web.pages[f"{A}/p/7"] = page
+        stats = (await world.run(Keyed, incremental=incremental)).stats
+        assert removed(world) == (["7"] if night == nights else [])
+        assert web.tally[f"{A}/p/7"] == (night < 3)
+        assert (stats.pages_count, stats.requests_count, stats.missing_count) == (20, 20, 0)
+
+
+async def test_a_page_that_the_spider_now_excludes_is_removed_without_asking(world, web):
+    shop(web, PRICES, per_page=15)
+    await world.run(Keyed)
+    web.log.clear()
+    await world.run(Keyed, max_depth=1)
+    assert removed(world) == numbers(15, 20)
+    assert f"{A}/p/15" not in web.tally
+
+
+async def test_a_story_that_leaves_the_front_page_stays(world, web):
+    news(web, 5)
+    for story in range(1, 6):
         web.pages[f"{A}/"] = Answer(f'<a class=story href="/s/{story}">x</a>')
         await world.run(News, item_key="url")
-    assert await changes(world) == [("added", "1", None), ("removed", "2", None)]
+    assert not removed(world)
+    assert web.tally[f"{A}/s/1"] == 1
 
 
 async def test_accept_removes_what_the_held_run_lacked(world, web):

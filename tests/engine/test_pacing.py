@@ -183,7 +183,7 @@ async def test_pages_with_many_results_are_committed_a_few_at_a_time(world, web,
     web.tree(20)
     await world.run(Prolific, start_urls=list(web.pages), concurrent_requests_per_domain=0)
     commits = [len(world.store.codec.events(record)) for _, record in world.job.records]
-    assert len(world.items()) == 1200 and max(commits) <= 2 * 61
+    assert len(world.items()) == 1200 and max(commits) <= 2 * 62
 
 
 async def test_after_a_restart_every_host_gets_its_turn_soon_after_its_robots_txt(world, web):

@@ -8,6 +8,7 @@ from crawlkit import IdWalk, Request
 from crawlkit.model.schema import FRONTIER, TABLE_NAMES, all_rows
 from crawlkit.rules.runs import StartMode
 from crawlkit.store.memory import MemoryStore
+from tests.engine.nights import titles
 from tests.support.simulation import REFUSED, Titles
 from tests.support.site import Answer, html, moved, status
 
@@ -89,4 +90,4 @@ async def test_any_history_ends_with_each_item_once(world, web, seed):
     web.intercept = lambda sent: None
     assert (await world.run(Wanderer, mode=StartMode.RETRY, **settings)).completed
     check_tables(world)
-    assert world.titles() == expected
+    assert titles(world) == expected

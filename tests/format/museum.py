@@ -18,9 +18,9 @@ from crawlkit.cli.loading import make_spider
 from crawlkit.cli.main import main
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
+from crawlkit.model.rows import FORMAT
 from crawlkit.rules.runs import StartMode
 from crawlkit.spider.logs import make_log
-from crawlkit.store.codec import FORMAT
 from tests.cluster.servers import DURABLE, Redis
 from tests.format import redis_dumps
 from tests.support.simulation import A, Web

@@ -10,8 +10,8 @@ import trio
 from crawlkit_redis.writer import RedisWriter
 
 from crawlkit.model.events import JobUpgraded
+from crawlkit.model.rows import FORMAT
 from crawlkit.store.changes import run_changes
-from crawlkit.store.codec import FORMAT
 from crawlkit.store.lmdb.job import DiskWriter
 from crawlkit.store.opening import JobLocation, open_reader, open_writer
 from tests.cluster.servers import DURABLE, Redis
@@ -48,7 +48,7 @@ def restore(request, tmp_path, monkeypatch):
 
 async def format_and_baseline(job):
     async with open_reader(JobLocation(job)) as store:
-        return await store.stored_format(), await store.read(lambda tables: tables.state.baseline)
+        return await store.stored_format(), await store.read(lambda tables: tables.baseline())
 
 
 async def first_changes(job):
@@ -72,7 +72,7 @@ def test_a_stored_job(number, restore, capfd):
     assert (replayed["unchanged"], replayed["changed"], replayed["added"]) == (5, 0, 0)
     cli("replay", "--verify")
     stored_format, baseline = trio.run(format_and_baseline, job)
-    assert (stored_format, baseline.run) == (number, 1)  # Readers have migrated nothing.
+    assert (stored_format, baseline.found) == (number, 4)  # Readers have migrated nothing.
 
     site = web(["/3", "/4", "/5"])
     assert crawl(site, job).state.is_accepted

@@ -8,6 +8,7 @@ from tests.support.simulation import A
 from tests.support.site import Answer, moved, status
 
 PER_LIST = 6
+NOTICE = "Down for maintenance"
 MAINTENANCE = Answer("<html><body><p>Back soon</p></body></html>")
 
 
@@ -15,12 +16,13 @@ def detail_page(item):
     return Answer(f"<h1 class=title>{item['title']}</h1><p class=price>{item['price']}</p>")
 
 
-def list_pages(path, urls):
+def list_pages(path, items):
     """Pages at path/0, path/1 and so on, each of which links to the next."""
     pages = {}
-    for number, start in enumerate(range(0, len(urls), PER_LIST)):
-        links = [f"<a class=item href={url}>x</a>" for url in urls[start : start + PER_LIST]]
-        if start + PER_LIST < len(urls):
+    for number, start in enumerate(range(0, len(items), PER_LIST)):
+        shown = items[start : start + PER_LIST]
+        links = [f"<a class=item href={item['url']}>{item['price']}</a>" for item in shown]
+        if start + PER_LIST < len(items):
             links.append(f"<a class=more href={path}/{number + 1}>more</a>")
         pages[f"{A}{path}/{number}"] = Answer("".join(links))
     return pages
@@ -41,10 +43,12 @@ class Details(Spider):
 
 class ShopSpider(Details):
     start_urls = [f"{A}/"]
+    uses_versions = False
 
     async def parse(self, response):
         for link in response.css("a.item"):
-            yield response.follow(link, callback=self.detail)
+            version = link.css("::text").get() if self.uses_versions else None
+            yield response.follow(link, callback=self.detail, version=version)
         for link in response.css("a.more"):
             yield response.follow(link)
 
@@ -78,18 +82,25 @@ class Site:
         self.ever_withdrawn = set()
         self.add(rng.randint(24, 40))
 
-    def add(self, count):
+    def add(self, count, price=None):
         for _ in range(count):
             self.last_id += 1
             url = f"{A}/item/{self.last_id}"
-            self.items[url] = {"url": url, "title": f"item {self.last_id}", "price": "10"}
+            title = f"item {self.last_id}"
+            self.items[url] = {"url": url, "title": title, "price": price or self.any_price()}
+
+    def any_price(self):
+        return f"{self.rng.uniform(20, 60):.2f}"
 
     def pages(self):
         return {url: detail_page(item) for url, item in self.items.items()} | self.lists()
 
 
 class Shop(Site):
-    """Each night a few prices change, and a few products come, go and come back."""
+    """Each night a few prices change, and a few products come, go and come back.
+
+    Some nights have a sale, a batch of new products at one price, or a list that turns over.
+    """
 
     spider = ShopSpider
     items_are_removed = True
@@ -101,13 +112,25 @@ class Shop(Site):
     def next_day(self):
         rng = self.rng
         for url in rng.sample(sorted(self.items), rng.randint(0, 5)):
-            self.items[url] = {**self.items[url], "price": rng.choice(["10", "11", "12"])}
+            self.items[url] = {**self.items[url], "price": self.any_price()}
+        occasion = rng.choice([None, None, None, "sale", "batch", "turnover"])
+        if occasion == "sale":
+            for url, item in self.items.items():
+                self.items[url] = {**item, "price": f"{float(item['price']) * 0.9:.2f}"}
+        elif occasion == "batch":
+            self.add(6, price="29.99")
+        elif occasion == "turnover":
+            self.withdraw(10)
+            self.add(10)
         if self.withdrawn and rng.random() < 0.3:
             self.items.update([self.withdrawn.popitem()])
-        for url in rng.sample(sorted(self.items), rng.randint(0, 2)):
+        self.withdraw(rng.randint(0, 2))
+        self.add(rng.randint(0, 3))
+
+    def withdraw(self, count):
+        for url in self.rng.sample(sorted(self.items), count):
             self.withdrawn[url] = self.items.pop(url)
             self.ever_withdrawn.add(url)
-        self.add(rng.randint(0, 3))
 
     def lists(self):
         urls = sorted(self.items)
@@ -115,7 +138,7 @@ class Shop(Site):
         home = "".join(f"<a class=more href=/list/{name}/0>shelf</a>" for name in shelves)
         pages = {self.home: Answer(home)}
         for name, shelf in shelves.items():
-            pages |= list_pages(f"/list/{name}", shelf)
+            pages |= list_pages(f"/list/{name}", [self.items[url] for url in shelf])
         return pages
 
 
@@ -129,7 +152,7 @@ class News(Site):
         self.add(self.rng.choice([0, 0, 1, 3, 8, 20]))
 
     def lists(self):
-        return list_pages("/list", list(reversed(self.items)))
+        return list_pages("/list", list(reversed(self.items.values())))
 
 
 class Archive(News):
@@ -151,6 +174,13 @@ def without(css_class):
     return lambda page, site: Answer(page.body.replace(f"class={css_class}", "class=renamed"))
 
 
+def with_prices(change):
+    def answer(page, site):
+        return Answer(re.sub(r"(?<=class=price>)[\d.]+", lambda old: change(old[0]), page.body))
+
+    return answer
+
+
 # Each takes the honest page and the site, and gives the answer.
 ANSWERS = {
     "maintenance page": lambda page, site: MAINTENANCE,
@@ -162,7 +192,17 @@ ANSWERS = {
     "403": lambda page, site: status(403),
     "redesign": lambda page, site: Answer(re.sub(r"class=\w+", "class=renamed", page.body)),
     "no price": without("price"),
+    "notice": lambda page, site: Answer(f"<h1 class=title>{NOTICE}</h1>"),
+    "shifted list": lambda page, site: Answer(
+        re.sub("<a class=item.*?</a>", "", page.body, count=1)
+    ),
+    "zero prices": with_prices(lambda price: "0.00"),
+    "lost point": with_prices(lambda price: price.replace(".", "")),
 }
+# Only known items show these, and a few wrong values are believed. So they last a shop's night.
+WRONG_VALUES = ("zero prices", "lost point")
+# These change the honest page, so they need one.
+ALTERED = ("redesign", "no price", "shifted list", *WRONG_VALUES)
 PLACES = {"everywhere": "", "items": "/item/", "lists": "/list/"}
 
 
@@ -173,8 +213,19 @@ class Lie(NamedTuple):
     begins: float  # In seconds from the start of the night.
     lasts: float
 
+    @property
+    def is_on_every_item(self):
+        return self.place != "lists" and self.share == 1 and (self.begins, self.lasts) == (0, 1e6)
+
     @classmethod
-    def choose(cls, rng):
+    def choose(cls, rng, site):
+        # Stories that are fetched once are never looked for again.
+        for_shops = ("shifted list", *WRONG_VALUES)
+        answer = rng.choice(
+            [one for one in ANSWERS if site.items_are_removed or one not in for_shops]
+        )
+        if answer in WRONG_VALUES:
+            return cls(answer, "items", 1, 0, 1e6)
         begins, lasts = rng.choice([(0, 1e6), (0, 1e6), (0.3, 1e6), (0, 0.5), (0.3, 0.4)])
         share = rng.choice([1, 1, 0.6, 0.2])
-        return cls(rng.choice(list(ANSWERS)), rng.choice(list(PLACES)), share, begins, lasts)
+        return cls(answer, rng.choice(list(PLACES)), share, begins, lasts)

@@ -8,9 +8,8 @@ import json
 import logging
 import os
 import random
-import re
 import sqlite3
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -27,7 +26,17 @@ from crawlkit.store.compaction import compact
 from crawlkit.store.memory import MemoryJob
 from crawlkit.store.reading import silent
 from crawlkit.testing.killable import KillableStore
-from tests.nights.sites import ANSWERS, MAINTENANCE, PLACES, Archive, Lie, News, Shop
+from tests.nights.sites import (
+    ALTERED,
+    ANSWERS,
+    MAINTENANCE,
+    NOTICE,
+    PLACES,
+    Archive,
+    Lie,
+    News,
+    Shop,
+)
 from tests.support.simulation import A, Web
 from tests.support.site import status
 
@@ -38,6 +47,7 @@ SEEDS = range(FIRST, FIRST + int(os.environ.get("NIGHTS_SEEDS", 2)))
 JOBS = {
     "shop": (Shop, {"item_key": "url"}),
     "incremental shop": (Shop, {"item_key": "url", "incremental": True}),
+    "versioned shop": (Shop, {"item_key": "url", "incremental": True, "uses_versions": True}),
     "news": (News, {"incremental": True}),
     "keyed news": (News, {"item_key": "url", "incremental": True}),
     "id walk": (Archive, {"incremental": True}),
@@ -69,7 +79,6 @@ class Nights:
         self.had_no_price = set()
         self.removed = set()  # As of the last check.
         self.ever_removed = set()
-        self.listed_on = defaultdict(set)  # Each item's list pages, since the last honest night.
         print(kind, self.settings)
 
     async def live(self):
@@ -81,7 +90,7 @@ class Nights:
             # The same lie on three nights would rightly be believed.
             if bad_nights < 2 and self.rng.random() < 0.55:
                 bad_nights += 1
-                await self.bad_night(Lie.choose(self.rng))
+                await self.bad_night(Lie.choose(self.rng, self.site))
             else:
                 bad_nights = 0
                 await self.honest_night()
@@ -90,9 +99,6 @@ class Nights:
 
     def publish(self):
         self.web.pages, self.web.intercept = self.site.pages(), lambda sent: None
-        for url, page in self.site.lists().items():
-            for link in re.findall(r"class=item href=(.*?)>", page.body):
-                self.listed_on[link].add(url)
         return self.web.pages
 
     async def bad_night(self, lie):
@@ -111,21 +117,27 @@ class Nights:
                 return None
             if lie.answer == "404":
                 self.said_missing.add(sent.url)
-            if lie.answer == "no price":
+            if lie.answer in ("no price", "notice"):
                 self.had_no_price.add(sent.url)
             page = pages.get(sent.url)
-            if page is None and lie.answer in ("redesign", "no price"):
+            if page is None and lie.answer in ALTERED:
                 return status(404)
             return ANSWERS[lie.answer](page, self.site)
 
         self.web.intercept = tell
+        notices_before = self.count_notices()
         # A night may also end in a kill that nobody follows up.
         await self.crawl(gives_up=self.rng.random() < 0.15)
         self.check_nothing_is_lost()
+        assert all(item["price"] != "0.00" for item, _ in self.rows())
+        if lie.is_on_every_item and self.site.items_are_removed:
+            assert self.count_notices() <= notices_before
+
+    def count_notices(self):
+        return sum(item["title"] == NOTICE for item, _ in self.rows())
 
     async def honest_night(self):
         print("honest")
-        self.listed_on.clear()
         self.publish()
         state = Store(self.job).txn.state
         if state.run and not state.finished and self.rng.random() < 0.5:
@@ -196,10 +208,8 @@ class Nights:
             assert item["title"], item
             if is_removed and item["url"] in self.site.items:
                 # A product that has come back was rightly missed by a list of the night before.
-                # One that has moved to a list page that failed looks like one that is not listed.
                 came_back = self.removed | self.site.ever_withdrawn
-                has_moved = len(self.listed_on[item["url"]]) > 1
-                assert has_moved or item["url"] in self.said_missing | came_back, item
+                assert item["url"] in self.said_missing | came_back, item
         self.note_removals()
 
     def note_removals(self):

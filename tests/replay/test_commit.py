@@ -6,6 +6,8 @@ import random
 import pytest
 import trio
 
+from crawlkit.model import schema
+from crawlkit.rules.tables import NEXT_BASELINE
 from crawlkit.store.opening import JobLocation, open_reader
 from tests.format import museum
 from tests.support.newsroom import JOB, NEWS, distinct_disks, events_in, publish
@@ -195,7 +197,9 @@ def test_random_feeds_replay_unchanged_and_are_not_delivered_again(cli, project,
 def test_a_page_of_format_1_is_counted_once(cli, project):
     async def items_found():
         async with open_reader(JobLocation(str(museum.LOG.parent))) as store:
-            return await store.read(lambda tables: tables.state.profile.found)
+            return await store.read(
+                lambda tables: tables.get(schema.BASELINES, NEXT_BASELINE).found
+            )
 
     museum.LOG.parent.mkdir(parents=True)
     museum.LOG.write_bytes(gzip.decompress(museum.log_of(1).read_bytes()))

@@ -20,7 +20,7 @@ from crawlkit.model.results import (
     RobotsUnavailable,
     TransientFailure,
 )
-from crawlkit.model.rows import Health
+from crawlkit.model.rows import FORMAT, Health
 from crawlkit.model.settings import Settings
 from crawlkit.rules.fetching.retries import add_probe_request
 from crawlkit.rules.pages.outcomes import record_outcome
@@ -37,7 +37,7 @@ ERROR = TransientFailure("HTTP 500")
 def job(*, health=None, probe=True, robots="", host=HOST, **fields):
     """A job with one queued request, which is returned with it."""
     txn = Transaction(Overlay(), NOW)
-    txn.emit(events.RunStarted, 1, False)
+    txn.emit(events.RunStarted, 1, False, format=FORMAT)
     txn.state.opened_at = 0.0
     if robots is not None:
         txn.emit(events.RobotsRead, f"http://{host}", robots)

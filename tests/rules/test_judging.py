@@ -1,16 +1,16 @@
-"""The rules on doubtful pages and held runs, as tables of input and expected answer."""
+"""The rules on one result, on repeated items and on runs, as tables of input and answer."""
 
 import pytest
 
+from crawlkit.model.history import ItemVersion
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import CandidateRequest, DropReason, Parsed
-from crawlkit.model.rows import Invocation, ItemVersion, JobState
+from crawlkit.model.rows import Invocation, JobState
 from crawlkit.model.settings import Settings
-from crawlkit.model.verdicts import DoubtKind, Profile, Quality, Sample, SecondTries, Tally
-from crawlkit.rules import runs, second_tries
-from crawlkit.rules.audit import baselines, verdicts
+from crawlkit.model.verdicts import DoubtKind, Profile
+from crawlkit.rules import runs
 from crawlkit.rules.fetching import scope
 from crawlkit.rules.items.delivery import Delivery, classify
 from crawlkit.rules.items.prepare import prepare_item, split_fields
@@ -28,12 +28,14 @@ def link(drop_reason=None):
     return CandidateRequest(RequestSpec(URL), b"key", drop_reason)
 
 
-def assessed(*items, **rest):
+def assessed(*items, edited=False, **rest):
     tables = Tables(Overlay())
-    tables.profile("parse").usual_fields = tuple(GOOD)
+    tables.baseline().profiles["parse"] = Profile(has_produced=True, usual_fields=tuple(GOOD))
     prepared = [prepare_item(item, None, SETTINGS) for item in items]
     parsed = Parsed(StoredPage(URL, 200, [], b"", 0), False, False, prepared, **rest)
-    return assess(tables, QueuedRequest(1, RequestSpec(URL), b"key", 1), parsed, SETTINGS)
+    return assess(
+        tables, QueuedRequest(1, RequestSpec(URL), b"key", 1), parsed, SETTINGS, edited=edited
+    )
 
 
 @pytest.mark.parametrize(
@@ -54,22 +56,53 @@ def test_what_counts_as_producing_something(result, produced):
 
 
 @pytest.mark.parametrize(
-    ("items", "kind", "quality", "found"),
+    ("items", "kind", "is_blank"),
     [
-        ([GOOD], None, Quality.NORMAL, 1),
-        ([{**GOOD, "badge": None}], None, Quality.NORMAL, 1),
-        ([{**GOOD, "price": None}], DoubtKind.INCOMPLETE, Quality.DOUBTFUL, 1),
-        ([{"link": URL, "title": "Tea"}], DoubtKind.INCOMPLETE, Quality.DOUBTFUL, 1),
-        ([GOOD, {**GOOD, "title": " "}], DoubtKind.PARTLY_INCOMPLETE, Quality.NORMAL, 2),
-        ([{**GOOD, "title": "", "price": []}], DoubtKind.INCOMPLETE, Quality.BLANK, 0),
-        ([{"link": "http://a.test/other"}], DoubtKind.INCOMPLETE, Quality.DOUBTFUL, 1),
-        ([dict.fromkeys(GOOD)], DoubtKind.EMPTY, Quality.BLANK, 0),
+        ([GOOD], None, False),
+        ([{**GOOD, "badge": None}], None, False),
+        ([{**GOOD, "price": None}], DoubtKind.INCOMPLETE, False),
+        ([{"link": URL, "title": "Tea"}], DoubtKind.INCOMPLETE, False),
+        ([GOOD, {**GOOD, "title": " "}], DoubtKind.PARTLY_INCOMPLETE, False),
+        ([{**GOOD, "title": "", "price": []}], DoubtKind.INCOMPLETE, True),
+        ([{"link": "http://a.test/other"}], DoubtKind.INCOMPLETE, False),
+        ([dict.fromkeys(GOOD)], DoubtKind.EMPTY, True),
     ],
 )
-def test_items_against_the_usual_fields(items, kind, quality, found):
+def test_items_against_the_usual_fields(items, kind, is_blank):
     assessment = assessed(*items)
     assert (assessment.suspicion and assessment.suspicion.kind) == kind
-    assert (assessment.quality, assessment.count_found()) == (quality, found)
+    assert assessment.is_blank is is_blank
+
+
+@pytest.mark.parametrize(
+    ("item", "kind", "is_blank"),
+    [
+        ({"name": "Tea", "cost": 3}, None, False),
+        ({"name": "Tea", "price": None}, DoubtKind.INCOMPLETE, False),
+        ({"link": URL, "name": None, "price": None}, DoubtKind.INCOMPLETE, True),
+    ],
+)
+def test_after_an_edit_only_the_fields_that_an_item_still_has_are_usual(item, kind, is_blank):
+    assessment = assessed(item, edited=True)
+    assert (assessment.suspicion and assessment.suspicion.kind) == kind
+    assert assessment.is_blank is is_blank
+
+
+@pytest.mark.parametrize(
+    ("change", "same_item", "same_text"),
+    [
+        ({"link": URL + "?from=home", "url": "anything"}, False, False),
+        ({"url": "anything"}, True, True),
+        ({"id": 1}, True, True),
+        ({"id": "p/1"}, True, True),
+        ({"at": 2}, True, True),
+        ({"price": 7}, False, True),
+        ({"title": "Coffee"}, False, False),
+    ],
+)
+def test_a_signature_leaves_out_the_pages_own_url_and_id(change, same_item, same_text):
+    before, after = assessed(GOOD).signatures, assessed(GOOD | change).signatures
+    assert (before[0] == after[0], before[1] == after[1]) == (same_item, same_text)
 
 
 def test_zero_and_false_are_values():
@@ -78,58 +111,9 @@ def test_zero_and_false_are_values():
 
 
 @pytest.mark.parametrize(
-    ("rate", "count", "out_of", "fallen"),
-    [
-        (1.0, 2, 5, True),
-        (1.0, 5, 10, False),  # Half is not under half.
-        (0.9, 40, 100, True),
-        (0.3, 0, 60, True),
-        (0.2, 0, 25, True),
-        (0.03, 1, 100, False),  # Under half, but by chance.
-        (0.03, 100, 10_000, True),
-        (0.0, 0, 100, False),
-    ],
-)
-def test_a_fall_is_more_than_max_drop_and_more_than_chance(rate, count, out_of, fallen):
-    assert verdicts.has_fallen(rate, count, out_of, 0.5) is fallen
-
-
-def sample(pages, produced=None, priced=None, failed=0):
-    produced = pages if produced is None else produced
-    filled = {"price": produced if priced is None else priced}
-    return Sample([Tally(pages, produced, produced, filled), Tally(), Tally()], failed=failed)
-
-
-@pytest.mark.parametrize(
-    ("baseline", "current", "fallen"),
-    [
-        ([sample(20)], sample(20, produced=9), ["pages"]),
-        ([sample(20)], sample(9, failed=11), ["pages"]),
-        ([sample(20)], sample(20, priced=9), ["field"]),
-        ([sample(20)], sample(4, produced=0), []),
-        ([sample(4)], sample(20, produced=0), []),
-        ([sample(2), sample(3)], sample(5, priced=0), ["field"]),
-        ([sample(40, produced=16)], sample(40, produced=12), []),
-    ],
-)
-def test_a_callback_against_its_baseline(baseline, current, fallen):
-    problems = verdicts.callback_falls("parse", Profile(current, baseline), 0.5)
-    assert [problem.kind for problem in problems] == fallen
-
-
-@pytest.mark.parametrize(
-    ("waiting", "tried", "healed", "allowed"),
-    [(3, 0, 0, 3), (50, 0, 0, 5), (50, 3, 0, 2), (45, 5, 0, 0), (45, 5, 1, 45)],
-)
-def test_second_tries_go_on_only_if_one_of_the_first_heals(waiting, tried, healed, allowed):
-    assert second_tries.allowance(SecondTries(waiting, tried, healed)) == allowed
-
-
-@pytest.mark.parametrize(
     ("old", "differs"),
     [
         ({}, False),
-        ({"scope": ""}, False),  # As format 1 left it.
         ({"outputs": ("other.csv",)}, False),
         ({"source": "old"}, True),
         ({"scope": "old"}, True),
@@ -138,7 +122,7 @@ def test_second_tries_go_on_only_if_one_of_the_first_heals(waiting, tried, heale
 )
 def test_what_counts_as_an_edit(old, differs):
     now = {"source": "a", "scope": "b", "urls_hash": "c"}
-    assert baselines.differs(Invocation(**now | old), Invocation(**now)) is differs
+    assert (Invocation(**now | old).edition != Invocation(**now).edition) is differs
 
 
 @pytest.mark.parametrize(

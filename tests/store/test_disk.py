@@ -12,6 +12,7 @@ from crawlkit import CrawlkitError
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
 from crawlkit.model.events import PageDone, RobotsRead, RunStarted
+from crawlkit.model.rows import FORMAT
 from crawlkit.model.schema import TABLE_NAMES, all_rows
 from crawlkit.spider.logs import make_log
 from crawlkit.store.bodies import Bodies
@@ -108,7 +109,7 @@ async def test_both_files_grow_while_a_reader_looks_on(tmp_path, monkeypatch):
 
 async def test_a_rule_that_raises_changes_nothing(tmp_path):
     def half_done(txn):
-        txn.emit(RunStarted, 7, False)
+        txn.emit(RunStarted, 7, False, format=FORMAT)
         raise ValueError
 
     writer = DiskWriter(tmp_path / "job")

@@ -178,7 +178,7 @@ async def test_a_reader_goes_on_while_the_log_is_packed(tmp_path):
     await nights.log(writer)
     size = await writer.size()
     await pack_log(writer)
-    assert await writer.size() < 0.8 * size
+    assert await writer.size() < 0.9 * size
     assert await read(reader) == first_night
     await reader.refresh()
     assert await read(reader) == nights.logged

@@ -8,18 +8,18 @@ import trio
 
 from crawlkit.concurrency import first_leaf
 from crawlkit.model.events import ItemRemoved, ItemRetracted, RunAccepted, RunStarted
-from crawlkit.model.rows import ItemSource
+from crawlkit.model.rows import FORMAT
 from crawlkit.model.settings import Settings
 from crawlkit.outputs.export import export
 from crawlkit.outputs.output import output_context
 from crawlkit.outputs.registry import output_for
 from crawlkit.outputs.selection import RunOutputs
-from crawlkit.rules.items.delivery import publish
+from crawlkit.rules.items.delivery import Source, publish, record_of
 from crawlkit.rules.items.prepare import prepare_item
 from crawlkit.spider.log_source import LogSource
 from crawlkit.store.memory import MemoryStore
 
-_PAGE = ItemSource(request=0, fingerprint=b"page", page_id=b"page")
+_PAGE = Source(request=0, fingerprint=b"page")
 
 
 def numbered(*numbers):
@@ -45,7 +45,7 @@ class LoggedJob:
         """Begin a run."""
 
         def rule(txn):
-            txn.emit(RunStarted, txn.state.run + 1, incremental)
+            txn.emit(RunStarted, txn.state.run + 1, incremental, format=FORMAT)
             txn.count("pages" if clean else "failed")
 
         await self.store.commit(rule)
@@ -54,7 +54,8 @@ class LoggedJob:
     async def emit(self, items):
         def rule(txn):
             for item in items:
-                publish(txn, prepare_item(item, None, self.settings), _PAGE, update=False)
+                prepared = prepare_item(item, None, self.settings)
+                publish(txn, prepared, _PAGE, record_of(txn, prepared), update=False)
             return list(txn.emitted)
 
         return await self.store.commit(rule)

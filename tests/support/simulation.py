@@ -101,12 +101,14 @@ class World:
         self.web, self.job = Web(), MemoryJob()
         self.store = MemoryStore(self.job)
 
-    async def run(self, kind=Titles, *, mode=StartMode.CONTINUE, kill_after=1e7, **settings):
+    async def run(
+        self, kind=Titles, *, mode=StartMode.CONTINUE, kill_after=1e7, full=False, **settings
+    ):
         """Returns the Report, or None if it was killed."""
         spider = kind()
         vars(spider).update(settings)
         plan = RunConfig(
-            spider=spider, log=make_log(level=logging.ERROR), mode=mode, network=self.web
+            spider=spider, log=make_log(level=logging.ERROR), mode=mode, network=self.web, full=full
         )
         self.store = MemoryStore(self.job)
         with trio.move_on_after(kill_after):

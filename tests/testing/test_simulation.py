@@ -112,7 +112,7 @@ async def test_a_bad_night_is_held_and_can_be_retried_or_accepted(autojump_clock
         crawl.pages.update({f"{HOME}{n}": "Back soon" for n in range(6)})
         held = await crawl.run()
         assert not held.accepted and "fell from 100% to 14%" in held.problems[0]
-        assert (titles(held), len(held.withheld), len(held.doubtful)) == (["home"], 6, 6)
+        assert (titles(held), len(held.withheld), len(held.doubtful)) == ([], 7, 6)
         assert held.urls.count(HOME + "0") + held.urls.count(HOME + "5") > 2
         crawl.pages.update(PAGES)
         result = await finish()

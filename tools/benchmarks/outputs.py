@@ -15,6 +15,7 @@ from typing import Any
 import trio
 
 from crawlkit.model.events import ItemEmitted, RunAccepted, RunStarted
+from crawlkit.model.rows import FORMAT
 from crawlkit.model.settings import Settings
 from crawlkit.outputs.output import output_context
 from crawlkit.outputs.selection import RunOutputs
@@ -86,7 +87,7 @@ async def measure_all(
     name: str, make_item: MakeItem, items: int, per_commit: int, targets: Sequence[str]
 ) -> list[Row]:
     async with open_writer(JobLocation(f"{name}-job")) as store:
-        await store.commit(lambda txn: txn.emit(RunStarted, 1, False))
+        await store.commit(lambda txn: txn.emit(RunStarted, 1, False, format=FORMAT))
         for first in range(0, items, per_commit):
             numbers = range(first, min(first + per_commit, items))
             await store.commit(partial(emit, make_item, numbers))

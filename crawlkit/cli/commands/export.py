@@ -71,9 +71,9 @@ def _remarks(
         yield f"`compact --drop-items` has taken {delivered - count:,} others from the job."
     verdict = last.run.verdict
     if last.number == state.run and not state.finished:
-        yield f"Run {state.run} is not finished, so these are its items so far."
+        yield f"Run {state.run} is not finished, so these are the items that it has published."
     elif verdict and not verdict.accepted:
-        yield f"Run {last.number} is held, so its doubtful items are left out."
+        yield f"Run {last.number} is held, so the items that it withholds are left out."
     if options.run is not None or state.incremental:
         return
     if state.accepted_run not in (0, state.run):

@@ -61,6 +61,7 @@ def plugin_consumers(source: LogSource, plugins: Sequence[Plugin]) -> Iterator[C
             uses[plugin.name] += 1
             name = plugin.name if uses[plugin.name] == 1 else f"{plugin.name}#{uses[plugin.name]}"
             context = Context(source, plugin_cursor(name))
+            context.takes_items_as_they_come = not plugin.waits_for_verdict
             yield Consumer(f"The plugin {name}", context, plugin.run, is_actor=True)
 
 

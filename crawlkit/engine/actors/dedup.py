@@ -15,6 +15,7 @@ from crawlkit.engine.messages import Command, CommitQueue, EnqueueRequests, rece
 from crawlkit.model.request import Fingerprinter
 from crawlkit.model.results import CandidateRequest, ErrbackResult, Outcome, Parsed
 from crawlkit.model.settings import Settings
+from crawlkit.model.values import short_hash
 from crawlkit.rules.fetching import admission, id_walks, scope
 from crawlkit.rules.transaction import Transaction
 from crawlkit.spider.ignored_names import MetaKeyWarner
@@ -61,7 +62,16 @@ class Dedup:
         links = self._check(parsed.links, outcome.lease.queued.child_depth)
         duplicates = len(parsed.links) - len(links)
         self._backlog.remove_links(duplicates)
-        return replace(outcome, result=replace(parsed, links=links, duplicates=duplicates))
+        checked = replace(parsed, links=links, duplicates=duplicates)
+        if self._settings.incremental and isinstance(checked, Parsed):
+            checked = replace(checked, links_hash=self._hash_of(parsed.links))
+        return replace(outcome, result=checked)
+
+    def _hash_of(self, links: Sequence[CandidateRequest]) -> int:
+        """Hash a page's links, repeats too, so that a spot check can tell whether they changed."""
+        apply = self._fingerprinter.apply
+        keys = {apply(link.spec, link.fingerprint)[1] + link.spec.version for link in links}
+        return short_hash(sorted(keys))
 
     def _check(self, links: Sequence[CandidateRequest], depth: int) -> list[CandidateRequest]:
         """Return the links that are not known repeats, each with any reason to drop it."""
@@ -69,13 +79,15 @@ class Dedup:
         checked = []
         for link in links:
             spec, key, reason = link.spec, link.fingerprint, link.drop_reason
+            # The journal may have a use for a repeat's version.
+            may_be_repeat = not (spec.dont_filter or spec.version)
             # A link to `#/route` has its page's key until the fingerprinter has seen it.
-            if key in recent and not spec.dont_filter and "#" not in spec.url:
+            if key in recent and may_be_repeat and "#" not in spec.url:
                 continue
             if reason is None:
                 spec, key = self._fingerprinter.apply(spec, key)
                 # Without its ignored parameters, it may prove to be a repeat after all.
-                if key in recent and not spec.dont_filter:
+                if key in recent and may_be_repeat:
                     continue
                 reason = scope.check_scope(spec, split_url(spec.url), depth, self._settings, now)
             if spec.meta:

@@ -12,7 +12,7 @@ from crawlkit.engine.control import RunControl
 from crawlkit.engine.event_logger import EventLogger
 from crawlkit.engine.fetching.recorded_fetch import RecordedWeb
 from crawlkit.engine.messages import Command, receive_batch
-from crawlkit.model.events import Event, ItemEmitted
+from crawlkit.model.events import Event, ItemEmitted, ItemStaged
 from crawlkit.model.results import Outcome, StoredBody
 from crawlkit.model.settings import Settings
 from crawlkit.rules.pages.outcomes import record_outcome
@@ -53,7 +53,7 @@ class Journal:
         for message in batch:
             if isinstance(message, Command):
                 message.committed.set()
-        items = sum(1 for event in events if type(event) is ItemEmitted)
+        items = sum(map(_is_new_item, events))
         self._scheduler.committed(outcomes, items)
 
     def _decide(
@@ -65,6 +65,11 @@ class Journal:
             elif txn.state.run == self._run:  # Otherwise another worker has begun the next run.
                 record_outcome(txn, message, self._settings)
         return txn.emitted, txn.settled, txn.state.run
+
+
+def _is_new_item(event: Event) -> bool:
+    """`max_items` counts items as they come, and does not wait for their verdict."""
+    return type(event) is ItemEmitted or (type(event) is ItemStaged and event.announced)
 
 
 def _bodies_of(message: Outcome | Command) -> Sequence[StoredBody]:

@@ -29,6 +29,7 @@ from crawlkit.spider.response import Response
 from crawlkit.web.urls import split_url
 
 _SHOWN_URL_LENGTH = 200
+_STILL_THERE = DropReason("it was only checked")
 _LOGIN_CAME_BETWEEN = "a login came between"
 
 
@@ -72,6 +73,8 @@ class PageFetcher:
                 packed = await self._services.packer.pack(fetched, response.url, needs_body=True)
                 return replace(outcome, error_page=packed.page, body=packed.body)
             return outcome
+        if queued.is_check:
+            return Outcome(lease, Dropped(_STILL_THERE), sent, response.status, cookies)
         if queued.redirect_target and response.status < 300:
             await self._answers.offer_as_probe(queued.redirect_target)
         packed = await self._services.packer.pack(fetched, response.url, queued.fingerprint)
@@ -120,7 +123,7 @@ class PageFetcher:
             await self._services.large_values.expand(queued.current)
         )
         revalidator = self._revalidator
-        cached = await revalidator.cached_response(queued.current) if revalidator else None
+        cached = await revalidator.cached_response(queued) if revalidator else None
         options = SendOptions(
             public=queued.public,
             admit=self._side_requests.admit,

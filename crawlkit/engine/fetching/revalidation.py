@@ -4,8 +4,11 @@ import attrs
 
 from crawlkit.model.events import PageDone
 from crawlkit.model.pages import StoredPage
-from crawlkit.model.request import RequestSpec, fingerprint
+from crawlkit.model.queued import QueuedRequest
+from crawlkit.model.request import fingerprint
 from crawlkit.net.session import Reply
+from crawlkit.rules.fetching.sparing import must_fetch_in_full
+from crawlkit.rules.tables import Tables
 from crawlkit.store.bodies import Bodies
 from crawlkit.store.interfaces import JobReader
 from crawlkit.web.headers import RawHeaders
@@ -36,13 +39,19 @@ class Revalidator:
         self._store = store
         self._bodies = Bodies(store)
 
-    async def cached_response(self, spec: RequestSpec) -> CachedResponse | None:
+    async def cached_response(self, queued: QueuedRequest) -> CachedResponse | None:
         """Return the stored copy of a request's page, if it can be revalidated."""
+        spec = queued.current
         is_conditional = any(name.lower().startswith(("if-", "range")) for name, _ in spec.headers)
-        if spec.method != "GET" or is_conditional:
+        # A version that has changed outranks a validator, which may lie.
+        if spec.method != "GET" or is_conditional or spec.version:
             return None
-        key = fingerprint(spec)
-        done = await self._store.read(lambda tables: tables.seen_entry(key).done)
+
+        def last_done(tables: Tables) -> int:
+            in_full = must_fetch_in_full(tables, queued)
+            return 0 if in_full else tables.seen_entry(fingerprint(spec)).done
+
+        done = await self._store.read(last_done)
         event = await self._store.event(done) if done else None
         # A maintenance page's Last-Modified could keep the real page away for good.
         if not isinstance(event, PageDone) or event.doubtful or event.page.truncated:

@@ -55,9 +55,6 @@ def _choose(kinds: list[list[_Choice]]) -> list[int]:
 
 
 def _filled_fields(archive: Archive, version: PageVersion) -> frozenset[str]:
-    if version.tally:
-        return frozenset(name for name, count in version.tally.filled.items() if count)
-    # A page that was stored in format 1 has no tally.
     emitted = archive.items.emitted_by(version.queued, version.run)
     items = emitted or archive.items.repeated_by(version.queued)
     fields = unpack(items[0].data) if items else {}

@@ -6,13 +6,6 @@ A value that equals its default is not stored, so never change a default.
 
 from crawlkit.model.events.base import HIDDEN_FIELDS, Event
 from crawlkit.model.events.comparisons import PageCompared, TextCompared, TrapFound
-from crawlkit.model.events.doubts import (
-    DoubtCleared,
-    DoubtConfirmed,
-    EmptyPageNoted,
-    PageBelieved,
-    PageDoubted,
-)
 from crawlkit.model.events.items import (
     ItemData,
     ItemDropped,
@@ -20,26 +13,25 @@ from crawlkit.model.events.items import (
     ItemEvent,
     ItemRemoved,
     ItemRetracted,
+    ItemStaged,
     ItemUnchanged,
-    ItemWithheld,
-    ProvisionalItemSet,
 )
 from crawlkit.model.events.maintenance import (
     Compacted,
     JobUpgraded,
     Replayed,
     RowsSet,
-    UpgradeStarted,
 )
 from crawlkit.model.events.requests import (
     Attempted,
     ErrbackQueued,
     LandingNoted,
     LinkDropped,
+    PageChecked,
     PageDone,
     PageFetched,
     PageMissing,
-    PageRevised,
+    PageSpared,
     RequestDropped,
     RequestEvent,
     RequestFailed,
@@ -51,6 +43,7 @@ from crawlkit.model.events.requests import (
     Requeued,
     ValueStored,
 )
+from crawlkit.model.events.results import DoubtSet, ResultRecorded, SparingChanged, VersionNoted
 from crawlkit.model.events.runs import (
     RunAccepted,
     RunFinished,
@@ -78,9 +71,7 @@ __all__ = [
     "Attempted",
     "Compacted",
     "CookiesSet",
-    "DoubtCleared",
-    "DoubtConfirmed",
-    "EmptyPageNoted",
+    "DoubtSet",
     "ErrbackQueued",
     "Event",
     "HostChanged",
@@ -91,21 +82,19 @@ __all__ = [
     "ItemEvent",
     "ItemRemoved",
     "ItemRetracted",
+    "ItemStaged",
     "ItemUnchanged",
-    "ItemWithheld",
     "JobUpgraded",
     "LandingNoted",
     "LinkDropped",
     "LoginFinished",
     "LoginStarted",
-    "PageBelieved",
+    "PageChecked",
     "PageCompared",
     "PageDone",
-    "PageDoubted",
     "PageFetched",
     "PageMissing",
-    "PageRevised",
-    "ProvisionalItemSet",
+    "PageSpared",
     "Replayed",
     "RequestDropped",
     "RequestEvent",
@@ -116,6 +105,7 @@ __all__ = [
     "RequestReopened",
     "RequestRetried",
     "Requeued",
+    "ResultRecorded",
     "RobotsRead",
     "RowsSet",
     "RunAccepted",
@@ -127,10 +117,11 @@ __all__ = [
     "SeedRepeated",
     "SeedingFinished",
     "SeedingStarted",
+    "SparingChanged",
     "SpiderStarted",
     "TextCompared",
     "TrapFound",
-    "UpgradeStarted",
     "ValueStored",
+    "VersionNoted",
     "WalkMoved",
 ]

@@ -7,7 +7,18 @@ _STORED_NAMES = {"queued": "task", "spec": "ask", "sole_worker": "alone"}
 
 # Fields that are large or may hold secrets, so that `repr` and `crawlkit log` leave them out.
 HIDDEN_FIELDS = frozenset(
-    {"data", "changes", "headers", "spec", "state", "rows", "provisional", "doubt"}
+    {
+        "data",
+        "changes",
+        "headers",
+        "spec",
+        "state",
+        "rows",
+        "snapshot",
+        "provisional",
+        "result",
+        "doubt",
+    }
 )
 
 

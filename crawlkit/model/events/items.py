@@ -3,9 +3,6 @@
 from typing import Any
 
 from crawlkit.model.events.base import Event
-from crawlkit.model.rows import (
-    ProvisionalItem,
-)
 from crawlkit.model.values import unpack
 
 
@@ -40,10 +37,27 @@ class ItemEmitted(ItemEvent, frozen=True):
 
     update: bool = False  # It replaces an earlier run's item with the same identity.
     page: bytes = b""  # For a keyed item: the fingerprint of the request that gave it.
-    sole_of: bytes = b""  # For a keyless item: the `page_id` of a page that gave no other.
     # When the job first published its identity, and when its values last differed.
     first_seen: float = 0.0
     changed_at: float = 0.0
+    announced: bool = False  # Consumers that take items as they come have had it, as ItemStaged.
+    run: int = 0  # Set if its page is an earlier run's, as in `replay --commit`.
+
+
+class ItemStaged(ItemData, frozen=True):
+    """The item waits for its run's verdict. If it is published, an ItemEmitted follows."""
+
+    key: bytes
+    digest: bytes
+    content: bytes
+    is_blank: bool = False
+    announced: bool = False  # Consumers that take items as they come get it now.
+    update: bool = False
+
+    def as_emitted(self) -> ItemEmitted:
+        """The event as those consumers see it."""
+        hashes = (self.key, self.digest, self.content)
+        return ItemEmitted(self.seq, self.at, self.data, self.request, *hashes, update=self.update)
 
 
 class ItemRemoved(ItemEvent, frozen=True):
@@ -55,27 +69,6 @@ class ItemRetracted(ItemEvent, frozen=True):
 
     emitted: int
     update: bool = False  # That was an update.
-
-
-class ItemWithheld(Event, frozen=True):
-    """An item of a doubtful page waits for the run's verdict."""
-
-    slot: bytes  # Its key in WITHHELD.
-    provisional: ProvisionalItem
-
-    @property
-    def item(self) -> dict[str, Any]:
-        """A new copy of the item."""
-        item: dict[str, Any] = unpack(self.provisional.item.data)
-        return item
-
-
-class ProvisionalItemSet(Event, frozen=True):
-    """An item that may yet be replaced was published, or, with None, was forgotten."""
-
-    table: str  # WITHHELD or ERRBACK_ITEMS.
-    slot: bytes
-    provisional: ProvisionalItem | None
 
 
 class ItemUnchanged(ItemData, frozen=True):
@@ -90,4 +83,4 @@ class ItemDropped(Event, frozen=True):
     key: bytes = b""
     digest: bytes = b""  # With `key`, the earlier item that this one repeats.
     page: bytes = b""  # As in ItemEmitted.
-    sole_of: bytes = b""
+    content: bytes = b""  # The `content_key` hash that it repeats.

@@ -1,12 +1,9 @@
 """Events that `replay --commit`, a migration or a compaction writes."""
 
+from typing import Any
+
 from crawlkit.model.events.base import Event
-from crawlkit.model.history import ChangeCounts
-from crawlkit.model.rows import (
-    Invocation,
-    JobState,
-)
-from crawlkit.model.verdicts import Baseline, RunProfile
+from crawlkit.model.rows import Invocation, JobState
 
 
 class Replayed(Event, frozen=True):
@@ -15,26 +12,16 @@ class Replayed(Event, frozen=True):
     invocation: Invocation | None = None  # Of the spider that was replayed.
 
 
-class UpgradeStarted(Event, frozen=True):
-    """The rows that follow are those that a job of format 1 lacked."""
-
-
 class JobUpgraded(Event, frozen=True):
-    """A job of format 1 was given a baseline, and its finished runs count as accepted."""
-
-    baseline: Baseline
-    profile: RunProfile  # Of the current run so far.
-    accepted_run: int
-    accepted_seq: int
-    accepted_at: float
-    changes: ChangeCounts
+    """A migration is complete."""
 
 
 class Compacted(Event, frozen=True):
     """The tables start again from here. Whatever is left before it is only history."""
 
-    state: JobState
     items_after: int  # `--drop-items` may have taken any item up to this event.
+    snapshot: JobState | None = None
+    state: list[Any] | None = None  # The snapshot as formats 1 and 2 stored it.
 
 
 class RowsSet(Event, frozen=True):

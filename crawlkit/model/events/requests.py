@@ -3,10 +3,7 @@
 from crawlkit.model.events.base import Event
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.queued import QueuedRequest
-from crawlkit.model.rows import (
-    RedirectTarget,
-)
-from crawlkit.model.verdicts import PageTally
+from crawlkit.model.rows import RedirectTarget
 
 
 class RequestEvent(Event, frozen=True):
@@ -24,10 +21,14 @@ class RequestIssued(RequestEvent, frozen=True):
 
 
 class RequestReopened(RequestEvent, frozen=True):
-    """A failed request or a doubtful page entered the frontier again."""
+    """A request that had ended entered the frontier again."""
 
     failure: int  # The event with which it last ended.
-    doubtful: bool = False
+    doubtful: bool = False  # It had not failed.
+
+
+class PageSpared(RequestEvent, frozen=True):
+    """The request was not queued, because its page was last done with the same version."""
 
 
 class Attempted(RequestEvent, frozen=True):
@@ -67,19 +68,15 @@ class PageDone(Attempted, frozen=True):
     """A callback read the page, and its results were committed."""
 
     page: StoredPage
-    items: int  # Those that were published at once.
+    items: int  # Those that were new or changed.
     duplicates: int  # Links to requests that the run already knew.
     unchanged: bool = False  # The server answered 304.
     doubtful: bool = False  # It had the result of a doubtful page, even if that is now believed.
-    tally: PageTally | None = None  # None in format 1.
     skipped: bool = False  # `seen()` or `too_old()` said yes to its callback.
-    to_filters: bool = False  # The Bloom filters remember it, in place of a row.
 
 
 class PageMissing(Attempted, frozen=True):
     """The answer was a 404 or 410."""
-
-    tally: PageTally | None = None
 
 
 class RequestDropped(Attempted, frozen=True):
@@ -87,7 +84,6 @@ class RequestDropped(Attempted, frozen=True):
 
     reason: str
     detail: str = ""
-    tally: PageTally | None = None
 
 
 class RequestFailed(Attempted, frozen=True):
@@ -99,15 +95,12 @@ class RequestFailed(Attempted, frozen=True):
     revoked: bool = False  # It had ended well, but its page proved to be a login form.
     error_type: str = ""  # Of the exception behind it, as "module:qualified.name".
     error_message: str = ""
-    compared: bool = False  # As in Failure.
-    proven_start: bool = False
 
 
-class PageRevised(RequestEvent, frozen=True):
-    """A page's part in the run's figures was corrected, as `replay --commit` does."""
+class PageChecked(Attempted, frozen=True):
+    """A page that is no longer linked was asked for, to see whether it is gone."""
 
-    old_tally: PageTally | None  # Taken out of the current run's profile.
-    tally: PageTally | None  # Added to it.
+    gone: bool
 
 
 class LinkDropped(Event, frozen=True):

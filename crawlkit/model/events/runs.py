@@ -6,7 +6,7 @@ from crawlkit.model.rows import (
     Bloom,
     Invocation,
 )
-from crawlkit.model.verdicts import Verdict
+from crawlkit.model.verdicts import Baseline, Verdict
 
 
 class RunStarted(Event, frozen=True):
@@ -17,6 +17,7 @@ class RunStarted(Event, frozen=True):
     bloom: Bloom | None = None  # With `seen_filter = "bloom"`.
     utc_offset: int = 0  # Of local time, in seconds.
     format: int = 1  # The job's format at the time.
+    full: bool = False  # It skips no GET as seen or unchanged.
 
 
 class SpiderStarted(Event, frozen=True):
@@ -46,6 +47,7 @@ class RunAccepted(Event, frozen=True):
     added: int
     changed: int
     removed: int
+    baseline: Baseline | None = None  # What the next run is to be compared with.
 
     @property
     def changes(self) -> ChangeCounts:

@@ -33,6 +33,7 @@ from crawlkit.outputs.formats.base import AppendableFormat, FileFormat, Layout
 from crawlkit.outputs.runs import has_items, last_accepted_run, output_states, run_span
 from crawlkit.outputs.targets import scheme_of
 from crawlkit.spider.context import Context
+from crawlkit.store.reading import state_of
 from crawlkit.text.formatting import plural
 
 _LOCK_POLL_SECONDS = 0.1
@@ -168,7 +169,7 @@ class _FileWriter:
         A file that has to be written is given the items up to `through`.
         """
         context, job, main = self._context, self._context.job, self._main
-        self._active = main
+        self._active, context.takes_items_as_they_come = main, False
         checkpoint = await self._identify(may_overwrite=may_overwrite)
         if checkpoint is None:
             start = await start_of_new_file(main, context, self._template)
@@ -191,16 +192,24 @@ class _FileWriter:
         self._active = partial
         await partial.on_disk(partial.path.prepare)
         checkpoint = await partial.match(partial.saved_checkpoints())
-        if checkpoint and checkpoint.run_start == start:
-            await partial.resume(checkpoint)
-            return
-        accepted = await last_accepted_run(self._store)
+        is_this_runs = checkpoint is not None and checkpoint.run_start == start
+        accepted = None if is_this_runs else await last_accepted_run(self._store)
         if checkpoint and accepted and checkpoint.run_start == accepted.first_seq:
             # A kill came between that run's verdict and the rename, and a new run has begun since.
             await partial.resume(checkpoint)
-            await partial.rewrite(accepted.last_seq)
+            await partial.create(
+                start=checkpoint.start, through=accepted.last_seq, created_in=checkpoint.created_in
+            )
             await self._main.replace_with(partial)
-        await partial.create(start=start, through=through, created_in=start)
+        self._context.takes_items_as_they_come = True
+        if checkpoint and is_this_runs:
+            await partial.resume(checkpoint)
+        else:
+            await self._create_partial(through)
+
+    async def _create_partial(self, through: int) -> None:
+        start = self._replace_from
+        await self._partial.create(start=start, through=through, created_in=start)
 
     async def _recover_if_touched(self, through: int) -> None:
         """Refill a file that was deleted or emptied during the run, and refuse an edited one."""
@@ -263,6 +272,11 @@ class _FileWriter:
         await file.save(replace(file.checkpoint, through=through, appending=False))
         run = await run_span(self._store, context.job.run)
         if file is self._partial and run.accepted:
+            context.takes_items_as_they_come = False
+            state = await state_of(self._store)
+            if state.announced or state.last_retraction > state.first_seq or state.incremental:
+                # It has items that were not published after all.
+                await self._create_partial(through)
             await self._main.replace_with(file)
             await file.discard()
             file = self._main

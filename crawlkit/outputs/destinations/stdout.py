@@ -35,6 +35,7 @@ class StdoutOutput(Output):
         return "-"
 
     async def run(self, context: Context) -> None:
+        context.takes_items_as_they_come = True
         if not context.job.incremental:
             context.position = max(context.position, context.job.first_seq)
         # If a callback crashes the process, the same command restarts it. That must print nothing

@@ -1,9 +1,14 @@
-"""Applies the events about items."""
+"""Applies the events about items: each identity's published version, and each key's history.
+
+The rows hold the numbers of events, and the items stay in the log. A key has one row in CHANGES for
+all that happened to it between two accepted runs, and that row leads back to the one before.
+"""
+
+from msgspec.structs import replace
 
 from crawlkit.model import events, schema
-from crawlkit.model.rows import ItemVersion
+from crawlkit.model.history import Change, ChangeKind, ItemRecord, ItemVersion
 from crawlkit.model.schema import number_key
-from crawlkit.rules import history
 from crawlkit.rules.apply.handlers import Handlers
 from crawlkit.rules.tables import Tables
 
@@ -11,22 +16,38 @@ handlers = Handlers()
 
 
 @handlers.add
+def _staged(tables: Tables, event: events.ItemStaged) -> None:
+    if not event.announced:
+        return
+    state = tables.state
+    state.announced += 1
+    tables.put(schema.ANNOUNCED, event.key or event.digest, ItemVersion(state.run, event.digest))
+    if event.content:
+        tables.put(schema.ANNOUNCED, event.content, ItemVersion(state.run, event.key))
+
+
+@handlers.add
 def _emitted(tables: Tables, event: events.ItemEmitted) -> None:
-    run = tables.state.run
-    if event.key:
-        tables.put(schema.ITEMS, event.key, ItemVersion(run, event.digest))
+    run = event.run or tables.state.run
+    new = ItemRecord(run, event.digest, event.seq, event.first_seen, event.page)
+    if not event.key:
+        tables.put(schema.ITEMS, event.digest, new)
     else:
-        tables.put(schema.ITEMS, event.digest, ItemVersion(run, event.digest, event.first_seen))
+        if event.changed_at != event.first_seen:
+            new.changed_at = event.changed_at
+        old = tables.get(schema.ITEMS, event.key)
+        if old and old.digest == event.digest and not old.is_removed:
+            # A plain job publishes unchanged items too.
+            tables.put(schema.ITEMS, event.key, replace(new, change=old.change))
+        else:
+            _change(tables, event, old, new)
     if event.content:
         tables.put(schema.CONTENT, event.content, ItemVersion(run, event.key))
-    if event.sole_of:
-        tables.put(schema.SOLE_ITEMS, event.sole_of, ItemVersion(run, event.digest))
-    # Format 1 did not record the page. The upgrade to format 2 supplies those items' history.
-    if event.page:
-        history.note_emitted(tables, event)
     tables.count("items")
     if event.update:
         tables.count("updates")
+    if event.announced:
+        tables.state.announced -= 1
 
 
 @handlers.add
@@ -34,13 +55,10 @@ def _dropped(tables: Tables, event: events.ItemDropped) -> None:
     run = tables.state.run
     tables.count_drop("item dropped", event.reason)
     # An unchanged item has still been found, and is this run's first with its key.
-    latest = tables.get(schema.ITEMS, event.key) if event.key else None
-    if latest:
-        tables.put(schema.ITEMS, event.key, ItemVersion(run, latest.digest))
-    if event.sole_of:
-        tables.put(schema.SOLE_ITEMS, event.sole_of, ItemVersion(run, event.digest))
-    if event.page:
-        history.note_found(tables, event.key, event.page)
+    if event.key and (record := tables.get(schema.ITEMS, event.key)):
+        tables.put(schema.ITEMS, event.key, replace(record, run=run, page=event.page))
+    if event.content and (owner := tables.get(schema.CONTENT, event.content)):
+        tables.put(schema.CONTENT, event.content, replace(owner, run=run))
 
 
 @handlers.add
@@ -50,51 +68,89 @@ def _unchanged(tables: Tables, event: events.ItemUnchanged) -> None:
 
 @handlers.add
 def _retracted(tables: Tables, event: events.ItemRetracted) -> None:
-    # Only the rule that retracts knows which item now has the key and the content, so it sets
-    # the rows of ITEMS and CONTENT itself.
+    state = tables.state
     tables.put(schema.RETRACTED, number_key(event.emitted), True)
-    tables.state.last_retraction = event.seq
-    if event.key:
-        history.note_retracted(tables, event)
-    if event.emitted > tables.state.first_seq:
+    state.last_retraction = event.seq
+    if event.emitted > state.first_seq:
         tables.count("items", -1)
         if event.update:
             tables.count("updates", -1)
+    old = tables.get(schema.ITEMS, event.key or event.digest)
+    if old and (old.emitted != event.emitted or old.is_removed):
+        return  # Another item has taken its place already.
+    _release_text(tables, event)
+    if not event.key:
+        tables.rows.delete(schema.ITEMS.name, event.digest)
+    elif old:
+        _restore_earlier_version(tables, event, old)
+
+
+def _restore_earlier_version(tables: Tables, event: events.ItemRetracted, old: ItemRecord) -> None:
+    made = tables.get(schema.CHANGES, number_key(event.emitted))
+    if made is None:
+        # It repeated the version that the key had, so that is only no longer found in this run.
+        last = tables.get(schema.CHANGES, number_key(old.change))
+        earlier = replace(old, run=old.run - 1, emitted=last.event if last else old.emitted)
+        tables.put(schema.ITEMS, event.key, earlier)
+    elif made.before is None and event.emitted < tables.state.baseline_end:
+        # An earlier run has reported it as added, so its going is a change too.
+        _change(tables, event, old, replace(old, is_removed=True))
+    else:
+        _change(tables, event, old, made.before)
 
 
 @handlers.add
 def _removed(tables: Tables, event: events.ItemRemoved) -> None:
-    # With these rows gone, an item that comes back is published even if it is unchanged, and its
-    # text is free to appear under another key.
-    tables.rows.delete(schema.ITEMS.name, event.key)
+    _release_text(tables, event)
+    old = tables.get(schema.ITEMS, event.key)
+    if old is None:
+        return
+    _change(tables, event, old, replace(old, is_removed=True))
+    # If a link to its page comes back, that must be fetched, whatever `once` or a version says.
+    known = tables.get(schema.SEEN, old.page) if old.page else None
+    if known and known.run != tables.state.run:
+        tables.put(schema.SEEN, old.page, replace(known, first_done_run=0))
+
+
+def _release_text(tables: Tables, event: events.ItemEvent) -> None:
+    """Let an item's `content_key` text appear under another key."""
     owner = tables.get(schema.CONTENT, event.content) if event.content else None
     if owner and owner.digest == event.key:
         tables.rows.delete(schema.CONTENT.name, event.content)
-    history.note_removed(tables, event)
-
-    # If its page was a `once` page, that must be fetched again when a link to it comes back.
-    record = tables.get(schema.KEYS, event.key)
-    known = tables.get(schema.SEEN, record.page) if record else None
-    if record and known and known.run != tables.state.run:
-        known.first_done_run = 0
-        tables.put(schema.SEEN, record.page, known)
 
 
-@handlers.add
-def _withheld(tables: Tables, event: events.ItemWithheld) -> None:
-    tables.put(schema.WITHHELD, event.slot, event.provisional)
-    tables.state.has_provisional_items = True
-    tables.count("withheld")
-
-
-@handlers.add
-def _provisional_item_set(tables: Tables, event: events.ProvisionalItemSet) -> None:
-    table = schema.WITHHELD if event.table == schema.WITHHELD.name else schema.ERRBACK_ITEMS
-    old = tables.get(table, event.slot)
-    if old and old.waiting:
-        tables.count("withheld", -1)
-    if event.provisional:
-        tables.put(table, event.slot, event.provisional)
-        tables.state.has_provisional_items = True
+def _change(
+    tables: Tables, event: events.ItemEvent, old: ItemRecord | None, new: ItemRecord | None
+) -> None:
+    """Replace a key's record, and fold the step into its net change since the last accepted run."""
+    state, before = tables.state, old
+    if old and old.change > state.baseline_end:
+        earlier = tables.get(schema.CHANGES, number_key(old.change))
+        if earlier:
+            tables.rows.delete(schema.CHANGES.name, number_key(old.change))
+            _count(tables, earlier.kind, -1)
+            before = earlier.before
+    kind = _net_change(before, new)
+    if kind:
+        _count(tables, kind, 1)
+        shown = event.seq if new is None or new.is_removed else new.emitted
+        tables.put(schema.CHANGES, number_key(event.seq), Change(kind, shown, before))
+    if new is None:
+        tables.rows.delete(schema.ITEMS.name, event.key)
     else:
-        tables.rows.delete(table.name, event.slot)
+        unchanged_since = before.change if before else 0
+        latest_change = event.seq if kind else unchanged_since
+        tables.put(schema.ITEMS, event.key, replace(new, change=latest_change))
+
+
+def _net_change(before: ItemRecord | None, after: ItemRecord | None) -> ChangeKind | None:
+    if after is None or after.is_removed:
+        return ChangeKind.REMOVED if before and not before.is_removed else None
+    if before is None or before.is_removed:
+        return ChangeKind.ADDED
+    return ChangeKind.CHANGED if before.digest != after.digest else None
+
+
+def _count(tables: Tables, kind: ChangeKind, change: int) -> None:
+    counts = tables.state.changes
+    setattr(counts, kind.value, getattr(counts, kind.value) + change)

@@ -1,13 +1,12 @@
 """Applies the events in a request's life to the frontier, the seen-set and the failures."""
 
+from msgspec.structs import replace
+
 from crawlkit.model import events, large_values, schema
-from crawlkit.model.history import PageRoute
-from crawlkit.model.queued import QueuedRequest, final_fingerprint
+from crawlkit.model.queued import CHECK_SUFFIX, QueuedRequest, final_fingerprint
 from crawlkit.model.request import fingerprint
 from crawlkit.model.rows import Failure, RequestStatus, SeenEntry
-from crawlkit.model.verdicts import PageTally
-from crawlkit.rules import profiles
-from crawlkit.rules.apply import doubts, sites
+from crawlkit.rules.apply import results, sites
 from crawlkit.rules.apply.handlers import Handlers
 from crawlkit.rules.fetching import scope
 from crawlkit.rules.tables import Tables
@@ -28,7 +27,7 @@ def _seeding_started(tables: Tables, event: events.SeedingStarted) -> None:
 def _seeding_finished(tables: Tables, event: events.SeedingFinished) -> None:
     tables.state.seeded = True
     if event.skipped:
-        tables.state.profile.complete = False
+        tables.state.complete = False
 
 
 @handlers.add
@@ -69,12 +68,10 @@ def _issued(tables: Tables, event: events.RequestIssued) -> None:
 @handlers.add
 def _reopened(tables: Tables, event: events.RequestReopened) -> None:
     queued = event.queued
-    doubt = tables.doubt_about(queued) if event.doubtful else None
-    if doubt:
-        doubts.take_back(tables, doubt)
-        # Unlike a failure, a doubtful page had been counted as settled.
-        is_carried = doubt.run < tables.state.run
-        _count_seed(tables, queued, issued=1 if is_carried else 0, unsettled=1)
+    is_of_this_run = results.take_back(tables, queued)
+    if event.doubtful:
+        # Unlike a failure, the page had been counted as settled.
+        _count_seed(tables, queued, issued=0 if is_of_this_run else 1, unsettled=1)
     _enqueue(tables, event, queued)
 
 
@@ -126,6 +123,8 @@ def _enqueue(tables: Tables, event: events.RequestEvent, queued: QueuedRequest) 
 
     known = _seen_entry_after(tables, event, RequestStatus.PENDING)
     known.requested_run = tables.state.run
+    if not isinstance(event, events.Requeued):
+        known.version = queued.spec.version if isinstance(event, events.RequestIssued) else b""
     tables.put(schema.SEEN, event.queued.fingerprint, known)
 
 
@@ -139,6 +138,7 @@ def _dequeue(tables: Tables, event: events.Attempted) -> None:
         host = tables.host_to_change(name)
         # A time in the future, left by a clock that was once wrong, would stall the host.
         host.sent_at = min(max(host.sent_at, event.sent), event.at)
+    if event.sent and not queued.is_check:
         tables.count("requests")
         if event.status:
             tables.count(f"status:{event.status}")
@@ -177,7 +177,6 @@ def _seen_entry_after(
         tables.rows.delete(schema.FAILED.name, queued.failure_key)
         if failure.run == run:
             tables.count("failed", -1)
-            profiles.add_failure(tables, failure, -1)
     return known
 
 
@@ -194,9 +193,9 @@ def _done(tables: Tables, event: events.PageDone) -> None:
     if event.unchanged:
         tables.count("unchanged")
     if event.skipped:
-        tables.state.profile.complete = False
+        tables.state.complete = False
 
-    known = _end(tables, event, RequestStatus.DONE, event.tally)
+    known = _end(tables, event, RequestStatus.DONE)
     target_key = final_fingerprint(queued)
     if target_key:
         _mark_parsed(tables, known, event, own_page=False)
@@ -207,10 +206,7 @@ def _done(tables: Tables, event: events.PageDone) -> None:
         tables.put(schema.SEEN, target_key, target)
     else:
         _mark_parsed(tables, known, event, own_page=True)
-    if event.to_filters:
-        tables.move_to_filters(queued.fingerprint)
-    else:
-        tables.put(schema.SEEN, queued.fingerprint, known)
+    tables.put(schema.SEEN, queued.fingerprint, known)
 
     spec = queued.current
     if spec.method == "GET" and 200 <= event.page.status < 300:
@@ -231,7 +227,7 @@ def _mark_parsed(
 
 @handlers.add
 def _missing(tables: Tables, event: events.PageMissing) -> None:
-    known = _end(tables, event, RequestStatus.MISSING, event.tally)
+    known = _end(tables, event, RequestStatus.MISSING)
     tables.put(schema.SEEN, event.queued.fingerprint, known)
     tables.count("missing")
 
@@ -240,34 +236,23 @@ def _missing(tables: Tables, event: events.PageMissing) -> None:
 def _dropped(tables: Tables, event: events.RequestDropped) -> None:
     if event.reason == scope.DUPLICATE:
         # Its page was parsed, though for another request.
-        known = _end(tables, event, RequestStatus.DONE, event.tally)
+        known = _end(tables, event, RequestStatus.DONE)
         known.first_done_run = known.first_done_run or tables.state.run
     else:
-        known = _end(tables, event, RequestStatus.DROPPED, event.tally)
+        known = _end(tables, event, RequestStatus.DROPPED)
     tables.put(schema.SEEN, event.queued.fingerprint, known)
     tables.count_drop("dropped", event.reason)
 
 
-def _end(
-    tables: Tables, event: events.Attempted, status: RequestStatus, tally: PageTally | None
-) -> SeenEntry:
+def _end(tables: Tables, event: events.Attempted, status: RequestStatus) -> SeenEntry:
     """Do what every ending but a failure does. Returns the request's entry, to be saved."""
-    queued, state = event.queued, tables.state
+    queued = event.queued
     _dequeue(tables, event)
     known = _seen_entry_after(tables, event, status)
     # Equal unfiltered requests share the entry, and another of them may still be failing.
     if not queued.spec.dont_filter:
         known.failed_runs = known.failed_run = known.failing_since = 0
     _count_seed(tables, queued, unsettled=-1)
-    if tally is None:
-        return known
-
-    profiles.add_page(tables, queued, tally, 1)
-    if tally.produced and queued.start:
-        known.productive_since = known.productive_since or state.run
-    if tally.produced and state.invocation.item_key:
-        route = PageRoute(queued.parent_page, state.run, queued.spec.callback, queued.spec.once)
-        tables.put(schema.ROUTES, queued.fingerprint, route)
     return known
 
 
@@ -294,23 +279,30 @@ def _failed(tables: Tables, event: events.RequestFailed) -> None:
         status=event.status,
         cause=event.cause,
         traceback=event.traceback,
-        compared=event.compared,
-        proven_start=event.proven_start,
     )
     tables.put(schema.FAILED, queued.failure_key, failure)
     tables.count("failed")
-    profiles.add_failure(tables, failure, 1)
 
 
 @handlers.add
-def _revised(tables: Tables, event: events.PageRevised) -> None:
-    if event.old_tally:
-        profiles.add_page(tables, event.queued, event.old_tally, -1)
-    if event.tally:
-        profiles.add_page(tables, event.queued, event.tally, 1)
+def _checked(tables: Tables, event: events.PageChecked) -> None:
+    _dequeue(tables, event)
+    tables.rows.delete(schema.SEEN.name, event.queued.fingerprint)
+    tables.count("checked")
+    key = event.queued.fingerprint.removesuffix(CHECK_SUFFIX)
+    if page := tables.get(schema.PAGES, key):
+        tables.put(schema.PAGES, key, replace(page, checked_run=tables.state.run, gone=event.gone))
 
 
 # Outside the frontier
+
+
+@handlers.add
+def _spared(tables: Tables, event: events.PageSpared) -> None:
+    known = _seen_entry_after(tables, event, RequestStatus.DONE)
+    known.requested_run = tables.state.run
+    tables.put(schema.SEEN, event.queued.fingerprint, known)
+    tables.count("spared")
 
 
 @handlers.add
@@ -323,7 +315,7 @@ def _link_dropped(tables: Tables, event: events.LinkDropped) -> None:
     tables.count_drop("dropped", event.reason)
     if event.reason in (scope.SEEN, scope.TOO_OLD):
         tables.count("expected_skips")
-        tables.state.profile.complete = False
+        tables.state.complete = False
 
 
 @handlers.add
@@ -346,4 +338,4 @@ def _walk_moved(tables: Tables, event: events.WalkMoved) -> None:
     if event.missed:
         tables.count("expected_skips")
     if event.continued:
-        tables.state.profile.complete = False
+        tables.state.complete = False

@@ -6,24 +6,22 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from crawlkit.model import events, schema
-from crawlkit.model.rows import Run
+from crawlkit.model.history import ChangeCounts
+from crawlkit.model.rows import FORMAT, Run
 from crawlkit.model.schema import number_key
-from crawlkit.model.verdicts import RunProfile
 from crawlkit.rules.apply.handlers import Handlers
-from crawlkit.rules.audit import baselines
-from crawlkit.rules.tables import Tables
+from crawlkit.rules.tables import CURRENT_BASELINE, NEXT_BASELINE, Tables
 
 handlers = Handlers()
 
 # Tables that describe one run.
 _PER_RUN = (
     schema.RUN_FILTER,
-    schema.SECOND_TRIES,
-    schema.EARLY_EMPTIES,
-    schema.WITHHELD,
     schema.LARGE_VALUES,
     *(schema.PASSAGES, schema.FAMILIES, schema.SHAPES, schema.TRAPS),
 )
+# Tables that outlast a run only if it is incremental, and was not accepted.
+_UNPUBLISHED = (schema.RESULTS, schema.ANNOUNCED)
 # Tables that an incremental run takes over from the run before it, and a plain run does not.
 _CARRIED = (
     schema.FRONTIER,
@@ -31,27 +29,27 @@ _CARRIED = (
     schema.LANDINGS,
     schema.SEEDS,
     schema.WALKS,
-    schema.ERRBACK_ITEMS,
-    schema.SOLE_ITEMS,
+    *_UNPUBLISHED,
 )
 
 
 @handlers.add
 def _run_started(tables: Tables, event: events.RunStarted) -> None:
     state = tables.state
+    state.format = event.format
     _update_run(tables, counts=state.counts, changes=state.changes)
-    baselines.end_run(tables)
-    run = Run(event.seq, event.at, event.incremental, baseline_run=state.baseline.run)
+    if state.is_accepted:
+        _make_baseline(tables, ended=event.seq)
+    run = Run(event.seq, event.at, event.incremental, baseline_run=state.baseline_run)
     tables.put(schema.RUNS, number_key(event.run), run)
 
     state.run, state.incremental, state.first_seq = event.run, event.incremental, event.seq
     state.started_at = state.opened_at = event.at
     state.utc_offset = event.utc_offset
-    if event.run == 1:
-        state.upgraded = event.format > 1
     state.earlier_seconds, state.counts = 0.0, {}
     state.finished = state.seeded = state.concluded = False
-    state.profile, state.second_tries, state.verdict = RunProfile(), {}, None
+    state.full, state.complete, state.verdict, state.announced = event.full, True, None, 0
+    state.was_edited = state.has_spared_links = False
     for table in _PER_RUN:
         tables.rows.clear(table.name)
 
@@ -62,8 +60,19 @@ def _run_started(tables: Tables, event: events.RunStarted) -> None:
     for carried in _CARRIED:
         tables.rows.clear(carried.name)
     state.frontier_epoch, state.pending, state.busy_hosts, state.callbacks = event.run, 0, 0, {}
-    state.has_provisional_items = False
     # Hosts that are already decoded must be read again, to have their queue lengths reset.
+    tables.flush()
+
+
+def _make_baseline(tables: Tables, ended: int) -> None:
+    """Make the current run, which was accepted, the one that later runs are compared with."""
+    state = tables.state
+    state.baseline_run, state.baseline_end = state.run, ended
+    state.baseline_item_key, state.changes = state.invocation.item_key, ChangeCounts()
+    if learnt := tables.get(schema.BASELINES, NEXT_BASELINE):
+        tables.put(schema.BASELINES, CURRENT_BASELINE, learnt)
+    for table in _UNPUBLISHED:
+        tables.rows.clear(table.name)
     tables.flush()
 
 
@@ -82,8 +91,8 @@ def _spider_started(tables: Tables, event: events.SpiderStarted) -> None:
         state.earlier_seconds, state.opened_at = state.elapsed, event.at
     # An edit to a held run is a fix of the whole run, which is then judged again.
     has_pages = state.counts.get("pages")
-    if has_pages and not state.is_held and baselines.differs(state.invocation, event.invocation):
-        state.profile.mixed = True
+    if has_pages and not state.is_held and state.invocation.edition != event.invocation.edition:
+        state.was_edited = True
     state.invocation, state.paused, state.in_maintenance = event.invocation, "", False
 
 
@@ -99,9 +108,6 @@ def _run_judged(tables: Tables, event: events.RunJudged) -> None:
     state.verdict = verdict
     # An accepted run has still to publish what waited for its verdict.
     state.concluded = not verdict.accepted
-    if not verdict.accepted:
-        problems = (*state.open_problems, *verdict.problems)
-        state.open_problems = tuple({problem.subject: problem for problem in problems}.values())
     _update_run(tables, verdict=verdict)
 
 
@@ -110,6 +116,10 @@ def _run_accepted(tables: Tables, event: events.RunAccepted) -> None:
     state = tables.state
     state.accepted_run, state.accepted_seq, state.accepted_at = event.run, event.seq, event.at
     state.concluded = True
+    if state.full or not (state.incremental and state.last_full_at):
+        state.last_full_at = state.started_at
+    if event.baseline:
+        tables.put(schema.BASELINES, NEXT_BASELINE, event.baseline)
     _update_run(tables, accepted_at=event.at, changes=event.changes)
 
 
@@ -146,37 +156,24 @@ def _replayed(tables: Tables, event: events.Replayed) -> None:
 
 
 @handlers.add
-def _upgrade_started(tables: Tables, event: events.UpgradeStarted) -> None:
-    tables.state.in_maintenance = True
-
-
-@handlers.add
 def _job_upgraded(tables: Tables, event: events.JobUpgraded) -> None:
-    state = tables.state
-    state.baseline, state.profile = event.baseline, copy.copy(event.profile)
-    state.accepted_run, state.accepted_seq = event.accepted_run, event.accepted_seq
-    state.accepted_at = event.accepted_at
-    state.changes = copy.copy(event.changes)
-    state.upgraded = True
-    run = tables.run_row(state.run)
-    if run and state.is_accepted:
-        state.verdict, state.concluded = run.verdict, state.finished
-    # The counter's name in format 1, which a compacted log has kept in its state.
-    tables.count("expected_skips", state.counts.pop("excused", 0))
+    tables.state.is_migrating = False
 
 
 @handlers.add
 def _compacted(tables: Tables, event: events.Compacted) -> None:
+    if event.snapshot is None:
+        tables.state.format = FORMAT - 1
+        return
     tables.flush()
     for name in schema.TABLE_NAMES:
         tables.rows.clear(name)
-    tables.state = copy.deepcopy(event.state)
+    tables.state = copy.deepcopy(event.snapshot)
     tables.state.in_maintenance = True
 
 
 @handlers.add
 def _rows_set(tables: Tables, event: events.RowsSet) -> None:
-    tables.flush_profiles()  # A decoded row would otherwise be written over one that is set here.
     for key, value in msgpack.decode(event.rows):
         if value is None:
             tables.rows.delete(event.table, key)

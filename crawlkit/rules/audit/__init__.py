@@ -1,1 +1,1 @@
-"""Audit: compares a run's results with the accepted ones."""
+"""Audit: compares a run's results with the accepted ones. docs/audit.md explains it whole."""

@@ -1,149 +1,152 @@
 """The life of a doubtful page.
 
-doubtful ──a normal result, or a failure──▶ no longer doubtful
-doubtful ──the same result in three accepted runs──▶ believed
-believed ──another doubtful result──▶ doubtful again
+| State    | What happens                                    | Next state |
+| -------- | ----------------------------------------------- | ---------- |
+| normal   | a suspicious result                             | doubtful   |
+| any      | a normal result, or a failure                   | normal     |
+| any      | a result that is suspicious in another way      | doubtful   |
+| doubtful | its run is accepted, the third with this result | believed   |
+| doubtful | the user accepts its run, and makes it normal   | normal     |
+| believed | the same result                                 | believed   |
 
 While it is doubtful it is not `seen()`, and an incremental job carries it into the next run.
 """
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
+from itertools import islice
 
 from msgspec.structs import replace
 
 from crawlkit.model import events, schema
+from crawlkit.model.page_results import PageResult, ResultKind
 from crawlkit.model.queued import QueuedRequest
-from crawlkit.model.request import NO_CALLBACK
-from crawlkit.model.rows import JobState, SeenEntry
-from crawlkit.model.verdicts import RUNS_TO_BELIEVE, Doubt, DoubtKind, PageTally
-from crawlkit.rules import profiles, provisional
-from crawlkit.rules.audit import baselines
-from crawlkit.rules.pages.assessment import Assessment, Suspicion, count_filled
+from crawlkit.model.rows import SeenEntry
+from crawlkit.model.verdicts import Baseline, Doubt, DoubtKind, Suspicion
+from crawlkit.rules.audit.collapse import redirect_suspicion
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 
-# A callback that has given this many empty pages, and nothing else, works by its side effects.
-_MAX_EARLY_EMPTIES = 1000
-_LACKS_FIELDS = (DoubtKind.INCOMPLETE, DoubtKind.PARTLY_INCOMPLETE)
+# How many doubts are read in search of examples, and how many are shown.
+_EXAMPLE_ROWS, _EXAMPLES = 5000, 3
 
 
-def tally_for(
-    tables: Tables, queued: QueuedRequest, known: SeenEntry, assessment: Assessment, found: int = 0
-) -> PageTally:
-    """The page's part in the run's figures. `known` is its entry from before this result."""
-    state, earlier = tables.state, tables.doubt_about(queued)
-    # A fault that an accepted run has had is no news.
-    has_known_fault = earlier is not None and 0 < earlier.known_since < state.run
-    is_walk_miss = _is_walk_miss(tables, queued, assessment)
-    compared = not (has_known_fault or is_walk_miss or queued.spec.callback == NO_CALLBACK)
-    return PageTally(
-        produced=assessment.produced,
-        compared=compared,
-        quality=assessment.quality,
-        returning=0 < known.first_done_run < state.run,
-        proven_start=compared and is_proven_start(tables, queued, known),
-        items=len(assessment.items),
-        filled=count_filled(assessment.items) if assessment.items else {},
-        found=found,
-    )
+def recall(tables: Tables, result: PageResult, known: SeenEntry) -> bool:
+    """Apply what the job knows of the page to its new result. Returns whether it has a known fault.
 
-
-def _is_walk_miss(tables: Tables, queued: QueuedRequest, assessment: Assessment) -> bool:
-    """Whether the result is how the site says that an id does not exist.
-
-    Where it says that with a 404, a blank item is rather the sign of a redesign.
+    A fault that an accepted run has had is no news, so the page counts in no comparison.
     """
-    walk = tables.get(schema.WALKS, queued.walk) if queued.walk else None
-    if walk is None:
+    state, earlier = tables.state, tables.get(schema.DOUBTS, result.page_id)
+    if earlier and _is_repeated(earlier.suspicion, result):
+        result.suspicion = earlier.suspicion
+    result.believed = bool(earlier and earlier.believed and earlier.suspicion == result.suspicion)
+    if result.kind is ResultKind.FAILED and 0 < known.failing_since <= state.baseline_run:
+        return True
+    return earlier is not None and 0 < earlier.known_since < state.run
+
+
+def _is_repeated(suspicion: Suspicion, result: PageResult) -> bool:
+    """Whether the page is again what it was found to share with others, though they have healed."""
+    if suspicion.signature:
+        return suspicion.signature in result.record.signatures
+    if not result.landing:
         return False
-    return not assessment.produced or (assessment.is_blank and not walk.has_404s)
+    return suspicion.cause == redirect_suspicion(result.landing).cause
 
 
-def is_proven_start(tables: Tables, queued: QueuedRequest, known: SeenEntry) -> bool:
-    """Whether it is a start page that produced something by the last accepted run."""
-    is_start_page = queued.start and not queued.walk
-    return is_start_page and 0 < known.productive_since <= tables.state.baseline.run
+def after_result(
+    earlier: Doubt | None, queued: QueuedRequest, result: PageResult, now: float
+) -> Doubt | None:
+    """The page's row once it has had this result. Another result starts the count again."""
+    if result.suspicion is None:
+        return None
+    doubt = Doubt(queued, result.suspicion, result.status, result.record.run, now)
+    if earlier is None:
+        return doubt
+    if earlier.suspicion != result.suspicion:
+        return replace(doubt, known_since=earlier.known_since)
+    return replace(earlier, queued=queued, run=doubt.run, at=now, requeued_run=0)
 
 
-def is_believed(tables: Tables, queued: QueuedRequest, suspicion: Suspicion) -> bool:
-    """Whether the page has had this very result for long enough."""
-    earlier = tables.doubt_about(queued)
-    return earlier is not None and earlier.believed and earlier.cause == suspicion.cause
+def after_acceptance(doubt: Doubt, run: int) -> Doubt:
+    """The page's row once that run has been accepted."""
+    if not doubt.is_open_in(run) or doubt.counted_run == run:
+        return doubt
+    doubt = replace(doubt, accepted_runs=doubt.accepted_runs + 1, counted_run=run)
+    # A listing with a few incomplete items stays in later comparisons. It is a fair sample, and
+    # leaving out every such listing could leave none.
+    if doubt.known_since or doubt.kind is DoubtKind.PARTLY_INCOMPLETE:
+        return doubt
+    return replace(doubt, known_since=run)
 
 
-def new_doubt(
-    txn: Transaction,
-    queued: QueuedRequest,
-    suspicion: Suspicion,
-    tally: PageTally,
-    *,
-    status: int,
-    parsed: bool,
-) -> Doubt:
-    """The row for a doubtful result, with what carries over from the page's earlier ones."""
-    run, earlier = txn.state.run, txn.doubt_about(queued)
-    doubt = Doubt(
-        queued=queued,
-        kind=suspicion.kind,
-        cause=suspicion.cause,
-        status=status,
-        run=run,
-        at=txn.now,
-        tally=tally,
-        parsed=parsed,
-        known_since=earlier.known_since if earlier else 0,
-    )
-    if earlier and earlier.cause == doubt.cause:
-        doubt = replace(doubt, accepted_runs=earlier.accepted_runs, counted_run=earlier.counted_run)
-    is_second_result = earlier is not None and earlier.run == earlier.requeued_run == run
-    if not (is_second_result or doubt.believed) and _deserves_second_try(txn, doubt):
-        doubt = replace(doubt, awaits_second_try=True)
-    return doubt
+def note(txn: Transaction, queued: QueuedRequest, result: PageResult) -> None:
+    """Log the doubt that follows from a result, or that the page has none any more."""
+    earlier = txn.get(schema.DOUBTS, result.page_id)
+    if earlier or result.suspicion:
+        txn.emit(events.DoubtSet, result.page_id, after_result(earlier, queued, result, txn.now))
 
 
-def _deserves_second_try(txn: Transaction, doubt: Doubt) -> bool:
-    spec = doubt.queued.spec
-    # A run that has a verdict is only being corrected, by `retry` or `replay --commit`.
-    if spec.method != "GET" or doubt.kind is DoubtKind.MISSING or txn.state.verdict:
-        return False
-    return doubt.kind is DoubtKind.REDIRECTED or baselines.is_reliable(txn.profile(spec.callback))
+def note_late(
+    txn: Transaction, doubted: Sequence[PageResult], requests: Mapping[int, QueuedRequest]
+) -> None:
+    """Log the suspicions that the audit has added to results, unless those have been replaced."""
+    for result in doubted:
+        queued, current = (
+            requests.get(result.record.request),
+            txn.result_with_id(result.record.request),
+        )
+        if not (queued and current) or current.is_pending or current.record != result.record:
+            continue
+        current.suspicion = result.suspicion
+        if current.doubt_kind is DoubtKind.SOFT_404:
+            # A first run has published them before the walk could know.
+            current.published, current.replaced = (), current.replaced + current.published
+        txn.emit(events.ResultRecorded, current)
+        note(txn, queued, current)
 
 
-def clear(txn: Transaction, queued: QueuedRequest, *, healed: bool) -> None:
-    """Forget any doubt about a page that has had a result of another kind."""
-    if txn.doubt_about(queued):
-        txn.emit(events.DoubtCleared, queued.page_id, healed)
+def examples(tables: Tables, *, accepted: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """A few of the run's doubtful pages, and of those that its verdict makes believed."""
+    state = tables.state
+    of_this_run = (doubt for _, doubt in tables.each(schema.DOUBTS) if doubt.run == state.run)
+    doubtful, believed = [], []
+    for doubt in sorted(islice(of_this_run, _EXAMPLE_ROWS), key=lambda doubt: doubt.queued.id):
+        then = after_acceptance(doubt, state.run) if accepted else doubt
+        line = f"{doubt.queued.spec.url} ({doubt.cause})"
+        if then.is_open_in(state.run):
+            doubtful.append(line)
+        elif then.believed and then.counted_run == state.run:
+            believed.append(line)
+    return tuple(doubtful[:_EXAMPLES]), tuple(believed[:_EXAMPLES])
 
 
-def note_early_empty(txn: Transaction, doubt: Doubt) -> None:
-    """Remember an empty page of a callback that has never produced anything.
-
-    A first run can begin in a maintenance window. Then its first pages are as doubtful as any.
-    """
-    profile = txn.profile(doubt.queued.spec.callback)
-    pages = sum(tally.pages for tally in profile.current.tallies)
-    if pages <= _MAX_EARLY_EMPTIES:
-        txn.emit(events.EmptyPageNoted, doubt)
-
-
-def doubt_early_empties(txn: Transaction, callback: str) -> None:
-    """Doubt a callback's earlier empty pages, now that it has produced something."""
-    for _, doubt in list(txn.each(schema.EARLY_EMPTIES, schema.name_prefix(callback))):
-        txn.emit(events.PageDoubted, doubt)
-
-
-def is_carried(doubt: Doubt, run: int) -> bool:
-    """Whether an incremental run fetches the page again, linked or not."""
-    return doubt.run < run and not doubt.believed
-
-
-def reopen_doubts(txn: Transaction, start: bytes, wanted: Callable[[Doubt], bool]) -> bytes:
-    """Requeue some doubtful pages. Returns the key to go on from, or b"" after the last."""
+def confirm(txn: Transaction, start: bytes, learnt: Baseline) -> tuple[None, bytes]:
+    """Count an accepted run for some of its doubtful pages. `learnt` is the new baseline."""
+    state = txn.state
     rows, next_start = txn.batch(schema.DOUBTS, start)
-    for _, doubt in rows:
-        if wanted(doubt) and can_be_reopened(txn, doubt):
-            reopen(txn, doubt.queued, doubtful=True)
-    return next_start
+    for page_id, doubt in rows:
+        result = txn.result_of(doubt.queued) if doubt.is_open_in(state.run) else None
+        new: Doubt | None = after_acceptance(doubt, state.run)
+        if doubt.run < state.frontier_epoch:
+            new = None  # A plain run has not come upon it.
+        elif result and state.is_overruled and _is_new_normal(result, learnt):
+            new = None
+            txn.emit(events.ResultRecorded, replace(result, suspicion=None))
+        elif result and new and new.believed:
+            txn.emit(events.ResultRecorded, replace(result, believed=True))
+        if new != doubt:
+            txn.emit(events.DoubtSet, page_id, new)
+    return None, next_start
+
+
+def _is_new_normal(result: PageResult, learnt: Baseline) -> bool:
+    """Whether the user has made the result normal by accepting its run."""
+    page = result.record
+    if result.doubt_kind not in (DoubtKind.INCOMPLETE, DoubtKind.PARTLY_INCOMPLETE):
+        return result.doubt_kind is DoubtKind.PLACEHOLDER
+    profile = learnt.profiles.get(page.callback)
+    usual = profile.usual_fields if profile else ()
+    return all(page.filled.get(name) == page.items for name in usual)
 
 
 def can_be_reopened(tables: Tables, doubt: Doubt) -> bool:
@@ -152,52 +155,3 @@ def can_be_reopened(tables: Tables, doubt: Doubt) -> bool:
     if doubt.run < epoch or 0 < doubt.requeued_run >= epoch:
         return False
     return queued.spec.dont_filter or not tables.is_pending(tables.seen_entry(queued.fingerprint))
-
-
-def reopen(
-    txn: Transaction, ended: QueuedRequest, *, doubtful: bool, due: float | None = None
-) -> None:
-    """Put a request that has ended back in the frontier, with all its retries."""
-    if txn.state.finished:  # By another worker, between two batches.
-        txn.emit(events.RunReopened)
-    ending = txn.seen_entry(ended.fingerprint).last
-    queued = replace(ended.for_new_attempt(), previous=txn.next_seq, due=due)
-    txn.emit(events.RequestReopened, queued, ending, doubtful)
-
-
-def confirm(txn: Transaction, start: bytes) -> bytes:
-    """Count an accepted run towards believing some of its doubtful pages.
-
-    Returns the key to go on from, or b"" after the last.
-    """
-    state = txn.state
-    rows, next_start = txn.batch(schema.DOUBTS, start)
-    for page_id, doubt in rows:
-        if doubt.run < state.frontier_epoch:
-            txn.emit(events.DoubtCleared, page_id)  # A plain run has not come upon it.
-        elif is_settled_by_accept(txn, doubt):
-            txn.emit(events.DoubtCleared, page_id, healed=True)
-        elif counts_towards_belief(state, doubt):
-            txn.emit(events.DoubtConfirmed, page_id)
-            if doubt.kind is DoubtKind.REDIRECTED:
-                # An accepted run would have published them anyway, so no later one retracts them.
-                provisional.relist(txn, doubt.queued, schema.WITHHELD)
-            if doubt.accepted_runs + 1 == RUNS_TO_BELIEVE:
-                queued = doubt.queued
-                txn.emit(events.PageBelieved, queued.spec.url, queued.fingerprint, doubt.cause)
-    return next_start
-
-
-def counts_towards_belief(state: JobState, doubt: Doubt) -> bool:
-    """Whether accepting the current run adds one to the doubt's `accepted_runs`."""
-    return doubt.is_open_in(state.run) and doubt.counted_run != state.run
-
-
-def is_settled_by_accept(tables: Tables, doubt: Doubt) -> bool:
-    """Whether the page lacks only fields that are no longer usual, now that the user accepted."""
-    state, tally = tables.state, doubt.tally
-    if not (state.is_overruled and doubt.is_open_in(state.run) and doubt.kind in _LACKS_FIELDS):
-        return False
-    profile = tables.profile(doubt.queued.spec.callback)
-    usual = baselines.usual_fields_of(profiles.total([profile.current]))
-    return all(tally.filled.get(name) == tally.items for name in usual)

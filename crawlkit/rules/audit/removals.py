@@ -1,70 +1,99 @@
 """Finds the keyed items that have left their site.
 
-That an item was not found is not enough, since its page may have failed. There must be evidence:
-its own page is a 404, or is believed and no longer gives it; or nothing links to that page any
-more, and the nearest page on its old route that the run did ask for is believed.
+That an item was not found is not enough, since its page may have failed, or a list may have shifted
+while it was read. `Routes.fate_of` says what the run has shown of the item's page, and
+`remove_or_check` what follows from that.
 """
 
-from collections.abc import Sequence
+import enum
 from functools import cached_property
-from itertools import chain
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from crawlkit.model import schema
-from crawlkit.model.events import ItemEmitted, ItemRemoved
+from crawlkit.model.events import ItemEmitted, ItemRemoved, RequestIssued
+from crawlkit.model.page_results import PageRecord
+from crawlkit.model.queued import CHECK_SUFFIX, QueuedRequest
 from crawlkit.model.rows import JobState, RequestStatus, SeenEntry
+from crawlkit.model.settings import Settings
+from crawlkit.rules.audit.verdict import RUNS_TO_REMOVE
+from crawlkit.rules.fetching import scope
 from crawlkit.rules.fetching.statuses import MISSING
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
+from crawlkit.web.urls import split_url
 
 
-def can_remove(state: JobState) -> bool:
-    """Whether the run has looked everywhere, so that an item's absence can mean anything."""
-    return bool(state.invocation.item_key and state.baseline.run and state.profile.complete)
+class Fate(enum.Enum):
+    """What a run has shown of a page whose item it did not find."""
+
+    MISSING = enum.auto()  # It is a 404 or 410.
+    GONE = enum.auto()  # It no longer gives the item, or the spider now excludes it.
+    UNLINKED = enum.auto()  # The pages on its old route no longer lead to it.
+    SPARED = enum.auto()  # It is unchanged, or lies behind a page that is.
+    UNKNOWN = enum.auto()  # It failed or is doubtful, or lies behind such a page.
 
 
-class Evidence:
-    """What the current run has shown of each page. It remembers the routes that it has walked."""
+class Absentee(NamedTuple):
+    """An item that the run did not find."""
+
+    emitted: int
+    fate: Fate
+    page: bytes
+    request: int  # The event that holds its page's last request, or 0.
+
+
+class Routes:
+    """Follows pages' old routes up to the first page that the run has met."""
 
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
-        self._ends_at_believed_page: dict[bytes, bool] = {}
+        self._run = tables.state.run
+        self._behind: dict[bytes, Fate] = {}  # The fates of pages that the run has not met.
 
-    def is_gone(self, page: bytes) -> bool:
-        """Whether an item of this page, which the run has not found, has been removed."""
+    def fate_of(self, page: bytes) -> Fate:
         known = self._tables.seen_entry(page)
-        if known.run == self._tables.state.run and self._is_missing(page, known):
-            return True
-        if known.run != self._tables.state.run and self._may_have_moved_out_of_sight(page):
-            return False
+        if known.run != self._run:
+            return self._fate_of_unmet(page)
+        record = self._tables.get(schema.PAGES, page)
+        if self._is_missing(page, known):
+            return Fate.MISSING
+        if not self._is_trusted(page, known, record):
+            return Fate.UNKNOWN
+        return Fate.SPARED if record and record.spared and record.run == self._run else Fate.GONE
 
-        # Go up the old route to the first page that the run asked for, or at least saw a link to.
-        route: dict[bytes, None] = {}
-        answer = False
-        while page and page not in route:
-            if page in self._ends_at_believed_page:
-                answer = self._ends_at_believed_page[page]
-                break
-            route[page] = None
-            known = self._tables.seen_entry(page)
-            if known.run == self._tables.state.run:
-                answer = self._is_believed(page, known)
-                break
-            step = self._tables.get(schema.ROUTES, page)
-            page = step.parent if step else b""
-        self._ends_at_believed_page.update(dict.fromkeys(route, answer))
-        return answer
+    def _fate_of_unmet(self, page: bytes) -> Fate:
+        route: dict[bytes, PageRecord] = {}
+        fate = Fate.UNKNOWN
+        while page not in route and (record := self._tables.get(schema.PAGES, page)):
+            route[page] = record
+            page = record.parent
+            if not page:  # It was a start request.
+                fate = Fate.UNLINKED
+            elif page in self._behind:
+                fate = self._behind[page]
+            elif (known := self._tables.seen_entry(page)).run == self._run:
+                fate = self._fate_behind(page, known)
+            else:
+                continue
+            break
+        for child, record in reversed(route.items()):
+            parent = self._tables.get(schema.PAGES, record.parent) if fate is Fate.SPARED else None
+            if parent and record.run < parent.fetched_run:
+                fate = Fate.UNLINKED  # Its parent had no link to it when it was last fetched.
+            self._behind[child] = fate
+        return Fate.UNKNOWN if fate is Fate.UNLINKED and self._has_failed_cursor else fate
 
-    def _may_have_moved_out_of_sight(self, page: bytes) -> bool:
-        """Whether a page that the run did not reach may lie behind one that it could not read."""
-        if self._has_failed_cursor:
-            return True
-        # Stories move down a list as new ones come. If the second list page fails, the crawl has
-        # skipped nothing as seen, and the first no longer links to them. No later run would go back
-        # for `once` pages, so their removal would be for good.
-        route = self._tables.get(schema.ROUTES, page)
-        if not (route and route.once and self._tables.state.incremental):
-            return False
-        return self._has_unread_listing
+    def _fate_behind(self, page: bytes, known: SeenEntry) -> Fate:
+        """The fate of the pages that this one once led to, and that the run has not met."""
+        record = self._tables.get(schema.PAGES, page)
+        if not self._is_trusted(page, known, record):
+            return Fate.UNKNOWN
+        if known.status is RequestStatus.FILTERED:
+            return Fate.GONE
+        is_spared = record and record.spared and record.run == self._run
+        return Fate.SPARED if is_spared else Fate.UNLINKED
 
     @cached_property
     def _has_failed_cursor(self) -> bool:
@@ -76,22 +105,13 @@ class Evidence:
         tables = self._tables
         for _, failure in tables.each(schema.FAILED):
             queued = failure.queued
-            is_new_failure = failure.run == tables.state.run and failure.runs == 1
-            if not (is_new_failure and queued.parent_page):
+            is_new_failure = failure.run == self._run and failure.runs == 1
+            if not is_new_failure or tables.get(schema.PAGES, queued.fingerprint) is not None:
                 continue
-            old_route = tables.get(schema.ROUTES, queued.fingerprint)
-            parent = tables.get(schema.ROUTES, queued.parent_page)
-            if old_route is None and parent and parent.callback == queued.spec.callback:
+            parent = tables.get(schema.PAGES, queued.parent_page) if queued.parent_page else None
+            if parent and parent.callback == queued.spec.callback:
                 return True
         return False
-
-    @cached_property
-    def _has_unread_listing(self) -> bool:
-        """Whether any page of this run, other than a `once` page, has failed or is doubtful."""
-        tables, run = self._tables, self._tables.state.run
-        doubted = (one.queued for _, one in tables.each(schema.DOUBTS) if one.is_open_in(run))
-        failed = (one.queued for _, one in tables.each(schema.FAILED) if one.run == run)
-        return any(not queued.spec.once for queued in chain(doubted, failed))
 
     def _is_missing(self, page: bytes, known: SeenEntry) -> bool:
         if known.status is RequestStatus.FAILED:
@@ -100,45 +120,102 @@ class Evidence:
             return any(failure.status in MISSING for _, failure in failures)
         return known.status is RequestStatus.MISSING
 
-    def _is_believed(self, page: bytes, known: SeenEntry) -> bool:
-        """Whether the run has a result for the page that can be trusted."""
-        tables, run = self._tables, self._tables.state.run
+    def _is_trusted(self, page: bytes, known: SeenEntry, record: PageRecord | None) -> bool:
+        """Whether the run's result for a page that it has met is normal or believed."""
+        tables = self._tables
         # Several unfiltered requests can share the entry, so their own rows are read too.
-        doubted = (doubt for _, doubt in tables.each(schema.DOUBTS, page))
-        if any(one.queued.fingerprint == page and one.is_open_in(run) for one in doubted):
+        doubts = (doubt for _, doubt in tables.each(schema.DOUBTS, page))
+        if any(one.queued.fingerprint == page and one.is_open_in(self._run) for one in doubts):
             return False
-        failures = (failure for _, failure in tables.each(schema.FAILED, page))
-        if any(one.queued.fingerprint == page and one.run == run for one in failures):
+        if any(one.queued.fingerprint == page for _, one in tables.each(schema.FAILED, page)):
             return False
         if known.status is RequestStatus.DROPPED:
-            # By its callback, which has read the page, rather than by robots.txt or a redirect.
-            route = tables.get(schema.ROUTES, page)
-            return route is not None and route.run == run
+            # By its callback or for a permanent redirect, rather than by robots.txt.
+            return record is not None and record.run == self._run
         if known.status is RequestStatus.DONE:
-            return bool(known.first_done_run)  # It is 0 if only a doubtful redirect led there.
-        return known.status is RequestStatus.MISSING
+            is_spared = record is not None and record.spared
+            return is_spared or bool(known.first_done_run)  # It is 0 behind a doubtful redirect.
+        return known.status in (RequestStatus.MISSING, RequestStatus.FILTERED)
 
 
-def find_removed(tables: Tables, start: bytes) -> tuple[list[int], bytes]:
-    """Look through some keys for items that have been removed.
+def found_behind_spared(tables: Tables, start: bytes) -> tuple[int, bytes]:
+    """Count, among some pages, the items that are found only because a page before was spared."""
+    rows, next_start = tables.batch(schema.PAGES, start)
+    routes, run = Routes(tables), tables.state.run
+    unmet = ((page, record) for page, record in rows if record.run < run and record.found)
+    return sum(row.found for page, row in unmet if routes.fate_of(page) is Fate.SPARED), next_start
 
-    Returns the events that hold their last versions, and the key to go on from, or b"" at the end.
-    """
-    rows, next_start = tables.batch(schema.KEYS, start)
-    evidence, removed = Evidence(tables), []
-    for key, record in rows:
-        if record.removed_at:
+
+def can_remove(state: JobState) -> bool:
+    """Whether the run has looked widely enough for an item's absence to mean anything."""
+    return bool(state.invocation.item_key and state.baseline_run and (state.complete or state.full))
+
+
+def find_absent(tables: Tables, start: bytes) -> tuple[list[Absentee], bytes]:
+    """Look through some keys for the items that may have been removed."""
+    state, routes = tables.state, Routes(tables)
+    rows, next_start = tables.batch(schema.ITEMS, start)
+    absent = []
+    for _, item in rows:
+        if not item.page or item.is_removed or item.run == state.run:
             continue
-        latest = tables.get(schema.ITEMS, key)
-        was_found = latest is not None and latest.run == tables.state.run
-        if not was_found and evidence.is_gone(record.page):
-            removed.append(record.emitted)
-    return removed, next_start
+        fate = routes.fate_of(item.page)
+        # A full run that skipped pages as too old has proved nothing but its 404s.
+        if fate is Fate.MISSING or (state.complete and fate in (Fate.GONE, Fate.UNLINKED)):
+            page = tables.get(schema.PAGES, item.page)
+            # In an incremental job, no later run would go back for a `once` page.
+            if not (fate is Fate.UNLINKED and page and page.once and state.incremental):
+                absent.append(Absentee(item.emitted, fate, item.page, page.request if page else 0))
+    return absent, next_start
 
 
-def remove(txn: Transaction, versions: Sequence[ItemEmitted]) -> None:
-    """Log the removal of those items, unless another worker has just done so."""
-    for old in versions:
-        record = txn.get(schema.KEYS, old.key)
-        if record and record.emitted == old.seq and not record.removed_at:
-            txn.emit(ItemRemoved, old.data, old.request, old.key, old.digest, old.content)
+def remove_or_check(
+    txn: Transaction,
+    absentee: Absentee,
+    item: ItemEmitted,
+    request: QueuedRequest | None,
+    settings: Settings,
+) -> None:
+    """Remove an item that is proved to be gone, or else request its page to find out."""
+    state, record = txn.state, txn.get(schema.ITEMS, item.key)
+    if record is None or record.emitted != item.seq or record.is_removed:
+        return  # Another worker has just removed it.
+    text = txn.get(schema.CONTENT, item.content) if item.content else None
+    has_moved = text is not None and text.run == state.run
+    if text and has_moved and text.digest == item.key:
+        return  # Its text came under another key, which was dropped in favour of this row.
+
+    page = txn.get(schema.PAGES, absentee.page)
+    if absentee.fate is Fate.UNLINKED and page and not has_moved:
+        if page.once:
+            return
+        is_checked = page.checked_run == state.run
+        spec = request.spec if request else None
+        is_excluded = spec and scope.check_url_scope(spec, split_url(spec.url), settings)
+        is_overdue = _is_long_absent(txn, since=max(record.run, page.run))
+        if not (state.is_overruled or is_excluded or is_overdue or (is_checked and page.gone)):
+            if request and not is_checked:
+                _check(txn, absentee.page, request)
+            return
+    txn.emit(ItemRemoved, item.data, item.request, item.key, item.digest, item.content)
+
+
+def _is_long_absent(tables: Tables, since: int) -> bool:
+    """Whether this run is the last of enough accepted, complete runs in a row after that one."""
+    if tables.state.has_spared_links:
+        return False  # A page that was not fetched may link to it.
+    earlier = tables.baseline().complete_runs
+    return len(earlier) == RUNS_TO_REMOVE - 1 and earlier[0] > since
+
+
+def _check(txn: Transaction, page: bytes, old: QueuedRequest) -> None:
+    """Queue a request that only asks whether a page is gone."""
+    key, seq = page + CHECK_SUFFIX, txn.next_seq
+    # `replay --commit` concludes a finished run, and fetches nothing.
+    if old.spec.method != "GET" or txn.state.finished or txn.is_pending(txn.seen_entry(key)):
+        return
+    spec = replace(old.spec, errback="", dont_filter=False, version=b"")
+    check = QueuedRequest(
+        seq, spec, key, as_of=txn.state.run, depth=old.depth, public=old.public, previous=seq
+    )
+    txn.emit(RequestIssued, replace(check, is_check=True))

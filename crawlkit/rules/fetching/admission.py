@@ -6,13 +6,19 @@ from typing import Self
 import attrs
 
 from crawlkit.model import large_values, schema
-from crawlkit.model.events import LinkDropped, RequestIssued, SeedRepeated, ValueStored
+from crawlkit.model.events import (
+    LinkDropped,
+    RequestIssued,
+    SeedRepeated,
+    ValueStored,
+    VersionNoted,
+)
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import CandidateRequest, DropReason
 from crawlkit.model.rows import RequestStatus, SeenEntry
 from crawlkit.model.settings import Settings
-from crawlkit.rules.fetching import scope
+from crawlkit.rules.fetching import scope, sparing
 from crawlkit.rules.transaction import Transaction
 
 # A request that has failed in this many runs is no longer carried, and waits for `retry`.
@@ -80,11 +86,14 @@ def admit(txn: Transaction, links: Iterable[CandidateRequest], origin: Origin) -
         if not spec.dont_filter and txn.is_duplicate(known):
             duplicates += 1
             txn.settled.append(link.fingerprint)
+            if spec.version and not known.version and txn.is_pending(known):
+                # A link can reach a page before the sitemap that gives its date.
+                txn.emit(VersionNoted, link.fingerprint, spec.version)
             continue
 
         drop_reason = link.drop_reason or _reason_to_skip(txn, spec, known)
         if drop_reason is None:
-            _issue_unless_seeded(txn, link, origin)
+            _issue(txn, link, origin, known)
         elif known.status is RequestStatus.FILTERED and known.run == txn.state.run:
             duplicates += 1  # The drop has been logged already.
         else:
@@ -98,15 +107,16 @@ def _reason_to_skip(txn: Transaction, spec: RequestSpec, known: SeenEntry) -> Dr
     """Why an incremental job leaves out a `once` request, if it does."""
     if not (spec.once and txn.state.incremental):
         return None
-    if 0 < known.first_done_run < txn.state.run:
+    is_fetched_again = txn.state.full and spec.method == "GET"
+    if 0 < known.first_done_run < txn.state.run and not is_fetched_again:
         return DropReason(scope.SEEN, f"first done in run {known.first_done_run}")
     if known.failed_runs >= MAX_FAILED_RUNS:
         return DropReason(scope.AWAITS_RETRY, f"it has failed in {known.failed_runs} runs")
     return None
 
 
-def _issue_unless_seeded(txn: Transaction, link: CandidateRequest, origin: Origin) -> None:
-    """Queue the link, unless it is an unfiltered start request that the run already has.
+def _issue(txn: Transaction, link: CandidateRequest, origin: Origin, known: SeenEntry) -> None:
+    """Queue the link, unless it is spared, or is an unfiltered start request that the run has.
 
     After a restart `start_requests` is read from its beginning, and no fingerprint keeps such a
     request from being queued twice. So they are counted.
@@ -116,7 +126,9 @@ def _issue_unless_seeded(txn: Transaction, link: CandidateRequest, origin: Origi
         if seed.times_read < seed.issued:
             txn.emit(SeedRepeated, link.fingerprint)
             return
-    txn.emit(RequestIssued, new_request(txn, link, origin))
+    queued = new_request(txn, link, origin)
+    if not (link.spec.version and sparing.spare(txn, queued, known)):
+        txn.emit(RequestIssued, queued)
 
 
 def new_request(txn: Transaction, link: CandidateRequest, origin: Origin) -> QueuedRequest:

@@ -1,20 +1,27 @@
 """Walks through rising ids, keeping a window of `max_misses` ids open past the highest hit."""
 
 import re
+from collections import Counter
+from collections.abc import Mapping
 
 import attrs
 from msgspec.structs import replace
 
 from crawlkit.model import schema
 from crawlkit.model.events import RequestIssued, WalkMoved
+from crawlkit.model.page_results import PageResult, ResultKind
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import Fingerprinter, fingerprint
 from crawlkit.model.results import CandidateRequest, WalkPlan
 from crawlkit.model.rows import Walk
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import digest
+from crawlkit.model.verdicts import DoubtKind, Suspicion
+from crawlkit.rules.audit.baselines import USUAL_SHARE
+from crawlkit.rules.audit.collapse import ENOUGH, SOFT_404_CAUSE
 from crawlkit.rules.fetching import admission, scope
 from crawlkit.rules.fetching.admission import Origin
+from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 from crawlkit.web.urls import Url, parse_url
 
@@ -22,6 +29,9 @@ from crawlkit.web.urls import Url, parse_url
 PLACEHOLDER = re.compile(r"\{0?(:(0[<>]?\d{1,2})?[dxX]?)?\}")
 # An error is no miss, so the walk looks past it, but only for this many windows of errors.
 _ERROR_WINDOWS = 3
+# How many of the highest hits a walk remembers, and how many must differ for a soft 404 to show.
+_RECENT_HITS, _FEWEST_DIFFERENT = 32, 3
+_MAX_SOFT_404S = 20
 
 
 def url_for(template: str, number: int) -> Url | None:
@@ -47,20 +57,79 @@ def begin(txn: Transaction, plan: WalkPlan, origin: Origin, settings: Settings) 
         runner_up=hit,
         issued=hit,
         reach=max(old.reach, old.issued) if old else hit,
-        has_404s=old.has_404s if old else False,
     )
+    if old:
+        walk = replace(
+            walk, has_404s=old.has_404s, recent_hits=old.recent_hits, soft_404s=old.soft_404s
+        )
     _look_past(txn, walk, hit, settings, continued=old is not None)
 
 
-def hit(txn: Transaction, queued: QueuedRequest, settings: Settings) -> None:
+def check_for_miss(tables: Tables, queued: QueuedRequest, result: PageResult) -> bool:
+    """Mark a result that is a soft 404. Returns whether it says nothing of the callback's health.
+
+    Where a site answers an unknown id with a 404, a blank item is rather the sign of a redesign.
+    """
+    walk, signatures = _walk_of(tables, queued), result.record.signatures
+    if walk is None:
+        return False
+    if signatures and signatures[0] in walk.soft_404s:
+        result.suspicion = Suspicion(DoubtKind.SOFT_404, SOFT_404_CAUSE, signatures[0])
+        return True
+    return not result.produced or (result.is_blank and not walk.has_404s)
+
+
+def note_result(
+    txn: Transaction, queued: QueuedRequest, result: PageResult, settings: Settings
+) -> None:
+    """Move the walk on, as an id's result allows. A maintenance notice must not lead it on."""
+    is_soft_404 = result.suspicion is not None and result.suspicion.kind is DoubtKind.SOFT_404
+    if result.kind is ResultKind.FAILED:
+        # It may be a page, so the walk looks past it.
+        _look_past_error(txn, queued, settings, allowed_errors=0)
+    elif not result.produced or result.is_blank or is_soft_404:
+        missed(txn, queued, not_found=result.kind is ResultKind.MISSING)
+    elif result.doubt_kind is DoubtKind.INCOMPLETE:
+        # A maintenance page still gives the fields that come from no page, such as the id. After a
+        # redesign, though, the walk must get as far as before.
+        _look_past_error(txn, queued, settings, allowed_errors=txn.baseline().found)
+    else:
+        _hit(txn, queued, result, settings)
+
+
+def _hit(txn: Transaction, queued: QueuedRequest, result: PageResult, settings: Settings) -> None:
     """Note that an id was a page, and move the window on if it is the highest so far."""
-    walk = _walk_of(txn, queued)
-    if walk is None or queued.walk_id <= walk.runner_up or queued.walk_id == walk.hit:
+    walk, number = _walk_of(txn, queued), queued.walk_id
+    if walk is None:
         return
-    runner_up, highest = sorted((walk.hit, queued.walk_id))
-    errors = walk.errors if highest == walk.hit else 0
-    walk = replace(walk, hit=highest, runner_up=runner_up, errors=errors)
-    _look_past(txn, walk, highest, settings)
+    # An item with nothing but its id is like no other.
+    signature = result.record.signatures[0] if result.record.signatures else -number
+    recent = dict(sorted({**walk.recent_hits, number: signature}.items())[-_RECENT_HITS:])
+    if is_soft_404(recent, number) and settings.max_drop is not None:
+        recent = {other: each for other, each in recent.items() if each != signature}
+        soft_404s = (*walk.soft_404s, signature)[-_MAX_SOFT_404S:]
+        highest = max(recent)
+        walk = replace(walk, hit=highest, runner_up=highest, soft_404s=soft_404s)
+    elif number > walk.runner_up and number != walk.hit:
+        runner_up, highest = sorted((walk.hit, number))
+        errors = walk.errors if highest == walk.hit else 0
+        walk = replace(walk, hit=highest, runner_up=runner_up, errors=errors)
+    _look_past(txn, replace(walk, recent_hits=recent), walk.hit, settings)
+
+
+def is_soft_404(signatures: Mapping[int, int], number: int) -> bool:
+    """Whether an id is among enough in a row with one item, in a walk whose other items differ."""
+    signature = signatures.get(number)
+    first = last = number
+    while signature is not None and signatures.get(first - 1) == signature:
+        first -= 1
+    while signature is not None and signatures.get(last + 1) == signature:
+        last += 1
+    if last - first + 1 < ENOUGH:
+        return False
+    others = Counter(each for each in signatures.values() if each != signature)
+    different = sum(1 for count in others.values() if count == 1)
+    return different >= max(_FEWEST_DIFFERENT, USUAL_SHARE * others.total())
 
 
 def missed(txn: Transaction, queued: QueuedRequest, *, not_found: bool = False) -> None:
@@ -75,20 +144,6 @@ def missed(txn: Transaction, queued: QueuedRequest, *, not_found: bool = False) 
     txn.emit(WalkMoved, queued.walk, walk, missed=True)
 
 
-def failed(txn: Transaction, queued: QueuedRequest, settings: Settings) -> None:
-    """Note that an id gave an error. It may be a page, so the walk looks past it."""
-    _look_past_error(txn, queued, settings, allowed_errors=0)
-
-
-def doubted(txn: Transaction, queued: QueuedRequest, settings: Settings) -> None:
-    """Note that an id's items lack usual fields, which counts as an error.
-
-    A maintenance page still gives the fields that come from no page, such as the id, so it must
-    not lead the walk on for ever. After a redesign, though, the walk must get as far as before.
-    """
-    _look_past_error(txn, queued, settings, allowed_errors=txn.state.baseline.profile.found)
-
-
 def _look_past_error(
     txn: Transaction, queued: QueuedRequest, settings: Settings, *, allowed_errors: int
 ) -> None:
@@ -100,8 +155,8 @@ def _look_past_error(
         _look_past(txn, replace(walk, errors=walk.errors + 1), queued.walk_id, settings)
 
 
-def _walk_of(txn: Transaction, queued: QueuedRequest) -> Walk | None:
-    return txn.get(schema.WALKS, queued.walk) if queued.walk else None
+def _walk_of(tables: Tables, queued: QueuedRequest) -> Walk | None:
+    return tables.get(schema.WALKS, queued.walk) if queued.walk else None
 
 
 def _look_past(

@@ -5,7 +5,8 @@ from urllib.parse import quote_from_bytes
 
 from msgspec.structs import replace
 
-from crawlkit.model.request import RequestSpec
+from crawlkit.model.queued import QueuedRequest, final_fingerprint
+from crawlkit.model.request import NO_CALLBACK, RequestSpec
 from crawlkit.web.headers import REDIRECT_STATUSES, RawHeaders, header
 from crawlkit.web.urls import (
     Url,
@@ -41,6 +42,16 @@ def location_text(location: bytes) -> str:
 def login_key(url: Url) -> bytes:
     """Return one key for all of `/login?next=…`, or nothing if the path names no login form."""
     return split_url(url.origin + url.path).key if _LOGIN_PATH.search(url.path) else b""
+
+
+def landing_of(queued: QueuedRequest) -> str:
+    """Return where a temporary redirect has led a GET, or "" if none has led it to another page."""
+    is_download = queued.spec.callback == NO_CALLBACK
+    if not (queued.temporary and (is_download or final_fingerprint(queued))):
+        return ""
+    url = queued.url
+    # A login form's query names the page to return to, and may hold a new token each time.
+    return url.origin + url.path if login_key(url) else url.bare
 
 
 def next_hop(spec: RequestSpec, status: int, location: bytes) -> RequestSpec | None:

@@ -1,22 +1,32 @@
-"""Decides which items are published, and which are dropped as repeats."""
+"""Publishes an item, or drops it as a repeat."""
 
 import enum
 from functools import cached_property
+from typing import NamedTuple
 
 from crawlkit.model import schema
-from crawlkit.model.events import ItemDropped, ItemEmitted, ItemUnchanged
-from crawlkit.model.queued import QueuedRequest
-from crawlkit.model.rows import ItemSource, ItemVersion, PreparedItem
+from crawlkit.model.events import (
+    ItemDropped,
+    ItemEmitted,
+    ItemRetracted,
+    ItemStaged,
+    ItemUnchanged,
+)
+from crawlkit.model.history import ItemRecord, ItemVersion
+from crawlkit.model.rows import PreparedItem
 from crawlkit.model.settings import Settings
-from crawlkit.rules import history
+from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
+
+# An item with the hashes by which repeats are known.
+Item = PreparedItem | ItemStaged
 
 # The reasons for which an item is dropped.
 UNCHANGED, SAME_KEY, SAME_CONTENT = "unchanged", "duplicate key", "duplicate content"
 
 
 class Delivery(enum.Enum):
-    """What became of an item."""
+    """What becomes of an item."""
 
     NEW = enum.auto()
     UPDATE = enum.auto()
@@ -29,55 +39,18 @@ class Delivery(enum.Enum):
         return self in (Delivery.NEW, Delivery.UPDATE)
 
 
-def source_of(queued: QueuedRequest, *, sole: bool) -> ItemSource:
-    """The source of a request's items. `sole` says that its page gave exactly one."""
-    return ItemSource(queued.id, queued.fingerprint, queued.page_id, sole and not queued.spec.once)
+class Source(NamedTuple):
+    """The request whose page gave an item."""
 
-
-def deliver(
-    txn: Transaction, item: PreparedItem, source: ItemSource, settings: Settings
-) -> Delivery:
-    """Publish the item, or log that it was dropped as a repeat."""
-    latest = txn.get(schema.ITEMS, item.key or item.digest)
-    if not (item.key or item.content or txn.state.incremental):
-        _emit(txn, item, source, latest, update=False)  # Nothing can make it a repeat.
-        return Delivery.NEW
-
-    page_item = _last_item_of_page(txn, item, source) if source.sole else None
-    delivery = classify(
-        item,
-        latest=page_item or latest,
-        text_owner=txn.get(schema.CONTENT, item.content) if item.content else None,
-        run=txn.state.run,
-        incremental=txn.state.incremental,
-    )
-
-    if delivery.is_published:
-        _emit(txn, item, source, latest, update=delivery is Delivery.UPDATE)
-        return delivery
-
-    page = source.fingerprint if item.key else b""
-    match delivery:
-        case Delivery.UNCHANGED:
-            sole_of = _sole_of(txn, item, source)
-            txn.emit(ItemDropped, source.request, UNCHANGED, item.key, item.digest, page, sole_of)
-            if settings.logs_unchanged_items:
-                txn.emit(ItemUnchanged, item.data, source.request)
-        case Delivery.SAME_KEY:
-            txn.emit(ItemDropped, source.request, SAME_KEY)
-        case Delivery.SAME_CONTENT:
-            # With its key, so that an earlier version of it does not count as removed.
-            txn.emit(ItemDropped, source.request, SAME_CONTENT, item.key, page=page)
-    return delivery
-
-
-def publish(txn: Transaction, item: PreparedItem, source: ItemSource, *, update: bool) -> None:
-    """Publish an item that the caller has already tested for repeats."""
-    _emit(txn, item, source, txn.get(schema.ITEMS, item.key or item.digest), update=update)
+    request: int
+    fingerprint: bytes
+    # What the page gave in an earlier run, if it serves as its one item's identity. Without this,
+    # "in stock" could never follow "sold out": an equal item was once delivered.
+    last_item: ItemVersion | None = None
 
 
 def classify(
-    item: PreparedItem,
+    item: Item,
     *,
     latest: ItemVersion | None,
     text_owner: ItemVersion | None,
@@ -102,45 +75,60 @@ def classify(
     return Delivery.UPDATE if earlier else Delivery.NEW
 
 
-def _last_item_of_page(
-    txn: Transaction, item: PreparedItem, source: ItemSource
-) -> ItemVersion | None:
-    """What an earlier run found on the page, if the page serves as the item's identity.
-
-    Without this, "in stock" could never follow "sold out": an equal item was once delivered.
-    """
-    if not _sole_of(txn, item, source):
-        return None
-    version = txn.get(schema.SOLE_ITEMS, source.page_id)
-    return version if version and version.run < txn.state.run else None
+def record_of(tables: Tables, item: Item) -> ItemRecord | None:
+    """The row of the item's identity. It may be that of an item that has been removed."""
+    return tables.get(schema.ITEMS, item.key or item.digest)
 
 
-def _sole_of(txn: Transaction, item: PreparedItem, source: ItemSource) -> bytes:
-    """The page that serves as the item's identity, or b"" if none does."""
-    if source.sole and not item.key and txn.state.incremental:
-        return source.page_id
-    return b""
+def classify_against(
+    tables: Tables, item: Item, latest: ItemVersion | None, text_owner: ItemVersion | None = None
+) -> Delivery:
+    """Classify an item of the current run. `text_owner` overrides the published one."""
+    if isinstance(latest, ItemRecord) and latest.is_removed:
+        latest = None
+    if item.content and text_owner is None:
+        text_owner = tables.get(schema.CONTENT, item.content)
+    state = tables.state
+    return classify(
+        item, latest=latest, text_owner=text_owner, run=state.run, incremental=state.incremental
+    )
 
 
-def _emit(
+def drop(
+    txn: Transaction, item: Item, source: Source, delivery: Delivery, settings: Settings
+) -> None:
+    """Log that an item is a repeat."""
+    page = source.fingerprint if item.key else b""
+    if delivery is Delivery.UNCHANGED:
+        txn.emit(ItemDropped, source.request, UNCHANGED, item.key, item.digest, page)
+        if settings.logs_unchanged_items:
+            txn.emit(ItemUnchanged, item.data, source.request)
+    elif delivery is Delivery.SAME_CONTENT:
+        # With its key, so that an earlier version of it does not count as removed.
+        txn.emit(ItemDropped, source.request, SAME_CONTENT, item.key, b"", page, item.content)
+    else:
+        txn.emit(ItemDropped, source.request, SAME_KEY)
+
+
+def publish(
     txn: Transaction,
-    item: PreparedItem,
-    source: ItemSource,
-    latest: ItemVersion | None,
+    item: Item,
+    source: Source,
+    record: ItemRecord | None,
     *,
     update: bool,
-) -> None:
+    announced: bool = False,
+    run: int = 0,
+) -> int:
+    """Publish an item that is no repeat, and return its event. `record` is its `record_of`."""
+    seq = txn.next_seq
     first_seen = changed_at = txn.now
-    if item.key:
-        record = txn.get(schema.KEYS, item.key)
-        if record:
-            first_seen = record.first_seen
-        if record and history.is_current(record, item.digest):
-            changed_at = record.changed_at
-    elif latest:
-        first_seen = changed_at = latest.first_seen
+    if record:
+        first_seen = record.first_seen
+        if record.digest == item.digest and not record.is_removed:
+            changed_at = record.changed_at or first_seen
     event = ItemEmitted(
-        seq=txn.next_seq,
+        seq=seq,
         at=txn.now,
         data=item.data,
         request=source.request,
@@ -149,8 +137,16 @@ def _emit(
         content=item.content,
         update=update,
         page=source.fingerprint if item.key else b"",
-        sole_of=_sole_of(txn, item, source) if source.sole else b"",
         first_seen=first_seen,
         changed_at=changed_at,
+        announced=announced,
+        run=0 if run == txn.state.run else run,
     )
     txn.append(event)
+    return seq
+
+
+def retract(txn: Transaction, old: ItemEmitted) -> None:
+    """Take back a published item."""
+    hashes = (old.key, old.digest, old.content)
+    txn.emit(ItemRetracted, old.data, old.request, *hashes, emitted=old.seq, update=old.update)

@@ -1,107 +1,87 @@
-"""Reads a callback's result for signs of a bad night: nothing produced, or usual fields missing."""
+"""Reads one callback's result by itself: did it produce something, and are its items whole?"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from crawlkit.model.page_results import ResultKind
 from crawlkit.model.queued import QueuedRequest
+from crawlkit.model.request import NO_CALLBACK
 from crawlkit.model.results import Parsed
 from crawlkit.model.rows import PreparedItem
 from crawlkit.model.settings import Settings
-from crawlkit.model.values import unpack
-from crawlkit.model.verdicts import DoubtKind, Quality
-from crawlkit.rules.audit import baselines
+from crawlkit.model.values import short_hash, unpack
+from crawlkit.model.verdicts import DoubtKind, Profile, Suspicion
 from crawlkit.rules.fetching import scope
 from crawlkit.rules.tables import Tables
-
-
-class Suspicion(NamedTuple):
-    """Why a page is doubtful."""
-
-    kind: DoubtKind
-    cause: str
-
-
-class Assessment(NamedTuple):
-    """What a request's result amounts to."""
-
-    produced: bool
-    suspicion: Suspicion | None = None
-    items: Sequence[PreparedItem] = ()
-    # The digests of the items that are all empty, or lack all the usual fields but their URL.
-    blanks: frozenset[bytes] = frozenset()
-
-    @property
-    def quality(self) -> Quality:
-        if self.blanks and all(item.digest in self.blanks for item in self.items):
-            return Quality.BLANK
-        if not self.produced:
-            return Quality.DOUBTFUL
-        # Where 95% of products have a price, nearly every long listing has one without.
-        if self.suspicion and self.suspicion.kind is not DoubtKind.PARTLY_INCOMPLETE:
-            return Quality.DOUBTFUL
-        return Quality.NORMAL
-
-    @property
-    def is_blank(self) -> bool:
-        """Whether it is doubtful, and gave only blank items."""
-        return self.suspicion is not None and self.quality is Quality.BLANK
-
-    def count_found(self) -> int:
-        """How many of its items are not blank."""
-        if not self.blanks:
-            return len(self.items)
-        return len([item for item in self.items if item.digest not in self.blanks])
-
 
 PRODUCED_NOTHING = Suspicion(DoubtKind.EMPTY, "it produced nothing")
 
 
-def assess(tables: Tables, queued: QueuedRequest, parsed: Parsed, settings: Settings) -> Assessment:
-    """Compare a callback's result with what that callback usually gives."""
+class Assessment(NamedTuple):
+    """What a request's ending amounts to, before it is compared with other pages'."""
+
+    kind: ResultKind = ResultKind.READ
+    produced: bool = False
+    suspicion: Suspicion | None = None
+    compared: bool = True  # Whether it counts in its callback's figures.
+    items: Sequence[PreparedItem] = ()
+    # The digests of the items that are all empty, or lack all the usual fields but their URL.
+    blanks: frozenset[bytes] = frozenset()
+    signatures: tuple[int, ...] = ()  # As in PageRecord.
+    longest_field: str = ""
+    parsed: Parsed | None = None
+    ran_errback: bool = False
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it gave items, and all are blank."""
+        return bool(self.blanks) and all(item.digest in self.blanks for item in self.items)
+
+
+def assess(
+    tables: Tables,
+    queued: QueuedRequest,
+    parsed: Parsed,
+    settings: Settings,
+    *,
+    edited: bool = False,
+) -> Assessment:
+    """Compare a callback's result with what that callback usually gives.
+
+    `edited` says that the result comes from later code than its run's, as in a replay.
+    """
     items, callback = parsed.items, queued.spec.callback
-    blanks = frozenset([item.digest for item in items if not item.filled])
-    if not produces_something(parsed):
-        return Assessment(False, PRODUCED_NOTHING, items, blanks)
+    if callback == NO_CALLBACK:  # Its session has done the work.
+        return Assessment(produced=True, compared=False, items=items, parsed=parsed)
 
     profile = tables.profile(callback)
+    blanks = frozenset([item.digest for item in items if not item.filled])
+    if not produces_something(parsed):
+        # If the callback has never produced anything, the audit waits to see whether it does.
+        suspicion = PRODUCED_NOTHING if profile.has_produced else None
+        return Assessment(suspicion=suspicion, items=items, blanks=blanks, parsed=parsed)
+
+    urls = (parsed.page.url, queued.spec.url)
     usual = set(profile.usual_fields)
     if queued.walk and not usual:
         # Many sites answer 200 for any id, and a first run must come to an end too.
         usual = {name for item in items for name in item.empty}
-    if not (items and usual):
-        return Assessment(True, None, items, blanks)
-    # A page's items have few distinct sets of fields, so each set is tested once.
-    short_of_usual = {fields for fields in {item.filled for item in items} if usual - set(fields)}
-    if not short_of_usual:
-        return Assessment(True, None, items, blanks)
-
-    expected = set(baselines.expected_fields(tables.state, callback, profile))
-    telling = usual.difference(settings.volatile_fields)
-    urls = (parsed.page.url, queued.spec.url, queued.url.bare)
-    lacking: set[str] = set()
-    incomplete = []
-    for item in items:
-        if item.filled not in short_of_usual:
-            continue
-        missing = expected.difference(item.filled)
-        # After an edit no field may be expected. But an item in which the spider still asks for
-        # usual fields, and gets nothing at all, comes from a bad page and not from the edit.
-        if not missing and _has_only_url(item, item.filled, urls):
-            missing = usual.intersection(item.empty)
-        if missing:
-            lacking |= missing
-            incomplete.append(item)
-    if not incomplete:
-        return Assessment(True, None, items, blanks)
-
-    blanks |= {item.digest for item in incomplete if _has_only_url(item, telling, urls)}
-    names = ", ".join(map(repr, sorted(lacking)))
-    if len(incomplete) < len(items):
-        suspicion = Suspicion(DoubtKind.PARTLY_INCOMPLETE, f"some of its items lack {names}")
-    else:
-        suspicion = Suspicion(DoubtKind.INCOMPLETE, f"it gave no item with {names}")
-    return Assessment(True, suspicion, items, blanks)
+    suspicion = None
+    if usual:
+        edited = edited or tables.is_edited()
+        suspicion, more_blanks = _lack_of_fields(items, usual, urls, settings, edited=edited)
+        blanks |= more_blanks
+    signatures, longest_field = signatures_of(items, urls, profile, settings)
+    return Assessment(
+        produced=True,
+        suspicion=suspicion,
+        items=items,
+        blanks=blanks,
+        signatures=signatures,
+        longest_field=longest_field,
+        parsed=parsed,
+    )
 
 
 def produces_something(parsed: Parsed) -> bool:
@@ -117,13 +97,75 @@ def produces_something(parsed: Parsed) -> bool:
     )
 
 
-def _has_only_url(item: PreparedItem, fields: Iterable[str], urls: Sequence[str]) -> bool:
-    """Whether the item has none of those fields but its URL, which any page would give."""
-    present = set(fields).intersection(item.filled) - {"url"}
-    if not present:
-        return True
-    values = unpack(item.data)
-    return all(values.get(name) in urls for name in present)
+def _lack_of_fields(
+    items: Sequence[PreparedItem],
+    usual: set[str],
+    urls: Sequence[str],
+    settings: Settings,
+    *,
+    edited: bool,
+) -> tuple[Suspicion | None, set[bytes]]:
+    """The suspicion that comes of items without a usual field, and the blank items' digests."""
+    lacking: set[str] = set()
+    blanks, incomplete = set(), 0
+    for item in items:
+        # An edit may drop or rename any field, but one that the item still has needs a value.
+        missing = usual.intersection(item.empty) if edited else usual.difference(item.filled)
+        if not missing:
+            continue
+        lacking |= missing
+        incomplete += 1
+        telling = set(item.filled) if edited else usual.intersection(item.filled)
+        if _are_only_urls(item, telling.difference(settings.volatile_fields), urls):
+            blanks.add(item.digest)
+    if not incomplete:
+        return None, blanks
+    names = ", ".join(map(repr, sorted(lacking)))
+    if incomplete < len(items):
+        return Suspicion(DoubtKind.PARTLY_INCOMPLETE, f"some of its items lack {names}"), blanks
+    return Suspicion(DoubtKind.INCOMPLETE, f"it gave no item with {names}"), blanks
+
+
+def _are_only_urls(item: PreparedItem, fields: set[str], urls: Sequence[str]) -> bool:
+    """Whether those fields hold nothing but the page's URL, which any page would give."""
+    fields = fields - {"url"}
+    values = unpack(item.data) if fields else {}
+    return all(values.get(name) in urls for name in fields)
+
+
+def signatures_of(
+    items: Sequence[PreparedItem], urls: Sequence[str], profile: Profile, settings: Settings
+) -> tuple[tuple[int, ...], str]:
+    """The hashes that a placeholder shares with other pages, and its item's longest field."""
+    if len(items) != 1:
+        return ((short_hash([item.digest for item in items]),) if items else ()), ""
+    ignored = ("url", *settings.item_key, *settings.volatile_fields)
+    values = {
+        name: value
+        for name, value in unpack(items[0].data).items()
+        if name not in ignored and not _is_own_address(value, urls)
+    }
+    longest, length = "", 0
+    for name, value in values.items():
+        if type(value) is str and len(value) > length:
+            longest, length = name, len(value)
+    # The field that is usually longest, or a long "sold out" notice would pass for the page's text.
+    text = values.get(profile.longest_field or longest)
+    if text:
+        return (short_hash(values), short_hash(text)), str(longest)
+    return ((short_hash(values),) if values else ()), str(longest)
+
+
+def _is_own_address(value: Any, urls: Iterable[str]) -> bool:
+    """Whether a value is the page's URL, or a part of it such as an id."""
+    if type(value) not in (str, int):
+        return False
+    text = str(value)
+    for url in urls:
+        before, found, after = url.rpartition(text) if text else ("", "", "")
+        if found and not before[-1:].isalnum() and not after[:1].isalnum():
+            return True
+    return False
 
 
 def count_filled(items: Sequence[PreparedItem]) -> dict[str, int]:

@@ -7,19 +7,25 @@ ending, so a crash in between runs the errback again and doubles nothing.
 
 from msgspec.structs import replace
 
-from crawlkit.model import events, schema
+from crawlkit.model import events
+from crawlkit.model.page_results import ResultKind
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.queued import DUE_FIRST, Ending, QueuedRequest
 from crawlkit.model.results import NOT_SENT, ErrbackResult, Outcome, PermanentFailure
 from crawlkit.model.settings import Settings
-from crawlkit.model.verdicts import DoubtKind
-from crawlkit.rules import provisional
-from crawlkit.rules.audit import doubts
+from crawlkit.model.verdicts import DoubtKind, Suspicion
 from crawlkit.rules.fetching import admission, id_walks
-from crawlkit.rules.items import delivery
-from crawlkit.rules.pages.assessment import Assessment, Suspicion
+from crawlkit.rules.fetching.redirects import PERMANENT
+from crawlkit.rules.fetching.statuses import MISSING
+from crawlkit.rules.pages.assessment import Assessment
+from crawlkit.rules.pages.finish import finish
 from crawlkit.rules.transaction import Transaction
 from crawlkit.web.urls import split_url
+
+_FAILED = Assessment(ResultKind.FAILED)
+_MISSING = Assessment(
+    ResultKind.MISSING, suspicion=Suspicion(DoubtKind.MISSING, "it was not found")
+)
 
 
 def fail(
@@ -32,6 +38,9 @@ def fail(
     error_page: StoredPage | None = None,
 ) -> None:
     """End a request as a failure, after its errback if it has one."""
+    if queued.is_check:
+        end_check(txn, queued, sent, status)
+        return
     # As in Scrapy, an errback is for a request that got no page, not for its callback's own error.
     if queued.spec.errback and fault.page is None and queued.ending is None:
         ending = Ending(
@@ -43,41 +52,40 @@ def fail(
         )
         _queue_errback(txn, queued, ending, sent, error_page or queued.error_page)
         return
-    record_failure(txn, queued, fault, sent, status)
-    id_walks.failed(txn, queued, settings)
+    finish(txn, _failure(txn, queued, fault, sent, status), _FAILED, settings)
 
 
-def record_failure(
-    txn: Transaction,
-    queued: QueuedRequest,
-    fault: PermanentFailure,
-    sent: float,
-    status: int,
-    *,
-    revoked: bool = False,
-) -> None:
-    """Log a failure. It takes the place of any doubt about the page."""
-    known, earlier = txn.seen_entry(queued.fingerprint), txn.doubt_about(queued)
-    # Like a doubtful page, a failure is news only until an accepted run has had it.
-    failed_in_accepted_run = 0 < known.failing_since <= txn.state.baseline.run
-    doubted_in_accepted_run = bool(earlier and earlier.known_since)
-    compared = not (failed_in_accepted_run or doubted_in_accepted_run or queued.walk)
-    doubts.clear(txn, queued, healed=False)
-    provisional.forget_unpublished(txn, queued)
-    txn.emit(
-        events.RequestFailed,
+def _failure(
+    txn: Transaction, queued: QueuedRequest, fault: PermanentFailure, sent: float, status: int
+) -> events.RequestFailed:
+    return events.RequestFailed(
+        seq=txn.next_seq,
+        at=txn.now,
         queued=queued,
         sent=sent,
         status=status,
         cause=fault.cause,
         traceback=fault.traceback,
         page=fault.page,
-        revoked=revoked,
         error_type=fault.error_type,
         error_message=fault.error_message,
-        compared=compared,
-        proven_start=compared and doubts.is_proven_start(txn, queued, known),
     )
+
+
+def revoke(
+    txn: Transaction, queued: QueuedRequest, fault: PermanentFailure, settings: Settings
+) -> None:
+    """Fail a request that had ended well. Like an errback's, its items stand until it works."""
+    ending = replace(_failure(txn, queued, fault, NOT_SENT, 0), revoked=True)
+    earlier = txn.result_of(queued)
+    result = finish(txn, ending, _FAILED, settings)
+    if earlier and earlier.published:
+        txn.emit(events.ResultRecorded, replace(result, ran_errback=True))
+
+
+def end_check(txn: Transaction, queued: QueuedRequest, sent: float, status: int) -> None:
+    """End a request that only asked whether its page is gone."""
+    txn.emit(events.PageChecked, queued, sent, status, gone=status in MISSING | PERMANENT)
 
 
 def missing(txn: Transaction, outcome: Outcome, settings: Settings) -> None:
@@ -90,23 +98,21 @@ def missing(txn: Transaction, outcome: Outcome, settings: Settings) -> None:
         ending = Ending(f"HTTP {status}", status, missing=True)
         _queue_errback(txn, queued, ending, outcome.sent, outcome.error_page)
     else:
-        _record_missing(txn, queued, outcome.sent, status)
+        _record_missing(txn, queued, outcome.sent, status, _MISSING, settings)
 
 
-def _record_missing(txn: Transaction, queued: QueuedRequest, sent: float, status: int) -> None:
-    provisional.forget_unpublished(txn, queued)
-    if queued.walk:
-        # Gaps are normal among ids, so these are believed at once.
-        doubts.clear(txn, queued, healed=False)
-        txn.emit(events.PageMissing, queued, sent, status)
-        id_walks.missed(txn, queued, not_found=True)
-        return
-    suspicion = Suspicion(DoubtKind.MISSING, "it was not found")
-    known = txn.seen_entry(queued.fingerprint)
-    tally = doubts.tally_for(txn, queued, known, Assessment(False, suspicion))
-    doubt = doubts.new_doubt(txn, queued, suspicion, tally, status=status, parsed=False)
-    txn.emit(events.PageMissing, queued, sent, status, tally)
-    txn.emit(events.PageDoubted, doubt)
+def _record_missing(
+    txn: Transaction,
+    queued: QueuedRequest,
+    sent: float,
+    status: int,
+    assessment: Assessment,
+    settings: Settings,
+) -> None:
+    if queued.walk:  # Gaps are normal among ids, so these are never doubtful.
+        assessment = assessment._replace(suspicion=None)
+    ending = events.PageMissing(txn.next_seq, txn.now, queued, sent, status)
+    finish(txn, ending, assessment, settings)
 
 
 def _queue_errback(
@@ -148,20 +154,19 @@ def after_errback(txn: Transaction, outcome: Outcome, ending: Ending, settings: 
         fail(txn, queued, fault, settings, NOT_SENT, ending.status)
         return
 
+    assessment = _MISSING if ending.missing else _FAILED
     if isinstance(result, ErrbackResult):
-        _commit_errback(txn, queued, result, settings)
+        _commit_links(txn, queued, result, settings)
+        assessment = assessment._replace(items=result.items, ran_errback=True)
     if ending.missing:
-        _record_missing(txn, queued, NOT_SENT, ending.status)
+        _record_missing(txn, queued, NOT_SENT, ending.status, assessment, settings)
     else:
-        fail(txn, queued, fault, settings, NOT_SENT, ending.status)
+        finish(txn, _failure(txn, queued, fault, NOT_SENT, ending.status), assessment, settings)
 
 
-def _commit_errback(
+def _commit_links(
     txn: Transaction, queued: QueuedRequest, result: ErrbackResult, settings: Settings
 ) -> None:
-    source = delivery.source_of(queued, sole=False)
-    for item in provisional.supersede(txn, queued, result.items, still_failing=True):
-        provisional.deliver(txn, schema.ERRBACK_ITEMS, item, source, settings)
     for reason in result.dropped_items:
         txn.emit(events.ItemDropped, queued.id, reason)
 

@@ -1,271 +1,148 @@
-"""Commits what became of a page that reached its callback: its items, its links and its ending."""
-
-from collections.abc import Sequence
+"""The one way to end a request: its items, the event that ends it, and its result for the run."""
 
 from msgspec.structs import replace
 
 from crawlkit.model import events, schema
+from crawlkit.model.page_results import PageRecord, PageResult, ResultKind
 from crawlkit.model.queued import QueuedRequest, final_fingerprint
-from crawlkit.model.request import NO_CALLBACK, RequestSpec
-from crawlkit.model.results import Dropped, DropReason, Outcome, Parsed, PermanentFailure
-from crawlkit.model.rows import PreparedItem, SeenEntry
+from crawlkit.model.rows import SeenEntry
 from crawlkit.model.settings import Settings
-from crawlkit.model.verdicts import DoubtKind, PageTally
-from crawlkit.rules import provisional
-from crawlkit.rules.audit import doubts
-from crawlkit.rules.fetching import admission, id_walks, scope
-from crawlkit.rules.fetching.redirects import PERMANENT
-from crawlkit.rules.items import delivery
-from crawlkit.rules.items.delivery import Delivery
-from crawlkit.rules.pages import endings
-from crawlkit.rules.pages.assessment import Assessment, Suspicion, assess
+from crawlkit.rules.audit import doubts, rechecks
+from crawlkit.rules.fetching import id_walks, scope, sparing
+from crawlkit.rules.fetching.redirects import landing_of
+from crawlkit.rules.items import staging
+from crawlkit.rules.pages.assessment import Assessment, count_filled
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
-from crawlkit.web.headers import REDIRECT_STATUSES
-
-PageResult = Parsed | PermanentFailure | Dropped
 
 
-def record_result(
-    txn: Transaction,
-    outcome: Outcome,
-    result: PageResult,
-    settings: Settings,
-    redirect: Suspicion | None = None,
-) -> PageTally | None:
-    """End a request with its callback's result. Returns its tally, or None if it failed.
-
-    `redirect` is set if the way in which it reached the page is doubtful.
-    """
-    queued = outcome.lease.queued
-    match result:
-        case Parsed():
-            return _record_parsed(txn, outcome, result, settings, redirect)
-        case Dropped():
-            provisional.supersede(txn, queued, ())
-            reason, detail = result.drop_reason
-            return record_drop(txn, outcome, reason, detail, Assessment(True, redirect))
-        case PermanentFailure():
-            endings.fail(txn, queued, result, settings, outcome.sent, outcome.status)
-            return None
-
-
-def record_unread(txn: Transaction, outcome: Outcome, drop_reason: DropReason) -> None:
-    """End a request that was dropped before any callback could read its page.
-
-    That is usually final, but a site can cause it too: for the night, it may redirect to a status
-    page that is out of scope or that robots.txt forbids, or its robots.txt may forbid everything.
-    """
-    queued, status = outcome.lease.queued, outcome.status
-    is_redirect = status in REDIRECT_STATUSES
-    is_temporary = queued.temporary or (is_redirect and status not in PERMANENT)
-    is_sites_doing = is_redirect or drop_reason.reason == scope.ROBOTS
-    is_proven_start = doubts.is_proven_start(txn, queued, txn.seen_entry(queued.fingerprint))
-    callback = queued.spec.callback
-    should_produce = callback != NO_CALLBACK and txn.profile(callback).has_produced
-
-    assessment = None
-    if (is_temporary and should_produce) or (is_sites_doing and is_proven_start):
-        cause = f"it produced nothing: {drop_reason.reason}"
-        assessment = Assessment(False, Suspicion(DoubtKind.EMPTY, cause))
-    provisional.forget_unpublished(txn, queued)
-    record_drop(txn, outcome, drop_reason.reason, drop_reason.detail, assessment)
-
-
-def record_drop(
-    txn: Transaction, outcome: Outcome, reason: str, detail: str, assessment: Assessment | None
-) -> PageTally | None:
-    """End a request as dropped. With no assessment, it counts in none of the run's figures."""
-    queued = outcome.lease.queued
-    tally = doubt = None
-    if assessment:
-        tally = doubts.tally_for(txn, queued, txn.seen_entry(queued.fingerprint), assessment)
-        if assessment.suspicion:
-            doubt = doubts.new_doubt(
-                txn, queued, assessment.suspicion, tally, status=outcome.status, parsed=False
-            )
-    txn.emit(events.RequestDropped, queued, outcome.sent, outcome.status, reason, detail, tally)
-    if doubt:
-        txn.emit(events.PageDoubted, replace(doubt, drop_reason=reason))
+def finish(
+    txn: Transaction, ending: events.Attempted, assessment: Assessment, settings: Settings
+) -> PageResult:
+    """End a request. `ending` is logged after the items, and is numbered here."""
+    queued = ending.queued
+    earlier = txn.result_of(queued)
+    result = new_result(txn, queued, assessment, earlier)
+    result.status, result.counter = ending.status, counter_of(ending)
+    if earlier and _is_only_repeat(txn, earlier, result):
+        result = replace(earlier, is_pending=False, retry_group=result.retry_group)
+        new_items = 0
     else:
-        doubts.clear(txn, queued, healed=True)
-    return tally
+        new_items = staging.take_items(txn, result, assessment, settings)
 
-
-def _record_parsed(
-    txn: Transaction,
-    outcome: Outcome,
-    parsed: Parsed,
-    settings: Settings,
-    redirect: Suspicion | None,
-) -> PageTally:
-    queued = outcome.lease.queued
-    callback = queued.spec.callback
-    known = txn.seen_entry(queued.fingerprint)
-    had_produced = txn.profile(callback).has_produced
-    assessment = assess_page(txn, queued, parsed, settings, redirect)
-    suspicion = assessment.suspicion
-    is_early_empty = suspicion and suspicion.kind is DoubtKind.EMPTY and not had_produced
-    is_doubtful = suspicion is not None and not is_early_empty
-
-    waits = bool(suspicion and is_doubtful and not doubts.is_believed(txn, queued, suspicion))
-    # These two can still turn out to be doubtful, when later pages arrive.
-    is_provisional = bool(suspicion or (queued.temporary and final_fingerprint(queued)))
-    published, found = _commit_items(
-        txn, queued, assessment, settings, waits=waits, is_provisional=is_provisional
-    )
-    duplicates = _commit_rest(txn, queued, parsed, settings)
-
-    tally = doubts.tally_for(txn, queued, known, assessment, found)
-    doubt = None
-    if suspicion:
-        doubt = doubts.new_doubt(txn, queued, suspicion, tally, status=outcome.status, parsed=True)
-    done = events.PageDone(
-        seq=txn.next_seq,
-        at=txn.now,
-        queued=queued,
-        sent=outcome.sent,
-        status=outcome.status,
-        page=parsed.page,
-        items=published,
-        duplicates=duplicates,
-        unchanged=parsed.unchanged,
-        doubtful=is_doubtful,
-        tally=tally,
-        skipped=parsed.skipped,
-        to_filters=not is_doubtful and _fits_filters(txn, queued, parsed, known),
-    )
-    txn.append(done)
-    if doubt and is_doubtful:
-        txn.emit(events.PageDoubted, doubt)
-    else:
-        doubts.clear(txn, queued, healed=True)
-    if doubt and is_early_empty:
-        doubts.note_early_empty(txn, doubt)
-    elif assessment.produced and not had_produced:
-        doubts.doubt_early_empties(txn, callback)
-
+    if isinstance(ending, events.PageDone):
+        ending = replace(ending, items=new_items, doubtful=result.suspicion is not None)
+    txn.append(replace(ending, seq=txn.next_seq))
+    record(txn, queued, result)
     if queued.walk:
-        move_walk(txn, queued, assessment, settings)
-    return tally
+        id_walks.note_result(txn, queued, result, settings)
+    return result
 
 
-def assess_page(
-    tables: Tables,
-    queued: QueuedRequest,
-    parsed: Parsed,
-    settings: Settings,
-    redirect: Suspicion | None = None,
-) -> Assessment:
-    """Assess a callback's result, together with the route by which the page was reached."""
-    if queued.spec.callback == NO_CALLBACK:
-        return Assessment(True, redirect, parsed.items)  # Its session has done the work.
-    assessment = assess(tables, queued, parsed, settings)
-    return assessment._replace(suspicion=redirect) if redirect else assessment
+def record(txn: Transaction, queued: QueuedRequest, result: PageResult) -> None:
+    """Log a request's result, and the doubt that goes with it."""
+    txn.emit(events.ResultRecorded, result)
+    doubts.note(txn, queued, result)
 
 
-def move_walk(
-    txn: Transaction, queued: QueuedRequest, assessment: Assessment, settings: Settings
+def new_result(
+    tables: Tables, queued: QueuedRequest, assessment: Assessment, earlier: PageResult | None
+) -> PageResult:
+    """A request's result, less its items' events. `earlier` is the one that it overwrites."""
+    spec, page_id, items = queued.spec, queued.page_id, assessment.items
+    old, known = tables.get(schema.PAGES, page_id), tables.seen_entry(queued.fingerprint)
+    page = PageRecord(
+        run=tables.state.run,
+        request=queued.id,
+        callback=spec.callback,
+        parent=queued.parent_page,
+        items=len(items),
+        signatures=assessment.signatures,
+        once=spec.once,
+    )
+    result = PageResult(
+        queued.fingerprint,
+        page,
+        kind=assessment.kind,
+        produced=assessment.produced,
+        longest_field=assessment.longest_field,
+        old_signatures=old.signatures if old else None,
+        suspicion=assessment.suspicion,
+        is_blank=assessment.is_blank,
+        start=queued.start and not queued.walk,
+        walk=bool(queued.walk),
+        is_get=spec.method == "GET",
+        variant=page_id[len(queued.fingerprint) :],
+        ran_errback=assessment.ran_errback,
+    )
+    if items:
+        page.filled = count_filled(items)
+    if queued.redirect_target and assessment.kind is ResultKind.READ:
+        result.target = final_fingerprint(queued) if assessment.parsed else b""
+        result.landing = landing_of(queued)
+    is_walk_miss = bool(queued.walk) and id_walks.check_for_miss(tables, queued, result)
+    has_known_fault = doubts.recall(tables, result, known)
+    result.compared = assessment.compared and not (is_walk_miss or has_known_fault)
+    if tables.state.incremental:
+        sparing.describe(tables, queued, assessment.parsed, result, old, known)
+    if tables.state.run_filter:
+        result.to_filters = _fits_filters(tables, queued, assessment, known)
+    _follow_on_from(tables, result, earlier, old)
+    return result
+
+
+def _follow_on_from(
+    tables: Tables, result: PageResult, earlier: PageResult | None, old: PageRecord | None
 ) -> None:
-    """Tell an id walk whether the page was a hit. A maintenance notice must not lead it on."""
-    suspicion = assessment.suspicion
-    is_incomplete = suspicion and suspicion.kind is DoubtKind.INCOMPLETE
-    if not assessment.produced or assessment.is_blank:
-        id_walks.missed(txn, queued)
-    elif suspicion and is_incomplete and not doubts.is_believed(txn, queued, suspicion):
-        id_walks.doubted(txn, queued, settings)
-    else:
-        id_walks.hit(txn, queued, settings)
+    """Note which of the page's published items the new result takes the place of."""
+    state = tables.state
+    if earlier:
+        result.published, result.is_second = earlier.published, earlier.record.items > 0
+        result.retry_group = rechecks.group_of(earlier)
+    # A failure or a maintenance page is no reason to take back what the page once gave.
+    is_empty = not (result.produced or result.landing)
+    is_worthless = result.is_blank or result.is_placeholder or is_empty
+    works = result.kind is ResultKind.READ and not is_worthless
+    if old and (works or result.ran_errback):
+        since = 0 if state.incremental else state.first_seq
+        result.replaced = tuple(seq for seq in old.errback_items if seq > since)
+    if works:
+        result.replaced = tuple(sorted({*result.replaced, *result.published}))
+        result.published = ()
 
 
-def _commit_items(
-    txn: Transaction,
-    queued: QueuedRequest,
-    assessment: Assessment,
-    settings: Settings,
-    *,
-    waits: bool,
-    is_provisional: bool,
-) -> tuple[int, int]:
-    """Withhold or deliver a page's items. Returns how many were published, and how many found."""
-    items: Sequence[PreparedItem] = provisional.supersede(txn, queued, assessment.items)
-    blanks = assessment.blanks
-    published, found = 0, assessment.count_found()
-    if not items:
-        return published, found
+def _is_only_repeat(tables: Tables, earlier: PageResult, result: PageResult) -> bool:
+    """Whether a page has lost its items only because its callback has now run twice.
 
-    source = delivery.source_of(queued, sole=len(assessment.items) == 1)
-    for item in items:
-        if waits:
-            provisional.withhold(txn, item, source, blank=item.digest in blanks)
-            continue
-        if is_provisional:
-            result = provisional.deliver(txn, schema.WITHHELD, item, source, settings)
-        else:
-            result = delivery.deliver(txn, item, source, settings)
-        if result.is_published:
-            published += 1
-        elif result is Delivery.SAME_KEY and item.digest not in blanks:
-            found -= 1  # As when every page of a listing gives its first page's rows.
-    return published, found
+    Many spiders and pipelines drop the ids that they have already had in this process.
+    """
+    is_same_process = tables.state.verdict is None
+    had_items = earlier.kind is ResultKind.READ and earlier.record.found > 0
+    has_none = result.kind is ResultKind.READ and not result.record.items
+    is_anothers_page = result.counter == f"dropped:{scope.DUPLICATE}"
+    return is_same_process and had_items and has_none and not is_anothers_page
 
 
-def _commit_rest(
-    txn: Transaction, queued: QueuedRequest, parsed: Parsed, settings: Settings
-) -> int:
-    """Commit a page's dropped items, links and walks. Returns how many links were duplicates."""
-    for reason in parsed.dropped_items:
-        txn.emit(events.ItemDropped, queued.id, reason)
-    if not (parsed.links or parsed.walks):
-        return parsed.duplicates
-
-    # The seen-set learns of the page that a redirect led to only with PageDone, which comes later.
-    own_page = b"" if parsed.again else final_fingerprint(queued)
-    links = [link for link in parsed.links if link.fingerprint != own_page or link.spec.dont_filter]
-    origin = admission.child_origin(queued, settings, public=parsed.public)
-    duplicates = len(parsed.links) - len(links) + admission.admit(txn, links, origin)
-    for plan in parsed.walks:
-        id_walks.begin(txn, plan, origin, settings)
-    return parsed.duplicates + duplicates
+def counter_of(ending: events.Attempted) -> str:
+    """The counter that an ending adds to. Failures are counted by their own rows."""
+    match ending:
+        case events.PageDone():
+            return "pages"
+        case events.PageMissing():
+            return "missing"
+        case events.RequestDropped():
+            return f"dropped:{ending.reason}"
+    return ""
 
 
-def _fits_filters(tables: Tables, queued: QueuedRequest, parsed: Parsed, known: SeenEntry) -> bool:
-    """Whether the Bloom filters can answer all that the rules will ask about this done page."""
-    state, spec = tables.state, queued.spec
-    if not state.run_filter or parsed.page.body or final_fingerprint(queued):
+def _fits_filters(
+    tables: Tables, queued: QueuedRequest, assessment: Assessment, known: SeenEntry
+) -> bool:
+    """Whether the Bloom filters can answer all that the rules will ask about this page."""
+    state, spec, parsed = tables.state, queued.spec, assessment.parsed
+    if parsed is None or parsed.page.body or queued.redirect_target or not assessment.produced:
         return False
-    if spec.dont_filter or queued.walk or known.fetched:
+    if spec.dont_filter or queued.walk or known.fetched or assessment.suspicion:
         return False
     # An incremental job fetches all but its `once` pages again, so only those are done for good.
-    is_first_visit = known.first_done_run in (0, state.run)
-    if state.incremental and not (spec.once and is_first_visit):
-        return False
-    # A full filter takes no more, so its error rate holds however far the crawl goes.
-    return all(shape.room for shape in tables.filters().values())
-
-
-def ask_again(
-    txn: Transaction, outcome: Outcome, parsed: Parsed, spec: RequestSpec, settings: Settings
-) -> None:
-    """Requeue a page whose callback yielded its own request. All else that it yielded stands."""
-    queued = outcome.lease.queued
-    if queued.callback_retries >= settings.retries:
-        cause = f"the callback asked for its own page again, past retries = {settings.retries}"
-        fault = PermanentFailure(cause, page=parsed.page)
-        endings.fail(txn, queued, fault, settings, outcome.sent, outcome.status)
-        return
-
-    source = delivery.source_of(queued, sole=False)
-    for item in parsed.items:
-        delivery.deliver(txn, item, source, settings)
-    _commit_rest(txn, queued, parsed, settings)
-    spec = admission.store_large_values(txn, spec)
-    then = replace(
-        queued.without_redirects(),
-        spec=spec,
-        due=txn.now,
-        callback_retries=queued.callback_retries + 1,
-        previous=txn.next_seq,
-    )
-    cause = "the callback asked again"
-    txn.emit(events.RequestRetried, queued, outcome.sent, outcome.status, then, cause)
+    return not state.incremental or (spec.once and known.first_done_run in (0, state.run))

@@ -1,7 +1,7 @@
 """Turns a lease's outcome into events: the rule that the journal commits.
 
-This only sorts outcomes. Failed attempts go to retries.py, pages to arrivals.py and pages.py, and
-requests that gave no page to endings.py.
+This only sorts outcomes. Failed attempts go to retries.py, pages to arrivals.py, and requests that
+gave no page to endings.py. Every request that ends does so through finish.py.
 """
 
 from msgspec.structs import replace
@@ -14,7 +14,6 @@ from crawlkit.model.settings import Settings
 from crawlkit.rules.fetching import admission, retries, traps
 from crawlkit.rules.fetching.redirects import MAX_HOPS, PERMANENT
 from crawlkit.rules.pages import arrivals, copies, endings
-from crawlkit.rules.pages import finish as pages
 from crawlkit.rules.transaction import Transaction
 
 
@@ -38,7 +37,7 @@ def record_outcome(txn: Transaction, outcome: Outcome, settings: Settings) -> No
             | results.Postponed()
         ):
             retries.record_attempt(txn, outcome, settings)
-        case results.Redirected():
+        case results.Redirected() if not lease.queued.is_check:
             _follow_redirect(txn, outcome, result, settings)
         case _ if lease.queued.ending:
             endings.after_errback(txn, outcome, lease.queued.ending, settings)
@@ -70,8 +69,10 @@ def _end_request(txn: Transaction, outcome: Outcome, settings: Settings) -> None
     """Commit a result that is the request's last, unless its callback asks for the page again."""
     result = outcome.result
     match result:
+        case _ if outcome.lease.queued.is_check:
+            endings.end_check(txn, outcome.lease.queued, outcome.sent, outcome.status)
         case results.Parsed(again=spec) if spec is not None:
-            pages.ask_again(txn, outcome, result, spec, settings)
+            arrivals.ask_again(txn, outcome, result, spec, settings)
         case results.Parsed() | results.Dropped(by_callback=True):
             arrivals.record_arrival(txn, outcome, result, settings)
         case results.PermanentFailure() if result.page:
@@ -79,7 +80,7 @@ def _end_request(txn: Transaction, outcome: Outcome, settings: Settings) -> None
         case results.PermanentFailure():
             _fail(txn, outcome, result, settings)
         case results.Dropped():
-            pages.record_unread(txn, outcome, result.drop_reason)
+            arrivals.record_unread(txn, outcome, result.drop_reason, settings)
         case results.Missing():
             endings.missing(txn, outcome, settings)
 

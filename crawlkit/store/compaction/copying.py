@@ -93,7 +93,7 @@ class Compactor:
         """Write the rows that stay twice: as tables, and as events from which to rebuild them."""
         retention, now = self._retention, self._retention.now
         seq = retention.state.seq + 1
-        compacted = events.Compacted(seq, now, retention.state, retention.items_after)
+        compacted = events.Compacted(seq, now, retention.items_after, retention.state)
         await staged.add_events([compacted])
         after.events += 1
         tables = [name for name in schema.TABLE_NAMES if name != schema.STATE.name]
@@ -119,6 +119,8 @@ class Compactor:
             case schema.RETRACTED.name:
                 is_kept = self._selection.keeps_retracted_item
                 return [row for row in rows if is_kept(int.from_bytes(row[0]))]
+            case schema.PAGES.name:
+                return await self._store.read(partial(_kept_pages, retention, rows))
             case schema.LANDINGS.name:
                 return await self._store.read(partial(_kept_landings, retention, rows))
         return [(key, row) for key, row in rows if retention.keeps_row(table, row)]
@@ -146,6 +148,13 @@ def _without_differences(event: Event) -> Event:
 
     page = getattr(event, "page", None)
     return replace(event, page=stripped(page)) if isinstance(page, StoredPage) else event
+
+
+def _kept_pages(retention: Retention, rows: list[Pair], txn: Transaction) -> list[Pair]:
+    decode = schema.PAGES.decode
+    return [
+        (key, row) for key, row in rows if retention.keeps_page(decode(row), txn.seen_entry(key))
+    ]
 
 
 def _kept_landings(retention: Retention, rows: list[Pair], txn: Transaction) -> list[Pair]:

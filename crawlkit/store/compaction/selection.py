@@ -10,17 +10,24 @@ from crawlkit.model.history import Change
 from crawlkit.model.large_values import references
 from crawlkit.model.queued import QueuedRequest, final_fingerprint
 from crawlkit.model.schema import Table, number_key
+from crawlkit.rules.audit.verdict import RUNS_TO_REMOVE
 from crawlkit.rules.retention import Retention, page_of
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import Advance, all_events, row_batches, rows_of, table_batches
 from crawlkit.store.scratch import Scratch
 
-_ENDINGS = (events.PageDone, events.PageMissing, events.RequestDropped, events.RequestFailed)
+_ENDINGS = (
+    events.PageDone,
+    events.PageMissing,
+    events.RequestDropped,
+    events.RequestFailed,
+    events.PageSpared,
+)
 # The events that the seen-set can point to as a URL's latest.
 _URL_EVENTS = (*_ENDINGS, events.LinkDropped, events.PageFetched)
 # The tables whose requests are not over: they will be fetched, or can be tried again.
-_OPEN_REQUESTS: tuple[Table[Any], ...] = (schema.FAILED, schema.DOUBTS, schema.EARLY_EMPTIES)
+_OPEN_REQUESTS: tuple[Table[Any], ...] = (schema.FAILED, schema.DOUBTS)
 
 # Scratch tables. All but the first are sets.
 _PARENTS = "parents"  # Each request's parent, by request id.
@@ -50,6 +57,10 @@ class Selection:
         for table in _OPEN_REQUESTS:
             async for row in rows_of(self._store, table):
                 self._mark_request(row.queued)
+        if self._retention.reopenable:
+            await self._mark_unpublished()
+        if self._retention.state.invocation.item_key:
+            await self._mark_recent_pages()
         if self._retention.state.last_retraction:
             await self._mark_retracted_history()
         if self._has_large_values:
@@ -69,9 +80,11 @@ class Selection:
             case events.RequestIssued() if self._is_marked(_ANCESTORS, event.queued.id):
                 return True
             case events.RequestEvent():
-                return self._is_marked(_REQUESTS, event.queued.id)
-            case events.PageDoubted():
-                return self._is_marked(_REQUESTS, event.doubt.queued.id)
+                is_needed = self._is_marked(_EVENTS, event.seq)
+                return is_needed or self._is_marked(_REQUESTS, event.queued.id)
+            case events.ResultRecorded():
+                # From these, `replay` knows which pages were doubtful or never published.
+                return self._is_marked(_REQUESTS, event.result.record.request)
             case events.ItemEmitted():
                 if retracted:
                     return self.keeps_retracted_item(event.seq)
@@ -86,6 +99,20 @@ class Selection:
     def keeps_retracted_item(self, seq: int) -> bool:
         """Return whether a retracted ItemEmitted stays: it is unread, or `changes` shows it."""
         return seq > self._retention.untouched_after or self._is_marked(_EVENTS, seq)
+
+    async def _mark_unpublished(self) -> None:
+        """Mark the staged items, and the requests that an audit or the next run may reopen."""
+        async for result in rows_of(self._store, schema.RESULTS):
+            if result.staged or not result.produced:
+                for seq in (result.record.request, *result.staged):
+                    self._scratch.put(_EVENTS, number_key(seq))
+
+    async def _mark_recent_pages(self) -> None:
+        """Mark the requests that a run would send to ask whether a live item's page is gone."""
+        since = self._retention.state.baseline_run - RUNS_TO_REMOVE
+        async for page in rows_of(self._store, schema.PAGES):
+            if page.found and page.run > since and not (page.once or page.gone):
+                self._scratch.put(_EVENTS, number_key(page.request))
 
     async def _mark_retracted_history(self) -> None:
         """Mark the retracted items that a change shows, as its new version or its old one."""

@@ -6,10 +6,10 @@ from pathlib import Path
 import lmdb
 import msgspec
 
+from crawlkit.model.rows import FORMAT
 from crawlkit.model.schema import TABLE_NAMES, TABLES, Pair
 from crawlkit.rules.apply import apply
 from crawlkit.rules.transaction import Transaction
-from crawlkit.store.codec import FORMAT
 from crawlkit.store.lmdb.environment import (
     CORRUPTION,
     Environment,

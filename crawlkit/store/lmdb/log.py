@@ -7,8 +7,9 @@ from itertools import islice, takewhile
 from pathlib import Path
 
 from crawlkit.model.events import Event
+from crawlkit.model.rows import FORMAT
 from crawlkit.model.schema import number_key
-from crawlkit.store.codec import FORMAT, Codec, Records, check_format
+from crawlkit.store.codec import Codec, Records, check_format
 from crawlkit.store.lmdb.environment import Environment, LmdbTransaction, delete_range, scan
 
 # Events sort last, so that each record is a plain append.

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from crawlkit.model.events import Compacted, Event
+from crawlkit.model.rows import FORMAT
 from crawlkit.model.schema import Pair, number_key
-from crawlkit.store.codec import FORMAT
 from crawlkit.store.interfaces import StagedJob
 from crawlkit.store.lmdb.checkpoint import PREFIXES, SOURCE_KEY, source_label
 from crawlkit.store.lmdb.folder import Folder, staged_path

@@ -1,0 +1,134 @@
+"""Compares the values that known items had with those that they have now, a field at a time."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from crawlkit.model.values import short_hash
+from crawlkit.model.verdicts import Problem, ProblemKind
+from crawlkit.rules.audit.baselines import MAX_FIELDS
+from crawlkit.rules.audit.collapse import ENOUGH
+from crawlkit.rules.items.prepare import is_empty
+
+# A number is beyond recognition once it is this many times as large or as small.
+_STRANGE_FACTOR = 5
+_COMPARED_LENGTH = 300
+_SHOWN_LENGTH = 40
+# Chinese and Japanese have no spaces, so each of their characters is a word.
+_WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\d_\u3040-\u30ff\u3400-\u9fff]+")
+_NUMBER = re.compile(r"\d+(?:[.,'\u00a0\u202f]\d+| \d{3}\b)*")
+_CURRENCY_CODE = re.compile(r"(?<![A-Za-z])[A-Z]{3}(?![A-Za-z])")
+
+
+class Value(NamedTuple):
+    """A value in little space: its hash, and the beginning of its text."""
+
+    hash: int
+    text: str
+
+
+Fields = dict[str, Value]
+
+
+def fields_of(item: Mapping[Any, Any], ignored: Collection[str]) -> Fields:
+    """An item's values, less empty ones, which are compared as fill rates."""
+    return {
+        str(name): Value(short_hash(value), str(value)[:_COMPARED_LENGTH])
+        for name, value in islice(item.items(), MAX_FIELDS)
+        if name not in ignored and not is_empty(value)
+    }
+
+
+class FieldChanges(NamedTuple):
+    """One field of the known items that had a value in it."""
+
+    name: str
+    old: list[Value]
+    changed: list[tuple[Value, Value]]  # Before and now.
+
+    @property
+    def has_mostly_changed(self) -> bool:
+        return len(self.changed) > len(self.old) / 2
+
+    def collapse(self, max_drop: float) -> Problem | None:
+        """The problem, if many items changed to one value in a field that told them apart."""
+        if not self.changed or len(set(self.old)) <= len(self.old) / 2:
+            return None
+        [(value, count)] = Counter(new for _, new in self.changed).most_common(1)
+        # A batch of items at one price may move to another together, as in a sale.
+        used_to_differ = len({old for old, new in self.changed if new == value}) > count / 2
+        if count < ENOUGH or count <= max_drop * len(self.old) or not used_to_differ:
+            return None
+        return self._problem(ProblemKind.ONE_VALUE, count, _quoted(value))
+
+    def strangeness(self) -> Problem | None:
+        """The problem, if most items took values beyond recognition."""
+        if not self.has_mostly_changed:
+            return None
+        vocabulary = {word for value in self.old for word in _words(value.text)}
+        vocabulary |= {sign for value in self.old for sign in _currencies(value.text)}
+        strange = [
+            pair for pair in self.changed if is_strange(pair[0].text, pair[1].text, vocabulary)
+        ]
+        if len(strange) < ENOUGH or len(strange) <= len(self.old) / 2:
+            return None
+        example = " to ".join(map(_quoted, strange[0]))
+        return self._problem(ProblemKind.STRANGE_VALUES, len(strange), example)
+
+    def _problem(self, kind: ProblemKind, count: int, value: str) -> Problem:
+        return Problem(kind, after=count / len(self.old), field=self.name, value=value)
+
+
+def changes_by_field(pairs: Sequence[tuple[Fields, Fields]]) -> Iterator[FieldChanges]:
+    """Yield the changes to each field that enough of the items had. Pairs are before and now."""
+    by_name: dict[str, FieldChanges] = {}
+    for before, now in pairs:
+        for name, old in before.items():
+            changes = by_name.get(name) or by_name.setdefault(name, FieldChanges(name, [], []))
+            changes.old.append(old)
+            if now.get(name, old) != old:
+                changes.changed.append((old, now[name]))
+    return (changes for changes in by_name.values() if len(changes.old) >= ENOUGH)
+
+
+def is_strange(old: str, new: str, vocabulary: Collection[str]) -> bool:
+    """Whether a value is beyond recognition, given all that its field's old values contained."""
+    words = _words(new)
+    if sum(word not in vocabulary for word in words) > len(words) / 2:
+        return True
+    if any(sign not in vocabulary for sign in _currencies(new)):
+        return True
+    before, now = _only_number(old), _only_number(new)
+    if before is None or now is None or before == now:
+        return False
+    return max(before, now) >= _STRANGE_FACTOR * min(before, now)
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(text.casefold())
+
+
+def _currencies(text: str) -> list[str]:
+    """The currency signs and codes beside a value's one number."""
+    if _only_number(text) is None:
+        return []
+    signs = [letter for letter in text if unicodedata.category(letter) == "Sc"]
+    return signs + (_CURRENCY_CODE.findall(text) if len(_words(text)) <= 2 else [])
+
+
+def _only_number(text: str) -> float | None:
+    """The size of the one number in a text. Three digits after the last separator are thousands."""
+    numbers = _NUMBER.findall(text)
+    if len(numbers) != 1:
+        return None
+    *groups, last = re.split(r"\D", numbers[0])
+    if not groups or (len(last) == 3 and groups != ["0"]):
+        return float("".join([*groups, last]))
+    return float(f"{''.join(groups)}.{last}")
+
+
+def _quoted(value: Value) -> str:
+    return repr(value.text[:_SHOWN_LENGTH] + ("…" if len(value.text) > _SHOWN_LENGTH else ""))

@@ -1,0 +1,80 @@
+"""Puts requests that have ended back into the frontier: to retry them, or to carry them over."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from crawlkit.model import events, schema
+from crawlkit.model.page_results import PageResult, ResultKind
+from crawlkit.model.queued import QueuedRequest
+from crawlkit.model.rows import Failure
+from crawlkit.model.verdicts import Doubt
+from crawlkit.rules.audit.doubts import can_be_reopened
+from crawlkit.rules.fetching.admission import MAX_FAILED_RUNS
+from crawlkit.rules.transaction import Transaction
+
+Wanted = Callable[[Failure | Doubt], bool]
+
+
+def reopen(
+    txn: Transaction, ended: QueuedRequest, *, failed: bool = False, due: float | None = None
+) -> None:
+    """Put a request back in the frontier, with all its retries."""
+    if txn.state.finished:  # By another worker, between two batches.
+        txn.emit(events.RunReopened)
+    ending = txn.seen_entry(ended.fingerprint).last
+    # A maintenance page's Last-Modified could keep the real page away for good.
+    queued = replace(ended.for_new_attempt(), previous=txn.next_seq, due=due, in_full=not failed)
+    txn.emit(events.RequestReopened, queued, ending, doubtful=not failed)
+
+
+def reopen_failures(txn: Transaction, start: bytes, wanted: Wanted) -> tuple[None, bytes]:
+    """Requeue the wanted ones of some failures."""
+    rows, next_start = txn.batch(schema.FAILED, start)
+    for _, failure in rows:
+        if wanted(failure):
+            reopen(txn, failure.queued, failed=True)
+    return None, next_start
+
+
+def reopen_doubts(txn: Transaction, start: bytes, wanted: Wanted) -> tuple[None, bytes]:
+    """Requeue the wanted ones of some doubtful and believed pages."""
+    rows, next_start = txn.batch(schema.DOUBTS, start)
+    for _, doubt in rows:
+        if wanted(doubt) and can_be_reopened(txn, doubt):
+            reopen(txn, doubt.queued)
+    return None, next_start
+
+
+def reopen_result(
+    txn: Transaction, queued: QueuedRequest, result: PageResult, delay: float
+) -> None:
+    """Requeue a result's request, unless another worker or a link has done so since it was read."""
+    is_pending = not queued.spec.dont_filter and txn.is_pending(txn.seen_entry(queued.fingerprint))
+    if is_pending or txn.result_with_id(result.record.request) != result:
+        return
+    doubt = txn.get(schema.DOUBTS, result.page_id)
+    due = None
+    if doubt and delay:
+        # Never later than a retry would be, even if the clock was wrong at the time.
+        due = min(doubt.at, txn.now) + delay
+    if due and result.landing and not result.target:
+        due = txn.now + 2 * delay  # The request that had the shared page goes first, and keeps it.
+    reopen(txn, queued, due=due)
+
+
+def is_carried(ended: Failure | Doubt, run: int) -> bool:
+    """Whether an incremental run fetches an earlier run's page again, linked or not."""
+    is_settled = ended.believed if isinstance(ended, Doubt) else ended.runs >= MAX_FAILED_RUNS
+    return ended.run < run and not is_settled
+
+
+def is_unpublished(result: PageResult, run: int) -> bool:
+    """Whether a result is of an earlier run that was not accepted, and must be fetched again.
+
+    An empty page is among them, since its run may have been abandoned before any audit.
+    """
+    if result.record.run == run or result.doubt_kind or result.kind is ResultKind.FAILED:
+        return False
+    is_empty = result.kind is ResultKind.READ and result.compared and not result.produced
+    return bool(result.staged) or (is_empty and not result.believed)
