@@ -54,7 +54,8 @@ class PageVersion(Record, frozen=True):
     page: StoredPage | None  # None if the request failed or was missing.
     raised: bool = False  # The callback failed.
     crashed: bool = False  # It did so by ending its process, or by running out of time.
-    doubtful: bool = False
+    doubtful: bool = False  # It was at some time.
+    cleared: bool = False  # It has since been corrected or believed.
 
     @property
     def url(self) -> str:
@@ -171,8 +172,9 @@ class Archive:
             self.unpublished[request] = True
         else:
             self.unpublished.discard(request)
-        if result.suspicion and (version := self._version_of(request)):
-            self.versions[version.seq] = replace(version, doubtful=True)
+        if (version := self._version_of(request)) and (result.suspicion or version.doubtful):
+            cleared = result.doubt_kind is None
+            self.versions[version.seq] = replace(version, doubtful=True, cleared=cleared)
 
     def _note_fetch(self, event: events.PageFetched, run: int) -> None:
         key = _padded(event.fingerprint)
