@@ -51,6 +51,7 @@ _GENERATED = re.compile(
 _NUMBERED_ID = re.compile(r"([A-Za-z][A-Za-z_-]*[_-])\d[\d_-]*")
 # What the links of one kind may have in common: a folder, or a script and its first parameter.
 _LINK_PREFIX = re.compile(r"(?P<origin>https?://[^/]+)?(?P<prefix>/[A-Za-z_-]+/|[\w./-]*\?\w+=)")
+_NUMBERED = re.compile(r"[#.\[].*\d")
 # A CSS module's class is the author's name for it, and then a hash.
 _MODULE_CLASS = re.compile(r"([A-Za-z][A-Za-z_-]{4,}?(?:__|--|-))[\w-]{5,8}")
 _STYLING = re.compile(
@@ -93,7 +94,9 @@ class StepWriter:
     def named_steps(self, element: Element) -> list[SelectorStep]:
         """The ways to name one element by its attributes, cheapest first."""
         steps = [*self._attribute_steps(element), *self._class_steps(element)]
-        return [attrs.evolve(step, is_name=True) for step in sorted(steps, key=lambda e: e.cost)]
+        steps.sort(key=lambda step: step.cost)
+        # A name with a number in it may only count the elements of its kind.
+        return [attrs.evolve(each, is_name=not _NUMBERED.search(each.css)) for each in steps]
 
     def _attribute_steps(self, element: Element) -> Iterator[SelectorStep]:
         tag = tag_step(element)

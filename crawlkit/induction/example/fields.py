@@ -162,8 +162,9 @@ def _rank_among(option: _Option, options: list[_Option]) -> float:
         if pairs and other.place is not option.place:
             is_shortened |= any(_shortens(ours, theirs) for ours, theirs in pairs)
         if pairs and _are_apart(option, other):
-            same = (ours == theirs and ours not in (None, example) for ours, theirs in pairs)
-            agreement = max(agreement, fmean(same))
+            same: list[str | None] = [ours for ours, theirs in pairs if ours and ours == theirs]
+            # Two menus agree too, on the example's value.
+            agreement = max(agreement, (len(same) - same.count(example) / 2) / len(pairs))
     return option.rank - _AGREEMENT * agreement + _SHORTENED * is_shortened
 
 

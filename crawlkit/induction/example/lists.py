@@ -7,12 +7,13 @@ from typing import TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
 import attrs
-from turbohtml import Element
+from turbohtml import Element, Text
 
 from crawlkit.html.links import hrefs_in
 from crawlkit.html.selectors import Selector
 from crawlkit.induction import elements
-from crawlkit.induction.example.neighbours import label_of
+from crawlkit.induction.elements import lineage
+from crawlkit.induction.example.neighbours import Label, label_of
 from crawlkit.induction.example.places import Place, resemblance
 from crawlkit.induction.paths import Path, PathWriter
 from crawlkit.induction.ranking import Candidate, Outcome, by_cost, cost_of_link, outcomes
@@ -62,12 +63,12 @@ def _position(element: Element) -> int:
 
 def peers(element: Element, scope: Scope) -> list[Element]:
     """The elements of a page that are like this one, and have surroundings like its own."""
-    around = list(islice(elements.lineage(element), _LEVELS_COMPARED))
+    around = list(islice(lineage(element), _LEVELS_COMPARED))
     is_beside = elements.is_beside_content(element)
     return [
         each
         for each in elements_in(scope.select("css", tag_step(element).css))
-        if all(map(_are_like, around, elements.lineage(each)))
+        if all(map(_are_like, around, lineage(each)))
         if elements.is_beside_content(each) == is_beside
     ]
 
@@ -139,48 +140,69 @@ class Row:
     def _filled(self, page: Scope, *, least_resemblance: float) -> dict[Element, int]:
         """For each element like the row, how many of the fields it has a place for."""
         rows = dict.fromkeys(peers(self.element, page), 0)
-        typed = frozenset(folded(places[0].value) for places in self.places.values())
-        for name, places in self.places.items():
-            element = min(places, key=lambda each: (each.cost, -_depth(each.element))).element
+        for name, place in self._best_places.items():
+            element = place.element
             text = " ".join(element.text.split())
             found = [
                 each
                 for each in peers(element, page)
                 if resemblance(text, " ".join(each.text.split())) >= least_resemblance
             ]
-            label = label_of(element, None if self._is_table else self.element, typed)
-            if label.is_marked:
-                found = [each for each in found if label.matches(label_of(each, None, typed))]
-            offset = self.offsets[name]
             depth = _depth(element) - _depth(self.element)
-            holders = {
-                e for each in found for e in islice(elements.lineage(each), depth, depth + 1)
-            }
+            holders = {e for each in found for e in islice(lineage(each), depth, depth + 1)}
             for row in rows:
-                rows[row] += later_sibling(row, offset) in holders
+                rows[row] += later_sibling(row, self.offsets[name]) in holders
         return rows
 
     @property
-    def _is_table(self) -> bool:
-        """Whether it may be a line of a table of facts, whose first cell is a label."""
-        return self.element.tag == "tr" and len(self.places) == 1
+    def _best_places(self) -> dict[str, Place]:
+        """Of a field's equally good places, the innermost."""
+        return {
+            name: min(places, key=lambda each: (each.cost, -_depth(each.element)))
+            for name, places in self.places.items()
+        }
 
-    def is_one_of_a_list(self, page: Scope) -> bool:
+    def _is_among_facts(self, page: Scope) -> bool:
+        """Whether its values have labels that no other row has, as in a table of facts."""
+        typed = frozenset(folded(places[0].value) for places in self.places.values())
+
+        def label(element: Element, node: Element | Text) -> Label:
+            own_words, colon, _ = element.text.replace("：", ":").partition(":")
+            outer = label_of(node, None, typed)
+            is_own = colon and not outer.is_marked and folded(element.text) not in typed
+            return Label(own_words, is_marked=True) if is_own else outer
+
+        facts = 0
+        for place in self._best_places.values():
+            ours = label(place.element, place.occurrence.node)
+            others = [label(e, e) for e in peers(place.element, page) if e is not place.element]
+            marked = [each for each in others if each.is_marked]
+            facts += ours.is_marked and bool(marked) and not any(map(ours.matches, marked))
+        # A row of a real list may be the only one that has some field.
+        return facts >= (1 if any(self.offsets.values()) else min(2, len(self.places)))
+
+    def count_alike(self, page: Scope) -> int:
+        """How many rows of the page are much like this one, which is one of them."""
         headings = elements_in(page.select("css", "h1"))
-        if len(headings) == 1 and self.element in elements.lineage(headings[0]):
-            return False  # It is the page's own subject.
+        is_subject = len(headings) == 1 and self.element in lineage(headings[0])
         filled = self._filled(page, least_resemblance=0.4)
-        names = meaningful_classes(self.element)
-        counts = [
-            count
+        complete = {row for row, count in filled.items() if count == len(self.places)}
+        # Two values of neighbouring rows are not one row of two siblings.
+        is_split = any(
+            each in complete or markup_of(each) == markup_of(self.element)
+            for each in self._parts(self.element)[1:]
+        )
+        if is_subject or is_split or self._is_among_facts(page):
+            return 0
+        is_named = bool(meaningful_classes(self.element))
+        alike = [
+            row
             for row, count in filled.items()
             if count and self._has_like_markup(row)
-            if row.tag in ("li", "tr") or bool(meaningful_classes(row)) == bool(names)
+            if row.tag in ("li", "tr") or bool(meaningful_classes(row)) == is_named
         ]
-        if len(counts) < 3 and counts.count(len(self.places)) < 2:
-            return False
-        # Two values of neighbouring rows are not one row of two siblings.
-        return all(filled.get(each, 0) < len(self.places) for each in self._parts(self.element)[1:])
+        # A page's few sections can resemble each other in part.
+        return len(alike) if len(alike) > 3 else len(complete.intersection(alike))
 
 
 def find_row(places: Places, page: Scope) -> Row | None:
@@ -188,13 +210,11 @@ def find_row(places: Places, page: Scope) -> Row | None:
     rarest = min(places.values(), key=len)
     anchors = sorted(rarest, key=lambda place: place.cost)[:_MOST_ANCHORS]
     holders = [
-        {holder for place in each for holder in elements.lineage(place.element)}
-        for each in places.values()
+        {holder for place in each for holder in lineage(place.element)} for each in places.values()
     ]
     shared = set.intersection(*holders)
     innermost = dict.fromkeys(
-        next(each for each in elements.lineage(anchor.element) if each in shared)
-        for anchor in anchors
+        next(each for each in lineage(anchor.element) if each in shared) for anchor in anchors
     )
     rows = [row for holder in innermost if (row := _row_at(holder, places, page))]
     return min(rows, key=lambda row: row.cost, default=None)
@@ -208,16 +228,14 @@ def _row_at(holder: Element, places: Places, page: Scope) -> Row | None:
         if len(places) == 1 and isinstance(parent, Element) and len(peers(parent, page)) > 1:
             holder = parent
     row = _row_of([holder], places)
-    if row and row.is_one_of_a_list(page):
+    if row and row.count_alike(page) > 1:
         return _widened(row, places, page)
     children = [each for each in holder.children if isinstance(each, Element)]
-    used = {
-        each for found in places.values() for p in found for each in elements.lineage(p.element)
-    }
+    used = {each for found in places.values() for p in found for each in lineage(p.element)}
     for at, child in enumerate(children):
         row = _row_of(children[at : at + 1 + _MOST_SIBLINGS], places) if child in used else None
         if row and 0 in row.offsets.values():
-            return row if row.is_one_of_a_list(page) else None
+            return row if row.count_alike(page) > 1 else None
     return None
 
 
@@ -226,7 +244,7 @@ def _row_of(siblings: Sequence[Element], places: Places) -> Row | None:
     inside, offsets = {}, {}
     for name, found in places.items():
         for offset, sibling in enumerate(siblings):
-            if within := [each for each in found if sibling in elements.lineage(each.element)]:
+            if within := [each for each in found if sibling in lineage(each.element)]:
                 inside[name], offsets[name] = within, offset
                 break
     return Row(siblings[0], inside, offsets) if len(inside) == len(places) else None
@@ -243,7 +261,7 @@ def _widened(row: Row, places: Places, page: Scope) -> Row:
 
 def levels_to_rows(members: Sequence[Element]) -> int:
     """How far up from some elements each still has an ancestor that holds none of the others."""
-    levels = zip(*map(elements.lineage, members), strict=False)
+    levels = zip(*map(lineage, members), strict=False)
     return sum(1 for _ in takewhile(lambda level: len(set(level)) == len(members), levels)) - 1
 
 

@@ -21,11 +21,13 @@ _ATTRIBUTE = 3.5
 _DELIMITED_PART = 2.0  # A number, or what follows a label.
 _OTHER_PART = 6.0
 _HIDDEN = 2.0
+_IN_PROSE = 3.0  # Such as a link in a sentence.
 _BESIDE_CONTENT = 4.0
 _MAIN_HEADING = -2.0
 # A place that costs this much may have the value by coincidence.
 UNCERTAIN = 4.0
 
+_WORDS_OF_PROSE = 12
 _LONGEST_SURROUNDINGS = 300  # Of a value that is part of a text.
 _NEVER_READ = "script, style, template, noscript, svg"
 _URL_IN_A_LIST = re.compile(r"[^\s,]+")
@@ -71,6 +73,9 @@ class Place:
             cost += _BESIDE_CONTENT
         if self.occurrence.value.has_number and elements.former_marker(element) is not None:
             cost += _HIDDEN
+        around = elements.own_texts(element.parent) if isinstance(element.parent, Element) else []
+        if len(" ".join(around).split()) > _WORDS_OF_PROSE:
+            cost += _IN_PROSE
         if element.closest("h1") is not None:
             cost += _MAIN_HEADING
         return cost

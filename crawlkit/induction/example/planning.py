@@ -49,11 +49,11 @@ async def plan_spider(site: Site, url: str, examples: Examples, page_url: str | 
     """Raises ValuesNotFound if the examples are not on the page at `page_url`, or near `url`."""
     start = await site.named_page(url)
     if page_url:
-        example = Sighting.of(page_url, await site.named_page(page_url), examples)
+        example = Sighting.of(page_url, await site.named_page(page_url), examples, start)
         if example.missing:
             raise not_found([example], examples, site)
     else:
-        example = await find_values(Sighting.of(url, start, examples), examples, site)
+        example = await find_values(Sighting.of(url, start, examples, start), examples, site)
     if example.row:
         return await _plan_rows(start, example, example.row, examples, site)
     if example.page.response.url == start.response.url:

@@ -11,6 +11,7 @@ from crawlkit.induction import elements
 from crawlkit.induction.example.lists import Places, Row, costs_of, find_row, list_key
 from crawlkit.induction.example.places import UNCERTAIN, find_places, nearest_text
 from crawlkit.induction.example.site import Site
+from crawlkit.induction.ranking import cost_of_link
 from crawlkit.induction.scopes import Scope
 from crawlkit.induction.values import Value, folded
 from crawlkit.model.errors import CrawlkitError
@@ -32,14 +33,15 @@ class Sighting:
     url: str  # As it was requested.
     page: Scope
     places: Places  # Without a field whose value is the page's own URL.
+    start: Scope
 
     @classmethod
-    def of(cls, url: str, page: Scope, examples: Examples) -> "Sighting":
+    def of(cls, url: str, page: Scope, examples: Examples, start: Scope) -> "Sighting":
         own = {url, page.response.url}
         urls = {name: page.response.urljoin(text) for name, text in examples.items() if "/" in text}
         names = [name for name in examples if urls.get(name) not in own]
         places = {name: find_places(examples[name], page) for name in names or examples}
-        return cls(url, page, places)
+        return cls(url, page, places, start)
 
     @property
     def missing(self) -> list[str]:
@@ -59,10 +61,17 @@ class Sighting:
     def row(self) -> Row | None:
         """The row of a list that has the values, unless it is only a breadcrumb or the like."""
         row = None if self.is_about_the_item else find_row(self.places, self.page)
-        if row and self.is_certain:
-            is_aside = elements.is_beside_content(row.element)
-            return None if is_aside or row.cost >= sum(costs_of(self.places)) + UNCERTAIN else row
-        return row
+        if row is None:
+            return None
+        is_worse = row.cost >= sum(costs_of(self.places)) + UNCERTAIN
+        if self.is_certain and (is_worse or elements.is_beside_content(row.element)):
+            return None
+        if len(row.members(self.start)) > 1:
+            return row
+        # An item's own page has short lists too, such as its tags. A lone value must be a title.
+        is_titled = row.own_link is not None and cost_of_link(row.own_link) < 0
+        is_an_item = len(self.places) > 1 or is_titled
+        return row if is_an_item and row.count_alike(self.page) > 2 else None
 
     @property
     def is_certain(self) -> bool:
@@ -76,7 +85,7 @@ async def find_values(first: Sighting, examples: Examples, site: Site) -> Sighti
     sightings = [first]
     for url in _likeliest_links(first, examples, site)[:_MOST_LINKED_PAGES]:
         if page := await site.page(url):
-            sightings.append(found := Sighting.of(url, page, examples))
+            sightings.append(found := Sighting.of(url, page, examples, first.page))
             # A row may be a teaser on another item's page, so the item's own page is looked for.
             if not found.missing and found.is_certain and not found.row:
                 return found

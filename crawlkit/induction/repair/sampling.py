@@ -30,9 +30,9 @@ def sample_pages(archive: Archive) -> list[PageVersion]:
     for version in archive.versions.values():
         callback = version.queued.spec.callback
         # A doubtful page may show the new design already, and would pass for one without the field.
-        if version.page is None or not version.page.body or version.raised or version.doubtful:
-            continue
-        if callback in (NO_CALLBACK, SITEMAP_CALLBACK):
+        is_trusted = not version.raised and (version.cleared or not version.doubtful)
+        has_body = version.page is not None and version.page.body
+        if not is_trusted or not has_body or callback in (NO_CALLBACK, SITEMAP_CALLBACK):
             continue
         kinds, kind = by_callback[callback], _filled_fields(archive, version)
         if kind not in kinds and len(kinds) >= _MOST_KINDS:

@@ -30,7 +30,7 @@ def test_it_writes_a_spider_that_runs_and_can_be_repaired(cli, project, site):
     cli("run", "spider.py", "-o", "items.jsonl", "-s", "download_delay=0")
     assert items(project) == ITEMS
 
-    for design in ("cost",):
+    for design in ("cost", "amount"):
         shop(site, price=design)
         cli("run", "spider.py", "-o", "items.jsonl", "-s", "download_delay=0", exit=5)
         assert f"p.{design}::text" in cli("repair", "--apply").out

@@ -407,3 +407,15 @@ def test_a_value_in_the_lists_heading_does_not_make_it_the_items_page(write):
     row = "<li><a href=/p/{n}>{title}</a> <i>{price}</i>"
     spider = write(shop(row, DETAIL + "<p class=shelf>Wares</p>"), **ITEMS[1], shelf="Wares")
     spider.gives([{**item, "shelf": "Wares"} for item in ITEMS])
+
+
+@pytest.mark.parametrize(("around", "fact"), FACTS)
+@pytest.mark.parametrize("names", [["weight"], ["weight", "load"]])
+def test_a_table_of_facts_is_no_list(write, around, fact, names):
+    def detail(n, **_):
+        pairs = [("Weight", f"{n + 1} kg"), ("Load", f"{n + 40} kg"), ("Tare", "0 kg")]
+        return around.format("".join(fact.format(*pair) for pair in pairs))
+
+    values = [{"weight": f"{n + 1} kg", "load": f"{n + 40} kg"} for n in range(30)]
+    items = [{name: each[name] for name in names} for each in values]
+    write(shop(LINK, detail), **items[0]).gives(items)
