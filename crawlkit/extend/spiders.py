@@ -1,6 +1,7 @@
 """Names for authors of adapters, which run another framework's spiders."""
 
 from crawlkit.launch.adapters import AdaptedSpider, SpiderLoader
+from crawlkit.model.errors import ItemDrop
 from crawlkit.model.large_values import meta_of
 from crawlkit.model.request import ANY_STATUS, NO_COOKIES, RequestSpec, fingerprint
 from crawlkit.rules.fetching.statuses import failure_from_status
@@ -20,6 +21,7 @@ __all__ = [
     "SETTING_NAMES",
     "AdaptedSpider",
     "BoundedCache",
+    "ItemDrop",
     "RequestSpec",
     "SpiderLoader",
     "callback_name",

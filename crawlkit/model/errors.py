@@ -51,3 +51,7 @@ class Drop(Exception):
         # Both go into the log, which cannot hold a lone surrogate.
         self.reason = str(reason).encode(errors="backslashreplace").decode()
         self.detail = str(detail or "").encode(errors="backslashreplace").decode()
+
+
+class ItemDrop(Drop):
+    """Yielded by an adapter in place of one item that its framework's own steps have dropped."""

@@ -22,7 +22,7 @@ from scrapy.utils.misc import arg_to_iter
 from twisted.python.failure import Failure
 
 from crawlkit import CrawlkitError, Drop, Request, RequestFailure, Response, Spider
-from crawlkit.extend.spiders import RequestSpec, sent_spec_of
+from crawlkit.extend.spiders import ItemDrop, RequestSpec, sent_spec_of
 from crawlkit_scrapy.crawler import ENGINE_ADVICE, Crawler
 from crawlkit_scrapy.downloader import Downloader, response_for
 from crawlkit_scrapy.settings import exported_fields
@@ -107,7 +107,7 @@ class Scraper:
             return
 
         # A page that gave nothing may get a second try. If that brings the same again, the
-        # spider's code is not run: it counts on being called once, as when it keeps a tally on `self`.
+        # spider's code is not run: a tally that it keeps on `self` would be wrong.
         visit = (given.request.fingerprint, given.body if isinstance(given, Response) else None)
         if self._empty_visits and hash(visit) in self._empty_visits:
             return
@@ -227,7 +227,7 @@ class Scraper:
         return referer
 
     async def process_item(self, item: Any, response: ScrapyResponse | None) -> Any:
-        """Return what the pipelines make of an item: its fields to export, or a Drop."""
+        """Return what the pipelines make of an item: its fields to export, or an ItemDrop."""
         if os.getpid() != self._pid:
             # Each worker has a copy of the pipelines, and only the original sees every item.
             return {PICKLED_ITEM: self._requests.pickle(item, "An item")}
@@ -240,16 +240,16 @@ class Scraper:
             stats.inc_value("item_dropped_count")
             stats.inc_value(f"item_dropped_reasons_count/{type(error).__name__}")
             await self._send(signals.item_dropped, exception=error, **about)
-            return Drop(type(error).__name__)
+            return ItemDrop(type(error).__name__)
         except CrawlkitError:
             raise
         except Exception as error:
             logger.exception("A pipeline raised, so its item is dropped")
             await self._send(signals.item_error, failure=_failure(error), **about)
-            return Drop(f"a pipeline raised {type(error).__name__}")
+            return ItemDrop(f"a pipeline raised {type(error).__name__}")
         stats.inc_value("item_scraped_count")
         await self._send(signals.item_scraped, item=item, response=response)
-        return Drop("a pipeline returned None") if item is None else self._exported(item)
+        return ItemDrop("a pipeline returned None") if item is None else self._exported(item)
 
     async def process_pickled_item(self, pickled: bytes, page: Response | None) -> Any:
         """Do as `process_item` for an item from a worker. Raises Drop."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from crawlkit.model.errors import CrawlkitError, Drop
+from crawlkit.model.errors import CrawlkitError, Drop, ItemDrop
 from crawlkit.model.large_values import cb_kwargs_of
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import CandidateRequest, DropReason, WalkPlan
@@ -170,14 +170,14 @@ class _Collector:
     def _take_other(self, value: object) -> None:
         if isinstance(value, Request):
             self._take_request(value)
+        elif isinstance(value, ItemDrop):
+            self.result.dropped_items.append(value.reason)
         elif isinstance(value, Drop):
             self._take_drop(value)
         elif is_record(value):
             self._take_item(value)
         elif isinstance(value, IdWalk):
             self.result.walks.append(value.plan)
-        elif isinstance(value, Drop):  # It stands for an item that the callback has discarded.
-            self.result.dropped_items.append(value.reason)
         elif value is not None:
             raise TypeError(_not_a_result(value))
 
