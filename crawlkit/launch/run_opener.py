@@ -22,6 +22,7 @@ from crawlkit.rules.fetching.retries import correct_for_clock
 from crawlkit.rules.runs import (
     StartMode,
     check_acceptable,
+    drop_closed_queue,
     ignored_params,
     is_full_run_due,
     is_stale,
@@ -31,7 +32,7 @@ from crawlkit.rules.runs import (
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.bodies import forget_old_pages
 from crawlkit.store.interfaces import JobWriter
-from crawlkit.store.reading import state_of
+from crawlkit.store.reading import in_batches, state_of
 
 
 @attrs.frozen(kw_only=True)
@@ -103,6 +104,9 @@ class RunOpener:
         is_retry = config.mode is StartMode.RETRY
         if plan.starts.read_again and (is_retry or not plan.before.finished):
             await store.commit(lambda txn: txn.emit(SeedingStarted))
+        if plan.new_run and plan.incremental:
+            async for _ in in_batches(store.commit, drop_closed_queue):
+                pass
         resuming = await store.commit(partial(self._begin, plan))
         if is_retry:
             await reopen(store, config.retried)

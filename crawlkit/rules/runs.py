@@ -4,8 +4,9 @@ import enum
 
 from msgspec.structs import replace
 
-from crawlkit.model import events
+from crawlkit.model import events, schema
 from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.results import NOT_SENT
 from crawlkit.model.rows import FORMAT, Bloom, Invocation, JobState
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import Verdict
@@ -59,6 +60,19 @@ def starts_new_run(state: JobState, mode: StartMode) -> bool:
     if state.incremental and state.paused == PauseReason.OUTAGE:
         return True
     return state.finished and mode is StartMode.CONTINUE
+
+
+def drop_closed_queue(txn: Transaction, start: bytes) -> tuple[None, bytes]:
+    """Drop some pending requests of a run that its spider has closed.
+
+    An incremental job would carry them into the next run, where they would close that one too.
+    """
+    if txn.state.paused != PauseReason.CLOSED:
+        return None, b""
+    rows, next_start = txn.batch(schema.FRONTIER, start)
+    for _, queued in rows:
+        txn.emit(events.RequestDropped, queued, NOT_SENT, 0, "its run was closed", "")
+    return None, next_start
 
 
 def open_run(

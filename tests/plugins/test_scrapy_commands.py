@@ -124,6 +124,25 @@ def test_an_incremental_job_delivers_only_what_is_new(project, site):
     assert project.titles() == titles
 
 
+def test_an_incremental_job_does_not_carry_a_closed_runs_queue(project, site):
+    site.intercept = lambda visit: None if visit.path == "/0" else html(visit.path[1:])
+    members = """
+    custom_settings = {"CONCURRENT_REQUESTS": 1, "ROBOTSTXT_OBEY": False}
+    start_urls = [URL + "/0"]
+    def parse(self, response):
+        yield from response.follow_all(css="a", callback=self.story)
+    def story(self, response):
+        if "old" in response.url:
+            raise CloseSpider("old enough")
+        yield {"title": response.css("h1::text").get()}
+    """
+    write_spider(project, site, members)
+    for newest in (["/a"], ["/b", "/a"]):
+        site.pages["/0"] = html("news", *newest, "/old1", "/old2", "/old3")
+        project.run("--incremental")
+    assert project.titles() == ["a", "b"]
+
+
 def test_a_proxys_password_goes_to_the_proxy(project, site, other_site):
     other_site.intercept = lambda visit: html(visit.headers["proxy-authorization"])
     members = f"""
