@@ -182,7 +182,9 @@ class LogForwarder(logging.Handler):
 
     def install(self) -> None:
         is_verbose = self._current_log().is_enabled_for(logging.DEBUG)
-        logging.root.addHandler(self)
+        # A command may load its spider twice: to find the job, and then to run it.
+        others = [each for each in logging.root.handlers if not isinstance(each, LogForwarder)]
+        logging.root.handlers = [*others, self]
         logging.root.setLevel(logging.DEBUG if is_verbose else logging.INFO)
         logging.captureWarnings(True)
         # Below this level they describe Scrapy's engine, or repeat our own messages.

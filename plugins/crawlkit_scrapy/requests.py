@@ -117,7 +117,7 @@ class RequestConverter:
         )
         is_plain_link = (
             type(request) is scrapy.Request
-            and len(meta) == has_depth
+            and len(meta) == (1 if has_depth else 0)
             and request.method == "GET"
             and request.url == spec.url
             and _FUNCTION not in (spec.callback, spec.errback)

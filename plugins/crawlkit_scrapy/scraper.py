@@ -111,11 +111,16 @@ class Scraper:
         visit = (given.request.fingerprint, given.body if isinstance(given, Response) else None)
         if self._empty_visits and hash(visit) in self._empty_visits:
             return
-        is_empty = not sent.dont_filter
-        async for result in self._scrape(given, sent):
-            is_empty = False
-            yield result
-        if is_empty:
+        is_empty = True
+        try:
+            async for result in self._scrape(given, sent):
+                is_empty = False
+                yield result
+        except CloseSpider as error:
+            self._close(error.reason)
+            if is_empty:  # It had a reason, so the page is not doubted and fetched again.
+                raise Drop("CloseSpider", str(error.reason)) from None
+        if is_empty and not sent.dont_filter:
             self._empty_visits.add(hash(visit))
 
     async def _scrape(
@@ -139,8 +144,8 @@ class Scraper:
                     yield self._requests.to_ours(value, self._referer(value, response, referers))
                 else:
                     logger.info(f"Ignoring a link beyond URLLENGTH_LIMIT: {value.url[:200]}")
-        except CloseSpider as error:
-            self._close(error.reason)
+        except CloseSpider:
+            raise
         except HttpError as error:
             raise Drop(f"HTTP {error.response.status}") from None
         except IgnoreRequest as error:

@@ -145,7 +145,9 @@ class _Components(Plugin):
         crawler, spider = self._crawler, self._crawler.spider
 
         def close(reason: str) -> None:
-            crawler.stats.set_value(_REASON, crawler.stats.get_value(_REASON, reason))
+            if crawler.stats.get_value(_REASON) is None:
+                logger.info(f"The spider has raised CloseSpider: {reason}")
+                crawler.stats.set_value(_REASON, str(reason or "cancelled"))
             owner.pause()
 
         if owner.settings.callback_workers > 1:
@@ -155,7 +157,7 @@ class _Components(Plugin):
         self.downloader = Downloader(crawler, owner)
         self.scraper = Scraper(crawler, owner, self.downloader, close)
         self._core_stats.spider_opened(spider)
-        self._pause_reason, self._is_open = "", True
+        self._pause_reason = ""
         crawler.stats.open_spider()
         try:
             await self.scraper.pipelines.open_spider_async()
@@ -164,6 +166,7 @@ class _Components(Plugin):
                     raise result
         except CloseSpider as error:
             close(error.reason)
+        self._is_open = True
         await crawler.signals.send(signals.engine_started)
 
     async def on_run_paused(self, pause: RunPause) -> None:
@@ -232,6 +235,8 @@ def _make_crawler(
     crawler.spider = spider = kind.from_crawler(crawler, **arguments)
     crawler.addons.load_settings(crawler.settings)
     translation.apply_spider_attributes(spider, crawler.settings)
+    if crawler.settings["JOBDIR"]:
+        spider.state = {}  # Scrapy would also save it.
     if isinstance(spider, SitemapSpider):
         # Or it would wait for the robots_parsed signal, in place of asking for robots.txt.
         spider._obey_robotstxt = False

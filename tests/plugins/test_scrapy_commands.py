@@ -72,6 +72,7 @@ def test_a_replay_gives_the_same_redirects_and_statuses(project, site):
     project.crawlkit("replay", "-o", "replayed.jsonl")
     expected = [{"status": 200, "via": [site.url + "/"]}, {"status": 403, "via": None}]
     assert in_order(project.items("replayed.jsonl")) == expected
+    assert "by hand" in project.crawlkit("repair", exit=2).stderr
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -94,6 +95,15 @@ def test_close_spider_ends_the_run_and_pipelines_and_stats_see_all(project, site
         assert (stats["run"], stats["completed"]) == (run, False)
         assert project.titles() == ["0", "1", "2", "first"]
         assert project.items("closed.json") == ["enough", 3]
+
+
+def test_a_pipeline_that_drops_repeats_loses_nothing_to_a_second_try(project, site):
+    site.pages = {"/0": html("home", "/a", "/b"), "/a": moved("/c"), "/b": moved("/c")}
+    site.pages["/c"] = html("c")
+    settings = 'custom_settings = {"ITEM_PIPELINES": {Once: 1}}'
+    write_spider(project, site, WALK, settings, before=ONCE)
+    project.run("-s", "retry_delay=0.01")
+    assert project.titles() == ["c", "home"]
 
 
 def test_a_second_try_of_an_unchanged_page_is_not_counted_twice(project, site):
