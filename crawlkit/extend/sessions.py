@@ -1,6 +1,5 @@
 """The public names for authors of sessions, and of other plugins that use the network."""
 
-from crawlkit.model.errors import ProxyError
 from crawlkit.model.request import NO_CALLBACK, RequestSpec
 from crawlkit.model.settings import Settings
 from crawlkit.net.addresses import is_public
@@ -38,7 +37,6 @@ __all__ = [
     "IncomingResponse",
     "Jar",
     "OpenStream",
-    "ProxyError",
     "ProxyPool",
     "RawHeaders",
     "Reply",

@@ -1,6 +1,7 @@
 """The public names for authors of job stores. The Redis plugin is the worked example.
 
-A store registers an `Opener` under its URL scheme, in the entry-point group `crawlkit.stores`.
+A store registers a function like its `open_job` under a URL scheme, in the entry-point group
+`crawlkit.stores`.
 """
 
 from crawlkit.concurrency import Signal
@@ -25,7 +26,7 @@ from crawlkit.store.interfaces import (
     StagedJob,
     Worker,
 )
-from crawlkit.store.opening import JobLocation, Opener
+from crawlkit.store.opening import JobLocation
 from crawlkit.store.overlay import Overlay
 from crawlkit.store.packing import Packer, open_packer
 from crawlkit.supervision.supervisor import command_pid
@@ -51,7 +52,6 @@ __all__ = [
     "LeaseBatch",
     "LeaseKind",
     "Maintenance",
-    "Opener",
     "Overlay",
     "Packer",
     "Pair",

@@ -38,8 +38,11 @@ async def retry_until_reachable(
     deadline = trio.current_time() + wait
     while True:
         try:
-            return await attempt()
+            answer = await attempt()
+            context.source.failing.discard(context.name)
+            return answer
         except Unreachable as error:
+            context.source.failing.add(context.name)
             fault = redact(f"{target} is not available: {str(error).rstrip('.')}.")
             earliest = trio.current_time() + error.retry_after
         if earliest >= deadline:

@@ -118,10 +118,12 @@ async def test_a_locked_database_is_waited_for_up_to_the_limit(job, monkeypatch)
         job.set(outage_wait=60)
         await job.write(OUT, ending="paused")
         assert "when the run is resumed" in job.notes[0]
+        assert len(job.failing) == 1
         async with job.writing(OUT):
             await trio.sleep(0.2)
             db.rollback()
     assert numbers_in(OUT) == [1]
+    assert not job.failing
 
 
 async def test_an_export_that_fails_leaves_the_old_table(job):

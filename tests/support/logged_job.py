@@ -86,7 +86,7 @@ class LoggedJob:
         """Gives `deliver(items)`, which waits for the outputs. With no `ending`, they die."""
         source = LogSource(self.store, self.settings, self.name, deepcopy(self.store.txn.state))
         source.hurried.set()
-        self.notes = source.notes
+        self.notes, self.failing = source.notes, source.failing
         outputs = RunOutputs(targets=targets, overwritten=targets if overwrite else ())
         contexts = []
 
