@@ -28,8 +28,7 @@ from crawlkit.rules.runs import PauseReason, StartMode
 from crawlkit.spider.log_source import has_failure
 from crawlkit.spider.logs import make_log, print_stderr
 from crawlkit.supervision.supervisor import current_supervision
-from crawlkit.text.redaction import MASK, escape_controls, redact
-from crawlkit.text.secrets import make_redactor
+from crawlkit.text.redaction import MASK, escape_controls, make_redactor, redact
 from crawlkit.views.printer import SECRET_SETTINGS
 
 

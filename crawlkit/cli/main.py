@@ -48,8 +48,7 @@ def _show_error(error: CrawlkitError, *, spider_arguments: Mapping[str, str]) ->
     """Print an error without secrets. If the user's code caused it, its traceback comes first."""
     from crawlkit.spider.logs import print_stderr
     from crawlkit.spider.tracebacks import user_traceback
-    from crawlkit.text.redaction import escape_controls
-    from crawlkit.text.secrets import make_redactor
+    from crawlkit.text.redaction import escape_controls, make_redactor
 
     text = f"error: {error}"
     if isinstance(error, SpiderError) and error.__cause__:

@@ -50,7 +50,7 @@ from crawlkit.store.lmdb.folder import Folder
 from crawlkit.store.opening import JobLocation, is_remote, open_writer
 from crawlkit.store.packing import pack_log
 from crawlkit.store.reading import state_of
-from crawlkit.text.secrets import make_redactor
+from crawlkit.text.redaction import make_redactor
 
 
 async def launch(config: RunConfig, store: JobWriter | None = None) -> RunSummary:

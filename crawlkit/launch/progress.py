@@ -18,8 +18,7 @@ from crawlkit.launch.config import RunningCrawl
 from crawlkit.launch.waiting_hosts import waiting_hosts
 from crawlkit.spider.definition import job_arguments
 from crawlkit.spider.stats import Stats
-from crawlkit.text.redaction import escape_controls
-from crawlkit.text.secrets import make_redactor
+from crawlkit.text.redaction import escape_controls, make_redactor
 
 if TYPE_CHECKING:
     from rich.console import Group

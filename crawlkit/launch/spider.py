@@ -23,8 +23,7 @@ from crawlkit.spider.definition import (
     name_of,
 )
 from crawlkit.spider.logs import make_log, print_stderr
-from crawlkit.text.redaction import escape_controls
-from crawlkit.text.secrets import make_redactor
+from crawlkit.text.redaction import escape_controls, make_redactor
 
 # Set while a command reads a spider's file, which may be a script that starts its own crawl.
 loading = ContextVar("loading", default=False)

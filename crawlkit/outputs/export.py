@@ -17,7 +17,7 @@ from crawlkit.outputs.destinations.paths import OutputPath, split_name
 from crawlkit.outputs.destinations.stdout import StdoutOutput
 from crawlkit.outputs.file import FormattedOutput
 from crawlkit.outputs.output import Output, output_context
-from crawlkit.outputs.runs import output_states, run_span
+from crawlkit.outputs.runs import output_states
 from crawlkit.outputs.selection import make_output, placeholders_of
 from crawlkit.outputs.targets import scheme_of
 from crawlkit.outputs.values import Item
@@ -25,6 +25,7 @@ from crawlkit.spider.context import MAX_BATCH_BYTES, Context
 from crawlkit.spider.log_source import LogSource
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import state_of
+from crawlkit.store.runs import run_span
 from crawlkit.text.redaction import redact
 
 _ROWS_PER_BATCH = 1000
@@ -39,7 +40,7 @@ async def output_to_replace(store: JobReader, target: str, *, run: int | None = 
     job = await state_of(store)
     placeholders = placeholders_of(job.invocation.name, job)
     if run is not None:
-        started_at = (await run_span(store, run)).started_at
+        started_at = (await run_span(store, run)).run.started_at
         placeholders = attrs.evolve(placeholders, run=run, started_at=started_at)
     output = make_output(target, placeholders, overwrite=True)
     if await _is_own_output(store, job, output):

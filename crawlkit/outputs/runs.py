@@ -3,43 +3,14 @@
 from collections.abc import AsyncIterator
 from typing import Any
 
-import attrs
-
 from crawlkit.model.events import ItemEmitted, ItemRetracted
 from crawlkit.model.values import unpack
-from crawlkit.rules.tables import Tables
 from crawlkit.spider.context import Context
 from crawlkit.store.interfaces import JobReader, output_name
+from crawlkit.store.runs import RunSpan, run_span
 
 
-@attrs.frozen(kw_only=True)
-class RunBounds:
-    """A run's stretch of the log: the events in `first_seq < seq <= last_seq`."""
-
-    first_seq: int
-    last_seq: int
-    started_at: float
-    accepted: bool
-
-
-async def run_span(store: JobReader, number: int) -> RunBounds:
-    """Return the bounds of a run that has begun, as the job has it now."""
-
-    def read(tables: Tables) -> RunBounds:
-        run = tables.run_row(number)
-        assert run is not None
-        following = tables.run_row(number + 1)
-        return RunBounds(
-            first_seq=run.first_seq,
-            last_seq=following.first_seq if following else tables.state.seq,
-            started_at=run.started_at,
-            accepted=bool(run.accepted_at) or number == tables.state.accepted_run,
-        )
-
-    return await store.read(read)
-
-
-async def last_accepted_run(store: JobReader) -> RunBounds | None:
+async def last_accepted_run(store: JobReader) -> RunSpan | None:
     number = await store.read(lambda tables: tables.state.accepted_run)
     return await run_span(store, number) if number else None
 
@@ -50,7 +21,7 @@ async def last_full_delivery(context: Context) -> int:
     An output needs nothing from before it.
     """
     span = await run_span(context.source.store, max(context.job.frontier_epoch, 1))
-    return span.first_seq
+    return span.run.first_seq
 
 
 async def has_items(context: Context, after: int, until: int) -> bool:

@@ -28,8 +28,8 @@ from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobReader, JobWriter
 from crawlkit.store.reading import Advance, Progress
+from crawlkit.store.runs import span_of
 from crawlkit.views.lookup import possible_urls
-from crawlkit.views.runs import span_of
 from crawlkit.web.urls import url_key
 
 

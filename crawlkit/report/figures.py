@@ -13,8 +13,8 @@ from crawlkit.report.fields import FillRates
 from crawlkit.report.timeline import Timeline, outcome_of
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import events_at, read_batches
+from crawlkit.store.runs import RunSpan, span_of
 from crawlkit.views.printer import SafePrinter
-from crawlkit.views.runs import RunSpan, span_of
 
 # The key under which the hosts, or the causes, that are not named are added up.
 OTHERS = ""

@@ -12,8 +12,8 @@ from crawlkit.report.figures import OTHERS, Figures, busiest
 from crawlkit.report.markup import Child, el, note, table
 from crawlkit.report.timeline import OUTCOMES, Restart, Timeline
 from crawlkit.spider.stats import Stats
+from crawlkit.store.runs import RunSpan
 from crawlkit.text.formatting import format_bytes, format_duration, local_time, plural
-from crawlkit.views.runs import RunSpan
 
 # Redacts and shortens a text that came from a site or a spider.
 Safe = Callable[[str], str]

@@ -27,7 +27,7 @@ from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 from crawlkit.spider.settings import COMMON_NAMES, SETTING_NAMES, settings_of
 from crawlkit.spider.sitemaps import sitemap_requests
-from crawlkit.text.secrets import make_redactor
+from crawlkit.text.redaction import make_redactor
 
 T = TypeVar("T")
 

@@ -4,7 +4,9 @@ Every repeat in these patterns is bounded or cannot backtrack, so time is linear
 """
 
 import re
+from collections.abc import Callable, Mapping
 from functools import lru_cache
+from urllib.parse import quote, quote_plus
 
 MASK = "***"
 
@@ -60,6 +62,9 @@ _PARAMETER = re.compile(r"""[^\s&"'<>]++""")
 _SCALAR = re.compile(r"[^\s,}]++")
 _LINE = re.compile(r"[^\r\n]++")
 
+# Six or more characters that mix letters and digits, and are no URL.
+_RANDOM_VALUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?!.*://)\S{6,}")
+
 # Many APIs put their key in the path, as in /bot123:TOKEN/, where only its look gives it away.
 _MIN_TOKEN_LENGTH = 20
 # So many of a token's first characters are kept, to tell one URL from another.
@@ -112,6 +117,23 @@ def redact(text: str) -> str:
         pieces += [_redact_all(text[position : frame.start()]), frame[0]]
         position = frame.end()
     return "".join(pieces) + _redact_all(text[position:])
+
+
+def make_redactor(values: Mapping[str, str]) -> Callable[[str], str]:
+    """A `redact` that also masks the secrets among a spider's arguments or headers.
+
+    A plain word under a plain name, such as a category, stays legible inside URLs.
+    """
+    secrets = {
+        spelling
+        for name, value in values.items()
+        if (is_secret_name(name) and len(value) >= 3) or _RANDOM_VALUE.fullmatch(value)
+        for spelling in (value, quote(value, safe=""), quote_plus(value))
+    }
+    if not secrets:
+        return redact
+    pattern = re.compile("|".join(map(re.escape, sorted(secrets, key=len, reverse=True))))
+    return lambda text: redact(pattern.sub(MASK, text))
 
 
 def _redact_all(text: str) -> str:

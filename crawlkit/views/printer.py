@@ -8,8 +8,7 @@ from functools import lru_cache
 
 from crawlkit.outputs.values import to_text
 from crawlkit.text.formatting import shortened
-from crawlkit.text.redaction import MASK, escape_controls, is_secret_name
-from crawlkit.text.secrets import make_redactor
+from crawlkit.text.redaction import MASK, escape_controls, is_secret_name, make_redactor
 
 # The values of these settings are never printed.
 SECRET_SETTINGS = ("headers", "proxies", "http_auth")

@@ -8,8 +8,8 @@ from crawlkit.report.figures import gather
 from crawlkit.report.timeline import Timeline
 from crawlkit.rules.runs import StartMode
 from crawlkit.store.reading import state_of
+from crawlkit.store.runs import span_of
 from crawlkit.views.printer import SafePrinter
-from crawlkit.views.runs import span_of
 from tests.support.servers import require
 from tests.support.simulation import A, World
 from tests.support.site import html, status

@@ -15,9 +15,9 @@ from crawlkit.model.settings import Settings
 from crawlkit.outputs.export import export_rows, output_to_replace
 from crawlkit.spider.log_source import has_failure
 from crawlkit.store.changes import ItemChange, accepted_runs, key_history, run_changes
+from crawlkit.store.runs import span_of
 from crawlkit.text.formatting import local_time, plural
 from crawlkit.views.changes import change_lines, change_row, possible_key_hashes
-from crawlkit.views.runs import span_of
 
 
 def main(options: ChangesOptions) -> int:

@@ -14,8 +14,8 @@ from crawlkit.outputs.export import export, output_to_replace
 from crawlkit.spider.log_source import has_failure
 from crawlkit.spider.settings import settings_of, value_from_text
 from crawlkit.store.reading import read_batches
+from crawlkit.store.runs import RunSpan, span_of
 from crawlkit.text.formatting import plural
-from crawlkit.views.runs import RunSpan, span_of
 
 
 def main(options: ExportOptions) -> int:

@@ -6,9 +6,9 @@ from functools import partial
 from crawlkit.cli.open_job import OpenJob, with_job
 from crawlkit.cli.options import LogOptions
 from crawlkit.model.events import Event, RunStarted, SpiderStarted
+from crawlkit.store.runs import span_of
 from crawlkit.views.event_filters import UrlFilter, kinds_named, stream
 from crawlkit.views.events import event_fields, event_line
-from crawlkit.views.runs import span_of
 
 
 def main(options: LogOptions) -> int:

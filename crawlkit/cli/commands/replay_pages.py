@@ -16,9 +16,9 @@ from crawlkit.launch.summary import held_advice, verdict_lines
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.rows import JobState
 from crawlkit.model.values import unpack
-from crawlkit.outputs.catch_up import CatchUp, own_outputs
 from crawlkit.outputs.export import output_to_replace
 from crawlkit.outputs.output import Output
+from crawlkit.outputs.selection import CatchUp, own_outputs
 from crawlkit.replay.crawling import ReplayConfig
 from crawlkit.replay.findings import Findings
 from crawlkit.replay.patching import ReplayReport
@@ -29,10 +29,10 @@ from crawlkit.spider.logs import make_log
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.opening import is_remote
 from crawlkit.store.reading import state_of
+from crawlkit.store.runs import span_of
 from crawlkit.store.scratch import open_scratch
 from crawlkit.text.formatting import plural
 from crawlkit.views.printer import one_line
-from crawlkit.views.runs import span_of
 
 
 def replay_pages(options: ReplayOptions) -> int:

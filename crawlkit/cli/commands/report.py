@@ -9,7 +9,7 @@ from crawlkit.model.errors import UsageError
 from crawlkit.outputs.destinations.paths import OutputPath
 from crawlkit.report.figures import gather
 from crawlkit.report.page import render
-from crawlkit.views.runs import span_of
+from crawlkit.store.runs import span_of
 
 
 def main(options: ReportOptions) -> int:

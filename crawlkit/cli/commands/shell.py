@@ -31,8 +31,7 @@ from crawlkit.store.interfaces import JobReader
 from crawlkit.store.memory import MemoryJob, MemoryStore
 from crawlkit.store.opening import JobLocation, open_reader
 from crawlkit.store.reading import LargeValues
-from crawlkit.text.redaction import escape_controls
-from crawlkit.text.secrets import make_redactor
+from crawlkit.text.redaction import escape_controls, make_redactor
 from crawlkit.views.lookup import requests_for
 from crawlkit.web.captured import CapturedResponse
 from crawlkit.web.urls import Url

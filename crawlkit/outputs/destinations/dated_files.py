@@ -16,10 +16,11 @@ from crawlkit.outputs.destinations.checkpoints import MAIN_FILE, FileCheckpoint
 from crawlkit.outputs.destinations.paths import OutputPath, split_name
 from crawlkit.outputs.destinations.tracked_file import TrackedFile
 from crawlkit.outputs.formats.compressed import with_compression
-from crawlkit.outputs.runs import last_full_delivery, output_states, run_span
+from crawlkit.outputs.runs import last_full_delivery, output_states
 from crawlkit.outputs.targets import format_suffix
 from crawlkit.spider.context import Context
 from crawlkit.store.interfaces import output_cursor
+from crawlkit.store.runs import run_span
 
 _NUMBER = re.compile(r"\d+")
 _DATE = re.compile(r"\d{4}[-_./]?\d\d[-_./]?\d\d")
@@ -70,7 +71,7 @@ async def _find_predecessor(
     # This run's other files of the format, such as a complete file beside the dated ones.
     siblings = {other for other in other_paths if format_suffix(other) == suffix}
     sibling_names = {os.path.basename(sibling) for sibling in siblings}
-    previous_run = await run_span(context.source.store, max(context.job.run - 1, 1))
+    previous = await run_span(context.source.store, max(context.job.run - 1, 1))
 
     def is_of_series(file: _EarlierFile, varying: re.Pattern[str]) -> bool:
         same_template = file.checkpoint.template == template
@@ -88,7 +89,7 @@ async def _find_predecessor(
             return True
         # A file that is added beside others must not take over from one that was given up long
         # ago, nor from one of those others as it was before the project moved.
-        is_recent = file.checkpoint.claimed >= previous_run.first_seq
+        is_recent = file.checkpoint.claimed >= previous.run.first_seq
         return is_recent and os.path.basename(file.path) not in sibling_names
 
     candidates = [file for file in await _earlier_files(context) if can_precede(file)]

@@ -30,10 +30,11 @@ from crawlkit.outputs.destinations.dated_files import start_of_new_file
 from crawlkit.outputs.destinations.paths import OutputPath, delete_abandoned, split_name
 from crawlkit.outputs.destinations.tracked_file import TrackedFile
 from crawlkit.outputs.formats.base import AppendableFormat, FileFormat, Layout
-from crawlkit.outputs.runs import has_items, last_accepted_run, output_states, run_span
+from crawlkit.outputs.runs import has_items, last_accepted_run, output_states
 from crawlkit.outputs.targets import scheme_of
 from crawlkit.spider.context import Context
 from crawlkit.store.reading import state_of
+from crawlkit.store.runs import run_span
 from crawlkit.text.formatting import plural
 
 _LOCK_POLL_SECONDS = 0.1
@@ -178,7 +179,7 @@ class _FileWriter:
             await main.resume(checkpoint)
 
         accepted = await last_accepted_run(self._store)
-        shows_accepted_run = accepted and main.checkpoint.run_start <= accepted.first_seq
+        shows_accepted_run = accepted and main.checkpoint.run_start <= accepted.run.first_seq
         if self._is_outdated() and shows_accepted_run and not self._overwrite:
             await self._recover_partial(through)
         else:
@@ -194,11 +195,11 @@ class _FileWriter:
         checkpoint = await partial.match(partial.saved_checkpoints())
         is_this_runs = checkpoint is not None and checkpoint.run_start == start
         accepted = None if is_this_runs else await last_accepted_run(self._store)
-        if checkpoint and accepted and checkpoint.run_start == accepted.first_seq:
+        if checkpoint and accepted and checkpoint.run_start == accepted.run.first_seq:
             # A kill came between that run's verdict and the rename, and a new run has begun since.
             await partial.resume(checkpoint)
             await partial.create(
-                start=checkpoint.start, through=accepted.last_seq, created_in=checkpoint.created_in
+                start=checkpoint.start, through=accepted.until, created_in=checkpoint.created_in
             )
             await self._main.replace_with(partial)
         self._context.takes_items_as_they_come = True

@@ -25,11 +25,11 @@ from crawlkit.outputs.runs import (
     has_retractions,
     last_full_delivery,
     last_retraction,
-    run_span,
 )
 from crawlkit.outputs.targets import split_extension
 from crawlkit.outputs.waiting import Unreachable, retry_until_reachable, until_paused
 from crawlkit.spider.context import Context
+from crawlkit.store.runs import run_span
 
 T = TypeVar("T")
 
@@ -116,7 +116,7 @@ class ObjectDestination(Destination):
             if last_run.accepted:
                 # In a plain job, an object that would only be replaced need not be uploaded.
                 others = [earlier for earlier in backlog if earlier.url != last.url]
-                backlog, start = (*others, replace(last, backlog=())), last_run.last_seq
+                backlog, start = (*others, replace(last, backlog=())), last_run.until + 1
         else:
             start = await _end_of_last_accepted_run(context)
 
@@ -128,7 +128,7 @@ class ObjectDestination(Destination):
         planned = _saved(context)
         for earlier in planned.backlog:
             run = await run_span(context.source.store, earlier.run)
-            await self._publish(context, file_format, earlier, run.last_seq)
+            await self._publish(context, file_format, earlier, run.until)
             planned = replace(planned, backlog=planned.backlog[1:])
             await _save(context, planned)
 
@@ -215,15 +215,15 @@ async def _has_changed(context: Context, uploaded: _RunObject, end: int) -> bool
 
 
 async def _end_of_last_accepted_run(context: Context) -> int:
-    """Return the last event of the latest accepted run before this one, or 0."""
+    """Return the RunStarted that follows the latest accepted run before this one, or 0."""
     for number in reversed(range(1, context.job.run)):
         run = await run_span(context.source.store, number)
         if run.accepted:
-            return run.last_seq
+            return run.until + 1
     return 0
 
 
 async def _job_label(context: Context) -> str:
     """Return the `owner` of this job's objects. A job that is begun again has another."""
-    first_run = await run_span(context.source.store, 1)
-    return digest([context.spider_name, first_run.started_at]).hex()
+    first = await run_span(context.source.store, 1)
+    return digest([context.spider_name, first.run.started_at]).hex()
