@@ -127,3 +127,7 @@ def test_memory_includes_child_processes(tmp_path):
     with Process([sys.executable, "-c", code], tmp_path) as process:
         process.wait_until(lambda: "ready" in process.output())
         assert anonymous_mib(process.pid) > 64
+
+
+def test_a_scrapy_spider_is_run_as_it_is(bench):
+    assert column(bench("scrapy_spider"), "run by") == ["crawlkit"]

@@ -35,7 +35,8 @@ RECORD_EVENTS = 256
 RECORD_BYTES = 2**20
 # One read stops after about this many inflated bytes. Large items can compress a thousandfold.
 READ_BYTES = 4 * 2**20
-_CACHE_BYTES = 8 * 2**20
+_CACHE_BYTES = 24 * 2**20
+_RECORD_OVERHEAD = 64 * 1024  # About what the objects of an open record take.
 # A record with edits is a msgpack list of two zstd frames. Any other is a frame alone.
 _TWO_FRAMES = b"\x92"
 
@@ -69,8 +70,7 @@ class Record:
             whole, self._edits = _decode(_frames_decoder, stored)
         inflated = self._decompress(whole)
         self.whole: list[Entry] = _decode(_entries_decoder, inflated)
-        # About the memory that it takes. A record's edits stand for up to READ_BYTES.
-        self.size = len(inflated) + (READ_BYTES // 16 if self._edits else 0)
+        self.size = len(inflated)  # Of its whole events.
 
     @cached_property
     def fields(self) -> dict[int, tuple[str, Raw]]:
@@ -122,7 +122,7 @@ class Codec(Compressor):
         """Inflate a record, or find it among those that were opened lately."""
         if (record := self._recent.get(stored)) is None:
             record = Record(stored, self)
-            self._recent.put(stored, record, weight=record.size + len(stored))
+            self._recent.put(stored, record, weight=record.size + len(stored) + _RECORD_OVERHEAD)
         return record
 
     def events(
@@ -143,6 +143,7 @@ class Codec(Compressor):
             record = self.open(stored) if is_lookup else Record(stored, self)
             events += self._events(record, wanted, read or self._read)
             reached = int(min(last, wanted.until))
+            # Edits can stand for that many bytes.
             size += READ_BYTES if has_edits(stored) else record.size
             if size >= READ_BYTES or last >= wanted.until:
                 break

@@ -6,7 +6,6 @@ thousands of events. So their values can be kept in columns, where they compress
 Values are compared as the bytes of their msgpack, so an event comes back exactly as it was.
 """
 
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, chain, repeat
@@ -103,25 +102,29 @@ class EditTable(msgspec.Struct, array_like=True, dict=True):
     """
 
     kind: str
-    shape: Any
+    first: int  # The sequence numbers of its first row and its last.
+    last: int
+    stored_shape: Raw
     columns: list[Raw]
 
     @classmethod
-    def of(cls, kind: str, shape: Shape, rows: Sequence[Sequence[Value]]) -> "EditTable":
+    def of(cls, kind: str, shape: Shape, rows: Sequence[Sequence[Any]]) -> "EditTable":
         columns = [
             list(map(sub, column, (0, *column))) if type(column[0]) is int else column
             for column in zip(*rows, strict=True)
         ]
-        return cls(kind, shape, [Raw(_encode(column)) for column in columns])
+        stored = [Raw(_encode(column)) for column in columns]
+        return cls(kind, rows[0][0], rows[-1][0], Raw(_encode(shape)), stored)
+
+    @cached_property
+    def shape(self) -> Any:
+        return _decode(self.stored_shape)
 
     def rows_between(self, after: int, until: float) -> list[tuple[Any, ...]]:
         """Return the rows of the events in `after < seq <= until`."""
-        start, end = bisect_right(self._seqs, after), bisect_right(self._seqs, until)
-        return self._rows[start:end] if start < end else []
-
-    @cached_property
-    def _seqs(self) -> list[int]:
-        return _read_column(self.columns[0])
+        if self.last <= after or self.first > until:
+            return []
+        return [row for row in self._rows if after < row[0] <= until]
 
     @cached_property
     def _rows(self) -> list[tuple[Any, ...]]:

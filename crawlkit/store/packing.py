@@ -35,7 +35,8 @@ from crawlkit.store.edits import EditTable, Shape, Value, find_edit
 from crawlkit.store.interfaces import JobWriter, Maintenance
 from crawlkit.store.scratch import Scratch, open_scratch
 
-_PACKED_EVENTS = 2048  # In one record, of which at most RECORD_EVENTS are whole.
+_PACKED_EVENTS = 1024  # In one record, of which at most RECORD_EVENTS are whole.
+_TABLE_ROWS = 64  # To look up one event is to decode its whole table.
 # Records are replaced in steps, each of which is one commit.
 _STEP_BYTES = 8 * 2**20
 # An edit is paid for every night. So an event whose content has changed becomes a new base,
@@ -116,7 +117,11 @@ class Packer:
                 or all_bytes >= READ_BYTES
             ):
                 break
-        tables = [EditTable.of(name, shape, rows) for (name, shape), rows in edits.items()]
+        tables = [
+            EditTable.of(name, shape, rows[start : start + _TABLE_ROWS])
+            for (name, shape), rows in edits.items()
+            for start in range(0, len(rows), _TABLE_ROWS)
+        ]
         return self._codec.packed_record(whole, tables), count
 
     def _as_edit(

@@ -23,6 +23,7 @@ SECTIONS = [
     "manual",
     "workloads",
     "nights",
+    "scrapy_spider",
     "paths",
     "kills",
     "hosts",
