@@ -10,12 +10,12 @@ from crawlkit.cli.finding import SpiderSpec
 from crawlkit.cli.open_job import OpenJob, progress_bar, with_job
 from crawlkit.cli.options import EXIT_FAILURES, RepairOptions
 from crawlkit.cli.typed_values import split_source
+from crawlkit.induction.repair import summary
+from crawlkit.induction.repair.judging import QueryStatus
+from crawlkit.induction.repair.repairing import RepairReport, find_repairs
 from crawlkit.launch.invocation import resolve_from_job
 from crawlkit.launch.spider import Spider
 from crawlkit.model.errors import CrawlkitError, UsageError
-from crawlkit.repair import summary
-from crawlkit.repair.judging import QueryStatus
-from crawlkit.repair.repairing import RepairReport, find_repairs
 from crawlkit.replay.crawling import ReplayConfig
 from crawlkit.spider.logs import make_log
 from crawlkit.store.scratch import open_scratch
@@ -25,7 +25,13 @@ from crawlkit.text.formatting import plural
 def main(options: RepairOptions) -> int:
     spec = with_job(options, partial(_find_spider, options))
     folder = Path(split_source(spec.source)[0]).parent
-    return with_job(options, partial(_repair, spec.load(), folder, options))
+    spider = spec.load()
+    if spider._adapted_classes:
+        raise UsageError(
+            "repair follows crawlkit's own selectors, and this spider uses another framework's."
+            " Fix them by hand, and check the result with crawlkit replay."
+        )
+    return with_job(options, partial(_repair, spider, folder, options))
 
 
 async def _find_spider(options: RepairOptions, job: OpenJob) -> SpiderSpec:
