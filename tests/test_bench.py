@@ -131,3 +131,9 @@ def test_memory_includes_child_processes(tmp_path):
 
 def test_a_scrapy_spider_is_run_as_it_is(bench):
     assert column(bench("scrapy_spider"), "run by") == ["crawlkit"]
+
+
+def test_later_nights_are_measured(bench):
+    plain, incremental, trusting = column(bench("nights"), "requests")[:3]
+    assert plain == incremental == 50
+    assert trusting < 15
