@@ -28,6 +28,13 @@ _OFFLINE_ARGUMENTS = (
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
 )
+# Tabs refuse blocked requests too. With these they are never made, even by other sites' frames.
+_BLOCKING_ARGUMENTS = {
+    # It replaces Playwright's own --blink-settings, which say that there is a mouse.
+    "image": "--blink-settings=imagesEnabled=false,primaryHoverType=2,availableHoverTypes=2,"
+    "primaryPointerType=4,availablePointerTypes=4",
+    "font": "--disable-remote-fonts",
+}
 _CLOSING_SECONDS = 5
 
 
@@ -43,7 +50,8 @@ class Chromium:
         self._executable = options.executable or next(installed, None)
         self._headless = options.headless
         self._sandbox = options.sandbox and os.geteuid() != 0  # Chromium refuses it to root.
-        self._arguments = [*_OFFLINE_ARGUMENTS, *options.arguments]
+        blocking = [flag for kind, flag in _BLOCKING_ARGUMENTS.items() if kind in options.block]
+        self._arguments = [*_OFFLINE_ARGUMENTS, *blocking, *options.arguments]
         self.may_be_dead = False  # Set this after a crash, to have `start` check.
         self._allowed_windows: set[str] = set()
         self._driver: Playwright | None = None

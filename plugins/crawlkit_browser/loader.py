@@ -130,12 +130,14 @@ class PageLoader:
         state = SiteState(cookies.for_browser(call), call.jar.local_storage(call.url.origin))
         async with trio.open_nursery() as nursery:
             nursery.start_soon(relay.serve)
+            portal = TrioPortal(nursery)
             visit = Visit(
                 call=call,
                 options=options,
                 settings=self._settings,
                 relay=relay,
-                admit=partial(TrioPortal(nursery).run, admit),
+                admit=partial(portal.run, admit),
+                disconnect=partial(portal.run, relay.disconnect),
             )
             # An error is raised only outside the nursery, which would wrap it in a group.
             outcome: tuple[Reply, SiteChanges] | BaseException

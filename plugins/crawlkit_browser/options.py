@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any
 
 import attrs
@@ -13,6 +13,7 @@ from crawlkit.extend import UsageError
 Action = Callable[[Any], Awaitable[object]]
 
 DEFAULT_SCROLLS = 100
+BLOCKABLE = ("image", "font", "stylesheet", "media")
 
 
 @attrs.frozen(kw_only=True)
@@ -23,6 +24,7 @@ class LaunchOptions:
     headless: bool
     sandbox: bool
     arguments: tuple[str, ...]
+    block: frozenset[str]
 
 
 @attrs.frozen(kw_only=True)
@@ -33,6 +35,7 @@ class PageOptions:
     action: Action | None = None
     capture: re.Pattern[str] | None = None
     max_scrolls: int = 0  # How many times scrolling may make the page grow.
+    block: frozenset[str] = frozenset()  # The kinds of resource that are not loaded.
 
 
 class SessionOptions:
@@ -46,7 +49,9 @@ class SessionOptions:
         actions: Mapping[str, Action],
         capture: str | re.Pattern[str] | None,
         scroll: bool | int,
+        block: str | Collection[str],
     ) -> None:
+        self.block = _blocked_kinds(block)
         self._wait_for = wait_for
         self._page_action = page_action
         self._actions = dict(actions)
@@ -72,7 +77,11 @@ class SessionOptions:
                 raise FetchError(f"page_action {action!r} is not among {known}", retryable=False)
             action = self._actions[action]
         return PageOptions(
-            wait_for=wait_for, action=action, capture=self._capture, max_scrolls=self._max_scrolls
+            wait_for=wait_for,
+            action=action,
+            capture=self._capture,
+            max_scrolls=self._max_scrolls,
+            block=self.block,
         )
 
 
@@ -88,6 +97,13 @@ def _capture_pattern(capture: str | re.Pattern[str] | None) -> re.Pattern[str] |
             f" ({error})."
         ) from None
     return pattern
+
+
+def _blocked_kinds(block: str | Collection[str]) -> frozenset[str]:
+    kinds = [block] if isinstance(block, str) else block
+    if not isinstance(kinds, Collection) or not all(kind in BLOCKABLE for kind in kinds):
+        raise UsageError(f"block takes any of {BLOCKABLE}, not {block!r}.")
+    return frozenset(kinds)
 
 
 def _max_scrolls(scroll: bool | int) -> int:

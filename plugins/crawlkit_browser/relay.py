@@ -98,6 +98,7 @@ class Relay:
         self._connector = connector
         self._terminator = terminator
         self._settings = settings
+        self._connections = trio.CancelScope()
         port.drop_waiting_connections()
 
     @property
@@ -107,12 +108,22 @@ class Relay:
 
     async def serve(self) -> None:
         """Relays connections until it is cancelled."""
-        async with trio.open_nursery() as nursery:
-            while True:
-                try:
-                    nursery.start_soon(self._handle, await self._port.listener.accept())
-                except OSError:  # Out of files. Others will be closed.
-                    await trio.sleep(0.1)
+        while True:
+            with self._connections:
+                async with trio.open_nursery() as nursery:
+                    await self._accept(nursery)
+            self._connections = trio.CancelScope()
+
+    async def disconnect(self) -> None:
+        """Closes the connections that are open. New ones are still served."""
+        self._connections.cancel()
+
+    async def _accept(self, nursery: trio.Nursery) -> None:
+        while True:
+            try:
+                nursery.start_soon(self._handle, await self._port.listener.accept())
+            except OSError:  # Out of files. Others will be closed.
+                await trio.sleep(0.1)
 
     async def _handle(self, client: trio.SocketStream) -> None:
         """Relays one request or tunnel. An error is kept, to explain why a page did not load."""

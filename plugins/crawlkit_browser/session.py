@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from crawlkit.extend import UsageError, require
 from crawlkit.extend.sessions import Call, Reply, Session, Settings
@@ -14,8 +14,9 @@ class BrowserSession(Session):
 
     A request's meta can override `wait_for` and `page_action`. As meta is stored, it names an
     action by its key in `actions`. The XHR and fetch responses in whose URLs `capture` is found
-    become `response.captured`. `scroll` scrolls until nothing more loads. The session has the
-    cookies and local storage of the session `cookies_of`, or with None its own.
+    become `response.captured`. `scroll` scrolls until nothing more loads. `block` names kinds of
+    resource not to load, such as "image" and "font". The session has the cookies and local storage
+    of the session `cookies_of`, or with None its own.
     """
 
     # The deadline is kept here, so that waiting for a tab or for a relaunch is not part of it.
@@ -31,6 +32,7 @@ class BrowserSession(Session):
         actions: Mapping[str, Action] | None = None,
         capture: str | re.Pattern[str] | None = None,
         scroll: bool | int = False,
+        block: str | Collection[str] = (),
         tabs: int = 4,
         cookies_of: str | None = "",
         executable: str | None = None,
@@ -49,9 +51,14 @@ class BrowserSession(Session):
             actions=actions or {},
             capture=capture,
             scroll=scroll,
+            block=block,
         )
         self._launch = LaunchOptions(
-            executable=executable, headless=headless, sandbox=sandbox, arguments=tuple(arguments)
+            executable=executable,
+            headless=headless,
+            sandbox=sandbox,
+            arguments=tuple(arguments),
+            block=self._options.block,
         )
 
     async def open(self, settings: Settings) -> None:

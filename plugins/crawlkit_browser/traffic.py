@@ -63,6 +63,7 @@ class Traffic:
         relay: Relay,
         admit: Callable[[Url], Awaitable[None]],
         capture: Capture | None,
+        block: frozenset[str],
     ) -> None:
         self.early_end: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self.document: Reply | None = None  # The head of the page that is showing.
@@ -73,6 +74,7 @@ class Traffic:
         self._relay = relay
         self._admit = admit
         self._capture = capture
+        self._block = block | {"media"}
         self._first_headers = [f for f in call.headers if f[0].lower() not in _SET_BY_BROWSER]
         self._later_headers = [
             f for f in self._first_headers if f[0].lower() not in _FIRST_REQUEST_ONLY
@@ -110,6 +112,10 @@ class Traffic:
             for event, listener in listeners.items():
                 devtools.remove_listener(event, listener)
 
+    def note_document_ended(self) -> None:
+        """Stops waiting for the rest of the HTML of the page that is showing."""
+        self._navigation_urls.pop(self._document_id, None)
+
     def end(self, result: Reply | Exception) -> None:
         """Ends the visit early. The first result stands."""
         if self.early_end.done():
@@ -141,7 +147,7 @@ class Traffic:
         """Handles anything but the page's own document: a frame, a script, an image, some data."""
         capture = self._capture if self._capture and self._capture.wants(paused) else None
         is_favicon = paused.resource_type == "Other" and url.path == "/favicon.ico"
-        if paused.resource_type == "Media" or is_favicon:
+        if paused.resource_type.lower() in self._block or is_favicon:
             await paused.fail()
         elif paused.is_request:
             if paused.resource_type == "Document":
@@ -210,7 +216,7 @@ class Traffic:
     async def _render(self, head: Reply, paused: Paused) -> None:
         """Lets Chromium show the page. Under two settings, its body has to pass through us."""
         # When a page's script leaves it early, Chromium may never report the end of its request.
-        self._navigation_urls.pop(self._document_id, None)
+        self.note_document_ended()
         self._document_id = paused.network_id
         self._document_size = 0
         encoding = self._settings.encoding

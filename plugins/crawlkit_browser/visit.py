@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
+from pathlib import Path
 
 import attrs
 from playwright.async_api import Error, Page
@@ -28,11 +29,7 @@ _CAUSE_SECONDS = 1.0
 _DEAD_PAGE = re.compile("(Target|Page) crashed|page crashed")
 # These describe the HTML that the server sent, which may render another page tomorrow.
 _HEADERS_OF_THE_SOURCE = (b"content-type", b"etag", b"last-modified")
-_SERIALISE = """limit => {
-    const doctype = document.doctype ? new XMLSerializer().serializeToString(document.doctype) : "";
-    const html = doctype + (document.documentElement ? document.documentElement.outerHTML : "");
-    return [location.href, html.length > limit ? null : html];
-}"""
+_SERIALISE = Path(__file__).with_name("serialise.js").read_text()
 
 
 class ActionFailed(Exception):
@@ -40,7 +37,11 @@ class ActionFailed(Exception):
 
 
 class Visit:
-    """One attempt at one request. `admit` asks the crawl whether the page may go on to a URL."""
+    """One attempt at one request.
+
+    `admit` asks the crawl whether the page may go on to a URL, and `disconnect` cuts the page's
+    connections.
+    """
 
     def __init__(
         self,
@@ -50,6 +51,7 @@ class Visit:
         settings: Settings,
         relay: Relay,
         admit: Callable[[Url], Awaitable[None]],
+        disconnect: Callable[[], Awaitable[None]],
     ) -> None:
         self.stage = _NOT_LOADED  # What to say if time runs out.
         self._call = call
@@ -57,6 +59,7 @@ class Visit:
         self._settings = settings
         self._relay = relay
         self._admit = admit
+        self._disconnect = disconnect
         self._was_read = False  # Rather than ended early, by a redirect or a download.
         self._capture = None
         if options.capture:
@@ -97,6 +100,7 @@ class Visit:
             relay=self._relay,
             admit=self._admit,
             capture=self._capture,
+            block=self._options.block,
         )
 
         def on_crash(_: Page) -> None:
@@ -122,7 +126,9 @@ class Visit:
             page.remove_listener("close", on_close)
 
     async def _render(self, page: Page, traffic: Traffic) -> Reply:
-        options, waiter = self._options, PageWaiter(page, traffic)
+        options = self._options
+        # Without `wait_for`, nothing would show that a page can do without a script that stalls.
+        waiter = PageWaiter(page, traffic, outwaits_scripts=not options.wait_for)
         # Following every request is costly, and a page with only a `wait_for` does not need it.
         needs_quiet = options.action or options.max_scrolls or not options.wait_for
         with waiter.watching() if needs_quiet else nullcontext():
@@ -134,10 +140,14 @@ class Visit:
                 self.stage = f"nothing matched wait_for={options.wait_for!r}"
                 await waiter.until_present(options.wait_for)
             self.stage = _NOT_LOADED
-            await (waiter.until_parsed() if options.wait_for else waiter.settle())
             is_complete = True
+            if not options.wait_for:
+                await waiter.settle()
+            elif not await waiter.until_parsed():
+                await self._disconnect()  # The script that blocks the parser fails, so it goes on.
+                is_complete = await waiter.until_parsed()
             if options.max_scrolls:
-                is_complete = await waiter.scroll(options.max_scrolls, stop_at=self._wrap_up_at)
+                is_complete &= await waiter.scroll(options.max_scrolls, stop_at=self._wrap_up_at)
             await self._wait_for_captures()
             reply = await self._read(page, traffic, waiter)
         self._was_read = not traffic.early_end.done()

@@ -1,6 +1,7 @@
 """Waiting until a page has finished building itself, and scrolling to make it load more."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,8 @@ QUIET_SECONDS = 0.5
 QUIET_SECONDS_AFTER_SCROLL = 1.0
 # A page that polls or streams is never quiet, so no wait for quiet is longer than this.
 MAX_SETTLING_SECONDS = 10.0
+# Once all of a page's HTML has come, a script that takes longer than this to load has stalled.
+STALLED_SECONDS = 5.0
 POLL_SECONDS = 0.05
 
 _PARSER_MILLISECONDS = 1000
@@ -46,9 +49,13 @@ _SCROLL = """() => {
 
 
 class PageWaiter:
-    """Follows a page's requests, to know when it has gone quiet."""
+    """Follows a page's requests, to know when it has gone quiet.
 
-    def __init__(self, page: Page, traffic: Traffic) -> None:
+    With `outwaits_scripts`, it waits even for a script that has stalled.
+    """
+
+    def __init__(self, page: Page, traffic: Traffic, *, outwaits_scripts: bool) -> None:
+        self._patience = math.inf if outwaits_scripts else STALLED_SECONDS
         self._page = page
         self._traffic = traffic
         self._loading: dict[Request, Reply | None] = {}  # With the document that made each.
@@ -70,13 +77,33 @@ class PageWaiter:
             for event, listener in listeners.items():
                 self._page.remove_listener(event, listener)
 
-    async def until_parsed(self) -> None:
-        """Waits until all of the page's HTML has come and been parsed."""
-        while not (await self._parser_has_ended() and self._traffic.is_whole):
+    async def until_parsed(self) -> bool:
+        """Waits until all of the page's HTML has come and been parsed, and its scripts have run.
+
+        Returns False if it gave up on a script that keeps the parser from the rest of the page.
+        """
+        whole_since, state = time.monotonic(), "loading"
+        while True:
+            earlier_state, state = state, await self._ready_state()
+            if earlier_state == state == "complete":
+                # After `window.stop()`, Chromium never reports the end of the page's request. The
+                # second look leaves it time to report a page that was cut off instead.
+                self._traffic.note_document_ended()
+            if not self._traffic.is_whole:
+                whole_since = time.monotonic()
+            elif state in ("parsed", "complete"):
+                return True
+            elif time.monotonic() - whole_since >= self._patience:
+                return state == "interactive"  # Only deferred scripts are still to come.
             await asyncio.sleep(POLL_SECONDS)
 
     async def until_present(self, selector: str) -> None:
         """Waits until the selector matches. Raises FetchError if it is no selector."""
+        # Playwright's selector engine is a large script that each page would have to compile.
+        await self._ready_state()
+        with suppress(Error):  # It is not plain CSS, or the page is leaving.
+            if await self._page.evaluate("css => !!document.querySelector(css)", selector):
+                return
         try:
             await self._page.locator(selector).first.wait_for(state="attached")
         except Error as error:
@@ -113,17 +140,17 @@ class PageWaiter:
             await asyncio.sleep(POLL_SECONDS)
         return False
 
-    async def _parser_has_ended(self) -> bool:
-        """Waits a while for the page's parser, and returns whether it has ended."""
+    async def _ready_state(self) -> str:
+        """Returns "parsed" if DOMContentLoaded comes within a second, or else `readyState`."""
         with suppress(PlaywrightTimeout):
             await self._page.wait_for_load_state("domcontentloaded", timeout=_PARSER_MILLISECONDS)
-            return True
+            return "parsed"
         # A script that navigates stops the parser, without that event. The page still stays if the
         # navigation comes to nothing, as after a 204.
         try:
-            return bool(await self._page.evaluate("document.readyState === 'complete'"))
+            return str(await self._page.evaluate("document.readyState"))
         except Error:  # Another page has just replaced it.
-            return False
+            return "loading"
 
     def _is_quiet(self, seconds: float) -> bool:
         # The requests of a document that has been left may never be reported as ended.

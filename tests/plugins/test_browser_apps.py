@@ -1,9 +1,11 @@
 """What single-page applications need of the browser session: captures, scrolling and storage."""
 
 import gzip
+import threading
 
 import attrs
 import pytest
+from crawlkit_browser import waiting
 from crawlkit_browser.traffic import Traffic
 
 from crawlkit import CrawlkitError, Drop, FetchError
@@ -243,3 +245,85 @@ async def test_awkward_pages_neither_hang_nor_spoil_the_tab(site):
     async with opened(browser(wait_for="body", tabs=1), timeout=30) as session:
         assert [(await session.exchange(each)).status for each in calls] == [200] * 4
     assert calls[2].jar.local_storage(site.url) == {"a": "?"}
+
+
+BUILD = """const add = (parent, path) => path.split(" ").reduce(
+    (outer, tag) => outer.appendChild(document.createElement(tag)), parent);"""
+SHAPES = (
+    "p div",
+    "p b ul li",
+    "a span a",
+    "h1 h2",
+    "form form",
+    "li div li",
+    "table div",
+    "div tr td",
+)
+
+
+async def test_what_scripts_built_reaches_the_response(site, fetch_all):
+    site.pages["/"] = script(
+        f"""{BUILD} const host = add(document.body, "tea-card");
+        host.innerHTML = "<i slot=price>4</i>";
+        const root = host.attachShadow({{mode: "open"}});
+        root.innerHTML = "<slot name=price></slot> <tea-unit></tea-unit>";
+        root.lastChild.attachShadow({{mode: "open"}}).innerHTML = "<b class=unit>euros</b>";
+        add(document.head, "div");
+        add(document.head, "title");
+        for (const path of {list(SHAPES)}) add(add(document.body, "main"), path).append(path);
+        add(root, "p p").className = "inner";"""
+    )
+    pages, _, _ = await fetch_all(browser(wait_for=".unit"), site.url)
+    assert pages["/"].css("tea-card").get_text() == "4 euros"
+    assert pages["/"].css("tea-card > p > p.inner")
+    assert pages["/"].css("head > div + title")
+    for shape in SHAPES:
+        query = " > ".join(["body > main", *shape.split()])
+        assert pages["/"].css(f"{query}::text").getall() == [shape]
+
+
+async def test_a_script_that_never_loads_does_not_hide_a_page(site, fetch_all, monkeypatch):
+    monkeypatch.setattr(waiting, "STALLED_SECONDS", 1.0)
+    released = threading.Event()
+    site.pages = {
+        "/deferred": Answer("<h1>Tea</h1><script defer src=/stalls?1></script><p>end"),
+        "/blocking": Answer("<h1>Tea</h1><script src=/stalls?2></script><p>end"),
+        "/stopped": Answer("<h1>Tea</h1><p>end<script>window.stop()</script>"),
+    }
+    urls = [site.url + path for path in site.pages]
+    site.pages["/stalls?1"] = site.pages["/stalls?2"] = lambda _: Answer(str(released.wait(60)))
+    try:
+        pages, _, _ = await fetch_all(browser(wait_for="h1"), *urls, timeout=15, outage_wait=0)
+    finally:
+        released.set()
+    assert [page.get_text() for page in pages.values()] == ["Tea\n\nend"] * 3
+    assert not any(page.truncated for page in pages.values())
+
+
+async def test_blocked_resources_are_not_requested(site, fetch_all):
+    site.pages["/"] = Answer(
+        """<link rel=preload as=image href=/early.png><link rel=stylesheet href=/a.css>
+        <style>@font-face {font-family: f; src: url(/a.woff)}
+        h1 {font-family: f; background: url(/back.png)}</style><h1>Tea</h1><img src=/a.png>"""
+    )
+    await fetch_all(browser(block=("image", "font")), site.url, robots_txt_obey=False)
+    assert site.tally.keys() == {"/", "/a.css"}
+    with pytest.raises(CrawlkitError, match="block takes any of"):
+        browser(block="images")
+
+
+def test_routes_are_followed_from_a_page_that_has_none(site, project):
+    links = "<a href=#/a></a><a href=#/b></a><a href=#top></a>"
+    site.pages["/"] = Answer(f"{links}<script>{shows('location.hash')}</script>")
+    methods = """
+        def configure_sessions(self, manager):
+            manager.add("js", BrowserSession(wait_for="h1", sandbox=False), default=True)
+
+        def parse(self, response):
+            yield {"title": response.css("h1").get_text()}
+            yield from response.follow_all()
+    """
+    preamble = "from crawlkit_browser import BrowserSession"
+    project.spider(site.url, methods=methods, preamble=preamble)
+    project.run()
+    assert sorted(project.titles()) == ["", "#/a", "#/b"]
