@@ -8,6 +8,7 @@ from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.request import NO_CALLBACK
 from crawlkit.model.rows import Invocation, JobState
 from crawlkit.spider.definition import SpiderDefinition
+from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.lmdb.folder import JOBS_FOLDER
 from crawlkit.text.redaction import is_secret_name
 
@@ -44,11 +45,16 @@ def check_stays_incremental(job: JobState, spider: SpiderDefinition) -> None:
         )
 
 
-def check_not_a_copy(job: JobState, spider: SpiderDefinition, job_folder: Path) -> None:
+def check_not_a_copy(
+    job: JobState, spider: SpiderDefinition, store: JobWriter, *, same_scope: bool = True
+) -> None:
     """Refuse a copy of the job's spider file, which has its name but may crawl another site."""
     last, file = job.invocation, source_file(spider)
     if file is None or not last.file or last.start_url:
         return
+    job_folder = store.local_folder
+    if not (job_folder or store.coordinator.shared):
+        return  # A job in memory was not found by its spider's name.
     original = Path(resolve_from_job(last.file, job_folder))
     try:
         if original.samefile(file):
@@ -58,11 +64,15 @@ def check_not_a_copy(job: JobState, spider: SpiderDefinition, job_folder: Path) 
         return  # The file was moved.
     if not re.search(rf"\bclass\s+{re.escape(last.class_name)}\b", source):
         return  # The class was moved out of it.
-    its_own_job = original.parent / JOBS_FOLDER / job_folder.name
-    if its_own_job.is_dir() and not its_own_job.samefile(job_folder):
-        return  # The whole project was copied, with its job.
+    if job_folder:
+        its_own_job = original.parent / JOBS_FOLDER / job_folder.name
+        if its_own_job.is_dir() and not its_own_job.samefile(job_folder):
+            return  # The whole project was copied, with its job.
+    elif file.name == original.name and same_scope:
+        return  # A cluster's workers may each have a checkout or a release of their own.
+    copy = file if file.name == original.name else file.name
     raise CrawlkitError(
-        f"This job belongs to {original}, and {file.name} is another file. Give this spider a name"
+        f"This job belongs to {original}, and {copy} is another file. Give this spider a name"
         f" of its own, or another job with --job. To hand the job over, move {original.name} away."
     )
 
