@@ -28,6 +28,20 @@ _OFFLINE_ARGUMENTS = (
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
 )
+# Together these take 40% of a crawl's CPU: a spare process that is replaced whenever another tab
+# navigates, new frame objects for each page, and an address bar that is itself two web pages.
+_COSTLY_FEATURES = (
+    "SpareRendererForSitePerProcess,RenderDocument,WebUIOmniboxPopup,WebUIOmniboxAimPopup"
+)
+# Chromium reads only the last --disable-features, so ours repeats Playwright's. A test compares.
+_PLAYWRIGHT_DISABLES = (
+    "AimEnabled,AvoidCorsURLLoaderRestartOnRedirect,AvoidUnnecessaryBeforeUnloadCheckSync,"
+    "DestroyProfileOnBrowserClose,HttpsFirstBalancedModeAutoEnable,HttpsUpgrades,LensOverlay,"
+    "MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,PaintHolding,PreconnectToSearch,"
+    "SuppressFullscreenFromUnfocusedView,TcpPortRandomizationWin,ThirdPartyStoragePartitioning,"
+    "msEdgeUpdateLaunchServicesPreferredVersion,msForceBrowserSignIn"
+)
+_FEATURES_ARGUMENT = f"--disable-features={_PLAYWRIGHT_DISABLES},{_COSTLY_FEATURES}"
 # Tabs refuse blocked requests too. With these they are never made, even by other sites' frames.
 _BLOCKING_ARGUMENTS = {
     # It replaces Playwright's own --blink-settings, which say that there is a mouse.
@@ -51,7 +65,7 @@ class Chromium:
         self._headless = options.headless
         self._sandbox = options.sandbox and os.geteuid() != 0  # Chromium refuses it to root.
         blocking = [flag for kind, flag in _BLOCKING_ARGUMENTS.items() if kind in options.block]
-        self._arguments = [*_OFFLINE_ARGUMENTS, *blocking, *options.arguments]
+        self._arguments = [*_OFFLINE_ARGUMENTS, _FEATURES_ARGUMENT, *blocking, *options.arguments]
         self.may_be_dead = False  # Set this after a crash, to have `start` check.
         self._allowed_windows: set[str] = set()
         self._driver: Playwright | None = None

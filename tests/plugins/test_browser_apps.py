@@ -1,6 +1,8 @@
 """What single-page applications need of the browser session: captures, scrolling and storage."""
 
 import gzip
+import os
+import re
 import threading
 
 import attrs
@@ -12,7 +14,7 @@ from crawlkit import CrawlkitError, Drop, FetchError
 from crawlkit.net.binary import refuse_binary
 from tests.net.origin import Origin, answer, call, opened
 from tests.net.pki import Certificate
-from tests.plugins.test_browser import browser, chromium, script, shows, titles  # noqa: F401
+from tests.plugins.test_browser import browser, chromium, descendants, script, shows, titles  # noqa: F401
 from tests.support.site import Answer, moved, status
 
 HTML = b"Content-Type: text/html"
@@ -327,3 +329,12 @@ def test_routes_are_followed_from_a_page_that_has_none(site, project):
     project.spider(site.url, methods=methods, preamble=preamble)
     project.run()
     assert sorted(project.titles()) == ["", "#/a", "#/b"]
+
+
+async def test_the_features_that_playwright_disables_stay_disabled(site):
+    site.pages["/"] = Answer("<h1>Tea</h1>")
+    async with opened(browser(wait_for="h1")) as session:
+        await session.exchange(call(site.url))
+        command = next(line for line in descendants(os.getpid()).values() if "-pipe" in line)
+    *_, theirs, ours = re.findall(r"--disable-features=([\w,]+)", command)
+    assert set(theirs.split(",")) <= set(ours.split(","))
