@@ -11,7 +11,7 @@ MAX_DELAY = 5  # Seconds. A page that waits for longer is there to be read.
 
 # A longer page could have too many tags to parse, and this runs outside any callback.
 _MAX_PARSED_LENGTH = 1_000_000
-_PAGE_TYPES = ("text/html", "application/xhtml+xml", "")
+_HTML_TYPES = ("text/html", "application/xhtml+xml", "")
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 # It starts at the hyphen of "http-equiv", which has no letter case, so the search can skip to it.
 _REFRESH_ATTRIBUTE = re.compile(rb"""-(?i:equiv\s*=\s*["']?refresh)""")
@@ -32,16 +32,11 @@ def refresh_target(
 
     `encoding` is the spider's setting. The body is parsed only if it seems to have such a tag.
     """
-    kind = media_type(headers)
-    disposition = header(headers, b"content-disposition") or b""
-    # A download often comes with a Refresh to a "thank you" page. It is the file that is wanted.
-    if disposition.lower().startswith(b"attachment") or (body and kind not in _PAGE_TYPES):
-        return None
     directives = []
     value = header(headers, b"refresh")
     if value is not None:
         directives.append((value.decode("utf-8", "replace"), url.bare, "utf-8"))
-    if _may_refresh(body):
+    if media_type(headers) in _HTML_TYPES and _may_refresh(body):
         from crawlkit.html.document import HtmlDocument  # Slow to import, and seldom needed.
 
         encoding, text = decode_body(body, content_type(headers), url.bare, encoding)
@@ -59,7 +54,15 @@ def refresh_target(
         target = parse_url(link, base, link_encoding) if link else None
         if target is not None and target.key != url.key:
             targets.append((int(match["seconds"] or 0), target))
-    return min(targets, key=lambda pair: pair[0])[1] if targets else None
+    # A download's refresh leads to a "thank you" page, but it is the file that is wanted.
+    if not targets or _is_download(headers, body):
+        return None
+    return min(targets, key=lambda pair: pair[0])[1]
+
+
+def _is_download(headers: RawHeaders, body: bytes) -> bool:
+    is_attachment = (header(headers, b"content-disposition") or b"").lower().startswith(b"attach")
+    return is_attachment or (bool(body) and media_type(headers) not in (*_HTML_TYPES, "text/plain"))
 
 
 def _may_refresh(body: bytes) -> bool:
