@@ -182,7 +182,8 @@ class LxmlCopy:
     """A subtree as lxml.html elements, with names in lower case as lxml's own parser has them."""
 
     def __init__(self, top: Node) -> None:
-        self._parser = html.HTMLParser(huge_tree=True, encoding="utf-8")
+        # With `collect_ids`, a repeated id would be logged as an error.
+        self._parser = html.HTMLParser(huge_tree=True, encoding="utf-8", collect_ids=False)
         self.copies: dict[Node, Any] = self._reparse(top) or self._copy_each(top)
 
     @cached_property
@@ -200,11 +201,10 @@ class LxmlCopy:
                 return None
         nodes: Any = _ELEMENTS_AND_COMMENTS(top)
         parsed = list(etree.fromstring(source, self._parser).iter())
-        if len(parsed) != len(nodes):
+        # Each element has its end tag, so if lxml closes one early or late, it logs an error.
+        if self._parser.error_log or len(parsed) != len(nodes):
             return None
-        copies = dict(zip(nodes, parsed, strict=True))
-        parents = [copies.get(node.parent) for node in nodes]
-        return copies if parents == [copy.getparent() for copy in parsed] else None
+        return dict(zip(nodes, parsed, strict=True))
 
     def _copy_each(self, top: Node) -> dict[Node, Any]:
         copies = {top: self._copy(top)}
