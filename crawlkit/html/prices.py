@@ -61,8 +61,10 @@ _NOTE = re.compile(
     r"|税|込|起|含|每|から|より|부터|ต่อ"
 )
 _PUNCTUATION = re.compile(r" ?(?:$|[|/\\()\[\]*†‡+&!?;:~〜·•、。【\"”»→]|[.,-](?!\w))| -")
-# A capital after an amount with cents begins another phrase: "$19.99 Members save more".
-_NEW_PHRASE = re.compile(r" (?!\w*il|Lakh|Lacs|Crore|Juta|Grand|[TD]h?[aou]+s|Tri)[A-Z][a-z]{3,}\b")
+# A capital after cents or a line break begins another phrase: "$19.99 Members save more".
+_PHRASE_START = r"(?!\w*il|Lakh|Lacs|Crore|Juta|Grand|[TD]h?[aou]+s|Tri)[A-Z][a-z]{3,}\b"
+_NEW_PHRASE = re.compile(f" {_PHRASE_START}")
+_BREAK_AFTER_NUMBER = re.compile(rf"(?<=\d)\n(?=\d|{_PHRASE_START})")
 # Where any other word is allowed, these still scale the amount: "Mio. € 5", "50 euro cents".
 _MAGNITUDE = (
     r"(?i:(?:[mb]|tr)il+[ijy]+[oa]\w+|mio|mrd|mln|tsd|thousands?|lakhs?|crores?|cents?"
@@ -121,9 +123,9 @@ def parse_price(text: str | None, *, decimal_separator: str | None = None) -> Pr
 
 
 def _spaced(text: str) -> str:
-    """Collapses white space. A line break between digits, as between two blocks, becomes " | "."""
+    """Collapses white space. A line break that plainly ends a number becomes " | "."""
     lines = (" ".join(line.split()) for line in text.splitlines())
-    return re.sub(r"(?<=\d)\n(?=\d)", " | ", "\n".join(filter(None, lines))).replace("\n", " ")
+    return _BREAK_AFTER_NUMBER.sub(" | ", "\n".join(filter(None, lines))).replace("\n", " ")
 
 
 def _simplified(text: str) -> str:

@@ -23,10 +23,12 @@ _COUNT_ELEMENTS = XPath("count(//*)")
 _ELEMENTS_AND_COMMENTS = XPath("descendant-or-self::* | descendant::comment()")
 
 _TABLE_PART = r"(?:t[rdh]|tbody|thead|tfoot|caption|colgroup|col)(?![\w:-])"
+_PAGE_OR_TABLE = "!doctype|html|head|title|meta|body|table"
+_OPAQUE = "script|style|template|textarea"
 # What comes before a table's part, if no page or table has begun by then.
 _BEFORE_TABLE_PART = re.compile(
-    r"(?:[^<]++|<!--.*?-->|<(script|style|template|textarea)\b.*?</\1>"
-    rf"|<(?!{_TABLE_PART}|!--|(?:!doctype|html|head|body|table|script|style|template|textarea)\b)"
+    rf"(?:[^<]++|<!--.*?-->|<({_OPAQUE})\b.*?</\1>"
+    rf"|<(?!{_TABLE_PART}|!--|(?:{_PAGE_OR_TABLE}|{_OPAQUE})\b)"
     rf"""(?:="[^"]*+"|='[^']*+'|[^<>])*+)*+(?=<{_TABLE_PART})""",
     re.DOTALL | re.IGNORECASE,
 )
@@ -36,7 +38,6 @@ _TABLE_PART_TAG = re.compile(rf"<(?P<slash>/?){_TABLE_PART}>?", re.IGNORECASE)
 # puts these comments around each such element, and ends the page with the last of them.
 _KEEP_START, _KEEP_END = "<!--crawlkit:keep-->", "<!--/crawlkit:keep-->"
 _HAS_KEPT = "<!--crawlkit:has-kept-->"
-_SPECIAL_TEMPLATES = "template:is([crawlkit-keep], [shadowrootmode=open i]):not(svg > *, math > *)"
 _CONTROLS = bytes(range(32)).translate(None, b"\t\n\r")  # lxml refuses to handle them.
 # Void elements that lxml's parser takes for containers.
 _NEWER_VOID = "source, track, wbr, embed"
@@ -60,9 +61,8 @@ def parse_html(text: str) -> Document:
         )
     document = _build_tree(text)
     # Inner ones come first, so that what a template gives to its parent is already flat.
-    for template in reversed(document.select("template")):
-        if template.matches(_SPECIAL_TEMPLATES):
-            _flatten(template)
+    for template in reversed(_templates_to_flatten(document)):
+        _flatten(template)
     return document
 
 
@@ -74,6 +74,19 @@ def _with_table(text: str) -> str:
     last = deque(_TABLE_PART_TAG.finditer(text, before.end()), maxlen=1)[0]
     end = last.end() if last["slash"] else len(text)
     return f"{before[0]}<table>{text[before.end() : end]}</table>{text[end:]}"
+
+
+def _templates_to_flatten(document: Document) -> list[Element]:
+    """Returns the templates that keep an element in place, and each host's first shadow root."""
+    by_owner: dict[Node | None, Element] = {}
+    for template in document.select("template"):
+        if template.namespace.value != "html" or len(template) == 0:
+            continue
+        if template.attr("crawlkit-keep") is not None:
+            by_owner[template] = template
+        elif (template.attr("shadowrootmode") or "").lower() == "open":
+            by_owner.setdefault(template.parent, template)
+    return list(by_owner.values())
 
 
 def _flatten(template: Element) -> None:

@@ -24,7 +24,8 @@ limit => {
         }
         for (const element of root.querySelectorAll(misplaced)) {
             if (element.parentNode instanceof SVGElement) continue;
-            const [start, end] = [new Comment("crawlkit:keep"), new Comment("/crawlkit:keep")];
+            const start = document.createComment("crawlkit:keep");
+            const end = document.createComment("/crawlkit:keep");
             element.before(start);
             element.after(end);
             comments.push(start, end);
