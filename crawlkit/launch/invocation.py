@@ -76,9 +76,8 @@ def invocation_of(
 
 
 def _scope_hash(settings: Settings, start_urls: list[str]) -> str:
-    """Return a hash of all, besides its code and seed list, that decides what a spider finds."""
+    """Return hashes of the settings that decide what a spider finds, and of its start URLs."""
     scope = [
-        start_urls,
         sorted(settings.allowed_domains),
         sorted(settings.handle_statuses),
         settings.max_depth,
@@ -96,7 +95,7 @@ def _scope_hash(settings: Settings, start_urls: list[str]) -> str:
         settings.stop_at_traps,
         settings.skip_copies,
     ]
-    return digest(scope).hex()
+    return f"{digest(scope).hex()} {digest(start_urls).hex()}"
 
 
 def start_urls_in(starts: object) -> list[str]:

@@ -36,7 +36,7 @@ class Invocation(Record, frozen=True):
     urls_hash: str = ""
     item_key: tuple[str, ...] = ()
     volatile_fields: tuple[str, ...] = ()
-    scope: str = ""  # A hash of the start URLs, and of the scope and item settings.
+    scope: str = ""  # A hash of the scope and item settings, a space, and one of the start URLs.
     ignore_params: tuple[str, ...] = ()  # URL parameters that are left out of fingerprints.
     user_agent: str = ""  # Whose robots.txt rules the crawl obeyed. Empty if it obeyed none.
     start_url: str = ""  # The URL that was given in place of a spider's file.
@@ -48,9 +48,9 @@ class Invocation(Record, frozen=True):
         return f"{self.source} {self.scope} {self.urls_hash}"
 
     @property
-    def item_settings(self) -> tuple[tuple[str, ...], ...]:
-        """The settings that decide which items are the same."""
-        return self.item_key, self.volatile_fields
+    def page_edition(self) -> str:
+        """The part of `edition` that decides what one page gives."""
+        return f"{self.source} {self.scope.partition(' ')[0]}"
 
 
 class Bloom(MutableRow):

@@ -54,3 +54,13 @@ async def test_a_new_product_that_fails_shields_no_other(world, web):
     lie(web, "/p/10", status(400))
     await world.run(Shop, item_key="url")
     assert removed(world, "title") == ["0"]
+
+
+@pytest.mark.parametrize("answer", [status(400), status(404), Answer("Back soon")])
+async def test_an_entry_that_moved_to_a_page_that_is_away_is_not_removed(world, web, answer):
+    cursor_listing(web, range(40), "page")
+    await world.run(Rows)
+    cursor_listing(web, [99, *range(40)], "page")
+    lie(web, "/page/35", answer)
+    assert (await world.run(Rows)).state.is_accepted
+    assert removed(world, "sku") == []

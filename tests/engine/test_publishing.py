@@ -122,16 +122,24 @@ async def test_a_second_try_loses_no_item_to_a_spider_that_drops_repeats(world, 
     assert len(published(world, this_run=True)) == 30
 
 
+class Walker(Titles):
+    incremental = True
+
+    async def start_requests(self):
+        yield IdWalk(A + "/id/{}", max_misses=3)
+
+    async def parse(self, response):
+        yield {"url": response.url, "title": response.css("h1::text").get()}
+
+
+async def test_a_notice_at_every_id_ends_a_plain_walk_and_holds_it(world, web):
+    web.pages = {f"{A}/id/{n}": html(f"Tea {n}") for n in range(1, 21)}
+    await world.run(Walker, incremental=False)
+    lie(web, "/id/", NOTICE)
+    assert (await world.run(Walker, incremental=False, kill_after=600)).state.is_held
+
+
 async def test_a_soft_404_ends_a_walk_and_is_never_published(world, web):
-    class Walker(Titles):
-        incremental = True
-
-        async def start_requests(self):
-            yield IdWalk(A + "/id/{}", max_misses=3)
-
-        async def parse(self, response):
-            yield {"url": response.url, "title": response.css("h1::text").get()}
-
     web.intercept = lambda sent: None if sent.url in web.pages else html("Not found")
     for last in (20, 20, 20, 20, 20, 31):
         web.pages = {f"{A}/id/{n}": html(f"Tea {n}") for n in range(1, last + 1) if n != 7}

@@ -71,8 +71,9 @@ def _make_baseline(tables: Tables, ended: int) -> None:
     state.baseline_item_key, state.changes = state.invocation.item_key, ChangeCounts()
     if learnt := tables.get(schema.BASELINES, NEXT_BASELINE):
         tables.put(schema.BASELINES, CURRENT_BASELINE, learnt)
-    for table in _UNPUBLISHED:
-        tables.rows.clear(table.name)
+    if state.concluded:  # Otherwise a `retry` was killed before it could publish.
+        for table in _UNPUBLISHED:
+            tables.rows.clear(table.name)
     tables.flush()
 
 

@@ -7,6 +7,7 @@ while it was read. `Routes.fate_of` says what the run has shown of the item's pa
 
 import enum
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,12 +18,15 @@ from crawlkit.model.page_results import PageRecord
 from crawlkit.model.queued import CHECK_SUFFIX, QueuedRequest
 from crawlkit.model.rows import JobState, RequestStatus, SeenEntry
 from crawlkit.model.settings import Settings
+from crawlkit.model.verdicts import DoubtKind
 from crawlkit.rules.audit.verdict import RUNS_TO_REMOVE
 from crawlkit.rules.fetching import scope
 from crawlkit.rules.fetching.statuses import MISSING
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 from crawlkit.web.urls import split_url
+
+_WAS_READ = (DoubtKind.INCOMPLETE, DoubtKind.PARTLY_INCOMPLETE)
 
 
 class Fate(enum.Enum):
@@ -61,7 +65,11 @@ class Routes:
             return Fate.MISSING
         if not self._is_trusted(page, known, record):
             return Fate.UNKNOWN
-        return Fate.SPARED if record and record.spared and record.run == self._run else Fate.GONE
+        if record and record.spared and record.run == self._run:
+            return Fate.SPARED
+        # An entry of a listing may have moved to the next page, and that may be away.
+        has_entries = record is not None and record.items > 1
+        return Fate.UNKNOWN if has_entries and self._is_part_unread(record) else Fate.GONE
 
     def _fate_of_unmet(self, page: bytes) -> Fate:
         route: dict[bytes, PageRecord] = {}
@@ -82,8 +90,10 @@ class Routes:
             parent = self._tables.get(schema.PAGES, record.parent) if fate is Fate.SPARED else None
             if parent and record.run < parent.fetched_run:
                 fate = Fate.UNLINKED  # Its parent had no link to it when it was last fetched.
+            if fate is Fate.UNLINKED and record.items != 1 and self._is_part_unread(record):
+                fate = Fate.UNKNOWN
             self._behind[child] = fate
-        return Fate.UNKNOWN if fate is Fate.UNLINKED and self._has_failed_cursor else fate
+        return fate
 
     def _fate_behind(self, page: bytes, known: SeenEntry) -> Fate:
         """The fate of the pages that this one once led to, and that the run has not met."""
@@ -95,23 +105,24 @@ class Routes:
         is_spared = record and record.spared and record.run == self._run
         return Fate.SPARED if is_spared else Fate.UNLINKED
 
-    @cached_property
-    def _has_failed_cursor(self) -> bool:
-        """Whether a listing's next page has failed, under a URL that is new in this run.
+    def _is_part_unread(self, listing: PageRecord | None) -> bool:
+        return listing is not None and listing.callback in self._unread_callbacks
 
-        Where each page gives a cursor for the next, the URLs change from night to night. The page
-        that failed is then on no old route, though the rest of the listing lies behind it.
+    @cached_property
+    def _unread_callbacks(self) -> set[str]:
+        """The callbacks of the pages that this run is the first to fail on, or to get nothing from.
+
+        Where each page of a listing gives a cursor for the next, the URLs change from night to
+        night. The page that failed is then on no old route, though the rest lies behind it.
         """
-        tables = self._tables
-        for _, failure in tables.each(schema.FAILED):
-            queued = failure.queued
-            is_new_failure = failure.run == self._run and failure.runs == 1
-            if not is_new_failure or tables.get(schema.PAGES, queued.fingerprint) is not None:
-                continue
-            parent = tables.get(schema.PAGES, queued.parent_page) if queued.parent_page else None
-            if parent and parent.callback == queued.spec.callback:
-                return True
-        return False
+        tables, run = self._tables, self._run
+        failed = (one for _, one in tables.each(schema.FAILED) if one.run == run and one.runs == 1)
+        doubted = (
+            one
+            for _, one in tables.each(schema.DOUBTS)
+            if one.is_open_in(run) and one.known_since in (0, run) and one.kind not in _WAS_READ
+        )
+        return {one.queued.spec.callback for one in chain(failed, doubted)}
 
     def _is_missing(self, page: bytes, known: SeenEntry) -> bool:
         if known.status is RequestStatus.FAILED:

@@ -105,10 +105,11 @@ def _hit(txn: Transaction, queued: QueuedRequest, result: PageResult, settings: 
     # An item with nothing but its id is like no other.
     signature = result.record.signatures[0] if result.record.signatures else -number
     recent = dict(sorted({**walk.recent_hits, number: signature}.items())[-_RECENT_HITS:])
-    if is_soft_404(recent, number) and settings.max_drop is not None:
+    used_to_differ = txn.profile(queued.spec.callback).items_differ
+    if is_soft_404(recent, number, used_to_differ=used_to_differ) and settings.max_drop is not None:
         recent = {other: each for other, each in recent.items() if each != signature}
         soft_404s = (*walk.soft_404s, signature)[-_MAX_SOFT_404S:]
-        highest = max(recent)
+        highest = max(recent, default=min(walk.recent_hits) - 1)
         walk = replace(walk, hit=highest, runner_up=highest, soft_404s=soft_404s)
     elif number > walk.runner_up and number != walk.hit:
         runner_up, highest = sorted((walk.hit, number))
@@ -117,7 +118,9 @@ def _hit(txn: Transaction, queued: QueuedRequest, result: PageResult, settings: 
     _look_past(txn, replace(walk, recent_hits=recent), walk.hit, settings)
 
 
-def is_soft_404(signatures: Mapping[int, int], number: int) -> bool:
+def is_soft_404(
+    signatures: Mapping[int, int], number: int, *, used_to_differ: bool = False
+) -> bool:
     """Whether an id is among enough in a row with one item, in a walk whose other items differ."""
     signature = signatures.get(number)
     first = last = number
@@ -129,7 +132,7 @@ def is_soft_404(signatures: Mapping[int, int], number: int) -> bool:
         return False
     others = Counter(each for each in signatures.values() if each != signature)
     different = sum(1 for count in others.values() if count == 1)
-    return different >= max(_FEWEST_DIFFERENT, USUAL_SHARE * others.total())
+    return used_to_differ or different >= max(_FEWEST_DIFFERENT, USUAL_SHARE * others.total())
 
 
 def missed(txn: Transaction, queued: QueuedRequest, *, not_found: bool = False) -> None:

@@ -98,8 +98,7 @@ def note_lying_hosts(txn: Transaction, rechecks: Rechecks) -> set[str]:
 
 
 def _sign(tables: Tables, queued: QueuedRequest, value: object) -> int:
-    invocation = tables.state.invocation
-    return short_hash([value, queued.spec.callback, invocation.source, invocation.item_settings])
+    return short_hash([value, queued.spec.callback, tables.state.invocation.page_edition])
 
 
 def _host_of(queued: QueuedRequest) -> str:

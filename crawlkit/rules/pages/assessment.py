@@ -162,8 +162,11 @@ def _is_own_address(value: Any, urls: Iterable[str]) -> bool:
         return False
     text = str(value)
     for url in urls:
-        before, found, after = url.rpartition(text) if text else ("", "", "")
-        if found and not before[-1:].isalnum() and not after[:1].isalnum():
+        if not text or text not in url:
+            continue
+        # The number 1 is no id for being in the address 127.0.0.1.
+        before, found, after = url[url.find("/", len("https://")) :].rpartition(text)
+        if text == url or (found and not before[-1:].isalnum() and not after[:1].isalnum()):
             return True
     return False
 
