@@ -34,6 +34,10 @@ def log_of(number):
     return HERE / f"format-{number}.mdb.gz"
 
 
+def held_log_of(number):
+    return HERE / f"format-{number}-held.mdb.gz"
+
+
 def redis_dump_of(number):
     return HERE / f"format-{number}.redis.gz"
 
@@ -72,6 +76,19 @@ def fill(job=None):
     crawl(web(["/3", "/4", "/5"]), job, StartMode.FRESH, max_items=1)
 
 
+OLD_PAGES, NEW_PAGES = ([f"/{n}" for n in range(first, first + 6)] for first in (10, 20))
+
+
+def write_held():
+    """An accepted run, and a compacted second one that is held because its titles are lost."""
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        shutil.copy(HERE / "spider.py", "spider.py")
+        crawl(web(OLD_PAGES))
+        assert crawl(web(OLD_PAGES + NEW_PAGES), mended=False).state.is_held
+        assert main(["compact"]) == 0
+        held_log_of(FORMAT).write_bytes(gzip.compress(LOG.read_bytes(), mtime=0))
+
+
 def write():
     with tempfile.TemporaryDirectory() as folder, chdir(folder), Redis(folder, *DURABLE) as redis:
         shutil.copy(HERE / "spider.py", "spider.py")
@@ -83,3 +100,4 @@ def write():
 
 if __name__ == "__main__":
     write()
+    write_held()

@@ -16,7 +16,17 @@ from crawlkit.store.lmdb.job import DiskWriter
 from crawlkit.store.opening import JobLocation, open_reader, open_writer
 from tests.cluster.servers import DURABLE, Redis
 from tests.format import redis_dumps
-from tests.format.museum import HERE, LOG, crawl, log_of, redis_dump_of, web
+from tests.format.museum import (
+    HERE,
+    LOG,
+    NEW_PAGES,
+    OLD_PAGES,
+    crawl,
+    held_log_of,
+    log_of,
+    redis_dump_of,
+    web,
+)
 from tests.store.test_contract import logged
 from tests.support.simulation import A
 from tests.support.terminal import Terminal
@@ -84,6 +94,27 @@ def test_a_stored_job(number, restore, capfd):
     items = cli("export", "-o", "-").objects
     assert sorted(item["title"] for item in items) == ["1", "2", "3", "4", "5", "home", "room/1"]
     assert items[0]["kinds"][::3] == ["2026-01-02", "文"]
+
+
+@pytest.mark.parametrize("number", range(2, FORMAT + 1))
+@pytest.mark.parametrize("way_out", ["accept", "replay", "next night"])
+def test_a_held_run_keeps_what_it_withheld(number, way_out, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(HERE / "spider.py", "spider.py")
+    LOG.parent.mkdir(parents=True)
+    LOG.write_bytes(gzip.decompress(held_log_of(number).read_bytes()))
+    cli = Terminal(capfd)
+    assert "'title'" in cli("status", "--json").objects[0]["problems"][0]
+
+    if way_out == "next night":
+        assert crawl(web(OLD_PAGES + NEW_PAGES)).state.is_accepted
+    else:
+        cli(*{"accept": ["accept"], "replay": ["replay", "--commit"]}[way_out])
+    added = [row["item"] for row in cli("changes", "--json").objects if row["change"] == "added"]
+    assert {item["url"]: item["title"] for item in added} == {
+        A + path: None if way_out == "accept" else path[1:] for path in NEW_PAGES
+    }
+    cli("replay", "--verify")
 
 
 class Killed(Exception):

@@ -58,55 +58,59 @@ class Routes:
 
     def fate_of(self, page: bytes) -> Fate:
         known = self._tables.seen_entry(page)
-        if known.run != self._run:
+        if not self._has_met(known):
             return self._fate_of_unmet(page)
-        record = self._tables.get(schema.PAGES, page)
         if self._is_missing(page, known):
             return Fate.MISSING
-        if not self._is_trusted(page, known, record):
-            return Fate.UNKNOWN
-        if record and record.spared and record.run == self._run:
-            return Fate.SPARED
+        fate, record = self._fate_behind(page, known), self._tables.get(schema.PAGES, page)
+        if fate is not Fate.UNLINKED:
+            return fate
         # An entry of a listing may have moved to the next page, and that may be away.
-        has_entries = record is not None and record.items > 1
-        return Fate.UNKNOWN if has_entries and self._is_part_unread(record) else Fate.GONE
+        may_have_moved = record and record.items > 1 and record.callback in self._unread_callbacks
+        return Fate.UNKNOWN if may_have_moved else Fate.GONE
+
+    def _has_met(self, known: SeenEntry) -> bool:
+        """A refused link does not count, since the page that usually links there may have failed."""
+        is_refused = known.status is RequestStatus.FILTERED and not known.failed_runs
+        return known.run == self._run and not is_refused
 
     def _fate_of_unmet(self, page: bytes) -> Fate:
+        tables = self._tables
         route: dict[bytes, PageRecord] = {}
-        fate = Fate.UNKNOWN
-        while page not in route and (record := self._tables.get(schema.PAGES, page)):
-            route[page] = record
-            page = record.parent
+        fate = None
+        while fate is None and page not in route and (record := tables.get(schema.PAGES, page)):
+            route[page], page = record, record.parent
             if not page:  # It was a start request.
                 fate = Fate.UNLINKED
-            elif page in self._behind:
-                fate = self._behind[page]
-            elif (known := self._tables.seen_entry(page)).run == self._run:
+            elif self._has_met(known := tables.seen_entry(page)):
                 fate = self._fate_behind(page, known)
             else:
-                continue
-            break
+                fate = self._behind.get(page)
+        fate = fate or Fate.UNKNOWN
         for child, record in reversed(route.items()):
-            parent = self._tables.get(schema.PAGES, record.parent) if fate is Fate.SPARED else None
-            if parent and record.run < parent.fetched_run:
-                fate = Fate.UNLINKED  # Its parent had no link to it when it was last fetched.
-            if fate is Fate.UNLINKED and record.items != 1 and self._is_part_unread(record):
-                fate = Fate.UNKNOWN
-            self._behind[child] = fate
+            fate = self._behind[child] = self._step_down(fate, child, record)
         return fate
+
+    def _step_down(self, fate: Fate, page: bytes, record: PageRecord) -> Fate:
+        """The fate of a page that the run has not met, given that of the page before it."""
+        if fate is Fate.SPARED:
+            parent = self._tables.get(schema.PAGES, record.parent)
+            was_linked = parent is None or record.run >= parent.fetched_run
+            fate = Fate.SPARED if was_linked else Fate.UNLINKED
+        if fate is not Fate.UNLINKED:
+            return fate
+        if self._tables.seen_entry(page).run == self._run:
+            return Fate.GONE  # A link to it was refused.
+        is_listing = record.items != 1
+        return Fate.UNKNOWN if is_listing and record.callback in self._unread_callbacks else fate
 
     def _fate_behind(self, page: bytes, known: SeenEntry) -> Fate:
         """The fate of the pages that this one once led to, and that the run has not met."""
         record = self._tables.get(schema.PAGES, page)
         if not self._is_trusted(page, known, record):
             return Fate.UNKNOWN
-        if known.status is RequestStatus.FILTERED:
-            return Fate.GONE
         is_spared = record and record.spared and record.run == self._run
         return Fate.SPARED if is_spared else Fate.UNLINKED
-
-    def _is_part_unread(self, listing: PageRecord | None) -> bool:
-        return listing is not None and listing.callback in self._unread_callbacks
 
     @cached_property
     def _unread_callbacks(self) -> set[str]:
@@ -146,7 +150,7 @@ class Routes:
         if known.status is RequestStatus.DONE:
             is_spared = record is not None and record.spared
             return is_spared or bool(known.first_done_run)  # It is 0 behind a doubtful redirect.
-        return known.status in (RequestStatus.MISSING, RequestStatus.FILTERED)
+        return known.status is RequestStatus.MISSING
 
 
 def found_behind_spared(tables: Tables, start: bytes) -> tuple[int, bytes]:
@@ -174,7 +178,7 @@ def find_absent(tables: Tables, start: bytes) -> tuple[list[Absentee], bytes]:
         # A full run that skipped pages as too old has proved nothing but its 404s.
         if fate is Fate.MISSING or (state.complete and fate in (Fate.GONE, Fate.UNLINKED)):
             page = tables.get(schema.PAGES, item.page)
-            # In an incremental job, no later run would go back for a `once` page.
+            # An archive of `once` pages is long, so its items are not even read.
             if not (fate is Fate.UNLINKED and page and page.once and state.incremental):
                 absent.append(Absentee(item.emitted, fate, item.page, page.request if page else 0))
     return absent, next_start
