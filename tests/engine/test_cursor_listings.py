@@ -63,4 +63,4 @@ async def test_an_entry_that_moved_to_a_page_that_is_away_is_not_removed(world, 
     cursor_listing(web, [99, *range(40)], "page")
     lie(web, "/page/35", answer)
     assert (await world.run(Rows)).state.is_accepted
-    assert removed(world, "sku") == []
+    assert "34" not in removed(world, "sku")

@@ -18,15 +18,13 @@ from crawlkit.model.page_results import PageRecord
 from crawlkit.model.queued import CHECK_SUFFIX, QueuedRequest
 from crawlkit.model.rows import JobState, RequestStatus, SeenEntry
 from crawlkit.model.settings import Settings
-from crawlkit.model.verdicts import DoubtKind
+from crawlkit.model.verdicts import Doubt, DoubtKind
 from crawlkit.rules.audit.verdict import RUNS_TO_REMOVE
 from crawlkit.rules.fetching import scope
 from crawlkit.rules.fetching.statuses import MISSING
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 from crawlkit.web.urls import split_url
-
-_WAS_READ = (DoubtKind.INCOMPLETE, DoubtKind.PARTLY_INCOMPLETE)
 
 
 class Fate(enum.Enum):
@@ -70,7 +68,7 @@ class Routes:
         return Fate.UNKNOWN if may_have_moved else Fate.GONE
 
     def _has_met(self, known: SeenEntry) -> bool:
-        """A refused link does not count, since the page that usually links there may have failed."""
+        """A refused link does not count, since the page that usually links there may be away."""
         is_refused = known.status is RequestStatus.FILTERED and not known.failed_runs
         return known.run == self._run and not is_refused
 
@@ -121,12 +119,16 @@ class Routes:
         """
         tables, run = self._tables, self._run
         failed = (one for _, one in tables.each(schema.FAILED) if one.run == run and one.runs == 1)
-        doubted = (
-            one
-            for _, one in tables.each(schema.DOUBTS)
-            if one.is_open_in(run) and one.known_since in (0, run) and one.kind not in _WAS_READ
-        )
+        doubted = (one for _, one in tables.each(schema.DOUBTS) if self._is_newly_unread(one))
         return {one.queued.spec.callback for one in chain(failed, doubted)}
+
+    def _is_newly_unread(self, doubt: Doubt) -> bool:
+        if not (doubt.is_open_in(self._run) and doubt.known_since in (0, self._run)):
+            return False
+        if doubt.kind is DoubtKind.MISSING:
+            # One that never worked, such as an expired cursor, hides nothing.
+            return self._tables.get(schema.PAGES, doubt.queued.fingerprint) is not None
+        return doubt.kind not in (DoubtKind.INCOMPLETE, DoubtKind.PARTLY_INCOMPLETE)
 
     def _is_missing(self, page: bytes, known: SeenEntry) -> bool:
         if known.status is RequestStatus.FAILED:
