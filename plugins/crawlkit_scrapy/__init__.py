@@ -1,6 +1,6 @@
 """Runs Scrapy spiders unchanged. See docs/coming-from-scrapy.md.
 
-The spider gets Scrapy's own requests, responses and middleware managers, on an asyncio loop.
+The spider gets Scrapy's own requests, responses and middleware managers.
 crawlkit does the queue, the fetching, the log and the outputs, in place of Scrapy's engine.
 
     loader.py      finds the spider, in a file or a project

@@ -54,8 +54,7 @@ class Scraper:
         self._requests = downloader.requests
         self._close = close
         self._pid = os.getpid()
-        classes = crawler.component_classes(_SETTING, also=("StickyMetaParamsMiddleware",))
-        middlewares = crawler.build_components(classes)
+        middlewares = crawler.build_components(spider_middleware_classes(crawler))
         pipelines = crawler.build_components(crawler.component_classes("ITEM_PIPELINES"))
         self._middlewares = SpiderMiddlewareManager(*middlewares, crawler=crawler)
         self.pipelines = ItemPipelineManager(*pipelines, crawler=crawler)
@@ -289,6 +288,12 @@ class Scraper:
 
     async def _send(self, signal: object, **arguments: object) -> None:
         await self._crawler.signals.send(signal, spider=self._spider, **arguments)
+
+
+def spider_middleware_classes(crawler: Crawler) -> list[Any]:
+    """Return the project's own, and Scrapy's for sticky keys of `meta` if there are any."""
+    also = ("StickyMetaParamsMiddleware",) if crawler.settings.getlist("STICKY_META_KEYS") else ()
+    return crawler.component_classes(_SETTING, also)
 
 
 def _may_read(request: scrapy.Request, parent: scrapy.Request) -> bool:

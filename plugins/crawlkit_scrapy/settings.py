@@ -49,7 +49,7 @@ _ATTRIBUTES = {
 _ACCOUNTED_FOR = re.compile(
     r"ADDONS|BOT_NAME|COMMANDS_MODULE|COOKIES_ENABLED|CRAWLSPIDER_.*|DEFAULT_.*|DEPTH_PRIORITY"
     r"|DOWNLOAD_DELAY.*|DOWNLOAD_HANDLERS|DOWNLOADER_MIDDLEWARE.*|DUPEFILTER_CLASS|EDITOR"
-    r"|EXTENSIONS|FEEDS|FEED_(EXPORTERS|EXPORT_FIELDS|FORMAT|URI)|HTTPAUTH_.*|HTTPERROR_.*"
+    r"|EXTENSIONS|FEEDS|FEED_(EXPORTERS|EXPORT_FIELDS|FORMAT|MODE|URI)|HTTPAUTH_.*|HTTPERROR_.*"
     r"|ITEM_PIPELINES|LOG_(ENABLED|FORMATTER|LEVEL)|METAREFRESH_.*|NEWSPIDER_MODULE"
     r"|RANDOMIZE_DOWNLOAD_DELAY|REDIRECT_ENABLED|REFERR?ER_.*|REMOTE_CONTROL_.*|RETRY_HTTP_CODES"
     r"|SCHEDULER_DISK_QUEUE|SPIDER_.*|STATS_CLASS|STICKY_META_KEYS|TELNETCONSOLE_.*|TEMPLATES_DIR"
@@ -180,7 +180,8 @@ def _feeds(settings: Settings) -> dict[Any, dict[str, Any]]:
 def _output(uri: object, feed: dict[str, Any], spider: scrapy.Spider, settings: Settings) -> str:
     """Return a feed as one of our targets, whose suffix says its format."""
     target = file_uri_to_path(str(uri)) if str(uri).startswith("file:") else str(uri)
-    suffix = ".jsonl" if target == "stdout:" else PurePath(target).suffix
+    is_stdout = target.startswith("stdout:")
+    suffix = ".jsonl" if is_stdout else PurePath(target).suffix
     kind = feed.get("format") or suffix.removeprefix(".")
     problems = [name for name in _REFUSED_FEED_OPTIONS if feed.get(name)]
     if kind in settings.getdict("FEED_EXPORTERS"):
@@ -198,4 +199,4 @@ def _output(uri: object, feed: dict[str, Any], spider: scrapy.Spider, settings: 
             return "{date}T{time}"
         return match[0] % {match[1]: getattr(spider, match[1])}
 
-    return "-" if target == "stdout:" else re.sub(r"%\((\w+)\)\d*[sd]", placeholder, target)
+    return "-" if is_stdout else re.sub(r"%\((\w+)\)\d*[sd]", placeholder, target)

@@ -31,7 +31,7 @@ from crawlkit_scrapy.crawler import (
 )
 from crawlkit_scrapy.downloader import Downloader, LocalSession, middleware_classes
 from crawlkit_scrapy.requests import LOCAL_SESSION, is_label
-from crawlkit_scrapy.scraper import PICKLED_ITEM, Scraper
+from crawlkit_scrapy.scraper import PICKLED_ITEM, Scraper, spider_middleware_classes
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ class ScrapySpider(AdaptedSpider):
         _check(crawler, own_classes)
 
         ours = translation.translate(crawler.spider, crawler.settings)
-        if any(classes) or _may_use_asyncio(type(crawler.spider)):
+        if _may_use_asyncio(crawler, own_classes):
             ours.setdefault("event_loop", "asyncio")
         vars(spider).update(ours)
         spider.name = crawler.spider.name
@@ -268,12 +268,19 @@ def _check(crawler: Crawler, own_classes: list[Any]) -> None:
         logger.warning("Scrapy no longer calls start_requests(). Write it as `async def start`.")
 
 
-def _may_use_asyncio(kind: type[scrapy.Spider]) -> bool:
-    """Whether a spider may await anything. If not, it runs a fifth faster on our own loop."""
-    modules = {inspect.getmodule(base) for base in _project_classes([kind])}
-    files = filter(None, (getattr(module, "__file__", None) for module in modules))
-    # A project that has installed Twisted's asyncio reactor makes Scrapy's own code use asyncio.
-    return is_asyncio_available() or any(_AWAITS.search(Path(file).read_bytes()) for file in files)
+def _may_use_asyncio(crawler: Crawler, own_classes: list[Any]) -> bool:
+    """Whether the project's code may await anything.
+
+    If not, it stays on the engine's thread. That is a fifth faster, and an SQLite connection that
+    the spider's `__init__` opened works there.
+    """
+    # Scrapy's own code awaits asyncio around middlewares, or if the asyncio reactor is installed.
+    has_middlewares = middleware_classes(crawler) or spider_middleware_classes(crawler)
+    if has_middlewares or is_asyncio_available():
+        return True
+    modules = map(inspect.getmodule, _project_classes(own_classes))
+    files = filter(None, {getattr(module, "__file__", None) for module in modules})
+    return any(_AWAITS.search(Path(file).read_bytes()) for file in files)
 
 
 def _project_classes(classes: list[Any]) -> list[type]:

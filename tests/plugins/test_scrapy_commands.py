@@ -153,6 +153,26 @@ def test_an_incremental_job_does_not_carry_a_closed_runs_queue(project, site):
     assert project.titles() == ["a", "b"]
 
 
+def test_a_pipeline_may_use_a_connection_that_the_spider_opened(project, site):
+    site.grow(3)
+    before = """
+    import sqlite3
+    class Save:
+        def open_spider(self, spider):
+            spider.db.execute("create table pages (url)")
+        def process_item(self, item, spider):
+            spider.db.execute("insert into pages values (:url)", item)
+            return {"title": spider.db.execute("select count(*) from pages").fetchone()[0]}
+    """
+    members = """
+    custom_settings = {"ITEM_PIPELINES": {Save: 1}}
+    db = sqlite3.connect(":memory:")
+    """
+    write_spider(project, site, WALK, members, before=before)
+    project.run()
+    assert project.titles() == ["1", "2", "3"]
+
+
 def test_a_proxys_password_goes_to_the_proxy(project, site, other_site):
     other_site.intercept = lambda visit: html(visit.headers["proxy-authorization"])
     members = f"""
