@@ -30,7 +30,9 @@ _NONE_WORDS = frozenset({"none", "null", ""})
 
 def settings_of(spider: object) -> Settings:
     """The settings that a spider's attributes give. A method is never taken for a setting."""
-    names = SETTING_NAMES.intersection(dir(spider)).difference(getattr(spider, "_arguments", ()))
+    names = SETTING_NAMES.intersection(dir(spider))
+    if not getattr(spider, "_adapted_classes", ()):  # An adapter passes its arguments on.
+        names = names.difference(getattr(spider, "_arguments", ()))
     given = {name: getattr(spider, name) for name in names}
     checked = {
         name: _checked(name, value) for name, value in given.items() if not inspect.isroutine(value)
