@@ -12,7 +12,7 @@ from crawlkit.spider.settings import SETTING_NAMES, value_from_text
 from crawlkit.spider.tracebacks import hide_frames_in
 from crawlkit.web.cache import BoundedCache
 from crawlkit.web.headers import REDIRECT_STATUSES
-from crawlkit.web.urls import parse_absolute_url
+from crawlkit.web.urls import parse_absolute_url, within
 
 __all__ = [
     "ANY_STATUS",
@@ -35,4 +35,5 @@ __all__ = [
     "spec_of",
     "value_from_text",
     "with_options",
+    "within",
 ]

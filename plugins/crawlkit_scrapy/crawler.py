@@ -101,6 +101,7 @@ class Crawler(scrapy.crawler.Crawler):
 
     signals: Signals
     spider: scrapy.Spider
+    first_domains: object  # The spider's `allowed_domains` as it was made, which is our setting.
 
     def __init__(self, spider_class: type[scrapy.Spider], settings: Settings) -> None:
         super().__init__(spider_class, settings)

@@ -20,9 +20,8 @@ from msgspec.structs import replace
 from scrapy.dupefilters import BaseDupeFilter
 from scrapy.spiders import CrawlSpider
 from scrapy.utils.misc import load_object
-from scrapy.utils.url import url_is_from_any_domain
 
-from crawlkit import CrawlkitError, Request, Spider
+from crawlkit import CrawlkitError, Drop, Request, Spider
 from crawlkit.extend.spiders import (
     ANY_STATUS,
     NO_COOKIES,
@@ -35,6 +34,7 @@ from crawlkit.extend.spiders import (
     parse_absolute_url,
     request_of,
     with_options,
+    within,
 )
 from crawlkit_scrapy.crawler import Crawler
 
@@ -84,14 +84,20 @@ class RequestConverter:
         self._statuses = () if follows_redirects else tuple(sorted(REDIRECT_STATUSES))
         self._jar = "" if settings.getbool("COOKIES_ENABLED") else NO_COOKIES
         self._filters = load_object(settings["DUPEFILTER_CLASS"]) is not BaseDupeFilter
-        self._first_domains = list(self._allowed_domains())
+        self._first_domains = crawler.first_domains
         self._labels: dict[Any, str] = {}
         self._unwarned = dict(_INEFFECTIVE_KEYS)
 
-    def to_ours(self, request: scrapy.Request, referer: str = "") -> Request:
+    def to_ours(self, request: scrapy.Request, referer: str = "") -> Request | Drop:
         """Raises CrawlkitError if a callback or a value cannot be stored."""
         spec = self.spec_for(request, referer)
         url = parse_absolute_url(spec.url)
+        domains = getattr(self._spider, "allowed_domains", None)
+        if url and domains != self._first_domains and not spec.any_domain:
+            # The spider has changed the list since we took it for a setting, so it is applied here.
+            if domains and not within(url.hostname, frozenset(domains)):
+                return Drop("offsite", f"{url.hostname} is not in allowed_domains", url=spec.url)
+            spec = replace(spec, any_domain=True)
         return request_of(spec, fingerprint(spec, url) if url else b"", self._owner)
 
     def spec_for(self, request: scrapy.Request, referer: str = "") -> RequestSpec:
@@ -112,7 +118,7 @@ class RequestConverter:
             cookie_jar=self._jar,
             # Scrapy does not remember an unfiltered request, so a link to its page is still new.
             variant="unfiltered" if dont_filter else "",
-            any_domain=bool(request.dont_filter or self._is_newly_allowed(request)),
+            any_domain=bool(request.dont_filter),
             depth=depth if has_depth else 0,
         )
         is_plain_link = (
@@ -216,16 +222,6 @@ class RequestConverter:
         if meta.get("dont_redirect"):
             statuses |= REDIRECT_STATUSES
         return tuple(sorted(int(status) for status in statuses if isinstance(status, int)))
-
-    def _allowed_domains(self) -> Any:
-        return getattr(self._spider, "allowed_domains", None) or []
-
-    def _is_newly_allowed(self, request: scrapy.Request) -> bool:
-        """Whether the spider has changed `allowed_domains` in mid-crawl to let this through."""
-        domains = self._allowed_domains()
-        if not self._first_domains or domains == self._first_domains:
-            return False
-        return not domains or url_is_from_any_domain(request.url, filter(None, domains))
 
     def to_scrapy(self, spec: RequestSpec) -> scrapy.Request:
         """Return the request as Scrapy would have it after the redirects that `spec` has met."""

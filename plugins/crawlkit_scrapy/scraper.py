@@ -78,7 +78,11 @@ class Scraper:
             async for value in await self._middlewares.process_start():  # type: ignore[union-attr]
                 if isinstance(value, scrapy.Request):
                     value.meta.setdefault("is_start_request", True)
-                    yield self._start_request(value)
+                    request = self._start_request(value)
+                    if isinstance(request, Drop):
+                        logger.warning(f"A start request was dropped: {request}")
+                    else:
+                        yield request
                 elif value is not None:
                     items.append(self._requests.pickle(value, "An item of start()"))
                 if len(items) == _START_ITEMS_PER_REQUEST:
@@ -89,7 +93,7 @@ class Scraper:
         if items:
             yield self._requests.start_items_request(batches, items)
 
-    def _start_request(self, request: scrapy.Request) -> Request:
+    def _start_request(self, request: scrapy.Request) -> Request | Drop:
         scheme = request.url.partition(":")[0].lower()
         if scheme in ("data", "file"):
             return self._requests.local_request(request)

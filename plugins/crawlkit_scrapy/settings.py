@@ -91,7 +91,11 @@ def translate(spider: scrapy.Spider, settings: Settings) -> dict[str, object]:
         "outputs": [_output(uri, feed, spider, settings) for uri, feed in _feeds(settings).items()],
     }
     for theirs, (name, convert) in _EQUIVALENTS.items():
-        if settings.getpriority(theirs) and (value := convert(settings, theirs)) is not None:
+        try:
+            value = convert(settings, theirs) if settings.getpriority(theirs) else None
+        except (TypeError, ValueError):
+            raise UsageError(f"The setting {theirs} cannot be {settings[theirs]!r}.") from None
+        if value is not None:
             ours[name] = value
     for theirs in map(str, settings):
         if theirs.startswith(_OWN_PREFIX):

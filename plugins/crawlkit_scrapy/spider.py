@@ -1,5 +1,6 @@
 """The crawlkit spider that stands in for a Scrapy spider, and opens and closes it."""
 
+import copy
 import inspect
 import logging
 import re
@@ -91,7 +92,7 @@ class ScrapySpider(AdaptedSpider):
         spider.name = crawler.spider.name
         spider.start_urls = getattr(crawler.spider, "start_urls", ())
         # Whatever its name, an argument is the spider's own, and so names the job.
-        spider._arguments = {name: arguments[name] for name in arguments.keys() - ours.keys()}
+        spider._arguments = dict(arguments)
         spider._adapted_classes = _project_classes(own_classes)
         spider._crawler = crawler
         spider._components = components = _Components(crawler)
@@ -233,6 +234,7 @@ def _make_crawler(
     settings.setdict(dict(overrides), priority="cmdline")
     crawler = Crawler(kind, settings)
     crawler.spider = spider = kind.from_crawler(crawler, **arguments)
+    crawler.first_domains = copy.copy(getattr(spider, "allowed_domains", None))
     crawler.addons.load_settings(crawler.settings)
     translation.apply_spider_attributes(spider, crawler.settings)
     if crawler.settings["JOBDIR"]:

@@ -74,6 +74,25 @@ def test_start_may_yield_items_and_local_urls_and_ignores_allowed_domains(projec
     assert len(items_of_both(project)) == 505
 
 
+def test_allowed_domains_may_change_in_mid_crawl(project, site):
+    by_name = site.url.replace("127.0.0.1", "localhost")
+    site.pages = {"/": html("home", "/a", by_name + "/b"), "/a": html("a"), "/b": html("b")}
+    members = """
+    def __init__(self, allowed_domains):
+        self.allowed_domains = [allowed_domains]
+    async def start(self):
+        self.allowed_domains[0] = "127.0.0.1"
+        yield Request(URL + "/")
+    def parse(self, response):
+        yield {"title": response.css("h1::text").get()}
+        yield from response.follow_all(css="a")
+    """
+    write_spider(project, site, members)
+    assert len(items_of_both(project, "-a", "allowed_domains=localhost")) == 2
+    project.crawlkit("replay", "-o", "replayed.jsonl")
+    assert project.titles("replayed.jsonl") == ["a", "home"]
+
+
 def test_a_request_comes_back_as_it_was_made(project, site):
     site.pages = dict.fromkeys(["/0", "/1", "/2", "/3"], echo("accept-language", "cookie", "x-a"))
     site.pages |= {"/post": moved("/3", 303), "/zip": Answer(gzip.compress(b'{"a": 1}'))}
