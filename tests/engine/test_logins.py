@@ -243,3 +243,50 @@ def test_secret_headers_and_a_seed_list(project, site, other_site, case):
     project.run("--urls", "urls.txt")
     got = {o for o, each in sites.items() if any("authorization" in v.headers for v in each.log)}
     assert got == trusted
+
+
+class SignOnHost(MembersOnly):
+    """Sends a visitor whose session has expired to another host."""
+
+    def __init__(self, web, lifetime, path):
+        super().__init__(web, lifetime)
+        self.path = path
+
+    def answer(self, sent):
+        answer = super().answer(sent) if sent.url.startswith(A) else None
+        is_turned_away = answer and "/login?next" in str(answer.headers)
+        return moved(f"{B}{self.path}?next={sent.url}") if is_turned_away else answer
+
+
+@pytest.mark.parametrize("path", ["/sso/start", "/gate"])
+@pytest.mark.parametrize("allowed_domains", [["a.test"], None], ids=["offsite", "robots"])
+async def test_a_redirect_to_a_sign_on_host_leads_to_a_login(world, path, allowed_domains):
+    titles = world.web.tree(60)
+    world.web.pages[f"{B}/robots.txt"] = Answer("User-agent: *\nDisallow: /")
+    SignOnHost(world.web, 20, path)
+    await world.run(Member, allowed_domains=allowed_domains)
+    assert world.titles() == titles
+
+
+async def test_outbound_redirects_cost_few_logins_and_fail_nothing(world):
+    links = [f"/out/{n}" for n in range(40)]
+    world.web.pages[f"{A}/0"] = html("0", *links)
+    world.web.pages |= {A + link: moved(f"http://shop{link[5:]}.test/") for link in links}
+    site = MembersOnly(world.web, 1000)
+    report = await world.run(Member, allowed_domains=["a.test"])
+    assert report.completed
+    assert not failures(world)
+    assert site.logins <= 6
+
+
+async def test_a_link_that_logs_out_is_named(world):
+    site = MembersOnly(world.web, 1000)
+
+    def leave(sent):
+        site.session = None
+        return FORM
+
+    members = {f"{A}/{n}": html(n) for n in range(1, 30)}
+    world.web.pages = {**members, f"{A}/0": html("0", "/leave", *members), f"{A}/leave": leave}
+    report = await world.run(Member)
+    assert f"{A}/leave" in str(report.error)

@@ -1,0 +1,237 @@
+"""Traps end, real pages are never cut, and a quiet night fetches what the night before did."""
+
+import calendar
+import datetime
+import random
+import zlib
+from urllib.parse import urlencode
+
+import pytest
+
+from crawlkit.model.events import TrapFound
+from crawlkit.rules.fetching.traps import family_of
+from crawlkit.site_spider import SiteSpider
+from crawlkit.web.urls import parse_url
+from tests.sites.conftest import NO_CHANGE, TEAS, doc
+from tests.support.simulation import A, Titles
+from tests.support.site import Answer
+
+# Each of these adds a trap to a site, and returns the titles of the real pages.
+
+
+def filters(mirror):
+    """A pager of real products, each page of which also offers thousands of filtered lists."""
+    products = [f"{tea} {grade}" for tea in TEAS for grade in "ABCDEF"]
+
+    def shelf(query):
+        page = int(query.pop("page", 0))
+        chosen = [name for name in products if zlib.crc32(f"{name}{query}".encode()) % 3]
+        shown = (chosen[:3] if query else products[page * 3 :][:3])[:: -1 if "sort" in query else 1]
+        cards = "".join(
+            f'<div class=card><a href="/item/{products.index(name)}">{name}</a> {len(name)}.50</div>'
+            for name in shown
+        )
+        choices = [
+            (f"/shop?{urlencode(sorted({**query, name: value}.items()))}", f"{name} {value}")
+            for name in ("leaf", "size", "roast", "farm", "sort")
+            for value in "abc"
+        ]
+        more = [f"/shop?page={page + 1}"] if page < 19 and not query else []
+        return doc("Shop", *choices, *more, text=cards)
+
+    mirror.pages |= {f"/item/{n}": doc(name) for n, name in enumerate(products)}
+    mirror.answer = lambda path, query: shelf(query)
+    return [*mirror.add_teas("/shop"), *products]
+
+
+def months(mirror, fair=13):
+    def month(number):
+        year, index = divmod(number, 12)
+        links = [f"/docs/calendar/{n // 12}/{n % 12 + 1:02}" for n in (number - 1, number + 1)]
+        event = [("/fair", "The fair")] if number == 2027 * 12 + fair else []
+        grid = calendar.HTMLCalendar().formatmonth(year, index + 1)
+        return doc(f"{calendar.month_name[index + 1]} {year}", *links, *event, text=grid)
+
+    mirror.answer = lambda path, query: month(int(path[-7:-3]) * 12 + int(path[-2:]) - 1)
+    mirror.pages["/fair"] = doc("Fair")
+    return [*mirror.add_teas("/docs/calendar/2027/01"), "Fair"]
+
+
+def days(mirror):
+    def day(date):
+        links = [f"/?day={date + datetime.timedelta(step):%Y%m%d}" for step in (-1, 1)]
+        return doc(f"{date:%d %B %Y}", *links, text="<p>Nothing is on.</p>")
+
+    mirror.answer = lambda path, query: day(datetime.date.fromisoformat(query["day"]))
+    return mirror.add_teas("/?day=20270105")
+
+
+def endless_pager(mirror):
+    def page(number):
+        links = [(f"/list?page={number + step}", str(number + step)) for step in (1, 2, 3)]
+        return doc(f"Page {number}", *links, text="<p>No results.</p>")
+
+    mirror.answer = lambda path, query: page(int(query["page"]))
+    return mirror.add_teas("/list?page=1")
+
+
+def any_path(mirror):
+    mirror.answer = lambda path, query: doc("Oops", "a/", "b/", "c/", text=f"<p>No {path} here")
+    return mirror.add_teas("/lost/")
+
+
+def new_sections(mirror):
+    def links(path):
+        chance = random.Random(path)
+        return [f"/{''.join(chance.choices('abcdefgh', k=9))}/x" for _ in range(4)]
+
+    mirror.answer = lambda path, query: doc("Maze", *links(path))
+    return mirror.add_teas("/maze/x")
+
+
+TRAPS = [filters, months, days, endless_pager, any_path, new_sections]
+
+
+@pytest.mark.parametrize("trap", TRAPS)
+async def test_a_trap_ends_and_a_quiet_night_fetches_the_same_pages(mirror, trap):
+    titles = trap(mirror)
+    await mirror.night()
+    assert not mirror.not_once(titles)
+    fetched = set(mirror.web.tally)
+    assert len(fetched) < 700, len(fetched)
+    assert await mirror.night() == NO_CHANGE
+    assert set(mirror.web.tally) == fetched
+
+
+async def test_an_edit_beside_a_trap_is_the_only_change(mirror):
+    months(mirror)
+    await mirror.night()
+    mirror.pages["/fair"] = doc("Fair", text="<p>Called off.</p>")
+    assert await mirror.night() == (0, 1, 0)
+
+
+async def test_a_cut_moves_on_when_its_family_brings_something_new(mirror):
+    endless_pager(mirror)
+    await mirror.night()
+    empty = mirror.answer
+    stories = {f"/story/{n}": doc(f"Story {n}", text=f"<p>{n * 7} lots") for n in range(1, 120)}
+
+    def page(path, query):
+        story = f"/story/{query['page']}"
+        link = f'<a href="{story}">Read</a>' if story in stories else ""
+        return Answer(empty(path, query).body + link)
+
+    mirror.pages, mirror.answer = mirror.pages | stories, page
+    await mirror.night()
+    assert not mirror.not_once([f"Story {n}" for n in range(1, 120)])
+
+
+async def test_the_rule_survives_kills(mirror):
+    titles = months(mirror)
+    for _ in range(6):
+        await mirror.run(SiteSpider, start_urls=[f"{A}/"], kill_after=2)
+    await mirror.night()
+    assert not mirror.not_once(titles)
+    assert len(mirror.tonight()) < 400
+
+
+async def test_the_summary_names_the_narrowest_family(mirror):
+    months(mirror)
+    await mirror.night()
+    assert f"  {A}/docs/calendar/*  2 links" in mirror.summary.summary()
+
+
+async def test_include_lifts_the_rule_for_its_urls(mirror):
+    endless_pager(mirror)
+    await mirror.night(include_url_regex=r"page=1?\d?\d$")
+    assert len(mirror.tonight()) == 199
+
+
+async def test_many_calendars_in_one_family_are_each_read_past_a_year(mirror):
+    def month(room, number):
+        event = [f"/booking/{room}"] if number == 13 else []
+        return doc("Free", f"/rooms?room={room}&month={number + 1}", *event, text="")
+
+    mirror.answer = lambda path, query: month(int(query["room"]), int(query["month"]))
+    mirror.pages["/"] = doc("Home", *[f"/rooms?room={n}&month=0" for n in range(20)])
+    mirror.pages |= {f"/booking/{n}": doc(f"Guest {n}", text=f"{n * 7} pots") for n in range(20)}
+    await mirror.night()
+    assert not mirror.not_once([f"Guest {n}" for n in range(20)])
+
+
+async def test_a_chain_of_pages_that_differ_in_one_number_is_whole(mirror):
+    for n in range(200):
+        text = f"<p>{1000 + n % 20} mm</p><p>{2000 + n // 20} g</p>"
+        mirror.pages[f"/{n}" if n else "/"] = doc(f"Part {n}", f"/{n + 1}", f"/{n + 2}", text=text)
+    await mirror.night()
+    assert len(mirror.tonight()) == 200
+
+
+async def test_lists_of_lists_are_followed_to_their_stories(mirror):
+    for n in range(100):
+        mirror.pages[f"/year/{n}" if n else "/"] = doc(
+            "Years", f"/year/{n + 1}", f"/list/{n}", text=""
+        )
+        mirror.pages[f"/list/{n}"] = doc("List", f"/story/{n}", text="")
+        mirror.pages[f"/story/{n}"] = doc(f"Story {n}", text=f"<p>{n * 7 + 1000} chests</p>")
+    await mirror.night()
+    assert not mirror.not_once([f"Story {n}" for n in range(100)])
+
+
+async def test_a_list_is_followed_past_many_withdrawn_pages(mirror):
+    def item(n):
+        return doc(f"Lot {n}", text=f"{n * 7} chests") if n % 100 == 99 else doc("Withdrawn")
+
+    for page in range(100):
+        links = [f"/lot/{page * 5 + n}" for n in range(5)]
+        mirror.pages[f"/?page={page}" if page else "/"] = doc(
+            "Lots", *links, f"/?page={page + 1}", text=""
+        )
+    mirror.pages |= {f"/lot/{n}": item(n) for n in range(500)}
+    await mirror.night()
+    assert not mirror.not_once([f"Lot {n}" for n in range(99, 500, 100)])
+
+
+def session_ids(mirror):
+    chance, titles = random.Random(0), {"/": "Home"} | {f"/tea/{tea}": tea for tea in TEAS}
+
+    def page(path, query):
+        return doc(titles[path], *[f"{to}?sid={chance.getrandbits(64):x}" for to in titles])
+
+    mirror.answer = page
+
+
+@pytest.mark.parametrize("trap", [session_ids, filters, endless_pager])
+async def test_another_spider_warns_of_a_trap_or_stops_at_it(mirror, trap):
+    trap(mirror)
+    summary = await mirror.run(Titles, start_urls=[f"{A}/"], max_pages=700)
+    assert not summary.completed
+    assert mirror.events(TrapFound)
+    mirror.job = type(mirror.job)()
+    await mirror.night(Titles, stop_at_traps=True)
+
+
+async def test_another_spider_is_not_warned_of_a_long_list_of_real_pages(mirror):
+    for n in range(200):
+        mirror.pages[f"/?page={n}" if n else "/"] = doc(
+            "All", f"/s/{n}", f"/?page={n + 1}", text=""
+        )
+        mirror.pages[f"/s/{n}"] = doc(f"Story {n}", text=f"<p>{n * 7 + 1000} chests</p>")
+    await mirror.night(Titles)
+    assert not mirror.events(TrapFound)
+
+
+@pytest.mark.parametrize(
+    ("path", "family"),
+    [
+        ("/", "/*"),
+        ("/about", "/*"),
+        ("/?page=2", "/?*"),
+        ("/shop?leaf=a", "/shop?*"),
+        ("/blog/2027/tea/", "/blog/*"),
+        ("/2027/01/tea", "/*/*"),
+        ("/events-2027-01.html", "/events-*-*.html"),
+    ],
+)
+def test_families(path, family):
+    assert family_of(parse_url(A + path)) == f"a.test{family}"
