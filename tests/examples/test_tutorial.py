@@ -40,7 +40,7 @@ def test_the_tutorial_does_what_it_says(project, practice):
         elif kind == "":  # The command that starts the practice site.
             practice.redesigned = "--redesigned" in block
         elif kind == "python":
-            spider.write_text(block)
+            assert spider.read_text() == block
         else:
             old = side_of(block, " -")
             assert old in spider.read_text()

@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 import shutil
 import stat
 
@@ -11,6 +12,7 @@ from crawlkit import CrawlkitError
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
 from crawlkit.model.events import PageDone, RobotsRead, RunStarted
+from crawlkit.model.rows import FORMAT
 from crawlkit.model.schema import TABLE_NAMES, all_rows
 from crawlkit.spider.logs import make_log
 from crawlkit.store.bodies import Bodies
@@ -107,7 +109,7 @@ async def test_both_files_grow_while_a_reader_looks_on(tmp_path, monkeypatch):
 
 async def test_a_rule_that_raises_changes_nothing(tmp_path):
     def half_done(txn):
-        txn.emit(RunStarted, 7, False)
+        txn.emit(RunStarted, 7, False, format=FORMAT)
         raise ValueError
 
     writer = DiskWriter(tmp_path / "job")
@@ -161,3 +163,16 @@ async def test_a_few_large_rows_are_saved_without_waiting_for_more_events(tmp_pa
         saved.append(writer._tables.saved)
     assert saved == [0, 0, 3, 3, 3, 6]
     await writer.close()
+
+
+async def test_a_disk_that_fills_as_a_job_is_created_leaves_no_damage(tmp_path):
+    (tmp_path / "lock").touch()
+    (tmp_path / "log.mdb-lock").write_bytes(bytes(2**16))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (resource.getpagesize(), limits[1]))
+    try:
+        with pytest.raises(CrawlkitError, match="free some space"):
+            DiskWriter(tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    DiskWriter(tmp_path).close_now()
