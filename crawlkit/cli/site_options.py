@@ -8,11 +8,10 @@ from crawlkit.cli.finding import last_invocation
 from crawlkit.launch.invocation import job_location_of
 from crawlkit.launch.spider import Spider
 from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.settings import SITE_OPTIONS
 from crawlkit.spider.settings import value_from_text
 from crawlkit.store.lmdb.folder import Folder
 from crawlkit.store.opening import is_remote
-
-_REMEMBERED = ("include_url_regex", "exclude_url_regex", "render_in_browser")
 
 
 def restore_site_options(spider: Spider, typed: Mapping[str, str]) -> dict[str, str]:
@@ -27,7 +26,7 @@ def restore_site_options(spider: Spider, typed: Mapping[str, str]) -> dict[str, 
         last = last_invocation(location).overrides
     except CrawlkitError:
         return {}  # A server has no such job yet, or else the crawl will report what is wrong.
-    kept = {name: last[name] for name in _REMEMBERED if name in last and name not in typed}
+    kept = {name: last[name] for name in SITE_OPTIONS if name in last and name not in typed}
     for name, text in kept.items():
         setattr(spider, name, value_from_text(name, text))
     return kept

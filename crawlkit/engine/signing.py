@@ -44,9 +44,9 @@ class Signer:
         if parsed.again or queued.spec.callback in (NO_CALLBACK, SITEMAP_CALLBACK):
             return parsed
         if settings.include_url_regex and not scope.is_included(queued.url, settings):
-            parsed = _without_items(parsed, scope.NOT_INCLUDED)
+            parsed = parsed.without_items(scope.NOT_INCLUDED)
         elif drop_reason:
-            parsed = _without_items(parsed, drop_reason)
+            parsed = parsed.without_items(drop_reason)
 
         if settings.skip_copies and items and scope.NOT_INCLUDED not in parsed.dropped_items:
             page = b"".join(item.key for item in items)
@@ -94,12 +94,6 @@ class _Sampler:
         if len(self._passages) > _MAX_REMEMBERED_PASSAGES:
             self._passages.clear()
         self._passages.update(passages)
-
-
-def _without_items(parsed: Parsed, reason: str) -> Parsed:
-    """A page with no items has the reason too, which says that it rightly has none."""
-    dropped = [reason] * max(len(parsed.items), 1)
-    return replace(parsed, items=(), dropped_items=[*parsed.dropped_items, *dropped])
 
 
 def _text_hash(items: Sequence[PreparedItem], url: str, settings: Settings) -> bytes:

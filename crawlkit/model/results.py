@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from crawlkit.model.leases import Lease
 from crawlkit.model.pages import StoredPage
@@ -59,6 +60,11 @@ class Parsed(msgspec.Struct, frozen=True):
     links_hash: int = 0  # In an incremental job: of all its links, or 0 if it has none.
     signature: PageSignature | None = None  # For the trap rule.
     items_signature: ItemsSignature | None = None  # For the copy rule.
+
+    def without_items(self, reason: str) -> "Parsed":
+        """The result with its items dropped. With none, the reason says that this is right."""
+        dropped = [reason] * max(len(self.items), 1)
+        return replace(self, items=(), dropped_items=[*self.dropped_items, *dropped])
 
 
 class ErrbackResult(msgspec.Struct, frozen=True, kw_only=True):

@@ -11,6 +11,7 @@ import msgspec
 from crawlkit.model.history import ChangeCounts
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import RequestSpec
+from crawlkit.model.settings import SITE_OPTIONS
 from crawlkit.model.verdicts import MutableRow, Verdict
 from crawlkit.web.record import Record
 
@@ -49,8 +50,9 @@ class Invocation(Record, frozen=True):
 
     @property
     def item_settings(self) -> tuple[tuple[str, ...], ...]:
-        """The settings that decide which items are the same."""
-        return self.item_key, self.volatile_fields
+        """The settings that decide which items a page gives, and which are the same."""
+        site_options = tuple(self.overrides.get(name, "") for name in SITE_OPTIONS)
+        return self.item_key, self.volatile_fields, site_options
 
 
 class Bloom(MutableRow):

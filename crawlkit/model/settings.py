@@ -127,3 +127,5 @@ class Settings:
 
 # These limit one invocation. They are no part of the spider, so no later command inherits them.
 INVOCATION_LIMITS = ("max_pages", "max_items", "max_time")
+# What `--include`, `--exclude` and `--browser` set.
+SITE_OPTIONS = ("include_url_regex", "exclude_url_regex", "render_in_browser")

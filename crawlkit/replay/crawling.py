@@ -14,6 +14,7 @@ from crawlkit.launch.config import RunConfig, RunningCrawl
 from crawlkit.launch.invocation import code_hash
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.starts import starts_of
+from crawlkit.model import schema
 from crawlkit.model.rows import JobState
 from crawlkit.model.schema import Rows
 from crawlkit.model.settings import INVOCATION_LIMITS, Settings
@@ -27,7 +28,7 @@ from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import Request, request_of
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.reading import Advance
+from crawlkit.store.reading import Advance, table_batches
 from crawlkit.supervision.supervisor import current_supervision
 
 # `start_requests` may never end. If the job did not read it to its end, a replay stops reading
@@ -81,6 +82,9 @@ async def run_replay(
         is_incremental=config.incremental,
         runs_crashed_pages=_runs_crashed_pages(config, settings),
     )
+    async for batch in table_batches(store, schema.ORIGINALS.name):
+        for text, row in batch:
+            web.originals[text] = schema.ORIGINALS.decode(row).page
     unlinked = _unlinked(config, archive, rows)
     replay_store = ReplayStore(rows=rows, job=store, archive=archive, web=web, unlinked=unlinked)
     raised: list[BaseException] = []

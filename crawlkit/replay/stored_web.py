@@ -129,6 +129,8 @@ class StoredWeb:
         self._follows_links = follows_links
         self._is_incremental = is_incremental
         self._runs_crashed_pages = runs_crashed_pages
+        # The page that gives each text: the real job's, and then the first to have a new one.
+        self.originals = ScratchTable(rows, "first with text", bytes)
         self._repeats = ScratchTable(rows, "repeats", int)  # By the version's seq.
         # These two are by the id of the replay's request.
         self._in_flight: dict[int, _InFlight] = {}
@@ -237,7 +239,7 @@ class StoredWeb:
         if _goes_to_errback(queued, result) or isinstance(result, Redirected):
             return outcome
         flight = self._in_flight.pop(queued.id, _InFlight())
-        page_result = self._page_result(queued, result, flight)
+        page_result = self._page_result(queued, self._unless_copy(result), flight)
         if flight.version:
             self._uncommitted[queued.id] = flight.version.seq, page_result
         to_commit = self._to_commit(queued, result)
@@ -252,6 +254,15 @@ class StoredWeb:
             # When a link and a redirect lead to one page, both read it and only one counts.
             if not (isinstance(event, RequestDropped) and event.reason == scope.DUPLICATE):
                 self._findings.add(version_seq, result)
+
+    def _unless_copy(self, result: LeaseResult) -> LeaseResult:
+        """The result, without its items if another page gives the same."""
+        if not (isinstance(result, Parsed) and result.items and result.items_signature):
+            return result
+        text, page = result.items_signature.text, result.items_signature.page
+        if text not in self.originals:
+            self.originals[text] = page
+        return result if self.originals[text] == page else result.without_items(scope.COPY)
 
     def _page_result(
         self, queued: QueuedRequest, result: LeaseResult, flight: _InFlight
@@ -300,7 +311,7 @@ class StoredWeb:
         if isinstance(result, ErrbackResult):
             return ErrbackResult(links=links, walks=walks)
         if queued.walk:  # Its items decide whether the id is a hit.
-            return replace(result, links=links, walks=walks, again=None)
+            return replace(result, links=links, walks=walks, again=None, items_signature=None)
         # With `skipped`, the page has a reason for giving no items, and so is not doubted.
         return Parsed(
             result.page, public=False, unchanged=False, links=links, walks=walks, skipped=True

@@ -10,6 +10,8 @@ from crawlkit.model import events, schema
 from crawlkit.model.page_results import PageRecord
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.rows import Health, JobState, RequestStatus, SeenEntry
+from crawlkit.model.signatures import PageText
+from crawlkit.rules.tables import Tables
 
 DEFAULT_AGE = 90 * 86_400.0
 _ROBOTS_AGE = 86_400.0
@@ -143,6 +145,8 @@ class Retention:
                 doubt = schema.DOUBTS.decode(row)
                 is_settled = doubt.believed and doubt.run < state.run and not doubt.requeued_run
                 return not is_settled or doubt.at > self.policy.horizon(self.now)
+            case schema.PASSAGES.name | schema.FAMILIES.name | schema.TRAPS.name:
+                return not state.finished
             case schema.RESULTS.name:
                 return self.reopenable
             case schema.LARGE_VALUES.name:
@@ -167,6 +171,25 @@ class Retention:
             return self._needs_run(page.run)
         is_on_a_route = bool(self.state.invocation.item_key) and not page.once
         return is_on_a_route or bool(page.digest or page.errback_items) or self.remembers(known)
+
+    def keeps_comparison(self, tables: Tables, table: str, key: bytes) -> bool:
+        """Whether a row of the trap or copy rule stays: it describes a page as that now is."""
+        if table == schema.VISITS.name:
+            visit = tables.get(schema.VISITS, key)
+            return self._is_current(visit.run if visit else 0, tables.seen_entry(key))
+        if table == schema.PAGE_TEXTS.name:
+            record = tables.get(schema.PAGE_TEXTS, key) or PageText()
+            return record.run >= self.state.accepted_run or self.keeps_comparison(
+                tables, schema.ORIGINALS.name, record.own_text
+            )
+        original = tables.get(schema.ORIGINALS, key) if key else None
+        page = original and tables.get(schema.PAGE_TEXTS, original.page)
+        if not (original and page and page.own_text == key):
+            return False  # The page has been edited since.
+        return self._is_current(original.run, tables.seen_entry(original.fingerprint))
+
+    def _is_current(self, run: int, known: SeenEntry) -> bool:
+        return run >= self.state.accepted_run or self.remembers(known)
 
     def _needs_run(self, run: int) -> bool:
         return run > self.state.accepted_run or (self.reopenable and run == self.state.run)

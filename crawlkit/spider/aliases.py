@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from crawlkit.html.passages import tokens, url_tokens
 from crawlkit.model.errors import FetchError
@@ -110,10 +111,7 @@ class Aliases:
         # The URL may redirect back to this page, or name it as canonical in turn.
         if original is None or page.url in (original.url, original.canonical):
             return False
-        # Trusting such a line would lose the pages of a site that names its home page on each.
-        may_differ = original.url.count("/") > 3 or not original.url.endswith("/")
-        is_alike = _is_alike(page, original) if may_differ else page.words == original.words
-        return original.is_indexed and is_alike
+        return original.is_indexed and _is_alike(page, original)
 
     async def _test(
         self,
@@ -195,14 +193,21 @@ def _page_of(response: Response) -> _Page:
 def _is_alike(page: _Page, original: _Page) -> bool:
     """Whether one has only a few more words than the other. A changed word may be a price."""
     added, lost = page.words - original.words, original.words - page.words
-    if added and lost:
+    if not (added or lost):
+        return True
+    # A site may name its home page, or a section's, on pages that each add a line to its text.
+    index, path = urlsplit(original.url), urlsplit(page.url).path
+    is_home = index.path == "/" and not index.query
+    is_above = index.path.endswith("/") and path.startswith(index.path) and path != index.path
+    if (added and lost) or is_home or (is_above and not index.query):
         return False
-    extra = added or lost
     # A wiki says which redirect was followed, and that is in the URL too.
     said_by_url = url_tokens(page.url)
-    count = sum(times for word, times in extra.items() if word not in said_by_url)
-    is_brief = page.title == original.title and count <= _MAX_EXTRA_WORDS
-    return is_brief or count <= _MAX_EXTRA_SHARE * original.words.total()
+    extra = [word for word in (added or lost).elements() if word not in said_by_url]
+    if added and any(word.isdigit() for word in extra):
+        return False
+    is_brief = page.title == original.title and len(extra) <= _MAX_EXTRA_WORDS
+    return is_brief or len(extra) <= _MAX_EXTRA_SHARE * original.words.total()
 
 
 def _own_links(response: Response) -> list[str]:

@@ -110,7 +110,7 @@ class SpiderDefinition:
 
     async def parse_sitemap(self, response: Response) -> AsyncIterator[Request]:
         """The callback of `sitemap_urls`, and of the sitemaps that those lead to."""
-        for request, is_sitemap in sitemap_requests(response, self.settings.max_body_size):
+        for request, is_sitemap in sitemap_requests(response, self.settings):
             wanted = request if is_sitemap else await self.on_sitemap_entry(request)
             if wanted:
                 yield wanted

@@ -1,6 +1,7 @@
 """Reads a sitemap, an index, a feed, a plain list or a robots.txt, telling which by its content."""
 
 import re
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from crawlkit.html.urls import join_or_keep
 from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.settings import Settings
 from crawlkit.net.decompress import Decompressor
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
@@ -27,7 +29,9 @@ _LINE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _ENTRY_TAGS = ("{*}url", "{*}sitemap", "{*}item", "{*}entry")
-_DATE_TAGS = ("lastmod", "updated", "modified", "published", "issued", "pubDate", "date")
+_YEAR = re.compile(r"\d{4}")
+_LASTMOD_TAGS = ("lastmod", "updated", "modified")
+_DATE_TAGS = (*_LASTMOD_TAGS, "published", "issued", "pubDate", "date")
 _LINK_TAGS = ("loc", "link", "guid")
 _READ_TAGS = frozenset({*_LINK_TAGS, *_DATE_TAGS, "news"})
 # Other namespaces use those names for other things, such as the date of an event.
@@ -44,18 +48,32 @@ class _SitemapEntry(NamedTuple):
     link: str
     modified: str | None
     is_sitemap: bool
+    lastmod: str | None = None  # `modified` too, unless that is only when it was first published.
 
 
-def sitemap_requests(response: Response, max_size: int) -> Iterator[tuple[Request, bool]]:
+def sitemap_requests(response: Response, settings: Settings) -> Iterator[tuple[Request, bool]]:
     """Yields a request for each entry, and whether that is a sitemap too."""
     nesting = response.meta.pop(_NESTING_KEY, 0) + 1
-    for link, modified, is_sitemap in _entries(_unzipped_text(response, max_size), response.url):
+    text = _unzipped_text(response, settings.max_body_size)
+    for link, modified, is_sitemap, lastmod in _entries(text, response.url):
         if not is_sitemap:
-            yield response.follow(link, "parse", published=modified), False
+            request = response.follow(link, "parse", published=modified)
+            if settings.trust_lastmod and lastmod and _has_passed(lastmod):
+                request = request.replace(version=lastmod.strip())
+            yield request, False
         elif nesting < MAX_NESTING:
             yield response.follow(link, meta={_NESTING_KEY: nesting}, published=modified), True
         else:
             raise CrawlkitError(f"Sitemaps lead to sitemaps more than {MAX_NESTING} deep.")
+
+
+def _has_passed(date: str) -> bool:
+    """Returns whether a date is over in every time zone. Until then, it may hide an edit."""
+    from crawlkit.web.dates import latest_reading  # Slow to import.
+
+    now = time.time()
+    latest = latest_reading(date, now) if _YEAR.search(date) else None
+    return latest is not None and latest < now
 
 
 def _unzipped_text(response: Response, max_size: int) -> str:
@@ -170,7 +188,8 @@ def _read_entry(element: Any, page_url: str | None) -> _SitemapEntry | None:
         modified = children["news"].findtext("{*}publication_date")
     kind = _local_name(element.tag)
     is_sitemap = kind == "sitemap" or (kind == "url" and _names_a_sitemap(link))
-    return _SitemapEntry(link, modified, is_sitemap)
+    lastmod = None if _first_of(_LASTMOD_TAGS, children) is None else modified
+    return _SitemapEntry(link, modified, is_sitemap, lastmod)
 
 
 def _rank(child: Any, entry: Any) -> tuple[bool, bool]:

@@ -1,6 +1,7 @@
 """Which pages `crawlkit run URL` reads."""
 
 import csv
+import datetime
 
 import pytest
 
@@ -187,3 +188,46 @@ def test_the_job_remembers_its_options_until_they_are_cleared(project, site):
     assert "/c" not in [visit.path for visit in site.log]
     refused = project.crawlkit("run", f"{site.url}/", "--exclude", "(", exit=2)
     assert "regular expression" in refused.stderr
+
+
+def dated_sitemap(dates):
+    entries = [f"<url><loc>{A}{path}</loc><lastmod>{day}</lastmod></url>" for path, day in dates]
+    return Answer(f"<urlset>{''.join(entries)}</urlset>", headers={"Content-Type": "text/xml"})
+
+
+async def test_trust_lastmod_spares_pages_whose_date_is_over_and_unchanged(mirror):
+    today = datetime.date.today()
+    dates = {"/old": "2020-01-02", "/edited": "2020-01-02", "/today": today, "/undated": ""}
+    mirror.pages = {path: doc(path, "/copy") for path in dates}
+    mirror.pages["/"] = doc("Home", *dates, "/copy")
+    mirror.pages["/copy"] = mirror.pages["/old"]
+    mirror.pages["/sitemap.xml"] = dated_sitemap(dates.items())
+    await mirror.night(incremental=True, trust_lastmod=True, concurrent_requests=1)
+    mirror.pages["/edited"] = doc("Edited")
+    mirror.pages["/sitemap.xml"] = dated_sitemap((dates | {"/edited": "2020-01-03"}).items())
+    assert await mirror.night(incremental=True, trust_lastmod=True) == (0, 1, 0)
+    fetched = {url.removeprefix(A) for url in mirror.web.tally}
+    assert fetched & dates.keys() == {"/edited", "/today", "/undated"}
+
+
+async def test_a_nofollow_link_does_not_remove_a_page_whose_list_has_failed(mirror):
+    nofollow = {"X-Robots-Tag": "nofollow"}
+    mirror.add_teas("/list", "/history")
+    mirror.pages |= {"/list": doc("List", "/a"), "/a": doc("A")}
+    mirror.pages["/history"] = doc("History", "/a", headers=nofollow)
+    await mirror.night()
+    mirror.pages["/list"] = status(500)
+    assert await mirror.night() == (0, 0, 0)
+
+
+def test_replay_and_compaction_keep_each_original(project, site):
+    url = f"{site.url}/"
+    copy = doc("Post")
+    site.pages = {"/": doc("Home", "/b", "/a", "/news"), "/b": copy, "/a": copy}
+    for night in range(3):
+        site.pages["/news"] = doc("News", text=f"<p>Night {night}</p>")
+        project.crawlkit("run", url, "-O", "out.jsonl", "-s", "concurrent_requests=1")
+        site.pages["/"] = doc("Home", "/a", "/b", "/news")
+        project.crawlkit("compact", url)
+    assert f'"{url}b"' in (project.path / "out.jsonl").read_text()
+    assert "3 unchanged, 0 changed, 0 added, 0 removed" in project.crawlkit("replay", url).stdout

@@ -18,7 +18,7 @@ handlers = Handlers()
 _PER_RUN = (
     schema.RUN_FILTER,
     schema.LARGE_VALUES,
-    *(schema.PASSAGES, schema.FAMILIES, schema.SHAPES, schema.TRAPS),
+    *(schema.PASSAGES, schema.FAMILIES, schema.TRAPS),
 )
 # Tables that outlast a run only if it is incremental, and was not accepted.
 _UNPUBLISHED = (schema.RESULTS, schema.ANNOUNCED)

@@ -96,6 +96,9 @@ def admit(txn: Transaction, links: Iterable[CandidateRequest], origin: Origin) -
             _issue(txn, link, origin, known)
         elif known.status is RequestStatus.FILTERED and known.run == txn.state.run:
             duplicates += 1  # The drop has been logged already.
+        elif drop_reason.reason == scope.NOFOLLOW and known.first_done_run and not txn.is_edited():
+            # A drop would remove its item, though the page that leads to it may only have failed.
+            duplicates += 1
         else:
             drop_link(txn, link, origin, drop_reason)
         if drop_reason is None or drop_reason.reason in scope.FINAL_REASONS:

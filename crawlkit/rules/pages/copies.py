@@ -26,13 +26,11 @@ from crawlkit.model.results import CandidateRequest, Outcome, Parsed
 from crawlkit.model.rows import RequestStatus
 from crawlkit.model.settings import Settings
 from crawlkit.model.signatures import ItemsSignature, Original, PageText, Sharers
+from crawlkit.rules.audit.collapse import ENOUGH as MIN_PLACEHOLDERS
 from crawlkit.rules.fetching import admission, scope
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 from crawlkit.web.urls import split_url
-
-COPY = "copy of another page"
-MIN_PLACEHOLDERS = 5
 
 _INDEX_FILE = re.compile(r"(?<=/)(?:index|default)\.\w+$", re.IGNORECASE)
 _ENDED = (RequestStatus.DONE, RequestStatus.MISSING, RequestStatus.DROPPED, RequestStatus.FILTERED)
@@ -85,10 +83,7 @@ def drop_if_copy(
         return None
     if role is _Role.PLACEHOLDER and items.dropped:
         return replace(parsed, items=items.dropped, dropped_items=())
-    if role is _Role.COPY:
-        dropped = [*parsed.dropped_items, *(COPY for _ in parsed.items)]
-        return replace(parsed, items=(), dropped_items=dropped)
-    return parsed
+    return parsed.without_items(scope.COPY) if role is _Role.COPY and parsed.items else parsed
 
 
 def _role(
@@ -104,7 +99,7 @@ def _role(
         return _Role.COPY
     if original is None or original.page == items.page:
         return _Role.ORIGINAL
-    if original.run == tables.state.run:
+    if original.run == tables.state.run or _is_spared(tables, original):
         return _Role.COPY
     # The original's own request may be the one that was redirected here.
     if original.fingerprint == queued.fingerprint or _has_lost_its_text(tables, original):
@@ -117,6 +112,12 @@ def _sharers(tables: Tables, text: bytes) -> int:
     """How many pages have changed to a text in this run. A placeholder's count is kept for good."""
     row = tables.get(schema.SHARERS, text) or Sharers()
     return row.pages if row.run == tables.state.run or row.pages >= MIN_PLACEHOLDERS else 0
+
+
+def _is_spared(tables: Tables, original: Original) -> bool:
+    """Whether this run has taken the original for unchanged, without fetching it."""
+    page = tables.get(schema.PAGES, original.fingerprint)
+    return page is not None and page.spared and page.run == tables.state.run
 
 
 def _has_lost_its_text(tables: Tables, original: Original) -> bool:
@@ -154,7 +155,7 @@ def _send_to_the_back(
     origin = admission.child_origin(queued, settings, public=parsed.public)
     admission.admit(txn, parsed.links, origin)
     if original:
-        spec = replace(queued.spec, url=original.url)
+        spec = replace(queued.spec, url=original.url, version=b"")
         out_of_scope = scope.check_url_scope(spec, split_url(original.url), settings)
         request = CandidateRequest(spec, original.fingerprint, out_of_scope)
         admission.admit(txn, [request], admission.Origin.of(queued))

@@ -123,6 +123,8 @@ class Compactor:
                 return await self._store.read(partial(_kept_pages, retention, rows))
             case schema.LANDINGS.name:
                 return await self._store.read(partial(_kept_landings, retention, rows))
+            case schema.VISITS.name | schema.ORIGINALS.name | schema.PAGE_TEXTS.name:
+                return await self._store.read(partial(_kept_comparisons, retention, table, rows))
         return [(key, row) for key, row in rows if retention.keeps_row(table, row)]
 
     def _kept_seen_entries(
@@ -155,6 +157,12 @@ def _kept_pages(retention: Retention, rows: list[Pair], txn: Transaction) -> lis
     return [
         (key, row) for key, row in rows if retention.keeps_page(decode(row), txn.seen_entry(key))
     ]
+
+
+def _kept_comparisons(
+    retention: Retention, table: str, rows: list[Pair], txn: Transaction
+) -> list[Pair]:
+    return [(key, row) for key, row in rows if retention.keeps_comparison(txn, table, key)]
 
 
 def _kept_landings(retention: Retention, rows: list[Pair], txn: Transaction) -> list[Pair]:
