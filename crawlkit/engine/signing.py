@@ -133,8 +133,7 @@ def _passages(queued: QueuedRequest, response: Response) -> list[bytes]:
     if "html" not in label:
         return [without(response.text, said_by_url).encode()]
     main = response.main_content()
-    title = response.css("title").get_text()
-    texts = passages_in(main.node, title, said_by_url)
+    texts = passages_in(main.node, response.css("title::text").get(""), said_by_url)
     if not main.get_text():
         # A spider may read such a page's data from its scripts.
         texts.append(without(" ".join(response.css("script::text").getall()), said_by_url))

@@ -57,7 +57,12 @@ def passages_in(main: Node, title: str, said_by_url: frozenset[str]) -> list[str
     for entry in reversed(entries):  # Inner entries go first, and are then no part of the outer.
         texts.append(_text_of(entry))
         entry.clear()
-    texts.append(f"{title} {_text_of(content)}")
+    # Rows with no link may be one product's details, so they count together, but in any order.
+    rows = []
+    for row in reversed(content.select("li, tr")):
+        rows.append(_text_of(row))
+        row.clear()
+    texts.append(" ".join([title, _text_of(content), *sorted(rows)]))
     return [without(text, said_by_url) for text in texts]
 
 

@@ -92,7 +92,7 @@ class Aliases:
             for selected in response.css(", ".join(f"[{name}]{mark}" for mark in marks)):
                 link = response.urljoin(selected.attrib[name])
                 cleaned = self._clean(link, tested) if _is_same_host(link, response.url) else link
-                if cleaned != link:
+                if cleaned != link and selected.node is not None:
                     selected.node.attrs[name] = cleaned
         return self._clean(response.url, tested)
 
@@ -158,9 +158,8 @@ def robots_rules(response: Response) -> frozenset[str]:
     """Which of "noindex" and "nofollow" a page's robots tag or X-Robots-Tag header gives us."""
     texts = response.headers.get_list("x-robots-tag")
     if "html" in response.headers.get("content-type", "html").lower():
-        texts += (
-            response.css("meta[name=robots i], meta[name=crawlkit i]").xpath("@content").getall()
-        )
+        tags = (tag.attrib for tag in response.css("meta[name][content]"))
+        texts += [tag["content"] for tag in tags if tag["name"].lower() in ("robots", "crawlkit")]
     rules: set[str] = set()
     for text in texts:
         addressee = re.match(r"\s*([\w-]+)\s*:", text.lower())
@@ -176,7 +175,8 @@ def canonical_url(response: Response) -> str:
     """The URL in an HTML page's canonical link or Link header, or ""."""
     header = ", ".join(response.headers.get_list("link"))
     in_header = re.search(r"""<([^<>]*)>[^<,]*\brel=["']?canonical""", header, re.IGNORECASE)
-    link = response.css("link[rel~=canonical i]::attr(href)").get()
+    tags = (tag.attrib for tag in response.css("link[rel][href]"))
+    link = next((tag["href"] for tag in tags if "canonical" in tag["rel"].lower().split()), None)
     return response.urljoin(link or (in_header and in_header[1])).partition("#")[0]
 
 

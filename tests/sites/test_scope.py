@@ -231,3 +231,31 @@ def test_replay_and_compaction_keep_each_original(project, site):
         project.crawlkit("compact", url)
     assert f'"{url}b"' in (project.path / "out.jsonl").read_text()
     assert "3 unchanged, 0 changed, 0 added, 0 removed" in project.crawlkit("replay", url).stdout
+
+
+async def test_a_start_url_with_a_password_reaches_its_pages_and_no_item(mirror):
+    mirror.pages = {"/": doc("Home", "/a", "/b.zip"), "/a": doc("A")}
+    await mirror.night(start_urls=["http://ann:secret@a.test/"])
+    assert mirror.paths() == ["/", "/a"]
+    assert "authorization" in mirror.web.visits[-1].headers
+    assert "secret" not in str(mirror.tonight())
+
+
+@pytest.mark.parametrize("label", ["text/html", "application/xhtml+xml"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "",
+        '{"a": 1}',
+        '<?xml version="1.0"?><rss><title>Feed</title><a href="/?utm_source=x">Tea</a></rss>',
+        '<?xml version="1.0"?><html xmlns="http://www.w3.org/1999/xhtml"><p>Tea</p></html>',
+        "<frameset><frame src=/></frameset>",
+        "<div>" * 3000 + "<a href=/>Deep",
+        b"\xff\xfe\0\1",
+    ],
+    ids=range(7),
+)
+async def test_an_odd_page_is_no_failure(mirror, body, label):
+    mirror.pages = {"/": doc("Home", "/odd"), "/odd": Answer(body, headers={"Content-Type": label})}
+    await mirror.night()
+    assert mirror.summary.stats.clean

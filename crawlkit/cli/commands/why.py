@@ -8,6 +8,7 @@ from crawlkit.cli.options import WhyOptions
 from crawlkit.model.errors import UsageError
 from crawlkit.model.rows import JobState
 from crawlkit.rules.tables import Tables
+from crawlkit.spider.links import BINARY_EXTENSIONS
 from crawlkit.text.formatting import plural
 from crawlkit.views.lookup import (
     MAX_VARIANTS,
@@ -66,6 +67,9 @@ def _is_in_bloom_filter(typed: str, tables: Tables) -> bool:
 def _never_linked(state: JobState, typed: str, similar: list[str]) -> list[str]:
     """Say that the job does not know a URL, and list the possible reasons."""
     lines = [typed, "  Never linked: no start request, callback or redirect has asked for it."]
+    extension = typed.partition("?")[0].rpartition(".")[2].lower()
+    if extension in BINARY_EXTENSIONS:
+        lines[1] = f"  Never asked for. follow_all skips .{extension} links, unless binary=True."
     if state.pending:
         lines.append(f"  It may yet be, with {plural(state.pending, 'request')} pending.")
     failed = state.counts.get("failed")
