@@ -6,6 +6,7 @@ from hashlib import blake2b
 
 from msgspec.structs import replace
 
+from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.queued import QueuedRequest, final_fingerprint
 from crawlkit.model.request import NO_CALLBACK, SITEMAP_CALLBACK
 from crawlkit.model.results import Parsed
@@ -132,7 +133,10 @@ def _passages(queued: QueuedRequest, response: Response) -> list[bytes]:
     said_by_url = url_tokens(queued.url.target + queued.url.route)
     if "html" not in label:
         return [without(response.text, said_by_url).encode()]
-    main = response.main_content()
+    try:
+        main = response.main_content()
+    except (CrawlkitError, ValueError):  # It is past a parser's limit, and no callback read it.
+        return [response.body]
     texts = passages_in(main.node, response.css("title::text").get(""), said_by_url)
     if not main.get_text():
         # A spider may read such a page's data from its scripts.

@@ -250,7 +250,7 @@ async def test_a_start_url_with_a_password_reaches_its_pages_and_no_item(mirror)
         '<?xml version="1.0"?><rss><title>Feed</title><a href="/?utm_source=x">Tea</a></rss>',
         '<?xml version="1.0"?><html xmlns="http://www.w3.org/1999/xhtml"><p>Tea</p></html>',
         "<frameset><frame src=/></frameset>",
-        "<div>" * 3000 + "<a href=/>Deep",
+        "<div>" * 200 + "<a href=/>Deep",
         b"\xff\xfe\0\1",
     ],
     ids=range(7),

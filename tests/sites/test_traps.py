@@ -235,3 +235,13 @@ async def test_another_spider_is_not_warned_of_a_long_list_of_real_pages(mirror)
 )
 def test_families(path, family):
     assert family_of(parse_url(A + path)) == f"a.test{family}"
+
+
+async def test_a_page_that_cannot_be_parsed_does_not_stop_a_spider_that_reads_none(mirror):
+    class Sizes(Titles):
+        async def parse(self, response):
+            yield {"size": len(response.body)}
+
+    mirror.pages["/"] = Answer("<div>" * 3000, headers={"Content-Type": "application/xhtml+xml"})
+    await mirror.night(Sizes, stop_at_traps=True)
+    assert mirror.tonight() == [{"size": 15_000}]
