@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import AsyncIterator, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib.util import find_spec
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
@@ -27,7 +27,8 @@ _NO_PDF_EXTRA = "PDF, which needs crawlkit[pdf]"
 _DOCUMENT = re.compile(r"\.(docx?|xls[xm]?|pp[ts]x?|od[gpst]|rtf|epub|mobi|ps)$", re.IGNORECASE)
 _DOCUMENT_TYPE = re.compile("msword|ms-excel|ms-powerpoint|officedocument|opendocument|rtf|epub")
 _LOADING_NOTICE = re.compile(
-    r"\W*(loading|please wait|.{0,80}javascript.{0,80})?\W*", re.IGNORECASE
+    r"\W*(loading|please wait|.{0,80}(enable|require|without).{0,20}javascript.{0,80})?\W*",
+    re.IGNORECASE,
 )
 _MAX_NOTICE_LENGTH = 2000
 _ROUTE_WITH_ANCHOR = re.compile(r"([^#]*#!?/[^?]*)\?\w+=([^&]+)")
@@ -44,7 +45,8 @@ class SiteSpider(Spider):
     skip_copies = True
 
     @cached_property
-    def _settings(self) -> Any:
+    def _site_settings(self) -> Any:
+        """`settings` is worked out anew each time."""
         return self.settings
 
     @cached_property
@@ -84,13 +86,13 @@ class SiteSpider(Spider):
         elif (
             is_html
             and is_short
-            and not self._settings.render_in_browser
+            and not self._site_settings.render_in_browser
             and _is_built_by_scripts(response)
         ):
             yield Drop("empty without --browser")
 
         # A sitemap says nothing of depth. Its entries go first, since only they have a `lastmod`.
-        if is_start and is_html and self._settings.max_depth is None:
+        if is_start and is_html and self._site_settings.max_depth is None:
             async for request in self._sitemap_entries(response):
                 yield request
         if is_html:
@@ -112,9 +114,8 @@ class SiteSpider(Spider):
         folder = request.meta.get("folder")
         if folder is None:
             return request
-        if not _is_inside(request.url, folder) or _reason_to_skip_file(request.url):
-            return None
-        return request.replace(url=_spelt_as(request.url, folder))
+        url, reason_to_skip = _place_of(request.url, folder)
+        return None if reason_to_skip else request.replace(url=url)
 
     async def _sitemap_entries(self, start: Response) -> AsyncIterator[Request]:
         """Reads the site's sitemaps with `fetch`, for which a missing one is no fault."""
@@ -153,12 +154,12 @@ class SiteSpider(Spider):
         if (
             not canonical
             or not _is_inside(canonical, folder)
-            or self._settings.max_depth is not None
+            or self._site_settings.max_depth is not None
         ):
             return None
         canonical = _spelt_as(canonical, folder)
         is_own = response.follow(canonical).fingerprint == response.follow(url).fingerprint
-        if is_own or not re.search(self._settings.include_url_regex or "", canonical):
+        if is_own or not re.search(self._site_settings.include_url_regex or "", canonical):
             return None
         return canonical if await self._aliases.is_copy_of(response, canonical) else None
 
@@ -206,10 +207,9 @@ def _is_blank(element: Any) -> bool:
 def _without_anchor(url: str, page: Response) -> str:
     """Returns `#/guide` for `#/guide?id=brewing`, if that only names one of the page's headings."""
     route = _ROUTE_WITH_ANCHOR.fullmatch(url)
-    is_heading = (
-        route and unquote(route[2]) in page.css(":is(h1, h2, h3, h4, h5, h6)::attr(id)").getall()
-    )
-    return route[1] if route and is_heading else url
+    if route and unquote(route[2]) in page.css(":is(h1, h2, h3, h4, h5, h6)::attr(id)").getall():
+        return route[1]
+    return url
 
 
 def _remove_links_to_itself(copy: Response, url: str, original: str) -> None:
@@ -227,30 +227,31 @@ def _words(text: str) -> set[str]:
 def _links(response: Response, *, is_followed: bool) -> Iterator[Request | Drop]:
     """Yields a request for each link to follow, and for each other link the reason why not."""
     folder = response.meta["folder"]
-    wanted = []
+    # By default, `follow_all` leaves out files by their extension, or else by their headers.
+    pages = {link.url: link for link in response.follow_all()}
     for link in response.follow_all(binary=True):
-        if not _is_inside(link.url, folder):
-            yield Drop("outside the folder", folder, url=link.url)
-        elif reason := (_reason_to_skip_file(link.url) if is_followed else "nofollow"):
+        url, reason = _place_of(link.url, folder)
+        if not (reason or is_followed):
+            reason = "nofollow"
+        if not (reason or link.url in pages or _is_pdf(url)):
+            reason = "not a web page"
+        if reason:
             yield Drop(reason, url=link.url)
-        else:
-            whole_page = _without_anchor(link.url, response)
-            is_this_page = whole_page == response.url
-            wanted.append(_spelt_as(whole_page if is_this_page else link.url, folder))
-
-    # These leave out images and archives, by their extension or else by their headers.
-    pages = {link.url: link for link in response.follow_all(wanted, binary=False)}
-    for url in wanted:
-        if url in pages or _is_pdf(url):
-            yield pages.get(url) or response.follow(url)
-        else:
-            yield Drop("not a web page", url=url)
+        elif "#" not in url or _without_anchor(url, response) != response.url:
+            request = pages.get(link.url, link)
+            yield request if url == link.url else request.replace(url=url)
 
 
-def _reason_to_skip_file(url: str) -> str | None:
+@lru_cache(maxsize=10_000)  # Most links recur on many pages.
+def _place_of(url: str, folder: str) -> tuple[str, str]:
+    """Returns a link as the folder spells it, and any reason not to follow it."""
+    if not _is_inside(url, folder):
+        return url, "outside the folder"
     if _is_pdf(url) and not _CAN_READ_PDF:
-        return _NO_PDF_EXTRA
-    return "document" if _DOCUMENT.search(urlsplit(url).path) else None
+        return url, _NO_PDF_EXTRA
+    if _DOCUMENT.search(urlsplit(url).path):
+        return url, "document"
+    return _spelt_as(url, folder), ""
 
 
 def _is_pdf(url: str) -> bool:

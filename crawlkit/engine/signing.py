@@ -6,6 +6,7 @@ from hashlib import blake2b
 
 from msgspec.structs import replace
 
+from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.queued import QueuedRequest, final_fingerprint
 from crawlkit.model.request import NO_CALLBACK, SITEMAP_CALLBACK
 from crawlkit.model.results import Parsed
@@ -44,9 +45,9 @@ class Signer:
         if parsed.again or queued.spec.callback in (NO_CALLBACK, SITEMAP_CALLBACK):
             return parsed
         if settings.include_url_regex and not scope.is_included(queued.url, settings):
-            parsed = _without_items(parsed, scope.NOT_INCLUDED)
+            parsed = parsed.without_items(scope.NOT_INCLUDED)
         elif drop_reason:
-            parsed = _without_items(parsed, drop_reason)
+            parsed = parsed.without_items(drop_reason)
 
         if settings.skip_copies and items and scope.NOT_INCLUDED not in parsed.dropped_items:
             page = b"".join(item.key for item in items)
@@ -96,12 +97,6 @@ class _Sampler:
         self._passages.update(passages)
 
 
-def _without_items(parsed: Parsed, reason: str) -> Parsed:
-    """A page with no items has the reason too, which says that it rightly has none."""
-    dropped = [reason] * max(len(parsed.items), 1)
-    return replace(parsed, items=(), dropped_items=[*parsed.dropped_items, *dropped])
-
-
 def _text_hash(items: Sequence[PreparedItem], url: str, settings: Settings) -> bytes:
     """A hash of what the items of a page and of its copies have in common."""
     left_out = {*settings.item_key, *settings.volatile_fields}
@@ -138,9 +133,11 @@ def _passages(queued: QueuedRequest, response: Response) -> list[bytes]:
     said_by_url = url_tokens(queued.url.target + queued.url.route)
     if "html" not in label:
         return [without(response.text, said_by_url).encode()]
-    main = response.main_content()
-    title = response.css("title").get_text()
-    texts = passages_in(main.node, title, said_by_url)
+    try:
+        main = response.main_content()
+    except (CrawlkitError, ValueError):  # It is past a parser's limit, and no callback read it.
+        return [response.body]
+    texts = passages_in(main.node, response.css("title::text").get(""), said_by_url)
     if not main.get_text():
         # A spider may read such a page's data from its scripts.
         texts.append(without(" ".join(response.css("script::text").getall()), said_by_url))

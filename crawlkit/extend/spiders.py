@@ -1,6 +1,7 @@
 """Names for authors of adapters, which run another framework's spiders."""
 
 from crawlkit.launch.adapters import AdaptedSpider, SpiderLoader
+from crawlkit.model.errors import ItemDrop
 from crawlkit.model.large_values import meta_of
 from crawlkit.model.request import ANY_STATUS, NO_COOKIES, RequestSpec, fingerprint
 from crawlkit.rules.fetching.statuses import failure_from_status
@@ -11,7 +12,7 @@ from crawlkit.spider.settings import SETTING_NAMES, value_from_text
 from crawlkit.spider.tracebacks import hide_frames_in
 from crawlkit.web.cache import BoundedCache
 from crawlkit.web.headers import REDIRECT_STATUSES
-from crawlkit.web.urls import parse_absolute_url
+from crawlkit.web.urls import parse_absolute_url, within
 
 __all__ = [
     "ANY_STATUS",
@@ -20,6 +21,7 @@ __all__ = [
     "SETTING_NAMES",
     "AdaptedSpider",
     "BoundedCache",
+    "ItemDrop",
     "RequestSpec",
     "SpiderLoader",
     "callback_name",
@@ -33,4 +35,5 @@ __all__ = [
     "spec_of",
     "value_from_text",
     "with_options",
+    "within",
 ]

@@ -27,7 +27,7 @@ from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 from crawlkit.spider.settings import COMMON_NAMES, SETTING_NAMES, settings_of
 from crawlkit.spider.sitemaps import sitemap_requests
-from crawlkit.text.secrets import make_redactor
+from crawlkit.text.redaction import make_redactor
 
 T = TypeVar("T")
 
@@ -110,7 +110,7 @@ class SpiderDefinition:
 
     async def parse_sitemap(self, response: Response) -> AsyncIterator[Request]:
         """The callback of `sitemap_urls`, and of the sitemaps that those lead to."""
-        for request, is_sitemap in sitemap_requests(response, self.settings.max_body_size):
+        for request, is_sitemap in sitemap_requests(response, self.settings):
             wanted = request if is_sitemap else await self.on_sitemap_entry(request)
             if wanted:
                 yield wanted

@@ -72,6 +72,7 @@ def test_a_replay_gives_the_same_redirects_and_statuses(project, site):
     project.crawlkit("replay", "-o", "replayed.jsonl")
     expected = [{"status": 200, "via": [site.url + "/"]}, {"status": 403, "via": None}]
     assert in_order(project.items("replayed.jsonl")) == expected
+    assert "by hand" in project.crawlkit("repair", exit=2).stderr
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -94,6 +95,15 @@ def test_close_spider_ends_the_run_and_pipelines_and_stats_see_all(project, site
         assert (stats["run"], stats["completed"]) == (run, False)
         assert project.titles() == ["0", "1", "2", "first"]
         assert project.items("closed.json") == ["enough", 3]
+
+
+def test_a_pipeline_that_drops_repeats_loses_nothing_to_a_second_try(project, site):
+    site.pages = {"/0": html("home", "/a", "/b"), "/a": moved("/c"), "/b": moved("/c")}
+    site.pages["/c"] = html("c")
+    settings = 'custom_settings = {"ITEM_PIPELINES": {Once: 1}}'
+    write_spider(project, site, WALK, settings, before=ONCE)
+    project.run("-s", "retry_delay=0.01")
+    assert project.titles() == ["c", "home"]
 
 
 def test_a_second_try_of_an_unchanged_page_is_not_counted_twice(project, site):
@@ -122,6 +132,45 @@ def test_an_incremental_job_delivers_only_what_is_new(project, site):
     titles = site.grow(4)
     assert project.run("--incremental").stats["items_scraped"] == 1
     assert project.titles() == titles
+
+
+def test_an_incremental_job_does_not_carry_a_closed_runs_queue(project, site):
+    site.intercept = lambda visit: None if visit.path == "/0" else html(visit.path[1:])
+    members = """
+    custom_settings = {"CONCURRENT_REQUESTS": 1, "ROBOTSTXT_OBEY": False}
+    start_urls = [URL + "/0"]
+    def parse(self, response):
+        yield from response.follow_all(css="a", callback=self.story)
+    def story(self, response):
+        if "old" in response.url:
+            raise CloseSpider("old enough")
+        yield {"title": response.css("h1::text").get()}
+    """
+    write_spider(project, site, members)
+    for newest in (["/a"], ["/b", "/a"]):
+        site.pages["/0"] = html("news", *newest, "/old1", "/old2", "/old3")
+        project.run("--incremental")
+    assert project.titles() == ["a", "b"]
+
+
+def test_a_pipeline_may_use_a_connection_that_the_spider_opened(project, site):
+    site.grow(3)
+    before = """
+    import sqlite3
+    class Save:
+        def open_spider(self, spider):
+            spider.db.execute("create table pages (url)")
+        def process_item(self, item, spider):
+            spider.db.execute("insert into pages values (:url)", item)
+            return {"title": spider.db.execute("select count(*) from pages").fetchone()[0]}
+    """
+    members = """
+    custom_settings = {"ITEM_PIPELINES": {Save: 1}}
+    db = sqlite3.connect(":memory:")
+    """
+    write_spider(project, site, WALK, members, before=before)
+    project.run()
+    assert project.titles() == ["1", "2", "3"]
 
 
 def test_a_proxys_password_goes_to_the_proxy(project, site, other_site):
