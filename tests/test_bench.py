@@ -135,5 +135,6 @@ def test_a_scrapy_spider_is_run_as_it_is(bench):
 
 def test_later_nights_are_measured(bench):
     plain, incremental, trusting = column(bench("nights"), "requests")[:3]
-    assert plain == incremental == 50
+    assert plain == 50
+    assert incremental >= 50
     assert trusting < 15

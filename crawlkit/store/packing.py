@@ -17,7 +17,7 @@ from msgspec import Raw, msgpack
 
 from crawlkit.model import schema
 from crawlkit.model.errors import StorageError
-from crawlkit.model.events import Event
+from crawlkit.model.events import Event, ResultRecorded
 from crawlkit.model.pages import StoredPage, base_key
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.codec import (
@@ -58,14 +58,16 @@ _decode_base = msgpack.Decoder(_Base).decode
 def _subject_and_version(event: Event | None) -> tuple[bytes, bytes]:
     """Return what an event is about, if that may recur, and what changes with its content."""
     kind = type(event).__name__.encode()
+    if isinstance(event, ResultRecorded):
+        # A result holds the hashes of the night before, which a page's first result lacks.
+        return kind + event.result.page_id, msgpack.encode(event.result.old_signatures)
     data, digest = getattr(event, "data", b""), getattr(event, "digest", b"")
     if digest:
         # The events that hold an item's data share one subject, so that it is stored once.
         return (b"item" if data else kind) + (getattr(event, "key", b"") or digest), digest
     if data:
         return kind + blake2b(data, digest_size=16).digest(), b""
-    about = getattr(event, "queued", None) or getattr(event, "result", event)
-    if fingerprint := getattr(about, "fingerprint", b""):
+    if fingerprint := getattr(getattr(event, "queued", event), "fingerprint", b""):
         page = getattr(event, "page", None)
         return kind + fingerprint, base_key(page.body) if isinstance(page, StoredPage) else b""
     return b"", b""
@@ -136,7 +138,7 @@ class Packer:
         row: list[Value] = [seq, base.seq]
         shape = find_edit(Raw(base.fields), fields, row)
         if version != base.version:
-            size = sum(len(value) for value in row if isinstance(value, bytes))
+            size = len(msgpack.encode(row))
             if size * _SMALL_EDIT > len(fields):
                 return None
         return shape, row

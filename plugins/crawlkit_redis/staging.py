@@ -37,7 +37,12 @@ for at = 3, #ARGV, 2 do redis.call('XADD', KEYS[1], ARGV[at], 'events', ARGV[at 
 redis.call('XTRIM', KEYS[2], 'MINID', ARGV[2])
 return 1
 """
-_TABLE_PARTS = [keys.table_part(name) for name in TABLE_NAMES]
+# Earlier formats had these. They go when a migration replaces the tables.
+_RETIRED_TABLES = (
+    *("profiles", "second tries", "early empties", "withheld", "errback items"),
+    *("sole items", "keys", "routes"),
+)
+_TABLE_PARTS = [keys.table_part(name) for name in (*TABLE_NAMES, *_RETIRED_TABLES)]
 
 
 class RedisMaintenance(Maintenance):
