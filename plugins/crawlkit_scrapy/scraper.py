@@ -54,8 +54,7 @@ class Scraper:
         self._requests = downloader.requests
         self._close = close
         self._pid = os.getpid()
-        classes = crawler.component_classes(_SETTING, also=("StickyMetaParamsMiddleware",))
-        middlewares = crawler.build_components(classes)
+        middlewares = crawler.build_components(spider_middleware_classes(crawler))
         pipelines = crawler.build_components(crawler.component_classes("ITEM_PIPELINES"))
         self._middlewares = SpiderMiddlewareManager(*middlewares, crawler=crawler)
         self.pipelines = ItemPipelineManager(*pipelines, crawler=crawler)
@@ -79,7 +78,11 @@ class Scraper:
             async for value in await self._middlewares.process_start():  # type: ignore[union-attr]
                 if isinstance(value, scrapy.Request):
                     value.meta.setdefault("is_start_request", True)
-                    yield self._start_request(value)
+                    request = self._start_request(value)
+                    if isinstance(request, Drop):
+                        logger.warning(f"A start request was dropped: {request}")
+                    else:
+                        yield request
                 elif value is not None:
                     items.append(self._requests.pickle(value, "An item of start()"))
                 if len(items) == _START_ITEMS_PER_REQUEST:
@@ -90,7 +93,7 @@ class Scraper:
         if items:
             yield self._requests.start_items_request(batches, items)
 
-    def _start_request(self, request: scrapy.Request) -> Request:
+    def _start_request(self, request: scrapy.Request) -> Request | Drop:
         scheme = request.url.partition(":")[0].lower()
         if scheme in ("data", "file"):
             return self._requests.local_request(request)
@@ -289,6 +292,12 @@ class Scraper:
 
     async def _send(self, signal: object, **arguments: object) -> None:
         await self._crawler.signals.send(signal, spider=self._spider, **arguments)
+
+
+def spider_middleware_classes(crawler: Crawler) -> list[Any]:
+    """Return the project's own, and Scrapy's for sticky keys of `meta` if there are any."""
+    also = ("StickyMetaParamsMiddleware",) if crawler.settings.getlist("STICKY_META_KEYS") else ()
+    return crawler.component_classes(_SETTING, also)
 
 
 def _may_read(request: scrapy.Request, parent: scrapy.Request) -> bool:
