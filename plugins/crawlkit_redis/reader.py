@@ -9,6 +9,7 @@ from crawlkit.extend.stores import (
     TABLE_NAMES,
     Event,
     JobReader,
+    JobWriter,
     Kinds,
     Transaction,
     Wanted,
@@ -34,7 +35,9 @@ class RedisReader(JobReader):
 
     def __init__(self, client: ReconnectingClient, job: str, me: str) -> None:
         super().__init__(client.server.name)
-        self.replica = Replica(client, job, me, on_move=self._on_move)
+        self.replica = Replica(
+            client, job, me, on_move=self._on_move, is_worker=isinstance(self, JobWriter)
+        )
         self._records_at_once = 32
 
     def _on_move(self) -> None:

@@ -1,6 +1,7 @@
 """One process's view of a job, kept current by following the feed of all workers' commits."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple, TypeVar, cast
@@ -31,6 +32,7 @@ _CACHE_BYTES = 48 * 2**20
 _FEED_BYTES = 4 * 2**20
 _SHORTEST_FEED, _LONGEST_FEED = 8, 1000
 _UNFOLLOWED_FEED = 2
+_RECENT_RECORDS, _LARGEST_RECENT_RECORD = 32, 2**18
 _BLOCK_MS = 1000
 _SLOWEST_TRIP = 0.25  # A longer one is an outage, and says nothing of the next.
 
@@ -65,7 +67,13 @@ class Replica:
     """
 
     def __init__(
-        self, client: ReconnectingClient, job: str, me: str, on_move: Callable[[], None]
+        self,
+        client: ReconnectingClient,
+        job: str,
+        me: str,
+        on_move: Callable[[], None],
+        *,
+        is_worker: bool,
     ) -> None:
         """`me` names this process. `on_move` is called whenever a later commit is seen."""
         self.client = client
@@ -74,6 +82,12 @@ class Replica:
         self.cache = RowCache(SMALL_TABLES)
         self.clock = ServerClock()
         self.codec = Codec()
+        # Records that were looked up, each after the number asked for and its own last one. A crawl
+        # looks up its pages' earlier events, in about the order in which they were logged.
+        # A mere reader keeps none, since the log may be compacted without its knowing.
+        self._recent_records = deque[tuple[int, int, bytes]](
+            maxlen=_RECENT_RECORDS if is_worker else 0
+        )
         # Held from reading the cache to acting on it. Nothing else moves it to another commit.
         self.lock = trio.StrictFIFOLock()
         self.head = 0
@@ -94,9 +108,16 @@ class Replica:
 
     async def records(self, after: int, limit: int) -> Records:
         """Return the log's next few records that hold events past `after`."""
+        if limit == 1:
+            for start, last, record in self._recent_records:
+                if start <= after < last:
+                    return [(last, record)]
         parts = [self.key(keys.PACKED_LOG), self.key(keys.LOG)]
         entries = await self.client.run_script(_READ_RECORDS, parts, [after + 1, limit])
-        return [(keys.number_of(entry_id), record) for entry_id, (_, record) in entries]
+        records = [(keys.number_of(entry_id), record) for entry_id, (_, record) in entries]
+        if limit == 1 and records and len(records[0][1]) <= _LARGEST_RECENT_RECORD:
+            self._recent_records.appendleft((after, *records[0]))
+        return records
 
     def attempt(self, query: Callable[[], T]) -> tuple[T | None, dict[KeyRange, int]]:
         """Run a query on the cache, and return its result and the rows that it missed.
@@ -233,6 +254,7 @@ class Replica:
 
     def _apply(self, changes: Changes, version: int, stamp: bytes) -> None:
         if changes.replaced:
+            self._recent_records.clear()
             self.cache.clear()
         else:
             self.cache.apply(changes.cleared, changes.rows)
