@@ -3,6 +3,7 @@
 A result names its request by an event, so a request is read from the log only if it is needed.
 """
 
+import copy
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 
@@ -24,7 +25,7 @@ from crawlkit.store.reading import events_at, in_batches, rows_of, table_batches
 async def audit_run(store: JobWriter, state: JobState, settings: Settings) -> Audit:
     """Read the run's results twice, and log the doubts that only the whole run can show."""
     await wait_for_event(store, state.seq)
-    baseline = await store.read(lambda tables: tables.baseline())
+    baseline = await store.read(lambda tables: copy.deepcopy(tables.baseline()))
     soft_404s = {each async for walk in rows_of(store, schema.WALKS) for each in walk.soft_404s}
     collapses = Collapses(baseline, settings.max_drop, soft_404s)
     async for batch in result_batches(store, state.run):
@@ -38,7 +39,8 @@ async def audit_run(store: JobWriter, state: JobState, settings: Settings) -> Au
             requests = await requests_at(store, [result.record.request for result in doubted])
             await store.commit(partial(doubts.note_late, doubted=doubted, requests=requests))
     if state.has_spared_links:
-        async for found in in_batches(store.read, removals.found_behind_spared):
+        count = partial(removals.found_behind_spared, cache=removals.RouteCache())
+        async for found in in_batches(store.read, count):
             audit.found += found
     async for events in events_at(store, audit.wanted_events(), Event):
         for event in events:
@@ -60,16 +62,19 @@ async def requests_at(store: JobReader, ids: Sequence[int]) -> dict[int, QueuedR
 
 
 async def reopen_results(
-    store: JobWriter, run: int | None, wanted: Callable[[PageResult], bool], delay: float = 0.0
+    store: JobWriter,
+    run: int | None,
+    wanted: Callable[[PageResult], bool],
+    rule: Callable[[Transaction, QueuedRequest, PageResult], None],
 ) -> None:
-    """Requeue the requests of the wanted results. A doubtful one is due `delay` after it ended."""
+    """Give the wanted results, each with its request, to a rule that may requeue them."""
 
     def reopen(
         chosen: Sequence[PageResult], requests: Mapping[int, QueuedRequest], txn: Transaction
     ) -> None:
         for result in chosen:
             if queued := requests.get(result.record.request):
-                reopening.reopen_result(txn, queued, result, delay)
+                rule(txn, queued, result)
 
     async for batch in result_batches(store, run):
         if chosen := list(filter(wanted, batch)):
@@ -79,16 +84,37 @@ async def reopen_results(
 
 async def reopen(store: JobWriter, wanted: reopening.Wanted) -> None:
     """Requeue the wanted failures and doubtful pages, believed ones too, as `retry` does."""
-    for step in (reopening.reopen_doubts, reopening.reopen_failures):
-        async for _ in in_batches(store.commit, partial(step, wanted=wanted)):
-            pass
+    await commit_batches(store, partial(reopening.reopen_doubts, wanted=wanted))
+    await commit_batches(store, partial(reopening.reopen_failures, wanted=wanted))
 
 
-async def carry_over(store: JobWriter, job: JobState) -> None:
-    """Requeue what an incremental job's earlier runs left failed, doubtful or unpublished.
+async def carry_failures(store: JobWriter, job: JobState) -> None:
+    """Requeue the pages that an incremental job's earlier runs got nothing from.
 
     This comes before any start request, so that a link to one of them finds it pending.
     """
     if job.incremental and not job.seeded:
-        await reopen(store, partial(reopening.is_carried, run=job.run))
-        await reopen_results(store, None, partial(reopening.is_unpublished, run=job.run))
+        is_carried = partial(reopening.is_carried, run=job.run)
+        await commit_batches(store, partial(reopening.reopen_failures, wanted=is_carried))
+        was_empty = partial(reopening.was_empty_before_audit, run=job.run)
+        await reopen_results(store, None, was_empty, reopening.reopen_result)
+
+
+async def carry_unpublished(store: JobWriter, job: JobState, settings: Settings) -> None:
+    """Requeue the pages that earlier runs left doubtful or unpublished, and no link has led to.
+
+    This comes last, since an old request may hold a bad night's values in its `cb_kwargs`.
+    """
+    is_carried = partial(reopening.is_carried, run=job.run)
+    await commit_batches(store, partial(reopening.reopen_doubts, wanted=is_carried))
+    is_unpublished = partial(reopening.is_unpublished, run=job.run)
+    carry = partial(reopening.carry_unless_met, settings=settings)
+    await reopen_results(store, None, is_unpublished, carry)
+
+
+async def commit_batches(
+    store: JobWriter, step: Callable[[Transaction, bytes], tuple[None, bytes]]
+) -> None:
+    """Commit a rule that goes through a table, once for each batch of rows."""
+    async for _ in in_batches(store.commit, step):
+        pass

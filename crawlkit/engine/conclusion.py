@@ -9,6 +9,8 @@ from functools import partial
 
 from crawlkit.engine.auditing import (
     audit_run,
+    carry_unpublished,
+    commit_batches,
     reopen_results,
     requests_at,
     result_batches,
@@ -18,7 +20,7 @@ from crawlkit.model.page_results import PageResult
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import Baseline
-from crawlkit.rules import runs
+from crawlkit.rules import reopening, runs
 from crawlkit.rules.audit import doubts, removals
 from crawlkit.rules.audit.removals import Absentee
 from crawlkit.rules.audit.verdict import Audit
@@ -37,11 +39,16 @@ async def conclude(store: JobWriter, settings: Settings, run: int) -> None:
     state = await state_of(store)
     if not runs.awaits_conclusion(state, run):
         return
+    if state.incremental and state.verdict is None:
+        await carry_unpublished(store, state, settings)
+        if (await state_of(store)).pending:
+            return
     audit = await audit_run(store, state, settings)
     lying_hosts = await store.commit(partial(note_lying_hosts, rechecks=audit.rechecks))
     # A run that has a verdict is only being corrected, by `retry` or `replay --commit`.
     if state.verdict is None and audit.rechecks.plan(lying_hosts):
-        await reopen_results(store, run, audit.rechecks.takes, delay=settings.retry_delay)
+        try_again = partial(reopening.reopen_result, delay=settings.retry_delay)
+        await reopen_results(store, run, audit.rechecks.takes, try_again)
         if (await state_of(store)).pending:
             return
     judge = partial(runs.judge, audited=state, verdict=audit.verdict(), lying_hosts=lying_hosts)
@@ -56,13 +63,14 @@ async def _accept(store: JobWriter, settings: Settings, run: int, audit: Audit) 
         return doubts.confirm(txn, start, learnt) if txn.state.run == run else (None, b"")
 
     # Pages are believed first, since that releases their blank items and exposes removals.
-    async for _ in in_batches(store.commit, confirm):
-        pass
+    await commit_batches(store, confirm)
     if audit.has_waiting_items:
         await _publish(store, settings, run, lambda result: True)
     if removals.can_remove(await state_of(store)):
         await _remove_items(store, settings, run)
-    await store.commit(partial(_complete, run=run, learnt=learnt if audit.is_whole else None))
+    await store.commit(
+        partial(_complete, run=run, learnt=learnt if audit.has_all_results else None)
+    )
 
 
 async def publish_at_pause(store: JobWriter, settings: Settings, run: int) -> None:
@@ -119,7 +127,8 @@ async def _remove_items(store: JobWriter, settings: Settings, run: int) -> None:
             for absentee, item, request in found:
                 removals.remove_or_check(txn, absentee, item, request, settings)
 
-    async for absent in in_batches(store.read, removals.find_absent):
+    find_absent = partial(removals.find_absent, cache=removals.RouteCache())
+    async for absent in in_batches(store.read, find_absent):
         requests = await requests_at(store, [one.request for one in absent if one.request])
         by_event = {one.emitted: one for one in absent}
         async for items in events_at(store, sorted(by_event), ItemEmitted):

@@ -12,7 +12,7 @@ from crawlkit.engine.actors.consumers import (
     output_consumers,
     plugin_consumers,
 )
-from crawlkit.engine.auditing import carry_over
+from crawlkit.engine.auditing import carry_failures
 from crawlkit.engine.conclusion import publish_at_pause
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.messages import EnqueueRequests
@@ -58,7 +58,7 @@ class Lifecycle:
                     nursery.start_soon(loop)
                 if self._calls_on_start:
                     await self._unless_signalled(partial(self._start, resuming))
-                await carry_over(self._store, self._job)
+                await carry_failures(self._store, self._job)
                 nursery.start_soon(consumers.run)
                 await self._schedule(consumers)
                 if self._control.pause:

@@ -9,7 +9,7 @@ import attrs
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.history import ChangeCounts
 from crawlkit.model.rows import JobState
-from crawlkit.model.verdicts import RUNS_TO_BELIEVE, Verdict
+from crawlkit.model.verdicts import RUNS_TO_BELIEVE, ProblemKind, Verdict
 from crawlkit.rules.fetching.scope import SEEN
 from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.stats import Stats
@@ -169,7 +169,7 @@ def verdict_lines(verdict: Verdict) -> Iterator[str]:
     yield from verdict.notes
     if verdict.accepted:
         if verdict.is_partial and not verdict.by_user:
-            yield "Unusually many pages are empty or placeholders. Their old items were kept."
+            yield "Unusually many pages are empty or placeholders. They were not published."
         return
     for examples, problems in groupby(verdict.problems, lambda problem: problem.examples):
         # One cause, such as a maintenance page, often gives several problems on the same pages.
@@ -181,7 +181,14 @@ def held_advice(state: JobState, command: CommandSpeller) -> Iterator[str]:
     """Say what holding a run means, and which command suits each possible cause."""
     if state.accepted_run:
         yield f"Run {state.accepted_run} stays the last accepted run, and none of its data is lost."
-    steps = {"If the site had a fault, once it is over:": [command("retry")]}
+    # `retry` fetches failed and doubtful pages, and a page with a wrong value is neither.
+    kinds = {problem.kind for problem in state.verdict.problems} if state.verdict else set()
+    has_wrong_values = kinds & {ProblemKind.ONE_VALUE, ProblemKind.STRANGE_VALUES}
+    can_retry = (
+        state.counts.get("failed") or state.counts.get("doubtful")
+    ) and not has_wrong_values
+    again = command("retry") if can_retry else "run the spider again"
+    steps = {"If the site had a fault, once it is over:": [again]}
     if not state.invocation.start_url:  # With a URL alone, there is no spider to edit.
         steps["If it was redesigned, for new selectors:"] = [command("repair")]
         steps["Once you have fixed the spider:"] = [command("replay", "--commit")]

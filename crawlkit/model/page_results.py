@@ -31,19 +31,22 @@ class PageRecord(MutableRow):
     digest: bytes = b""
     emitted: int = 0
     once: bool = False
+    has_links: bool = False
+    was_redirected: bool = False
     filled: dict[str, int] = {}  # How many of its items had a value in each field.
 
     # For sparing the page in an incremental job. See rules/fetching/sparing.py.
     sign: int = 0  # A hash of its version or validators, and of the spider's code.
     content: int = 0  # A hash of its items and links.
     fetched_run: int = 0  # The latest run that fetched it in full.
-    has_links: bool = False
+    has_repeats: bool = False  # Some of its links or keys had come from other pages first.
     has_version: bool = False
     spared: bool = False
 
     errback_items: tuple[int, ...] = ()  # Published events, which stand until the request works.
     checked_run: int = 0  # The latest run that asked whether the page is gone, and the answer.
     gone: bool = False
+    unlinked_since: int = 0  # The first of the complete runs in a row that have asked.
 
 
 class PageResult(MutableRow):
@@ -66,6 +69,8 @@ class PageResult(MutableRow):
 
     # What the job knew of the page before.
     old_signatures: tuple[int, ...] | None = None  # None for a new page.
+    old_callback: str = ""  # Only if it had another.
+    had_links: bool = False
     pairs: tuple[tuple[int, int], ...] = ()  # Some known items' events, before and now.
 
     suspicion: Suspicion | None = None
@@ -103,6 +108,18 @@ class PageResult(MutableRow):
         if self.suspicion is None:
             return False
         return self.doubt_kind is DoubtKind.PLACEHOLDER or self.suspicion.kind is DoubtKind.SOFT_404
+
+    @property
+    def gave_the_same(self) -> bool:
+        """Whether it is a known page, with the items that it gave before."""
+        old = self.old_signatures
+        return bool(old and old[:1] == self.record.signatures[:1])
+
+    @property
+    def gave_something_else(self) -> bool:
+        """Whether it is a known page, and neither its item nor its longest field is as before."""
+        old, new = self.old_signatures, self.record.signatures
+        return old is not None and bool(new) and set(new).isdisjoint(old)
 
     @property
     def waiting_events(self) -> tuple[int, ...]:

@@ -98,6 +98,8 @@ class JobState(MutableRow):
     complete: bool = True  # It skipped nothing as seen or too old, and continued no id walk.
     was_edited: bool = False  # The spider was edited in mid-run.
     has_spared_links: bool = False  # It spared a page that has links.
+    # Of the spared pages that repeat other pages' links or keys: the earliest `fetched_run`, or 0.
+    spared_repeats_since: int = 0
     announced: int = 0  # Items that were given out as they came, and are not published.
     verdict: Verdict | None = None
     concluded: bool = False  # The verdict covers all that the run has done, and was acted on.

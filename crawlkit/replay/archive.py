@@ -168,11 +168,14 @@ class Archive:
 
     def _note_result(self, result: PageResult) -> None:
         request = result.record.request
+        version = self._version_of(request)
+        if version and version.run < result.record.run:
+            return  # The request was carried, and got no page, so the stored one is as it was.
         if result.staged:
             self.unpublished[request] = True
         else:
             self.unpublished.discard(request)
-        if (version := self._version_of(request)) and (result.suspicion or version.doubtful):
+        if version and (result.suspicion or version.doubtful):
             cleared = result.doubt_kind is None
             self.versions[version.seq] = replace(version, doubtful=True, cleared=cleared)
 

@@ -7,10 +7,12 @@ from msgspec.structs import replace
 from crawlkit.model import events, schema
 from crawlkit.model.page_results import PageResult, ResultKind
 from crawlkit.model.queued import QueuedRequest
-from crawlkit.model.rows import Failure
+from crawlkit.model.rows import Failure, RequestStatus
+from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import Doubt
 from crawlkit.rules.audit.doubts import can_be_reopened
 from crawlkit.rules.fetching.admission import MAX_FAILED_RUNS
+from crawlkit.rules.fetching.scope import is_excluded
 from crawlkit.rules.transaction import Transaction
 
 Wanted = Callable[[Failure | Doubt], bool]
@@ -47,9 +49,12 @@ def reopen_doubts(txn: Transaction, start: bytes, wanted: Wanted) -> tuple[None,
 
 
 def reopen_result(
-    txn: Transaction, queued: QueuedRequest, result: PageResult, delay: float
+    txn: Transaction, queued: QueuedRequest, result: PageResult, delay: float = 0.0
 ) -> None:
-    """Requeue a result's request, unless another worker or a link has done so since it was read."""
+    """Requeue a result's request, unless another worker or a link has done so since it was read.
+
+    A doubtful one is due `delay` after it ended.
+    """
     is_pending = not queued.spec.dont_filter and txn.is_pending(txn.seen_entry(queued.fingerprint))
     if is_pending or txn.result_with_id(result.record.request) != result:
         return
@@ -59,7 +64,9 @@ def reopen_result(
         # Never later than a retry would be, even if the clock was wrong at the time.
         due = min(doubt.at, txn.now) + delay
     if due and result.landing and not result.target:
-        due = txn.now + 2 * delay  # The request that had the shared page goes first, and keeps it.
+        # Several requests were redirected to one page. The one that had it parsed goes first, so
+        # that the page is not parsed for a second request.
+        due = txn.now + 2 * delay
     reopen(txn, queued, due=due)
 
 
@@ -69,12 +76,26 @@ def is_carried(ended: Failure | Doubt, run: int) -> bool:
     return ended.run < run and not is_settled
 
 
-def is_unpublished(result: PageResult, run: int) -> bool:
-    """Whether a result is of an earlier run that was not accepted, and must be fetched again.
-
-    An empty page is among them, since its run may have been abandoned before any audit.
-    """
-    if result.record.run == run or result.doubt_kind or result.kind is ResultKind.FAILED:
-        return False
+def was_empty_before_audit(result: PageResult, run: int) -> bool:
+    """Whether an earlier run's page produced nothing, and that run was abandoned unaudited."""
     is_empty = result.kind is ResultKind.READ and result.compared and not result.produced
-    return bool(result.staged) or (is_empty and not result.believed)
+    return is_empty and result.record.run < run and result.suspicion is None
+
+
+def is_unpublished(result: PageResult, run: int) -> bool:
+    """Whether a result is of an earlier run, and its items still wait to be published."""
+    is_normal = not result.doubt_kind and result.kind is not ResultKind.FAILED
+    return bool(result.staged) and result.record.run < run and is_normal
+
+
+def carry_unless_met(
+    txn: Transaction, queued: QueuedRequest, result: PageResult, settings: Settings
+) -> None:
+    """Requeue an unpublished result's request, unless a later run has done its page."""
+    known = txn.seen_entry(queued.fingerprint)
+    has_ended = known.status not in (RequestStatus.FILTERED, RequestStatus.PENDING)
+    was_met = has_ended and known.run > result.record.run
+    # The page that linked to it goes first, and will probably do so again.
+    may_be_met = txn.is_pending(txn.seen_entry(queued.parent_page)) if queued.parent_page else False
+    if not (was_met or may_be_met or is_excluded(queued.spec, settings)):
+        reopen_result(txn, queued, result)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from crawlkit.model import schema
-from crawlkit.model.page_results import PageResult
+from crawlkit.model.page_results import PageRecord, PageResult
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.rows import (
     Bloom,
@@ -226,6 +226,11 @@ class Tables:
         """Whether the baseline was made by another spider than the current run's."""
         state = self.state
         return state.baseline_run > 0 and self.baseline().edition != state.invocation.edition
+
+    def unlinked_since(self, page: PageRecord) -> int:
+        """The first of the complete runs in a row, up to this one, that found a page unlinked."""
+        recent = (*self.baseline().complete_runs[-1:], self.state.run)
+        return page.unlinked_since if page.checked_run in recent else self.state.run
 
     def result_of(self, queued: QueuedRequest) -> PageResult | None:
         """The request's result in the current run, if it has had one."""

@@ -8,7 +8,17 @@ import pytest
 from crawlkit import Drop, IdWalk, ItemEmitted, Plugin
 from crawlkit.model.verdicts import ProblemKind
 from crawlkit.rules.runs import StartMode
-from tests.engine.nights import News, Shop, be_honest, doubts, lie, news, published, shop
+from tests.engine.nights import (
+    News,
+    Shop,
+    be_honest,
+    doubts,
+    lie,
+    named_shop,
+    news,
+    published,
+    shop,
+)
 from tests.support.simulation import A, Titles
 from tests.support.site import Answer, html, status
 
@@ -25,12 +35,6 @@ class Listener(Plugin):
     async def run(self, context):
         async for event in context.events(ItemEmitted):
             self.items.append(event.item)
-
-
-def named_shop(web, prices):
-    shop(web, prices)
-    for n, price in prices.items():
-        web.pages[f"{A}/p/{n}"] = Answer(f"<h1>Tea number {n}</h1><b class=price>{price}</b>")
 
 
 def prices(items):

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 import trio
 
-from crawlkit import Spider
+from crawlkit import Drop, Spider
 from crawlkit.model.events import ItemRemoved
 from tests.engine.nights import News, news, published
 from tests.support.simulation import A
@@ -146,3 +146,33 @@ async def test_full_every_finds_edits_and_deletions_of_once_pages(world, web):
         found.append((report.stats.items_scraped, report.state.changes.removed))
         web.pages |= {f"{A}/s/3": html("corrected"), f"{A}/s/4": status(404)}
     assert found == [(30, 0), *[(0, 0)] * 6, (1, 1), (0, 0)]
+
+
+async def test_a_page_that_its_callback_dropped_is_spared(world, web):
+    class InStock(Catalogue):
+        async def product(self, response):
+            raise Drop("sold out")
+
+    Site(web, 100)
+    await world.run(InStock)
+    for _ in range(2):
+        web.log.clear()
+        await world.run(InStock)
+        assert len(web.visits) == 11
+
+
+async def test_a_spot_check_does_not_repeat_unfiltered_requests(world, web):
+    class Reviews(Catalogue):
+        uses_versions, item_key, night = False, (), ""
+
+        async def product(self, response):
+            url = response.url.replace("/p/", "/r/")
+            yield response.follow(url, callback=self.review, dont_filter=True)
+
+        async def review(self, response):
+            yield {"text": response.css("h1::text").get() + self.night}
+
+    Site(web, 20)
+    for night in "ab":
+        await world.run(Reviews, night=night)
+    assert len(published(world, this_run=True)) == 20

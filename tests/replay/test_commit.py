@@ -261,3 +261,23 @@ def test_a_stop_at_any_step_is_finished_by_the_same_command(cli, project, site, 
         cli("replay", "spider.py", "--commit")
         assert [project.titles(name) for name in outputs] == [titles], left.step
     assert halfway
+
+
+def test_a_held_nights_value_is_not_published_once_its_page_has_gone(cli, project, site):
+    methods = """
+def parse(self, response):
+    yield from response.follow_all(callback=self.product)
+def product(self, response):
+    yield {"url": response.url, "price": response.css("h1::text").get()}
+"""
+    settings = {"incremental": True, "item_key": "url", "outputs": ["items.jsonl"]}
+    project.spider(f"{site.url}/", methods=methods, **settings)
+    prices = {n: 100 + n for n in range(20)}
+    for night in (prices, dict.fromkeys(prices, "0.00"), {n: prices[n] for n in range(1, 20)}):
+        site.pages = {f"/p/{n}": html(price) for n, price in night.items()}
+        site.pages["/"] = html("Shop", *site.pages)
+        cli.crawl()
+    project.spider(f"{site.url}/", methods=methods.replace("{", '{"new": 1, '), **settings)
+    commit(cli)
+    assert len(project.items()) >= 19
+    assert "0.00" not in {item["price"] for item in project.items()}

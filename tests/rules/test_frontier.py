@@ -65,7 +65,7 @@ OUTCOMES = {
         {"retries_used": 1, "tried_at": 990, "probe": False},
         "PAGE",
         ERROR,
-        "HostChanged RequestFailed",
+        "HostChanged RequestFailed ResultRecorded",
     ),
     "an outage refunds retries": (
         {"retries_used": 1, "tried_at": 990, "health": Health(recovered_at=995)},
@@ -85,7 +85,12 @@ OUTCOMES = {
         TransientFailure("refused", proxy_fault=True),
         "RequestRetried",
     ),
-    "a prompt probe fails what is held": (HELD, "PROBE", ProbeSucceeded(), "RequestFailed"),
+    "a prompt probe fails what is held": (
+        HELD,
+        "PROBE",
+        ProbeSucceeded(),
+        "RequestFailed ResultRecorded",
+    ),
     "a late probe earns a retry": (
         {**HELD, "tried_at": 990},
         "PROBE",

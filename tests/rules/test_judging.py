@@ -91,7 +91,7 @@ def test_after_an_edit_only_the_fields_that_an_item_still_has_are_usual(item, ki
 @pytest.mark.parametrize(
     ("change", "same_item", "same_text"),
     [
-        ({"link": URL + "?from=home", "url": "anything"}, False, False),
+        ({"link": URL + "?from=home", "url": "anything"}, False, True),
         ({"url": "anything"}, True, True),
         ({"id": 1}, True, True),
         ({"id": "p/1"}, True, True),

@@ -59,6 +59,10 @@ def _dropped(tables: Tables, event: events.ItemDropped) -> None:
         tables.put(schema.ITEMS, event.key, replace(record, run=run, page=event.page))
     if event.content and (owner := tables.get(schema.CONTENT, event.content)):
         tables.put(schema.CONTENT, event.content, replace(owner, run=run))
+        # If the text's own page was not met, it has moved, and its row now depends on the new page.
+        record = tables.get(schema.ITEMS, owner.digest) if event.page and owner.digest else None
+        if record and record.page and tables.seen_entry(record.page).run != run:
+            tables.put(schema.ITEMS, owner.digest, replace(record, page=event.page))
 
 
 @handlers.add
@@ -106,10 +110,13 @@ def _removed(tables: Tables, event: events.ItemRemoved) -> None:
     if old is None:
         return
     _change(tables, event, old, replace(old, is_removed=True))
-    # If a link to its page comes back, that must be fetched, whatever `once` or a version says.
-    known = tables.get(schema.SEEN, old.page) if old.page else None
-    if known and known.run != tables.state.run:
-        tables.put(schema.SEEN, old.page, replace(known, first_done_run=0))
+    # If a link to its old route comes back, all of that must be fetched, whatever `once` or a
+    # version says.
+    page = old.page
+    while page and (known := tables.get(schema.SEEN, page)) and known.run != tables.state.run:
+        record = tables.get(schema.PAGES, page) if known.first_done_run else None
+        tables.put(schema.SEEN, page, replace(known, first_done_run=0))
+        page = record.parent if record else b""
 
 
 def _release_text(tables: Tables, event: events.ItemEvent) -> None:

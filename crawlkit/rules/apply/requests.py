@@ -1,7 +1,5 @@
 """Applies the events in a request's life to the frontier, the seen-set and the failures."""
 
-from msgspec.structs import replace
-
 from crawlkit.model import events, large_values, schema
 from crawlkit.model.queued import CHECK_SUFFIX, QueuedRequest, final_fingerprint
 from crawlkit.model.request import fingerprint
@@ -78,7 +76,8 @@ def _reopened(tables: Tables, event: events.RequestReopened) -> None:
 @handlers.add
 def _redirected(tables: Tables, event: events.RequestRedirected) -> None:
     _requeue(tables, event)
-    tables.count("redirects")
+    if not event.queued.is_check:
+        tables.count("redirects")
     key = fingerprint(event.then.current)
     target = tables.seen_entry(key)
     if target.status is RequestStatus.REDIRECT_TARGET:
@@ -291,7 +290,9 @@ def _checked(tables: Tables, event: events.PageChecked) -> None:
     tables.count("checked")
     key = event.queued.fingerprint.removesuffix(CHECK_SUFFIX)
     if page := tables.get(schema.PAGES, key):
-        tables.put(schema.PAGES, key, replace(page, checked_run=tables.state.run, gone=event.gone))
+        page.unlinked_since = tables.unlinked_since(page)
+        page.checked_run, page.gone = tables.state.run, event.gone
+        tables.put(schema.PAGES, key, page)
 
 
 # Outside the frontier
@@ -301,6 +302,7 @@ def _checked(tables: Tables, event: events.PageChecked) -> None:
 def _spared(tables: Tables, event: events.PageSpared) -> None:
     known = _seen_entry_after(tables, event, RequestStatus.DONE)
     known.requested_run = tables.state.run
+    known.first_done_run = known.first_done_run or known.run
     tables.put(schema.SEEN, event.queued.fingerprint, known)
     tables.count("spared")
 

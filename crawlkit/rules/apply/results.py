@@ -23,8 +23,12 @@ def _recorded(tables: Tables, event: events.ResultRecorded) -> None:
     was_staged = len(old.staged) if old and old.record.run == state.run else 0
     if result.staged or was_staged:
         tables.count("withheld", len(result.staged) - was_staged)
-    if result.record.spared and result.record.has_links:
+    page = result.record
+    if page.spared and page.has_links:
         state.has_spared_links = True
+    if page.spared and page.has_repeats:
+        earliest = state.spared_repeats_since or page.fetched_run
+        state.spared_repeats_since = min(earliest, page.fetched_run)
 
     # An ending has marked the page as done, which is all that most results need.
     if old or result.suspicion or result.staged or result.is_second:

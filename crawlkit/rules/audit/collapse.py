@@ -13,7 +13,8 @@ from crawlkit.model.verdicts import Baseline, DoubtKind, Profile, Suspicion
 
 # A comparison needs this many pages or items, and so many must share something to be suspected.
 ENOUGH = 5
-# Past this many groups, those of one page are forgotten. Placeholders come close together.
+# Past this many groups, those of one page are forgotten. That misses little, since a site serves
+# its placeholders at one time, and so they come close together among the results.
 _MAX_GROUPS = 200_000
 
 _SHARED_CAUSES = ("it gave the same item as other pages", "it gave the same text as other pages")
@@ -50,6 +51,10 @@ class Collapses:
     def count(self, result: PageResult) -> None:
         callback, old = result.record.callback, result.old_signatures
         self._pages[callback] += 1
+        profiles = self._baseline.profiles
+        if result.old_callback in profiles:
+            # A callback that has been renamed is compared with what its pages gave before.
+            profiles.setdefault(callback, profiles[result.old_callback])
         if result.produced:
             self._productive.add(callback)
         if result.landing:
@@ -110,9 +115,9 @@ class Collapses:
             is_as_before = signature in (result.old_signatures or ())
             if group is None or is_as_before or not used_to_differ[position]:
                 continue
-            is_large = group.pages >= ENOUGH and (
-                group.pages > self._max_drop * self._pages[page.callback]
-            )
+            # A `once` page would never be corrected, so it needs no large share of the pages.
+            share = 0 if page.once else self._max_drop
+            is_large = group.pages >= ENOUGH and group.pages > share * self._pages[page.callback]
             if is_large or group.changed >= ENOUGH or group.is_placeholder:
                 return Suspicion(DoubtKind.PLACEHOLDER, _SHARED_CAUSES[position], signature)
         return None

@@ -38,6 +38,9 @@ def recall(tables: Tables, result: PageResult, known: SeenEntry) -> bool:
     state, earlier = tables.state, tables.get(schema.DOUBTS, result.page_id)
     if earlier and _is_repeated(earlier.suspicion, result):
         result.suspicion = earlier.suspicion
+    is_new_doubt = result.doubt_kind is DoubtKind.INCOMPLETE and not (earlier or result.is_blank)
+    if is_new_doubt and result.gave_the_same:
+        result.suspicion = None  # It lacked the field when it was first published, too.
     result.believed = bool(earlier and earlier.believed and earlier.suspicion == result.suspicion)
     if result.kind is ResultKind.FAILED and 0 < known.failing_since <= state.baseline_run:
         return True
@@ -115,7 +118,7 @@ def examples(tables: Tables, *, accepted: bool) -> tuple[tuple[str, ...], tuple[
         line = f"{doubt.queued.spec.url} ({doubt.cause})"
         if then.is_open_in(state.run):
             doubtful.append(line)
-        elif then.believed and then.counted_run == state.run:
+        elif then.believed and then.counted_run == state.run and then.kind != DoubtKind.SOFT_404:
             believed.append(line)
     return tuple(doubtful[:_EXAMPLES]), tuple(believed[:_EXAMPLES])
 

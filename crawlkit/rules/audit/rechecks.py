@@ -100,5 +100,7 @@ class Rechecks:
             return False
         if kind in (DoubtKind.REDIRECTED, DoubtKind.PLACEHOLDER):
             return True
+        if kind is DoubtKind.SOFT_404:
+            return result.gave_something_else  # It was a real page, so this may be a notice.
         profile = self._baseline.profiles.get(result.record.callback)
-        return profile is not None and profile.is_reliable and kind is not DoubtKind.SOFT_404
+        return profile is not None and profile.is_reliable

@@ -6,14 +6,15 @@ while it was read. `Routes.fate_of` says what the run has shown of the item's pa
 """
 
 import enum
-from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
+import attrs
 from msgspec.structs import replace
 
 from crawlkit.model import schema
 from crawlkit.model.events import ItemEmitted, ItemRemoved, RequestIssued
+from crawlkit.model.history import ItemRecord
 from crawlkit.model.page_results import PageRecord
 from crawlkit.model.queued import CHECK_SUFFIX, QueuedRequest
 from crawlkit.model.rows import JobState, RequestStatus, SeenEntry
@@ -24,7 +25,6 @@ from crawlkit.rules.fetching import scope
 from crawlkit.rules.fetching.statuses import MISSING
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
-from crawlkit.web.urls import split_url
 
 
 class Fate(enum.Enum):
@@ -46,13 +46,21 @@ class Absentee(NamedTuple):
     request: int  # The event that holds its page's last request, or 0.
 
 
+@attrs.define
+class RouteCache:
+    """What `Routes` has worked out, kept between the batches of one pass through a table."""
+
+    behind: dict[bytes, Fate] = attrs.Factory(dict)  # Pages that led to others, and were not met.
+    unread_callbacks: set[str] | None = None
+
+
 class Routes:
     """Follows pages' old routes up to the first page that the run has met."""
 
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: Tables, cache: RouteCache) -> None:
         self._tables = tables
         self._run = tables.state.run
-        self._behind: dict[bytes, Fate] = {}  # The fates of pages that the run has not met.
+        self._cache = cache
 
     def fate_of(self, page: bytes) -> Fate:
         known = self._tables.seen_entry(page)
@@ -83,10 +91,12 @@ class Routes:
             elif self._has_met(known := tables.seen_entry(page)):
                 fate = self._fate_behind(page, known)
             else:
-                fate = self._behind.get(page)
+                fate = self._cache.behind.get(page)
         fate = fate or Fate.UNKNOWN
         for child, record in reversed(route.items()):
-            fate = self._behind[child] = self._step_down(fate, child, record)
+            fate = self._step_down(fate, child, record)
+            if record.has_links:
+                self._cache.behind[child] = fate
         return fate
 
     def _step_down(self, fate: Fate, page: bytes, record: PageRecord) -> Fate:
@@ -110,17 +120,22 @@ class Routes:
         is_spared = record and record.spared and record.run == self._run
         return Fate.SPARED if is_spared else Fate.UNLINKED
 
-    @cached_property
+    @property
     def _unread_callbacks(self) -> set[str]:
         """The callbacks of the pages that this run is the first to fail on, or to get nothing from.
 
         Where each page of a listing gives a cursor for the next, the URLs change from night to
         night. The page that failed is then on no old route, though the rest lies behind it.
         """
-        tables, run = self._tables, self._run
-        failed = (one for _, one in tables.each(schema.FAILED) if one.run == run and one.runs == 1)
-        doubted = (one for _, one in tables.each(schema.DOUBTS) if self._is_newly_unread(one))
-        return {one.queued.spec.callback for one in chain(failed, doubted)}
+        tables, run, cache = self._tables, self._run, self._cache
+        if cache.unread_callbacks is None:
+            failed = (row for _, row in tables.each(schema.FAILED) if row.run == run)
+            first_failed = (row for row in failed if row.runs == 1)
+            doubted = (row for _, row in tables.each(schema.DOUBTS) if self._is_newly_unread(row))
+            cache.unread_callbacks = {
+                row.queued.spec.callback for row in chain(first_failed, doubted)
+            }
+        return cache.unread_callbacks
 
     def _is_newly_unread(self, doubt: Doubt) -> bool:
         if not (doubt.is_open_in(self._run) and doubt.known_since in (0, self._run)):
@@ -155,10 +170,10 @@ class Routes:
         return known.status is RequestStatus.MISSING
 
 
-def found_behind_spared(tables: Tables, start: bytes) -> tuple[int, bytes]:
+def found_behind_spared(tables: Tables, start: bytes, cache: RouteCache) -> tuple[int, bytes]:
     """Count, among some pages, the items that are found only because a page before was spared."""
     rows, next_start = tables.batch(schema.PAGES, start)
-    routes, run = Routes(tables), tables.state.run
+    routes, run = Routes(tables, cache), tables.state.run
     unmet = ((page, record) for page, record in rows if record.run < run and record.found)
     return sum(row.found for page, row in unmet if routes.fate_of(page) is Fate.SPARED), next_start
 
@@ -168,9 +183,9 @@ def can_remove(state: JobState) -> bool:
     return bool(state.invocation.item_key and state.baseline_run and (state.complete or state.full))
 
 
-def find_absent(tables: Tables, start: bytes) -> tuple[list[Absentee], bytes]:
+def find_absent(tables: Tables, start: bytes, cache: RouteCache) -> tuple[list[Absentee], bytes]:
     """Look through some keys for the items that may have been removed."""
-    state, routes = tables.state, Routes(tables)
+    state, routes = tables.state, Routes(tables, cache)
     rows, next_start = tables.batch(schema.ITEMS, start)
     absent = []
     for _, item in rows:
@@ -203,33 +218,64 @@ def remove_or_check(
         return  # Its text came under another key, which was dropped in favour of this row.
 
     page = txn.get(schema.PAGES, absentee.page)
-    if absentee.fate is Fate.UNLINKED and page and not has_moved:
-        if page.once:
-            return
-        is_checked = page.checked_run == state.run
-        spec = request.spec if request else None
-        is_excluded = spec and scope.check_url_scope(spec, split_url(spec.url), settings)
-        is_overdue = _is_long_absent(txn, since=max(record.run, page.run))
-        if not (state.is_overruled or is_excluded or is_overdue or (is_checked and page.gone)):
-            if request and not is_checked:
-                _check(txn, absentee.page, request)
-            return
-    txn.emit(ItemRemoved, item.data, item.request, item.key, item.digest, item.content)
+    if page is None or has_moved:
+        is_proved = True
+    elif absentee.fate is Fate.GONE and page.items > 1:
+        is_proved = not _may_be_on_spared_page(state, since=record.run)
+    elif absentee.fate is Fate.UNLINKED:
+        is_proved = not page.once and _is_gone(txn, record, page, request, settings)
+    else:
+        is_proved = True
+    if is_proved:
+        txn.emit(ItemRemoved, item.data, item.request, item.key, item.digest, item.content)
 
 
-def _is_long_absent(tables: Tables, since: int) -> bool:
-    """Whether this run is the last of enough accepted, complete runs in a row after that one."""
-    if tables.state.has_spared_links:
-        return False  # A page that was not fetched may link to it.
-    earlier = tables.baseline().complete_runs
-    return len(earlier) == RUNS_TO_REMOVE - 1 and earlier[0] > since
+def _is_gone(
+    txn: Transaction,
+    item: ItemRecord,
+    page: PageRecord,
+    request: QueuedRequest | None,
+    settings: Settings,
+) -> bool:
+    """Whether an unlinked page's item is proved to be gone. If not, this may queue a check."""
+    state = txn.state
+    is_checked = page.checked_run == state.run
+    is_excluded = request and scope.is_excluded(request.spec, settings)
+    if state.is_overruled or is_excluded or (is_checked and page.gone):
+        return True
+    found_in = max(item.run, page.run)
+    # A check never waits for a host, since one that is no longer linked may have closed.
+    can_check = request and request.spec.method == "GET" and _is_up(txn, request.url.host)
+    if can_check:
+        # Until lately it may have been found behind a spared page, which no row records.
+        found_in = max(found_in, txn.unlinked_since(page) - 1)
+    earlier = txn.baseline().complete_runs
+    is_overdue = len(earlier) == RUNS_TO_REMOVE - 1 and earlier[0] > found_in
+    if is_overdue and not _may_be_on_spared_page(state, since=found_in):
+        return True
+    if request and can_check and not is_checked:
+        _check(txn, item.page, request)
+    return False
+
+
+def _is_up(txn: Transaction, host: str) -> bool:
+    health = txn.host(host).health
+    return not health.down and health.paused_until <= txn.now
+
+
+def _may_be_on_spared_page(state: JobState, since: int) -> bool:
+    """Whether a page that repeats other pages' links or keys has been spared ever since that run.
+
+    A product in two categories is known by one of them, and may have left only that one.
+    """
+    return 0 < state.spared_repeats_since <= since and not state.is_overruled
 
 
 def _check(txn: Transaction, page: bytes, old: QueuedRequest) -> None:
     """Queue a request that only asks whether a page is gone."""
     key, seq = page + CHECK_SUFFIX, txn.next_seq
     # `replay --commit` concludes a finished run, and fetches nothing.
-    if old.spec.method != "GET" or txn.state.finished or txn.is_pending(txn.seen_entry(key)):
+    if txn.state.finished or txn.is_pending(txn.seen_entry(key)):
         return
     spec = replace(old.spec, errback="", dont_filter=False, version=b"")
     check = QueuedRequest(

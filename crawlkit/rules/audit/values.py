@@ -4,12 +4,12 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from crawlkit.model.values import short_hash
 from crawlkit.model.verdicts import Problem, ProblemKind
-from crawlkit.rules.audit.baselines import MAX_FIELDS
+from crawlkit.rules.audit.baselines import MAX_FIELDS, USUAL_SHARE
 from crawlkit.rules.audit.collapse import ENOUGH
 from crawlkit.rules.items.prepare import is_empty
 
@@ -17,10 +17,13 @@ from crawlkit.rules.items.prepare import is_empty
 _STRANGE_FACTOR = 5
 _COMPARED_LENGTH = 300
 _SHOWN_LENGTH = 40
+_MAX_DEPTH = 3
 # Chinese and Japanese have no spaces, so each of their characters is a word.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\d_\u3040-\u30ff\u3400-\u9fff]+")
 _NUMBER = re.compile(r"\d+(?:[.,'\u00a0\u202f]\d+| \d{3}\b)*")
 _CURRENCY_CODE = re.compile(r"(?<![A-Za-z])[A-Z]{3}(?![A-Za-z])")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_STOCK_FIELD = re.compile(r"stock|avail|quantity|qty|inventory", re.IGNORECASE)
 
 
 class Value(NamedTuple):
@@ -34,12 +37,27 @@ Fields = dict[str, Value]
 
 
 def fields_of(item: Mapping[Any, Any], ignored: Collection[str]) -> Fields:
-    """An item's values, less empty ones, which are compared as fill rates."""
+    """An item's values, less its empty fields, which are compared as fill rates."""
+    fields = {name: value for name, value in item.items() if not is_empty(value)}
+    leaves = chain.from_iterable(
+        _leaves(str(name), value, _MAX_DEPTH)
+        for name, value in fields.items()
+        if name not in ignored
+    )
     return {
-        str(name): Value(short_hash(value), str(value)[:_COMPARED_LENGTH])
-        for name, value in islice(item.items(), MAX_FIELDS)
-        if name not in ignored and not is_empty(value)
+        name: Value(short_hash(value), str(value)[:_COMPARED_LENGTH])
+        for name, value in islice(leaves, MAX_FIELDS)
     }
+
+
+def _leaves(name: str, value: object, depth: int) -> Iterator[tuple[str, object]]:
+    """The values inside a dict, named as in "offer.price". A list of dicts gives its first's."""
+    inner = value[0] if value and isinstance(value, list | tuple) else value
+    if not (depth and isinstance(inner, dict)):
+        yield name, value
+        return
+    for key, each in inner.items():
+        yield from _leaves(f"{name}.{key}", each, depth - 1)
 
 
 class FieldChanges(NamedTuple):
@@ -62,7 +80,15 @@ class FieldChanges(NamedTuple):
         used_to_differ = len({old for old, new in self.changed if new == value}) > count / 2
         if count < ENOUGH or count <= max_drop * len(self.old) or not used_to_differ:
             return None
+        if self._is_everyday_change(value) and count < USUAL_SHARE * len(self.old):
+            return None
         return self._problem(ProblemKind.ONE_VALUE, count, _quoted(value))
+
+    def _is_everyday_change(self, value: Value) -> bool:
+        """Whether many items may rightly take the value at once: a stock of 0, or today's date."""
+        is_date = _ISO_DATE.match(value.text)
+        is_latest_date = is_date and all(old.text < value.text for old in self.old)
+        return bool(is_latest_date or _STOCK_FIELD.search(self.name))
 
     def strangeness(self) -> Problem | None:
         """The problem, if most items took values beyond recognition."""

@@ -79,6 +79,7 @@ class Audit:
         self.rechecks = Rechecks(baseline)
         self.has_waiting_items = False
         self._results = 0
+        self._has_once_items = False
         self._callbacks: dict[str, _Callback] = defaultdict(_Callback)
         self._old_starts = set(baseline.start_pages)
         self._starts: list[bytes] = []  # Those that produced something.
@@ -102,8 +103,8 @@ class Audit:
         return is_new
 
     @property
-    def is_whole(self) -> bool:
-        """False if compaction has dropped the results of a run that was accepted already."""
+    def has_all_results(self) -> bool:
+        """Whether every page of the run was read. Compaction drops an accepted run's results."""
         return self._results >= self._state.counts.get("pages", 0) or not self._state.is_accepted
 
     def _count(self, result: PageResult) -> None:
@@ -111,8 +112,11 @@ class Audit:
         produced = result.produced and not result.is_placeholder
         if not result.is_placeholder:
             self.found += page.found
+        if page.once and page.found:
+            self._has_once_items = True
         if result.start:
-            self._add_start(result, produced=produced and not result.is_blank)
+            works = produced and not result.is_blank and not self._is_notice(result)
+            self._add_start(result, produced=works)
         if not result.compared or kind is DoubtKind.SOFT_404:
             return
         callback = self._callbacks[page.callback]
@@ -129,6 +133,15 @@ class Audit:
             tally.empty += 1
         if page.items and not result.is_placeholder:
             self._add_items(result, callback, tally)
+
+    def _is_notice(self, start: PageResult) -> bool:
+        """Whether a start page that had links now gives one other item, and no link.
+
+        Without an edit, the fall in the number of items shows this.
+        """
+        has_lost_links = start.had_links and not start.record.has_links
+        is_other_item = start.record.items == 1 and start.gave_something_else
+        return has_lost_links and is_other_item and self._follows_an_edit
 
     def _add_items(self, result: PageResult, callback: _Callback, tally: Tally) -> None:
         page = result.record
@@ -262,8 +275,10 @@ class Audit:
             yield Problem(ProblemKind.STARTS, proven, proven - silent)
 
     def _count_problems(self) -> Iterator[Problem]:
-        before, found = self._baseline.found, self.found
-        if not (before and self._state.complete):
+        state, before, found = self._state, self._baseline.found, self.found
+        # The new `once` pages are tonight's news, of which there may be any number.
+        is_news = self._has_once_items and state.incremental and not state.full
+        if not (before and state.complete) or is_news:
             return
         max_drop = self._settings.max_drop or 0.0
         if self._follows_an_edit:

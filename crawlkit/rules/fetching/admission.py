@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Self
 
 import attrs
+from msgspec.structs import replace
 
 from crawlkit.model import large_values, schema
 from crawlkit.model.events import (
@@ -130,8 +131,25 @@ def _issue(txn: Transaction, link: CandidateRequest, origin: Origin, known: Seen
             txn.emit(SeedRepeated, link.fingerprint)
             return
     queued = new_request(txn, link, origin)
+    if known.run and txn.state.incremental:
+        queued = _after_bad_night(txn, queued, known)
     if not (link.spec.version and sparing.spare(txn, queued, known)):
         txn.emit(RequestIssued, queued)
+
+
+def _after_bad_night(txn: Transaction, queued: QueuedRequest, known: SeenEntry) -> QueuedRequest:
+    """Adjust a request whose page was last doubtful, or last done in a run that was not accepted.
+
+    That page's version or Last-Modified could keep the real one away for good. A doubtful list page
+    must also still lead to what lay behind it, so `seen()` answers as of its own run.
+    """
+    state = txn.state
+    doubt = None if known.first_done_run else txn.get(schema.DOUBTS, queued.page_id)
+    if doubt and not doubt.believed:
+        return replace(queued, in_full=True, as_of=min(queued.as_of, doubt.queued.as_of))
+    if 0 < state.baseline_end < known.done < state.first_seq:
+        return replace(queued, in_full=True)
+    return queued
 
 
 def new_request(txn: Transaction, link: CandidateRequest, origin: Origin) -> QueuedRequest:

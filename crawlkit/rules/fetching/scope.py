@@ -6,7 +6,7 @@ from collections import Counter
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import DropReason
 from crawlkit.model.settings import Settings
-from crawlkit.web.urls import MAX_URL_LENGTH, Url, within
+from crawlkit.web.urls import MAX_URL_LENGTH, Url, split_url, within
 
 UNFETCHABLE = "not a web link"
 OFFSITE = "offsite"
@@ -90,3 +90,8 @@ def _trap(segments: list[str]) -> DropReason | None:
         if times > (MAX_SHORT_REPEATS if is_short else MAX_REPEATS):
             return DropReason(TRAP, f"the segment {segment!r} occurs {times} times")
     return None
+
+
+def is_excluded(spec: RequestSpec, settings: Settings) -> bool:
+    """Whether today's settings leave out a request that an earlier run made."""
+    return check_url_scope(spec, split_url(spec.url), settings) is not None

@@ -30,13 +30,16 @@ def must_fetch_in_full(tables: Tables, queued: QueuedRequest) -> bool:
 def spare(txn: Transaction, queued: QueuedRequest, known: SeenEntry) -> bool:
     """Give a request the result that it last had, if its version allows. Returns whether it did."""
     state, spec = txn.state, queued.spec
-    is_published = known.status is RequestStatus.DONE and known.first_done_run
     # The start requests are read again after a restart, and only a fingerprint tells the repeats.
     may_repeat = spec.dont_filter and queued.start
-    if not (state.incremental and is_published) or may_repeat or must_fetch_in_full(txn, queued):
+    if not state.incremental or may_repeat or must_fetch_in_full(txn, queued):
         return False
     old = txn.get(schema.PAGES, queued.page_id)
     if old is None or old.sign != _sign(txn, queued, digest_packed(spec.version)):
+        return False
+    is_published = known.status is RequestStatus.DONE and known.first_done_run
+    was_dropped_by_callback = known.status is RequestStatus.DROPPED and old.run == known.run
+    if not (is_published or was_dropped_by_callback):
         return False
     page = replace(old, run=state.run, request=queued.id, parent=queued.parent_page, spared=True)
     result = PageResult(
@@ -70,7 +73,6 @@ def describe(
     if version:
         page.sign = _sign(tables, queued, digest_packed(version))
     if parsed:
-        page.has_links = parsed.links_hash > 0
         page.content = short_hash([parsed.links_hash, *(item.digest for item in parsed.items)])
         validators = sorted(pair for pair in parsed.page.headers if pair[0] in _VALIDATORS)
         if validators and not version:

@@ -38,7 +38,9 @@ def take_items(
     if not items:
         return 0
     source, last_event = _source_of(txn, result, items[0])
-    is_hidden = bool(result.doubt_kind or result.is_second or result.replaced)
+    is_hidden = bool(
+        result.doubt_kind or result.is_placeholder or result.is_second or result.replaced
+    )
     has_baseline = txn.state.baseline_run > 0
     published, staged, pairs = list(result.published), [], []
     new_items = 0

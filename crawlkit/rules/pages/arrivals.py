@@ -10,7 +10,14 @@ from crawlkit.model import events, schema
 from crawlkit.model.page_results import ResultKind
 from crawlkit.model.queued import QueuedRequest, final_fingerprint
 from crawlkit.model.request import NO_CALLBACK, RequestSpec, fingerprint
-from crawlkit.model.results import Dropped, DropReason, Outcome, Parsed, PermanentFailure
+from crawlkit.model.results import (
+    CandidateRequest,
+    Dropped,
+    DropReason,
+    Outcome,
+    Parsed,
+    PermanentFailure,
+)
 from crawlkit.model.rows import RedirectTarget, RequestStatus, SeenEntry
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import DoubtKind, Suspicion
@@ -157,11 +164,19 @@ def _commit_links(
     # The seen-set learns of the page that a redirect led to only with PageDone, which comes later.
     own_page = b"" if parsed.again else final_fingerprint(queued)
     links = [link for link in parsed.links if link.fingerprint != own_page or link.spec.dont_filter]
+    if queued.in_full and txn.result_of(queued):
+        # This is a second try or a spot check, and the first result has made these requests.
+        links = [link for link in links if not _repeats_unfiltered(txn, link)]
     origin = admission.child_origin(queued, settings, public=parsed.public)
     duplicates = len(parsed.links) - len(links) + admission.admit(txn, links, origin)
     for plan in parsed.walks:
         id_walks.begin(txn, plan, origin, settings)
     return parsed.duplicates + duplicates
+
+
+def _repeats_unfiltered(tables: Tables, link: CandidateRequest) -> bool:
+    known = tables.seen_entry(link.fingerprint)
+    return link.spec.dont_filter and known.requested_run == tables.state.run
 
 
 def ask_again(

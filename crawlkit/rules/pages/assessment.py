@@ -1,5 +1,6 @@
 """Reads one callback's result by itself: did it produce something, and are its items whole?"""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,10 @@ from crawlkit.rules.fetching import scope
 from crawlkit.rules.tables import Tables
 
 PRODUCED_NOTHING = Suspicion(DoubtKind.EMPTY, "it produced nothing")
+# A page with more items than this is a listing, which a notice does not resemble.
+_FEW_ITEMS = 5
+# Such a value can be an item's longest, and yet is not its text.
+_URL_OR_TIME = re.compile(r"https?://|\d{4}-\d\d-\d\d[T ]\d\d:")
 
 
 class Assessment(NamedTuple):
@@ -137,23 +142,33 @@ def signatures_of(
     items: Sequence[PreparedItem], urls: Sequence[str], profile: Profile, settings: Settings
 ) -> tuple[tuple[int, ...], str]:
     """The hashes that a placeholder shares with other pages, and its item's longest field."""
-    if len(items) != 1:
-        return ((short_hash([item.digest for item in items]),) if items else ()), ""
+    if len(items) > _FEW_ITEMS:
+        return (short_hash([item.digest for item in items]),), ""
     ignored = ("url", *settings.item_key, *settings.volatile_fields)
-    values = {
-        name: value
-        for name, value in unpack(items[0].data).items()
-        if name not in ignored and not _is_own_address(value, urls)
-    }
+    each = [_telling_values(item, ignored, urls) for item in items]
+    if len(each) != 1:
+        return ((short_hash(each),) if any(each) else ()), ""
+    [values] = each
     longest, length = "", 0
     for name, value in values.items():
-        if type(value) is str and len(value) > length:
+        if type(value) is str and len(value) > length and not _URL_OR_TIME.match(value):
             longest, length = name, len(value)
     # The field that is usually longest, or a long "sold out" notice would pass for the page's text.
     text = values.get(profile.longest_field or longest)
     if text:
         return (short_hash(values), short_hash(text)), str(longest)
     return ((short_hash(values),) if values else ()), str(longest)
+
+
+def _telling_values(
+    item: PreparedItem, ignored: Sequence[str], urls: Sequence[str]
+) -> dict[str, Any]:
+    """An item's values, less those that differ even between two copies of a notice."""
+    return {
+        name: value
+        for name, value in unpack(item.data).items()
+        if name not in ignored and not _is_own_address(value, urls)
+    }
 
 
 def _is_own_address(value: Any, urls: Iterable[str]) -> bool:

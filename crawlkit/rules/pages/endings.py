@@ -7,10 +7,10 @@ ending, so a crash in between runs the errback again and doubles nothing.
 
 from msgspec.structs import replace
 
-from crawlkit.model import events
+from crawlkit.model import events, schema
 from crawlkit.model.page_results import ResultKind
 from crawlkit.model.pages import StoredPage
-from crawlkit.model.queued import DUE_FIRST, Ending, QueuedRequest
+from crawlkit.model.queued import CHECK_SUFFIX, DUE_FIRST, Ending, QueuedRequest
 from crawlkit.model.results import NOT_SENT, ErrbackResult, Outcome, PermanentFailure
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import DoubtKind, Suspicion
@@ -83,9 +83,18 @@ def revoke(
         txn.emit(events.ResultRecorded, replace(result, ran_errback=True))
 
 
+def follows_redirects(txn: Transaction, queued: QueuedRequest) -> bool:
+    """False for a check, unless its URL has always redirected, as from /p/1 to /p/1/."""
+    if not queued.is_check:
+        return True
+    page = txn.get(schema.PAGES, queued.fingerprint.removesuffix(CHECK_SUFFIX))
+    return page is not None and page.was_redirected
+
+
 def end_check(txn: Transaction, queued: QueuedRequest, sent: float, status: int) -> None:
     """End a request that only asked whether its page is gone."""
-    txn.emit(events.PageChecked, queued, sent, status, gone=status in MISSING | PERMANENT)
+    has_moved = status in PERMANENT and not follows_redirects(txn, queued)
+    txn.emit(events.PageChecked, queued, sent, status, gone=has_moved or status in MISSING)
 
 
 def missing(txn: Transaction, outcome: Outcome, settings: Settings) -> None:

@@ -24,14 +24,18 @@ def finish(
     earlier = txn.result_of(queued)
     result = new_result(txn, queued, assessment, earlier)
     result.status, result.counter = ending.status, counter_of(ending)
-    if earlier and _is_only_repeat(txn, earlier, result):
-        result = replace(earlier, is_pending=False, retry_group=result.retry_group)
+    if earlier and _keeps_first_result(txn, earlier, result):
+        result = replace(
+            earlier, is_pending=False, retry_group=result.retry_group, counter=result.counter
+        )
         new_items = 0
     else:
         new_items = staging.take_items(txn, result, assessment, settings)
 
     if isinstance(ending, events.PageDone):
         ending = replace(ending, items=new_items, doubtful=result.suspicion is not None)
+        page = result.record
+        page.has_repeats = ending.duplicates > 0 or page.found < page.items
     txn.append(replace(ending, seq=txn.next_seq))
     record(txn, queued, result)
     if queued.walk:
@@ -50,6 +54,7 @@ def new_result(
 ) -> PageResult:
     """A request's result, less its items' events. `earlier` is the one that it overwrites."""
     spec, page_id, items = queued.spec, queued.page_id, assessment.items
+    parsed = assessment.parsed
     old, known = tables.get(schema.PAGES, page_id), tables.seen_entry(queued.fingerprint)
     page = PageRecord(
         run=tables.state.run,
@@ -59,6 +64,8 @@ def new_result(
         items=len(items),
         signatures=assessment.signatures,
         once=spec.once,
+        has_links=bool(parsed and (parsed.links or parsed.duplicates or parsed.skipped)),
+        was_redirected=queued.redirect_target is not None,
     )
     result = PageResult(
         queued.fingerprint,
@@ -67,6 +74,8 @@ def new_result(
         produced=assessment.produced,
         longest_field=assessment.longest_field,
         old_signatures=old.signatures if old else None,
+        old_callback=old.callback if old and old.callback != spec.callback else "",
+        had_links=bool(old and old.has_links),
         suspicion=assessment.suspicion,
         is_blank=assessment.is_blank,
         start=queued.start and not queued.walk,
@@ -78,20 +87,20 @@ def new_result(
     if items:
         page.filled = count_filled(items)
     if queued.redirect_target and assessment.kind is ResultKind.READ:
-        result.target = final_fingerprint(queued) if assessment.parsed else b""
+        result.target = final_fingerprint(queued) if parsed else b""
         result.landing = landing_of(queued)
     is_walk_miss = bool(queued.walk) and id_walks.check_for_miss(tables, queued, result)
     has_known_fault = doubts.recall(tables, result, known)
     result.compared = assessment.compared and not (is_walk_miss or has_known_fault)
     if tables.state.incremental:
-        sparing.describe(tables, queued, assessment.parsed, result, old, known)
+        sparing.describe(tables, queued, parsed, result, old, known)
     if tables.state.run_filter:
         result.to_filters = _fits_filters(tables, queued, assessment, known)
-    _follow_on_from(tables, result, earlier, old)
+    _note_replaced_items(tables, result, earlier, old)
     return result
 
 
-def _follow_on_from(
+def _note_replaced_items(
     tables: Tables, result: PageResult, earlier: PageResult | None, old: PageRecord | None
 ) -> None:
     """Note which of the page's published items the new result takes the place of."""
@@ -111,14 +120,14 @@ def _follow_on_from(
         result.published = ()
 
 
-def _is_only_repeat(tables: Tables, earlier: PageResult, result: PageResult) -> bool:
-    """Whether a page has lost its items only because its callback has now run twice.
+def _keeps_first_result(tables: Tables, earlier: PageResult, result: PageResult) -> bool:
+    """Whether a page's first result stands, because its second try has failed or has no items.
 
     Many spiders and pipelines drop the ids that they have already had in this process.
     """
     is_same_process = tables.state.verdict is None
     had_items = earlier.kind is ResultKind.READ and earlier.record.found > 0
-    has_none = result.kind is ResultKind.READ and not result.record.items
+    has_none = result.kind in (ResultKind.READ, ResultKind.FAILED) and not result.record.items
     is_anothers_page = result.counter == f"dropped:{scope.DUPLICATE}"
     return is_same_process and had_items and has_none and not is_anothers_page
 

@@ -31,13 +31,20 @@ def record_outcome(txn: Transaction, outcome: Outcome, settings: Settings) -> No
     keep_cookies(txn, outcome.cookies)
     match result:
         case (
+            results.TransientFailure(retry_after=seconds)
+            | results.RobotsUnavailable(retry_after=seconds)
+        ) if lease.queued.is_check and lease.kind is not LeaseKind.PROBE:
+            # The host of an unlinked page may have closed for good, so a check is never retried.
+            retries.pause_host(txn, lease.host, seconds)
+            endings.end_check(txn, lease.queued, outcome.sent, outcome.status)
+        case (
             results.TransientFailure()
             | results.RobotsUnavailable()
             | results.RobotsText()
             | results.Postponed()
         ):
             retries.record_attempt(txn, outcome, settings)
-        case results.Redirected() if not lease.queued.is_check:
+        case results.Redirected() if endings.follows_redirects(txn, lease.queued):
             _follow_redirect(txn, outcome, result, settings)
         case _ if lease.queued.ending:
             endings.after_errback(txn, outcome, lease.queued.ending, settings)
