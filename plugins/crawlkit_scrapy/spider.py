@@ -273,7 +273,7 @@ def _check(crawler: Crawler, own_classes: list[Any]) -> None:
 def _may_use_asyncio(crawler: Crawler, own_classes: list[Any]) -> bool:
     """Whether the project's code may await anything.
 
-    If not, it stays on the engine's thread. That is a fifth faster, and an SQLite connection that
+    If not, it stays on the engine's thread. That is faster, and an SQLite connection that
     the spider's `__init__` opened works there.
     """
     # Scrapy's own code awaits asyncio around middlewares, or if the asyncio reactor is installed.
