@@ -22,7 +22,7 @@ from crawlkit.replay.archive import Archive, PageVersion
 from crawlkit.replay.findings import Findings
 from crawlkit.replay.replay_store import ReplayStore
 from crawlkit.replay.scratch_tables import ScratchTable, key_of
-from crawlkit.replay.stored_web import NotStored, StoredWeb
+from crawlkit.replay.stored_web import NotStored, StoredPageReader, StoredWeb
 from crawlkit.rules.runs import PauseReason
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.plugin import Plugin
@@ -72,10 +72,10 @@ async def run_replay(
     """Run the spider over the archive's pages, in a throwaway job."""
     settings, findings = _offline_settings(config), Findings(rows)
     web = StoredWeb(
-        store=store,
+        loader=StoredPageReader(store, settings),
         archive=archive,
         findings=findings,
-        rows=rows,
+        repeats=ScratchTable(rows, "repeats", int),
         settings=settings,
         in_order=settings.callback_workers == 1 and "concurrent_requests" not in config.typed,
         follows_links=not config.only,

@@ -10,6 +10,8 @@ from crawlkit.model.events import ItemStaged
 from crawlkit.model.rows import PreparedItem
 from crawlkit.model.values import digest, unpack
 from crawlkit.replay.archived_items import LiveItem
+from crawlkit.replay.findings import Examples
+from crawlkit.store.changes import old_values
 
 MOST_EXAMPLES = 3
 # Further fields are counted as one. A spider may use scraped text for its fields' names.
@@ -24,28 +26,14 @@ class _UnpackedItem(NamedTuple):
 
 
 @attrs.define
-class CountedExamples:
-    """How often something happened, with the first few times."""
-
-    count: int = 0
-    # Each is a URL, and then the item, or a field's value before and after.
-    examples: list[tuple[Any, ...]] = attrs.Factory(list)
-
-    def add(self, *example: Any) -> None:
-        self.count += 1
-        if len(self.examples) < MOST_EXAMPLES:
-            self.examples.append(example)
-
-
-@attrs.define
 class Differences:
     """How all the replayed pages' items differ from the job's."""
 
     volatile: Sequence[str] = ()
-    added: CountedExamples = attrs.Factory(CountedExamples)
-    removed: CountedExamples = attrs.Factory(CountedExamples)
+    added: Examples = attrs.Factory(lambda: Examples(MOST_EXAMPLES))
+    removed: Examples = attrs.Factory(lambda: Examples(MOST_EXAMPLES))
     changed: int = 0
-    fields: dict[str, CountedExamples] = attrs.Factory(dict)
+    fields: dict[str, Examples] = attrs.Factory(dict)  # With the values before and after.
 
     def __bool__(self) -> bool:
         return bool(self.added.count or self.removed.count or self.changed)
@@ -67,21 +55,11 @@ class Differences:
 
     def _note_pair(self, url: str, old: dict[str, Any], new: dict[str, Any]) -> None:
         self.changed += 1
-        for name in {**old, **new}:
-            before, after = old.get(name, ABSENT), new.get(name, ABSENT)
-            if name in self.volatile or _is_same(before, after):
-                continue
+        for name in old_values(old, new, self.volatile):
             has_room = name in self.fields or len(self.fields) < MOST_FIELDS
-            counted = self.fields.setdefault(name if has_room else OTHER_FIELDS, CountedExamples())
-            counted.add(url, before, after)
-
-
-def _is_same(one: object, other: object) -> bool:
-    if one is ABSENT or other is ABSENT:
-        return False
-    if type(one) is str and type(other) is str:
-        return one == other
-    return digest(one) == digest(other)  # Python takes 1, 1.0 and True for equal. Outputs do not.
+            group = name if has_room else OTHER_FIELDS
+            examples = self.fields.setdefault(group, Examples(MOST_EXAMPLES))
+            examples.add(url, (old.get(name, ABSENT), new.get(name, ABSENT)))
 
 
 def _pair_up(old: list[_UnpackedItem], new: list[_UnpackedItem]) -> dict[int, int]:

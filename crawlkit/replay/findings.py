@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 
@@ -13,8 +14,6 @@ from crawlkit.model.schema import Rows
 from crawlkit.replay.scratch_tables import ScratchTable
 from crawlkit.rules.fetching import scope
 from crawlkit.web.record import Record
-
-MOST_EXAMPLES = 5
 
 
 class ReplayStatus(enum.IntEnum):
@@ -82,15 +81,16 @@ def _is_unfetchable(link: CandidateRequest) -> bool:
 
 @attrs.define
 class Examples:
-    """How many URLs are in some group, and the first few of them with their causes."""
+    """How often something happened, and the first few times: each a URL, with a cause or value."""
 
+    limit: int = 5
     count: int = 0
-    first: list[tuple[str, str]] = attrs.Factory(list)
+    first: list[tuple[str, Any]] = attrs.Factory(list)
 
-    def add(self, url: str, cause: str = "") -> None:
+    def add(self, url: str, detail: object = "") -> None:
         self.count += 1
-        if len(self.first) < MOST_EXAMPLES:
-            self.first.append((url, cause))
+        if len(self.first) < self.limit:
+            self.first.append((url, detail))
 
 
 class Findings:

@@ -27,7 +27,6 @@ from crawlkit.model.results import (
     Redirected,
     TransientFailure,
 )
-from crawlkit.model.schema import Rows
 from crawlkit.model.settings import Settings
 from crawlkit.net.session import Reply
 from crawlkit.replay.archive import Archive, PageVersion, RequestEnding
@@ -105,36 +104,22 @@ class _InFlight:
     missing_fetch: str = ""  # A URL that `self.fetch` could not give to its callback.
 
 
+@attrs.define(kw_only=True)
 class StoredWeb:
     """The RecordedWeb of one replay."""
 
-    def __init__(
-        self,
-        *,
-        store: JobReader,
-        archive: Archive,
-        findings: Findings,
-        rows: Rows,
-        settings: Settings,
-        in_order: bool,
-        follows_links: bool,
-        is_incremental: bool,
-        runs_crashed_pages: bool,
-    ) -> None:
-        self.in_order = in_order
-        self._loader = StoredPageReader(store, settings)
-        self._archive = archive
-        self._findings = findings
-        self._settings = settings
-        self._follows_links = follows_links
-        self._is_incremental = is_incremental
-        self._runs_crashed_pages = runs_crashed_pages
-        # The page that gives each text: the real job's, and then the first to have a new one.
-        self.originals = ScratchTable(rows, "first with text", bytes)
-        self._repeats = ScratchTable(rows, "repeats", int)  # By the version's seq.
-        # These two are by the id of the replay's request.
-        self._in_flight: dict[int, _InFlight] = {}
-        self._uncommitted: dict[int, tuple[int, ReplayedPage]] = {}
+    in_order: bool
+    _loader: StoredPageReader
+    _archive: Archive
+    _findings: Findings
+    _settings: Settings
+    _follows_links: bool
+    _is_incremental: bool
+    _runs_crashed_pages: bool
+    _repeats: ScratchTable[int]  # How often each `dont_filter` version was served, by its seq.
+    # These two are by the id of the replay's request.
+    _in_flight: dict[int, _InFlight] = attrs.Factory(dict)
+    _uncommitted: dict[int, tuple[int, ReplayedPage]] = attrs.Factory(dict)
 
     def assign(self, request_id: int, version: PageVersion) -> None:
         """Answer one of the replay's requests with this version, whatever its URL leads to."""

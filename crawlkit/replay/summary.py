@@ -1,14 +1,12 @@
 """A replay's report as lines for a person, and as fields for a program."""
 
 from collections.abc import Iterator
-from itertools import takewhile
-from typing import Any
 
-from crawlkit.replay.differences import ABSENT, CountedExamples
+from crawlkit.replay.differences import ABSENT
 from crawlkit.replay.findings import Examples, Findings
 from crawlkit.replay.patching import ReplayReport
 from crawlkit.text.formatting import plural, ranked, shortened
-from crawlkit.views.printer import SafePrinter, one_line
+from crawlkit.views.printer import SafePrinter, from_difference, one_line
 
 _FIELDS_SHOWN = 12
 _VALUE_LENGTH, _ITEM_LENGTH, _CONTEXT = 60, 200, 20
@@ -23,18 +21,12 @@ _TITLES = {
 def summary_lines(report: ReplayReport, findings: Findings, printer: SafePrinter) -> Iterator[str]:
     """Yield the counts, then examples of each kind of difference, then the pages set apart."""
     differences = report.differences
-    counts = {
-        "unchanged": report.unchanged,
-        "changed": differences.changed,
-        "added": differences.added.count,
-        "removed": differences.removed.count,
-    }
-    yield "Items: " + ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    yield "Items: " + ", ".join(f"{n:,} {name}" for name, n in _item_counts(report).items())
     fields = sorted(differences.fields.items(), key=lambda pair: -pair[1].count)
     for name, counted in fields[:_FIELDS_SHOWN]:
         yield ""
         yield f"{name} changed in {plural(counted.count, 'item')}:"
-        for url, before, after in counted.examples:
+        for url, (before, after) in counted.first:
             yield f"  {_change(name, before, after, printer)}  at {url}"
     if rest := {name: counted.count for name, counted in fields[_FIELDS_SHOWN:]}:
         yield from ("", f"Other fields that changed: {ranked(rest)}")
@@ -43,9 +35,18 @@ def summary_lines(report: ReplayReport, findings: Findings, printer: SafePrinter
     for verb, counted in (("added", differences.added), ("removed", differences.removed)):
         if counted.count:
             yield from ("", f"{plural(counted.count, 'item')} {verb}:")
-        for url, item in counted.examples:
+        for url, item in counted.first:
             yield f"  {shortened(one_line(printer.value(item)), _ITEM_LENGTH)}  at {url}"
     yield from _page_lines(report, findings, printer)
+
+
+def _item_counts(report: ReplayReport) -> dict[str, int]:
+    return {
+        "unchanged": report.unchanged,
+        "changed": report.differences.changed,
+        "added": report.differences.added.count,
+        "removed": report.differences.removed.count,
+    }
 
 
 def _page_lines(report: ReplayReport, findings: Findings, printer: SafePrinter) -> Iterator[str]:
@@ -66,23 +67,13 @@ def page_groups(report: ReplayReport, findings: Findings) -> dict[str, Examples]
     return dict(zip(_TITLES, groups, strict=True))
 
 
-def _redacted(name: str, value: object, printer: SafePrinter) -> object:
-    """A field's value without secrets. The field's name may mark all of it as one."""
-    redacted: Any = printer.value({name: value})
-    return next(iter(redacted.values()))
-
-
 def _change(name: str, before: object, after: object, printer: SafePrinter) -> str:
-    """Show a field's two values. Long ones are shown from just before they begin to differ."""
-    texts = [
-        "(absent)" if value is ABSENT else one_line(_redacted(name, value, printer))
+    """Show a field's two values."""
+    old, new = (
+        "(absent)" if value is ABSENT else one_line(printer.field(name, value))
         for value in (before, after)
-    ]
-    shared = takewhile(lambda pair: pair[0] == pair[1], zip(*texts, strict=False))
-    start = sum(1 for _ in shared) - _CONTEXT
-    if start > 0 and max(map(len, texts)) > _VALUE_LENGTH:
-        texts = [f"…{text[start:]}" for text in texts]
-    return " → ".join(shortened(text, _VALUE_LENGTH) for text in texts)
+    )
+    return " → ".join(from_difference(old, new, length=_VALUE_LENGTH, context=_CONTEXT))
 
 
 def summary_fields(
@@ -91,26 +82,23 @@ def summary_fields(
     """The summary for `--json`."""
     differences = report.differences
 
-    def field(name: str, counted: CountedExamples) -> dict[str, object]:
+    def field(name: str, counted: Examples) -> dict[str, object]:
         examples = []
-        for url, *values in counted.examples:
+        for url, values in counted.first:
             sides = zip(("before", "after"), values, strict=True)
-            present = {side: _redacted(name, v, printer) for side, v in sides if v is not ABSENT}
+            present = {side: printer.field(name, v) for side, v in sides if v is not ABSENT}
             examples.append({"url": url, **present})
         return {"count": counted.count, "examples": examples}
 
-    def items(counted: CountedExamples) -> list[object]:
-        return [{"url": url, "item": printer.value(item)} for url, item in counted.examples]
+    def items(counted: Examples) -> list[object]:
+        return [{"url": url, "item": printer.value(item)} for url, item in counted.first]
 
     pages = page_groups(report, findings)
     return {
         "pages": report.pages,
         "recovered": report.recovered,
         **{name: examples.count for name, examples in pages.items()},
-        "unchanged": report.unchanged,
-        "changed": differences.changed,
-        "added": differences.added.count,
-        "removed": differences.removed.count,
+        **_item_counts(report),
         "queued": report.queued,
         "fields": {name: field(name, counted) for name, counted in differences.fields.items()},
         "examples": {

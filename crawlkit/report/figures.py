@@ -9,23 +9,58 @@ from crawlkit.engine.auditing import result_batches
 from crawlkit.model import events
 from crawlkit.model.events import ItemEmitted, RequestFailed
 from crawlkit.model.rows import JobState
-from crawlkit.report.fields import FillRates
 from crawlkit.report.timeline import Timeline, outcome_of
+from crawlkit.rules.items.prepare import is_empty
 from crawlkit.store.interfaces import JobReader
 from crawlkit.store.reading import events_at, read_batches
 from crawlkit.store.runs import RunSpan, span_of
-from crawlkit.views.printer import SafePrinter
+from crawlkit.views.printer import SafePrinter, one_line
 
 # The key under which the hosts, or the causes, that are not named are added up.
 OTHERS = ""
+MAX_FIELDS = 300
 
 _MAX_HOSTS = 20_000
 _MAX_CAUSES = 200
 _MAX_EXAMPLES = 3
+_EXAMPLE_LENGTH = 120
 _RUNS_IN_TREND = 14
 _RUNS_SEARCHED = 100  # For an earlier run to compare with.
 _URL = re.compile(r"https?://\S+")
 _TRACEBACK_FRAME = re.compile(r'^ +File ".*$', re.MULTILINE)
+
+
+@attrs.define
+class FillRates:
+    """How many of a run's items have a value in each field, with an example of each."""
+
+    run: int
+    items: int = 0
+    filled: Counter[str] = attrs.Factory(Counter)
+    examples: dict[str, str] = attrs.Factory(dict)
+    overflowed: bool = False  # There were more than `MAX_FIELDS` fields.
+
+    def add(self, item: dict[str, object], printer: SafePrinter) -> None:
+        self.items += 1
+        for key, value in item.items():
+            name = str(key)
+            if name not in self.filled and len(self.filled) == MAX_FIELDS:
+                self.overflowed = True
+            elif is_empty(value):
+                self.filled.setdefault(name, 0)  # A field that is never filled is listed too.
+            else:
+                self.filled[name] += 1
+                if name not in self.examples:
+                    self.examples[name] = _example(name, value, printer)
+
+    def rate(self, name: str) -> float:
+        return self.filled[name] / self.items
+
+
+def _example(name: str, value: object, printer: SafePrinter) -> str:
+    shown = printer.field(name, value)
+    text = " ".join(shown.split()) if isinstance(shown, str) else one_line(shown)
+    return printer.text(text, _EXAMPLE_LENGTH)
 
 
 @attrs.define

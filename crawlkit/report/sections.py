@@ -7,8 +7,7 @@ from xml.etree.ElementTree import Element
 from crawlkit.launch.summary import change_fields
 from crawlkit.model.verdicts import RUNS_TO_BELIEVE
 from crawlkit.report.charts import bar, pages_over_time, short_time
-from crawlkit.report.fields import MAX_FIELDS
-from crawlkit.report.figures import OTHERS, Figures, busiest
+from crawlkit.report.figures import MAX_FIELDS, OTHERS, Figures, busiest
 from crawlkit.report.markup import Child, el, note, table
 from crawlkit.report.timeline import OUTCOMES, Restart, Timeline
 from crawlkit.spider.stats import Stats

@@ -90,11 +90,11 @@ async def _with_items(
             elif earlier[event.seq] not in old:
                 # `compact --drop-items` has taken the earlier version.
                 yield ItemChange(ChangeKind.ADDED, run, event.at, item, None)
-            elif before := _differences(old[earlier[event.seq]].item, item, volatile):
+            elif before := old_values(old[earlier[event.seq]].item, item, volatile):
                 yield ItemChange(kind, run, event.at, item, before)
 
 
-def _differences(
+def old_values(
     old: Mapping[str, Any], new: Mapping[str, Any], volatile: Collection[str]
 ) -> dict[str, Any]:
     """The old values of the fields that differ. A field that is new had None."""

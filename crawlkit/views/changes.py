@@ -3,7 +3,6 @@
 import datetime
 import itertools
 import json
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -14,7 +13,7 @@ from crawlkit.model.history import ChangeKind
 from crawlkit.model.values import digest
 from crawlkit.store.changes import ItemChange
 from crawlkit.text.formatting import iso_time, shortened
-from crawlkit.views.printer import SafePrinter, one_line
+from crawlkit.views.printer import SafePrinter, from_difference, one_line
 
 _MARKS = {ChangeKind.ADDED: "+", ChangeKind.CHANGED: "~", ChangeKind.REMOVED: "-"}
 _VALUE_LENGTH = 100
@@ -47,40 +46,22 @@ def change_lines(change: ItemChange, key: Sequence[str], printer: SafePrinter) -
     shown = change.item
     if change.before is not None:
         shown = {field: change.item.get(field) for field in (*key, *change.before)}
-    item = _redacted(shown, printer)
+    item = printer.item(shown)
     name = "  ".join(f"{field}={_key_text(item.get(field))}" for field in key)
     yield f"{_MARKS[change.change]} {change.change:7} {name}"
     if change.before is None:
         for field, value in item.items():
             if field not in key:
-                yield f"    {field}: {_excerpt(one_line(value), 0)}"
+                yield f"    {field}: {shortened(one_line(value), _VALUE_LENGTH)}"
         return
-    for field, old in _redacted(change.before, printer).items():
-        yield f"    {field}: {_difference(old, item.get(field))}"
-
-
-def _redacted(item: dict[str, Any], printer: SafePrinter) -> dict[str, object]:
-    shown = printer.value(item)
-    assert isinstance(shown, dict)
-    return shown
+    for field, old in printer.item(change.before).items():
+        before, after = one_line(old), one_line(item.get(field))
+        texts = from_difference(before, after, length=_VALUE_LENGTH, context=_CONTEXT_LENGTH)
+        yield f"    {field}: {' -> '.join(texts)}"
 
 
 def _key_text(value: object) -> str:
     return value if isinstance(value, str) else one_line(value)
-
-
-def _difference(old: object, new: object) -> str:
-    """Show an old and a new value. Long texts are shown from near their first difference."""
-    old_text, new_text = one_line(old), one_line(new)
-    start = 0
-    if max(len(old_text), len(new_text)) > _VALUE_LENGTH:
-        common = os.path.commonprefix([old_text, new_text])  # noqa: RUF071
-        start = max(len(common) - _CONTEXT_LENGTH, 0)
-    return f"{_excerpt(old_text, start)} -> {_excerpt(new_text, start)}"
-
-
-def _excerpt(text: str, start: int) -> str:
-    return shortened(f"…{text[start:]}" if start else text, _VALUE_LENGTH)
 
 
 def possible_key_hashes(typed: Sequence[str], key: Sequence[str]) -> list[bytes]:

@@ -2,9 +2,11 @@
 
 import json
 import math
+import os
 import sys
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from typing import Any
 
 from crawlkit.outputs.values import to_text
 from crawlkit.text.formatting import shortened
@@ -68,13 +70,18 @@ class SafePrinter:
         """Redact a text and then split it, in that order since a secret may span lines."""
         return [_Redacted(indent + line) for line in self.hide(text).rstrip().split("\n")]
 
+    def item(self, fields: Mapping[Any, object]) -> dict[str, object]:
+        """Redact an item's names and values."""
+        return {self.hide(str(name)): self.field(name, part) for name, part in fields.items()}
+
+    def field(self, name: str, value: object) -> object:
+        """Redact one field's value. If the field is named like a secret, all of it is masked."""
+        return MASK if is_secret_name(str(name)) else self.value(value)
+
     def value(self, value: object) -> object:
         """Convert the user's data, such as an item or a `meta`, to redacted JSON types."""
         if isinstance(value, dict):
-            return {
-                self.hide(str(name)): MASK if is_secret_name(str(name)) else self.value(part)
-                for name, part in value.items()
-            }
+            return self.item(value)
         if isinstance(value, list | tuple):
             return [self.value(part) for part in value]
         if isinstance(value, bytes):
@@ -104,3 +111,11 @@ class SafePrinter:
 def one_line(value: object) -> str:
     """Write a value as JSON for a person, who would rather read é than \\u00e9."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def from_difference(old: str, new: str, *, length: int, context: int) -> list[str]:
+    """Cut two texts to `length`. Long ones begin `context` characters before they first differ."""
+    start = len(os.path.commonprefix([old, new])) - context  # noqa: RUF071
+    if start > 0 and max(len(old), len(new)) > length:
+        old, new = f"…{old[start:]}", f"…{new[start:]}"
+    return [shortened(old, length), shortened(new, length)]
