@@ -4,32 +4,41 @@ import json
 import logging
 import shlex
 import signal
-from collections.abc import Awaitable, Callable, Iterator
+import sys
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import TextIO
 
 import attrs
 import trio
 
-from crawlkit.cli.finding import SpiderSpec, command_for
+from crawlkit.cli.finding import SpiderSpec, command_for, last_invocation
 from crawlkit.cli.options import EXIT_FAILURES, EXIT_HELD, EXIT_OUTAGE, CrawlOptions
-from crawlkit.cli.site_options import restore_site_options
 from crawlkit.launch.config import RunConfig, RunningCrawl
+from crawlkit.launch.invocation import job_location_of
 from crawlkit.launch.launcher import launch
 from crawlkit.launch.metrics import MetricsFile
 from crawlkit.launch.progress import show_progress
 from crawlkit.launch.signals import Signals
+from crawlkit.launch.spider import Spider
 from crawlkit.launch.summary import RunSummary, run_fields
-from crawlkit.model.errors import StorageError
+from crawlkit.model.errors import CrawlkitError, StorageError
 from crawlkit.model.rows import Failure
 from crawlkit.model.verdicts import Doubt, ProblemKind, Verdict
 from crawlkit.rules.runs import PauseReason, StartMode
 from crawlkit.spider.log_source import has_failure
 from crawlkit.spider.logs import make_log, print_stderr
+from crawlkit.spider.settings import value_from_text
+from crawlkit.store.lmdb.folder import Folder
+from crawlkit.store.opening import is_remote
 from crawlkit.supervision.supervisor import current_supervision
 from crawlkit.text.redaction import MASK, escape_controls, make_redactor, redact
 from crawlkit.views.printer import SECRET_SETTINGS
+
+# The settings behind `--include`, `--exclude` and `--browser`, which a site's job remembers.
+_SITE_OPTIONS = ("include_url_regex", "exclude_url_regex", "render_in_browser")
 
 
 def crawl(
@@ -51,7 +60,7 @@ def crawl(
     with _open_log_file(options.log_file) as file:
         log = make_log(level=_log_level(options), file=file, hide=hide)
         spider = spec.load(log)
-        overrides = {**restore_site_options(spider, spec.overrides), **spec.overrides}
+        overrides = {**_restore_site_options(spider, spec.overrides), **spec.overrides}
         config = RunConfig(
             spider=spider,
             log=log,
@@ -83,6 +92,24 @@ def crawl(
     if summary.error:
         raise summary.error
     return code
+
+
+def _restore_site_options(spider: Spider, typed: Mapping[str, str]) -> dict[str, str]:
+    """Give a SiteSpider its last run's options, unless typed again. Returns them as `-s` would."""
+    module = sys.modules.get("crawlkit.site_spider")  # It is not loaded for other spiders.
+    if module is None or not isinstance(spider, module.SiteSpider):
+        return {}
+    location = job_location_of(spider, spider.settings)
+    if not is_remote(location.location) and not Folder(Path(location.location)).log.exists():
+        return {}
+    try:
+        last = last_invocation(location).overrides
+    except CrawlkitError:
+        return {}  # A server has no such job yet, or else the crawl will report what is wrong.
+    kept = {name: last[name] for name in _SITE_OPTIONS if name in last and name not in typed}
+    for name, text in kept.items():
+        setattr(spider, name, value_from_text(name, text))
+    return kept
 
 
 def _log_level(options: CrawlOptions) -> int:

@@ -35,11 +35,12 @@ class OpenJob:
     printer: SafePrinter
     _options: JobOptions
 
-    def note(self, message: str) -> None:
-        """Print a message on stderr, after the data that was printed before it."""
+    def note(self, *messages: str) -> None:
+        """Print messages on stderr, after the data that was printed before them."""
         sys.stdout.flush()
         with suppress(OSError):
-            print(self.printer.text(message), file=sys.stderr)
+            for message in messages:
+                print(self.printer.text(message), file=sys.stderr)
 
     def command(self, name: str, *words: str) -> str:
         """Spell another command for the same job. `words` are not quoted."""

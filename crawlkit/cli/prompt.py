@@ -4,7 +4,6 @@ import ast
 import code
 import sys
 from contextlib import suppress
-from types import TracebackType
 from typing import Any
 
 from crawlkit.model.errors import CrawlkitError
@@ -36,7 +35,7 @@ class _Console(code.InteractiveConsole):
     def showtraceback(self) -> None:
         error = sys.exception()
         if error:
-            _show(error, error.__traceback__)
+            _show(error)
 
 
 def _run_piped(names: dict[str, Any], source: bytes) -> int:
@@ -47,16 +46,16 @@ def _run_piped(names: dict[str, Any], source: bytes) -> int:
     except BrokenPipeError:
         raise
     except Exception as error:
-        _show(error, error.__traceback__)
+        _show(error)
         return 1
     return 0
 
 
-def _show(error: BaseException, frames: TracebackType | None) -> None:
+def _show(error: BaseException) -> None:
     if isinstance(error, CrawlkitError):
         text = f"error: {error}"
     else:
-        # The first frame is the prompt's own.
+        frames = error.__traceback__  # The first is the prompt's own.
         text = user_traceback(error.with_traceback(frames.tb_next if frames else None))
     sys.stdout.flush()
     print_stderr(escape_controls(redact(text), multiline=True))

@@ -2,7 +2,6 @@
 
 import math
 import random
-from collections.abc import Callable
 
 import attrs
 import msgspec
@@ -47,17 +46,10 @@ class HostThrottle:
         limit = settings.concurrent_requests_per_domain
         return limit > 0 and self.fetching >= limit
 
-    def begin(
-        self,
-        settings: Settings,
-        now: float,
-        *,
-        page: bool = True,
-        draw: Callable[[float, float], float] = random.uniform,
-    ) -> None:
-        """Count a request that starts now. `draw` picks the delay from `download_delay`."""
+    def begin(self, settings: Settings, now: float, *, page: bool) -> None:
+        """Count a request that starts now."""
         shortest, longest = settings.download_delay
-        gap = draw(shortest, longest) if longest else 0.0
+        gap = random.uniform(shortest, longest) if longest else 0.0
         if settings.autothrottle_enabled and self.latency:
             gap = max(gap, min(self.latency, MAX_THROTTLE))
         self.fetching += 1

@@ -1,6 +1,7 @@
 """Keeps a crawl's figures in a Prometheus text file, as node_exporter's collector reads it."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -18,22 +19,6 @@ from crawlkit.text.redaction import escape_controls, redact
 _INTERVAL_SECONDS = 2
 _LAST_WRITE_SECONDS = 5
 _PREFIX = "crawlkit_"
-# Every figure is a gauge, since the counts start again with each run.
-_GAUGES = {
-    "run": "The number of the current run.",
-    "running": "1 while a process is crawling, and 0 once it has stopped in an orderly way.",
-    "run_finished": "1 if the current run has finished.",
-    "run_held": "1 if the current run is held.",
-    "pending_requests": "Requests in the frontier.",
-    "pages": "Pages done in this run.",
-    "items": "Items delivered in this run.",
-    "failed_requests": "Requests that have failed in this run.",
-    "doubtful_pages": "Pages whose result is not believed yet.",
-    "waiting_hosts": "Hosts that are down, paused, being retried or slowed by robots.txt.",
-    "failing_outputs": "Outputs and plugins that are unreachable, have stopped or refuse items.",
-    "last_accepted_timestamp_seconds": "When the last accepted run was accepted, or 0.",
-    "updated_timestamp_seconds": "When this file was written.",
-}
 
 
 class MetricsFile:
@@ -60,15 +45,12 @@ class MetricsFile:
             raise
 
     async def _write(self, crawl: RunningCrawl, *, running: bool) -> None:
-        now = crawl.store.now()
-        labels, values = await crawl.store.read(
-            lambda tables: (_labels(tables, crawl.store), _values(tables, now, running=running))
-        )
-        values["failing_outputs"] = len(crawl.failing_outputs)
+        labels = await crawl.store.read(partial(_labels, crawl.store))
+        gauges = await crawl.store.read(partial(_gauges, crawl, running=running))
         registry = self._prometheus.CollectorRegistry()
-        for name, meaning in _GAUGES.items():
+        for name, (value, meaning) in gauges.items():
             gauge = self._prometheus.Gauge(_PREFIX + name, meaning, labels, registry=registry)
-            gauge.labels(**labels).set(values[name])
+            gauge.labels(**labels).set(value)
         try:
             # This renames a finished file into place, so a reader never sees half of one.
             self._prometheus.write_to_textfile(self._path, registry)
@@ -99,7 +81,7 @@ def _holds_metrics(path: Path) -> bool:
         return file.read(len(opening)) in (opening, b"")
 
 
-def _labels(tables: Tables, store: JobReader) -> dict[str, str]:
+def _labels(store: JobReader, tables: Tables) -> dict[str, str]:
     invocation = tables.state.invocation
     # Not named `job`, which is Prometheus's own label.
     location = str(store.local_folder or redact(store.location))
@@ -110,19 +92,22 @@ def _labels(tables: Tables, store: JobReader) -> dict[str, str]:
     return labels
 
 
-def _values(tables: Tables, now: float, *, running: bool) -> dict[str, float]:
-    state, stats = tables.state, Stats.of(tables.state)
+def _gauges(crawl: RunningCrawl, tables: Tables, *, running: bool) -> dict[str, tuple[float, str]]:
+    """Give each metric's value and meaning. All are gauges, since each run counts from zero."""
+    state, stats, now = tables.state, Stats.of(tables.state), crawl.store.now()
+    waiting, failing = len(waiting_hosts(tables, now)), len(crawl.failing_outputs)
     return {
-        "run": state.run,
-        "running": float(running),
-        "run_finished": float(state.finished),
-        "run_held": float(state.is_held),
-        "pending_requests": stats.pending,
-        "pages": stats.pages_count,
-        "items": stats.items_scraped,
-        "failed_requests": stats.failed_requests_count,
-        "doubtful_pages": state.counts.get("doubtful", 0),
-        "waiting_hosts": len(waiting_hosts(tables, now)),
-        "last_accepted_timestamp_seconds": state.accepted_at,
-        "updated_timestamp_seconds": now,
+        "run": (state.run, "The number of the current run."),
+        "running": (running, "1 while a process is crawling, and 0 after an orderly stop."),
+        "run_finished": (state.finished, "1 if the current run has finished."),
+        "run_held": (state.is_held, "1 if the current run is held."),
+        "pending_requests": (stats.pending, "Requests in the frontier."),
+        "pages": (stats.pages_count, "Pages done in this run."),
+        "items": (stats.items_scraped, "Items published in this run."),
+        "failed_requests": (stats.failed_requests_count, "Requests that have failed in this run."),
+        "doubtful_pages": (state.counts.get("doubtful", 0), "Pages that are not believed yet."),
+        "waiting_hosts": (waiting, "Hosts that are down, paused, retried or slowed by robots.txt."),
+        "failing_outputs": (failing, "Outputs and plugins that are away, stopped or refuse items."),
+        "last_accepted_timestamp_seconds": (state.accepted_at, "When a run was last accepted."),
+        "updated_timestamp_seconds": (now, "When this file was written."),
     }

@@ -46,6 +46,14 @@ class Proxy:
         """Without credentials, so fit for messages."""
         return f"{self.scheme}://{self.hostname}:{self.port}"
 
+    @property
+    def url(self) -> str:
+        """With any credentials, percent-encoded."""
+        if not self.user and not self.password:
+            return str(self)
+        userinfo = f"{quote(self.user, safe='')}:{quote(self.password, safe='')}"
+        return str(self).replace("://", f"://{userinfo}@")
+
 
 @lru_cache(1024)
 def parse_proxy(text: str) -> Proxy:
@@ -70,11 +78,7 @@ def parse_proxy(text: str) -> Proxy:
 
 def check_proxy(text: str) -> str:
     """One proxy's URL, normalised. Raises ValueError, whose message never holds the password."""
-    proxy = parse_proxy(text)
-    if not proxy.user and not proxy.password:
-        return str(proxy)
-    userinfo = f"{quote(proxy.user, safe='')}:{quote(proxy.password, safe='')}"
-    return str(proxy).replace("://", f"://{userinfo}@")
+    return parse_proxy(text).url
 
 
 def _environment_variable(name: str) -> str:

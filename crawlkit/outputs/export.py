@@ -32,23 +32,26 @@ _ROWS_PER_BATCH = 1000
 _LENGTH_BYTES = 8
 
 
-async def output_to_replace(store: JobReader, target: str, *, run: int | None = None) -> Output:
-    """Return the output for a command that replaces its target. One of the job's own is refused.
+async def outputs_to_replace(
+    store: JobReader, targets: Iterable[str], *, run: int | None = None
+) -> list[Output]:
+    """Return the outputs for a command that replaces its targets. The job's own are refused.
 
-    The target's placeholders are those of `run`, or of the current run.
+    The targets' placeholders are those of `run`, or of the current run.
     """
     job = await state_of(store)
     placeholders = placeholders_of(job.invocation.name, job)
     if run is not None:
         started_at = (await run_span(store, run)).run.started_at
         placeholders = attrs.evolve(placeholders, run=run, started_at=started_at)
-    output = make_output(target, placeholders, overwrite=True)
-    if await _is_own_output(store, job, output):
-        raise UsageError(
-            f"{redact(output.target)} is one of this job's own outputs, which its runs keep up to"
-            " date, so it is left alone. Choose another name."
-        )
-    return output
+    outputs = [make_output(target, placeholders, overwrite=True) for target in targets]
+    for output in outputs:
+        if await _is_own_output(store, job, output):
+            raise UsageError(
+                f"{redact(output.target)} is one of this job's own outputs, which its runs keep up"
+                " to date, so it is left alone. Choose another name."
+            )
+    return list({output.name: output for output in outputs}.values())
 
 
 async def export(

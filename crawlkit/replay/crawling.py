@@ -71,10 +71,15 @@ async def run_replay(
 ) -> ReplayCrawl:
     """Run the spider over the archive's pages, in a throwaway job."""
     settings, findings = _offline_settings(config), Findings(rows)
+    originals = ScratchTable(rows, "originals", bytes)
+    async for batch in table_batches(store, schema.ORIGINALS.name):
+        for text, row in batch:
+            originals[text] = schema.ORIGINALS.decode(row).page
     web = StoredWeb(
         loader=StoredPageReader(store, settings),
         archive=archive,
         findings=findings,
+        originals=originals,
         repeats=ScratchTable(rows, "repeats", int),
         settings=settings,
         in_order=settings.callback_workers == 1 and "concurrent_requests" not in config.typed,
@@ -82,9 +87,6 @@ async def run_replay(
         is_incremental=config.incremental,
         runs_crashed_pages=_runs_crashed_pages(config, settings),
     )
-    async for batch in table_batches(store, schema.ORIGINALS.name):
-        for text, row in batch:
-            web.originals[text] = schema.ORIGINALS.decode(row).page
     unlinked = _unlinked(config, archive, rows)
     replay_store = ReplayStore(rows=rows, job=store, archive=archive, web=web, unlinked=unlinked)
     raised: list[BaseException] = []

@@ -116,6 +116,8 @@ class StoredWeb:
     _follows_links: bool
     _is_incremental: bool
     _runs_crashed_pages: bool
+    # The page that gives each text: the real job's, and then the first to have a new one.
+    _originals: ScratchTable[bytes]
     _repeats: ScratchTable[int]  # How often each `dont_filter` version was served, by its seq.
     # These two are by the id of the replay's request.
     _in_flight: dict[int, _InFlight] = attrs.Factory(dict)
@@ -245,9 +247,9 @@ class StoredWeb:
         if not (isinstance(result, Parsed) and result.items and result.items_signature):
             return result
         text, page = result.items_signature.text, result.items_signature.page
-        if text not in self.originals:
-            self.originals[text] = page
-        return result if self.originals[text] == page else result.without_items(scope.COPY)
+        if text not in self._originals:
+            self._originals[text] = page
+        return result if self._originals[text] == page else result.without_items(scope.COPY)
 
     def _page_result(
         self, queued: QueuedRequest, result: LeaseResult, flight: _InFlight

@@ -3,10 +3,6 @@
 A field is shown only if its type is known here, so that a new kind of event cannot leak raw data.
 """
 
-from functools import cache
-
-import msgspec
-
 from crawlkit.model import events, large_values
 from crawlkit.model.events import Event
 from crawlkit.model.pages import StoredPage
@@ -41,7 +37,9 @@ def event_fields(event: Event, printer: SafePrinter) -> JsonFields:
         "kind": type(event).__name__,
         "time": iso_time(event.at),
     }
-    for name, stored_name in zip(event.__struct_fields__, _stored_names(type(event)), strict=True):
+    # A field has the same name in JSON as in the log.
+    stored_names = event.__struct_encode_fields__
+    for name, stored_name in zip(event.__struct_fields__, stored_names, strict=True):
         if name not in events.HIDDEN_FIELDS:
             fields.update(_flattened(stored_name, getattr(event, name), printer))
     match event:
@@ -57,12 +55,6 @@ def event_fields(event: Event, printer: SafePrinter) -> JsonFields:
         case events.RobotsRead():
             fields["text"] = f"<{len(event.text):,} characters>"
     return fields
-
-
-@cache
-def _stored_names(kind: type[Event]) -> list[str]:
-    """List an event's fields by their names in the log, which are also their names in JSON."""
-    return [field.encode_name for field in msgspec.structs.fields(kind)]
 
 
 def _flattened(name: str, value: object, printer: SafePrinter) -> JsonFields:

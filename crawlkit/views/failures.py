@@ -3,7 +3,6 @@
 from collections.abc import AsyncGenerator, Iterator
 
 from crawlkit.model import schema
-from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.rows import Failure
 from crawlkit.model.verdicts import RUNS_TO_BELIEVE, Doubt
 from crawlkit.rules.audit.doubts import can_be_reopened
@@ -15,7 +14,7 @@ from crawlkit.text.formatting import iso_time, local_time
 
 def failures(store: JobReader) -> AsyncGenerator[Failure]:
     """Give the requests that have failed, and have not been tried again since."""
-    return rows_of(store, schema.FAILED, lambda tables, failure: True)
+    return rows_of(store, schema.FAILED)
 
 
 def doubts(store: JobReader) -> AsyncGenerator[Doubt]:
@@ -57,27 +56,21 @@ def _result_fields(result: Failure | Doubt) -> dict[str, object]:
 
 
 def failure_lines(failure: Failure) -> Iterator[str]:
-    details = [f"run {failure.run}", local_time(failure.at)]
-    if failure.runs > 1:
-        details.append(f"failed in {failure.runs} runs")
+    details = [f"failed in {failure.runs} runs"] if failure.runs > 1 else []
     if failure.runs >= MAX_FAILED_RUNS:
         details.append("waits for retry")
-    yield from _request_lines(failure.queued)
-    yield f"  {failure.cause}  ({', '.join(details)})"
+    return _result_lines(failure, details)
 
 
 def doubt_lines(doubt: Doubt) -> Iterator[str]:
-    details = [f"run {doubt.run}", local_time(doubt.at)]
-    if doubt.believed:
-        details.append("believed")
-    else:
-        details.append(f"in {doubt.accepted_runs} of {RUNS_TO_BELIEVE} accepted runs")
-    yield from _request_lines(doubt.queued)
-    yield f"  {doubt.cause}  ({', '.join(details)})"
+    runs = f"in {doubt.accepted_runs} of {RUNS_TO_BELIEVE} accepted runs"
+    return _result_lines(doubt, ["believed" if doubt.believed else runs])
 
 
-def _request_lines(queued: QueuedRequest) -> Iterator[str]:
-    spec = queued.spec
+def _result_lines(result: Failure | Doubt, details: list[str]) -> Iterator[str]:
+    spec, target = result.queued.spec, result.queued.redirect_target
     yield spec.url if spec.method == "GET" else f"{spec.method} {spec.url}"
-    if queued.redirect_target:
-        yield f"  redirected to {queued.redirect_target.url}"
+    if target:
+        yield f"  redirected to {target.url}"
+    details = [f"run {result.run}", local_time(result.at), *details]
+    yield f"  {result.cause}  ({', '.join(details)})"

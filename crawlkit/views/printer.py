@@ -74,7 +74,7 @@ class SafePrinter:
         """Redact an item's names and values."""
         return {self.hide(str(name)): self.field(name, part) for name, part in fields.items()}
 
-    def field(self, name: str, value: object) -> object:
+    def field(self, name: object, value: object) -> object:
         """Redact one field's value. If the field is named like a secret, all of it is masked."""
         return MASK if is_secret_name(str(name)) else self.value(value)
 

@@ -11,6 +11,7 @@ from crawlkit.model import events
 from crawlkit.model.events import Attempted, Event, RequestEvent
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.store.interfaces import JobReader
+from crawlkit.store.reading import all_events
 
 MAX_LINKS = 2000
 MAX_STEPS = 500
@@ -82,14 +83,9 @@ async def results_of(store: JobReader, done: Attempted) -> PageResults:
     """Collect what a callback or errback gave, from the events just before the request's end."""
     results = PageResults()
     after = await _start_of_commit(store, done)
-    while after < done.seq:
-        batch, reached = await store.events(after)
+    async for batch in all_events(store, after, done.seq - 1):
         for event in batch:
-            if event.seq < done.seq:
-                results.add(event, done.queued.id)
-        if reached <= after:
-            break
-        after = reached
+            results.add(event, done.queued.id)
     return results
 
 

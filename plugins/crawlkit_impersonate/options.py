@@ -7,7 +7,6 @@ import ssl
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 from curl_cffi import Curl, CurlOpt
 from curl_cffi.curl import DEFAULT_CACERT
@@ -65,12 +64,8 @@ def connection_options(destination: HandleKey, settings: Settings) -> Options:
         CurlOpt.NOPROXY: "",
     }
     if proxy := route.proxy:
-        has_login = proxy.user or proxy.password
-        login = f"{quote(proxy.user, safe='')}:{quote(proxy.password, safe='')}@"
-        scheme = "socks5h" if proxy.scheme == "socks5" else proxy.scheme  # The proxy does the DNS.
-        options[CurlOpt.PROXY] = (
-            f"{scheme}://{login if has_login else ''}{proxy.hostname}:{proxy.port}"
-        )
+        # With socks5h, the proxy does the DNS.
+        options[CurlOpt.PROXY] = proxy.url.replace("socks5://", "socks5h://")
         options[CurlOpt.SUPPRESS_CONNECT_HEADERS] = 1
         options[CurlOpt.CONNECTTIMEOUT_MS] = int(proxy_timeout(settings) * 1000)
     elif route.hostname not in addresses:

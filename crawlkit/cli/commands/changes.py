@@ -12,7 +12,7 @@ from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.history import ChangeKind
 from crawlkit.model.rows import Run
 from crawlkit.model.settings import Settings
-from crawlkit.outputs.export import export_rows, output_to_replace
+from crawlkit.outputs.export import export_rows, outputs_to_replace
 from crawlkit.spider.log_source import has_failure
 from crawlkit.store.changes import ItemChange, accepted_runs, key_history, run_changes
 from crawlkit.store.runs import span_of
@@ -32,7 +32,7 @@ async def _run(options: ChangesOptions, job: OpenJob) -> int:
             ' Name the field that identifies an item, as in item_key = "url", and run it again.'
         )
     runs = await _selected_runs(options, job)
-    targets = list(dict.fromkeys([*options.outputs, *(["-"] if options.json else [])]))
+    targets = [*options.outputs, "-"] if options.json else options.outputs
     code = 0
     if targets:
         code = await _write(options, job, runs, targets)
@@ -118,7 +118,7 @@ async def _write(
     """Write the changes to each target, and return the exit code."""
     invocation = job.state.invocation
     settings = Settings(csv_raw=invocation.csv_raw)
-    outputs = [await output_to_replace(job.store, target, run=options.run) for target in targets]
+    outputs = await outputs_to_replace(job.store, targets, run=options.run)
     count, code = 0, 0
 
     async def rows() -> AsyncIterator[dict[str, Any]]:
@@ -132,8 +132,7 @@ async def _write(
         notes = await export_rows(job.store, output, settings, invocation.name, rows())
         if output.name != "-":
             job.note(f"Wrote {plural(count, 'change')} to {output.target}.")
-        for note in notes:
-            job.note(note)
+        job.note(*notes)
         if has_failure(notes):
             code = EXIT_FAILURES
     _note_dropped(options, job, runs, found=count)

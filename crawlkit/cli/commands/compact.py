@@ -27,8 +27,7 @@ def main(options: CompactOptions) -> int:
         else:
             verb = "Compacting would do this to" if options.dry_run else "Compacted"
             job.printer.print([f"{verb} {job.location.location}:", *_table(before, after)])
-        for note in _notes(result, dry_run=options.dry_run):
-            job.note(note)
+        job.note(*_notes(result, dry_run=options.dry_run))
 
     with_job(options, run, write=not options.dry_run)
     return 0

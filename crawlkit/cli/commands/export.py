@@ -10,7 +10,7 @@ from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.events import ItemEmitted
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
-from crawlkit.outputs.export import export, output_to_replace
+from crawlkit.outputs.export import export, outputs_to_replace
 from crawlkit.spider.log_source import has_failure
 from crawlkit.spider.settings import settings_of, value_from_text
 from crawlkit.store.reading import read_batches
@@ -32,13 +32,13 @@ async def _export(options: ExportOptions, job: OpenJob) -> int:
         # Each run before the last plain one delivered everything, so its items would be doubled.
         first = await span_of(store, state, max(state.frontier_epoch, 1))
     runs = f"run {last.number}" if first == last else f"runs {first.number} to {last.number}"
-    named = [await output_to_replace(store, target, run=options.run) for target in options.outputs]
-    outputs = {output.name: output for output in named}.values()
+    outputs = await outputs_to_replace(store, options.outputs, run=options.run)
 
     count = 0
     remarks: list[str] = []
     if any(output.holds_items for output in outputs):
-        count = await _count_items(job, first, last)
+        batches = read_batches(store, first.after, last.until, [ItemEmitted])
+        count = sum([len(batch) async for batch in batches])
         delivered = await _count_delivered(job, first, last)
         if delivered and not count:
             raise CrawlkitError(
@@ -54,12 +54,10 @@ async def _export(options: ExportOptions, job: OpenJob) -> int:
         )
         if output.name != "-" and output.holds_items:  # A WARC file counts its pages in a note.
             job.note(f"Wrote {plural(count, 'item')} of {runs} to {output.target}.")
-        for note in notes:
-            job.note(note)
+        job.note(*notes)
         if has_failure(notes):
             code = EXIT_FAILURES
-    for remark in remarks:
-        job.note(remark)
+    job.note(*remarks)
     return code
 
 
@@ -80,13 +78,6 @@ def _remarks(
         yield f"For the last accepted run, add --run {state.accepted_run}."
     elif not count and state.run > 1:
         yield f"For the run before, add --run {state.run - 1}."
-
-
-async def _count_items(job: OpenJob, first: RunSpan, last: RunSpan) -> int:
-    count = 0
-    async for batch in read_batches(job.store, first.after, last.until, [ItemEmitted]):
-        count += len(batch)
-    return count
 
 
 def _settings(options: ExportOptions, job: OpenJob) -> Settings:

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AsyncExitStack, redirect_stdout
 from functools import partial
 
@@ -16,8 +16,7 @@ from crawlkit.launch.summary import held_advice, verdict_lines
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.model.rows import JobState
 from crawlkit.model.values import unpack
-from crawlkit.outputs.export import output_to_replace
-from crawlkit.outputs.output import Output
+from crawlkit.outputs.export import outputs_to_replace
 from crawlkit.outputs.selection import CatchUp, own_outputs
 from crawlkit.replay.crawling import ReplayConfig
 from crawlkit.replay.findings import Findings
@@ -69,8 +68,7 @@ async def _replay(spider: Spider, options: ReplayOptions, job: OpenJob) -> int |
     writer = store if options.commit and isinstance(store, JobWriter) else None
     if writer:
         check_not_a_copy(job.state, spider, writer)
-    named = [await output_to_replace(store, target) for target in options.outputs]
-    outputs = list({output.name: output for output in named}.values())
+    outputs = await outputs_to_replace(store, options.outputs)
     async with AsyncExitStack() as stack:
         # An output that cannot be written is refused here, before the job has been changed.
         catch_up = await _open_own_outputs(writer, spider, job, stack) if writer else None
@@ -97,15 +95,13 @@ async def _replay(spider: Spider, options: ReplayOptions, job: OpenJob) -> int |
         has_stdout = any(output.name == "-" for output in outputs)
         with redirect_stdout(sys.stderr if has_stdout else sys.stdout):
             _show(options, job, replay, report, state, [unpack(each.item.data) for each in shown])
-        _note_written(job, outputs, written, notes)
+        if files := [output.target for output in outputs if output.name != "-"]:
+            job.note(f"Wrote {plural(written, 'item')} to {', '.join(files)}.")
+        job.note(*notes)
         if catch_up:
             targets, own_notes = await catch_up()
-            for note in (
-                *_commit_notes(job, report, findings, state, targets),
-                *own_notes,
-                *_verdict_notes(job, report, state),
-            ):
-                job.note(note)
+            job.note(*_commit_notes(job, report, findings, state, targets), *own_notes)
+            job.note(*_verdict_notes(job, report, state))
             notes += own_notes
         elif report.differences or report.recovered:
             job.note("The job is unchanged. To make these its items, add --commit.")
@@ -120,13 +116,6 @@ async def _open_own_outputs(
     given = job.state.invocation.outputs
     targets = [resolve_from_job(target, writer.local_folder) for target in given]
     return await stack.enter_async_context(own_outputs(writer, job.state, spider.settings, targets))
-
-
-def _note_written(job: OpenJob, outputs: Sequence[Output], count: int, notes: list[str]) -> None:
-    if files := [output.target for output in outputs if output.name != "-"]:
-        job.note(f"Wrote {plural(count, 'item')} to {', '.join(files)}.")
-    for note in notes:
-        job.note(note)
 
 
 def _config(spider: Spider, options: ReplayOptions, job: OpenJob) -> ReplayConfig:

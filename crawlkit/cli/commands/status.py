@@ -33,8 +33,7 @@ async def _show_one(options: StatusOptions, job: OpenJob) -> None:
     if status.phase in ("paused", "interrupted"):
         job.note("To continue, run the spider again, without --fresh.")
     if status.phase == "finished" and status.job.is_held:
-        for line in held_advice(status.job, job.command):
-            job.note(line)
+        job.note(*held_advice(status.job, job.command))
     if status.job.counts.get("failed") or status.earlier_failures:
         job.note(f"To list the failures: {job.command('failed')}")
 

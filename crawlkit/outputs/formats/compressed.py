@@ -6,11 +6,10 @@ another, so the file is whole after every append, and a torn one can be cut off.
 
 import gzip
 import io
-from typing import BinaryIO, Protocol, Self, cast
+from typing import BinaryIO, Protocol, cast
 
 import zstandard
 
-from crawlkit.model.settings import Settings
 from crawlkit.outputs.formats.base import AppendableFormat, FileFormat, ItemBatches, Layout
 from crawlkit.outputs.targets import compression_suffix
 from crawlkit.outputs.values import Item
@@ -47,15 +46,12 @@ _COMPRESSIONS: dict[str, Compression] = {".gz": _GzipCodec(), ".zst": _ZstdCodec
 
 
 class CompressedFormat(AppendableFormat):
-    """Compresses the bytes of another format."""
+    """Compresses the bytes of another format, which has been given its settings."""
 
     def __init__(self, inner: AppendableFormat, compression: Compression) -> None:
         self.inner = inner
         self._compression = compression
         self.ending = self._compress(inner.ending) if inner.ending else b""
-
-    def with_settings(self, settings: Settings) -> Self:
-        return type(self)(self.inner.with_settings(settings), self._compression)
 
     @property
     def style(self) -> str:
