@@ -162,8 +162,9 @@ def _rank_among(option: _Option, options: list[_Option]) -> float:
         if pairs and other.place is not option.place:
             is_shortened |= any(_shortens(ours, theirs) for ours, theirs in pairs)
         if pairs and _are_apart(option, other):
-            same = (ours == theirs and ours not in (None, example) for ours, theirs in pairs)
-            agreement = max(agreement, fmean(same))
+            same: list[str | None] = [ours for ours, theirs in pairs if ours and ours == theirs]
+            # Two menus agree too, on the example's value.
+            agreement = max(agreement, (len(same) - same.count(example) / 2) / len(pairs))
     return option.rank - _AGREEMENT * agreement + _SHORTENED * is_shortened
 
 
@@ -206,6 +207,8 @@ class _PlaceTrial:
         if self._example.element is None and elements.is_in_teaser(place.element):
             self._cost += _IN_TEASER
         names = [elements.name_words(place.element), elements.words_in(self._neighbours.label.text)]
+        if place.element.closest("h1") is not None:
+            names += [{"title"}, {"name"}]
         if lengths := [len(each) for each in names if each & elements.words_in(name)]:
             # "Price" is more surely the price than "Lowest used price" is.
             self._cost -= _NAMED_AS_FIELD * 0.85 ** (min(lengths) - 1)

@@ -49,11 +49,11 @@ async def plan_spider(site: Site, url: str, examples: Examples, page_url: str | 
     """Raises ValuesNotFound if the examples are not on the page at `page_url`, or near `url`."""
     start = await site.named_page(url)
     if page_url:
-        example = Sighting.of(page_url, await site.named_page(page_url), examples)
+        example = Sighting.of(page_url, await site.named_page(page_url), examples, start)
         if example.missing:
             raise not_found([example], examples, site)
     else:
-        example = await find_values(Sighting.of(url, start, examples), examples, site)
+        example = await find_values(Sighting.of(url, start, examples, start), examples, site)
     if example.row:
         return await _plan_rows(start, example, example.row, examples, site)
     if example.page.response.url == start.response.url:
@@ -136,10 +136,10 @@ async def _plan_rows(
         doubts=[] if best.score == 1 else ["The query for the rows may miss some, or take others."],
     )
     keyed = _keyed_by_link(plan, row, sample, selected, examples)
-    listed = [key for page in pager.pages for key in entries(page)]
+    listed = [key for page in rows for key in entries(page)]
     if keyed or len(set(listed)) == len(listed):
         return keyed or plan
-    # A row is pinned to every page. An item that lacks a field of its key would fail its page.
+    # A row is on several pages. An item that lacks a field of its key would fail its page.
     if all(all(each.values) for each in plan.fields):
         return attrs.evolve(plan, key=list(row.places))
     doubt = "Some rows are on several pages. To get each once, set an item_key."
