@@ -267,3 +267,15 @@ def test_a_killed_crawl_gives_one_whole_object(job, project, site, server, bucke
     assert objects(bucket) == {}
     project.crawlkit("run", "spider.py")
     assert sorted(map(str, objects(bucket, "title")["demo-1.jsonl.gz"])) == titles
+
+
+def test_replay_writes_any_object_but_a_runs(project, site, server, bucket):
+    project.env = {name: v for name, v in project.env.items() if not name.startswith("AWS_")}
+    project.env.update(server.environment)
+    site.grow(3)
+    project.spider(f"{site.url}/0")
+    project.crawlkit("run", "spider.py", "-o", "s3://crawls/{run}.jsonl")
+    project.crawlkit("replay", "-o", "s3://crawls/replayed.jsonl")
+    assert "left alone" in project.crawlkit("replay", "-o", "s3://crawls/1.jsonl", exit=2).stderr
+    titles = objects(bucket, "title")
+    assert sorted(titles["replayed.jsonl"]) == sorted(titles["1.jsonl"])

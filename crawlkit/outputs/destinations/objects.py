@@ -94,10 +94,11 @@ class ObjectDestination(Destination):
 
     async def replace(self, context: Context, file_format: FileFormat, rows: ItemReader) -> None:
         owner = await self._call(context, self.owner_of, self.target)
-        if owner == await _job_label(context):
+        # `replay -o` writes from a throwaway job with no run, so it leaves any job's object alone.
+        if owner and (not context.job.run or owner == await _job_label(context)):
+            writer = "one of this job's runs" if context.job.run else "a job's run"
             raise UsageError(
-                f"{self.target} was written by one of this job's runs, so it is left alone."
-                " Choose another name."
+                f"{self.target} was written by {writer}, so it is left alone. Choose another name."
             )
         await self._refuse_foreign(context, self.target, owner)
         await self._write_and_upload(context, file_format, rows, url=self.target, owner="")
