@@ -8,7 +8,7 @@ from crawlkit.net.errors import BodyCutOff, certificate_refused, describe, too_l
 from crawlkit.net.http import HttpSession
 from crawlkit.net.proxies import ProxyPool
 from crawlkit.net.routes import OpenStream, Route, route_to
-from crawlkit.net.session import Call, Reply, Session
+from crawlkit.net.session import Call, CapturedResponse, Reply, Session
 from crawlkit.net.streams import Stream
 from crawlkit.net.tls import TlsClient, UnknownIssuer, ca_file_context, tls_context
 from crawlkit.net.transport import METHODS_WITH_BODY, NEVER_FORWARDED, IncomingResponse, Transport
@@ -17,7 +17,6 @@ from crawlkit.net.wire import ResponseHead, ResponseParser, has_body
 from crawlkit.rules.fetching.statuses import retry_after
 from crawlkit.spider.asyncio_bridge import AsyncioBridge, TrioPortal
 from crawlkit.web.cache import BoundedCache
-from crawlkit.web.captured import CapturedResponse
 from crawlkit.web.cookies import Cookie, Jar, site_of
 from crawlkit.web.headers import RawHeaders, basic_authorization, header, is_redirect, media_type
 from crawlkit.web.urls import Url, parse_url, without_credentials

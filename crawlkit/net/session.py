@@ -9,9 +9,9 @@ import attrs
 from crawlkit.model.large_values import meta_of
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.settings import Settings
-from crawlkit.web.captured import CapturedResponse
 from crawlkit.web.cookies import Jar
 from crawlkit.web.headers import RawHeaders
+from crawlkit.web.record import Record
 from crawlkit.web.urls import Url
 
 # Takes the next page's request, and whether the page that leads to it was public.
@@ -67,6 +67,16 @@ class Call:
             if key.lower() == name:
                 return value
         return None
+
+
+class CapturedResponse(Record, frozen=True):
+    """The answer to one XHR or fetch request of a page's script."""
+
+    url: str
+    method: str
+    status: int
+    headers: RawHeaders  # Names in lower case, and no Set-Cookie.
+    body: bytes  # Decompressed.
 
 
 @attrs.frozen

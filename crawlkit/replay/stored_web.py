@@ -28,7 +28,7 @@ from crawlkit.model.results import (
     TransientFailure,
 )
 from crawlkit.model.settings import Settings
-from crawlkit.net.session import Reply
+from crawlkit.net.session import CapturedResponse, Reply
 from crawlkit.replay.archive import Archive, PageVersion, RequestEnding
 from crawlkit.replay.findings import Findings, ReplayedPage, ReplayStatus
 from crawlkit.replay.scratch_tables import ScratchTable
@@ -37,7 +37,6 @@ from crawlkit.rules.fetching.redirects import next_hop
 from crawlkit.rules.fetching.statuses import failure_from_status
 from crawlkit.store.bodies import Bodies
 from crawlkit.store.interfaces import JobReader
-from crawlkit.web.captured import CapturedResponse
 from crawlkit.web.urls import split_url
 
 NOT_STORED = "not stored"

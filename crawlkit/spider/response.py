@@ -19,6 +19,7 @@ from crawlkit.html.urls import base_url
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.large_values import meta_of
 from crawlkit.model.request import SITEMAP_CALLBACK
+from crawlkit.net.session import CapturedResponse
 from crawlkit.spider.callbacks import Callback, callback_name
 from crawlkit.spider.headers import HeaderMap, checked_headers
 from crawlkit.spider.link_resolver import LinkResolver
@@ -26,7 +27,6 @@ from crawlkit.spider.linker import Linker
 from crawlkit.spider.links import LinkFilter, Patterns
 from crawlkit.spider.request import Request, spec_of
 from crawlkit.text.redaction import redact
-from crawlkit.web.captured import CapturedResponse
 from crawlkit.web.headers import RawHeaders
 from crawlkit.web.set_cookie import site_of
 from crawlkit.web.urls import parse_url, split_url

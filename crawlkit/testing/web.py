@@ -10,9 +10,8 @@ import trio
 
 from crawlkit.model.errors import UsageError
 from crawlkit.model.request import fingerprint
-from crawlkit.net.session import Call, Reply, Session
+from crawlkit.net.session import Call, CapturedResponse, Reply, Session
 from crawlkit.spider.request import Request, request_of
-from crawlkit.web.captured import CapturedResponse
 from crawlkit.web.urls import parse_url
 
 Body = str | bytes | dict[str, Any] | list[Any]

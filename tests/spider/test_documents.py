@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crawlkit import CrawlkitError, Request, Response
-from crawlkit.web.captured import CapturedResponse
+from crawlkit.net.session import CapturedResponse
 from tests.support.responses import HERE, page
 
 ATOM = "http://www.w3.org/2005/Atom"

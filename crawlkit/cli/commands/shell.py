@@ -20,6 +20,7 @@ from crawlkit.model import events
 from crawlkit.model.errors import CrawlkitError, FetchError
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.settings import Settings
+from crawlkit.net.session import CapturedResponse
 from crawlkit.rules.runs import StartMode
 from crawlkit.spider.definition import job_arguments
 from crawlkit.spider.logs import make_log, print_stderr
@@ -33,7 +34,6 @@ from crawlkit.store.opening import JobLocation, open_reader
 from crawlkit.store.reading import LargeValues
 from crawlkit.text.redaction import escape_controls, make_redactor
 from crawlkit.views.lookup import requests_for
-from crawlkit.web.captured import CapturedResponse
 from crawlkit.web.urls import Url
 
 _BANNER = """  response      the page: try response.css("title::text").get()
