@@ -21,6 +21,7 @@ from crawlkit.web.headers import media_type
 # A larger body is compared byte for byte, and of more passages the surplus count as one.
 _MAX_READ_BYTES = 2**20
 _MAX_PASSAGES = 500
+_SHORT_TEXT = 500  # A page with more has more than a title, and need not be rendered to know it.
 # An image in Markdown, which stays, or the target of a link.
 _LINK_TARGET = re.compile(r"(!\[[^\[\]]*\]\([^\s()]*\))|\]\([^\s()]*\)")
 
@@ -138,7 +139,7 @@ def _passages(queued: QueuedRequest, response: Response) -> list[bytes]:
     except (CrawlkitError, ValueError):  # It is past a parser's limit, and no callback read it.
         return [response.body]
     texts = passages_in(main.node, response.css("title::text").get(""), said_by_url)
-    if not main.get_text():
+    if sum(map(len, texts)) < _SHORT_TEXT and not main.get_text():
         # A spider may read such a page's data from its scripts.
         texts.append(without(" ".join(response.css("script::text").getall()), said_by_url))
     return [text.encode() for text in texts]

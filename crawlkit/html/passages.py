@@ -7,6 +7,7 @@ rest is one passage, so that a page which combines known values in a new way is 
 import copy
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from urllib.parse import unquote_plus
 
 from turbohtml import Element, Node, Text
@@ -26,6 +27,7 @@ def tokens(text: str) -> list[str]:
     return [token.lstrip("0") or "0" for token in _TOKEN.findall(text.lower())]
 
 
+@lru_cache(maxsize=4096)  # Most links recur on many pages.
 def url_tokens(url: str) -> frozenset[str]:
     """Returns the words and numbers that a URL says."""
     text = unquote_plus(url)

@@ -14,7 +14,7 @@ from crawlkit.html.passages import tokens, url_tokens
 from crawlkit.model.errors import FetchError
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.response import Response
-from crawlkit.web.urls import DEFAULT_IGNORED_PARAMS, parse_url, without_params
+from crawlkit.web.urls import DEFAULT_IGNORED_PARAMS, without_params
 
 # In `meta`, so that it reaches every later page and survives a restart: for each part of a URL that
 # has been tested, whether it is a session id.
@@ -27,6 +27,7 @@ _MAX_EXTRA_WORDS = 8
 _MAX_EXTRA_SHARE = 0.1
 
 _LINK_ATTRIBUTES = ("href", "src")
+_HOST = re.compile(r"https?://(?:www\.)?([^/?#]*)")
 _URL = re.compile(r"(https?://[^/]*)([^?#]*)\??([^#]*)(.*)", re.DOTALL)
 _TOKEN = re.compile(r"\d{10}|[0-9a-f]{8}-|(?=[a-z]{0,64}\d)[a-z0-9]{12}", re.IGNORECASE)
 
@@ -212,7 +213,7 @@ def _is_alike(page: _Page, original: _Page) -> bool:
 
 def _own_links(response: Response) -> list[str]:
     """A page's distinct links to its own host, and its own URL if a redirect made that."""
-    hrefs = response.css("a[href]:not([href^='#'])::attr(href)").getall()
+    hrefs = [href for href in response.css("a::attr(href)").getall() if not href.startswith("#")]
     links = [response.urljoin(href).partition("#")[0] for href in dict.fromkeys(hrefs)]
     if response.url != response.request.url:
         links.append(response.url)
@@ -220,8 +221,8 @@ def _own_links(response: Response) -> list[str]:
 
 
 def _is_same_host(link: str, page_url: str) -> bool:
-    url, page = parse_url(link), parse_url(page_url)
-    return bool(url and page and url.host.removeprefix("www.") == page.host.removeprefix("www."))
+    match, page = _HOST.match(link), _HOST.match(page_url)
+    return bool(match and page and match[1] == page[1])
 
 
 def _suspects(links: list[str], tested: dict[str, bool]) -> list[tuple[_Part, list[str]]]:
