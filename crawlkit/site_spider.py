@@ -53,51 +53,48 @@ class SiteSpider(Spider):
     def _aliases(self) -> Aliases:
         return Aliases(self)
 
+    @cached_property
+    def _sitemap_readers(self) -> dict[str, str]:
+        """For each folder, the one start URL whose page reads its sitemaps."""
+        return {}
+
     async def parse(self, response: Response) -> AsyncIterator[Result]:
-        # What the start page shows goes into `meta`, where it survives a restart.
         is_start = "folder" not in response.meta
         if is_start:
-            self._aliases = Aliases(self)
-        media_type = (response.headers.get_list("content-type") or ["text/html"])[-1].lower()
-        is_html = "html" in media_type and not response.is_pdf
+            self._aliases = Aliases(self)  # The same spider may be started again.
+        is_html = "html" in _media_type(response) and not response.is_pdf
         if is_html:
-            url = await self._aliases.remove_session_ids(response)
-        else:
-            url = self._aliases.url_of(response)
+            await self._aliases.remove_session_ids(response)
+        url = self._aliases.url_of(response)
         if is_start:
+            # In `meta`, these reach every other page and survive a restart.
             response.meta["folder"] = _folder_of(response, url)
-            # A site that asks this of its start page too is to be crawled all the same.
             response.meta["ignored_robots_rules"] = sorted(robots_rules(response))
-
-        folder = response.meta["folder"]
-        if not _is_inside(url, folder):
+        if not _is_inside(url, response.meta["folder"]):
             raise Drop("redirected out of the folder")
-        url = _spelt_as(url, folder)
+
+        url = _spelt_as(url, response.meta["folder"])
         rules = robots_rules(response).difference(response.meta.get("ignored_robots_rules", ()))
-        item = _page_item(response, url) if is_html else _file_item(response, url, media_type)
+        # The item is yielded even if it is then dropped, so that placeholders can be recognised.
+        item = _page_item(response, url) if is_html else _file_item(response, url)
         yield item
-        is_short = len(item["markdown"]) < _MAX_NOTICE_LENGTH
         if "noindex" in rules:
             yield Drop("noindex")
         elif is_html and (original := await self._original_of(response, url)):
             yield Drop("copy of another page")
             yield response.follow(original)
             _remove_links_to_itself(response, url, original)
-        elif (
-            is_html
-            and is_short
-            and not self._site_settings.render_in_browser
-            and _is_built_by_scripts(response)
-        ):
+        elif is_html and self._needs_browser(response, item["markdown"]):
             yield Drop("empty without --browser")
+        if not is_html:
+            return
 
-        # A sitemap says nothing of depth. Its entries go first, since only they have a `lastmod`.
-        if is_start and is_html and self._site_settings.max_depth is None:
+        # A sitemap's entries go before the page's links, since only they have a `lastmod`.
+        if is_start and self._reads_sitemaps(response):
             async for request in self._sitemap_entries(response):
                 yield request
-        if is_html:
-            for link in _links(response, is_followed="nofollow" not in rules):
-                yield link
+        for link in _links(response, is_followed="nofollow" not in rules):
+            yield link
 
     async def parse_sitemap(self, response: Response) -> AsyncIterator[Request]:
         """Nobody asked for this sitemap, so one that cannot be read is no failure."""
@@ -116,6 +113,17 @@ class SiteSpider(Spider):
             return request
         url, reason_to_skip = _place_of(request.url, folder)
         return None if reason_to_skip else request.replace(url=url)
+
+    def _needs_browser(self, response: Response, markdown: str) -> bool:
+        if self._site_settings.render_in_browser or len(markdown) > _MAX_NOTICE_LENGTH:
+            return False
+        return _is_built_by_scripts(response)
+
+    def _reads_sitemaps(self, start: Response) -> bool:
+        if self.sitemap_urls or self._site_settings.max_depth is not None:
+            return False  # A subclass has chosen its own, or they would defeat the limit.
+        url = start.request.url
+        return self._sitemap_readers.setdefault(start.meta["folder"], url) == url
 
     async def _sitemap_entries(self, start: Response) -> AsyncIterator[Request]:
         """Reads the site's sitemaps with `fetch`, for which a missing one is no fault."""
@@ -150,13 +158,10 @@ class SiteSpider(Spider):
         if (whole_page := _without_anchor(url, response)) != url:
             return whole_page
         canonical, folder = canonical_url(response), response.meta["folder"]
-        # Under `max_depth`, a link to it might be one too many.
-        if (
-            not canonical
-            or not _is_inside(canonical, folder)
-            or self._site_settings.max_depth is not None
-        ):
+        if not canonical or not _is_inside(canonical, folder):
             return None
+        if self._site_settings.max_depth is not None:
+            return None  # A link to it might be one too many.
         canonical = _spelt_as(canonical, folder)
         is_own = response.follow(canonical).fingerprint == response.follow(url).fingerprint
         if is_own or not re.search(self._site_settings.include_url_regex or "", canonical):
@@ -170,7 +175,8 @@ def _page_item(response: Response, url: str) -> dict[str, Any]:
     return {"url": url, "title": title or _file_name(url), "markdown": markdown}
 
 
-def _file_item(response: Response, url: str, media_type: str) -> dict[str, Any]:
+def _file_item(response: Response, url: str) -> dict[str, Any]:
+    media_type = _media_type(response)
     if response.is_pdf:
         try:
             text = response.get_text()
@@ -181,6 +187,10 @@ def _file_item(response: Response, url: str, media_type: str) -> dict[str, Any]:
     else:
         raise Drop("document" if _DOCUMENT_TYPE.search(media_type) else "not a web page")
     return {"url": url, "title": _file_name(url), "markdown": text}
+
+
+def _media_type(response: Response) -> str:
+    return (response.headers.get_list("content-type") or ["text/html"])[-1].lower()
 
 
 def _file_name(url: str) -> str:

@@ -59,12 +59,8 @@ def passages_in(main: Node, title: str, said_by_url: frozenset[str]) -> list[str
     for entry in reversed(entries):  # Inner entries go first, and are then no part of the outer.
         texts.append(_text_of(entry))
         entry.clear()
-    # Rows with no link may be one product's details, so they count together, but in any order.
-    rows = []
-    for row in reversed(content.select("li, tr")):
-        rows.append(_text_of(row))
-        row.clear()
-    texts.append(" ".join([title, _text_of(content), *sorted(rows)]))
+    # The rest counts in any order, since a table with no links can be sorted too.
+    texts.append(" ".join(sorted(tokens(f"{title} {_text_of(content)}"))))
     return [without(text, said_by_url) for text in texts]
 
 

@@ -71,14 +71,14 @@ class Aliases:
         self._ignored_params = DEFAULT_IGNORED_PARAMS if ignored is None else ignored
         self._pages: dict[str, _Page | None] = {}
 
-    async def remove_session_ids(self, response: Response) -> str:
-        """Takes session ids out of an HTML page's links. Returns its own URL without them.
+    async def remove_session_ids(self, response: Response) -> None:
+        """Takes session ids out of an HTML page's links.
 
         Call it before reading the page. The parameters in `ignore_params` go too.
         """
         tested: dict[str, bool] = dict(response.meta.get(_META_KEY, {}))
         links = _own_links(response)
-        suspects = _suspects([self._clean(link, tested) for link in links], tested)
+        suspects = _suspects([self._clean(link, tested) for link in links], tested, response)
         if suspects and len(tested) < _MAX_TESTED_PARTS:
             again = await self._fetch(response, response.request.url)
             parts_now = {part for link in _own_links(again or response) for part in _parts(link)}
@@ -95,10 +95,9 @@ class Aliases:
                 cleaned = self._clean(link, tested) if _is_same_host(link, response.url) else link
                 if cleaned != link and selected.node is not None:
                     selected.node.attrs[name] = cleaned
-        return self._clean(response.url, tested)
 
     def url_of(self, response: Response) -> str:
-        """A response's URL, without the session ids that the pages before it have shown."""
+        """A response's URL, without the session ids that `remove_session_ids` has found."""
         return self._clean(response.url, response.meta.get(_META_KEY, {}))
 
     async def is_copy_of(self, response: Response, url: str) -> bool:
@@ -225,15 +224,19 @@ def _is_same_host(link: str, page_url: str) -> bool:
     return bool(match and page and match[1] == page[1])
 
 
-def _suspects(links: list[str], tested: dict[str, bool]) -> list[tuple[_Part, list[str]]]:
+def _suspects(
+    links: list[str], tested: dict[str, bool], page: Response
+) -> list[tuple[_Part, list[str]]]:
     """The untested parts that may be session ids, the commonest first, each with its links.
 
     Those are parameters that hold a token, and whatever most of the links have.
     """
+    # A filter that the page passes on from its own URL was tested on the page that linked to it.
+    passed_on = {part for part in _parts(page.request.url) if not part.is_token}
     holders: dict[_Part, list[str]] = {}
     for link in links:
         for part in _parts(link):
-            if part.kind not in tested:
+            if part.kind not in tested and part not in passed_on:
                 holders.setdefault(part, []).append(link)
     links_of_kind: Counter[str] = Counter()
     for part, found in holders.items():

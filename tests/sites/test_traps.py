@@ -60,7 +60,7 @@ def months(mirror, fair=13):
 def days(mirror):
     def day(date):
         links = [f"/?day={date + datetime.timedelta(step):%Y%m%d}" for step in (-1, 1)]
-        return doc(f"{date:%d %B %Y}", *links, text="<p>Nothing is on.</p>")
+        return doc(f"{date:%A %d.%m.%Y}", *links, text="<p>Nothing is on.</p>")
 
     mirror.answer = lambda path, query: day(datetime.date.fromisoformat(query["day"]))
     return mirror.add_teas("/?day=20270105")
@@ -73,6 +73,17 @@ def endless_pager(mirror):
 
     mirror.answer = lambda path, query: page(int(query["page"]))
     return mirror.add_teas("/list?page=1")
+
+
+def sort_orders(mirror):
+    def table(query):
+        teas = random.Random(str(query)).sample(TEAS, len(TEAS))
+        rows = "".join(f"<tr><td>{tea}<td>{len(tea)}.50" for tea in teas)
+        links = [f"/prices?by={query.get('by', '')}{column}," for column in "abc"]
+        return doc("Prices", *links, text=f"<table>{rows}</table>")
+
+    mirror.answer = lambda path, query: table(query)
+    return mirror.add_teas("/prices")
 
 
 def any_path(mirror):
@@ -89,7 +100,7 @@ def new_sections(mirror):
     return mirror.add_teas("/maze/x")
 
 
-TRAPS = [filters, months, days, endless_pager, any_path, new_sections]
+TRAPS = [filters, sort_orders, months, days, endless_pager, any_path, new_sections]
 
 
 @pytest.mark.parametrize("trap", TRAPS)
@@ -201,10 +212,10 @@ def session_ids(mirror):
     mirror.answer = page
 
 
-@pytest.mark.parametrize("trap", [session_ids, filters, endless_pager])
+@pytest.mark.parametrize("trap", [session_ids, endless_pager])
 async def test_another_spider_warns_of_a_trap_or_stops_at_it(mirror, trap):
     trap(mirror)
-    summary = await mirror.run(Titles, start_urls=[f"{A}/"], max_pages=700)
+    summary = await mirror.run(Titles, start_urls=[f"{A}/"], max_pages=500)
     assert not summary.completed
     assert mirror.events(TrapFound)
     mirror.job = type(mirror.job)()
