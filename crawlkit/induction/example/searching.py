@@ -8,15 +8,16 @@ from urllib.parse import unquote
 import attrs
 
 from crawlkit.induction import elements
-from crawlkit.induction.example.lists import Places, Row, costs_of, find_row, url_shape
+from crawlkit.induction.example.lists import Places, Row, costs_of, find_row, list_key
 from crawlkit.induction.example.places import UNCERTAIN, find_places, nearest_text
 from crawlkit.induction.example.site import Site
+from crawlkit.induction.ranking import cost_of_link
 from crawlkit.induction.scopes import Scope
 from crawlkit.induction.values import Value, folded
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.text.formatting import plural, shortened
 
-MOST_LINKED_PAGES = 50
+_MOST_LINKED_PAGES = 50
 
 Examples = Mapping[str, str]  # What the person typed, by the field's name.
 
@@ -32,16 +33,15 @@ class Sighting:
     url: str  # As it was requested.
     page: Scope
     places: Places  # Without a field whose value is the page's own URL.
+    start: Scope
 
     @classmethod
-    def of(cls, url: str, page: Scope, examples: Examples) -> "Sighting":
-        own = {url, page.response.url} if len(examples) > 1 else set()
-        places = {
-            name: find_places(typed, page)
-            for name, typed in examples.items()
-            if "/" not in typed or page.value(typed, "href").text not in own
-        }
-        return cls(url, page, places)
+    def of(cls, url: str, page: Scope, examples: Examples, start: Scope) -> "Sighting":
+        own = {url, page.response.url}
+        urls = {name: page.response.urljoin(text) for name, text in examples.items() if "/" in text}
+        names = [name for name in examples if urls.get(name) not in own]
+        places = {name: find_places(examples[name], page) for name in names or examples}
+        return cls(url, page, places, start)
 
     @property
     def missing(self) -> list[str]:
@@ -49,20 +49,29 @@ class Sighting:
 
     @cached_property
     def is_about_the_item(self) -> bool:
-        """Whether the page's only main heading is one of the values."""
-        headings = self.page.select("css", "h1")
+        """Whether its only main heading is one of the values, and none is only in a teaser."""
         places = (place for found in self.places.values() for place in found)
         in_heading = any(each.element.closest("h1") and each.cost < 1 for each in places)
-        return in_heading and len(headings) == 1
+        if not in_heading or len(self.page.select("css", "h1")) > 1:
+            return False
+        holders = ([each.element for each in found] for found in self.places.values())
+        return not any(all(map(elements.is_in_teaser, each)) for each in holders)
 
     @cached_property
     def row(self) -> Row | None:
         """The row of a list that has the values, unless it is only a breadcrumb or the like."""
         row = None if self.is_about_the_item else find_row(self.places, self.page)
-        if row and self.is_certain:
-            is_aside = elements.is_beside_content(row.element)
-            return None if is_aside or row.cost >= sum(costs_of(self.places)) + UNCERTAIN else row
-        return row
+        if row is None:
+            return None
+        is_worse = row.cost >= sum(costs_of(self.places)) + UNCERTAIN
+        if self.is_certain and (is_worse or elements.is_beside_content(row.element)):
+            return None
+        if len(row.members(self.start)) > 1:
+            return row
+        # An item's own page has short lists too, such as its tags. A lone value must be a title.
+        is_titled = row.own_link is not None and cost_of_link(row.own_link) < 0
+        is_an_item = len(self.places) > 1 or is_titled
+        return row if is_an_item and row.count_alike(self.page) > 2 else None
 
     @property
     def is_certain(self) -> bool:
@@ -74,9 +83,9 @@ async def find_values(first: Sighting, examples: Examples, site: Site) -> Sighti
     if not first.missing and (first.row or first.is_about_the_item):
         return first
     sightings = [first]
-    for url in _likeliest_links(first, examples, site)[:MOST_LINKED_PAGES]:
+    for url in _likeliest_links(first, examples, site)[:_MOST_LINKED_PAGES]:
         if page := await site.page(url):
-            sightings.append(found := Sighting.of(url, page, examples))
+            sightings.append(found := Sighting.of(url, page, examples, first.page))
             # A row may be a teaser on another item's page, so the item's own page is looked for.
             if not found.missing and found.is_certain and not found.row:
                 return found
@@ -94,9 +103,7 @@ def _likeliest_links(first: Sighting, examples: Examples, site: Site) -> list[st
         around = (each.select("a[href]") or [each] for each in elements.lineage(place.element))
         near.update(next((found for found in around if found[0] in links), [])[:3])
     wanted = [Value(typed) for typed in examples.values()]
-    kinds = {
-        link: (elements.template_position(link), url_shape(url)) for link, url in links.items()
-    }
+    kinds = {link: list_key(link, url) for link, url in links.items()}
     sizes = Counter(kinds.values())
     ranks = {}
     for link, url in links.items():
