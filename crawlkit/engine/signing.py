@@ -15,8 +15,10 @@ from crawlkit.model.settings import Settings
 from crawlkit.model.signatures import PASSAGE_HASH_SIZE, ItemsSignature, PageSignature
 from crawlkit.model.values import digest, unpack
 from crawlkit.rules.fetching import scope
+from crawlkit.rules.fetching.traps import family_of
 from crawlkit.spider.response import Response
 from crawlkit.web.headers import media_type
+from crawlkit.web.urls import split_url
 
 # A larger body is compared byte for byte, and of more passages the surplus count as one.
 _MAX_READ_BYTES = 2**20
@@ -26,10 +28,10 @@ _SHORT_TEXT = 500  # A page with more has more than a title, and need not be ren
 _LINK_TARGET = re.compile(r"(!\[[^\[\]]*\]\([^\s()]*\))|\]\([^\s()]*\)")
 
 # How a spider that only warns of traps chooses pages.
-_UNSAMPLED_PAGES = 100
-_SAMPLE_EVERY = 32
+_FIRST_GAP, _LONGEST_GAP, _GAP_GROWTH = 31, 500, 1.2
+_SUSPICIOUS_DEPTH = 10
 _PAGES_AFTER_A_REPEAT = 40
-_MAX_EXTRA_PAGES = 1000
+_MAX_EXTRA_PAGES = 500
 _MAX_REMEMBERED_PASSAGES = 100_000
 
 
@@ -60,42 +62,57 @@ class Signer:
             parsed = replace(parsed, items_signature=signature)
         if settings.stop_at_traps:
             return replace(parsed, signature=_page_signature(queued, response, parsed))
-        if self._sampler.wants_page():
+        if self._sampler.wants(queued, parsed):
             sample = _page_signature(queued, response, parsed)
-            self._sampler.note(sample.passages)
+            self._sampler.note(sample.passages, queued, parsed)
             return replace(parsed, signature=sample)
         return parsed
 
 
 class _Sampler:
-    """Chooses the pages to sign in a spider that only warns of traps, which is to cost little.
+    """Chooses the pages to sign in a spider that only warns of traps, which is to cost under 1%.
 
-    It takes a few, and every page for a while after one that repeats another. A trap soon makes up
-    most of a crawl, so the few are enough to notice it.
+    It takes one page in hundreds, and starts with more if URLs have queries or lie deep, as most
+    traps' do. A trap soon makes up most of a crawl, so two of those pages will be equal. It then
+    takes every page for a while, for the rule to judge.
     """
 
     def __init__(self) -> None:
         self._pages = 0
+        self._sampled_at = 0
+        self._gap: float = _FIRST_GAP
         self._alert_until = 0
         self._extra_pages = _MAX_EXTRA_PAGES  # Bounds the cost on a site that has many repeats.
         self._passages: set[bytes] = set()
 
-    def wants_page(self) -> bool:
+    def wants(self, queued: QueuedRequest, parsed: Parsed) -> bool:
         self._pages += 1
-        if self._pages > _UNSAMPLED_PAGES and self._pages % _SAMPLE_EVERY == 0:
-            self._extra_pages = min(self._extra_pages + 1, _MAX_EXTRA_PAGES)
+        if self._pages <= self._alert_until and self._extra_pages:
+            self._extra_pages -= 1
             return True
-        if self._pages > self._alert_until or not self._extra_pages:
+        if self._pages % _FIRST_GAP:
             return False
-        self._extra_pages -= 1
+        is_suspicious = "?" in queued.spec.url or queued.depth >= _SUSPICIOUS_DEPTH
+        gap = self._gap if is_suspicious else _LONGEST_GAP
+        if self._pages - self._sampled_at < gap or not _links_to_own_family(queued, parsed):
+            return False
+        self._sampled_at = self._pages
+        self._gap = min(self._gap * _GAP_GROWTH, _LONGEST_GAP)
+        self._extra_pages = min(self._extra_pages + 1, _MAX_EXTRA_PAGES)
         return True
 
-    def note(self, passages: Sequence[bytes]) -> None:
-        if self._passages.issuperset(passages):
+    def note(self, passages: Sequence[bytes], queued: QueuedRequest, parsed: Parsed) -> None:
+        if self._passages.issuperset(passages) and _links_to_own_family(queued, parsed):
             self._alert_until = self._pages + _PAGES_AFTER_A_REPEAT
         if len(self._passages) > _MAX_REMEMBERED_PASSAGES:
             self._passages.clear()
         self._passages.update(passages)
+
+
+def _links_to_own_family(queued: QueuedRequest, parsed: Parsed) -> bool:
+    family = family_of(split_url(queued.spec.url))
+    urls = (split_url(link.spec.url) for link in parsed.links if not link.drop_reason)
+    return any(family_of(url) == family for url in urls)
 
 
 def _text_hash(items: Sequence[PreparedItem], url: str, settings: Settings) -> bytes:

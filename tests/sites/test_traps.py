@@ -215,7 +215,7 @@ def session_ids(mirror):
 @pytest.mark.parametrize("trap", [session_ids, endless_pager])
 async def test_another_spider_warns_of_a_trap_or_stops_at_it(mirror, trap):
     trap(mirror)
-    summary = await mirror.run(Titles, start_urls=[f"{A}/"], max_pages=500)
+    summary = await mirror.run(Titles, start_urls=[f"{A}/"], max_pages=700)
     assert not summary.completed
     assert mirror.events(TrapFound)
     mirror.job = type(mirror.job)()
