@@ -6,6 +6,7 @@ from collections import namedtuple
 import pytest
 
 from crawlkit.model.events import ItemEmitted, ItemRetracted, PageDone
+from crawlkit.model.pages import Difference
 from tests.support.newsroom import JOB, NEWS, events_in, publish
 from tests.support.project import TITLES_AND_LINKS
 from tests.support.site import Answer, html, status
@@ -244,3 +245,18 @@ def test_it_refuses_to_fill_the_disk(cli, news, monkeypatch):
 )
 def test_refusals(cli, words, cause):
     assert cause in cli("compact", *words, exit=2).err
+
+
+def test_dropping_pages_drops_the_differences_that_events_hold(cli, project, site):
+    project.spider(site.url, incremental=True)
+    for token in ("first", "private"):
+        site.pages["/"] = Answer(html("home").body + f"<input value={token}>")
+        cli.crawl()
+
+    def differences():
+        pages = events_in(project.path / JOB, PageDone)
+        return [Difference.of(event.page.body).inline for event in pages]
+
+    assert b"private" in differences()[-1]
+    cli("compact", "--drop-pages")
+    assert differences() == [b""]
