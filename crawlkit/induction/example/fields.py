@@ -18,7 +18,7 @@ from crawlkit.induction import elements
 from crawlkit.induction.example.neighbours import Neighbours
 from crawlkit.induction.example.places import Place, resemblance
 from crawlkit.induction.paths import PathWriter
-from crawlkit.induction.ranking import FRAGILE, Candidate, by_cost
+from crawlkit.induction.ranking import Candidate, by_cost
 from crawlkit.induction.scopes import OWN_TEXT, WHOLE_TEXT, Scope
 from crawlkit.induction.steps import StepWriter
 from crawlkit.induction.values import folded
@@ -39,6 +39,7 @@ _AGREEMENT = 4.0  # Is subtracted if another place gives the same values.
 _NAMED_AS_FIELD = 3.0  # Is subtracted if the place's label or class has the field's name.
 _CONSTANT = 3.0  # Is added if it gives one value everywhere, as a menu does.
 _SHORTENED = 8.0  # Is added if it cuts long values short, and another place has them whole.
+_SEVERAL = 6.0  # Is added if a page that lacks the field would give the next match.
 _IN_TEASER = 3.0
 _LAST_ON_PAGE = 3.0  # Is added in part. A page begins with what it is about.
 _CLOSE_RIVAL = 2.5
@@ -258,7 +259,7 @@ class _PlaceTrial:
         hits = [reading.read(candidate, scope) for scope in self._scopes]
         found = [hit for hit in hits if hit]
         several = fmean(hit.is_one_of_several for hit in found)
-        rank = self._cost + candidate.cost + pattern_cost + FRAGILE * several
+        rank = self._cost + candidate.cost + pattern_cost + _SEVERAL * several
         if _is_constant(found) and not self._neighbours.label.is_marked:
             rank += _CONSTANT
         # The only element with a name is the field, whatever comes before it.

@@ -46,6 +46,11 @@ def _inner_label(text: str, value: str) -> Label:
     return Label(found[1], is_marked=True) if found else Label()
 
 
+def _is_aside(element: Element, scope: Scope) -> bool:
+    is_in_teaser = scope.element is None and elements.is_in_teaser(element)
+    return is_in_teaser or elements.is_beside_content(element)
+
+
 class Neighbours:
     """Recognises the other fields' values, by how they differ from one place of the example."""
 
@@ -69,6 +74,8 @@ class Neighbours:
         assert isinstance(element, Element)
         if place.occurrence.value.has_number and elements.former_marker(element) is not None:
             return elements.former_marker(place.element) is None
+        if _is_aside(element, scope) and not _is_aside(place.element, self._example):
+            return True  # Such as a related product's price, on a page that has none of its own.
         ours, theirs = _inner_label(place.text, place.value), _inner_label(node.text, value)
         if ours.text and theirs.text:
             return not ours.matches(theirs)

@@ -419,3 +419,16 @@ def test_a_table_of_facts_is_no_list(write, around, fact, names):
     values = [{"weight": f"{n + 1} kg", "load": f"{n + 40} kg"} for n in range(30)]
     items = [{name: each[name] for name in names} for each in values]
     write(shop(LINK, detail), **items[0]).gives(items)
+
+
+def test_a_page_with_no_price_does_not_get_a_related_products(write):
+    items = [
+        {**item, "price": item["price"] if n % 4 < 3 else None} for n, item in enumerate(ITEMS)
+    ]
+
+    def detail(title, price, n):
+        own = f"<p class=price>{price}</p>" if price else ""
+        teasers = f"<li><a href=/p/{n + 1}>See</a><p class=price>{n}.10</p></li>" * 2
+        return f"<div><h1>{title}</h1>{own}</div><ul>{teasers}</ul>"
+
+    write(shop(LINK, detail, items=items), **items[0]).gives(items)
