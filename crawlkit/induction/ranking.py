@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 import attrs
 from turbohtml import Element
 
+from crawlkit.induction.elements import lineage, name_words
 from crawlkit.induction.scopes import OWN_TEXT, WHOLE_TEXT, Language
 
 T = TypeVar("T")
@@ -16,7 +18,7 @@ FRAGILE = 4.0
 # How much cost a difference in score is worth: only a near tie is settled by cost.
 _COST_OF_SCORE = 400
 # A title is a link in every row of a list. "Read more" and a thumbnail are in only some.
-_TITLE_LINK = -3.0
+_TITLE_LINK, _MORE_LINK = -3.0, 3.0
 _HEADINGS = "h1, h2, h3, h4, h5, h6"
 
 
@@ -88,8 +90,10 @@ def outcomes(
 
 def cost_of_link(link: Element) -> float:
     """This chooses among the links of one row that lead to the same page."""
-    is_title = link.closest(_HEADINGS) is not None or link.select_one(_HEADINGS) is not None
-    return _TITLE_LINK if is_title else 0.0
+    words = {word for each in islice(lineage(link), 2) for word in name_words(each)}
+    if "title" in words or link.matches(f":is({_HEADINGS}) *, :has({_HEADINGS})"):
+        return _TITLE_LINK
+    return _MORE_LINK if "more" in words else 0.0
 
 
 def spread(members: Sequence[T], count: int) -> list[T]:

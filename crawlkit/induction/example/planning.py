@@ -9,9 +9,9 @@ import attrs
 
 from crawlkit.induction.example.fields import Field, choose_field
 from crawlkit.induction.example.links import Links, find_links
-from crawlkit.induction.example.lists import Row, choose_rows, later_sibling
 from crawlkit.induction.example.pagers import Pager, find_pager
 from crawlkit.induction.example.places import Place
+from crawlkit.induction.example.rows import Row, choose_rows, later_sibling
 from crawlkit.induction.example.searching import (
     Examples,
     Sighting,

@@ -8,8 +8,9 @@ from urllib.parse import unquote
 import attrs
 
 from crawlkit.induction import elements
-from crawlkit.induction.example.lists import Places, Row, costs_of, find_row, list_key
+from crawlkit.induction.example.lists import list_key
 from crawlkit.induction.example.places import UNCERTAIN, find_places, nearest_text
+from crawlkit.induction.example.rows import Places, Row, costs_of, find_row
 from crawlkit.induction.example.site import Site
 from crawlkit.induction.ranking import cost_of_link
 from crawlkit.induction.scopes import Scope

@@ -455,13 +455,13 @@ def test_a_name_is_preferred_to_a_counter(redesign):
     assert redesign(PRICE, OLD, new).repaired == {".price::text": "p.cost a::text"}
 
 
-def test_a_titles_link_is_preferred_to_one_that_a_row_may_lack(redesign):
+@pytest.mark.parametrize("title", ["<h2>{}</h2>", "<p class=title>{}</p>", "<p class=top>{}</p>"])
+def test_a_titles_link_is_preferred_to_one_that_a_row_may_lack(redesign, title):
     old = listing("<li><a class=story href=/p/{n}>Story</a>", range(6))
-    row = "<li><h2><a href=/p/{n}>Story</a></h2><a class=more-link href=/p/{n}>More of Story</a>"
-    result = redesign(
-        'yield from response.follow_all(css="a.story")', [old], [listing(row, range(6))]
-    )
-    assert result.repaired == {"a.story": "h2 a"}
+    row = title.format("<a href=/p/{n}>Story</a>") + "<a class=more-link href=/p/{n}>More Story</a>"
+    body = 'yield from response.follow_all(css="a.story")'
+    [query] = redesign(body, [old], [listing(f"<li>{row}", range(6))]).repaired.values()
+    assert query in ("h2 a", "p.title a", "p.top a")
 
 
 @pytest.mark.parametrize(("last_link", "is_repaired"), [("/page/3", True), ("/page/1", False)])
