@@ -22,7 +22,7 @@ from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import Baseline
 from crawlkit.rules import reopening, runs
 from crawlkit.rules.audit import doubts, removals
-from crawlkit.rules.audit.removals import Absentee
+from crawlkit.rules.audit.removals import AbsentItem
 from crawlkit.rules.audit.verdict import Audit
 from crawlkit.rules.fetching.sparing import note_lying_hosts
 from crawlkit.rules.items.staging import publish_page
@@ -121,11 +121,11 @@ async def _remove_items(store: JobWriter, settings: Settings, run: int) -> None:
     """Log the items that the run shows to be gone, and queue the requests that may show it."""
 
     def remove(
-        found: Sequence[tuple[Absentee, ItemEmitted, QueuedRequest | None]], txn: Transaction
+        found: Sequence[tuple[AbsentItem, ItemEmitted, QueuedRequest | None]], txn: Transaction
     ) -> None:
         if txn.state.run == run and not txn.state.concluded:
-            for absentee, item, request in found:
-                removals.remove_or_check(txn, absentee, item, request, settings)
+            for one, item, request in found:
+                removals.remove_or_check(txn, one, item, request, settings)
 
     find_absent = partial(removals.find_absent, cache=removals.RouteCache())
     async for absent in in_batches(store.read, find_absent):

@@ -207,8 +207,8 @@ def _choose_probe(host: Host, opened_at: float, *, queue_is_empty: bool) -> Requ
         # sends the next waiting request as the check.
         choices = (*host.probe_requests, None)
         return choices[health.failed_probes(state, opened_at) % len(choices)]
-    held_requests_need_an_answer = host.held and queue_is_empty
-    if health.needs_probe(host) or held_requests_need_an_answer:
+    parked_requests_need_an_answer = host.parked and queue_is_empty
+    if health.needs_probe(host) or parked_requests_need_an_answer:
         return host.probe_requests[0]
     return None
 

@@ -36,7 +36,7 @@ class PageRecord(MutableRow):
     filled: dict[str, int] = {}  # How many of its items had a value in each field.
 
     # For sparing the page in an incremental job. See rules/fetching/sparing.py.
-    sign: int = 0  # A hash of its version or validators, and of the spider's code.
+    version_hash: int = 0  # A hash of its version or validators, and of the spider's code.
     content: int = 0  # A hash of its items and links.
     fetched_run: int = 0  # The latest run that fetched it in full.
     has_repeats: bool = False  # Some of its links or keys had come from other pages first.

@@ -23,8 +23,8 @@ from crawlkit.web.record import Record
 from crawlkit.web.urls import Url, split_url
 
 # A host's queue has three sub-queues: requests with a due time (retries and redirects), new
-# requests, and failures that are held until we know whether the host is down.
-DUE, NEW, HELD = b"\0d", b"\0n", b"\0h"
+# requests, and failures that are parked until we know whether the host is down.
+DUE, NEW, PARKED = b"\0d", b"\0n", b"\0h"
 # The due time that puts a request at the head of its host's queue, before any retry.
 DUE_FIRST = 0.0
 # Follows the fingerprint of a request that only checks whether its page is gone.
@@ -63,7 +63,7 @@ class QueuedRequest(Record, frozen=True):
     # Where it stands.
     previous: int = 0  # The sequence number of the latest event about it.
     due: float | None = None  # The earliest time for a retry or redirect. None if it is new.
-    pending_failure: str = ""  # Set while it is held: why it fails if its host proves to be up.
+    pending_failure: str = ""  # Set while it is parked: why it fails if its host proves to be up.
 
     # Its redirects so far.
     redirect_target: RequestSpec | None = None
@@ -110,7 +110,7 @@ class QueuedRequest(Record, frozen=True):
         """Its key in the frontier, which sorts by host, then sub-queue, then order of sending."""
         host = self.url.host.encode()
         if self.pending_failure:
-            return host + HELD + _TWO_NUMBERS.pack(int(self.tried_at * 1e6), self.id)
+            return host + PARKED + _TWO_NUMBERS.pack(int(self.tried_at * 1e6), self.id)
         if self.due is not None:
             return host + DUE + _TWO_NUMBERS.pack(int(self.due * 1e6), self.id)
         order = MAX_PRIORITY - self.id if self.lifo else self.id

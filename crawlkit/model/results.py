@@ -116,7 +116,7 @@ class Postponed(msgspec.Struct, frozen=True):
 
     cause: str
     restart: bool = False  # Begin again from the request's own URL.
-    hold: bool = False  # Keep it back until another request to its host has been answered.
+    park: bool = False  # Keep it back until another request to its host has been answered.
 
 
 class Dropped(msgspec.Struct, frozen=True):

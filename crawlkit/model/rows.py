@@ -227,7 +227,7 @@ class Host(MutableRow):
     frontier_epoch: int = 0  # The three counts are out of date unless this equals the state's.
     pending: int = 0
     due: int = 0
-    held: int = 0
+    parked: int = 0
     sent_at: float = 0.0
     start_scheme: str = ""  # Set if a start request named this host.
     probe_requests: tuple[RequestSpec, ...] = ()  # The latest GETs that worked, newest first.

@@ -103,7 +103,7 @@ def _overwrite(txn: Transaction, patch: PagePatch, settings: Settings) -> None:
         assessment = assessment._replace(suspicion=doubt.suspicion)  # No edit changes those.
     result = finish.new_result(txn, queued, assessment, earlier)
     # The replay's links are not the crawl's, so the page is fetched before it is spared again.
-    result.record.run, result.record.sign, result.is_second = version.run, 0, True
+    result.record.run, result.record.version_hash, result.is_second = version.run, 0, True
     if earlier:
         result.old_signatures, result.is_pending = earlier.old_signatures, earlier.is_pending
         result.status, result.has_lied = earlier.status, None
@@ -160,7 +160,7 @@ def _correct_earlier_run(txn: Transaction, version: PageVersion, result: PageRes
         if not result.suspicion:
             finish.record(txn, queued, result)
     elif later:
-        corrected = replace(later, digest=page.digest, emitted=page.emitted, sign=0)
+        corrected = replace(later, digest=page.digest, emitted=page.emitted, version_hash=0)
         txn.set_rows(schema.PAGES, {queued.page_id: corrected})
 
 

@@ -186,7 +186,7 @@ class Tables:
             # A plain run empties the frontier without visiting every host's row.
             if host.frontier_epoch != self.state.frontier_epoch:
                 host.frontier_epoch, host.start_scheme = self.state.frontier_epoch, ""
-                host.pending = host.due = host.held = 0
+                host.pending = host.due = host.parked = 0
         return host
 
     def host_to_change(self, name: str) -> Host:

@@ -44,6 +44,7 @@ KINDS = {
     for name, kind in (vars(event_classes) | vars(retired)).items()
     if isinstance(kind, type) and issubclass(kind, Event)
 }
+KINDS["RequestHeld"] = event_classes.RequestParked  # Its name in formats 1 and 2.
 _encoder = msgspec.msgpack.Encoder()
 _entries_decoder = msgspec.msgpack.Decoder(list[Entry])
 _frames_decoder = msgspec.msgpack.Decoder(tuple[bytes, bytes])

@@ -175,7 +175,7 @@ class Conversion:
         # The old format retracted a page's earlier items itself, and its doubts follow as events.
         result.published, result.replaced = (*result.replaced, *self._published), ()
         result.record.found = 0 if result.is_blank else len(self._items)
-        result.record.sign = 0  # Its links are not known, so it could not be spot-checked.
+        result.record.version_hash = 0  # Its links are not known, so it could not be spot-checked.
         if len(self._items) == 1 and not (self._items[0].key or queued.spec.once):
             record = txn.get(schema.ITEMS, self._items[0].digest)
             result.record.digest = self._items[0].digest

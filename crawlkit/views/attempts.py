@@ -51,7 +51,7 @@ def _consequence(step: events.Attempted) -> str:
             return "queued again: its host might have been down"
         case events.RequestRetried():
             return f"queued again: {step.cause}"
-        case events.RequestHeld():
+        case events.RequestParked():
             return "out of retries"
         case events.ErrbackQueued():
             return "passed to its errback"

@@ -250,7 +250,7 @@ class SharedScheduler:
     def _is_healthy(self, name: str) -> bool:
         host = self._txn.host(name)
         health = host.health
-        if health.down or health.consecutive_failures or health.robots_failures or host.held:
+        if health.down or health.consecutive_failures or health.robots_failures or host.parked:
             return False
         return health.paused_until <= self._txn.now
 

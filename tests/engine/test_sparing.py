@@ -1,4 +1,4 @@
-"""An incremental job fetches what has changed, and finds out when a site's signs lie."""
+"""An incremental job fetches what has changed, and finds out when a site's versions lie."""
 
 from collections import Counter
 

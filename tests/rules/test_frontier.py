@@ -52,14 +52,14 @@ def job(*, health=None, probe=True, robots="", host=HOST, **fields):
     return txn, queued
 
 
-HELD = {"pending_failure": "HTTP 500", "tried_at": NOW - 0.1}
+PARKED = {"pending_failure": "HTTP 500", "tried_at": NOW - 0.1}
 OUTCOMES = {
     "a first error is retried": ({}, "PAGE", ERROR, "HostChanged RequestRetried"),
-    "the last retry is held": (
+    "the last retry is parked": (
         {"retries_used": 1, "tried_at": 990},
         "PAGE",
         ERROR,
-        "HostChanged RequestHeld",
+        "HostChanged RequestParked",
     ),
     "with no probe it fails": (
         {"retries_used": 1, "tried_at": 990, "probe": False},
@@ -85,25 +85,30 @@ OUTCOMES = {
         TransientFailure("refused", proxy_fault=True),
         "RequestRetried",
     ),
-    "a prompt probe fails what is held": (
-        HELD,
+    "a prompt probe fails what is parked": (
+        PARKED,
         "PROBE",
         ProbeSucceeded(),
         "RequestFailed ResultRecorded",
     ),
     "a late probe earns a retry": (
-        {**HELD, "tried_at": 990},
+        {**PARKED, "tried_at": 990},
         "PROBE",
         ProbeSucceeded(),
         "RequestRetried",
     ),
     "so does a failure after a redirect": (
-        {**HELD, "failed_after_redirect": True},
+        {**PARKED, "failed_after_redirect": True},
         "PROBE",
         ProbeSucceeded(),
         "RequestRetried",
     ),
-    "a failed probe requeues what is held": (HELD, "PROBE", ERROR, "HostChanged RequestRetried"),
+    "a failed probe requeues what is parked": (
+        PARKED,
+        "PROBE",
+        ERROR,
+        "HostChanged RequestRetried",
+    ),
     "robots.txt is unavailable": ({}, "ROBOTS", RobotsUnavailable("HTTP 503"), "HostChanged"),
     "no answer then is the same outage": (
         {"health": Health(robots_failures=1)},
@@ -119,11 +124,11 @@ OUTCOMES = {
     ),
     "but not a ban": ({"health": DOWN}, "ROBOTS", RobotsText(""), "RobotsRead"),
     "a postponed request is requeued": ({}, "PAGE", Postponed("login"), "RequestRetried"),
-    "or held": ({}, "PAGE", Postponed("login", hold=True), "RequestHeld"),
+    "or parked": ({}, "PAGE", Postponed("login", park=True), "RequestParked"),
     "unless nothing could release it": (
         {"probe": False},
         "PAGE",
-        Postponed("login", hold=True),
+        Postponed("login", park=True),
         "RequestRetried",
     ),
 }
@@ -158,7 +163,7 @@ STEPS = {
         {},
         "PROBE",
     ),
-    "only held requests are left": (HELD, {}, "PROBE"),
+    "only parked requests are left": (PARKED, {}, "PROBE"),
     "between probes": ({"health": DOWN}, {}, Wait(1005, imposed=True)),
     "a waiting request's turn": ({"health": replace(DOWN, probed_at=900)}, {}, "PAGE"),
     "a probe's turn": ({"health": replace(DOWN, probed_at=900, probes=2)}, {}, "PROBE"),

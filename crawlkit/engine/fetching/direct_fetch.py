@@ -168,7 +168,7 @@ class DirectFetcher:
             logged_out = await login.check(response, began)
             if logged_out is None:
                 return _Answer(result, response)
-            if isinstance(logged_out, PermanentFailure) or logged_out.hold:
+            if isinstance(logged_out, PermanentFailure) or logged_out.park:
                 raise FetchFailed(f"{logged_out.cause} for {spec.url}", status=response.status)
             series.resume_at = None
 

@@ -172,7 +172,7 @@ class Login:
         if step is LoginStep.FAIL:
             return PermanentFailure(_STILL_LOGGED_OUT)
         if step is LoginStep.HOLD:
-            return Postponed(_STILL_LOGGED_OUT, restart=True, hold=True)
+            return Postponed(_STILL_LOGGED_OUT, restart=True, park=True)
         if step is LoginStep.PAUSE:
             self.give_up()
         return Postponed(LOGGED_OUT, restart=True)

@@ -82,7 +82,7 @@ class SideRequests:
         if login.applies and (logged_out := await login.check(response, began)):
             if isinstance(logged_out, PermanentFailure):
                 return ProbeSucceeded()  # The host is up, though this page has been closed to us.
-            if logged_out.hold:
+            if logged_out.park:
                 # New logins have not helped even a page that once worked, so the login is bad.
                 login.give_up()
             return logged_out

@@ -54,7 +54,7 @@ class RequestRetried(Requeued, frozen=True):
     cause: str
 
 
-class RequestHeld(Requeued, frozen=True):
+class RequestParked(Requeued, frozen=True):
     """It is out of retries, and fails unless its host turns out to be down."""
 
     cause: str

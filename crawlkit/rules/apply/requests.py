@@ -92,7 +92,7 @@ def _retried(tables: Tables, event: events.RequestRetried) -> None:
 
 
 @handlers.add
-def _held(tables: Tables, event: events.RequestHeld) -> None:
+def _parked(tables: Tables, event: events.RequestParked) -> None:
     _requeue(tables, event)
 
 
@@ -153,7 +153,7 @@ def _count_pending(tables: Tables, queued: QueuedRequest, name: str, change: int
     if not host.pending:
         state.busy_hosts -= 1
     if queued.pending_failure:
-        host.held += change
+        host.parked += change
     elif queued.due is not None:
         host.due += change
     callback = queued.spec.callback

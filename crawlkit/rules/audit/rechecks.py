@@ -50,7 +50,7 @@ class Rechecks:
         self._tried: Counter[str] = Counter()
         self._healed: set[str] = set()
         self._allowed: Counter[str | tuple[int, str]] = Counter()
-        # By host: the pages that were fetched in full although their sign was as before.
+        # By host: the pages that were fetched in full although their version was as before.
         self.checked: Counter[str] = Counter()
         self._lies: Counter[str] = Counter()
 

@@ -1,7 +1,7 @@
 """Finds the keyed items that have left their site.
 
 That an item was not found is not enough, since its page may have failed, or a list may have shifted
-while it was read. `Routes.fate_of` says what the run has shown of the item's page, and
+while it was read. `Routes.status_of` says what the run has shown of the item's page, and
 `remove_or_check` what follows from that.
 """
 
@@ -27,7 +27,7 @@ from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 
 
-class Fate(enum.Enum):
+class PageStatus(enum.Enum):
     """What a run has shown of a page whose item it did not find."""
 
     MISSING = enum.auto()  # It is a 404 or 410.
@@ -37,11 +37,11 @@ class Fate(enum.Enum):
     UNKNOWN = enum.auto()  # It failed or is doubtful, or lies behind such a page.
 
 
-class Absentee(NamedTuple):
+class AbsentItem(NamedTuple):
     """An item that the run did not find."""
 
     emitted: int
-    fate: Fate
+    status: PageStatus
     page: bytes
     request: int  # The event that holds its page's last request, or 0.
 
@@ -50,7 +50,9 @@ class Absentee(NamedTuple):
 class RouteCache:
     """What `Routes` has worked out, kept between the batches of one pass through a table."""
 
-    behind: dict[bytes, Fate] = attrs.Factory(dict)  # Pages that led to others, and were not met.
+    behind: dict[bytes, PageStatus] = attrs.Factory(
+        dict
+    )  # Pages that led to others, and were not met.
     unread_callbacks: set[str] | None = None
 
 
@@ -62,63 +64,67 @@ class Routes:
         self._run = tables.state.run
         self._cache = cache
 
-    def fate_of(self, page: bytes) -> Fate:
+    def status_of(self, page: bytes) -> PageStatus:
         known = self._tables.seen_entry(page)
         if not self._has_met(known):
-            return self._fate_of_unmet(page)
+            return self._status_of_unmet(page)
         if self._is_missing(page, known):
-            return Fate.MISSING
-        fate, record = self._fate_behind(page, known), self._tables.get(schema.PAGES, page)
-        if fate is not Fate.UNLINKED:
-            return fate
+            return PageStatus.MISSING
+        status, record = self._status_behind(page, known), self._tables.get(schema.PAGES, page)
+        if status is not PageStatus.UNLINKED:
+            return status
         # An entry of a listing may have moved to the next page, and that may be away.
         may_have_moved = record and record.items > 1 and record.callback in self._unread_callbacks
-        return Fate.UNKNOWN if may_have_moved else Fate.GONE
+        return PageStatus.UNKNOWN if may_have_moved else PageStatus.GONE
 
     def _has_met(self, known: SeenEntry) -> bool:
         """A refused link does not count, since the page that usually links there may be away."""
         is_refused = known.status is RequestStatus.FILTERED and not known.failed_runs
         return known.run == self._run and not is_refused
 
-    def _fate_of_unmet(self, page: bytes) -> Fate:
+    def _status_of_unmet(self, page: bytes) -> PageStatus:
         tables = self._tables
         route: dict[bytes, PageRecord] = {}
-        fate = None
-        while fate is None and page not in route and (record := tables.get(schema.PAGES, page)):
+        status = None
+        while status is None and page not in route and (record := tables.get(schema.PAGES, page)):
             route[page], page = record, record.parent
             if not page:  # It was a start request.
-                fate = Fate.UNLINKED
+                status = PageStatus.UNLINKED
             elif self._has_met(known := tables.seen_entry(page)):
-                fate = self._fate_behind(page, known)
+                status = self._status_behind(page, known)
             else:
-                fate = self._cache.behind.get(page)
-        fate = fate or Fate.UNKNOWN
+                status = self._cache.behind.get(page)
+        status = status or PageStatus.UNKNOWN
         for child, record in reversed(route.items()):
-            fate = self._step_down(fate, child, record)
+            status = self._step_down(status, child, record)
             if record.has_links:
-                self._cache.behind[child] = fate
-        return fate
+                self._cache.behind[child] = status
+        return status
 
-    def _step_down(self, fate: Fate, page: bytes, record: PageRecord) -> Fate:
-        """The fate of a page that the run has not met, given that of the page before it."""
-        if fate is Fate.SPARED:
+    def _step_down(self, status: PageStatus, page: bytes, record: PageRecord) -> PageStatus:
+        """The status of a page that the run has not met, given that of the page before it."""
+        if status is PageStatus.SPARED:
             parent = self._tables.get(schema.PAGES, record.parent)
             was_linked = parent is None or record.run >= parent.fetched_run
-            fate = Fate.SPARED if was_linked else Fate.UNLINKED
-        if fate is not Fate.UNLINKED:
-            return fate
+            status = PageStatus.SPARED if was_linked else PageStatus.UNLINKED
+        if status is not PageStatus.UNLINKED:
+            return status
         if self._tables.seen_entry(page).run == self._run:
-            return Fate.GONE  # A link to it was refused.
+            return PageStatus.GONE  # A link to it was refused.
         is_listing = record.items != 1
-        return Fate.UNKNOWN if is_listing and record.callback in self._unread_callbacks else fate
+        return (
+            PageStatus.UNKNOWN
+            if is_listing and record.callback in self._unread_callbacks
+            else status
+        )
 
-    def _fate_behind(self, page: bytes, known: SeenEntry) -> Fate:
-        """The fate of the pages that this one once led to, and that the run has not met."""
+    def _status_behind(self, page: bytes, known: SeenEntry) -> PageStatus:
+        """The status of the pages that this one once led to, and that the run has not met."""
         record = self._tables.get(schema.PAGES, page)
         if not self._is_trusted(page, known, record):
-            return Fate.UNKNOWN
+            return PageStatus.UNKNOWN
         is_spared = record and record.spared and record.run == self._run
-        return Fate.SPARED if is_spared else Fate.UNLINKED
+        return PageStatus.SPARED if is_spared else PageStatus.UNLINKED
 
     @property
     def _unread_callbacks(self) -> set[str]:
@@ -129,12 +135,11 @@ class Routes:
         """
         tables, run, cache = self._tables, self._run, self._cache
         if cache.unread_callbacks is None:
-            failed = (row for _, row in tables.each(schema.FAILED) if row.run == run)
-            first_failed = (row for row in failed if row.runs == 1)
-            doubted = (row for _, row in tables.each(schema.DOUBTS) if self._is_newly_unread(row))
-            cache.unread_callbacks = {
-                row.queued.spec.callback for row in chain(first_failed, doubted)
-            }
+            failures = (row for _, row in tables.each(schema.FAILED))
+            doubts = (row for _, row in tables.each(schema.DOUBTS))
+            failed = (row.queued for row in failures if row.run == run and row.runs == 1)
+            doubted = (row.queued for row in doubts if self._is_newly_unread(row))
+            cache.unread_callbacks = {queued.spec.callback for queued in chain(failed, doubted)}
         return cache.unread_callbacks
 
     def _is_newly_unread(self, doubt: Doubt) -> bool:
@@ -175,7 +180,9 @@ def found_behind_spared(tables: Tables, start: bytes, cache: RouteCache) -> tupl
     rows, next_start = tables.batch(schema.PAGES, start)
     routes, run = Routes(tables, cache), tables.state.run
     unmet = ((page, record) for page, record in rows if record.run < run and record.found)
-    return sum(row.found for page, row in unmet if routes.fate_of(page) is Fate.SPARED), next_start
+    return sum(
+        row.found for page, row in unmet if routes.status_of(page) is PageStatus.SPARED
+    ), next_start
 
 
 def can_remove(state: JobState) -> bool:
@@ -183,7 +190,7 @@ def can_remove(state: JobState) -> bool:
     return bool(state.invocation.item_key and state.baseline_run and (state.complete or state.full))
 
 
-def find_absent(tables: Tables, start: bytes, cache: RouteCache) -> tuple[list[Absentee], bytes]:
+def find_absent(tables: Tables, start: bytes, cache: RouteCache) -> tuple[list[AbsentItem], bytes]:
     """Look through some keys for the items that may have been removed."""
     state, routes = tables.state, Routes(tables, cache)
     rows, next_start = tables.batch(schema.ITEMS, start)
@@ -191,19 +198,23 @@ def find_absent(tables: Tables, start: bytes, cache: RouteCache) -> tuple[list[A
     for _, item in rows:
         if not item.page or item.is_removed or item.run == state.run:
             continue
-        fate = routes.fate_of(item.page)
+        status = routes.status_of(item.page)
         # A full run that skipped pages as too old has proved nothing but its 404s.
-        if fate is Fate.MISSING or (state.complete and fate in (Fate.GONE, Fate.UNLINKED)):
+        if status is PageStatus.MISSING or (
+            state.complete and status in (PageStatus.GONE, PageStatus.UNLINKED)
+        ):
             page = tables.get(schema.PAGES, item.page)
             # An archive of `once` pages is long, so its items are not even read.
-            if not (fate is Fate.UNLINKED and page and page.once and state.incremental):
-                absent.append(Absentee(item.emitted, fate, item.page, page.request if page else 0))
+            if not (status is PageStatus.UNLINKED and page and page.once and state.incremental):
+                absent.append(
+                    AbsentItem(item.emitted, status, item.page, page.request if page else 0)
+                )
     return absent, next_start
 
 
 def remove_or_check(
     txn: Transaction,
-    absentee: Absentee,
+    absent: AbsentItem,
     item: ItemEmitted,
     request: QueuedRequest | None,
     settings: Settings,
@@ -217,12 +228,12 @@ def remove_or_check(
     if text and has_moved and text.digest == item.key:
         return  # Its text came under another key, which was dropped in favour of this row.
 
-    page = txn.get(schema.PAGES, absentee.page)
+    page = txn.get(schema.PAGES, absent.page)
     if page is None or has_moved:
         is_proved = True
-    elif absentee.fate is Fate.GONE and page.items > 1:
+    elif absent.status is PageStatus.GONE and page.items > 1:
         is_proved = not _may_be_on_spared_page(state, since=record.run)
-    elif absentee.fate is Fate.UNLINKED:
+    elif absent.status is PageStatus.UNLINKED:
         is_proved = not page.once and _is_gone(txn, record, page, request, settings)
     else:
         is_proved = True

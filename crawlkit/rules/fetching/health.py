@@ -1,8 +1,8 @@
 """One host's outages and bans, as a state machine. Each function returns the next `Health`.
 
 up ──five URLs in a row fail, or one runs out of retries──▶ suspect
-suspect ──a probe or a later request is answered──▶ up; held requests fail, or get one more attempt
-suspect ──the probe fails too──▶ down; held requests are requeued
+suspect ──a probe or a later request is answered──▶ up; parked requests fail, or get one more try
+suspect ──the probe fails too──▶ down; parked requests are requeued
 down ──a probe is answered──▶ up
 
 A probe repeats a GET that worked earlier. `opened_at` is the time at which this process began.

@@ -47,7 +47,7 @@ class LoginAttempts:
         self._unhelpful_logins = 0
         # Caught, and not answered since, with the time at which each was first sent.
         self._restarted: dict[bytes, float] = {}
-        self._held: set[bytes] = set()  # Caught in a row, since logins were given up.
+        self._parked: set[bytes] = set()  # Caught in a row, since logins were given up.
         self._closed: set[bytes] = set()  # Caught with a login that other requests proved good.
         self._worked_at: dict[str, float] = {}  # By callback: when its last good request was sent.
         self._excused: set[bytes] = set()  # Held, but likely to be closed pages.
@@ -58,7 +58,7 @@ class LoginAttempts:
     @property
     def in_question(self) -> bool:
         """Whether the next answer may tell if the latest login has helped."""
-        return bool(self._restarted or self._held)
+        return bool(self._restarted or self._parked)
 
     def caught(
         self, key: bytes, callback: str, sent: float, *, login_is_newer: bool, run_has_pages: bool
@@ -73,17 +73,17 @@ class LoginAttempts:
             self._unhelpful_logins += 1
             self._note_restart(key, sent)
             return LoginStep.LOG_IN
-        if key in self._held:
+        if key in self._parked:
             # It came straight back, because its host has no other request to try. If other pages
             # have worked, this may be a foreign site that our login is not meant for.
             if not run_has_pages:
                 return LoginStep.PAUSE
-            self._close_held()
+            self._close_parked()
             return LoginStep.FAIL
-        self._held.add(key)
+        self._parked.add(key)
         if self._worked_at.get(callback, -math.inf) >= self._restarted.get(key, math.inf):
             self._excused.add(key)
-        is_login_bad = len(self._held - self._excused) >= MAX_CAUGHT_URLS
+        is_login_bad = len(self._parked - self._excused) >= MAX_CAUGHT_URLS
         return LoginStep.PAUSE if is_login_bad else LoginStep.HOLD
 
     def may_be_sign_on(self, key: bytes, callback: str, to: Url, *, login_is_newer: bool) -> bool:
@@ -112,19 +112,19 @@ class LoginAttempts:
         """
         if proves_login and key in self._trials:
             self._is_sign_on[self._trials.pop(key)] = True
-        if self._held and proves_login:
-            self._close_held()
+        if self._parked and proves_login:
+            self._close_parked()
         if self._restarted.pop(key, None) is not None:
             self._unhelpful_logins = 0
 
-    def _close_held(self) -> None:
-        """Blame the held pages, and be ready to log in again at the next real expiry."""
-        for key in self._held:
+    def _close_parked(self) -> None:
+        """Blame the parked pages, and be ready to log in again at the next real expiry."""
+        for key in self._parked:
             self._restarted.pop(key, None)
         if len(self._closed) >= _MAX_REMEMBERED:
             self._closed.clear()  # At worst that costs three more logins.
-        self._closed |= self._held
-        self._held.clear()
+        self._closed |= self._parked
+        self._parked.clear()
         self._excused.clear()
         self._unhelpful_logins = 0
 

@@ -1,7 +1,7 @@
 """Applies the fetch policy to the frontier, and keeps each host's health up to date.
 
-A request that is out of retries is *held*: it stays in its host's queue, unsent, until the host has
-answered another request (then it fails) or has proved to be down (then it is requeued).
+A request that is out of retries is *parked*: it stays in its host's queue, unsent, until the host
+has answered another request (then it fails) or has proved to be down (then it is requeued).
 
 A GET that is requeued starts again from its own URL. Any other request goes on from the redirect
 that it had reached.
@@ -10,9 +10,9 @@ that it had reached.
 from msgspec.structs import replace
 
 from crawlkit.model import schema
-from crawlkit.model.events import HostChanged, HostWorked, RequestHeld, RequestRetried, RobotsRead
+from crawlkit.model.events import HostChanged, HostWorked, RequestParked, RequestRetried, RobotsRead
 from crawlkit.model.leases import Lease, LeaseKind
-from crawlkit.model.queued import DUE_FIRST, HELD, QueuedRequest
+from crawlkit.model.queued import DUE_FIRST, PARKED, QueuedRequest
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.results import (
     NOT_SENT,
@@ -31,7 +31,7 @@ from crawlkit.rules.fetching.fetch_policy import Action, Attempts, HostStatus
 from crawlkit.rules.pages.endings import fail
 from crawlkit.rules.transaction import Transaction
 
-_MAX_HELD_AT_ONCE = 10_000
+_MAX_PARKED_AT_ONCE = 10_000
 # Clocks that differ by less than this are taken to agree.
 _CLOCK_TOLERANCE = 1.0
 
@@ -62,12 +62,12 @@ def count_redirect_as_failed_probe(txn: Transaction, host: str) -> None:
 
 
 def host_answered(txn: Transaction, host: str, sent: float, settings: Settings) -> None:
-    """Note that the host was up at `sent`, and decide about the requests held before then."""
+    """Note that the host was up at `sent`, and decide about the requests parked before then."""
     current = txn.host(host).health
     recovered = health.after_answer(current, sent, txn.now)
     if recovered is not current:
         _set_health(txn, host, recovered)
-    for queued in _held_requests(txn, host):
+    for queued in _parked_requests(txn, host):
         attempts = _attempts_of(queued)
         failed_in_this_process = txn.state.opened_at <= queued.tried_at <= txn.now
         if not failed_in_this_process:
@@ -152,7 +152,7 @@ def _record_transient_failure(
         if not failure.proxy_fault:
             _count_against_host(txn, lease, blamed, failure)
             pause_host(txn, lease.host, failure.retry_after)
-        _retry_hold_or_fail(txn, outcome, failure, blamed, settings)
+        _retry_park_or_fail(txn, outcome, failure, blamed, settings)
 
 
 def _host_to_blame(txn: Transaction, lease: Lease) -> str:
@@ -189,7 +189,7 @@ def _count_against_host(
         )
 
 
-def _retry_hold_or_fail(
+def _retry_park_or_fail(
     txn: Transaction, outcome: Outcome, failure: TransientFailure, blamed: str, settings: Settings
 ) -> None:
     """Ask the fetch policy what becomes of a failed request, and record that."""
@@ -220,7 +220,7 @@ def _retry_hold_or_fail(
             failed_after_redirect=queued.redirect_target is not None,
             error_page=outcome.error_page,
         )
-        _hold(txn, outcome, updated, failure.cause)
+        _park(txn, outcome, updated, failure.cause)
         return
 
     if failure.spec:
@@ -236,16 +236,16 @@ def _retry_hold_or_fail(
 
 
 def _postpone(txn: Transaction, outcome: Outcome, result: Postponed) -> None:
-    """Requeue or hold a request through no fault of its own or its host's. It spends no retry."""
+    """Requeue or park a request through no fault of its own or its host's. It spends no retry."""
     queued = outcome.lease.queued
     # After an expired login even a POST restarts, since it was sent to a form and had no effect.
     updated = queued.without_redirects() if result.restart else _restarted_if_get(queued)
     host = txn.host(updated.url.host)
-    # A held request waits for a probe or another request, so the host must have one of those.
-    others_in_queue = host.pending - host.held
+    # A parked request waits for a probe or another request, so the host must have one of those.
+    others_in_queue = host.pending - host.parked
     if updated.url.host == queued.url.host:
         others_in_queue -= 1  # This request itself.
-    if result.hold and (host.probe_requests or others_in_queue > 0):
+    if result.park and (host.probe_requests or others_in_queue > 0):
         updated = replace(
             updated,
             tried_at=txn.now,
@@ -253,7 +253,7 @@ def _postpone(txn: Transaction, outcome: Outcome, result: Postponed) -> None:
             failed_after_redirect=False,
             error_page=outcome.error_page,
         )
-        _hold(txn, outcome, updated, result.cause)
+        _park(txn, outcome, updated, result.cause)
     else:
         # A request that found the login expired goes first after the new login. At the back of the
         # queue, a short-lived login would expire again before its turn, and the page would in the
@@ -269,33 +269,33 @@ def _requeue(
     txn.emit(RequestRetried, outcome.lease.queued, outcome.sent, outcome.status, updated, cause)
 
 
-def _hold(txn: Transaction, outcome: Outcome, updated: QueuedRequest, cause: str) -> None:
+def _park(txn: Transaction, outcome: Outcome, updated: QueuedRequest, cause: str) -> None:
     updated = replace(updated, pending_failure=cause, due=None, previous=txn.next_seq)
-    txn.emit(RequestHeld, outcome.lease.queued, outcome.sent, outcome.status, updated, cause)
+    txn.emit(RequestParked, outcome.lease.queued, outcome.sent, outcome.status, updated, cause)
 
 
 def _release(txn: Transaction, queued: QueuedRequest, attempts: Attempts) -> None:
-    """Move a held request back among those that are due."""
+    """Move a parked request back among those that are due."""
     updated = _with_attempts(_restarted_if_get(queued), attempts)
     updated = replace(updated, pending_failure="", due=txn.now, previous=txn.next_seq)
     txn.emit(RequestRetried, queued, NOT_SENT, queued.status, updated, queued.pending_failure)
 
 
 def _set_health(txn: Transaction, host: str, new: Health) -> None:
-    """Record a change of health. If the host is down, its held requests were not to blame."""
+    """Record a change of health. If the host is down, its parked requests were not to blame."""
     if new == txn.host(host).health:
         return
     txn.emit(HostChanged, host, new)
     if new.down:
-        for queued in _held_requests(txn, host):
+        for queued in _parked_requests(txn, host):
             _release(txn, queued, fetch_policy.after_host_is_down(_attempts_of(queued)))
 
 
-def _held_requests(txn: Transaction, host: str) -> list[QueuedRequest]:
-    """Return the host's held requests, in the order in which they failed."""
-    if not txn.host(host).held:
+def _parked_requests(txn: Transaction, host: str) -> list[QueuedRequest]:
+    """Return the host's parked requests, in the order in which they failed."""
+    if not txn.host(host).parked:
         return []
-    rows = txn.scan(schema.FRONTIER, host.encode() + HELD, limit=_MAX_HELD_AT_ONCE)
+    rows = txn.scan(schema.FRONTIER, host.encode() + PARKED, limit=_MAX_PARKED_AT_ONCE)
     return [queued for _, queued in rows]
 
 

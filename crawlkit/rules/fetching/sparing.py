@@ -1,7 +1,7 @@
 """Spares an incremental job the pages that a version says are unchanged, and notices lies.
 
-A page's *sign* is its request's version or, with none, its ETag and Last-Modified. Whenever a page
-is fetched in full although its sign is as it was, its items and links show whether the sign is
+For a request with no version, the page's ETag and Last-Modified serve as one. Whenever a page is
+fetched in full although its version is as it was, its items and links show whether the version is
 true. rules/audit/rechecks.py chooses the pages for which that is done on purpose.
 """
 
@@ -35,7 +35,7 @@ def spare(txn: Transaction, queued: QueuedRequest, known: SeenEntry) -> bool:
     if not state.incremental or may_repeat or must_fetch_in_full(txn, queued):
         return False
     old = txn.get(schema.PAGES, queued.page_id)
-    if old is None or old.sign != _sign(txn, queued, digest_packed(spec.version)):
+    if old is None or old.version_hash != _version_hash(txn, queued, digest_packed(spec.version)):
         return False
     is_published = known.status is RequestStatus.DONE and known.first_done_run
     was_dropped_by_callback = known.status is RequestStatus.DROPPED and old.run == known.run
@@ -71,19 +71,21 @@ def describe(
     version = spec.version if spec.dont_filter else known.version or spec.version
     page.fetched_run, page.has_version = page.run, bool(version)
     if version:
-        page.sign = _sign(tables, queued, digest_packed(version))
+        page.version_hash = _version_hash(tables, queued, digest_packed(version))
     if parsed:
         page.content = short_hash([parsed.links_hash, *(item.digest for item in parsed.items)])
         validators = sorted(pair for pair in parsed.page.headers if pair[0] in _VALIDATORS)
         if validators and not version:
-            page.sign = _sign(tables, queued, validators)
+            page.version_hash = _version_hash(tables, queued, validators)
 
     if parsed and parsed.unchanged:
         page.fetched_run, result.host = old.fetched_run if old else 0, _host_of(queued)
         return
-    has_same_sign = old and old.sign == page.sign != 0 and result.kind is not ResultKind.FAILED
+    has_same_version = (
+        old and old.version_hash == page.version_hash != 0 and result.kind is not ResultKind.FAILED
+    )
     # A server that ignores conditional requests has told no lie by keeping its ETag.
-    if old and has_same_sign and (version or must_fetch_in_full(tables, queued)):
+    if old and has_same_version and (version or must_fetch_in_full(tables, queued)):
         result.has_lied, result.host = page.content != old.content, _host_of(queued)
 
 
@@ -99,7 +101,7 @@ def note_lying_hosts(txn: Transaction, rechecks: Rechecks) -> set[str]:
     return lying
 
 
-def _sign(tables: Tables, queued: QueuedRequest, value: object) -> int:
+def _version_hash(tables: Tables, queued: QueuedRequest, value: object) -> int:
     return short_hash([value, queued.spec.callback, tables.state.invocation.page_edition])
 
 
