@@ -7,6 +7,7 @@ rest is one passage, so that a page which combines known values in a new way is 
 import copy
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from urllib.parse import unquote_plus
 
 from turbohtml import Element, Node, Text
@@ -26,6 +27,7 @@ def tokens(text: str) -> list[str]:
     return [token.lstrip("0") or "0" for token in _TOKEN.findall(text.lower())]
 
 
+@lru_cache(maxsize=4096)  # Most links recur on many pages.
 def url_tokens(url: str) -> frozenset[str]:
     """Returns the words and numbers that a URL says."""
     text = unquote_plus(url)
@@ -57,12 +59,8 @@ def passages_in(main: Node, title: str, said_by_url: frozenset[str]) -> list[str
     for entry in reversed(entries):  # Inner entries go first, and are then no part of the outer.
         texts.append(_text_of(entry))
         entry.clear()
-    # Rows with no link may be one product's details, so they count together, but in any order.
-    rows = []
-    for row in reversed(content.select("li, tr")):
-        rows.append(_text_of(row))
-        row.clear()
-    texts.append(" ".join([title, _text_of(content), *sorted(rows)]))
+    # The rest counts in any order, since a table with no links can be sorted too.
+    texts.append(" ".join(sorted(tokens(f"{title} {_text_of(content)}"))))
     return [without(text, said_by_url) for text in texts]
 
 
