@@ -223,7 +223,7 @@ class CompactOptions(JobOptions):
         "--keep-last", type=int, metavar="N", help="keep the N most recent URLs"
     )
     drop_pages: bool = _flag("--drop-pages", help="delete every stored page")
-    drop_items: bool = _flag("--drop-items", help="delete finished runs' items")
+    drop_items: bool = _flag("--drop-items", help="delete accepted runs' items")
     dry_run: bool = _flag("--dry-run", help="only say what would go")
     json: bool = _json("print the counts as one JSON object")
 

@@ -64,7 +64,7 @@ def test_it_never_overwrites(tmp_path, capsys):
     [
         ("re", ["retry", "replay", "repair", "report"]),
         ("--v", ["--version"]),
-        ("run shop.py --inc", ["--incremental"]),
+        ("run shop.py --incr", ["--incremental"]),
         ("run shop.py -s max_p", ["max_pages="]),
         ("completion z", ["zsh"]),
         ("run r", []),
