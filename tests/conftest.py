@@ -3,9 +3,13 @@ from contextlib import closing
 
 import pytest
 import trio
+import trio.testing
 
 from tests.support.project import Project
+from tests.support.shop import Shop
+from tests.support.simulation import World
 from tests.support.site import Site
+from tests.support.terminal import Terminal
 
 
 @pytest.fixture(autouse=True)
@@ -37,3 +41,33 @@ def other_site():
 def project(tmp_path):
     with closing(Project(tmp_path)) as project:
         yield project
+
+
+@pytest.fixture
+def cli(project, monkeypatch, capfd):
+    monkeypatch.chdir(project.path)
+    return Terminal(capfd)
+
+
+def _run_on_a_mock_clock(test, **_):
+    return trio.run(test, clock=trio.testing.MockClock(autojump_threshold=0))
+
+
+def pytest_itemcollected(item):
+    if "world" in item.fixturenames:
+        item.add_marker(pytest.mark.trio(run=_run_on_a_mock_clock))
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+@pytest.fixture
+def web(world):
+    return world.web
+
+
+@pytest.fixture
+def shop(project, site):
+    return Shop(project, site)

@@ -8,7 +8,7 @@ from crawlkit import IdWalk, Request
 from crawlkit.model.schema import FRONTIER, TABLE_NAMES, all_rows
 from crawlkit.rules.runs import StartMode
 from crawlkit.store.memory import MemoryStore
-from tests.engine.nights import titles
+from tests.support.nights import titles
 from tests.support.simulation import REFUSED, Titles
 from tests.support.site import Answer, html, moved, status
 

@@ -7,7 +7,7 @@ import trio
 
 from crawlkit import Drop, Spider
 from crawlkit.model.events import ItemRemoved
-from tests.engine.nights import News, news, published
+from tests.support.nights import News, news, published
 from tests.support.simulation import A
 from tests.support.site import Answer, html, status
 

@@ -9,7 +9,7 @@ import trio
 from crawlkit.model import schema
 from crawlkit.rules.tables import NEXT_BASELINE
 from crawlkit.store.opening import JobLocation, open_reader
-from tests.format import museum
+from tests.store.format import museum
 from tests.support.newsroom import JOB, NEWS, distinct_disks, events_in, publish
 from tests.support.power_cuts import Image, Recorder
 from tests.support.project import TITLES_AND_LINKS

@@ -23,7 +23,7 @@ from crawlkit.store.opening import JobLocation, open_writer
 from crawlkit.store.overlay import Overlay
 from crawlkit.store.reading import read_batches
 from crawlkit.web.urls import split_url
-from tests.cluster.servers import Redis
+from tests.support.redis_servers import Redis
 
 FREE = Settings(robots_txt_obey=False, concurrent_requests_per_domain=0)
 TWO_AT_ONCE = Settings(robots_txt_obey=False, concurrent_requests_per_domain=2)

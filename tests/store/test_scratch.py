@@ -7,7 +7,7 @@ import pytest
 from crawlkit.model.errors import StorageError
 from crawlkit.store import scratch
 from crawlkit.store.opening import JobLocation, open_reader
-from tests.format.museum import log_of
+from tests.store.format.museum import log_of
 
 
 def test_a_nearly_full_disk_sends_working_files_to_the_temporary_folder(tmp_path, monkeypatch):

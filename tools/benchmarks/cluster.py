@@ -18,7 +18,7 @@ import trio
 
 from crawlkit.rules import bloom
 from crawlkit.store.overlay import Overlay
-from tests.cluster.servers import DURABLE, Redis
+from tests.support.redis_servers import DURABLE, Redis
 
 SPIDER = """
 from crawlkit import Request, Spider

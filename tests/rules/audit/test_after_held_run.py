@@ -1,0 +1,61 @@
+"""An incremental job recovers from a held run on the first honest night."""
+
+import pytest
+
+from crawlkit import Spider
+from tests.support.nights import Shop, live, named_shop, published
+from tests.support.simulation import A
+from tests.support.site import Answer, html
+
+PRICES = {n: 100 + n for n in range(20)}
+
+
+class PriceFromListing(Spider):
+    name = "rows"
+    start_urls = [f"{A}/"]
+    incremental = True
+    item_key = "url"
+
+    async def parse(self, response):
+        for row in response.css("li"):
+            price = {"price": row.css("b::text").get()}
+            yield response.follow(row.css("a"), callback=self.product, cb_kwargs=price)
+
+    async def product(self, response, price):
+        yield {"url": response.url, "title": response.css("h1::text").get(), "price": price}
+
+
+@pytest.mark.parametrize("wrong", ["0.00", ""])
+async def test_the_bad_nights_cb_kwargs_are_not_used_again(world, web, wrong):
+    accepted = []
+    for prices in (PRICES, dict.fromkeys(PRICES, wrong), PRICES):
+        web.pages = {f"{A}/p/{n}": html(f"Tea number {n}") for n in prices}
+        rows = (f"<li><a href=/p/{n}>x</a><b>{price}</b>" for n, price in prices.items())
+        web.pages[f"{A}/"] = Answer("".join(rows))
+        accepted.append((await world.run(PriceFromListing)).state.is_accepted)
+    assert accepted == [True, False, True]
+    assert len(published(world)) == 20
+
+
+async def test_an_unfiltered_request_is_not_both_carried_and_linked(world, web):
+    class Unfiltered(Shop):
+        incremental = True
+
+        async def parse(self, response):
+            for link in response.css("a.product"):
+                yield response.follow(link, callback=self.product, dont_filter=True)
+
+    for count, least in ((20, None), (25, 100), (25, 100), (25, None)):
+        named_shop(web, {n: 100 + n for n in range(count)})
+        await world.run(Unfiltered, min_items=least)
+    assert len(published(world)) == 25
+
+
+async def test_a_page_that_the_spider_now_excludes_is_not_carried(world, web):
+    settings = {"item_key": "url", "incremental": True}
+    named_shop(web, PRICES)
+    await world.run(Shop, **settings)
+    named_shop(web, {n: 100 + n for n in range(25)})
+    await world.run(Shop, min_items=99, **settings)
+    await world.run(Shop, exclude_url_regex=r"/p/2\d", **settings)
+    assert len(live(world)) == 20
