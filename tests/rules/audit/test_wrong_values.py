@@ -6,7 +6,7 @@ import json
 import pytest
 
 from crawlkit import IdWalk, Spider
-from tests.engine.test_removal_proof import Posts, blog
+from tests.rules.audit.test_removal_proof import Posts, blog
 from tests.support.nights import Shop, doubts, lie, live, named_shop, published, shop
 from tests.support.simulation import A, Titles
 from tests.support.site import Answer, html, status
