@@ -38,7 +38,7 @@ async def audit_run(store: JobWriter, state: JobState, settings: Settings) -> Au
         if doubted:
             requests = await requests_at(store, [result.record.request for result in doubted])
             await store.commit(partial(doubts.note_late, doubted=doubted, requests=requests))
-    if state.has_spared_links:
+    if state.spared_links_run == state.run:
         count = partial(removals.found_behind_spared, cache=removals.RouteCache())
         async for found in in_batches(store.read, count):
             audit.found += found

@@ -97,7 +97,7 @@ class JobState(MutableRow):
     full: bool = False  # It skips no GET as seen or unchanged.
     complete: bool = True  # It skipped nothing as seen or too old, and continued no id walk.
     was_edited: bool = False  # The spider was edited in mid-run.
-    has_spared_links: bool = False  # It spared a page that has links.
+    spared_links_run: int = 0  # The latest run that spared a page that has links.
     # Of the spared pages that repeat other pages' links or keys: the earliest `fetched_run`, or 0.
     spared_repeats_since: int = 0
     announced: int = 0  # Items that were given out as they came, and are not published.

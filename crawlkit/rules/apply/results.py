@@ -25,7 +25,7 @@ def _recorded(tables: Tables, event: events.ResultRecorded) -> None:
         tables.count("withheld", len(result.staged) - was_staged)
     page = result.record
     if page.spared and page.has_links:
-        state.has_spared_links = True
+        state.spared_links_run = state.run
     if page.spared and page.has_repeats:
         earliest = state.spared_repeats_since or page.fetched_run
         state.spared_repeats_since = min(earliest, page.fetched_run)

@@ -49,8 +49,7 @@ def _run_started(tables: Tables, event: events.RunStarted) -> None:
     state.earlier_seconds, state.counts = 0.0, {}
     state.finished = state.seeded = state.concluded = False
     state.full, state.complete, state.verdict, state.announced = event.full, True, None, 0
-    state.was_edited = state.has_spared_links = False
-    state.spared_repeats_since = 0
+    state.was_edited, state.spared_repeats_since = False, 0
     for table in _PER_RUN:
         tables.rows.clear(table.name)
 

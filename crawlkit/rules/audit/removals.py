@@ -259,7 +259,7 @@ def _is_gone(
     can_check = request and request.spec.method == "GET" and _is_up(txn, request.url.host)
     if can_check:
         # Until lately it may have been found behind a spared page, which no row records.
-        found_in = max(found_in, txn.unlinked_since(page) - 1)
+        found_in = max(found_in, min(state.spared_links_run, txn.unlinked_since(page) - 1))
     earlier = txn.baseline().complete_runs
     is_overdue = len(earlier) == RUNS_TO_REMOVE - 1 and earlier[0] > found_in
     if is_overdue and not _may_be_on_spared_page(state, since=found_in):
