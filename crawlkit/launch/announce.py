@@ -27,9 +27,10 @@ def announce_resume(log: FilteringBoundLogger, before: JobState, job: JobState, 
     # `opened_at` moves only if no other worker was crawling.
     verb = "Resuming" if job.opened_at > max(before.opened_at, job.started_at) else "Joining"
     age = format_duration(max(now - job.started_at, 0.0))
+    items = stats.items_scraped + job.announced  # As the progress line counts them.
     log.info(
         f"{verb} run {job.run} of {job.invocation.name}: {plural(stats.pages_count, 'page')} done,"
-        f" {plural(stats.items_scraped, 'item')}, {plural(stats.pending, 'request')} pending."
+        f" {plural(items, 'item')}, {plural(stats.pending, 'request')} pending."
         f" It began {age} ago"
     )
 

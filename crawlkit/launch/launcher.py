@@ -33,7 +33,11 @@ from crawlkit.launch.user_code import (
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.request import Fingerprinter
 from crawlkit.model.rows import JobState
+from crawlkit.outputs.output import Output
+from crawlkit.outputs.registry import is_stdout
+from crawlkit.outputs.runs import output_states
 from crawlkit.outputs.selection import RunOutputs
+from crawlkit.outputs.targets import format_suffix
 from crawlkit.rules.runs import (
     PauseReason,
     StartMode,
@@ -131,6 +135,7 @@ class _Launch:
         job, resuming = await opener.open(plan)
         source = attrs.evolve(source, job=job)
         opened = await outputs.for_run(source, stack)
+        late = await _late_outputs(store, job, opened)
         try:
             async with self._background_tasks(source):
                 if job.finished:
@@ -145,7 +150,7 @@ class _Launch:
 
         if suggestion := hooks.monitor.advice.suggestion():
             source.notes.append(suggestion)
-        summary = await self._summary(job, outputs.targets, source.notes)
+        summary = await self._summary(job, outputs.targets, late, source.notes)
         if summary and summary.pause:
             await self._report_pause(hooks, summary.pause, summary.error, summary.stats)
         return summary
@@ -235,7 +240,7 @@ class _Launch:
         await report_pause(self._plugins, hooks, pause, config.log)
 
     async def _summary(
-        self, joined: JobState, targets: list[str], notes: Sequence[str]
+        self, joined: JobState, targets: list[str], late: list[str], notes: Sequence[str]
     ) -> RunSummary | None:
         state, control = await state_of(self._store), self._control
         is_finished = state.finished and state.run == joined.run
@@ -248,10 +253,27 @@ class _Launch:
             pause=None if state.finished else control.pause,
             error=control.error,
             outputs=targets,
+            late_outputs=[target for target in targets if target in late],
             notes=[*notes, *await self._store.read(site_notes)],
             size=await self._store.size(),
             shared=self._store.coordinator.shared,
         )
+
+
+async def _late_outputs(store: JobWriter, job: JobState, outputs: Sequence[Output]) -> list[str]:
+    """Return the targets that are new to an incremental job, and so lack its earlier items."""
+    if not job.incremental or job.run <= max(job.frontier_epoch, 1):
+        return []
+    known = (await output_states(store)).keys()
+    # A file that takes the place of another of its format is the next in a series of dated files.
+    replaced = {format_suffix(name) for name in known - {output.name for output in outputs}}
+    return [
+        output.target
+        for output in outputs
+        if output.name not in known
+        and format_suffix(output.name) not in replaced
+        and not (output.overwrite or is_stdout(output.name))
+    ]
 
 
 def _routed_sids(manager: SessionManager) -> frozenset[str]:

@@ -40,6 +40,7 @@ class RunSummary:
     pause: PauseReason | None
     error: CrawlkitError | None
     outputs: Sequence[str]
+    late_outputs: Sequence[str]  # Those that lack what an incremental job delivered before.
     notes: Sequence[str]  # From the outputs and plugins.
     size: int
     shared: bool = False  # The job is a cluster's.
@@ -72,10 +73,17 @@ class RunSummary:
         ):
             lines.append("No start request could be crawled.")
         lines += self.notes
+        command = command or self._command
+        if self.late_outputs:
+            lines += [
+                "This job is incremental, so the items of earlier runs were not written to"
+                f" {', '.join(self.late_outputs)}.",
+                f"To save every item: {command('export', '-o', 'all-items.jsonl')}",
+            ]
         if self.completed and state.verdict:
             lines += verdict_lines(state.verdict)
         if self.completed and state.is_held and (state.has_crawled or state.baseline_run):
-            lines += held_advice(state, command or self._command)
+            lines += held_advice(state, command)
         return lines
 
     def _command(self, name: str, *words: str) -> str:
@@ -153,7 +161,8 @@ def result_rows(state: JobState) -> LabelledRows:
         examples = verdict.doubtful if verdict and verdict.accepted else ()
         rows["doubtful"] = [text, *examples[:_MAX_EXAMPLES]]
     if counts.get("withheld"):
-        rows["withheld"] = [plural(counts["withheld"], "item")]
+        until = "" if state.finished else ", until the run is accepted"
+        rows["withheld"] = [plural(counts["withheld"], "item") + until]
     if counts.get("believed"):
         pages = plural(counts["believed"], "page")
         text = f"{pages}, after the same result in {RUNS_TO_BELIEVE} accepted runs"

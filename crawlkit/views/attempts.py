@@ -25,6 +25,8 @@ def drop_explanation(reason: str, detail: str) -> str:
 
 def step_line(step: RequestEvent) -> str:
     """Describe one step in a request's life: when it was, the answer, and what came of it."""
+    if isinstance(step, events.PageSpared):
+        return f"{local_time(step.at)}  spared by its version"
     if not isinstance(step, events.Attempted):
         verb = "queued again" if isinstance(step, events.RequestReopened) else "queued"
         return f"{local_time(step.at)}  {verb}"

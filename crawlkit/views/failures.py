@@ -63,7 +63,7 @@ def failure_lines(failure: Failure) -> Iterator[str]:
 
 
 def doubt_lines(doubt: Doubt) -> Iterator[str]:
-    runs = f"in {doubt.accepted_runs} of {RUNS_TO_BELIEVE} accepted runs"
+    runs = f"believed after {RUNS_TO_BELIEVE} accepted runs, {doubt.accepted_runs} so far"
     return _result_lines(doubt, ["believed" if doubt.believed else runs])
 
 

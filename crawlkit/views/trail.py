@@ -40,7 +40,7 @@ async def ancestry(store: JobReader, parent: int) -> Ancestry:
 
 
 async def steps_up_to(store: JobReader, last: RequestEvent) -> list[RequestEvent]:
-    """List a request's events, earliest first. A whole list begins with RequestIssued."""
+    """List a request's events, earliest first, back to when it was issued or spared."""
     steps = [last]
     while len(steps) < MAX_STEPS:
         step = steps[-1]

@@ -11,9 +11,11 @@ from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.rows import Failure, JobState, RequestStatus, SeenEntry
 from crawlkit.model.verdicts import RUNS_TO_BELIEVE
+from crawlkit.rules.audit.verdict import RUNS_TO_REMOVE
 from crawlkit.rules.fetching import scope
 from crawlkit.rules.fetching.admission import MAX_FAILED_RUNS
 from crawlkit.rules.items.delivery import SAME_CONTENT, SAME_KEY, UNCHANGED
+from crawlkit.rules.tables import Tables
 from crawlkit.store.interfaces import JobReader
 from crawlkit.text.formatting import format_bytes, local_time, plural, ranked
 from crawlkit.views.attempts import drop_explanation, request_name, step_line
@@ -21,10 +23,14 @@ from crawlkit.views.lookup import SeenUrl
 from crawlkit.views.printer import SafePrinter, one_line
 from crawlkit.views.trail import MAX_LINKS, MAX_STEPS, ancestry, results_of, steps_up_to
 
+_GivenItem = events.ItemEmitted | events.ItemStaged
+
 # Of a long route or list of attempts, only the beginning and the end are shown.
 _FIRST_SHOWN = 8
 _LAST_SHOWN = 16
 _ITEM_LENGTH = 300
+_TAKEN_BACK = "  (taken back later)"
+_REPLACED = "  (not its current version)"
 _ITEM_DROPS = {
     UNCHANGED: "an earlier run delivered it unchanged",
     SAME_KEY: "an earlier item of the run had its item_key",
@@ -90,7 +96,8 @@ class RequestHistory:
             if isinstance(latest, RequestEvent) and latest.queued.id == last.queued.id:
                 last = latest
         queued = last.queued
-        lines += _indented([*await self._outcome(last), *await self._doubt(queued)])
+        lines += _indented(await self._outcome(last))
+        lines += _indented([*await self._removal_check(last), *await self._doubt(queued)])
         lines += await self._route(queued.parent, queued.spec, _origin(queued))
         if not isinstance(last, events.PageSpared):
             lines += await self._attempts(last)
@@ -105,8 +112,7 @@ class RequestHistory:
         run = await self._run_of(last.seq)
         match last:
             case PageDone():
-                items = plural(last.items, "new item" if self.state.incremental else "item")
-                line = f"Done in run {run}: {last.queued.spec.callback}() delivered {items}."
+                line = f"Done in run {run}: {last.queued.spec.callback}() {await self._gave(last)}."
             case events.PageSpared():
                 line = f"Spared in run {run}: its version is as it was, so it was not fetched."
             case events.PageMissing():
@@ -121,6 +127,27 @@ class RequestHistory:
                 return await self._pending(last, run)
         return [line, *self._not_linked_since(run)]
 
+    async def _gave(self, done: PageDone) -> str:
+        """Say how many items a page's callback delivered, or that they are withheld."""
+        result = await self.store.read(lambda tables: tables.result_with_id(done.queued.id))
+        if result and result.staged:
+            return f"gave {plural(len(result.staged), 'withheld item')}"
+        return f"delivered {plural(done.items, 'new item' if self.state.incremental else 'item')}"
+
+    async def _removal_check(self, last: RequestEvent) -> list[str]:
+        """Say what a later run learnt by asking for the page, once nothing linked to it."""
+        fingerprint = last.queued.fingerprint
+        page = await self.store.read(lambda tables: tables.get(schema.PAGES, fingerprint))
+        if page is None or page.checked_run <= await self._run_of(last.seq):
+            return []
+        checked = f"Run {page.checked_run} checked it for removal"
+        if page.gone:
+            return [f"{checked}: it is gone, or has moved for good."]
+        return [
+            f"{checked}, and did not find it gone.",
+            f"Such a page's items are removed after {RUNS_TO_REMOVE} accepted runs with no link.",
+        ]
+
     async def _doubt(self, queued: QueuedRequest) -> list[str]:
         """Say whether the page's result is doubtful or believed, and what follows from that."""
         doubt = await self.store.read(lambda tables: tables.get(schema.DOUBTS, queued.page_id))
@@ -132,7 +159,8 @@ class RequestHistory:
                 "crawlkit retry asks for it again.",
             ]
         runs = (
-            f"It has had this result in {doubt.accepted_runs} of {RUNS_TO_BELIEVE} accepted runs."
+            f"It will be believed after {RUNS_TO_BELIEVE} accepted runs with this result"
+            f" ({doubt.accepted_runs} so far)."
         )
         return [f"Doubtful: {doubt.cause}", runs, self._who_retries()]
 
@@ -207,27 +235,21 @@ class RequestHistory:
     async def _attempts(self, last: RequestEvent) -> list[str]:
         steps = await steps_up_to(self.store, last)
         lines = [step_line(step) for step in steps]
-        if not isinstance(steps[0], events.RequestIssued):
+        if not isinstance(steps[0], events.RequestIssued | events.PageSpared):
             lines.insert(0, "… earlier steps" if len(steps) == MAX_STEPS else _compacted("steps"))
         return _section("Attempts", _abridged(lines, "step"))
 
     async def _results(self, done: events.Attempted) -> list[str]:
         """List a callback's or errback's first items, and count its other items and its links."""
         results = await results_of(self.store, done)
-        retracted = await self.store.read(
-            lambda tables: {event.seq for event in results.items if tables.retracted(event.seq)}
-        )
+        shown: list[_GivenItem] = [*results.items, *results.staged]
+        fates = await self.store.read(lambda tables: [_fate(tables, event) for event in shown])
         items = []
-        for event in results.items:
+        for event, fate in zip(shown, fates, strict=True):
             update = "  (an update)" if event.update else ""
-            taken_back = "  (taken back later)" if event.seq in retracted else ""
-            items.append(self._item_line(event.item) + update + taken_back)
-        if retracted:
+            items.append(self._item_line(event.item) + update + fate)
+        if _TAKEN_BACK in fates or _REPLACED in fates:
             items.append("crawlkit log --url URL shows any that took their place.")
-        result = await self.store.read(lambda tables: tables.result_with_id(done.queued.id))
-        for staged in results.staged:
-            is_withheld = result is not None and staged.seq in result.staged
-            items.append(self._item_line(staged.item) + ("  (withheld)" if is_withheld else ""))
         published, duplicates = len(results.items), 0
         if isinstance(done, PageDone):
             published, duplicates = done.items, done.duplicates
@@ -298,6 +320,21 @@ class RequestHistory:
             requests = plural(fetched.requests, "request")
             lines.append(f"{local_time(fetched.at)}  {answer}, {requests}")
         return [name if is_all else "", *_indented(lines)]
+
+
+def _fate(tables: Tables, item: _GivenItem) -> str:
+    """Mark an item that is not, or is no longer, among the job's current items."""
+    result = tables.result_with_id(item.request)
+    if result and item.seq in result.staged:
+        return "  (withheld)"
+    if tables.retracted(item.seq):
+        return _TAKEN_BACK
+    record = tables.get(schema.ITEMS, item.key) if item.key else None
+    if record is None:
+        return ""
+    if record.is_removed:
+        return "  (removed later)"
+    return "" if record.digest == item.digest else _REPLACED
 
 
 def _origin(queued: QueuedRequest) -> str:

@@ -1,5 +1,6 @@
 """What people do in their first days: paste hints, reuse scripts, and change their minds."""
 
+import re
 import shlex
 import sqlite3
 from contextlib import closing
@@ -75,3 +76,42 @@ async def test_scrapys_start_is_not_silently_ignored(tmp_path):
 def test_a_forgotten_get_is_named():
     with pytest.raises(TypeError, match=r"Call \.get\(\)"):
         pack({"title": page("<h1>a</h1>").css("h1::text")})
+
+
+@pytest.mark.parametrize("added", ["more.jsonl", "more.csv", "more.sqlite"])
+def test_an_output_added_to_an_incremental_job_comes_with_a_way_to_every_item(project, site, added):
+    site.pages = {"/": html("home")}
+    project.spider(site.url + "/", incremental=True)
+    assert "To save every item" not in project.run().stderr
+    told = project.run("-o", added).stderr
+    assert f"earlier runs were not written to {added}." in told
+    hint = told.partition("To save every item: crawlkit")[2].splitlines()[0]
+    project.crawlkit(*shlex.split(hint))
+    assert "home" in (project.path / "all-items.jsonl").read_text()
+    assert "To save every item" not in project.run("-o", added).stderr
+
+
+def test_the_next_dated_file_is_not_taken_for_an_added_output(project, site):
+    site.pages = {"/": html("home")}
+    project.spider(site.url + "/", incremental=True)
+    project.run("-o", "night-{run}.csv")
+    assert "To save every item" not in project.run("-o", "night-{run}.csv").stderr
+
+
+def test_the_items_of_an_unfinished_later_run_are_accounted_for(project, site):
+    site.pages = {"/": html("home", "/a"), "/a": html("a", "/b"), "/b": html("b")}
+    project.spider(site.url + "/")
+    project.run()
+    site.pages["/b"] = html("b", *(f"/{number}" for number in range(200)))
+    site.pages |= {f"/{number}": html(str(number)) for number in range(200)}
+    project.stop_after(site, 20, "-s", "download_delay=0.02")
+    status = project.crawlkit("status").stdout
+    withheld = re.search(r"withheld +(\d+ items), until the run is accepted", status)
+    assert f"done, {withheld[1]}," in project.run().stderr
+
+
+def test_changes_names_the_scrapy_spelling_of_item_key(project, site):
+    site.pages = {"/": html("home")}
+    project.spider(site.url + "/")
+    project.run()
+    assert "CRAWLKIT_ITEM_KEY" in project.crawlkit("changes", exit=1).stderr

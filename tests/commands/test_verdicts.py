@@ -77,6 +77,7 @@ def test_doubtful_pages_are_listed_apart_from_failures(cli, site, held):
     assert len(doubts) == 10 and all("price" in doubt["cause"] for doubt in doubts)
     why = cli("why", f"{site.url}/p/3?token=hunter2").out
     assert "Doubtful" in why and '"sku": 3' in why and "withheld" in why
+    assert "() gave 1 withheld item." in why
     kinds = [event["kind"] for event in cli("log", "--run", "2", "--url", "/p/3", "--json").objects]
     assert {"ItemStaged", "DoubtSet"} <= set(kinds)
 

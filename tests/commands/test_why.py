@@ -210,3 +210,47 @@ def test_a_tracebacks_source_lines_are_printed_as_written(project, site):
     project.run(exit=3)
     assert source in project.crawlkit("why", "spider.py", site.url).stdout
     assert source in project.crawlkit("failed", "spider.py").stdout
+
+
+def test_a_check_for_removal_is_told(cli, project, site, why):
+    site.pages = {"/": html("home", "/sold", "/unlisted", "/kept")}
+    site.pages |= {path: html(path) for path in ("/sold", "/unlisted", "/kept")}
+    project.spider(site.url + "/", item_key="title", max_drop=None)
+    cli.crawl()
+    cli.crawl()  # A later run's items are staged first.
+    site.pages |= {"/": html("home", "/kept"), "/sold": status(404)}
+    cli.crawl()
+    in_order(why("/sold"), "Run 3 checked it for removal: it is gone", "(removed later)")
+    in_order(why("/unlisted"), "did not find it gone", "after 3 accepted runs")
+    assert "(removed later)" not in why("/unlisted")
+    site.pages["/"] = html("home", "/kept", "/unlisted")
+    cli.crawl()
+    assert "removal" not in why("/unlisted")
+
+
+def test_a_spot_check_of_a_spared_page_is_not_told_as_compacted(cli, project, site, why):
+    paths = [f"/{number}" for number in range(10)]
+    site.pages = {"/": html("home", *paths)} | {path: html(path) for path in paths}
+    methods = """
+    def parse(self, response):
+        yield {"title": response.css("h1::text").get()}
+        yield from response.follow_all(css="a", version="1")
+    """
+    project.spider(site.url + "/", methods=methods, incremental=True)
+    cli.crawl()
+    cli.crawl()
+    checked = [told for told in map(why, paths) if "Done in run 2" in told]
+    in_order(checked[0], "spared by its version", "queued again", "HTTP 200")
+    assert "compacted" not in checked[0]
+
+
+def test_an_item_that_a_replay_corrected_is_marked(cli, project, site, why):
+    site.pages = {"/": html("home")}
+    methods = "def parse(self, response):\n    yield {'url': response.url, 'price': %d}\n"
+    project.spider(site.url + "/", methods=methods % 1, item_key="url")
+    cli.crawl()
+    cli.crawl()
+    assert "current version" not in why("/")
+    project.spider(site.url + "/", methods=methods % 22, item_key="url")
+    cli("replay", "--commit")
+    assert '"price": 1}  (not its current version)' in why("/")

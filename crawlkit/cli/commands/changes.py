@@ -30,6 +30,7 @@ async def _run(options: ChangesOptions, job: OpenJob) -> int:
         raise CrawlkitError(
             "This job has no item_key, so it cannot tell a changed item from a new one."
             ' Name the field that identifies an item, as in item_key = "url", and run it again.'
+            " In a Scrapy project, the setting is CRAWLKIT_ITEM_KEY."
         )
     runs = await _selected_runs(options, job)
     targets = [*options.outputs, "-"] if options.json else options.outputs
