@@ -15,6 +15,7 @@ from crawlkit import (
     FetchError,
     Request,
     Response,
+    Selector,
     Spider,
     canonical_url,
     robots_rules,
@@ -32,6 +33,7 @@ _LOADING_NOTICE = re.compile(
 )
 _MAX_NOTICE_LENGTH = 2000
 _ROUTE_WITH_ANCHOR = re.compile(r"([^#]*#!?/[^?]*)\?\w+=([^&]+)")
+_RECENTLY_VIEWED = re.compile("recently viewed|viewed recently|last viewed", re.IGNORECASE)
 _MOUNT_POINT = "#app, #root, #__next, #__nuxt, app-root, main"
 _MAX_SITEMAPS_READ_FIRST = 20
 
@@ -171,8 +173,21 @@ class SiteSpider(Spider):
 
 def _page_item(response: Response, url: str) -> dict[str, Any]:
     title = response.css("title:not(svg *)").get_text() or response.xpath("(//h1)[1]").get_text()
-    markdown = response.main_content().markdown()
-    return {"url": url, "title": title or _file_name(url), "markdown": markdown}
+    main = response.main_content()
+    _remove_recently_viewed(main)
+    return {"url": url, "title": title or _file_name(url), "markdown": main.markdown()}
+
+
+def _remove_recently_viewed(main: Selector) -> None:
+    """Removes a shop's list of the visitor's last pages, which follows the order of the crawl."""
+    for heading in main.css("h2, h3, h4"):
+        if _RECENTLY_VIEWED.search(heading.get()):
+            # The heading may be wrapped in a block of its own.
+            title = heading.xpath("ancestor-or-self::*[following-sibling::*][1]")
+            cards = title.xpath("following-sibling::*[1][not(self::p)][.//a//img]")
+            if cards:
+                cards.drop()
+                heading.drop()
 
 
 def _file_item(response: Response, url: str) -> dict[str, Any]:

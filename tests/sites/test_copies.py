@@ -205,3 +205,17 @@ async def test_a_kill_at_any_moment_leaves_one_item_for_each_text(mirror):
         event.item["url"] for event in mirror.events(ItemEmitted) if "post" in event.item["url"]
     ]
     assert posts == [A + first] * 2
+
+
+async def test_a_list_of_recently_viewed_pages_makes_no_change(mirror):
+    viewed = []
+
+    def product(path, query):
+        cards = "".join(f"<li><a href={to}><img src={to}.jpg></a> 4.50" for to in viewed[-3:])
+        viewed.append(path)
+        history = f"<div><h2>Products you recently viewed</h2></div><ul>{cards}</ul>"
+        return doc(path, text=STORY + history * bool(cards))
+
+    mirror.pages["/"], mirror.answer = doc("Home", *TEAS), product
+    await mirror.night()
+    assert await mirror.night() == NO_CHANGE

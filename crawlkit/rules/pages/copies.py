@@ -16,6 +16,7 @@ Sometimes it is too early to tell. The page then goes to the back of the queue, 
 import enum
 import re
 
+import attrs
 from msgspec.structs import replace
 
 from crawlkit.model import schema
@@ -158,7 +159,7 @@ def _send_to_the_back(
         spec = replace(queued.spec, url=original.url, version=b"")
         out_of_scope = scope.check_url_scope(spec, split_url(original.url), settings)
         request = CandidateRequest(spec, original.fingerprint, out_of_scope)
-        admission.admit(txn, [request], admission.Origin.of(queued))
+        admission.admit(txn, [request], attrs.evolve(admission.Origin.of(queued), start=False))
     then = replace(
         queued.without_redirects(),
         spec=replace(queued.spec, priority=-MAX_PRIORITY),
