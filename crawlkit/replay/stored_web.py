@@ -27,9 +27,8 @@ from crawlkit.model.results import (
     Redirected,
     TransientFailure,
 )
-from crawlkit.model.schema import Rows
 from crawlkit.model.settings import Settings
-from crawlkit.net.session import Reply
+from crawlkit.net.session import CapturedResponse, Reply
 from crawlkit.replay.archive import Archive, PageVersion, RequestEnding
 from crawlkit.replay.findings import Findings, ReplayedPage, ReplayStatus
 from crawlkit.replay.scratch_tables import ScratchTable
@@ -38,7 +37,6 @@ from crawlkit.rules.fetching.redirects import next_hop
 from crawlkit.rules.fetching.statuses import failure_from_status
 from crawlkit.store.bodies import Bodies
 from crawlkit.store.interfaces import JobReader
-from crawlkit.web.captured import CapturedResponse
 from crawlkit.web.urls import split_url
 
 NOT_STORED = "not stored"
@@ -105,36 +103,24 @@ class _InFlight:
     missing_fetch: str = ""  # A URL that `self.fetch` could not give to its callback.
 
 
+@attrs.define(kw_only=True)
 class StoredWeb:
     """The RecordedWeb of one replay."""
 
-    def __init__(
-        self,
-        *,
-        store: JobReader,
-        archive: Archive,
-        findings: Findings,
-        rows: Rows,
-        settings: Settings,
-        in_order: bool,
-        follows_links: bool,
-        is_incremental: bool,
-        runs_crashed_pages: bool,
-    ) -> None:
-        self.in_order = in_order
-        self._loader = StoredPageReader(store, settings)
-        self._archive = archive
-        self._findings = findings
-        self._settings = settings
-        self._follows_links = follows_links
-        self._is_incremental = is_incremental
-        self._runs_crashed_pages = runs_crashed_pages
-        # The page that gives each text: the real job's, and then the first to have a new one.
-        self.originals = ScratchTable(rows, "first with text", bytes)
-        self._repeats = ScratchTable(rows, "repeats", int)  # By the version's seq.
-        # These two are by the id of the replay's request.
-        self._in_flight: dict[int, _InFlight] = {}
-        self._uncommitted: dict[int, tuple[int, ReplayedPage]] = {}
+    in_order: bool
+    _loader: StoredPageReader
+    _archive: Archive
+    _findings: Findings
+    _settings: Settings
+    _follows_links: bool
+    _is_incremental: bool
+    _runs_crashed_pages: bool
+    # The page that gives each text: the real job's, and then the first to have a new one.
+    _originals: ScratchTable[bytes]
+    _repeats: ScratchTable[int]  # How often each `dont_filter` version was served, by its seq.
+    # These two are by the id of the replay's request.
+    _in_flight: dict[int, _InFlight] = attrs.Factory(dict)
+    _uncommitted: dict[int, tuple[int, ReplayedPage]] = attrs.Factory(dict)
 
     def assign(self, request_id: int, version: PageVersion) -> None:
         """Answer one of the replay's requests with this version, whatever its URL leads to."""
@@ -260,9 +246,9 @@ class StoredWeb:
         if not (isinstance(result, Parsed) and result.items and result.items_signature):
             return result
         text, page = result.items_signature.text, result.items_signature.page
-        if text not in self.originals:
-            self.originals[text] = page
-        return result if self.originals[text] == page else result.without_items(scope.COPY)
+        if text not in self._originals:
+            self._originals[text] = page
+        return result if self._originals[text] == page else result.without_items(scope.COPY)
 
     def _page_result(
         self, queued: QueuedRequest, result: LeaseResult, flight: _InFlight

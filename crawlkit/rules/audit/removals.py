@@ -1,19 +1,20 @@
 """Finds the keyed items that have left their site.
 
 That an item was not found is not enough, since its page may have failed, or a list may have shifted
-while it was read. `Routes.fate_of` says what the run has shown of the item's page, and
+while it was read. `Routes.status_of` says what the run has shown of the item's page, and
 `remove_or_check` what follows from that.
 """
 
 import enum
-from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
+import attrs
 from msgspec.structs import replace
 
 from crawlkit.model import schema
 from crawlkit.model.events import ItemEmitted, ItemRemoved, RequestIssued
+from crawlkit.model.history import ItemRecord
 from crawlkit.model.page_results import PageRecord
 from crawlkit.model.queued import CHECK_SUFFIX, QueuedRequest
 from crawlkit.model.rows import JobState, RequestStatus, SeenEntry
@@ -24,10 +25,9 @@ from crawlkit.rules.fetching import scope
 from crawlkit.rules.fetching.statuses import MISSING
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
-from crawlkit.web.urls import split_url
 
 
-class Fate(enum.Enum):
+class PageStatus(enum.Enum):
     """What a run has shown of a page whose item it did not find."""
 
     MISSING = enum.auto()  # It is a 404 or 410.
@@ -37,90 +37,110 @@ class Fate(enum.Enum):
     UNKNOWN = enum.auto()  # It failed or is doubtful, or lies behind such a page.
 
 
-class Absentee(NamedTuple):
+class AbsentItem(NamedTuple):
     """An item that the run did not find."""
 
     emitted: int
-    fate: Fate
+    status: PageStatus
     page: bytes
     request: int  # The event that holds its page's last request, or 0.
+
+
+@attrs.define
+class RouteCache:
+    """What `Routes` has worked out, kept between the batches of one pass through a table."""
+
+    behind: dict[bytes, PageStatus] = attrs.Factory(
+        dict
+    )  # Pages that led to others, and were not met.
+    unread_callbacks: set[str] | None = None
 
 
 class Routes:
     """Follows pages' old routes up to the first page that the run has met."""
 
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: Tables, cache: RouteCache) -> None:
         self._tables = tables
         self._run = tables.state.run
-        self._behind: dict[bytes, Fate] = {}  # The fates of pages that the run has not met.
+        self._cache = cache
 
-    def fate_of(self, page: bytes) -> Fate:
+    def status_of(self, page: bytes) -> PageStatus:
         known = self._tables.seen_entry(page)
         if not self._has_met(known):
-            return self._fate_of_unmet(page)
+            return self._status_of_unmet(page)
         if self._is_missing(page, known):
-            return Fate.MISSING
-        fate, record = self._fate_behind(page, known), self._tables.get(schema.PAGES, page)
-        if fate is not Fate.UNLINKED:
-            return fate
+            return PageStatus.MISSING
+        status, record = self._status_behind(page, known), self._tables.get(schema.PAGES, page)
+        if status is not PageStatus.UNLINKED:
+            return status
         # An entry of a listing may have moved to the next page, and that may be away.
         may_have_moved = record and record.items > 1 and record.callback in self._unread_callbacks
-        return Fate.UNKNOWN if may_have_moved else Fate.GONE
+        return PageStatus.UNKNOWN if may_have_moved else PageStatus.GONE
 
     def _has_met(self, known: SeenEntry) -> bool:
         """A refused link does not count, since the page that usually links there may be away."""
         is_refused = known.status is RequestStatus.FILTERED and not known.failed_runs
         return known.run == self._run and not is_refused
 
-    def _fate_of_unmet(self, page: bytes) -> Fate:
+    def _status_of_unmet(self, page: bytes) -> PageStatus:
         tables = self._tables
         route: dict[bytes, PageRecord] = {}
-        fate = None
-        while fate is None and page not in route and (record := tables.get(schema.PAGES, page)):
+        status = None
+        while status is None and page not in route and (record := tables.get(schema.PAGES, page)):
             route[page], page = record, record.parent
             if not page:  # It was a start request.
-                fate = Fate.UNLINKED
+                status = PageStatus.UNLINKED
             elif self._has_met(known := tables.seen_entry(page)):
-                fate = self._fate_behind(page, known)
+                status = self._status_behind(page, known)
             else:
-                fate = self._behind.get(page)
-        fate = fate or Fate.UNKNOWN
+                status = self._cache.behind.get(page)
+        status = status or PageStatus.UNKNOWN
         for child, record in reversed(route.items()):
-            fate = self._behind[child] = self._step_down(fate, child, record)
-        return fate
+            status = self._step_down(status, child, record)
+            if record.has_links:
+                self._cache.behind[child] = status
+        return status
 
-    def _step_down(self, fate: Fate, page: bytes, record: PageRecord) -> Fate:
-        """The fate of a page that the run has not met, given that of the page before it."""
-        if fate is Fate.SPARED:
+    def _step_down(self, status: PageStatus, page: bytes, record: PageRecord) -> PageStatus:
+        """The status of a page that the run has not met, given that of the page before it."""
+        if status is PageStatus.SPARED:
             parent = self._tables.get(schema.PAGES, record.parent)
             was_linked = parent is None or record.run >= parent.fetched_run
-            fate = Fate.SPARED if was_linked else Fate.UNLINKED
-        if fate is not Fate.UNLINKED:
-            return fate
+            status = PageStatus.SPARED if was_linked else PageStatus.UNLINKED
+        if status is not PageStatus.UNLINKED:
+            return status
         if self._tables.seen_entry(page).run == self._run:
-            return Fate.GONE  # A link to it was refused.
+            return PageStatus.GONE  # A link to it was refused.
         is_listing = record.items != 1
-        return Fate.UNKNOWN if is_listing and record.callback in self._unread_callbacks else fate
+        return (
+            PageStatus.UNKNOWN
+            if is_listing and record.callback in self._unread_callbacks
+            else status
+        )
 
-    def _fate_behind(self, page: bytes, known: SeenEntry) -> Fate:
-        """The fate of the pages that this one once led to, and that the run has not met."""
+    def _status_behind(self, page: bytes, known: SeenEntry) -> PageStatus:
+        """The status of the pages that this one once led to, and that the run has not met."""
         record = self._tables.get(schema.PAGES, page)
         if not self._is_trusted(page, known, record):
-            return Fate.UNKNOWN
+            return PageStatus.UNKNOWN
         is_spared = record and record.spared and record.run == self._run
-        return Fate.SPARED if is_spared else Fate.UNLINKED
+        return PageStatus.SPARED if is_spared else PageStatus.UNLINKED
 
-    @cached_property
+    @property
     def _unread_callbacks(self) -> set[str]:
         """The callbacks of the pages that this run is the first to fail on, or to get nothing from.
 
         Where each page of a listing gives a cursor for the next, the URLs change from night to
         night. The page that failed is then on no old route, though the rest lies behind it.
         """
-        tables, run = self._tables, self._run
-        failed = (one for _, one in tables.each(schema.FAILED) if one.run == run and one.runs == 1)
-        doubted = (one for _, one in tables.each(schema.DOUBTS) if self._is_newly_unread(one))
-        return {one.queued.spec.callback for one in chain(failed, doubted)}
+        tables, run, cache = self._tables, self._run, self._cache
+        if cache.unread_callbacks is None:
+            failures = (row for _, row in tables.each(schema.FAILED))
+            doubts = (row for _, row in tables.each(schema.DOUBTS))
+            failed = (row.queued for row in failures if row.run == run and row.runs == 1)
+            doubted = (row.queued for row in doubts if self._is_newly_unread(row))
+            cache.unread_callbacks = {queued.spec.callback for queued in chain(failed, doubted)}
+        return cache.unread_callbacks
 
     def _is_newly_unread(self, doubt: Doubt) -> bool:
         if not (doubt.is_open_in(self._run) and doubt.known_since in (0, self._run)):
@@ -155,12 +175,14 @@ class Routes:
         return known.status is RequestStatus.MISSING
 
 
-def found_behind_spared(tables: Tables, start: bytes) -> tuple[int, bytes]:
+def found_behind_spared(tables: Tables, start: bytes, cache: RouteCache) -> tuple[int, bytes]:
     """Count, among some pages, the items that are found only because a page before was spared."""
     rows, next_start = tables.batch(schema.PAGES, start)
-    routes, run = Routes(tables), tables.state.run
+    routes, run = Routes(tables, cache), tables.state.run
     unmet = ((page, record) for page, record in rows if record.run < run and record.found)
-    return sum(row.found for page, row in unmet if routes.fate_of(page) is Fate.SPARED), next_start
+    return sum(
+        row.found for page, row in unmet if routes.status_of(page) is PageStatus.SPARED
+    ), next_start
 
 
 def can_remove(state: JobState) -> bool:
@@ -168,27 +190,31 @@ def can_remove(state: JobState) -> bool:
     return bool(state.invocation.item_key and state.baseline_run and (state.complete or state.full))
 
 
-def find_absent(tables: Tables, start: bytes) -> tuple[list[Absentee], bytes]:
+def find_absent(tables: Tables, start: bytes, cache: RouteCache) -> tuple[list[AbsentItem], bytes]:
     """Look through some keys for the items that may have been removed."""
-    state, routes = tables.state, Routes(tables)
+    state, routes = tables.state, Routes(tables, cache)
     rows, next_start = tables.batch(schema.ITEMS, start)
     absent = []
     for _, item in rows:
         if not item.page or item.is_removed or item.run == state.run:
             continue
-        fate = routes.fate_of(item.page)
+        status = routes.status_of(item.page)
         # A full run that skipped pages as too old has proved nothing but its 404s.
-        if fate is Fate.MISSING or (state.complete and fate in (Fate.GONE, Fate.UNLINKED)):
+        if status is PageStatus.MISSING or (
+            state.complete and status in (PageStatus.GONE, PageStatus.UNLINKED)
+        ):
             page = tables.get(schema.PAGES, item.page)
             # An archive of `once` pages is long, so its items are not even read.
-            if not (fate is Fate.UNLINKED and page and page.once and state.incremental):
-                absent.append(Absentee(item.emitted, fate, item.page, page.request if page else 0))
+            if not (status is PageStatus.UNLINKED and page and page.once and state.incremental):
+                absent.append(
+                    AbsentItem(item.emitted, status, item.page, page.request if page else 0)
+                )
     return absent, next_start
 
 
 def remove_or_check(
     txn: Transaction,
-    absentee: Absentee,
+    absent: AbsentItem,
     item: ItemEmitted,
     request: QueuedRequest | None,
     settings: Settings,
@@ -202,34 +228,65 @@ def remove_or_check(
     if text and has_moved and text.digest == item.key:
         return  # Its text came under another key, which was dropped in favour of this row.
 
-    page = txn.get(schema.PAGES, absentee.page)
-    if absentee.fate is Fate.UNLINKED and page and not has_moved:
-        if page.once:
-            return
-        is_checked = page.checked_run == state.run
-        spec = request.spec if request else None
-        is_excluded = spec and scope.check_url_scope(spec, split_url(spec.url), settings)
-        is_overdue = _is_long_absent(txn, since=max(record.run, page.run))
-        if not (state.is_overruled or is_excluded or is_overdue or (is_checked and page.gone)):
-            if request and not is_checked:
-                _check(txn, absentee.page, request)
-            return
-    txn.emit(ItemRemoved, item.data, item.request, item.key, item.digest, item.content)
+    page = txn.get(schema.PAGES, absent.page)
+    if page is None or has_moved:
+        is_proved = True
+    elif absent.status is PageStatus.GONE and page.items > 1:
+        is_proved = not _may_be_on_spared_page(state, since=record.run)
+    elif absent.status is PageStatus.UNLINKED:
+        is_proved = not page.once and _is_gone(txn, record, page, request, settings)
+    else:
+        is_proved = True
+    if is_proved:
+        txn.emit(ItemRemoved, item.data, item.request, item.key, item.digest, item.content)
 
 
-def _is_long_absent(tables: Tables, since: int) -> bool:
-    """Whether this run is the last of enough accepted, complete runs in a row after that one."""
-    if tables.state.has_spared_links:
-        return False  # A page that was not fetched may link to it.
-    earlier = tables.baseline().complete_runs
-    return len(earlier) == RUNS_TO_REMOVE - 1 and earlier[0] > since
+def _is_gone(
+    txn: Transaction,
+    item: ItemRecord,
+    page: PageRecord,
+    request: QueuedRequest | None,
+    settings: Settings,
+) -> bool:
+    """Whether an unlinked page's item is proved to be gone. If not, this may queue a check."""
+    state = txn.state
+    is_checked = page.checked_run == state.run
+    is_excluded = request and scope.is_excluded(request.spec, settings)
+    if state.is_overruled or is_excluded or (is_checked and page.gone):
+        return True
+    found_in = max(item.run, page.run)
+    # A check never waits for a host, since one that is no longer linked may have closed.
+    can_check = request and request.spec.method == "GET" and _is_up(txn, request.url.host)
+    if can_check:
+        # Until lately it may have been found behind a spared page, which no row records.
+        found_in = max(found_in, txn.unlinked_since(page) - 1)
+    earlier = txn.baseline().complete_runs
+    is_overdue = len(earlier) == RUNS_TO_REMOVE - 1 and earlier[0] > found_in
+    if is_overdue and not _may_be_on_spared_page(state, since=found_in):
+        return True
+    if request and can_check and not is_checked:
+        _check(txn, item.page, request)
+    return False
+
+
+def _is_up(txn: Transaction, host: str) -> bool:
+    health = txn.host(host).health
+    return not health.down and health.paused_until <= txn.now
+
+
+def _may_be_on_spared_page(state: JobState, since: int) -> bool:
+    """Whether a page that repeats other pages' links or keys has been spared ever since that run.
+
+    A product in two categories is known by one of them, and may have left only that one.
+    """
+    return 0 < state.spared_repeats_since <= since and not state.is_overruled
 
 
 def _check(txn: Transaction, page: bytes, old: QueuedRequest) -> None:
     """Queue a request that only asks whether a page is gone."""
     key, seq = page + CHECK_SUFFIX, txn.next_seq
     # `replay --commit` concludes a finished run, and fetches nothing.
-    if old.spec.method != "GET" or txn.state.finished or txn.is_pending(txn.seen_entry(key)):
+    if txn.state.finished or txn.is_pending(txn.seen_entry(key)):
         return
     spec = replace(old.spec, errback="", dont_filter=False, version=b"")
     check = QueuedRequest(
