@@ -166,9 +166,10 @@ class SiteSpider(Spider):
             return None  # A link to it might be one too many.
         canonical = _spelt_as(canonical, folder)
         is_own = response.follow(canonical).fingerprint == response.follow(url).fingerprint
-        if is_own or not re.search(self._site_settings.include_url_regex or "", canonical):
-            return None
-        return canonical if await self._aliases.is_copy_of(response, canonical) else None
+        original = None if is_own else await self._aliases.original_of(response, canonical)
+        # The canonical URL may have redirected to a page that gives no item.
+        is_included = original and re.search(self._site_settings.include_url_regex or "", original)
+        return canonical if original and is_included and _is_inside(original, folder) else None
 
 
 def _page_item(response: Response, url: str) -> dict[str, Any]:

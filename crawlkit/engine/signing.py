@@ -18,7 +18,7 @@ from crawlkit.rules.fetching import scope
 from crawlkit.rules.fetching.traps import family_of
 from crawlkit.spider.response import Response
 from crawlkit.web.headers import media_type
-from crawlkit.web.urls import split_url
+from crawlkit.web.urls import parse_url, split_url
 
 # A larger body is compared byte for byte, and of more passages the surplus count as one.
 _MAX_READ_BYTES = 2**20
@@ -136,8 +136,12 @@ def _page_signature(queued: QueuedRequest, response: Response, parsed: Parsed) -
     passages = sorted({_hash(passage) for passage in _passages(queued, response)})
     if len(passages) > _MAX_PASSAGES:
         passages[_MAX_PASSAGES:] = [_hash(b"".join(passages[_MAX_PASSAGES:]))]
-    links = sorted(link.fingerprint for link in parsed.links if not link.drop_reason)
-    return PageSignature(passages, _hash(b"".join([*passages, *links])))
+    links = {
+        link.fingerprint[:PASSAGE_HASH_SIZE]: link.spec.url
+        for link in parsed.links
+        if not link.drop_reason
+    }
+    return PageSignature(passages, links, _hash(b"".join([*passages, *sorted(links)])))
 
 
 def _passages(queued: QueuedRequest, response: Response) -> list[bytes]:
@@ -155,7 +159,13 @@ def _passages(queued: QueuedRequest, response: Response) -> list[bytes]:
         main = response.main_content()
     except (CrawlkitError, ValueError):  # It is past a parser's limit, and no callback read it.
         return [response.body]
-    texts = passages_in(main.node, response.css("title::text").get(""), said_by_url)
+
+    def is_own_family(href: str) -> bool:
+        url = parse_url(response.urljoin(href))
+        return url is not None and family_of(url) == family_of(queued.url)
+
+    title = response.css("title::text").get("")
+    texts = passages_in(main.node, title, said_by_url, is_own_family)
     if sum(map(len, texts)) < _SHORT_TEXT and not main.get_text():
         # A spider may read such a page's data from its scripts.
         texts.append(without(" ".join(response.css("script::text").getall()), said_by_url))

@@ -142,6 +142,8 @@ def next_step(
     if queued and queued.ending:
         return Lease(LeaseKind.ERRBACK, queued, name, head.key)
     if queued and (why_not := traps.reason_to_cut(tables, queued, settings)):
+        if traps.is_at_the_back(queued) and throttle.leased:
+            return None  # One of those may yet show that its family is no trap.
         return Lease(LeaseKind.CRAWLER_TRAP, queued, name, head.key, why_not)
     if queued and health.should_give_up(state, opened_at):
         return Lease(LeaseKind.HOST_GAVE_UP, queued, name, head.key, state.cause)

@@ -6,7 +6,7 @@ rest is one passage, so that a page which combines known values in a new way is 
 
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from urllib.parse import unquote_plus
 
@@ -14,6 +14,7 @@ from turbohtml import Element, Node, Text
 
 from crawlkit.html.rendering import NOT_SHOWN
 
+_NUMBER = re.compile(r"\d+")
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 # A date without separators, such as 20270305 or 202703.
 _COMPACT_DATE = re.compile(r"(?<!\d)((?:1[89]|2\d)\d\d)([01]\d)([0-3]\d)?(?!\d)")
@@ -40,7 +41,9 @@ def without(text: str, unwanted: frozenset[str]) -> str:
     return " ".join([token for token in tokens(text) if token not in unwanted])
 
 
-def passages_in(main: Node, title: str, said_by_url: frozenset[str]) -> list[str]:
+def passages_in(
+    main: Node, title: str, said_by_url: frozenset[str], is_own_family: Callable[[str], bool]
+) -> list[str]:
     """Returns the text of each entry in a page's main content, and then that of all the rest."""
     content = Element("div", children=[copy.copy(main)])
     for element in reversed(content.select(_MEDIA)):
@@ -50,9 +53,11 @@ def passages_in(main: Node, title: str, said_by_url: frozenset[str]) -> list[str
     entries: dict[Element, None] = {}
     visited = {content}
     for link in content.select("a[href]"):
-        # A label's numbers are counts of results, or page numbers, and its target says the rest.
-        words = without(_text_of(link), url_tokens(link.attr("href") or ""))
-        link.set_text(re.sub(r"\d+", "", words))
+        href = link.attr("href") or ""
+        label = without(_text_of(link), url_tokens(href))
+        # In a link to a filter or to another page of the list, a number only counts results.
+        is_count = _NUMBER.search(label) and is_own_family(href)
+        link.set_text(_NUMBER.sub("", label) if is_count else label)
         entries.update(dict.fromkeys(reversed([*_repeated_around(link, visited)])))
 
     texts = []

@@ -17,7 +17,8 @@ class PageSignature(msgspec.Struct, frozen=True):
     """What a page says beyond its own URL. See rules/fetching/traps.py."""
 
     passages: Sequence[bytes]  # A hash of each entry of its lists, and one of all the rest.
-    digest: bytes  # A hash of those, and of its links.
+    links: dict[bytes, str]  # Its links by their hashes, with those that the run has already.
+    digest: bytes  # A hash of both.
 
 
 class ItemsSignature(msgspec.Struct, frozen=True):
@@ -54,6 +55,7 @@ class Shape(Record, frozen=True):
 
     content: int = 0  # For being new.
     lists: int = 0  # For being new, or for leading to a shape that has content.
+    pages: int = 0  # How many it has had, up to the few that make a trial.
 
 
 class Trap(Record, frozen=True):

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from crawlkit.html.passages import tokens, url_tokens
 from crawlkit.model.errors import FetchError
+from crawlkit.rules.fetching.scope import ROBOTS
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.response import Response
 from crawlkit.web.urls import DEFAULT_IGNORED_PARAMS, without_params
@@ -24,7 +25,7 @@ _MAX_TESTED_PARTS = 50
 _MAX_CACHED_PAGES = 256
 # A copy may have this many words more or fewer than its original, as with "Redirected from Chai".
 _MAX_EXTRA_WORDS = 8
-_MAX_EXTRA_SHARE = 0.1
+_MAX_LACKING_SHARE = 0.1  # A print view may lack more.
 
 _LINK_ATTRIBUTES = ("href", "src")
 _HOST = re.compile(r"https?://(?:www\.)?([^/?#]*)")
@@ -81,10 +82,10 @@ class Aliases:
         suspects = _suspects([self._clean(link, tested) for link in links], tested, response)
         if suspects and len(tested) < _MAX_TESTED_PARTS:
             again = await self._fetch(response, response.request.url)
-            parts_now = {part for link in _own_links(again or response) for part in _parts(link)}
+            links_now = _own_links(again or response)
             for part, holders in suspects[:_MAX_TESTS_A_PAGE]:
                 is_common = 2 * len(holders) >= len(links) and len(holders) > 1
-                tested |= await self._test(response, part, holders, parts_now, is_common=is_common)
+                tested |= await self._test(response, part, holders, links_now, is_common=is_common)
             response.meta[_META_KEY] = tested
 
         has_path_ids = any(is_id and name.startswith("/") for name, is_id in tested.items())
@@ -100,8 +101,8 @@ class Aliases:
         """A response's URL, without the session ids that `remove_session_ids` has found."""
         return self._clean(response.url, response.meta.get(_META_KEY, {}))
 
-    async def is_copy_of(self, response: Response, url: str) -> bool:
-        """Whether a page says the same as the one at its canonical URL, give or take a line."""
+    async def original_of(self, response: Response, url: str) -> str | None:
+        """Where a canonical URL leads, if that page says the same, give or take a few words."""
         if url not in self._pages:
             if len(self._pages) >= _MAX_CACHED_PAGES:
                 del self._pages[next(iter(self._pages))]
@@ -110,33 +111,46 @@ class Aliases:
         original, page = self._pages[url], _page_of(response)
         # The URL may redirect back to this page, or name it as canonical in turn.
         if original is None or page.url in (original.url, original.canonical):
-            return False
-        return original.is_indexed and _is_alike(page, original)
+            return None
+        return original.url if original.is_indexed and _is_alike(page, original) else None
 
     async def _test(
         self,
         response: Response,
         part: _Part,
         holders: list[str],
-        parts_now: set[_Part],
+        links_now: list[str],
         *,
         is_common: bool,
     ) -> dict[str, bool]:
-        """Tests a part of some links, given the parts that the page has when it is fetched again.
+        """Tests a part of some links, given the links that the page has when it is fetched again.
 
         A part that has changed goes whatever its value. A token that has not may be tied to a
         cookie, or may be a version, so only that value goes.
         """
-        has_changed = part not in parts_now and any(now.kind == part.kind for now in parts_now)
-        if not has_changed and not (part.is_token and (is_common or part not in parts_now)):
+        now = {each: link for link in sorted(links_now, key=len)[::-1] for each in _parts(link)}
+        other = next((each for each in now if each.kind == part.kind and part not in now), None)
+        if other is None and not (part.is_token and (is_common or part not in now)):
             return {part.kind: False}
-        link = min(holders, key=lambda holder: (len(holder), holder))
+        samples = {part: min(holders, key=lambda holder: (len(holder), holder))}
+        if other:
+            samples[other] = now[other]  # One value may be a default, or a dead link.
+        for sample, link in samples.items():
+            if not await self._is_needless(response, sample, link):
+                return {part.kind: False}
+        return {part.kind if other else part.text: True}
+
+    async def _is_needless(self, response: Response, part: _Part, link: str) -> bool:
+        """Whether a link gives the same page without one of its parts."""
         without = await self._fetch(response, _without(link, part.__eq__))
-        # robots.txt often forbids the URLs that have a session id.
-        with_part = without and (await self._fetch(response, link) or (has_changed and without))
-        if not (without and with_part) or _page_of(with_part).words != _page_of(without).words:
-            return {part.kind: False}
-        return {part.kind if has_changed else part.text: True}
+        if without is None:
+            return False
+        try:
+            with_part = await self._spider.fetch(response.follow(link))
+        except FetchError as error:
+            # robots.txt often forbids the URLs that have a session id.
+            return part.is_token and f"not fetched: {ROBOTS}:" in str(error)
+        return with_part.status == 200 and _page_of(with_part).words == _page_of(without).words
 
     async def _fetch(self, response: Response, url: str) -> Response | None:
         try:
@@ -206,8 +220,9 @@ def _is_alike(page: _Page, original: _Page) -> bool:
     extra = [word for word in (added or lost).elements() if word not in said_by_url]
     if added and any(word.isdigit() for word in extra):
         return False
-    is_brief = page.title == original.title and len(extra) <= _MAX_EXTRA_WORDS
-    return is_brief or len(extra) <= _MAX_EXTRA_SHARE * original.words.total()
+    if added:
+        return not extra or (page.title == original.title and len(extra) <= _MAX_EXTRA_WORDS)
+    return len(extra) <= max(_MAX_EXTRA_WORDS, _MAX_LACKING_SHARE * original.words.total())
 
 
 def _own_links(response: Response) -> list[str]:

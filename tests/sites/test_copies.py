@@ -1,5 +1,6 @@
 """Each page gives one item, under the same URL every night."""
 
+import itertools
 import random
 
 import pytest
@@ -219,3 +220,20 @@ async def test_a_list_of_recently_viewed_pages_makes_no_change(mirror):
     mirror.pages["/"], mirror.answer = doc("Home", *TEAS), product
     await mirror.night()
     assert await mirror.night() == NO_CHANGE
+
+
+async def test_a_featured_link_that_is_dead_makes_no_session_id_of_its_parameter(mirror):
+    featured = itertools.count()
+    mirror.answer = lambda path, query: (
+        doc("Home", f"/s?id={next(featured)}") if path == "/" else None
+    )
+    mirror.pages = {f"/s?id={n}": doc(f"Story {n}") for n in range(1, 9)} | {"/s": doc("Stories")}
+    await mirror.night()
+    assert "?id=" in mirror.tonight()[0]["markdown"]
+
+
+async def test_a_canonical_link_that_redirects_out_of_the_folder_loses_nothing(mirror):
+    page = doc("Post", head=canonical("/docs/latest"))
+    mirror.pages = {"/docs/": page, "/docs/latest": moved("/v2/"), "/v2/": doc("Post")}
+    await mirror.night(start="/docs/")
+    assert mirror.paths() == ["/docs/"]

@@ -256,3 +256,24 @@ async def test_a_page_that_cannot_be_parsed_does_not_stop_a_spider_that_reads_no
     mirror.pages["/"] = Answer("<div>" * 3000, headers={"Content-Type": "application/xhtml+xml"})
     await mirror.night(Sizes, stop_at_traps=True)
     assert mirror.tonight() == [{"size": 15_000}]
+
+
+async def test_a_directory_whose_lists_all_come_first_is_whole(mirror):
+    def entry(path, query):
+        parts = path.strip("/").split("/")
+        if len(parts) == 4:
+            return doc(path, text=f"<p>{zlib.crc32(path.encode())} pots</p>")
+        names = [f"{parts[-1]}{n}" for n in range(1 if len(parts) == 3 else 9)]
+        return doc("Index", *[(f"{name}/", name) for name in names], text="")
+
+    mirror.answer = entry
+    await mirror.night(start="/shops/")
+    assert len([item for item in mirror.tonight() if "pots" in item["markdown"]]) == 81
+
+
+async def test_a_number_in_a_link_to_another_family_is_new(mirror):
+    for n in range(100):
+        price = f'<p>Sold for <a href="/terms">{7000 + n} euros</a></p>'
+        mirror.pages[f"/?n={n}" if n else "/"] = doc("Lot", f"/?n={n + 1}", text=price)
+    await mirror.night()
+    assert len(mirror.tonight()) == 100

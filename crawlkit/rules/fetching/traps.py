@@ -4,9 +4,9 @@ A page is *new* if it has a passage that no earlier page of the run had, once th
 URL are taken out. It is *useful* if it is new, or is the first to link to URLs of a shape whose
 pages have lately been new, or have been lists of such pages.
 
-The links of a useful page are always followed. Any other link is dropped when its turn comes, if
-by then its family has had a long streak of useless pages. Deciding that late means that the
-thousands of links which a trap has queued cost no request.
+The links of a useful page are always followed. Any other link is judged when its turn comes, so the
+thousands that a trap has queued cost no request. If its family has had a long streak of useless
+pages, it goes to the back of the queue. If that is still so when all else is done, it is dropped.
 
 Which page is the first to say something depends on the order of arrival. So that a quiet night
 fetches the same pages as the night before, a page that was fetched is always fetched again, and
@@ -17,10 +17,13 @@ import re
 from collections.abc import Iterable
 from itertools import takewhile
 
+from msgspec.structs import replace
+
 from crawlkit.model import schema
-from crawlkit.model.events import PageCompared, TrapFound
+from crawlkit.model.events import PageCompared, RequestRetried, TrapFound
 from crawlkit.model.queued import QueuedRequest
-from crawlkit.model.results import Parsed
+from crawlkit.model.request import MAX_PRIORITY
+from crawlkit.model.results import Outcome, Parsed
 from crawlkit.model.settings import Settings
 from crawlkit.model.signatures import Family, PageSignature, Shape, Trap, Visit
 from crawlkit.rules.fetching import scope
@@ -40,6 +43,7 @@ LOOKAHEAD = 14
 
 _PROMISING_SCORE = 3
 _MAX_SCORE = 10
+_TRIAL_PAGES = 5
 _MAX_SHAPES_LED_TO = 32
 _MAX_NAME_LENGTH = 200
 _MAX_SHAPE_DEPTH = 8
@@ -97,7 +101,7 @@ def reason_to_cut(tables: Tables, queued: QueuedRequest, settings: Settings) -> 
     name = family_of(queued.url)
     family = _family(tables, name, queued.url)
     stays_cut = earlier and not (parent.changed or family.changed)
-    if not stays_cut and _is_worth_following(tables, parent, name, family):
+    if not stays_cut and _is_worth_following(tables, parent, queued.url, family):
         return ""
     return (
         f"the pages of {name} had stopped bringing anything new."
@@ -105,16 +109,37 @@ def reason_to_cut(tables: Tables, queued: QueuedRequest, settings: Settings) -> 
     )
 
 
-def _is_worth_following(tables: Tables, parent: Visit, name: str, family: Family) -> bool:
+def _is_worth_following(tables: Tables, parent: Visit, url: Url, family: Family) -> bool:
     if parent.is_new or any(shape.lists >= _PROMISING_SCORE for shape in _led_to(tables, parent)):
         return True
-    if name != parent.family:
+    if parent.lookahead and family_of(url) == parent.family:
+        return True
+    # In a directory, all the lists come before the first of the pages that they lead to.
+    shape = tables.get(schema.SHAPES, shape_of(url).encode()) or Shape()
+    if family_of(url) != parent.family or shape.pages < _TRIAL_PAGES:
         return family.streak < MAX_STREAK_FROM_ELSEWHERE
-    return parent.lookahead > 0 or family.streak < MAX_STREAK
+    return family.streak < MAX_STREAK
 
 
 def _is_exempt(url: Url, settings: Settings) -> bool:
     return settings.include_url_regex is not None and scope.is_included(url, settings)
+
+
+def is_at_the_back(queued: QueuedRequest) -> bool:
+    return queued.spec.priority == -MAX_PRIORITY
+
+
+def send_to_the_back(txn: Transaction, outcome: Outcome, cause: str) -> None:
+    """Queue a request again, behind all the others of its host."""
+    queued = outcome.lease.queued
+    then = replace(
+        queued.without_redirects(),
+        spec=replace(queued.spec, priority=-MAX_PRIORITY),
+        due=None,
+        lifo=False,
+        previous=txn.next_seq,
+    )
+    txn.emit(RequestRetried, queued, outcome.sent, outcome.status, then, cause)
 
 
 def note_cut(txn: Transaction, queued: QueuedRequest) -> None:
@@ -140,15 +165,20 @@ def compare_page(
     url, parent = split_url(queued.spec.url), _parent_visit(txn, queued)
     name = family_of(url)
     unseen = [passage for passage in signature.passages if not txn.get(schema.PASSAGES, passage)]
-    links = [] if unseen else _unseen_links(txn, parsed)
-    own_links = [link for link in links if family_of(link) == name]
+    own_links, first_links = [], {}
+    if not unseen:
+        own_links = [link for link in _unseen_links(txn, parsed) if family_of(link) == name]
+        # A sitemap may have queued these already, and still lack the end of the list.
+        links = signature.links.items()
+        first_links = {key: link for key, link in links if not txn.get(schema.PASSAGES, key)}
+    shapes = [shape_of(split_url(link)) for link in first_links.values()]
     visit = Visit(
         run=txn.state.run,
         digest=signature.digest,
         changed=earlier is None or earlier.digest != signature.digest,
         family=name,
         is_new=bool(unseen),
-        leads_to=tuple(dict.fromkeys(map(shape_of, links)))[:_MAX_SHAPES_LED_TO],
+        leads_to=tuple(dict.fromkeys(shapes))[:_MAX_SHAPES_LED_TO],
         lookahead=_lookahead(parent, len(own_links)),
     )
     led_to = _led_to(txn, visit)
@@ -158,13 +188,17 @@ def compare_page(
     families = _families_after(txn, url, visit, parent, is_useful=is_useful)
     shape_name = shape_of(url)
     old = txn.get(schema.SHAPES, shape_name.encode()) or Shape()
-    shape = Shape(_score(old.content, visit.is_new), _score(old.lists, visit.is_new or is_list))
+    shape = Shape(
+        content=_score(old.content, visit.is_new),
+        lists=_score(old.lists, visit.is_new or is_list),
+        pages=min(old.pages + 1, _TRIAL_PAGES),
+    )
     txn.emit(
         PageCompared,
         queued.fingerprint,
         families,
         shapes={shape_name: shape} if shape != old else {},
-        passages=b"".join(unseen),
+        passages=b"".join([*unseen, *first_links]),
         visit=visit if settings.stop_at_traps else None,
     )
     if not settings.stop_at_traps and own_links and not is_useful:

@@ -20,15 +20,15 @@ import attrs
 from msgspec.structs import replace
 
 from crawlkit.model import schema
-from crawlkit.model.events import RequestRetried, TextCompared
+from crawlkit.model.events import TextCompared
 from crawlkit.model.queued import QueuedRequest
-from crawlkit.model.request import MAX_PRIORITY, fingerprint
+from crawlkit.model.request import fingerprint
 from crawlkit.model.results import CandidateRequest, Outcome, Parsed
 from crawlkit.model.rows import RequestStatus
 from crawlkit.model.settings import Settings
 from crawlkit.model.signatures import ItemsSignature, Original, PageText, Sharers
 from crawlkit.rules.audit.collapse import ENOUGH as MIN_PLACEHOLDERS
-from crawlkit.rules.fetching import admission, scope
+from crawlkit.rules.fetching import admission, scope, traps
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
 from crawlkit.web.urls import split_url
@@ -80,7 +80,7 @@ def drop_if_copy(
         sharers=sharers if left_own_text else 0,
     )
     if role is _Role.UNDECIDED:
-        _send_to_the_back(txn, outcome, parsed, original, settings)
+        _wait(txn, outcome, parsed, original, settings)
         return None
     if role is _Role.PLACEHOLDER and items.dropped:
         return replace(parsed, items=items.dropped, dropped_items=())
@@ -144,7 +144,7 @@ def _has_plainer_url(tables: Tables, queued: QueuedRequest, parsed: Parsed) -> b
     return False
 
 
-def _send_to_the_back(
+def _wait(
     txn: Transaction,
     outcome: Outcome,
     parsed: Parsed,
@@ -160,12 +160,4 @@ def _send_to_the_back(
         out_of_scope = scope.check_url_scope(spec, split_url(original.url), settings)
         request = CandidateRequest(spec, original.fingerprint, out_of_scope)
         admission.admit(txn, [request], attrs.evolve(admission.Origin.of(queued), start=False))
-    then = replace(
-        queued.without_redirects(),
-        spec=replace(queued.spec, priority=-MAX_PRIORITY),
-        due=None,
-        lifo=False,
-        previous=txn.next_seq,
-    )
-    cause = "it may be a copy, so it waits for the other pages"
-    txn.emit(RequestRetried, queued, outcome.sent, outcome.status, then, cause)
+    traps.send_to_the_back(txn, outcome, "it may be a copy, so it waits for the other pages")

@@ -61,6 +61,9 @@ def _compare(txn: Transaction, outcome: Outcome, settings: Settings) -> Outcome 
     """Apply the trap and copy rules. Returns None if the page has been queued again."""
     queued, result = outcome.lease.queued, outcome.result
     if outcome.lease.kind is LeaseKind.CRAWLER_TRAP:
+        if not traps.is_at_the_back(queued):
+            traps.send_to_the_back(txn, outcome, "it may be in a trap, so it waits for the others")
+            return None
         traps.note_cut(txn, queued)
     if not isinstance(result, results.Parsed):
         return outcome
