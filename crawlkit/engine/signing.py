@@ -55,7 +55,7 @@ class Signer:
         if settings.skip_copies and items and scope.NOT_INCLUDED not in parsed.dropped_items:
             page = b"".join(item.key for item in items)
             signature = ItemsSignature(
-                text=_text_hash(items, response.url, settings),
+                text=_text_hash(items, response, settings),
                 page=digest(page or final_fingerprint(queued) or queued.fingerprint),
                 dropped=items if drop_reason else (),
             )
@@ -115,16 +115,18 @@ def _links_to_own_family(queued: QueuedRequest, parsed: Parsed) -> bool:
     return any(family_of(url) == family for url in urls)
 
 
-def _text_hash(items: Sequence[PreparedItem], url: str, settings: Settings) -> bytes:
+def _text_hash(items: Sequence[PreparedItem], response: Response, settings: Settings) -> bytes:
     """A hash of what the items of a page and of its copies have in common."""
     left_out = {*settings.item_key, *settings.volatile_fields}
     kept = [
         (name, _LINK_TARGET.sub(r"\1", value) if isinstance(value, str) else value)
         for item in items
         for name, value in unpack(item.data).items()
-        if value != url and (name not in left_out or _is_own_key(name, value, settings))
+        if value != response.url and (name not in left_out or _is_own_key(name, value, settings))
     ]
-    return digest(kept)
+    from crawlkit.spider.aliases import embedded_media  # Slow to import.
+
+    return digest([*kept, *embedded_media(response)])
 
 
 def _is_own_key(name: str, value: object, settings: Settings) -> bool:

@@ -15,6 +15,7 @@ from turbohtml import Element, Node, Text
 from crawlkit.html.rendering import NOT_SHOWN
 
 _NUMBER = re.compile(r"\d+")
+_YEAR = re.compile(r"(?:19|20)\d\d")
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 # A date without separators, such as 20270305 or 202703.
 _COMPACT_DATE = re.compile(r"(?<!\d)((?:1[89]|2\d)\d\d)([01]\d)([0-3]\d)?(?!\d)")
@@ -33,7 +34,10 @@ def url_tokens(url: str) -> frozenset[str]:
     """Returns the words and numbers that a URL says."""
     text = unquote_plus(url)
     date_parts = " ".join(part for date in _COMPACT_DATE.findall(text) for part in date)
-    return frozenset(tokens(f"{text} {date_parts}"))
+    said = tokens(f"{text} {date_parts}")
+    # A calendar's page for December may show January too.
+    years = [int(token) for token in said if _YEAR.fullmatch(token)]
+    return frozenset([*said, *(str(year + step) for year in years for step in (-1, 1))])
 
 
 def without(text: str, unwanted: frozenset[str]) -> str:

@@ -28,6 +28,7 @@ _MAX_EXTRA_WORDS = 8
 _MAX_LACKING_SHARE = 0.1  # A print view may lack more.
 
 _LINK_ATTRIBUTES = ("href", "src")
+_MEDIA_TAG = re.compile("<(?:video|audio|iframe|embed)", re.IGNORECASE)
 _HOST = re.compile(r"https?://(?:www\.)?([^/?#]*)")
 _URL = re.compile(r"(https?://[^/]*)([^?#]*)\??([^#]*)(.*)", re.DOTALL)
 _TOKEN = re.compile(r"\d{10}|[0-9a-f]{8}-|(?=[a-z]{0,64}\d)[a-z0-9]{12}", re.IGNORECASE)
@@ -194,12 +195,21 @@ def canonical_url(response: Response) -> str:
     return response.urljoin(link or (in_header and in_header[1])).partition("#")[0]
 
 
+def embedded_media(response: Response) -> list[str]:
+    """The videos, sounds and frames in an HTML page's main content, which its text leaves out."""
+    is_html = "html" in response.headers.get("content-type", "html").lower()
+    if not is_html or not _MEDIA_TAG.search(response.text):
+        return []
+    media = response.main_content().css("video, audio, source, iframe:not(noscript *), embed")
+    return [response.urljoin(source) for source in media.xpath("@src").getall()]
+
+
 def _page_of(response: Response) -> _Page:
     if "html" not in response.headers.get("content-type", "html").lower():
         return _Page(response.url, "", Counter([str(hash(response.body))]), "", is_indexed=True)
     main, title = response.main_content(), response.css("title").get_text()
     images = [source.partition("?")[0] for source in main.css("img::attr(src)").getall()]
-    words = Counter([*tokens(f"{title} {main.get_text()}"), *images])
+    words = Counter([*tokens(f"{title} {main.get_text()}"), *images, *embedded_media(response)])
     is_indexed = "noindex" not in robots_rules(response)
     return _Page(response.url, title, words, canonical_url(response), is_indexed)
 

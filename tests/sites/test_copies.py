@@ -80,9 +80,12 @@ async def test_equal_tables_of_contents_lead_to_different_chapters(mirror):
     assert not mirror.not_once(["Contents", "Old", "Newer"])
 
 
-async def test_pages_that_differ_only_in_an_image_are_no_copies(mirror):
+@pytest.mark.parametrize("tag", ["img", "video", "iframe"])
+async def test_pages_that_differ_only_in_their_media_are_no_copies(mirror, tag):
     mirror.pages["/"] = doc("Home", "/1", "/2")
-    mirror.pages |= {f"/{n}": doc("Photo", text=f"<img src=/{n}.jpg alt=Tea>") for n in (1, 2)}
+    mirror.pages |= {
+        f"/{n}": doc("Photo", text=f"<{tag} src=//b.test/{n}></{tag}>") for n in (1, 2)
+    }
     await mirror.night()
     assert mirror.paths() == ["/", "/1", "/2"]
 

@@ -50,6 +50,7 @@ def months(mirror, fair=13):
         links = [f"/docs/calendar/{n // 12}/{n % 12 + 1:02}" for n in (number - 1, number + 1)]
         event = [("/fair", "The fair")] if number == 2027 * 12 + fair else []
         grid = calendar.HTMLCalendar().formatmonth(year, index + 1)
+        grid += f"<p>Next: {calendar.month_name[(number + 1) % 12 + 1]} {(number + 1) // 12}</p>"
         return doc(f"{calendar.month_name[index + 1]} {year}", *links, *event, text=grid)
 
     mirror.answer = lambda path, query: month(int(path[-7:-3]) * 12 + int(path[-2:]) - 1)
