@@ -15,6 +15,7 @@ from crawlkit import (
     FetchError,
     Request,
     Response,
+    Selector,
     Spider,
     canonical_url,
     robots_rules,
@@ -32,6 +33,7 @@ _LOADING_NOTICE = re.compile(
 )
 _MAX_NOTICE_LENGTH = 2000
 _ROUTE_WITH_ANCHOR = re.compile(r"([^#]*#!?/[^?]*)\?\w+=([^&]+)")
+_RECENTLY_VIEWED = re.compile("recently viewed|viewed recently|last viewed", re.IGNORECASE)
 _MOUNT_POINT = "#app, #root, #__next, #__nuxt, app-root, main"
 _MAX_SITEMAPS_READ_FIRST = 20
 
@@ -164,15 +166,29 @@ class SiteSpider(Spider):
             return None  # A link to it might be one too many.
         canonical = _spelt_as(canonical, folder)
         is_own = response.follow(canonical).fingerprint == response.follow(url).fingerprint
-        if is_own or not re.search(self._site_settings.include_url_regex or "", canonical):
-            return None
-        return canonical if await self._aliases.is_copy_of(response, canonical) else None
+        original = None if is_own else await self._aliases.original_of(response, canonical)
+        # The canonical URL may have redirected to a page that gives no item.
+        is_included = original and re.search(self._site_settings.include_url_regex or "", original)
+        return canonical if original and is_included and _is_inside(original, folder) else None
 
 
 def _page_item(response: Response, url: str) -> dict[str, Any]:
     title = response.css("title:not(svg *)").get_text() or response.xpath("(//h1)[1]").get_text()
-    markdown = response.main_content().markdown()
-    return {"url": url, "title": title or _file_name(url), "markdown": markdown}
+    main = response.main_content()
+    _remove_recently_viewed(main)
+    return {"url": url, "title": title or _file_name(url), "markdown": main.markdown()}
+
+
+def _remove_recently_viewed(main: Selector) -> None:
+    """Removes a shop's list of the visitor's last pages, which follows the order of the crawl."""
+    for heading in main.css("h2, h3, h4"):
+        if _RECENTLY_VIEWED.search(heading.get()):
+            # The heading may be wrapped in a block of its own.
+            title = heading.xpath("ancestor-or-self::*[following-sibling::*][1]")
+            cards = title.xpath("following-sibling::*[1][not(self::p)][.//a//img]")
+            if cards:
+                cards.drop()
+                heading.drop()
 
 
 def _file_item(response: Response, url: str) -> dict[str, Any]:

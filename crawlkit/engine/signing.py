@@ -18,7 +18,7 @@ from crawlkit.rules.fetching import scope
 from crawlkit.rules.fetching.traps import family_of
 from crawlkit.spider.response import Response
 from crawlkit.web.headers import media_type
-from crawlkit.web.urls import split_url
+from crawlkit.web.urls import parse_url, split_url
 
 # A larger body is compared byte for byte, and of more passages the surplus count as one.
 _MAX_READ_BYTES = 2**20
@@ -55,7 +55,7 @@ class Signer:
         if settings.skip_copies and items and scope.NOT_INCLUDED not in parsed.dropped_items:
             page = b"".join(item.key for item in items)
             signature = ItemsSignature(
-                text=_text_hash(items, response.url, settings),
+                text=_text_hash(items, response, settings),
                 page=digest(page or final_fingerprint(queued) or queued.fingerprint),
                 dropped=items if drop_reason else (),
             )
@@ -115,16 +115,18 @@ def _links_to_own_family(queued: QueuedRequest, parsed: Parsed) -> bool:
     return any(family_of(url) == family for url in urls)
 
 
-def _text_hash(items: Sequence[PreparedItem], url: str, settings: Settings) -> bytes:
+def _text_hash(items: Sequence[PreparedItem], response: Response, settings: Settings) -> bytes:
     """A hash of what the items of a page and of its copies have in common."""
     left_out = {*settings.item_key, *settings.volatile_fields}
     kept = [
         (name, _LINK_TARGET.sub(r"\1", value) if isinstance(value, str) else value)
         for item in items
         for name, value in unpack(item.data).items()
-        if value != url and (name not in left_out or _is_own_key(name, value, settings))
+        if value != response.url and (name not in left_out or _is_own_key(name, value, settings))
     ]
-    return digest(kept)
+    from crawlkit.spider.aliases import embedded_media  # Slow to import.
+
+    return digest([*kept, *embedded_media(response)])
 
 
 def _is_own_key(name: str, value: object, settings: Settings) -> bool:
@@ -136,8 +138,12 @@ def _page_signature(queued: QueuedRequest, response: Response, parsed: Parsed) -
     passages = sorted({_hash(passage) for passage in _passages(queued, response)})
     if len(passages) > _MAX_PASSAGES:
         passages[_MAX_PASSAGES:] = [_hash(b"".join(passages[_MAX_PASSAGES:]))]
-    links = sorted(link.fingerprint for link in parsed.links if not link.drop_reason)
-    return PageSignature(passages, _hash(b"".join([*passages, *links])))
+    links = {
+        link.fingerprint[:PASSAGE_HASH_SIZE]: link.spec.url
+        for link in parsed.links
+        if not link.drop_reason
+    }
+    return PageSignature(passages, links, _hash(b"".join([*passages, *sorted(links)])))
 
 
 def _passages(queued: QueuedRequest, response: Response) -> list[bytes]:
@@ -155,7 +161,13 @@ def _passages(queued: QueuedRequest, response: Response) -> list[bytes]:
         main = response.main_content()
     except (CrawlkitError, ValueError):  # It is past a parser's limit, and no callback read it.
         return [response.body]
-    texts = passages_in(main.node, response.css("title::text").get(""), said_by_url)
+
+    def is_own_family(href: str) -> bool:
+        url = parse_url(response.urljoin(href))
+        return url is not None and family_of(url) == family_of(queued.url)
+
+    title = response.css("title::text").get("")
+    texts = passages_in(main.node, title, said_by_url, is_own_family)
     if sum(map(len, texts)) < _SHORT_TEXT and not main.get_text():
         # A spider may read such a page's data from its scripts.
         texts.append(without(" ".join(response.css("script::text").getall()), said_by_url))

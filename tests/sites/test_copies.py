@@ -1,5 +1,6 @@
 """Each page gives one item, under the same URL every night."""
 
+import itertools
 import random
 
 import pytest
@@ -79,9 +80,12 @@ async def test_equal_tables_of_contents_lead_to_different_chapters(mirror):
     assert not mirror.not_once(["Contents", "Old", "Newer"])
 
 
-async def test_pages_that_differ_only_in_an_image_are_no_copies(mirror):
+@pytest.mark.parametrize("tag", ["img", "video", "iframe"])
+async def test_pages_that_differ_only_in_their_media_are_no_copies(mirror, tag):
     mirror.pages["/"] = doc("Home", "/1", "/2")
-    mirror.pages |= {f"/{n}": doc("Photo", text=f"<img src=/{n}.jpg alt=Tea>") for n in (1, 2)}
+    mirror.pages |= {
+        f"/{n}": doc("Photo", text=f"<{tag} src=//b.test/{n}></{tag}>") for n in (1, 2)
+    }
     await mirror.night()
     assert mirror.paths() == ["/", "/1", "/2"]
 
@@ -205,3 +209,34 @@ async def test_a_kill_at_any_moment_leaves_one_item_for_each_text(mirror):
         event.item["url"] for event in mirror.events(ItemEmitted) if "post" in event.item["url"]
     ]
     assert posts == [A + first] * 2
+
+
+async def test_a_list_of_recently_viewed_pages_makes_no_change(mirror):
+    viewed = []
+
+    def product(path, query):
+        cards = "".join(f"<li><a href={to}><img src={to}.jpg></a> 4.50" for to in viewed[-3:])
+        viewed.append(path)
+        history = f"<div><h2>Products you recently viewed</h2></div><ul>{cards}</ul>"
+        return doc(path, text=STORY + history * bool(cards))
+
+    mirror.pages["/"], mirror.answer = doc("Home", *TEAS), product
+    await mirror.night()
+    assert await mirror.night() == NO_CHANGE
+
+
+async def test_a_featured_link_that_is_dead_makes_no_session_id_of_its_parameter(mirror):
+    featured = itertools.count()
+    mirror.answer = lambda path, query: (
+        doc("Home", f"/s?id={next(featured)}") if path == "/" else None
+    )
+    mirror.pages = {f"/s?id={n}": doc(f"Story {n}") for n in range(1, 9)} | {"/s": doc("Stories")}
+    await mirror.night()
+    assert "?id=" in mirror.tonight()[0]["markdown"]
+
+
+async def test_a_canonical_link_that_redirects_out_of_the_folder_loses_nothing(mirror):
+    page = doc("Post", head=canonical("/docs/latest"))
+    mirror.pages = {"/docs/": page, "/docs/latest": moved("/v2/"), "/v2/": doc("Post")}
+    await mirror.night(start="/docs/")
+    assert mirror.paths() == ["/docs/"]
