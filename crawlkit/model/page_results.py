@@ -27,9 +27,9 @@ class PageRecord(MutableRow):
     found: int = 0  # Its items, changed or not, less blank ones and repeats of a key.
     # Hashes of its items, and of a single item's longest field. Neither has the page's URL or id.
     signatures: tuple[int, ...] = ()
-    # For a page with a single item and no `item_key`: that item's digest and event.
+    # For a page with a single item and no `item_key`: that item's digest.
     digest: bytes = b""
-    emitted: int = 0
+    emitted: int = 0  # A single item's event, if the page has that digest or may be spared.
     once: bool = False
     has_links: bool = False
     was_redirected: bool = False

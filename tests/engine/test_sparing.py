@@ -176,3 +176,11 @@ async def test_a_spot_check_does_not_repeat_unfiltered_requests(world, web):
     for night in "ab":
         await world.run(Reviews, night=night)
     assert len(published(world, this_run=True)) == 20
+
+
+async def test_spared_items_count_as_unchanged_when_a_few_take_one_price(world, web):
+    site = Site(web, 60)
+    await world.run(Catalogue)
+    site.edit(*range(5))
+    site.prices |= dict.fromkeys(range(5), 999)
+    assert not (await world.run(Catalogue)).state.is_held

@@ -156,8 +156,8 @@ class Audit:
                 self._keep_example(result, name)
         for before, now in result.pairs:
             callback.add_pair((before, now))
-            if before != now:
-                self._keep_example(result, _CHANGE)
+        if result.pairs and not result.gave_the_same:
+            self._keep_example(result, _CHANGE)
 
     def _add_start(self, result: PageResult, *, produced: bool) -> None:
         self._start_checksum ^= int.from_bytes(result.fingerprint[-_CHECKSUM_BYTES:])

@@ -74,7 +74,9 @@ def take_items(
     result.published, result.staged = tuple(published), tuple(staged)
     result.pairs = tuple(pairs[:: len(pairs) // _PAIRS_PER_PAGE + 1])
     if is_identity(result, items[0]):
-        result.record.digest, result.record.emitted = items[0].digest, seq
+        result.record.digest = items[0].digest
+    if result.record.digest or (result.record.has_version and len(items) == 1):
+        result.record.emitted = seq
     return new_items
 
 
@@ -172,7 +174,7 @@ def publish_page(
             elif record:
                 seq = record.emitted
         keys.add(item.key)
-        if result.record.digest:
+        if result.record.emitted:
             result.record.emitted = seq
     left = set(result.staged).difference(item.seq for item in ready)
     result.published, result.staged, result.replaced = tuple(published), tuple(sorted(left)), ()
