@@ -4,6 +4,7 @@ from datetime import date
 import pytest
 
 from crawlkit import CrawlkitError, Request, Spider
+from crawlkit.model.settings import Settings
 from crawlkit.spider.sitemaps import MAX_NESTING, sitemap_requests
 from crawlkit.testing import Page, Simulation
 from tests.support.responses import page
@@ -28,7 +29,8 @@ def index(*paths, lastmod=None):
 
 
 def read(body, kind="application/xml", limit=2**26):
-    return [request for request, _ in sitemap_requests(page(body, kind), limit)]
+    settings = Settings(max_body_size=limit)
+    return [request for request, _ in sitemap_requests(page(body, kind), settings)]
 
 
 CLEAN = urlset("/1?a=1&amp;b=2", "/é")

@@ -64,7 +64,7 @@ class Trial:
             return
         spider = Shop(self.root / "job")
         spider.folder, spider.unhurried = self.root / "items", unhurried
-        spider.file_names = self.file_names
+        spider.file_names = self._files_that_grow_during_the_crawl()
         spider.outputs = [str(spider.folder / name) for name in self.file_names]
         spider.start_urls, spider.incremental = [f"{self.site.url}/0"], self.incremental
         assert spider.start().completed
@@ -100,6 +100,14 @@ class Trial:
             except Exception as error:
                 error.add_note(f"After {history}{image.step}")
                 raise
+
+    def _files_that_grow_during_the_crawl(self):
+        """After the first run, all but the partial files wait for the verdict."""
+        if self.run == 1:
+            return self.file_names
+        return (
+            [] if self.incremental else [name for name in self.file_names if "sqlite" not in name]
+        )
 
     def _has_finished(self):
         try:
