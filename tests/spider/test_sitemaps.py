@@ -125,7 +125,7 @@ def test_a_sitemap_that_is_listed_as_a_page_is_read_as_a_sitemap():
     sitemaps = ["/sitemap-1.xml", "/Sitemaps/a.xml.gz", "/post_sitemap.xml?page=2"]
     pages = ["/sitemap", "/sitemap.html", "/data.xml", "/a?from=sitemap.xml"]
     for body in (urlset(*sitemaps, *pages), "\n".join(SITE + path for path in sitemaps + pages)):
-        kinds = [is_sitemap for _, is_sitemap in sitemap_requests(page(body), 2**20)]
+        kinds = [is_sitemap for _, is_sitemap in sitemap_requests(page(body), Settings())]
         assert kinds == [True] * 3 + [False] * 4
 
 
