@@ -138,3 +138,8 @@ def test_later_nights_are_measured(bench):
     assert plain == 50
     assert incremental >= 50
     assert trusting < 15
+
+
+@linux_only
+def test_each_command_is_timed_on_a_long_history(bench):
+    assert "compact" in column(bench("history", "--size", "0.001"), "command")

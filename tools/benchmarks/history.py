@@ -20,13 +20,14 @@ from crawlkit.engine.conclusion import conclude
 from crawlkit.model import events
 from crawlkit.model.pages import StoredPage, page_key
 from crawlkit.model.request import RequestSpec, fingerprint
-from crawlkit.model.results import CandidateRequest
+from crawlkit.model.results import CandidateRequest, Parsed
 from crawlkit.model.rows import Invocation
 from crawlkit.model.schema import FRONTIER
 from crawlkit.model.settings import Settings
 from crawlkit.rules.fetching import admission
-from crawlkit.rules.items import delivery
 from crawlkit.rules.items.prepare import prepare_item
+from crawlkit.rules.pages.assessment import assess
+from crawlkit.rules.pages.finish import finish
 from crawlkit.rules.runs import StartMode, close_run, open_run
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.lmdb.job import DiskWriter
@@ -42,7 +43,7 @@ from tools.benchmarks.harness import (
 )
 
 EVENTS, GROWTH = 1_000_000, 10
-_EVENTS_PER_PAGE, _LINKS, _PAGES_PER_COMMIT = 3, 10, 100
+_EVENTS_PER_PAGE, _LINKS, _PAGES_PER_COMMIT = 4, 10, 100
 _SETTINGS = Settings(item_key=("url",))
 _HEADERS = [(b"content-type", b"text/html; charset=utf-8")]
 _SPIDER = """
@@ -83,9 +84,10 @@ def _crawl_some(
         page = StoredPage(url, 200, _HEADERS, page_key(body, txn.state), len(body))
         bodies[page.body] = store.codec.compress(body)
         item = prepare_item({"url": url, **fields}, None, _SETTINGS)
-        delivery.deliver(txn, item, delivery.source_of(queued, sole=False), _SETTINGS)
         admission.admit(txn, links, admission.child_origin(queued, _SETTINGS, public=True))
-        txn.emit(events.PageDone, queued, txn.now, 200, page, 1, 0)
+        done = events.PageDone(txn.next_seq, txn.now, queued, txn.now, 200, page, 1, 0)
+        parsed = Parsed(page, public=True, unchanged=False, items=[item], links=links)
+        finish(txn, done, assess(txn, queued, parsed, _SETTINGS), _SETTINGS)
     return bool(txn.state.pending)
 
 
@@ -173,7 +175,7 @@ def run(options: Options) -> Table:
         f"An incremental job of {pages * _EVENTS_PER_PAGE:,} events, and one of ×{GROWTH}",
         rows,
         [
-            "Each page has one item and three events. `compact` forgets half of the URLs.",
+            "Each page has one item and four events. `compact` forgets half of the URLs.",
             "Times include start-up. RssAnon is the peak, sampled every 10 ms.",
         ],
     )
