@@ -87,3 +87,4 @@ class PageText(Record, frozen=True):
     run: int = 0  # The latest run that read it.
     own_text: bytes = b""  # The text of which it is the original, or was before a placeholder.
     waited: bool = False  # That run has sent it to the back of the queue.
+    copied_text: bytes = b""  # The text of which it was last a copy.

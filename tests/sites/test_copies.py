@@ -34,6 +34,7 @@ async def test_copies_stay_under_one_url_whatever_the_order_and_through_an_edit(
     await mirror.night()
     assert await mirror.night() == NO_CHANGE
     mirror.pages |= dict.fromkeys(COPIES, doc("Post", text="<p>Rewritten.</p>"))
+    mirror.web.latency = lambda sent: 5 if sent.url == A + first else 0.1
     assert await mirror.night() == (0, 1, 0)
     assert url_of_post(mirror) == first
 

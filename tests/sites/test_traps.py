@@ -205,7 +205,8 @@ async def test_a_list_is_followed_past_many_withdrawn_pages(mirror):
 
 
 def session_ids(mirror):
-    chance, titles = random.Random(0), {"/": "Home"} | {f"/tea/{tea}": tea for tea in TEAS}
+    # With four pages, two of any five samples are equal, in whatever order they come.
+    chance, titles = random.Random(0), {"/": "Home"} | {f"/tea/{tea}": tea for tea in TEAS[:3]}
 
     def page(path, query):
         return doc(titles[path], *[f"{to}?sid={chance.getrandbits(64):x}" for to in titles])

@@ -63,6 +63,8 @@ def drop_if_copy(
     is_unclaimed = role is _Role.ORIGINAL and original is None and not has_waited
     if is_unclaimed and (was_copy or _has_plainer_url(txn, queued, parsed)):
         role = _Role.UNDECIDED
+    if role is _Role.ORIGINAL and original is None and was_copy and _awaits_original(txn, record):
+        role = _Role.COPY  # The two were probably edited together.
     if role is _Role.COPY and left_own_text:
         if sharers >= MIN_PLACEHOLDERS:
             role = _Role.PLACEHOLDER
@@ -70,12 +72,14 @@ def drop_if_copy(
             role = _Role.UNDECIDED
 
     own_text = {_Role.ORIGINAL: items.text, _Role.COPY: b""}.get(role, record.own_text)
+    copied_text = items.text if role is _Role.COPY else record.copied_text
+    waited = has_waited or role is _Role.UNDECIDED
     as_original = Original(items.page, queued.spec.url, queued.fingerprint, run)
     txn.emit(
         TextCompared,
         items.page,
         items.text,
-        PageText(run, own_text, waited=has_waited or role is _Role.UNDECIDED),
+        PageText(run, own_text, waited, copied_text),
         original=as_original if role is _Role.ORIGINAL else None,
         sharers=sharers if left_own_text else 0,
     )
@@ -107,6 +111,12 @@ def _role(
         return _Role.ORIGINAL
     # An original that has failed, or is still being retried, keeps its item and so its place.
     return _Role.COPY if has_waited else _Role.UNDECIDED
+
+
+def _awaits_original(tables: Tables, record: PageText) -> bool:
+    """Whether the page of which this one was last a copy has still to answer in this run."""
+    original = tables.get(schema.ORIGINALS, record.copied_text) if record.copied_text else None
+    return original is not None and tables.is_pending(tables.seen_entry(original.fingerprint))
 
 
 def _sharers(tables: Tables, text: bytes) -> int:
