@@ -121,11 +121,11 @@ def _parse_block(text: str) -> Any:
         # CDATA, and escape it as if it were HTML.
         if '"' not in text:
             text = unescape(text)
-        return list(literals(_SLIP.sub(_mend, _WRAPPER.sub("", text, count=1))))
+        return list(literals(_SLIP.sub(_fix_syntax, _WRAPPER.sub("", text, count=1))))
 
 
-def _mend(token: re.Match[str]) -> str:
-    """Mends what JavaScript does not allow either: a line break in a string, a missing comma."""
+def _fix_syntax(token: re.Match[str]) -> str:
+    """Fixes what JavaScript does not allow either: a line break in a string, a missing comma."""
     if token["value"] is None:
         return "" if token["wrapper"] else token[0]
     value = _RAW_CONTROL.sub(lambda control: f"\\u{ord(control[0]):04x}", token["value"])

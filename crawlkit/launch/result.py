@@ -196,5 +196,5 @@ def result_of(summary: RunSummary) -> CrawlResult:
         stats=stats,
         completed=summary.completed,
         accepted=state.is_accepted,
-        problems=state.verdict.problem_texts if state.verdict and state.is_held else [],
+        problems=state.reasons_held,
     )

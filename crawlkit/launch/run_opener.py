@@ -7,7 +7,7 @@ from functools import partial
 import attrs
 from msgspec.structs import replace
 
-from crawlkit.engine.auditing import reopen
+from crawlkit.engine.auditing import commit_batches, reopen
 from crawlkit.launch import announce, job_checks
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.invocation import invocation_of, resolve_from_job
@@ -32,7 +32,7 @@ from crawlkit.rules.runs import (
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.bodies import forget_old_pages
 from crawlkit.store.interfaces import JobWriter
-from crawlkit.store.reading import in_batches, state_of
+from crawlkit.store.reading import state_of
 
 
 @attrs.frozen(kw_only=True)
@@ -105,8 +105,7 @@ class RunOpener:
         if plan.starts.read_again and (is_retry or not plan.before.finished):
             await store.commit(lambda txn: txn.emit(SeedingStarted))
         if plan.new_run and plan.incremental:
-            async for _ in in_batches(store.commit, drop_closed_queue):
-                pass
+            await commit_batches(store, drop_closed_queue)
         resuming = await store.commit(partial(self._begin, plan))
         if is_retry:
             await reopen(store, config.retried)

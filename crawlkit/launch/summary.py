@@ -98,7 +98,7 @@ def run_fields(state: JobState) -> dict[str, object]:
         **Stats.of(state).to_dict(),
         "completed": state.finished,
         "accepted": state.is_accepted,
-        "problems": state.verdict.problem_texts if state.verdict and state.is_held else [],
+        "problems": state.reasons_held,
         "changes": change_fields(state.changes) if has_changes else None,
     }
 

@@ -139,6 +139,11 @@ class JobState(MutableRow):
         return self.invocation.ignore_params
 
     @property
+    def reasons_held(self) -> list[str]:
+        """A sentence for each reason why the current run is held, if it is."""
+        return self.verdict.problem_texts if self.verdict and self.is_held else []
+
+    @property
     def is_held(self) -> bool:
         return self.verdict is not None and not self.verdict.accepted
 

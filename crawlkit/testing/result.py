@@ -55,7 +55,7 @@ async def read_result(job: MemoryJob, sent: Mapping[int, list[Request]], *, kill
         failures={failure.queued.current.url: failure.cause for failure in failures},
         doubtful={doubt.queued.spec.url: doubt.cause for doubt in doubts},
         accepted=state.is_accepted,
-        problems=state.verdict.problem_texts if state.is_held and state.verdict else [],
+        problems=state.reasons_held,
         states={
             name.removeprefix(PLUGIN_PREFIX): unpack(cursor)[1]
             for name, cursor in job.cursors.items()

@@ -165,7 +165,7 @@ def _show(
     if options.json:
         yields = {"items": shown, "requests": links} if options.url else {}
         fields = summary_fields(report, findings, printer)
-        problems = state.verdict.problem_texts if state.is_held and state.verdict else []
+        problems = state.reasons_held
         verdict = {"accepted": state.is_accepted, "problems": problems}
         printer.print_json({"committed": options.commit, **verdict, **fields, **yields})
         return

@@ -50,9 +50,8 @@ class AbsentItem(NamedTuple):
 class RouteCache:
     """What `Routes` has worked out, kept between the batches of one pass through a table."""
 
-    behind: dict[bytes, PageStatus] = attrs.Factory(
-        dict
-    )  # Pages that led to others, and were not met.
+    # The status of each page that has links, and that the run has not met.
+    behind: dict[bytes, PageStatus] = attrs.Factory(dict)
     unread_callbacks: set[str] | None = None
 
 
@@ -112,11 +111,9 @@ class Routes:
         if self._tables.seen_entry(page).run == self._run:
             return PageStatus.GONE  # A link to it was refused.
         is_listing = record.items != 1
-        return (
-            PageStatus.UNKNOWN
-            if is_listing and record.callback in self._unread_callbacks
-            else status
-        )
+        if is_listing and record.callback in self._unread_callbacks:
+            return PageStatus.UNKNOWN
+        return status
 
     def _status_behind(self, page: bytes, known: SeenEntry) -> PageStatus:
         """The status of the pages that this one once led to, and that the run has not met."""
@@ -180,9 +177,8 @@ def found_behind_spared(tables: Tables, start: bytes, cache: RouteCache) -> tupl
     rows, next_start = tables.batch(schema.PAGES, start)
     routes, run = Routes(tables, cache), tables.state.run
     unmet = ((page, record) for page, record in rows if record.run < run and record.found)
-    return sum(
-        row.found for page, row in unmet if routes.status_of(page) is PageStatus.SPARED
-    ), next_start
+    spared = (record for page, record in unmet if routes.status_of(page) is PageStatus.SPARED)
+    return sum(record.found for record in spared), next_start
 
 
 def can_remove(state: JobState) -> bool:
@@ -200,15 +196,13 @@ def find_absent(tables: Tables, start: bytes, cache: RouteCache) -> tuple[list[A
             continue
         status = routes.status_of(item.page)
         # A full run that skipped pages as too old has proved nothing but its 404s.
-        if status is PageStatus.MISSING or (
-            state.complete and status in (PageStatus.GONE, PageStatus.UNLINKED)
-        ):
-            page = tables.get(schema.PAGES, item.page)
-            # An archive of `once` pages is long, so its items are not even read.
-            if not (status is PageStatus.UNLINKED and page and page.once and state.incremental):
-                absent.append(
-                    AbsentItem(item.emitted, status, item.page, page.request if page else 0)
-                )
+        is_left_out = state.complete and status in (PageStatus.GONE, PageStatus.UNLINKED)
+        if not (status is PageStatus.MISSING or is_left_out):
+            continue
+        page = tables.get(schema.PAGES, item.page)
+        if status is PageStatus.UNLINKED and page and page.once and state.incremental:
+            continue  # An archive of `once` pages is long, so its items are not even read.
+        absent.append(AbsentItem(item.emitted, status, item.page, page.request if page else 0))
     return absent, next_start
 
 
