@@ -5,7 +5,7 @@ Each limit stops new work while it is exceeded, so the work at hand can always g
 """
 
 from crawlkit.concurrency import Signal
-from crawlkit.model.results import ErrbackResult, Outcome, Parsed
+from crawlkit.model.results import CallbackResult, Outcome
 
 MAX_RESULTS = 10_000
 MAX_RESULT_BYTES = 32 * 2**20  # Items and compressed bodies, on their way to the log.
@@ -57,7 +57,7 @@ class Backlog:
 def _measure(outcome: Outcome) -> tuple[int, int]:
     """Return the number of a page's requests and items, and the bytes of its items and body."""
     result = outcome.result
-    if not isinstance(result, Parsed | ErrbackResult):
+    if not isinstance(result, CallbackResult):
         return 0, 0
     size = sum(len(item.data) for item in result.items)
     if outcome.body:

@@ -40,11 +40,9 @@ class Signer:
         self._settings = settings
         self._sampler = _Sampler()
 
-    def sign(
-        self, queued: QueuedRequest, response: Response, parsed: Parsed, drop_reason: str
-    ) -> Parsed:
-        """`drop_reason` is that of a `Drop` which the callback yielded, if it did."""
-        settings, items = self._settings, parsed.items
+    def sign(self, queued: QueuedRequest, response: Response, parsed: Parsed) -> Parsed:
+        """Return the result with its signatures, and without items that are to be dropped."""
+        settings, items, drop_reason = self._settings, parsed.items, parsed.drop_reason
         if parsed.again or queued.spec.callback in (NO_CALLBACK, SITEMAP_CALLBACK):
             return parsed
         if settings.include_url_regex and not scope.is_included(queued.url, settings):

@@ -1,7 +1,7 @@
 """What came of a lease, on its way from a fetcher to the journal."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -44,19 +44,27 @@ class WalkPlan(NamedTuple):
     max_misses: int
 
 
-class Parsed(msgspec.Struct, frozen=True):
-    """A callback ran to its end."""
+class CallbackResult(msgspec.Struct, frozen=True, kw_only=True):
+    """All that a callback or an errback gave, as plain data. An errback's lease ends with this."""
+
+    items: Sequence[PreparedItem] = ()
+    # Items that have still to pass the item steps. Each is packed, if it can be yet.
+    raw_items: Sequence[bytes | dict[str, Any]] = ()
+    dropped_items: Sequence[str] = ()  # The reason for each.
+    links: Sequence[CandidateRequest] = ()
+    walks: Sequence[WalkPlan] = ()
+    duplicates: int = 0  # Links that were left out of `links` as plain repeats.
+    again: RequestSpec | None = None  # It yielded its own request.
+    drop_reason: str = ""  # It yielded a Drop of its page's items.
+
+
+class Parsed(CallbackResult, frozen=True, kw_only=False):
+    """A page, with what its callback gave."""
 
     page: StoredPage
     public: bool  # The page came from a public address.
     unchanged: bool  # The server answered 304.
-    items: Sequence[PreparedItem] = ()
-    dropped_items: Sequence[str] = ()  # The reasons that item steps gave.
-    links: Sequence[CandidateRequest] = ()
-    walks: Sequence[WalkPlan] = ()
-    duplicates: int = 0  # Links that were left out of `links` as plain repeats.
-    again: RequestSpec | None = None  # The callback yielded its own request.
-    skipped: bool = False  # `seen()` or `too_old()` said yes to it.
+    skipped: bool = False  # `seen()` or `too_old()` said yes to its callback.
     links_hash: int = 0  # In an incremental job: of all its links, or 0 if it has none.
     signature: PageSignature | None = None  # For the trap rule.
     items_signature: ItemsSignature | None = None  # For the copy rule.
@@ -65,16 +73,6 @@ class Parsed(msgspec.Struct, frozen=True):
         """The result with its items dropped. With none, the reason says that this is right."""
         dropped = [reason] * max(len(self.items), 1)
         return replace(self, items=(), dropped_items=[*self.dropped_items, *dropped])
-
-
-class ErrbackResult(msgspec.Struct, frozen=True, kw_only=True):
-    """An errback ran to its end. The fields are as in Parsed."""
-
-    items: Sequence[PreparedItem] = ()
-    dropped_items: Sequence[str] = ()
-    links: Sequence[CandidateRequest] = ()
-    walks: Sequence[WalkPlan] = ()
-    duplicates: int = 0
 
 
 class Redirected(msgspec.Struct, frozen=True):
@@ -145,7 +143,7 @@ class ProbeSucceeded(msgspec.Struct, frozen=True):
 
 LeaseResult = (
     Parsed
-    | ErrbackResult
+    | CallbackResult
     | Redirected
     | Missing
     | TransientFailure

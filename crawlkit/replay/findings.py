@@ -8,7 +8,7 @@ import attrs
 
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.request import RequestSpec
-from crawlkit.model.results import CandidateRequest, ErrbackResult, Parsed
+from crawlkit.model.results import CallbackResult, CandidateRequest, Parsed
 from crawlkit.model.rows import PreparedItem
 from crawlkit.model.schema import Rows
 from crawlkit.replay.scratch_tables import ScratchTable
@@ -38,9 +38,7 @@ class ReplayedPage(Record, frozen=True):
     gave_reason: bool = False  # It raised Drop, or was told that something is seen or too old.
 
     @classmethod
-    def of(
-        cls, result: Parsed | ErrbackResult, new_links: Sequence[CandidateRequest]
-    ) -> "ReplayedPage":
+    def of(cls, result: CallbackResult, new_links: Sequence[CandidateRequest]) -> "ReplayedPage":
         unfetchable = [link for link in result.links if _is_unfetchable(link)]
         return cls(
             items=list(result.items),

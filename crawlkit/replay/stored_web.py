@@ -14,10 +14,10 @@ from crawlkit.model.pages import StoredPage
 from crawlkit.model.queued import Ending, QueuedRequest
 from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.results import (
+    CallbackResult,
     CandidateRequest,
     Dropped,
     DropReason,
-    ErrbackResult,
     LeaseResult,
     Missing,
     Outcome,
@@ -258,7 +258,7 @@ class StoredWeb:
             cause = f"self.fetch asked for it, at {queued.spec.url}"
             findings.not_stored.add(flight.missing_fetch, cause)
             return ReplayedPage(ReplayStatus.LACKS_FETCH)
-        if isinstance(result, Parsed | ErrbackResult):
+        if isinstance(result, CallbackResult):
             if not self._follows_links:
                 findings.links += result.links
             return ReplayedPage.of(result, self._links_to_queue(version, result.links))
@@ -291,11 +291,11 @@ class StoredWeb:
         if isinstance(result, TransientFailure | Postponed):
             # Stored pages never change, so nothing is retried or asked for again.
             return Dropped(DropReason(NOT_REPLAYED, result.cause))
-        if not isinstance(result, Parsed | ErrbackResult):
+        if not isinstance(result, CallbackResult):
             return result
         links, walks = (result.links, result.walks) if self._follows_links else ((), ())
-        if isinstance(result, ErrbackResult):
-            return ErrbackResult(links=links, walks=walks)
+        if not isinstance(result, Parsed):  # An errback's.
+            return CallbackResult(links=links, walks=walks)
         if queued.walk:  # Its items decide whether the id is a hit.
             return replace(result, links=links, walks=walks, again=None, items_signature=None)
         # With `skipped`, the page has a reason for giving no items, and so is not doubted.

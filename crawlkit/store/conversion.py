@@ -190,7 +190,9 @@ class Conversion:
             case events.PageDone():
                 # Compaction may have dropped its items and links, but has kept their numbers.
                 has_more = self._has_other_results or event.duplicates or event.items > len(items)
-                parsed = Parsed(event.page, False, False, items, duplicates=int(bool(has_more)))
+                parsed = Parsed(
+                    event.page, False, False, items=items, duplicates=int(bool(has_more))
+                )
                 assessment = assess(self.txn, event.queued, parsed, self._settings())
                 return assessment if event.doubtful else assessment._replace(suspicion=None)
             case events.PageMissing():

@@ -32,7 +32,7 @@ def assessed(*items, edited=False, **rest):
     tables = Tables(Overlay())
     tables.baseline().profiles["parse"] = Profile(has_produced=True, usual_fields=tuple(GOOD))
     prepared = [prepare_item(item, None, SETTINGS) for item in items]
-    parsed = Parsed(StoredPage(URL, 200, [], b"", 0), False, False, prepared, **rest)
+    parsed = Parsed(StoredPage(URL, 200, [], b"", 0), False, False, items=prepared, **rest)
     return assess(
         tables, QueuedRequest(1, RequestSpec(URL), b"key", 1), parsed, SETTINGS, edited=edited
     )

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.messages import Command, CommitQueue, EnqueueRequests, receive_batch
 from crawlkit.model.request import Fingerprinter
-from crawlkit.model.results import CandidateRequest, ErrbackResult, Outcome, Parsed
+from crawlkit.model.results import CallbackResult, CandidateRequest, Outcome, Parsed
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import short_hash
 from crawlkit.rules.fetching import admission, id_walks, scope
@@ -57,7 +57,7 @@ class Dedup:
 
     def _check_page(self, outcome: Outcome) -> Outcome:
         parsed = outcome.result
-        if not isinstance(parsed, Parsed | ErrbackResult) or not parsed.links:
+        if not isinstance(parsed, CallbackResult) or not parsed.links:
             return outcome
         links = self._check(parsed.links, outcome.lease.queued.child_depth)
         duplicates = len(parsed.links) - len(links)

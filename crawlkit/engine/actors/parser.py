@@ -2,6 +2,7 @@
 
 import attrs
 import trio
+from msgspec.structs import asdict
 
 from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.control import RunControl
@@ -9,7 +10,7 @@ from crawlkit.engine.messages import EnqueueRequests, FetchedPage, put
 from crawlkit.engine.signing import Signer
 from crawlkit.engine.user_code.caller import Caller, current_caller
 from crawlkit.engine.user_code.calls import PageId
-from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult
+from crawlkit.engine.user_code.collector import CallbackInput
 from crawlkit.engine.user_code.errors import (
     RaisedErrors,
     WorkersUnavailable,
@@ -23,9 +24,9 @@ from crawlkit.model.leases import Lease
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.results import (
+    CallbackResult,
     Dropped,
     DropReason,
-    ErrbackResult,
     LeaseResult,
     Outcome,
     Parsed,
@@ -102,7 +103,7 @@ class Parser:
     async def _parse(self, runner: CallbackRunner, fetched: FetchedPage) -> Outcome:
         queued, packed = fetched.lease.queued, fetched.packed
         caller = Caller(queued, public=queued.public or fetched.public)
-        result: CallbackResult | LeaseResult
+        result: LeaseResult
         if queued.redirect_target is not None and await self._is_anothers_page(queued):
             # A callback that skips the ids it has seen would skip them when the page does count.
             result = Dropped(DropReason(scope.DUPLICATE), by_callback=True)
@@ -115,14 +116,10 @@ class Parser:
                 page=packed.page,
                 public=fetched.public,
                 unchanged=fetched.unchanged,
-                items=result.items,
-                dropped_items=result.dropped_items,
-                links=result.links,
-                walks=result.walks,
-                again=result.again,
                 skipped=caller.callback.skipped,
+                **asdict(result),
             )
-            result = self._signer.sign(queued, fetched.response, parsed, result.drop_reason)
+            result = self._signer.sign(queued, fetched.response, parsed)
         is_stored = isinstance(result, Parsed | PermanentFailure)  # No other event names the page.
         return Outcome(
             lease=fetched.lease,
@@ -141,15 +138,8 @@ class Parser:
         caller = Caller(queued, public=queued.public)
         result = await self._run(runner, caller, await self._failure_of(queued), page=None)
         match result:
-            case CallbackResult():
-                return ErrbackResult(
-                    items=result.items,
-                    dropped_items=result.dropped_items,
-                    links=result.links,
-                    walks=result.walks,
-                )
             case Dropped():
-                return ErrbackResult()
+                return CallbackResult()
             case TransientFailure():  # Its request has ended already, so it cannot be retried.
                 return PermanentFailure(result.cause)
         return result
@@ -177,7 +167,7 @@ class Parser:
 
     async def _run(
         self, runner: CallbackRunner, caller: Caller, given: CallbackInput, page: StoredPage | None
-    ) -> CallbackResult | LeaseResult:
+    ) -> LeaseResult:
         """Return what the user's code gave, or else what its exception means for the request."""
         queued = caller.queued
         assert queued is not None

@@ -6,12 +6,10 @@ from contextlib import closing
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
-import attrs
-
 from crawlkit.model.errors import CrawlkitError, Drop, ItemDrop
 from crawlkit.model.large_values import cb_kwargs_of
 from crawlkit.model.request import RequestSpec
-from crawlkit.model.results import CandidateRequest, DropReason, WalkPlan
+from crawlkit.model.results import CallbackResult, CandidateRequest, DropReason, WalkPlan
 from crawlkit.model.rows import PreparedItem
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import fields_of, is_record, pack_item
@@ -42,20 +40,6 @@ _GENERATORS = (AsyncGeneratorType, GeneratorType)
 CallbackInput = Response | RequestFailure
 
 
-@attrs.define
-class CallbackResult:
-    """All that a page gave, as plain data."""
-
-    items: list[PreparedItem] = attrs.Factory(list)
-    # Items that have still to pass the item steps. Each is packed, if it can be yet.
-    raw_items: list[bytes | dict[str, Any]] = attrs.Factory(list)
-    dropped_items: list[str] = attrs.Factory(list)  # The reason for each.
-    links: list[CandidateRequest] = attrs.Factory(list)
-    walks: list[WalkPlan] = attrs.Factory(list)
-    again: RequestSpec | None = None  # The callback yielded its own request.
-    drop_reason: str = ""  # It yielded a Drop of its page's items.
-
-
 async def collect(
     spider: SpiderDefinition, given: CallbackInput, settings: Settings, has_item_steps: bool
 ) -> CallbackResult:
@@ -70,10 +54,7 @@ async def collect(
         collector.take_generator(returned)
     else:
         collector.take_returned(returned)
-
-    if collector.incomplete is not None and not collector.result.drop_reason:
-        raise collector.incomplete
-    return collector.result
+    return collector.result()
 
 
 def candidate_from(request: Request) -> CandidateRequest:
@@ -116,9 +97,6 @@ class _Collector:
         *,
         has_item_steps: bool,
     ) -> None:
-        self.result = CallbackResult()
-        # Raised only at the end, since the callback may yet drop its page.
-        self.incomplete: IncompleteItem | None = None
         self._spider = spider
         self._settings = settings
         self._request = given.request
@@ -127,6 +105,28 @@ class _Collector:
         self._has_login = "@" in given.request.url
         self._count = 0
         self._item_bytes = 0
+        self._items: list[PreparedItem] = []
+        self._raw_items: list[bytes | dict[str, Any]] = []
+        self._dropped_items: list[str] = []
+        self._links: list[CandidateRequest] = []
+        self._walks: list[WalkPlan] = []
+        self._again: RequestSpec | None = None
+        self._drop_reason = ""
+        # Raised only at the end, since the callback may yet drop its page.
+        self._incomplete: IncompleteItem | None = None
+
+    def result(self) -> CallbackResult:
+        if self._incomplete is not None and not self._drop_reason:
+            raise self._incomplete
+        return CallbackResult(
+            items=self._items,
+            raw_items=self._raw_items,
+            dropped_items=self._dropped_items,
+            links=self._links,
+            walks=self._walks,
+            again=self._again,
+            drop_reason=self._drop_reason,
+        )
 
     async def take_async(self, generator: AsyncGenerator[Any, None]) -> None:
         """Take all that is yielded. It never awaits at a yield: a cancel scope may be open."""
@@ -161,7 +161,7 @@ class _Collector:
             if type(value) is dict:
                 self._take_item(value)
             elif (link := plain_link(value, self._spider)) and not self._has_login:
-                self.result.links.append(link)
+                self._links.append(link)
             else:
                 self._take_other(value)
         except (TypeError, ValueError) as error:
@@ -171,13 +171,13 @@ class _Collector:
         if isinstance(value, Request):
             self._take_request(value)
         elif isinstance(value, ItemDrop):
-            self.result.dropped_items.append(value.reason)
+            self._dropped_items.append(value.reason)
         elif isinstance(value, Drop):
             self._take_drop(value)
         elif is_record(value):
             self._take_item(value)
         elif isinstance(value, IdWalk):
-            self.result.walks.append(value.plan)
+            self._walks.append(value.plan)
         elif value is not None:
             raise TypeError(_not_a_result(value))
 
@@ -186,22 +186,22 @@ class _Collector:
         if not request.url:
             return  # `follow` of no link, as on the last page of a list.
         if self._is_own(request):
-            self.result.again = spec_of(request)
+            self._again = spec_of(request)
             return
         if not key_of(request):
             # `Request(href)` can only mean a link on this page, and dropping it would lose pages.
             request = request.replace(url=self._absolute(request.url))
         if self._has_login:
             request = with_login_of(self._request.url, request)
-        self.result.links.append(candidate_from(request))
+        self._links.append(candidate_from(request))
 
     def _take_drop(self, drop: Drop) -> None:
         if not drop.url:
-            self.result.drop_reason = drop.reason
+            self._drop_reason = drop.reason
             return
         link = Request(self._absolute(drop.url))
         reason = DropReason(drop.reason, drop.detail)
-        self.result.links.append(CandidateRequest(spec_of(link), link.fingerprint, reason))
+        self._links.append(CandidateRequest(spec_of(link), link.fingerprint, reason))
 
     def _is_own(self, request: Request) -> bool:
         """Whether it is the page's own request, perhaps with other headers or `meta`."""
@@ -222,15 +222,15 @@ class _Collector:
         except TypeError:
             if not self._has_item_steps:
                 raise
-            self.result.raw_items.append(fields_of(value))  # A step may yet make it storable.
+            self._raw_items.append(fields_of(value))  # A step may yet make it storable.
             return
         if self._has_item_steps:
-            self.result.raw_items.append(packed)
+            self._raw_items.append(packed)
         else:
             try:
-                self.result.items.append(prepare_item(fields, packed, self._settings))
+                self._items.append(prepare_item(fields, packed, self._settings))
             except IncompleteItem as error:
-                self.incomplete = self.incomplete or error
+                self._incomplete = self._incomplete or error
         self._item_bytes += len(packed)
         if self._item_bytes > MAX_ITEM_BYTES:
             raise ValueError(f"One page's items came to more than {MAX_ITEM_BYTES >> 20} MiB.")

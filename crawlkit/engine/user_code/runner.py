@@ -5,11 +5,14 @@ Only the callback moves to a worker process. A plugin is one object, so its step
 
 from collections.abc import Awaitable, Callable
 
+from msgspec.structs import replace
+
 from crawlkit.engine.user_code.calls import PageId, current_call
-from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult, collect
+from crawlkit.engine.user_code.collector import CallbackInput, collect
 from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.model.errors import Drop
 from crawlkit.model.request import NO_CALLBACK
+from crawlkit.model.results import CallbackResult
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import unpack
 from crawlkit.rules.items.prepare import prepare_item
@@ -47,7 +50,7 @@ class CallbackRunner:
             changed = await self._monitor.run(page, self._apply_response_steps, given)
         result = await self._in_worker(page, changed)
         if result.raw_items:
-            await self._monitor.run(page, self._apply_item_steps, result, given)
+            return await self._monitor.run(page, self._apply_item_steps, result, given)
         return result
 
     async def _run_here(self, given: CallbackInput) -> CallbackResult:
@@ -58,7 +61,7 @@ class CallbackRunner:
             return CallbackResult()
         result = await self._collect(changed)
         if result.raw_items:
-            await self._apply_item_steps(result, given)
+            return await self._apply_item_steps(result, given)
         return result
 
     async def _collect(self, given: CallbackInput) -> CallbackResult:
@@ -74,18 +77,21 @@ class CallbackRunner:
     async def _apply_response_steps(self, given: CallbackInput) -> CallbackInput:
         return await self._hooks.on_response(given) if isinstance(given, Response) else given
 
-    async def _apply_item_steps(self, result: CallbackResult, given: CallbackInput) -> None:
-        """Move each of the result's raw items to its `items`, or count it as dropped."""
+    async def _apply_item_steps(
+        self, result: CallbackResult, given: CallbackInput
+    ) -> CallbackResult:
+        """Return the result with each raw item among its `items`, or counted as dropped."""
         source = given if isinstance(given, Response) else given.response
-        raw_items, result.raw_items = result.raw_items, []
-        for raw in raw_items:
+        items, dropped = [], list(result.dropped_items)
+        for raw in result.raw_items:
             item = unpack(raw) if isinstance(raw, bytes) else raw
             try:
                 item = await self._hooks.on_item(item, source)
             except Drop as drop:
-                result.dropped_items.append(drop.reason)
+                dropped.append(drop.reason)
             else:
-                result.items.append(prepare_item(item, None, self._settings))
+                items.append(prepare_item(item, None, self._settings))
+        return replace(result, items=items, raw_items=(), dropped_items=dropped)
 
 
 def _has_no_callback(given: CallbackInput) -> bool:

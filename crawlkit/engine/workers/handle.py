@@ -14,12 +14,13 @@ import trio
 
 from crawlkit.engine.user_code.caller import current_caller
 from crawlkit.engine.user_code.calls import PageId
-from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult
+from crawlkit.engine.user_code.collector import CallbackInput
 from crawlkit.engine.user_code.monitor import CallbackMonitor
 from crawlkit.engine.workers import messages
 from crawlkit.engine.workers.forking import flush_output, fork_worker
 from crawlkit.engine.workers.messages import PoolChannel, SentError, dump_for_worker
 from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.results import CallbackResult
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.request import request_of
 from crawlkit.supervision.activity import ActivityFile, Death

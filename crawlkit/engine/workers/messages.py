@@ -17,7 +17,6 @@ import trio
 
 from crawlkit.concurrency import Signal
 from crawlkit.engine.user_code.calls import PageId
-from crawlkit.engine.user_code.collector import CallbackResult
 from crawlkit.engine.user_code.errors import (
     RaisedInWorker,
     failure_from,
@@ -26,7 +25,7 @@ from crawlkit.engine.user_code.errors import (
 )
 from crawlkit.model.errors import Drop, FetchFailed
 from crawlkit.model.request import RequestSpec
-from crawlkit.model.results import PermanentFailure
+from crawlkit.model.results import CallbackResult, PermanentFailure
 from crawlkit.rules.items.prepare import IncompleteItem
 
 _LENGTH = struct.Struct("=Q")

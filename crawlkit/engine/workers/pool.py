@@ -6,11 +6,12 @@ import trio
 
 from crawlkit.engine.backlog import Backlog
 from crawlkit.engine.user_code.calls import PageId
-from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult
+from crawlkit.engine.user_code.collector import CallbackInput
 from crawlkit.engine.user_code.errors import WorkersUnavailable
 from crawlkit.engine.user_code.hooks import Hooks
 from crawlkit.engine.workers.handle import WorkerDied, WorkerHandle
 from crawlkit.engine.workers.worker import run_worker
+from crawlkit.model.results import CallbackResult
 from crawlkit.model.settings import Settings
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.tracebacks import describe

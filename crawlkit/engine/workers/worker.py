@@ -14,12 +14,13 @@ from msgspec.structs import replace
 from structlog.typing import EventDict, FilteringBoundLogger
 
 from crawlkit.engine.user_code.caller import CallbackState, Caller, current_caller
-from crawlkit.engine.user_code.collector import CallbackInput, CallbackResult, collect
+from crawlkit.engine.user_code.collector import CallbackInput, collect
 from crawlkit.engine.user_code.loops import UserLoop
 from crawlkit.engine.user_code.watchdog import Watchdog, open_watchdog
 from crawlkit.engine.workers import messages
 from crawlkit.engine.workers.forking import flush_output
 from crawlkit.engine.workers.messages import SentError, WorkerChannel, load_in_worker
+from crawlkit.model.results import CallbackResult
 from crawlkit.model.settings import Settings
 from crawlkit.spider.arguments import Published
 from crawlkit.spider.definition import SpiderDefinition, attach, crawl_of

@@ -11,7 +11,7 @@ from crawlkit.model import events, schema
 from crawlkit.model.page_results import ResultKind
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.queued import CHECK_SUFFIX, DUE_FIRST, Ending, QueuedRequest
-from crawlkit.model.results import NOT_SENT, ErrbackResult, Outcome, PermanentFailure
+from crawlkit.model.results import NOT_SENT, CallbackResult, Outcome, PermanentFailure
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import DoubtKind, Suspicion
 from crawlkit.rules.fetching import admission, id_walks
@@ -164,7 +164,7 @@ def after_errback(txn: Transaction, outcome: Outcome, ending: Ending, settings: 
         return
 
     assessment = _MISSING if ending.missing else _FAILED
-    if isinstance(result, ErrbackResult):
+    if isinstance(result, CallbackResult):
         _commit_links(txn, queued, result, settings)
         assessment = assessment._replace(items=result.items, ran_errback=True)
     if ending.missing:
@@ -174,7 +174,7 @@ def after_errback(txn: Transaction, outcome: Outcome, ending: Ending, settings: 
 
 
 def _commit_links(
-    txn: Transaction, queued: QueuedRequest, result: ErrbackResult, settings: Settings
+    txn: Transaction, queued: QueuedRequest, result: CallbackResult, settings: Settings
 ) -> None:
     for reason in result.dropped_items:
         txn.emit(events.ItemDropped, queued.id, reason)
