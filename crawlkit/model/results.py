@@ -1,13 +1,15 @@
 """What came of a lease, on its way from a fetcher to the journal."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 from msgspec.structs import replace
 
+from crawlkit.model.events import RequestFailed
 from crawlkit.model.leases import Lease
 from crawlkit.model.pages import StoredPage
+from crawlkit.model.queued import Ending
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.rows import PreparedItem
 from crawlkit.model.signatures import ItemsSignature, PageSignature
@@ -95,18 +97,39 @@ class TransientFailure(msgspec.Struct, frozen=True):
     spec: RequestSpec | None = None  # What to ask for next time, if the spider changed it.
     proxy_fault: bool = False  # A proxy failed, and another is at hand.
     network_down: bool = False  # Our own network or DNS is down.
-    error_type: str = ""  # As in RequestFailed.
-    error_message: str = ""
 
 
 class PermanentFailure(msgspec.Struct, frozen=True):
-    """A fault that is the page's own, or the spider's."""
+    """A fault that is the page's own, or the spider's.
+
+    It is the one record of an error in memory. The log stores its fields in `RequestFailed` and,
+    while an errback is due, in `Ending`.
+    """
 
     cause: str
     traceback: str = ""
     page: StoredPage | None = None  # Set if the page reached its callback.
     error_type: str = ""  # As in RequestFailed.
     error_message: str = ""
+
+    @classmethod
+    def from_stored(cls, stored: Ending | RequestFailed) -> Self:
+        """The stored error, without its page."""
+        return cls(
+            cause=stored.cause,
+            traceback=stored.traceback,
+            error_type=stored.error_type,
+            error_message=stored.error_message,
+        )
+
+    def as_ending(self, status: int) -> Ending:
+        return Ending(
+            cause=self.cause,
+            status=status,
+            traceback=self.traceback,
+            error_type=self.error_type,
+            error_message=self.error_message,
+        )
 
 
 class Postponed(msgspec.Struct, frozen=True):

@@ -317,14 +317,7 @@ def _goes_to_errback(queued: QueuedRequest, result: LeaseResult) -> bool:
 
 
 def _result_for(failure: Ending) -> LeaseResult:
-    if failure.missing:
-        return Missing()
-    return _RecordedFailure(
-        failure.cause,
-        failure.traceback,
-        error_type=failure.error_type,
-        error_message=failure.error_message,
-    )
+    return Missing() if failure.missing else _RecordedFailure.from_stored(failure)
 
 
 def _dropped(lease: Lease, reason: str, detail: str = "") -> Outcome:

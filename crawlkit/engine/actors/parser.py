@@ -161,7 +161,7 @@ class Parser:
         return RequestFailure(
             request=request,
             status=ending.status or None,
-            error=rebuild_error(ending, ending.status),
+            error=rebuild_error(PermanentFailure.from_stored(ending), ending.status),
             response=response,
         )
 

@@ -3,7 +3,6 @@
 import ast
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -33,17 +32,6 @@ class WorkersUnavailable(CrawlkitError):
     """No worker process can be started or kept alive, which is not the fault of any page."""
 
 
-class StoredError(Protocol):
-    """What the log keeps of the reason for a failure."""
-
-    @property
-    def cause(self) -> str: ...
-    @property
-    def error_type(self) -> str: ...
-    @property
-    def error_message(self) -> str: ...
-
-
 class RaisedErrors:
     """Keeps the latest exceptions, so that `on_error` can be given the very one that was raised."""
 
@@ -67,7 +55,7 @@ class RaisedErrors:
         raised = self._by_request.pop(event.queued.id)
         if raised is not None and _type_name(type(raised)) == event.error_type:
             return raised
-        return rebuild_error(event, event.status)
+        return rebuild_error(PermanentFailure.from_stored(event), event.status)
 
 
 def original_error(error: BaseException) -> BaseException:
@@ -97,16 +85,16 @@ def failure_from(error: BaseException) -> PermanentFailure:
     )
 
 
-def rebuild_error(stored: StoredError, status: int = 0) -> BaseException:
+def rebuild_error(failure: PermanentFailure, status: int = 0) -> BaseException:
     """An exception of the type and message that were raised, or a FetchError if none was.
 
     The class's `__init__` is not called, since its arguments are unknown. Nothing is imported: a
     class that this process has not loaded is replaced by a new one of the same name.
     """
-    if not stored.error_type:
-        return FetchError(stored.cause, retryable=False, status=status)
-    message = stored.error_message
-    kind = _loaded_class(stored.error_type)
+    if not failure.error_type:
+        return FetchError(failure.cause, retryable=False, status=status)
+    message = failure.error_message
+    kind = _loaded_class(failure.error_type)
     if issubclass(kind, FetchError):
         with suppress(TypeError):
             return kind(message, retryable=False, status=status)

@@ -202,9 +202,7 @@ def _retry_park_or_fail(
         attempts, failure, _status_of(host), settings, jitter_seed=queued.id
     )
     if decision.action is Action.FAIL:
-        fault = PermanentFailure(
-            failure.cause, error_type=failure.error_type, error_message=failure.error_message
-        )
+        fault = PermanentFailure(failure.cause)
         fail(txn, queued, fault, settings, outcome.sent, outcome.status, outcome.error_page)
         return
 

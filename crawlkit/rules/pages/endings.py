@@ -43,13 +43,7 @@ def fail(
         return
     # As in Scrapy, an errback is for a request that got no page, not for its callback's own error.
     if queued.spec.errback and fault.page is None and queued.ending is None:
-        ending = Ending(
-            cause=fault.cause,
-            status=status,
-            traceback=fault.traceback,
-            error_type=fault.error_type,
-            error_message=fault.error_message,
-        )
+        ending = fault.as_ending(status)
         _queue_errback(txn, queued, ending, sent, error_page or queued.error_page)
         return
     finish(txn, _failure(txn, queued, fault, sent, status), _FAILED, settings)
@@ -145,22 +139,10 @@ def _queue_errback(
 def after_errback(txn: Transaction, outcome: Outcome, ending: Ending, settings: Settings) -> None:
     """Commit what an errback yielded, and then the ending that waited for it."""
     queued, result = outcome.lease.queued, outcome.result
-    fault = PermanentFailure(
-        cause=ending.cause,
-        traceback=ending.traceback,
-        error_type=ending.error_type,
-        error_message=ending.error_message,
-    )
     if isinstance(result, PermanentFailure):
         # Even a missing page fails if its errback raises, so that `retry` can run that again.
         cause = f"{ending.cause}, and its errback failed: {result.cause}"
-        fault = PermanentFailure(
-            cause=cause,
-            traceback=result.traceback,
-            error_type=result.error_type,
-            error_message=result.error_message,
-        )
-        fail(txn, queued, fault, settings, NOT_SENT, ending.status)
+        fail(txn, queued, replace(result, cause=cause), settings, NOT_SENT, ending.status)
         return
 
     assessment = _MISSING if ending.missing else _FAILED
@@ -170,6 +152,7 @@ def after_errback(txn: Transaction, outcome: Outcome, ending: Ending, settings: 
     if ending.missing:
         _record_missing(txn, queued, NOT_SENT, ending.status, assessment, settings)
     else:
+        fault = PermanentFailure.from_stored(ending)
         finish(txn, _failure(txn, queued, fault, NOT_SENT, ending.status), assessment, settings)
 
 
