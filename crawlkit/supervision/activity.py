@@ -21,11 +21,12 @@ FILE_PREFIX = "activity-"
 _MAX_URL_BYTES = 928
 # The number of slots, callback_timeout (0 for none), and the hash of the spider's code.
 _HEADER = struct.Struct("=qd32s")
-_ENDED = struct.Struct("=q")  # How many callbacks have ended.
+_COUNT = struct.Struct("=I")
 # Whether the process's parent saw it die, whether it killed it for hanging, and its exit code.
 _DEATH = struct.Struct("=??xxi")
-_ENDED_AT = _HEADER.size
-_DEATH_AT = _ENDED_AT + _ENDED.size
+_ENDED_AT = _HEADER.size  # 1 once any callback has ended.
+_HEARTBEATS_AT = _ENDED_AT + _COUNT.size  # How often the watchdog's thread has run.
+_DEATH_AT = _HEARTBEATS_AT + _COUNT.size
 _SLOTS_AT = _DEATH_AT + _DEATH.size
 # A slot begins with when its callback last resumed (0 while it awaits), and on which thread.
 _STEP = struct.Struct("=dQ")
@@ -155,7 +156,7 @@ class ActivityFile:
     def end(self, slot: int) -> None:
         """Note that the slot's callback has ended."""
         _BEGAN.pack_into(self._map, slot + _STEP.size, 0.0)
-        _ENDED.pack_into(self._map, _ENDED_AT, self.callbacks_ended() + 1)
+        self._map[_ENDED_AT] = 1
         self._free_slots.append(slot)
 
     def pages(self) -> list[RunningPage]:
@@ -169,8 +170,15 @@ class ActivityFile:
                 found.append(RunningPage(key, text, began, step_began, thread, expired))
         return found
 
-    def callbacks_ended(self) -> int:
-        count: int = _ENDED.unpack_from(self._map, _ENDED_AT)[0]
+    def has_any_callback_ended(self) -> bool:
+        return bool(self._map[_ENDED_AT])
+
+    def note_heartbeat(self) -> None:
+        """Note that the process can still run Python code."""
+        _COUNT.pack_into(self._map, _HEARTBEATS_AT, (self.heartbeats() + 1) % 2**32)
+
+    def heartbeats(self) -> int:
+        count: int = _COUNT.unpack_from(self._map, _HEARTBEATS_AT)[0]
         return count
 
     def stack(self) -> str:

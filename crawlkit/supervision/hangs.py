@@ -10,10 +10,8 @@ from crawlkit.supervision.activity import ActivityFile
 # SIGALRM, it is seldom used by a spider or a test runner.
 WATCHDOG_SIGNAL = signal.SIGVTALRM
 
-# How long a process has to interrupt its own callback, before its parent kills it.
-_GRACE_SECONDS = 2.0
-# How long a callback that has been told to stop has for its `finally` blocks.
-_CLEANUP_SECONDS = 6.0
+# How long a callback that is out of time has to stop and run its `finally` blocks.
+_GRACE_SECONDS = 6.0
 
 # A longer gap between two looks means that we were stopped too, as by Ctrl-Z.
 _LONGEST_GAP_SECONDS = 2.0
@@ -45,16 +43,11 @@ class HangDetector:
         timeout, pages = self._activity.timeout, self._activity.pages()
         if timeout is None:
             return False
-        limits: dict[Hashable, float] = {}
-        for page in pages:
-            if page.step_began:
-                limits[page.thread, page.step_began] = timeout + _GRACE_SECONDS
-            if page.expired:
-                limits["expired", page.key] = _CLEANUP_SECONDS
-        # The watchdog's timer leaves a stack if anything holds the GIL for too long, even a
-        # thread that a callback has started.
-        if pages and self._activity.stack():
-            limits["stack"] = _CLEANUP_SECONDS
+        # A callback has been told to stop, and goes on.
+        limits: dict[Hashable, float] = {page.key: _GRACE_SECONDS for page in pages if page.expired}
+        # Or the watchdog cannot even tell it, because some thread never lets go of the GIL.
+        if pages:
+            limits[self._activity.heartbeats()] = timeout + _GRACE_SECONDS
         self._look(list(limits))
         return any(self._seconds[state] > limit for state, limit in limits.items())
 

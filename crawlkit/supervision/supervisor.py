@@ -209,7 +209,7 @@ class _Supervisor:
                 _print(activity.stack())
                 return False
             activity.record_death(Death(exit_code, hung=self._killed_for_hanging))
-            if activity.callbacks_ended():
+            if activity.has_any_callback_ended():
                 self._futile_restarts = 0
             self._futile_restarts += 1
             if self._futile_restarts > MAX_FUTILE_RESTARTS:

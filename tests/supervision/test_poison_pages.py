@@ -19,6 +19,10 @@ DEADLOCK = "[*map(ctypes.PyDLL(None).pthread_mutex_lock, [ctypes.create_string_b
 TIMEOUT = 4  # An innocent page must not reach it, even on a very busy machine.
 OTHERS = [0, 1, 2, 4, 5]
 SCRIPT = "import spider; print(sorted(i['title'] for i in spider.Demo().start().items))"
+ON_A_THREAD = f"""
+from concurrent.futures import ThreadPoolExecutor
+ThreadPoolExecutor().submit(exec, {SCRIPT!r}, {{}}).result()
+"""
 
 
 @pytest.mark.parametrize(
@@ -91,9 +95,16 @@ def test_a_scripts_next_start_gets_past_the_page(shop):
     assert shop.project.python("-c", SCRIPT).stdout.strip() == str(OTHERS)
 
 
-def test_a_script_interrupts_a_spinning_callback(shop):
-    shop.spider(f"if n == 3: {REGEX}", callback_timeout=TIMEOUT)
-    assert shop.project.python("-c", SCRIPT).stdout.strip() == str(OTHERS)
+@pytest.mark.parametrize(
+    ("poison", "script"),
+    [
+        pytest.param(REGEX, SCRIPT, id="only the timer can"),
+        pytest.param("sum(1 for _ in iter(int, 1))", ON_A_THREAD, id="only the thread can"),
+    ],
+)
+def test_a_script_interrupts_a_spinning_callback(shop, poison, script):
+    shop.spider(f"if n == 3: {poison}", callback_timeout=TIMEOUT)
+    assert shop.project.python("-c", script).stdout.strip() == str(OTHERS)
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -3,12 +3,15 @@
 Time is counted by sampling. A tick is charged to the callback that is running or, if none is, to
 each that is not waiting for a host. So a page that spins cannot make the pages beside it fail.
 
-How a callback is stopped depends on what it is doing:
+There are four ways to stop a callback, since each is the only one that works in some case:
 
-    awaiting                   a trio task cancels it
-    running or blocking        a thread raises CallbackInterrupted in it
-    holding the GIL            that thread cannot run, so a timer's signal raises the same
-    in C code that ignores it  the process's parent kills it: see `supervision/hangs.py`
+    a cancel scope   It awaits. None of its code is running, so nothing can be raised in it.
+    a thread         It runs or blocks, so its event loop cannot cancel it. A timer's signal
+                     would not do: only the main thread gets one, and `time.sleep` uses no CPU.
+    a CPU timer      It holds the GIL, as a regular expression does, so that thread cannot run.
+                     The parent could send the same signal, but a script has no parent of ours.
+    the parent       It is in C code that ignores signals, so its process must be killed: see
+                     `supervision/hangs.py`.
 """
 
 import ctypes
@@ -158,6 +161,7 @@ class Watchdog:
     def _watch_running(self) -> None:
         """The thread."""
         while (seconds := self._wait_for_tick()) is not None:
+            self.activity.note_heartbeat()
             calls, before = self._calls.copy(), self._running
             self._running = {call: began for call in calls if (began := call.step_began)}
             self._keep_stack(calls)
