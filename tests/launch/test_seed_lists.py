@@ -159,6 +159,8 @@ def test_a_pipe_is_crawled_as_it_comes_and_must_be_given_again(project, site, li
         print(listed(range(5)), file=process.stdin, flush=True)
         until(lambda: len(site.visits) == 5)
         process.kill()
+        # The crawling process dies with its supervisor. Until then it could read the pipe's end.
+        process.wait()
     assert "Give it the list again" in project.run(exit=1).stderr
     assert "now has none" in project.run("--urls", "-", input="", exit=1).stderr
     project.run("--urls", "-", input=listed(range(10)))
