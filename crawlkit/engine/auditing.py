@@ -3,7 +3,6 @@
 A result names its request by an event, so a request is read from the log only if it is needed.
 """
 
-import copy
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 
@@ -16,36 +15,36 @@ from crawlkit.model.settings import Settings
 from crawlkit.rules import reopening
 from crawlkit.rules.audit import doubts, removals
 from crawlkit.rules.audit.collapse import Collapses
-from crawlkit.rules.audit.verdict import Audit
+from crawlkit.rules.audit.totals import RunTotals
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobReader, JobWriter
 from crawlkit.store.reading import events_at, in_batches, rows_of, table_batches, wait_for_event
 
 
-async def audit_run(store: JobWriter, state: JobState, settings: Settings) -> Audit:
+async def audit_run(store: JobWriter, state: JobState, settings: Settings) -> RunTotals:
     """Read the run's results twice, and log the doubts that only the whole run can show."""
     await wait_for_event(store, state.seq)
-    baseline = await store.read(lambda tables: copy.deepcopy(tables.baseline()))
+    baseline = await store.read(lambda tables: tables.baseline())
     soft_404s = {each async for walk in rows_of(store, schema.WALKS) for each in walk.soft_404s}
     collapses = Collapses(baseline, settings.max_drop, soft_404s)
     async for batch in result_batches(store, state.run):
         for result in batch:
             collapses.count(result)
 
-    audit = Audit(state, baseline, collapses, settings)
+    totals = RunTotals(state, baseline, collapses, settings)
     async for batch in result_batches(store, state.run):
-        doubted = [result for result in batch if audit.add(result)]
+        doubted = [result for result in batch if totals.add(result)]
         if doubted:
             requests = await requests_at(store, [result.record.request for result in doubted])
             await store.commit(partial(doubts.note_late, doubted=doubted, requests=requests))
     if state.spared_links_run == state.run:
         count = partial(removals.found_behind_spared, cache=removals.RouteCache())
         async for found in in_batches(store.read, count):
-            audit.found += found
-    async for events in events_at(store, audit.wanted_events(), Event):
+            totals.found += found
+    async for events in events_at(store, totals.wanted_events(), Event):
         for event in events:
-            audit.note_event(event)
-    return audit
+            totals.note_event(event)
+    return totals
 
 
 async def result_batches(store: JobReader, run: int | None) -> AsyncIterator[list[PageResult]]:

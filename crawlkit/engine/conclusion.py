@@ -22,8 +22,10 @@ from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import Baseline
 from crawlkit.rules import reopening, runs
 from crawlkit.rules.audit import doubts, removals
+from crawlkit.rules.audit.baselines import next_baseline
 from crawlkit.rules.audit.removals import AbsentItem
-from crawlkit.rules.audit.verdict import Audit
+from crawlkit.rules.audit.totals import RunTotals
+from crawlkit.rules.audit.verdict import problems_of_values, verdict_of
 from crawlkit.rules.fetching.sparing import note_lying_hosts
 from crawlkit.rules.items.staging import publish_page
 from crawlkit.rules.transaction import Transaction
@@ -43,33 +45,33 @@ async def conclude(store: JobWriter, settings: Settings, run: int) -> None:
         await carry_unpublished(store, state, settings)
         if (await state_of(store)).pending:
             return
-    audit = await audit_run(store, state, settings)
-    lying_hosts = await store.commit(partial(note_lying_hosts, rechecks=audit.rechecks))
+    totals = await audit_run(store, state, settings)
+    lying_hosts = await store.commit(partial(note_lying_hosts, rechecks=totals.rechecks))
     # A run that has a verdict is only being corrected, by `retry` or `replay --commit`.
-    if state.verdict is None and audit.rechecks.plan(lying_hosts):
+    if state.verdict is None and totals.rechecks.plan(lying_hosts):
         try_again = partial(reopening.reopen_result, delay=settings.retry_delay)
-        await reopen_results(store, run, audit.rechecks.takes, try_again)
+        await reopen_results(store, run, totals.rechecks.takes, try_again)
         if (await state_of(store)).pending:
             return
-    judge = partial(runs.judge, audited=state, verdict=audit.verdict(), lying_hosts=lying_hosts)
+    judge = partial(runs.judge, audited=state, verdict=verdict_of(totals), lying_hosts=lying_hosts)
     if await store.commit(judge):
-        await _accept(store, settings, run, audit)
+        await _accept(store, settings, run, totals)
 
 
-async def _accept(store: JobWriter, settings: Settings, run: int, audit: Audit) -> None:
-    learnt = audit.learnt()
+async def _accept(store: JobWriter, settings: Settings, run: int, totals: RunTotals) -> None:
+    learnt = next_baseline(totals)
 
     def confirm(txn: Transaction, start: bytes) -> tuple[None, bytes]:
         return doubts.confirm(txn, start, learnt) if txn.state.run == run else (None, b"")
 
     # Pages are believed first, since that releases their blank items and exposes removals.
     await commit_batches(store, confirm)
-    if audit.has_waiting_items:
+    if totals.has_waiting_items:
         await _publish(store, settings, run, lambda result: True)
     if removals.can_remove(await state_of(store)):
         await _remove_items(store, settings, run)
     await store.commit(
-        partial(_complete, run=run, learnt=learnt if audit.has_all_results else None)
+        partial(_complete, run=run, learnt=learnt if totals.has_all_results else None)
     )
 
 
@@ -82,8 +84,8 @@ async def publish_at_pause(store: JobWriter, settings: Settings, run: int) -> No
         or not (state.baseline_run and state.counts.get("withheld"))
     ):
         return
-    audit = await audit_run(store, state, settings)
-    if state.verdict or not audit.problems_of_values():
+    totals = await audit_run(store, state, settings)
+    if state.verdict or not problems_of_values(totals):
         await _publish(store, settings, run, lambda result: not result.doubt_kind)
 
 

@@ -4,7 +4,8 @@ These are stored as arrays: add fields only at the end, with a default.
 """
 
 import enum
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -13,6 +14,12 @@ from crawlkit.web.record import Record
 
 # A doubtful page is believed once it has had the same result in this many accepted runs.
 RUNS_TO_BELIEVE = 3
+# An unlinked item goes on this accepted, complete run in a row without it.
+RUNS_TO_REMOVE = 3
+# A field is usual, a callback reliable, and its items all different, at this share.
+USUAL_SHARE = 0.9
+# Items whose keys are data, such as a dict by product id, would otherwise grow a row without end.
+MAX_FIELDS = 500
 
 
 class MutableRow(msgspec.Struct, array_like=True, gc=False):
@@ -32,6 +39,24 @@ class Tally(MutableRow):
     unique_items: int = 0
     unique_texts: int = 0
 
+    def add_filled(self, filled: dict[str, int]) -> None:
+        totals = self.filled
+        for name, count in filled.items():
+            if name in totals:
+                totals[name] += count
+            elif len(totals) < MAX_FIELDS:
+                totals[name] = count
+
+    @classmethod
+    def sum(cls, tallies: Iterable[Self]) -> Self:
+        total = cls()
+        for tally in tallies:
+            for name in cls.__struct_fields__:
+                if name != "filled":
+                    setattr(total, name, getattr(total, name) + getattr(tally, name))
+            total.add_filled(tally.filled)
+        return total
+
 
 class Sample(MutableRow):
     """One callback's pages in one run, by how good their results were."""
@@ -39,6 +64,10 @@ class Sample(MutableRow):
     normal: Tally = msgspec.field(default_factory=Tally)
     doubtful: Tally = msgspec.field(default_factory=Tally)
     worthless: Tally = msgspec.field(default_factory=Tally)  # Blank items and placeholders.
+
+    @property
+    def all_pages(self) -> Tally:
+        return Tally.sum([self.normal, self.doubtful, self.worthless])
 
 
 class Profile(MutableRow):

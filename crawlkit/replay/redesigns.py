@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from crawlkit.model.values import digest, unpack
+from crawlkit.model.verdicts import MAX_FIELDS
 from crawlkit.replay.archive import Archive, PageVersion
 from crawlkit.replay.findings import Findings, ReplayedPage, ReplayStatus
-from crawlkit.rules.audit.baselines import MAX_FIELDS
 from crawlkit.rules.items.prepare import is_empty
 
 # By callback and field.

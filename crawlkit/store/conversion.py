@@ -23,8 +23,9 @@ from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import Baseline, Doubt, Suspicion, Verdict
 from crawlkit.rules.apply import apply
 from crawlkit.rules.audit import doubts
+from crawlkit.rules.audit.baselines import next_baseline
 from crawlkit.rules.audit.collapse import Collapses
-from crawlkit.rules.audit.verdict import Audit
+from crawlkit.rules.audit.totals import RunTotals
 from crawlkit.rules.fetching import scope
 from crawlkit.rules.items.delivery import SAME_CONTENT, UNCHANGED
 from crawlkit.rules.items.prepare import split_fields
@@ -236,15 +237,15 @@ class Conversion:
         collapses = Collapses(txn.baseline(), max_drop=None)
         for result in results():
             collapses.count(result)
-        audit = Audit(txn.state, txn.baseline(), collapses, self._settings())
+        totals = RunTotals(txn.state, txn.baseline(), collapses, self._settings())
         for result in results():
-            audit.add(result)
+            totals.add(result)
         found = ("items", f"item dropped:{UNCHANGED}", f"item dropped:{SAME_CONTENT}")
-        audit.found = sum(counts.get(name, 0) for name in found)
+        totals.found = sum(counts.get(name, 0) for name in found)
         # "excused" is format 1's name for the same counter.
         if counts.get("expected_skips") or counts.get("excused"):
             txn.state.complete = False
-        return audit.learnt()
+        return next_baseline(totals)
 
     # A compacted log's snapshot
 

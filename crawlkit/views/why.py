@@ -10,8 +10,7 @@ from crawlkit.model.events import Event, LinkDropped, PageDone, PageFetched, Req
 from crawlkit.model.queued import QueuedRequest
 from crawlkit.model.request import RequestSpec
 from crawlkit.model.rows import Failure, JobState, RequestStatus, SeenEntry
-from crawlkit.model.verdicts import RUNS_TO_BELIEVE
-from crawlkit.rules.audit.verdict import RUNS_TO_REMOVE
+from crawlkit.model.verdicts import RUNS_TO_BELIEVE, RUNS_TO_REMOVE
 from crawlkit.rules.fetching import scope
 from crawlkit.rules.fetching.admission import MAX_FAILED_RUNS
 from crawlkit.rules.items.delivery import SAME_CONTENT, SAME_KEY, UNCHANGED

@@ -2,77 +2,81 @@
 
 from collections.abc import Iterable
 
-from crawlkit.model.verdicts import Profile, Sample, Tally
+from crawlkit.model.verdicts import RUNS_TO_REMOVE, USUAL_SHARE, Baseline, Profile, Sample, Tally
 from crawlkit.rules.audit.collapse import ENOUGH
-
-# A field is usual, a callback reliable, and its items all different, at this share.
-USUAL_SHARE = 0.9
-# Items whose keys are data, such as a dict by product id, would otherwise grow a row without end.
-MAX_FIELDS = 500
+from crawlkit.rules.audit.totals import CallbackTotals, RunTotals
 
 
-def add_filled(tally: Tally, filled: dict[str, int]) -> None:
-    """Add to a tally's counts by field."""
-    totals = tally.filled
-    for name, count in filled.items():
-        if name in totals:
-            totals[name] += count
-        elif len(totals) < MAX_FIELDS:
-            totals[name] = count
-
-
-def total(tallies: Iterable[Tally]) -> Tally:
-    result = Tally()
-    for tally in tallies:
-        for name in Tally.__struct_fields__:
-            if name != "filled":
-                setattr(result, name, getattr(result, name) + getattr(tally, name))
-        add_filled(result, tally.filled)
-    return result
-
-
-def all_pages(samples: Iterable[Sample]) -> Tally:
-    return total(each for one in samples for each in (one.normal, one.doubtful, one.worthless))
-
-
-def _informative(samples: Iterable[Sample]) -> Tally:
-    """If a fifth of last night's pages were a maintenance notice, a title is still usual."""
-    return total(each for one in samples for each in (one.normal, one.doubtful))
-
-
-def like_for_like(profile: Profile, *, revisits: bool) -> Tally:
+def like_for_like(profile: Profile, now: CallbackTotals) -> Tally:
     """The part of a callback's baseline with which the current run should be compared.
 
     The current run leaves out the pages that were doubtful before. If it mostly revisits pages, so
     does the baseline. If its pages are mostly new, like tonight's stories, some of them will be
     doubtful as some of last night's were, so the baseline keeps its own.
     """
-    normal = total(sample.normal for sample in profile.samples)
-    return normal if revisits and normal.pages >= ENOUGH else all_pages(profile.samples)
+    normal = Tally.sum(sample.normal for sample in profile.samples)
+    revisits = now.returning > now.sample.all_pages.pages / 2
+    return normal if revisits and normal.pages >= ENOUGH else _all_pages(profile.samples)
 
 
-def learn(profile: Profile, sample: Sample, *, starts_again: bool) -> Profile:
-    """A callback's profile once an accepted run's pages have been added, less its values' part."""
-    samples = [] if starts_again else list(profile.samples)
+def next_baseline(run: RunTotals) -> Baseline:
+    """What the next run is to be compared with, once this one has been accepted."""
+    state, profiles = run.state, dict(run.profiles)
+    for name, callback in run.callbacks.items():
+        profiles[name] = _next_profile(run, callback, profiles.get(name) or Profile())
+    complete_runs = run.baseline.complete_runs + ((state.run,) if state.complete else ())
+    return Baseline(
+        edition="" if state.was_edited else state.invocation.edition,
+        found=run.found,
+        complete=state.complete,
+        complete_runs=complete_runs[1 - RUNS_TO_REMOVE :],
+        start_pages=tuple(run.working_starts),
+        start_checksum=run.start_checksum,
+        profiles=profiles,
+    )
+
+
+def _next_profile(run: RunTotals, callback: CallbackTotals, old: Profile) -> Profile:
+    edited = run.state.baseline_run > 0 and run.follows_an_edit
+    starts_again = edited or run.state.is_overruled
+    # After `accept`, the new normal includes the pages that were doubtful by the old one.
+    sample = Sample(normal=callback.sample.all_pages) if run.state.is_overruled else callback.sample
+    samples = [] if starts_again else list(old.samples)
     if _informative([sample]).pages:
         samples.insert(0, sample)
     # A quiet night erases nothing: older runs stay until the newer ones have enough pages.
     while _informative(samples[:-1]).pages >= ENOUGH:
         samples.pop()
 
-    known, everything = _informative(samples), all_pages(samples)
+    known, everything = _informative(samples), _all_pages(samples)
     usual = [name for name, count in known.filled.items() if _is_usual(count, known.items)]
-    return Profile(
+    longest_fields = (name for name, _ in callback.longest_fields.most_common() if name)
+    profile = Profile(
         samples=samples,
-        has_produced=known.produced > 0 or (profile.has_produced and not starts_again),
+        has_produced=known.produced > 0 or (old.has_produced and not starts_again),
         is_reliable=_is_usual(everything.produced, everything.pages),
         usual_fields=tuple(usual),
-        longest_field=profile.longest_field,
+        longest_field=next(longest_fields, old.longest_field),
         items_differ=_is_usual(known.unique_items, known.with_items),
         texts_differ=_is_usual(known.unique_texts, known.with_items),
-        comparisons=dict(profile.comparisons),
-        unsteady_fields=profile.unsteady_fields,
+        comparisons=dict(old.comparisons),
+        unsteady_fields=old.unsteady_fields,
     )
+    for field in run.field_changes(callback):
+        if not field.has_mostly_changed:
+            profile.comparisons[field.name] = profile.comparisons.get(field.name, 0) + 1
+        elif not edited and field.name not in profile.unsteady_fields:
+            profile.unsteady_fields += (field.name,)
+    return profile
+
+
+def _all_pages(samples: Iterable[Sample]) -> Tally:
+    return Tally.sum(sample.all_pages for sample in samples)
+
+
+def _informative(samples: Iterable[Sample]) -> Tally:
+    """If a fifth of last night's pages were a maintenance notice, a title is still usual."""
+    return Tally.sum(each for one in samples for each in (one.normal, one.doubtful))
 
 
 def _is_usual(count: int, out_of: int) -> bool:

@@ -40,7 +40,8 @@ class Collapses:
     def __init__(
         self, baseline: Baseline, max_drop: float | None, soft_404s: Collection[int] = ()
     ) -> None:
-        self._baseline = baseline
+        # A callback that has been renamed is added, with the profile that its pages had before.
+        self.profiles = dict(baseline.profiles)
         self._max_drop = max_drop
         self._soft_404s = soft_404s
         self._groups: dict[tuple[str, int] | str, _Group] = {}
@@ -51,10 +52,8 @@ class Collapses:
     def count(self, result: PageResult) -> None:
         callback, old = result.record.callback, result.old_signatures
         self._pages[callback] += 1
-        profiles = self._baseline.profiles
-        if result.old_callback in profiles:
-            # A callback that has been renamed is compared with what its pages gave before.
-            profiles.setdefault(callback, profiles[result.old_callback])
+        if result.old_callback in self.profiles:
+            self.profiles.setdefault(callback, self.profiles[result.old_callback])
         if result.produced:
             self._productive.add(callback)
         if result.landing:
@@ -92,7 +91,7 @@ class Collapses:
             return own
         if result.walk and page.signatures and page.signatures[0] in self._soft_404s:
             return Suspicion(DoubtKind.SOFT_404, SOFT_404_CAUSE, page.signatures[0])
-        profile = self._baseline.profiles.get(page.callback)
+        profile = self.profiles.get(page.callback)
         if profile and not result.is_blank and (shared := self._placeholder(result, profile)):
             return shared
         sharing = self._groups.get(result.landing) if result.landing else None
@@ -127,6 +126,6 @@ class Collapses:
         suspicion = redirect_suspicion(result.landing)
         signatures = result.record.signatures
         is_new_item = signatures and signatures != result.old_signatures
-        if is_new_item and sharing.pages >= ENOUGH and self._baseline.profiles:
+        if is_new_item and sharing.pages >= ENOUGH and self.profiles:
             return suspicion._replace(kind=DoubtKind.PLACEHOLDER)
         return suspicion

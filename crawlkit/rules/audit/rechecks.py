@@ -9,9 +9,10 @@ lies, all its other spared pages follow.
 """
 
 from collections import Counter
+from collections.abc import Mapping
 
 from crawlkit.model.page_results import PageResult, ResultKind
-from crawlkit.model.verdicts import Baseline, DoubtKind
+from crawlkit.model.verdicts import DoubtKind, Profile
 
 SECOND_TRIES_FIRST = 5
 SPOT_CHECK_SHARE, FEWEST_SPOT_CHECKS, LARGEST_SPOT_CHECK_SHARE = 0.02, 10, 0.2
@@ -42,8 +43,8 @@ def spot_check_count(spared: int) -> int:
 class Rechecks:
     """Give `count` every result of a run, call `plan`, and then ask `takes` about each again."""
 
-    def __init__(self, baseline: Baseline) -> None:
-        self._baseline = baseline
+    def __init__(self, profiles: Mapping[str, Profile]) -> None:
+        self._profiles = profiles
         # By group, or for spared pages by the run that last fetched them and their host.
         self._waiting: Counter[str] = Counter()
         self._spared: Counter[tuple[int, str]] = Counter()
@@ -102,5 +103,5 @@ class Rechecks:
             return True
         if kind is DoubtKind.SOFT_404:
             return result.gave_something_else  # It was a real page, so this may be a notice.
-        profile = self._baseline.profiles.get(result.record.callback)
+        profile = self._profiles.get(result.record.callback)
         return profile is not None and profile.is_reliable

@@ -19,8 +19,7 @@ from crawlkit.model.page_results import PageRecord
 from crawlkit.model.queued import CHECK_SUFFIX, QueuedRequest
 from crawlkit.model.rows import JobState, RequestStatus, SeenEntry
 from crawlkit.model.settings import Settings
-from crawlkit.model.verdicts import Doubt, DoubtKind
-from crawlkit.rules.audit.verdict import RUNS_TO_REMOVE
+from crawlkit.model.verdicts import RUNS_TO_REMOVE, Doubt, DoubtKind
 from crawlkit.rules.fetching import scope
 from crawlkit.rules.fetching.statuses import MISSING
 from crawlkit.rules.tables import Tables
@@ -81,6 +80,16 @@ class Routes:
         is_refused = known.status is RequestStatus.FILTERED and not known.failed_runs
         return known.run == self._run and not is_refused
 
+    def _is_on_a_route(self, page: bytes, known: SeenEntry) -> bool:
+        """Whether the run has met a page, unless it is a 404 that was carried and is not linked.
+
+        That is the last page of a list that has become shorter, and it hides nothing.
+        """
+        is_missing = known.status is RequestStatus.MISSING
+        doubt = self._tables.get(schema.DOUBTS, page) if is_missing else None
+        was_carried = doubt is not None and 0 < doubt.queued.parent < self._tables.state.first_seq
+        return self._has_met(known) and not was_carried
+
     def _status_of_unmet(self, page: bytes) -> PageStatus:
         tables = self._tables
         route: dict[bytes, PageRecord] = {}
@@ -89,7 +98,7 @@ class Routes:
             route[page], page = record, record.parent
             if not page:  # It was a start request.
                 status = PageStatus.UNLINKED
-            elif self._has_met(known := tables.seen_entry(page)):
+            elif self._is_on_a_route(page, known := tables.seen_entry(page)):
                 status = self._status_behind(page, known)
             else:
                 status = self._cache.behind.get(page)
@@ -108,7 +117,8 @@ class Routes:
             status = PageStatus.SPARED if was_linked else PageStatus.UNLINKED
         if status is not PageStatus.UNLINKED:
             return status
-        if self._tables.seen_entry(page).run == self._run:
+        known = self._tables.seen_entry(page)
+        if known.run == self._run and known.status is RequestStatus.FILTERED:
             return PageStatus.GONE  # A link to it was refused.
         is_listing = record.items != 1
         if is_listing and record.callback in self._unread_callbacks:

@@ -8,8 +8,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from crawlkit.model.values import short_hash
-from crawlkit.model.verdicts import Problem, ProblemKind
-from crawlkit.rules.audit.baselines import MAX_FIELDS, USUAL_SHARE
+from crawlkit.model.verdicts import MAX_FIELDS, USUAL_SHARE, Problem, ProblemKind
 from crawlkit.rules.audit.collapse import ENOUGH
 from crawlkit.rules.items.prepare import is_empty
 

@@ -16,8 +16,7 @@ from crawlkit.model.results import CandidateRequest, WalkPlan
 from crawlkit.model.rows import Walk
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import digest
-from crawlkit.model.verdicts import DoubtKind, Suspicion
-from crawlkit.rules.audit.baselines import USUAL_SHARE
+from crawlkit.model.verdicts import USUAL_SHARE, DoubtKind, Suspicion
 from crawlkit.rules.audit.collapse import ENOUGH, SOFT_404_CAUSE
 from crawlkit.rules.fetching import admission, scope
 from crawlkit.rules.fetching.admission import Origin

@@ -10,7 +10,7 @@ from crawlkit.model.history import Change
 from crawlkit.model.large_values import references
 from crawlkit.model.queued import QueuedRequest, final_fingerprint
 from crawlkit.model.schema import Table, number_key
-from crawlkit.rules.audit.verdict import RUNS_TO_REMOVE
+from crawlkit.model.verdicts import RUNS_TO_REMOVE
 from crawlkit.rules.retention import Retention, page_of
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobReader

@@ -11,9 +11,11 @@ from crawlkit.model.rows import Invocation, JobState
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import Baseline, Doubt, DoubtKind, Profile, Suspicion
 from crawlkit.rules.audit import doubts, values
+from crawlkit.rules.audit.baselines import next_baseline
 from crawlkit.rules.audit.collapse import Collapses
 from crawlkit.rules.audit.rechecks import Rechecks, spot_check_count
-from crawlkit.rules.audit.verdict import Audit, has_fallen
+from crawlkit.rules.audit.totals import RunTotals
+from crawlkit.rules.audit.verdict import has_fallen, verdict_of
 from crawlkit.rules.fetching.id_walks import is_soft_404
 from crawlkit.rules.items.prepare import prepare_item
 from crawlkit.rules.pages.assessment import count_filled, signatures_of
@@ -71,14 +73,14 @@ class Job:
         collapses = Collapses(self.baseline, self.settings.max_drop)
         for result in self.results:
             collapses.count(result)
-        audit = Audit(state, self.baseline, collapses, self.settings)
+        totals = RunTotals(state, self.baseline, collapses, self.settings)
         for result in self.results:
-            audit.add(result)
+            totals.add(result)
         for event in self.events:
-            audit.note_event(event)
-        verdict = audit.verdict()
+            totals.note_event(event)
+        verdict = verdict_of(totals)
         if verdict.accepted:
-            self.baseline = audit.learnt()
+            self.baseline = next_baseline(totals)
             for result in self.results:
                 if result.staged and not result.is_placeholder:
                     self.known[result.record.request] = result.record.signatures, result.staged[0]
@@ -251,7 +253,7 @@ def test_the_states_of_a_doubtful_page(runs, state):
 
 
 def rechecked(results, lying_hosts=()):
-    rechecks = Rechecks(Baseline(profiles={"parse": Profile(is_reliable=True)}))
+    rechecks = Rechecks({"parse": Profile(is_reliable=True)})
     for result in results:
         rechecks.count(result)
     rechecks.plan(set(lying_hosts))

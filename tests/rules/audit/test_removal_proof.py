@@ -5,7 +5,7 @@ import pytest
 from crawlkit import Spider
 from tests.support.nights import Shop, live, removed, shop
 from tests.support.simulation import REFUSED, A, B
-from tests.support.site import Answer, html, moved
+from tests.support.site import Answer, html, moved, status
 
 VERSIONS = dict.fromkeys(range(4), 1)
 
@@ -138,3 +138,15 @@ async def test_a_post_that_moves_and_is_then_edited_has_one_live_row(world, web,
         blog(web, folder, range(20), edited)
         await world.run(Posts, link_options=options, full=full)
         assert len(live(world)) == 20
+
+
+async def test_a_list_page_that_has_gone_shields_nothing_once_it_is_unlinked(world, web):
+    settings = {"item_key": "url", "incremental": True}
+    shop(web, 22, per_page=10)
+    await world.run(Shop, **settings)
+    web.pages[f"{A}/list/3"] = status(404)
+    await world.run(Shop, **settings)
+    assert not removed(world)
+    shop(web, 20, per_page=10)
+    await world.run(Shop, **settings)
+    assert len(removed(world)) == 2
