@@ -4,7 +4,7 @@ Each step is a series of small commits that can be repeated. So a kill at any po
 and in a cluster any number of workers may do this at once.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from crawlkit.engine.auditing import (
@@ -27,7 +27,7 @@ from crawlkit.rules.audit.removals import AbsentItem
 from crawlkit.rules.audit.totals import RunTotals
 from crawlkit.rules.audit.verdict import problems_of_values, verdict_of
 from crawlkit.rules.fetching.sparing import note_lying_hosts
-from crawlkit.rules.items.staging import publish_page
+from crawlkit.rules.items.staging import publish_missed_entries, publish_page
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.reading import events_at, in_batches, state_of, wait_for_event
@@ -66,13 +66,20 @@ async def _accept(store: JobWriter, settings: Settings, run: int, totals: RunTot
 
     # Pages are believed first, since that releases their blank items and exposes removals.
     await commit_batches(store, confirm)
+    if totals.state.incremental and totals.state.baseline_run < run - 1:
+        await _publish(store, run, partial(_is_held_list, run=run), publish_missed_entries)
     if totals.has_waiting_items:
-        await _publish(store, settings, run, lambda result: True)
+        publish = partial(publish_page, settings=settings)
+        await _publish(store, run, lambda result: result.record.run == run, publish)
     if removals.can_remove(await state_of(store)):
         await _remove_items(store, settings, run)
     await store.commit(
         partial(_complete, run=run, learnt=learnt if totals.has_all_results else None)
     )
+
+
+def _is_held_list(result: PageResult, run: int) -> bool:
+    return result.record.run < run and result.record.items > 1
 
 
 async def publish_at_pause(store: JobWriter, settings: Settings, run: int) -> None:
@@ -86,22 +93,30 @@ async def publish_at_pause(store: JobWriter, settings: Settings, run: int) -> No
         return
     totals = await audit_run(store, state, settings)
     if state.verdict or not problems_of_values(totals):
-        await _publish(store, settings, run, lambda result: not result.doubt_kind)
+        is_normal = partial(_is_normal, run=run)
+        await _publish(store, run, is_normal, partial(publish_page, settings=settings))
+
+
+def _is_normal(result: PageResult, run: int) -> bool:
+    return result.record.run == run and not result.doubt_kind
 
 
 async def _publish(
-    store: JobWriter, settings: Settings, run: int, wanted: Callable[[PageResult], bool]
+    store: JobWriter,
+    run: int,
+    wanted: Callable[[PageResult], bool],
+    rule: Callable[[Transaction, PageResult, Mapping[int, ItemData]], None],
 ) -> None:
-    """Publish the wanted pages' staged items. Each page's change is whole within one commit."""
+    """Give the wanted pages' staged items to a rule. Each page's change is one commit's."""
 
     def publish(pages: Sequence[PageResult], items: dict[int, ItemData], txn: Transaction) -> None:
         for page in pages:
             # Another worker may have published the page, or have fetched it again.
             current = txn.result_with_id(page.record.request)
             if txn.state.run == run and current and current == page:
-                publish_page(txn, current, items, settings)
+                rule(txn, current, items)
 
-    async for batch in result_batches(store, run):
+    async for batch in result_batches(store, None):
         pages = [page for page in batch if page.is_waiting and wanted(page)]
         pages.sort(key=lambda page: max(page.waiting_events))
         seqs = sorted({seq for page in pages for seq in page.waiting_events})

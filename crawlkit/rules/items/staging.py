@@ -181,6 +181,43 @@ def publish_page(
     txn.emit(ResultRecorded, result)
 
 
+def publish_missed_entries(
+    txn: Transaction, result: PageResult, events: Mapping[int, ItemData]
+) -> None:
+    """Publish the entries that a held run read in a list, and that the current run has not found.
+
+    A feed has moved on by then, so no later run could fetch them.
+    """
+    run = result.record.run
+    staged = [event for seq in result.staged if isinstance(event := events.get(seq), ItemStaged)]
+    if not _was_sound_list(txn, result, staged):
+        return
+    source = Source(result.record.request, result.fingerprint)
+    for item in staged:
+        record = delivery.record_of(txn, item)
+        announced = txn.get(schema.ANNOUNCED, item.key or item.digest)
+        is_outdated = record and record.run >= run
+        is_found_now = announced and announced.run == txn.state.run
+        outcome = delivery.classify_against(txn, item, record)
+        if outcome.is_published and not (item.is_blank or is_outdated or is_found_now):
+            update, was_announced = outcome is Delivery.UPDATE, announced is not None
+            delivery.publish(
+                txn, item, source, record, update=update, announced=was_announced, run=run
+            )
+
+
+def _was_sound_list(tables: Tables, result: PageResult, staged: Sequence[ItemStaged]) -> bool:
+    """Whether a list's run was held for other pages, and the list shares an item with the job."""
+    run = tables.run_row(result.record.run)
+    if not (run and run.verdict) or result.doubt_kind not in (None, DoubtKind.PARTLY_INCOMPLETE):
+        return False
+    if any(problem.callback == result.record.callback for problem in run.verdict.problems):
+        return False
+    records = ((item, delivery.record_of(tables, item)) for item in staged)
+    is_known = (record and record.digest == item.digest for item, record in records)
+    return result.unchanged_items > 0 or any(is_known)
+
+
 def _may_be_published(tables: Tables, result: PageResult, item: ItemStaged) -> bool:
     """A blank item or a placeholder would wipe out a good row, so it needs more than a verdict."""
     state = tables.state

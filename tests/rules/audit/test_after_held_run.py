@@ -59,3 +59,38 @@ async def test_a_page_that_the_spider_now_excludes_is_not_carried(world, web):
     await world.run(Shop, min_items=99, **settings)
     await world.run(Shop, exclude_url_regex=r"/p/2\d", **settings)
     assert len(live(world)) == 20
+
+
+class Feed(Spider):
+    name = "feed"
+    start_urls = [f"{A}/"]
+    incremental = True
+
+    async def parse(self, response):
+        for entry in response.css("li"):
+            yield {"id": entry.css("b::text").get(), "text": entry.css("p::text").get()}
+
+
+def feed(web, first, text="Story"):
+    entries = (f"<li><b>{n}</b><p>{text and f'{text} {n}'}</p>" for n in range(first, first + 10))
+    web.pages = {f"{A}/": Answer("".join(entries))}
+
+
+@pytest.mark.parametrize("key", ["id", None])
+async def test_entries_that_only_held_runs_read_are_published_once(world, web, key):
+    for first, least in ((0, None), (8, 99), (16, 99), (24, None), (25, None)):
+        feed(web, first)
+        await world.run(Feed, item_key=key, min_items=least)
+    assert [item["id"] for item in published(world)] == [str(n) for n in range(35)]
+
+
+@pytest.mark.parametrize("key", ["id", None])
+@pytest.mark.parametrize(("first", "text"), [(8, ""), (100, "Sample")])
+async def test_a_held_runs_wrong_entries_are_never_published(world, web, key, first, text):
+    feed(web, 0)
+    await world.run(Feed, item_key=key)
+    feed(web, first, text)
+    await world.run(Feed, item_key=key, min_items=99)
+    feed(web, 0)
+    await world.run(Feed, item_key=key)
+    assert len(published(world)) == 10
