@@ -11,7 +11,7 @@ from crawlkit.model import events, schema
 from crawlkit.model.page_results import ResultKind
 from crawlkit.model.pages import StoredPage
 from crawlkit.model.queued import CHECK_SUFFIX, DUE_FIRST, Ending, QueuedRequest
-from crawlkit.model.results import NOT_SENT, ErrbackResult, Outcome, PermanentFailure
+from crawlkit.model.results import NOT_SENT, CallbackResult, Outcome, PermanentFailure
 from crawlkit.model.settings import Settings
 from crawlkit.model.verdicts import DoubtKind, Suspicion
 from crawlkit.rules.fetching import admission, id_walks
@@ -43,13 +43,7 @@ def fail(
         return
     # As in Scrapy, an errback is for a request that got no page, not for its callback's own error.
     if queued.spec.errback and fault.page is None and queued.ending is None:
-        ending = Ending(
-            cause=fault.cause,
-            status=status,
-            traceback=fault.traceback,
-            error_type=fault.error_type,
-            error_message=fault.error_message,
-        )
+        ending = fault.as_ending(status)
         _queue_errback(txn, queued, ending, sent, error_page or queued.error_page)
         return
     finish(txn, _failure(txn, queued, fault, sent, status), _FAILED, settings)
@@ -145,36 +139,25 @@ def _queue_errback(
 def after_errback(txn: Transaction, outcome: Outcome, ending: Ending, settings: Settings) -> None:
     """Commit what an errback yielded, and then the ending that waited for it."""
     queued, result = outcome.lease.queued, outcome.result
-    fault = PermanentFailure(
-        cause=ending.cause,
-        traceback=ending.traceback,
-        error_type=ending.error_type,
-        error_message=ending.error_message,
-    )
     if isinstance(result, PermanentFailure):
         # Even a missing page fails if its errback raises, so that `retry` can run that again.
         cause = f"{ending.cause}, and its errback failed: {result.cause}"
-        fault = PermanentFailure(
-            cause=cause,
-            traceback=result.traceback,
-            error_type=result.error_type,
-            error_message=result.error_message,
-        )
-        fail(txn, queued, fault, settings, NOT_SENT, ending.status)
+        fail(txn, queued, replace(result, cause=cause), settings, NOT_SENT, ending.status)
         return
 
     assessment = _MISSING if ending.missing else _FAILED
-    if isinstance(result, ErrbackResult):
+    if isinstance(result, CallbackResult):
         _commit_links(txn, queued, result, settings)
         assessment = assessment._replace(items=result.items, ran_errback=True)
     if ending.missing:
         _record_missing(txn, queued, NOT_SENT, ending.status, assessment, settings)
     else:
+        fault = PermanentFailure.from_stored(ending)
         finish(txn, _failure(txn, queued, fault, NOT_SENT, ending.status), assessment, settings)
 
 
 def _commit_links(
-    txn: Transaction, queued: QueuedRequest, result: ErrbackResult, settings: Settings
+    txn: Transaction, queued: QueuedRequest, result: CallbackResult, settings: Settings
 ) -> None:
     for reason in result.dropped_items:
         txn.emit(events.ItemDropped, queued.id, reason)
