@@ -13,7 +13,7 @@ def import_command(name: str) -> ModuleType:
     # Imported objects live as long as the process, so the collector need never look at them.
     gc.disable()
     try:
-        with _rich_unavailable():
+        with _unavailable("rich", "twisted"):
             return import_module(f"crawlkit.cli.commands.{name}")
     finally:
         gc.freeze()
@@ -23,17 +23,16 @@ def import_command(name: str) -> ModuleType:
 
 
 @contextmanager
-def _rich_unavailable() -> Iterator[None]:
-    """Make `import rich` fail for now.
+def _unavailable(*packages: str) -> Iterator[None]:
+    """Make it fail for now to import these packages.
 
-    structlog imports it if it can, for a renderer that we do not use, and that takes an eighth
-    of a short crawl's time. Our own displays import it later, and only in a terminal.
+    structlog imports rich and Twisted if it can, for parts that we do not use, and that takes a
+    sixth of a short crawl's time. What needs them imports them later.
     """
-    if "rich" in sys.modules:
-        yield
-        return
-    sys.modules["rich"] = None  # type: ignore[assignment]
+    hidden = [name for name in packages if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:
         yield
     finally:
-        del sys.modules["rich"]
+        for name in hidden:
+            del sys.modules[name]

@@ -87,7 +87,11 @@ def digest_packed(packed: bytes, without: Collection[str] = ()) -> bytes:
 
 def short_hash(value: object) -> int:
     """A quick hash of a value that `unpack` could give. Unlike `digest`, it goes by order too."""
-    return int.from_bytes(blake2b(_encoder.encode(value), digest_size=7).digest())
+    try:
+        packed = _encoder.encode(value)
+    except OverflowError:  # It has an integer beyond 64 bits.
+        packed = _encode(value, "value")
+    return int.from_bytes(blake2b(packed, digest_size=7).digest())
 
 
 def is_record(value: object) -> bool:

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+from datetime import date, datetime
+from decimal import Decimal
 
 import pytest
 
@@ -148,3 +150,36 @@ async def test_a_short_notice_does_not_end_a_plain_walk(world, web):
     web.intercept = away_for_a_second
     await world.run(Walk)
     assert len(published(world, this_run=True)) == 60
+
+
+UNUSUAL_VALUES = [
+    2**70,
+    {"big": [-(2**70)]},
+    float("nan"),
+    float("inf"),
+    b"\xff",
+    Decimal("1E+400"),
+    datetime(1, 1, 1),
+    date.max,
+    "\ud800 half a pair",
+    "9" * 5000,
+    "٣٫٥ ½ ²",
+    [[], {}],
+    {"": {1: None}},
+]
+
+
+@pytest.mark.parametrize("key", ["url", None])
+@pytest.mark.parametrize("incremental", [False, True])
+async def test_any_value_that_can_be_stored_can_be_audited(world, web, key, incremental):
+    class Unusual(Shop):
+        async def product(self, response):
+            number = int(response.css(".price::text").get())
+            value = UNUSUAL_VALUES[number % len(UNUSUAL_VALUES)]
+            yield {"url": response.url, "value": value, 7: value}
+
+    for shift in (1, 1, 1, 2):
+        shop(web, {n: n + shift for n in range(20)})
+        result = await world.run(Unusual, item_key=key, incremental=incremental)
+        assert result.state.verdict
+        assert not result.stats.failed_requests_count
