@@ -11,6 +11,7 @@ from lxml import etree
 
 from crawlkit.extras import require
 from crawlkit.html.document import HtmlDocument
+from crawlkit.html.main_content import main_content
 from crawlkit.html.markdown import link_address
 from crawlkit.html.xml import without_controls
 
@@ -28,10 +29,6 @@ class Article:
     def __init__(self, page: HtmlDocument) -> None:
         self._trafilatura = _import_trafilatura()
         self._page = page
-        # trafilatura's accuracy is measured on pages as they are served, so it gets the source if
-        # it can. It refuses a source that leaves out <html>.
-        use_source = not page.differs_from_source and page.root.source_line is not None
-        self._source = page.text if use_source else page.root.html
 
     @cached_property
     def text(self) -> str:
@@ -47,7 +44,9 @@ class Article:
         body = copy.deepcopy(self._body)
         for link in body.iter("ref"):
             target = link.get("target")
-            address = None if target is None else link_address(target, self._page.absolute_url)
+            address = (
+                None if target is None else link_address(target, self._page.links.absolute_url)
+            )
             if address is None:
                 link.tag = "unlinked"
             else:
@@ -73,8 +72,10 @@ class Article:
     @cached_property
     def _body(self) -> Any:
         """The article in trafilatura's own XML, from which both its text and Markdown are made."""
+        # Without its menus, a page takes less time, and trafilatura makes fewer mistakes.
+        source = main_content(self._page).document.root.html
         # trafilatura can lose the space in `<b>Updated: </b>June`, so it is moved outside.
-        source = _SPACE_IN_EMPHASIS.sub(r"\1 ", self._source)
+        source = _SPACE_IN_EMPHASIS.sub(r"\1 ", source)
         found = self._trafilatura.bare_extraction(
             source, include_comments=False, include_links=True, output_format="markdown"
         )
@@ -86,7 +87,7 @@ class Article:
 
     @cached_property
     def _metadata(self) -> Any:
-        return self._metadata_of(self._source)
+        return self._metadata_of(self._page.root.html)
 
     def _metadata_of(self, source: str) -> Any:
         # An extensive search would take any year in the page, such as a copyright's, for its date.

@@ -14,7 +14,7 @@ from typing import Any, Protocol, cast
 from turbohtml import Comment, Document, Element, Formatter, Html, Node, XPath
 
 from crawlkit.html.tree import Tree, parse_html
-from crawlkit.html.urls import absolute_url, base_url
+from crawlkit.html.urls import LinkResolver
 
 # Called after each query with the selector that was asked, "css" or "xpath", the query and its
 # result. Selector repair uses it.
@@ -67,21 +67,17 @@ def _is_implied_tbody(node: Node) -> bool:
     return isinstance(node, Element) and node.tag == "tbody" and node.source_line is None
 
 
-def _place_streamed_content(document: Document) -> bool:
-    """Does what React's inline scripts do: moves late content from hidden elements to its place.
-
-    Returns whether there was any.
-    """
+def _place_streamed_content(document: Document) -> None:
+    """Does what React's inline scripts do: moves late content from hidden elements to its place."""
     places = document.select(_WAITING_PLACES)
     if not places:
-        return False
+        return
     segments = {segment.attr("id"): segment for segment in document.select("[id*='S:']")}
     filled_by = {}
     for script in document.select("script"):
         for kind, first, second in _FILL_CALL.findall(script.text):
             place_id, segment_id = (second, first) if kind == "S" else (first, second)
             filled_by[place_id] = segments.pop(segment_id, None)
-    has_moved = False
     for place in places:
         place_id = place.attr("id") or ""
         # Without a call, as under a strict Content Security Policy, their numbers pair them.
@@ -93,8 +89,6 @@ def _place_streamed_content(document: Document) -> bool:
         for node in _placeholder(place):
             node.extract()
         place.replace_with(*segment.extract())
-        has_moved = True
-    return has_moved
 
 
 def _placeholder(place: Element) -> list[Node]:
@@ -125,13 +119,15 @@ class HtmlDocument(Tree):
         self.encoding = encoding
         self.observer: QueryObserver | None = None
         self.namespaces: dict[str, str] = {}
+        self.main_content: Element | None = None  # Once it is known, in a tree of its own.
         self._views: dict[tuple[bool, bool], View] = {}
         # Each template's content, in the fragment that the parser made for it.
         self._contents: dict[Element, Any] = {}
         # The templates, and the nodes inside them. A query from one of these sees the content.
         self.template_nodes: set[Node] = set()
         templates = self.document.select("template")
-        self.differs_from_source = bool(templates) and _place_streamed_content(self.document)
+        if templates:
+            _place_streamed_content(self.document)
         for template in templates:
             if template.namespace.value == "html" and len(template):
                 self._contents[template] = template[0].extract()
@@ -148,13 +144,9 @@ class HtmlDocument(Tree):
         base = self.document.select_one("base[href]:not(svg *)")
         return None if base is None else base.attr("href")
 
-    def absolute_url(self, link: str) -> str:
-        """Resolves a link of the page. A link that makes no URL comes back as it was."""
-        return absolute_url(self._base_url, link, self.encoding)
-
     @cached_property
-    def _base_url(self) -> str:
-        return base_url(self.url, self.base_href, self.encoding)
+    def links(self) -> LinkResolver:
+        return LinkResolver(self.url, self.base_href, self.encoding)
 
     def run(self, query: CompiledQuery, node: Node, options: Mapping[str, Any]) -> list[Any]:
         """Runs a query from a node, on the tree or the view that its spelling calls for."""
@@ -210,7 +202,7 @@ class HtmlDocument(Tree):
 
     def drop(self, node: Node) -> None:
         """Removes a node from the page and from its views."""
-        self.differs_from_source = True
+        self.main_content = None
         if _is_implied_tbody(node):
             self._views.clear()  # Some views have its rows, but not the node itself.
         for view in self._views.values():

@@ -10,16 +10,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import takewhile
-from typing import cast
+from typing import NamedTuple, cast
 
 from turbohtml import Comment, Document, Element, Node, Text, XPath
 
 from crawlkit.html.document import HtmlDocument
-from crawlkit.html.rendering import NOT_SHOWN, TAB_LISTS
+from crawlkit.html.rendering import HEADINGS, NOT_SHOWN, TAB_LISTS
 from crawlkit.html.selectors import ElementSelector
 
 _MAIN = "main, [role=main]"
-_HEADINGS = "h1, h2, h3, h4, h5, h6"
 _LANDMARKS = (
     "nav, aside, dialog, search, select, footer:not(blockquote *, figure *), form:not(:has(table)),"
     " header:not(main *, article *, section *, [role=main] *),"
@@ -34,7 +33,7 @@ _PART_OF_TEXT = (
     "aside:is(.topic, [role*=note], [class*=note], [class*=quote], [class*=callout],"
     " [class*=aside--]), .sidebar-title, :has(> .sidebar-title),"
     f" :is({TAB_LISTS}), :has(> [role=tablist]),"
-    f" :is({TAB_LISTS}, pre, code, p, {_HEADINGS}) *"
+    f" :is({TAB_LISTS}, pre, code, p, {HEADINGS}) *"
 )
 
 # The classes and ids that site generators give to what is not content.
@@ -63,6 +62,7 @@ _NAVIGATION_WORDS = {
     *("nav", "navbar", "navigation", "menu", "megamenu", "dropdown"),
     *("sidenav", "topnav", "subnav", "navbox", "skip", "edit", "editlink", "btn", "button"),
 }
+_TELLING_WORDS = _BOILERPLATE_WORDS | _NAVIGATION_WORDS
 _WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+")
 # Classes that describe something else, such as `tag-cookies`, `has-sidebar` and `lg:w-sidebar`.
 _NOT_A_NAME = re.compile(r"(tag|category|has|with|no|is)-|.*[:\[/.]")
@@ -78,10 +78,21 @@ _SENTENCE_ENDS = (".", "!", "?", "。")
 _LENGTH = cast(Callable[[Element], float], XPath("string-length(normalize-space())"))
 
 
-def main_content(page: ElementSelector) -> ElementSelector:
+def main_content(source: HtmlDocument) -> ElementSelector:
     """Returns the main content, in a copy of the page from which all else is removed."""
-    source = page.document
-    tree = copy.copy(source.document)
+    if source.main_content is None:
+        source.main_content = _find_in(copy.copy(source.document))
+    # Each caller gets a copy of its own to drop from, which costs far less than finding it again.
+    *path, original = source.main_content, *source.main_content.ancestors
+    content: Node = copy.copy(original)
+    page = HtmlDocument(source.text, source.url, source.encoding, tree=cast(Document, content))
+    for node in reversed(path):
+        content = content[len(list(node.previous_siblings))]
+    return ElementSelector(content, page)
+
+
+def _find_in(tree: Document) -> Element:
+    """Removes all else from a tree, and returns the element that holds its main content."""
     body = tree.select_one("body") or cast(Element, tree.root)
     # Hidden elements are only kept out of the measurements: the spider may want a script's data.
     hidden = _take_out(body.select(NOT_SHOWN))
@@ -90,8 +101,7 @@ def main_content(page: ElementSelector) -> ElementSelector:
     content = _prune(body, _title_of(tree))
     for mark, element in reversed(hidden.items()):
         mark.replace_with(element)
-    document = HtmlDocument(source.text, source.url, source.encoding, tree=tree)
-    return ElementSelector(content, document)
+    return content
 
 
 def _take_out(elements: Iterable[Element]) -> dict[Node, Element]:
@@ -105,7 +115,7 @@ def _take_out(elements: Iterable[Element]) -> dict[Node, Element]:
 def _show_noscript_version(hidden: dict[Node, Element]) -> None:
     """Shows the text that an application, such as Discourse, has for readers without scripts."""
     for mark, element in hidden.items():
-        if element.tag == "noscript" and _prose(element) > _LONG_TEXT:
+        if element.tag == "noscript" and _measure(element).prose > _LONG_TEXT:
             mark.insert_after(*element)
 
 
@@ -129,7 +139,7 @@ def _prune(body: Element, title: Element | None) -> Element:
     root = _marked_as_main(body) or body
     removed |= _take_out(_boilerplate(root, _named_elements(root), title))
     if title is None or root not in title.ancestors:
-        title = root.select_one("h1") or root.select_one(_HEADINGS)
+        title = root.select_one("h1") or root.select_one(HEADINGS)
     unnamed = [*_beside_the_text(root, title), *_links_above(title, root), *_contents_lists(root)]
     for element in unnamed:
         element.extract()
@@ -143,36 +153,40 @@ def _size(element: Element) -> int:
     return int(_LENGTH(element))
 
 
-def _prose(element: Element) -> int:
-    if element.tag == "a":
-        return 0
-    links = element.select("a[href]")
-    in_links = sum(map(_LENGTH, links)) + len(links)  # Each with the space beside it.
-    return max(0, _size(element) - int(in_links))
+class _Measure(NamedTuple):
+    size: int
+    prose: int
+    links: int
+
+    @property
+    def is_list_of_links(self) -> bool:
+        return self.links >= _MIN_LINKS_IN_LIST and self.prose * 5 <= self.size
 
 
-def _is_list_of_links(element: Element) -> bool:
-    has_links = len(element.select("a[href]")) >= _MIN_LINKS_IN_LIST
-    return has_links and _prose(element) * 5 <= _size(element)
+def _measure(element: Element) -> _Measure:
+    size, links = _size(element), element.select("a[href]")
+    prose = 0 if element.tag == "a" else max(0, size - _size_of_all(links))
+    return _Measure(size, prose, len(links))
+
+
+def _size_of_all(elements: list[Element]) -> int:
+    """Returns the size of some elements, each with the space beside it."""
+    return len(" ".join(" ".join([element.text for element in elements]).split())) + bool(elements)
 
 
 def _marked_as_main(body: Element) -> Element | None:
     """Returns the element that holds every `<main>`, unless the prose is elsewhere."""
-    mains = [main for main in body.select(_MAIN) if _size(main)]
+    mains = [main for main in body.select(_MAIN) if main.text.strip()]
     if not mains:
         return None
     around_last = {mains[-1], *mains[-1].ancestors}
     holder = next(node for node in (mains[0], *mains[0].ancestors) if node in around_last)
     assert isinstance(holder, Element)
-    prose = _prose(holder)
-    outside = _prose(body) - prose
-    has_only_titles = _size(holder) <= _size_of_headings(holder)
+    size, prose, _ = _measure(holder)
+    outside = _measure(body).prose - prose
+    has_only_titles = size <= _size_of_all(holder.select(HEADINGS))
     is_outweighed = outside > max(prose, _SHORT_TEXT)
     return None if is_outweighed or (has_only_titles and outside > 0) else holder
-
-
-def _size_of_headings(element: Element) -> int:
-    return sum(_size(heading) + 1 for heading in element.select(_HEADINGS))
 
 
 def _named_elements(root: Element) -> Iterator[tuple[Element, str]]:
@@ -187,27 +201,26 @@ def _named_elements(root: Element) -> Iterator[tuple[Element, str]]:
             yield element, name
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)
 def _telling_name(attribute: str) -> str | None:
     """Returns the name or word in a class or id that most clearly marks what is not content."""
-    words = [word for name in attribute.split() for word in _telling_words(name)]
-    return min(words, key=_NAVIGATION_WORDS.__contains__, default=None)
-
-
-@lru_cache(maxsize=16384)
-def _telling_words(name: str) -> list[str]:
-    if name in _GENERATOR_NAMES:
-        return [name]
-    if _NOT_A_NAME.match(name):
-        return []
-    words = [word.lower() for word in _WORD.findall(name)]
-    words.append("".join(words))  # As for `table-of-contents`.
-    return [word for word in words if word in _BOILERPLATE_WORDS or word in _NAVIGATION_WORDS]
+    names = attribute.split()
+    if len(names) != 1:
+        words = list(filter(None, map(_telling_name, names)))
+    elif names[0] in _GENERATOR_NAMES:
+        words = names
+    else:
+        words = " ".join(_WORD.findall(attribute)).lower().split()
+        words.append("".join(words))  # As for `table-of-contents`.
+        if _TELLING_WORDS.isdisjoint(words) or _NOT_A_NAME.match(names[0]):
+            return None
+        words = [word for word in words if word in _TELLING_WORDS]
+    return min(words, key=_NAVIGATION_WORDS.__contains__) if words else None
 
 
 def _is_section_about(element: Element, word: str) -> bool:
     """Returns whether an id only names a section of a manual, such as the one on cookies."""
-    heading = element.select_one(_HEADINGS)
+    heading = element.select_one(HEADINGS)
     is_docbook = (element.attr("id") or "").isupper()
     return is_docbook or (heading is not None and word in heading.text.lower())
 
@@ -216,7 +229,7 @@ def _boilerplate(
     root: Element, suspects: Iterable[tuple[Element, str]], title: Element | None
 ) -> list[Element]:
     """Returns the suspects that can go. Each comes with the tag or word that made it one."""
-    total = _prose(root)
+    total = _measure(root).prose
     # On a short page, even the footer may be most of the prose.
     limit = max(_MAX_BOILERPLATE_SHARE * total, min(_LONG_TEXT, total - 1))
     essential = [*root.select(_MAIN), *filter(None, [title])]
@@ -227,24 +240,24 @@ def _boilerplate(
     for element, name in suspects:
         if not found.keys().isdisjoint(element.ancestors):
             continue
-        prose = _prose(element)
+        size, prose, _ = _measure(element)
         if prose > limit:
             continue
         if name in _GENERATOR_NAMES:
             found[element] = name
             continue
         is_protected = element in holders or not tables_of_data.isdisjoint(element.ancestors)
-        if not is_protected and _fits_name(element, name, prose):
+        if not is_protected and _fits_name(element, name, size, prose):
             found[element] = name
             prose_by_name[name] += prose
     # A name may be that of the content's own parts, such as the comments of a forum's thread.
     return [element for element, name in found.items() if prose_by_name[name] <= limit]
 
 
-def _fits_name(element: Element, name: str, prose: int) -> bool:
+def _fits_name(element: Element, name: str, size: int, prose: int) -> bool:
     """Returns whether an element looks like the boilerplate that its name suggests."""
     needs_links = name in _NAVIGATION_WORDS and name != element.tag
-    if (needs_links or element.matches(_DATA_CELLS)) and prose * 2 > _size(element):
+    if prose * 2 > size and (needs_links or element.matches(_DATA_CELLS)):
         return False
     if prose > _SHORT_TEXT and element.select_one("a[href], button, input, option") is None:
         return False
@@ -261,24 +274,27 @@ def _beside_the_text(root: Element, title: Element | None) -> Iterator[Element]:
     """Yields the links and scraps around the element that has the title and most of the text."""
     if title is None:
         return
-    least_prose, least_size = _MIN_CORE_SHARE * _prose(root), _size(root) / 2
+    whole = _measure(root)
     inner_first = takewhile(lambda node: node != root, title.ancestors)
     for core in reversed(cast(list[Element], list(inner_first))):
-        if core.tag == "header" or _size(core) < least_size or _prose(core) < least_prose:
+        if core.tag == "header":
             return
-        for other in (*core.previous_siblings, *core.next_siblings):
-            if isinstance(other, Element) and _is_scrap(other):
-                yield other
+        others = (*core.previous_siblings, *core.next_siblings)
+        if scraps := [node for node in others if isinstance(node, Element) and _is_scrap(node)]:
+            size, prose, _ = _measure(core)
+            if size < whole.size / 2 or prose < _MIN_CORE_SHARE * whole.prose:
+                return
+            yield from scraps
 
 
 def _is_scrap(element: Element) -> bool:
     if element.matches("p, h1, h2, pre, figure, img, :has(h1, pre, figure)") or not _size(element):
         return False
-    prose = _prose(element)
-    if prose >= _SHORT_TEXT:
-        return _is_list_of_links(element)
+    measure = _measure(element)
+    if measure.prose >= _SHORT_TEXT:
+        return measure.is_list_of_links
     is_text = element.select_one("p, li, td") or element.text.rstrip().endswith(_SENTENCE_ENDS)
-    return not is_text or prose * 2 <= _size(element)
+    return not is_text or measure.prose * 2 <= measure.size
 
 
 def _links_above(title: Element | None, root: Element) -> Iterator[Element]:
@@ -287,7 +303,7 @@ def _links_above(title: Element | None, root: Element) -> Iterator[Element]:
         return
     for holder in takewhile(lambda node: node != root, (title, *title.ancestors)):
         for other in holder.previous_siblings:
-            if isinstance(other, Element) and other.tag != "p" and _is_list_of_links(other):
+            if isinstance(other, Element) and other.tag != "p" and _measure(other).is_list_of_links:
                 yield other
 
 
@@ -295,7 +311,8 @@ def _contents_lists(root: Element) -> Iterator[Element]:
     """Yields the lists whose links all lead to places in this page."""
     # A list of the functions that a manual's page describes is part of its text.
     for element in root.select(":is(ul, ol):not(li *):has(a[href^='#']):not(:has(a > code))"):
-        if _is_local(element) and _is_list_of_links(element) and not element.matches(_PART_OF_TEXT):
+        is_contents = _is_local(element) and _measure(element).is_list_of_links
+        if is_contents and not element.matches(_PART_OF_TEXT):
             yield element
 
 
@@ -305,14 +322,14 @@ def _is_local(element: Element) -> bool:
 
 def _restore_index(root: Element, title: Element | None, removed: dict[Node, Element]) -> None:
     """Puts back the navigation under the title, if the page has next to nothing else."""
-    rest = max(0, _size(root) - _size_of_headings(root))
+    rest = max(0, _size(root) - _size_of_all(root.select(HEADINGS)))
     if rest > _LONG_TEXT:
         return
     for mark in list(root.descendants if title is None else title.following):
         element = removed.get(mark)
-        if element is None or root not in mark.ancestors or not _is_list_of_links(element):
+        if element is None or root not in mark.ancestors:
             continue
-        if _is_local(element):
+        if _is_local(element) or not _measure(element).is_list_of_links:
             continue
         is_contents = element.matches(".toc, #toc") and _size(element) > 5 * rest
         is_all_there_is = not rest and root.select_one("img") is None

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from turbohtml import Element, Markdown, Node, Text
 
 from crawlkit.html.rendering import (
+    HEADINGS,
     IMAGE_NAME,
     TASK_MARK,
     mark_script_digits,
@@ -19,7 +20,6 @@ from crawlkit.html.rendering import (
 from crawlkit.html.tables import cell_grid
 from crawlkit.web.urls import DEFAULT_IGNORED_PARAMS, without_params
 
-_HEADINGS = "h1, h2, h3, h4, h5, h6"
 _PERMALINK_SIGN = re.compile(r"[\s¶#§🔗\u200b\ue000-\uf8ff]*")
 # An inline image can be megabytes of base64, and a script is no address.
 _NOT_ADDRESSES = ("data:", "javascript:", "vbscript:")
@@ -31,10 +31,13 @@ _IMAGE_SOURCES = (
 _TRACKING_PIXELS = "img:is([width='1'], [width='0']):is([height='1'], [height='0'])"
 # A table whose spans would add more cells than this is written as paragraphs.
 _MAX_ADDED_CELLS = 200_000
-_EMPHASIS = {"b": "**", "strong": "**", "i": "*", "em": "*", "s": "~~", "del": "~~", "strike": "~~"}
+_EMPHASIS = {"b": "**", "i": "*", "s": "~~"}
+_SAME_EMPHASIS = {"strong": "b", "em": "i", "del": "s", "strike": "s"}
 _LEADING_PUNCTUATION = re.compile(r"[^\w\s]\W*")
-_ODD_SPACES = re.compile(r"[^\S \t\n\r\f]")
-_EDGE_SPACES = re.compile(r"^\s+|(?<!\s)\s+$")
+_ODD_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
+    map(chr, range(0x2000, 0x200B))
+)
+_TO_PLAIN_SPACES = str.maketrans(dict.fromkeys(_ODD_SPACES, " "))
 # What would start HTML or a link, for a reader of Markdown that knows no formulas.
 _MARKUP_IN_TEX = re.compile(r"<(?=[A-Za-z/!?])|\](?=[(\[])")
 
@@ -87,14 +90,14 @@ def to_markdown(node: Node, absolute_url: Callable[[str], str]) -> str:
     for link in shown.select("a[href^='#']"):
         if _is_permalink_sign(link):
             link.extract()
-        elif link.closest(_HEADINGS) is not None:
+        elif link.closest(HEADINGS) is not None:
             link.unwrap()  # It leads to the heading itself, or back to the table of contents.
     _resolve_links(shown, absolute_url)
-    for element in shown.select(f"a, {_HEADINGS}"):
-        if not element.text.strip() and element.select_one("img") is None:
+    for element in shown.select(f":is(a, {HEADINGS}):not(:has(img))"):
+        if not element.text.strip():
             element.unwrap()  # It held only an icon.
     _join_emphasis(shown)
-    for element in reversed(shown.select(", ".join(_EMPHASIS))):
+    for element in reversed(shown.select("b, i, s")):
         _move_punctuation_out(element)
     for table in reversed(shown.select("table")):  # Inner tables first.
         _simplify_table(table)
@@ -103,29 +106,30 @@ def to_markdown(node: Node, absolute_url: Callable[[str], str]) -> str:
 
 def _replace_odd_spaces(root: Element) -> None:
     """Makes plain those spaces that turbohtml would write as codes, such as `&#12288;`."""
-    if not _ODD_SPACES.search(root.text):
+    whole = root.text
+    if not any(space in whole for space in _ODD_SPACES):
         return
     for node in root.descendants:
-        if isinstance(node, Text) and _ODD_SPACES.search(node.data):
-            node.data = _EDGE_SPACES.sub(_plain_spaces, node.data.replace("\xa0", " "))
-
-
-def _plain_spaces(match: re.Match[str]) -> str:
-    return _ODD_SPACES.sub(" ", match[0])
+        if type(node) is Text and not node.data.isascii():
+            # Between words, all but the no-break space are written as they are.
+            before, words, after = node.data.partition(node.data.strip() or "\0")
+            before, after = before.translate(_TO_PLAIN_SPACES), after.translate(_TO_PLAIN_SPACES)
+            node.data = before + words.replace("\xa0", " ") + after
 
 
 def _resolve_links(root: Element, absolute_url: Callable[[str], str]) -> None:
     """Gives links and images their real, absolute address, and removes those that lead nowhere."""
-    for element in root.select("a[href], img"):
-        name = "src" if element.tag == "img" else "href"
-        link = _image_address(element) if element.tag == "img" else element.attr("href")
+    links = [(link, "href", link.attr("href")) for link in root.select("a[href]")]
+    images = [(image, "src", _image_address(image)) for image in root.select("img")]
+    for element, name, link in links + images:
         address = None if link is None else link_address(link, absolute_url)
         if address is None:
             element.unwrap()
-        else:
+        elif address != link or name == "src":
             element.attrs[name] = address
-            for label in filter(element.attr, ("alt", "title")):
-                element.attrs[label] = " ".join(str(element.attr(label)).split())
+    for element in root.select("a[title], img"):
+        for label in filter(element.attr, ("alt", "title")):
+            element.attrs[label] = " ".join(str(element.attr(label)).split())
 
 
 def link_address(link: str, absolute_url: Callable[[str], str]) -> str | None:
@@ -165,22 +169,19 @@ def _is_permalink_sign(link: Element) -> bool:
 
 def _join_emphasis(root: Element) -> None:
     """Makes one element of nested or touching emphasis, whose marks would run together."""
-    for element in root.select(", ".join(_EMPHASIS)):
-        mark, before = _EMPHASIS[element.tag], element.previous_sibling
-        if any(_mark_of(ancestor) == mark for ancestor in element.ancestors):
+    for element in root.select(", ".join([*_EMPHASIS, *_SAME_EMPHASIS])):
+        tag = element.tag = _SAME_EMPHASIS.get(element.tag, element.tag)
+        before = element.previous_sibling
+        if element.matches(f"{tag} *"):
             element.unwrap()
-        elif isinstance(before, Element) and _mark_of(before) == mark:
+        elif isinstance(before, Element) and before.tag == tag:
             before.extend(list(element.extract()))
     # turbohtml would write a line break inside emphasis as HTML, so each line gets its own.
-    for element in reversed(root.select(f":is({', '.join(_EMPHASIS)}):has(br)")):
+    for element in reversed(root.select(":is(b, i, s):has(br)")):
         for is_break, group in groupby(list(element), _is_line_break):
             nodes = list(group)
             element.insert_before(*nodes if is_break else [Element(element.tag, children=nodes)])
         element.extract()
-
-
-def _mark_of(node: Node) -> str | None:
-    return _EMPHASIS.get(node.tag) if isinstance(node, Element) else None
 
 
 def _is_line_break(node: Node) -> bool:
@@ -235,4 +236,4 @@ def _is_data(table: Element, grid: list[list[Element | None]]) -> bool:
     if any(cell.tag == "th" for cell in cells):
         return True
     is_one_line = len(grid) <= 1 or len(grid[0]) <= 1
-    return not is_one_line and table.select_one(f"table, {_HEADINGS}") is None
+    return not is_one_line and table.select_one(f"table, {HEADINGS}") is None

@@ -8,15 +8,17 @@ import copy
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import filterfalse
 from urllib.parse import unquote_plus
 
 from turbohtml import Element, Node, Text
 
-from crawlkit.html.rendering import NOT_SHOWN
+from crawlkit.html.rendering import NOT_SHOWN, in_div
 
 _NUMBER = re.compile(r"\d+")
 _YEAR = re.compile(r"(?:19|20)\d\d")
-_TOKEN = re.compile(r"\d+|[^\W\d_]+")
+_TOKEN = re.compile(r"[^\W\d_]+|\d+")
+_LEADING_ZEROS = re.compile(r"0(?<!\d0)0*(?=\d)")
 # A date without separators, such as 20270305 or 202703.
 _COMPACT_DATE = re.compile(r"(?<!\d)((?:1[89]|2\d)\d\d)([01]\d)([0-3]\d)?(?!\d)")
 _MEDIA = "img[src], source[src], video[src], audio[src], iframe[src], embed[src]"
@@ -26,7 +28,7 @@ _NOT_CONTENT = f"{NOT_SHOWN}, select, label, button"
 
 def tokens(text: str) -> list[str]:
     """Returns the words and numbers of a text, in lower case and without leading zeros."""
-    return [token.lstrip("0") or "0" for token in _TOKEN.findall(text.lower())]
+    return _TOKEN.findall(_LEADING_ZEROS.sub("", text.lower()))
 
 
 @lru_cache(maxsize=4096)  # Most links recur on many pages.
@@ -42,14 +44,14 @@ def url_tokens(url: str) -> frozenset[str]:
 
 def without(text: str, unwanted: frozenset[str]) -> str:
     """Returns a text's words and numbers, less some."""
-    return " ".join([token for token in tokens(text) if token not in unwanted])
+    return " ".join(filterfalse(unwanted.__contains__, tokens(text)))
 
 
 def passages_in(
     main: Node, title: str, said_by_url: frozenset[str], is_own_family: Callable[[str], bool]
 ) -> list[str]:
     """Returns the text of each entry in a page's main content, and then that of all the rest."""
-    content = Element("div", children=[copy.copy(main)])
+    content = in_div(copy.copy(main))
     for element in reversed(content.select(_MEDIA)):
         element.replace_with(Text((element.attr("src") or "").partition("?")[0]))
     content.remove(_NOT_CONTENT)
@@ -66,15 +68,15 @@ def passages_in(
 
     texts = []
     for entry in reversed(entries):  # Inner entries go first, and are then no part of the outer.
-        texts.append(_text_of(entry))
+        texts.append(without(_text_of(entry), said_by_url))
         entry.clear()
     # The rest counts in any order, since a table with no links can be sorted too.
-    texts.append(" ".join(sorted(tokens(f"{title} {_text_of(content)}"))))
-    return [without(text, said_by_url) for text in texts]
+    rest = without(f"{title} {_text_of(content)}", said_by_url)
+    return [*texts, " ".join(sorted(rest.split()))]
 
 
 def _text_of(element: Element) -> str:
-    return " ".join(element.stripped_strings)
+    return " ".join(element.strings)
 
 
 def _repeated_around(link: Element, visited: set[Element]) -> Iterator[Element]:

@@ -3,7 +3,6 @@
 import re
 
 from crawlkit.html.decoding import content_type, decode_body
-from crawlkit.html.urls import base_url
 from crawlkit.web.headers import RawHeaders, header, media_type
 from crawlkit.web.urls import Url, parse_url
 
@@ -40,8 +39,8 @@ def refresh_target(
         from crawlkit.html.document import HtmlDocument  # Slow to import, and seldom needed.
 
         encoding, text = decode_body(body, content_type(headers), url.bare, encoding)
-        page = HtmlDocument(text[:_MAX_PARSED_LENGTH])
-        base = base_url(url.bare, page.base_href, encoding)
+        page = HtmlDocument(text[:_MAX_PARSED_LENGTH], url.bare, encoding)
+        base = page.links.base
         directives += [(tag.attr("content") or "", base, encoding) for tag in page.select(_META)]
 
     # Like Chromium, obey the soonest: a page may both reload after a while and redirect at once.

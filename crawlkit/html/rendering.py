@@ -6,7 +6,7 @@ from that copy, so they agree. What is particular to a site generator is in the 
 
 import copy
 import re
-from itertools import islice
+from itertools import chain, islice
 
 from turbohtml import Element, Node, PlainText, Text
 
@@ -30,6 +30,7 @@ NOT_SHOWN = (
     " [role=region][aria-labelledby], [class*=accordion i])"
 )
 _NOT_RENDERED = f"head, {NOT_SHOWN}"
+HEADINGS = "h1, h2, h3, h4, h5, h6"
 
 # Most selections are a few words in simple HTML. With none of these, they need no copy.
 _NEEDS_REWRITING = (
@@ -52,6 +53,7 @@ _LINE_ENDS = {
 }
 _MAX_EMPTY_SIBLINGS = 8
 
+_MAY_BE_NUMBERS = "del, s, strike, ins, small, math, sup, span, a[href^='#'], [style*=flex] > *"
 # Digits in these look different from the digits that they touch, so they are another number.
 _OTHER_NUMBERS = (
     "del, s, strike, ins, small, math, a[href^='#']:not(sup *), [style*=flex] > *,"
@@ -140,7 +142,8 @@ def shown_copy(node: Node) -> Element:
 
 def _copy_in_context(node: Node) -> Element:
     """Copies a node into a `<div>`, with the language and line breaks that it inherits."""
-    own = copy.copy(node)
+    body = node.select_one(":scope > body") if node.matches("html") else None
+    own = copy.copy(body or node)
     if isinstance(own, Element) and own.matches(_NOT_RENDERED):
         own.attrs.pop("hidden", None)
         own.attrs.pop("style", None)
@@ -151,7 +154,18 @@ def _copy_in_context(node: Node) -> Element:
         own = Element("pre", {"data-language": language_of(block)}, [own])
     elif node.parent is not None and node.parent.closest(_KEEPS_LINES) is not None:
         own = Element("div", {"style": "white-space: pre-line"}, [own])
-    return Element("div", children=[own])
+    return in_div(own)
+
+
+def in_div(node: Node) -> Element:
+    """Returns a `<div>` that holds a node which has no parent."""
+    div = Element("div")
+    if isinstance(node, Element):
+        # turbohtml copies whatever moves to another tree, so the empty <div> does the moving.
+        node.append(div)
+        div.extract()
+    div.append(node)
+    return div
 
 
 def _unmask_emails(shown: Element) -> None:
@@ -260,11 +274,11 @@ def _icon_name(icon: Element) -> str:
 
 def _apply_inline_styles(shown: Element) -> None:
     """Replaces the styles that break lines or raise text with elements that do the same."""
-    for element in shown.select("[style]"):
+    for element in shown.select("[style]:is(:not(div), [style*=white-space i])"):
         style = element.attr("style") or ""
         if element.tag not in _LINE_ENDS and _STYLED_AS_BLOCK.search(style) and element.text:
             element.wrap(Element("div"))
-        elif element.matches(_RAISED):
+        elif "super" in style and element.matches(_RAISED):
             element.tag = "sup"
         if _KEEPS_LINES_STYLE.search(style) and element.closest("pre") is None:
             del element.attrs["style"]  # turbohtml would write even prose as code.
@@ -288,25 +302,33 @@ def _break_lines(element: Element) -> None:
 
 def _separate_numbers(shown: Element) -> None:
     """Puts a space between digits that a reader takes for two numbers."""
-    for numerator in shown.select("sup:has(+ sub)"):
-        slash = numerator.next_sibling
-        if slash is not None and slash.text in ("/", "⁄") and numerator.text.isdecimal():
-            denominator = slash.next_sibling
-            if isinstance(denominator, Element):
-                numerator.tag = denominator.tag = "small"
-    for second in shown.select("span[class] + span[class]"):
-        # A style sheet may set these apart. A counter, though, has a span for each digit.
-        first = second.previous_sibling
-        if isinstance(first, Element) and first.attr("class") != second.attr("class"):
-            left, right = first.text, second.text
-            if left[-1:].isdecimal() and right[:1].isdecimal() and len(left + right) > 2:
-                second.insert_before(Text(" "))
-    for element in shown.select(_OTHER_NUMBERS):
+    for element in shown.select(_MAY_BE_NUMBERS):
         text = element.text
-        if text[:1].isdecimal() and text_before(element)[-1:].isdecimal():
+        if element.tag == "sup" and text.isdecimal():
+            _lower_fraction(element)
+        follows_digit = text[:1].isdecimal() and text_before(element)[-1:].isdecimal()
+        if follows_digit and (element.matches(_OTHER_NUMBERS) or _is_styled_apart(element)):
             element.insert_before(Text(" "))
-        if text[-1:].isdecimal() and text_after(element)[:1].isdecimal():
+        precedes_digit = text[-1:].isdecimal() and text_after(element)[:1].isdecimal()
+        if precedes_digit and element.matches(_OTHER_NUMBERS):
             element.insert_after(Text(" "))
+
+
+def _lower_fraction(numerator: Element) -> None:
+    """Makes `<sup>1</sup>/<sub>2</sub>` a plain fraction."""
+    slash = numerator.next_sibling
+    denominator = slash and slash.text in ("/", "⁄") and slash.next_sibling
+    if isinstance(denominator, Element) and denominator.tag == "sub":
+        numerator.tag = denominator.tag = "small"
+
+
+def _is_styled_apart(second: Element) -> bool:
+    """Returns whether a span has another class than the span that it touches."""
+    first = second.previous_sibling
+    if not isinstance(first, Element) or not second.matches("span[class] + span[class]"):
+        return False
+    is_counter = len(first.text + second.text) <= 2  # It has a span for each digit.
+    return first.attr("class") != second.attr("class") and not is_counter
 
 
 def mark_script_digits(shown: Element, query: str) -> None:
@@ -332,7 +354,7 @@ def text_after(node: Node) -> str:
 
 
 def _text_beside(node: Node, direction: str) -> str:
-    for inner in (node, *node.ancestors):
+    for inner in chain([node], node.ancestors):
         if isinstance(inner, Element) and inner.tag in _LINE_ENDS:
             break
         for sibling in islice(getattr(inner, direction), _MAX_EMPTY_SIBLINGS):

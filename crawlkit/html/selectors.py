@@ -17,6 +17,7 @@ from crawlkit.html.css import compile_css
 from crawlkit.html.decoding import is_xml
 from crawlkit.html.document import HtmlDocument, QueryObserver
 from crawlkit.html.tree import attributes_of
+from crawlkit.html.urls import join_or_keep
 from crawlkit.html.xml import as_html, parse_xml, without_default_prefixes
 from crawlkit.html.xpath import compile_xpath
 
@@ -109,7 +110,7 @@ class Selector(parsel.Selector, metaclass=_SelectorFactory):
     def markdown(self) -> str:
         """Returns the content as Markdown, with absolute links."""
         element = self._as_html()
-        return markdown.to_markdown(element.shown_node(), element.document.absolute_url)
+        return markdown.to_markdown(element.shown_node(), element.document.links.absolute_url)
 
     def table(self) -> list[dict[str, str]]:
         """Returns a dict for each row of this table, or of the first table inside this element."""
@@ -358,7 +359,7 @@ class XmlSelector(Selector):
             markup = re.sub(r"^<[^>]*>|</[^>]*>$", "", self.get())
         else:
             markup = "".join(f"<div>{text}</div>" for text in self.root.itertext())
-        return html_selector(markup, self.root.base or "")
+        return html_selector(markup, join_or_keep(self.root.base or "", ""))
 
 
 def search_json(query: str, data: Any, url: str = "", **options: Any) -> SelectorList:
@@ -382,6 +383,7 @@ def parse_page(
 
 def _parse_text(text: str, type: str | None = None, base_url: str = "") -> Selector:
     """Parses text that came with no response. The arguments are those of parsel's `Selector`."""
+    base_url = join_or_keep(base_url, "")  # This normalises it.
     if type == "html":
         return html_selector(text, base_url)
     if type == "json":

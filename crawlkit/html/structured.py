@@ -66,7 +66,7 @@ class _References:
 
     def _id(self, found: dict[str, Any]) -> str | None:
         name = found.get("@id")
-        return self._page.absolute_url(name) if isinstance(name, str) else None
+        return self._page.links.absolute_url(name) if isinstance(name, str) else None
 
     def resolve(self, value: Any, holders: tuple[str, ...] = (), depth: int = 0) -> Any:
         """Resolves all but the references to `holders`, the ids of the objects around `value`."""
@@ -211,5 +211,5 @@ def _open_graph(page: HtmlDocument) -> list[dict[str, Any]]:
         if name.startswith(_OPEN_GRAPH_PREFIXES):
             properties.setdefault(name.removeprefix("og:"), meta.attr("content"))
     for name in properties.keys() & {"url", "image", "video", "audio"}:
-        properties[name] = page.absolute_url(properties[name]) if properties[name] else ""
+        properties[name] = page.links.absolute_url(properties[name]) if properties[name] else ""
     return [{"@type": "OpenGraph", **_decode_entities(properties)}] if properties else []

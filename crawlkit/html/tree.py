@@ -43,6 +43,14 @@ _CONTROLS = bytes(range(32)).translate(None, b"\t\n\r")  # lxml refuses to handl
 _NEWER_VOID = "source, track, wbr, embed"
 _NEWER_VOID_TAG = re.compile(rb'<(source|track|wbr|embed)(?: [^ =<>]+="[^"]*")*>')
 
+# The classes of lxml.html. Its own lookup is in Python, and takes half as long as the parse.
+_LXML_CLASSES = etree.ElementNamespaceClassLookup(
+    etree.ElementDefaultClassLookup(element=html.HtmlElement, comment=html.HtmlComment)
+)
+_LXML_CLASSES.get_namespace(None).update(
+    {tag: type(html.Element(tag)) for tag in ("form", "input", "label", "select", "textarea")}
+)
+
 
 def parse_html(text: str) -> Document:
     """Parses a page as a browser does, and keeps what a browser's parser would hide or lose.
@@ -197,6 +205,7 @@ class LxmlCopy:
     def __init__(self, top: Node) -> None:
         # With `collect_ids`, a repeated id would be logged as an error.
         self._parser = html.HTMLParser(huge_tree=True, encoding="utf-8", collect_ids=False)
+        self._parser.set_element_class_lookup(_LXML_CLASSES)
         self.copies: dict[Node, Any] = self._reparse(top) or self._copy_each(top)
 
     @cached_property

@@ -4,10 +4,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from crawlkit.html.urls import LinkResolver
 from crawlkit.model.request import RequestSpec, fingerprint
 from crawlkit.model.values import well_formed
 from crawlkit.spider.arguments import with_options
-from crawlkit.spider.link_resolver import LinkResolver
 from crawlkit.spider.links import ChosenLink
 from crawlkit.spider.request import Request, owner_of, request_of, spec_of
 from crawlkit.web.urls import Url, inherit_credentials, referrer

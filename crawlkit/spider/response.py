@@ -15,14 +15,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from crawlkit.html.decoding import content_type, decode_body
-from crawlkit.html.urls import base_url
+from crawlkit.html.urls import LinkResolver
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.model.large_values import meta_of
 from crawlkit.model.request import SITEMAP_CALLBACK
 from crawlkit.net.session import CapturedResponse
 from crawlkit.spider.callbacks import Callback, callback_name
 from crawlkit.spider.headers import HeaderMap, checked_headers
-from crawlkit.spider.link_resolver import LinkResolver
 from crawlkit.spider.linker import Linker
 from crawlkit.spider.links import LinkFilter, Patterns
 from crawlkit.spider.request import Request, spec_of
@@ -251,7 +250,7 @@ class Response:
         """Returns a copy of the page's main content, without menus, sidebars and the like."""
         from crawlkit.html.main_content import main_content
 
-        return main_content(self._html)
+        return main_content(self._html.document)
 
     def article(self) -> Article:
         """Returns the title, text, Markdown, author and date of the page's article."""
@@ -270,7 +269,7 @@ class Response:
     @cached_property
     def _links(self) -> LinkResolver:
         base_href = self.selector.base_href if self._may_have_base else None
-        return LinkResolver(base_url(self._url.bare, base_href, self.encoding), self.encoding)
+        return LinkResolver(self._url.bare, base_href, self.encoding)
 
     @property
     def _may_have_base(self) -> bool:

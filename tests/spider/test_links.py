@@ -3,9 +3,9 @@ import re
 
 import pytest
 
-from crawlkit.spider.link_resolver import LinkResolver
+from crawlkit.html.urls import LinkResolver, join_or_keep
 from crawlkit.spider.request import spec_of
-from crawlkit.web.urls import parse_url
+from crawlkit.web.urls import parse_url, without_credentials
 from tests.support.responses import page
 
 PAGE = page(
@@ -127,15 +127,20 @@ def test_a_password_reaches_requests_to_its_origin_but_no_item():
 
 def test_the_shared_cache_never_changes_an_answer():
     bases = ["http://a/", "http://a/y?q=/r/", "http://a/d/x#/f/", "http://a/d/y", "https://a/d/y"]
-    resolvers = [LinkResolver(base, encoding) for base in bases for encoding in ("utf-8", "gbk")]
+    resolvers = [
+        LinkResolver(base, None, encoding) for base in bases for encoding in ("utf-8", "gbk")
+    ]
     parts = [*"aB/.?&#:@\\中 \t\0%'", "#x", "//", "..", "http:", "http://", "ht", "tp:"]
     parts += ["http://a", "http://a/", "%2e", "/.", "a.b", "=1"]
+    parts += ["http://b.c/", "https://b.c", "http://xn--a.c/", "http://b.0x1/", "-", "(!$*"]
     rng = random.Random(3)
     for _ in range(8000):
         link = "".join(rng.choices(parts, k=rng.randint(0, 5)))
         for resolver in resolvers:
             expected = parse_url(link, resolver.base, resolver.encoding)
             assert resolver.resolve(link) == expected, (link, resolver.base)
+            joined = join_or_keep(resolver.base, link, resolver.encoding)
+            assert resolver.absolute_url(link) == without_credentials(joined), (link, resolver.base)
 
 
 def test_each_request_inherits_and_takes_options():
