@@ -56,7 +56,7 @@ class PageResult(MutableRow):
     record: PageRecord
     kind: ResultKind = ResultKind.READ
     produced: bool = True  # It gave an item with some value, a request, or a reason for neither.
-    compared: bool = True  # False for a walk's miss, and for a page whose fault is known.
+    compared: bool = True  # False for a walk's miss, a known fault, and a carried request's 404.
     status: int = 200
     counter: str = "pages"  # Under which the run's figures count it.
     longest_field: str = ""

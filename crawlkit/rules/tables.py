@@ -167,6 +167,10 @@ class Tables:
         """Whether the request is in the frontier. A plain run empties that as it begins."""
         return known.status is RequestStatus.PENDING and self.is_duplicate(known)
 
+    def was_carried(self, queued: QueuedRequest) -> bool:
+        """Whether an earlier run issued the request, so that nothing may link to it any more."""
+        return queued.id < self.state.first_seq
+
     def seed_counts(self, fingerprint: bytes) -> SeedCounts:
         """An unfiltered start request's counts, for this run and this reading of the seeds."""
         state = self.state

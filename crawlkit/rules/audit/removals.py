@@ -87,8 +87,7 @@ class Routes:
         """
         is_missing = known.status is RequestStatus.MISSING
         doubt = self._tables.get(schema.DOUBTS, page) if is_missing else None
-        was_carried = doubt is not None and 0 < doubt.queued.parent < self._tables.state.first_seq
-        return self._has_met(known) and not was_carried
+        return self._has_met(known) and not (doubt and self._tables.was_carried(doubt.queued))
 
     def _status_of_unmet(self, page: bytes) -> PageStatus:
         tables = self._tables

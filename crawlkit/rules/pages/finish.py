@@ -91,7 +91,9 @@ def new_result(
         result.landing = landing_of(queued)
     is_walk_miss = bool(queued.walk) and id_walks.check_for_miss(tables, queued, result)
     has_known_fault = doubts.recall(tables, result, known)
-    result.compared = assessment.compared and not (is_walk_miss or has_known_fault)
+    # After a held night, every product that has sold since is asked for, and is rightly gone.
+    has_left = assessment.kind is ResultKind.MISSING and tables.was_carried(queued)
+    result.compared = assessment.compared and not (is_walk_miss or has_known_fault or has_left)
     if tables.state.incremental:
         sparing.describe(tables, queued, parsed, result, old, known)
     if tables.state.run_filter:

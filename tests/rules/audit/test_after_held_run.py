@@ -94,3 +94,12 @@ async def test_a_held_runs_wrong_entries_are_never_published(world, web, key, fi
     feed(web, 0)
     await world.run(Feed, item_key=key)
     assert len(published(world)) == 10
+
+
+async def test_products_that_were_sold_since_a_held_run_do_not_hold_the_next(world, web):
+    settings = {"item_key": "url", "incremental": True}
+    for first, least in ((0, None), (20, 99), (40, None)):
+        named_shop(web, {n: 100 + n for n in range(first, first + 20)})
+        result = await world.run(Shop, min_items=least, **settings)
+    assert result.state.is_accepted
+    assert len(live(world)) == 20
