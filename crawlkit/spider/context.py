@@ -32,6 +32,8 @@ _READS_PER_BATCH, _ENOUGH_EVENTS = 16, 1000
 _SMALL_STATE = 4096
 # The key under which a repeatable batch's last event is saved, while that batch is out.
 _BATCH_END = "\0batch end"
+# The key under which a cursor keeps the number of the run that made it. Older cursors have none.
+FIRST_RUN = "\0first run"
 
 
 class _FromPage(Protocol):
@@ -63,6 +65,7 @@ class Context:
         self._has_unsaved_progress = False
         self._in_loop_body = False
         self._batch_end = 0  # The last event of the repeatable batch that is out.
+        self._first_run = source.job.run
         self._idle = False
         self._waiting_for_end = False
 
@@ -125,6 +128,7 @@ class Context:
         self._saved_cursor = self._finished_cursor = cursors.get(self.name, b"")
         if self._saved_cursor:
             self.position, self.state = unpack(self._saved_cursor)
+            self._first_run = self.state.pop(FIRST_RUN, 0)
         else:
             self.position, self.state = self.job.first_seq, {}
         self._batch_end = self.state.pop(_BATCH_END, 0)
@@ -248,13 +252,13 @@ class Context:
         return given
 
     def _pack_cursor(self) -> bytes:
-        state = self.state
+        state = {**self.state, FIRST_RUN: self._first_run}
         if self._batch_end > self.position:
-            state = {**state, _BATCH_END: self._batch_end}
+            state[_BATCH_END] = self._batch_end
         try:
             return pack([self.position, state])
         except (TypeError, ValueError):
-            pack(state, "context.state")  # Raises the same, naming the part as the user would.
+            pack(self.state, "context.state")  # Raises the same, naming the part as the user would.
             raise
 
     async def _advance(self, seq: int) -> None:
