@@ -38,10 +38,8 @@ from crawlkit.outputs.registry import is_stdout
 from crawlkit.outputs.runs import output_states
 from crawlkit.outputs.selection import RunOutputs
 from crawlkit.outputs.targets import format_suffix
-from crawlkit.rules.runs import (
-    PauseReason,
-    StartMode,
-)
+from crawlkit.rules.runs import PauseReason, StartMode
+from crawlkit.spider.context import FIRST_RUN
 from crawlkit.spider.definition import is_running, job_arguments
 from crawlkit.spider.ignored_names import ignored_name_warnings
 from crawlkit.spider.log_source import LogSource
@@ -264,7 +262,9 @@ async def _late_outputs(store: JobWriter, job: JobState, outputs: Sequence[Outpu
     """Return the targets that are new to an incremental job, and so lack its earlier items."""
     if not job.incremental or job.run <= max(job.frontier_epoch, 1):
         return []
-    known = (await output_states(store)).keys()
+    # One that an earlier process of this run began is still new: that process may have been killed.
+    states = await output_states(store)
+    known = {name for name, state in states.items() if state.get(FIRST_RUN) != job.run}
     # A file that takes the place of another of its format is the next in a series of dated files.
     replaced = {format_suffix(name) for name in known - {output.name for output in outputs}}
     return [
