@@ -86,13 +86,19 @@ async def test_two_spiders_run_side_by_side_in_trio(site, spider):
 
 
 async def test_a_stream_goes_on_where_it_paused_or_was_left(site, spider):
-    expected, seen = site.grow(300), []
-    site.delay = 0.02
+    expected, seen, paused = site.grow(30), [], threading.Event()
+
+    def hold_back(visit):
+        if visit.path == "/2":
+            paused.wait(60)
+
+    site.intercept = hold_back
     async for item in (first := spider()).stream():
         if not seen:
             first.pause()
+            paused.set()
         seen.append(item)
-    assert len(seen) < 300
+    assert len(seen) < 30
     async with aclosing(spider().stream()) as stream:
         async for item in stream:
             seen.append(item)

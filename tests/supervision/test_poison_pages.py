@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from crawlkit.store.lmdb.folder import Folder
 from tests.support.project import until
 from tests.support.redis_servers import DURABLE, Redis
 
@@ -122,6 +123,8 @@ def test_a_users_kill_leaves_no_process_and_blames_no_page(shop, workers):
         until(marker.exists)
         os.kill(process.pid, signal.SIGKILL)
         until(lambda: not is_alive(marker.read_text()))
+        # A process shows as dead before its last thread has ended and released the job.
+        until(lambda: Folder(project.path / ".crawlkit/demo").lock_holder() is None)
         marker.unlink()
     project.write("go", "")
     project.run()

@@ -97,7 +97,9 @@ def admin(project):
 
 def check(project, output):
     assert project.titles(output) == sorted(f"group {n}" for n in range(60))
-    assert len((project.path / "logins").read_text().split()) == 1 + 60 // 17
+    # No expiry costs two logins. It costs none if the last pages were already being served.
+    logins = len((project.path / "logins").read_text().split())
+    assert 1 < logins <= 1 + 60 // 17
 
 
 def test_no_page_is_lost(project, admin):

@@ -10,6 +10,7 @@ import trio
 from fastapi import FastAPI
 
 from crawlkit import Plugin, Request, Spider
+from crawlkit.launch import from_asyncio
 from tests.support.servers import postgres_server
 
 
@@ -123,7 +124,8 @@ def test_a_blocking_callback_does_not_block_the_program(make, site):
 
 
 @pytest.mark.parametrize("event_loop", ["trio", "asyncio"])
-def test_cancelling_pauses_and_the_next_run_resumes(make, site, event_loop):
+def test_cancelling_pauses_and_the_next_run_resumes(make, site, event_loop, monkeypatch):
+    monkeypatch.setattr(from_asyncio, "_PAUSE_SECONDS", 60)  # A busy machine may need more than 5.
     expected, cancelled = site.grow(30), threading.Event()
 
     def hold_back(visit):

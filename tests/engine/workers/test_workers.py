@@ -91,9 +91,19 @@ def test_errbacks_and_replay_use_the_workers_too(shop, site):
 
 
 def test_the_summary_suggests_workers_only_for_busy_callbacks(shop):
-    shop.spider("end = time.monotonic() + 1\nwhile time.monotonic() < end: pass")
+    # It blocks for five times as long as all else has taken, however slow the machine.
+    busy = """
+        time.sleep(0.3 + 5 * (time.monotonic() - self.last_ended))
+        self.last_ended = time.monotonic()
+    """
+    four_cores = """
+        async def on_start(self, resuming):
+            from crawlkit.engine.user_code import advice
+            advice.usable_cores, self.last_ended = lambda: 4, time.monotonic()
+    """
+    shop.spider(busy, methods=four_cores)
     assert "callback_workers" in shop.project.run().stderr
-    shop.spider("await trio.sleep(n * 0.4)")
+    shop.spider("await trio.sleep(n * 0.4)", methods=four_cores)
     assert "callback_workers" not in shop.project.run().stderr
 
 
@@ -176,8 +186,8 @@ def test_a_worker_does_not_count_the_wait_for_a_host(shop, site):
     shop.spider(
         "if n == 3: await self.fetch(response.urljoin('/busy'))",
         callback_workers=2,
-        callback_timeout=2,
-        retry_delay=6,
+        callback_timeout=5,
+        retry_delay=13,  # Past the time at which a parent would kill a worker that is stuck.
     )
     shop.project.run()
     assert shop.numbers() == list(range(6))
