@@ -6,10 +6,11 @@ thousands of events. So their values can be kept in columns, where they compress
 Values are compared as the bytes of their msgpack, so an event comes back exactly as it was.
 """
 
+from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, chain, repeat
-from operator import sub
+from operator import itemgetter, sub
 from typing import Any
 
 import msgspec
@@ -32,13 +33,14 @@ _MAPS = frozenset([*range(0x80, 0x90), 0xDE, 0xDF])
 _LISTS = frozenset([*range(0x90, 0xA0), 0xDC, 0xDD])
 _NUMBERS = frozenset([*range(0x80), 0xCC, 0xCD, 0xCE, 0xCF])
 _BYTES = frozenset([0xC4, 0xC5, 0xC6])
-_FLOAT_MARK = b"\xcb"
+_FLOAT_TYPE = 0xCB
 _ABSENT = Raw(b"\xc1")  # A byte that begins no value.
 
 # Numbers are below this, so that the difference of any two fits in msgpack.
 _NUMBER_LIMIT = 2**63
 _SHORTEST_PATCHED = 36
 
+_seq_of = itemgetter(0)
 _encode = msgpack.Encoder().encode
 _decode = msgpack.Decoder().decode
 _split_map = msgpack.Decoder(dict[Any, Raw]).decode
@@ -47,21 +49,21 @@ _split_list = msgpack.Decoder(list[Raw]).decode
 
 def find_edit(old: Raw, new: Raw, values: list[Value]) -> Shape:
     """Return the shape of the edit from one value to another, and add its values to the list."""
-    old_bytes, new_bytes = bytes(old), bytes(new)
-    old_type, new_type = old_bytes[0], new_bytes[0]
-    if new_type in _NUMBERS and (number := _decode(new)) < _NUMBER_LIMIT:
+    new_bytes = bytes(new)
+    new_type = new_bytes[0]
+    if new_type in _NUMBERS and (number := _decode(new_bytes)) < _NUMBER_LIMIT:
         values.append(number)
         return _NUMBER
-    if new_type == _FLOAT_MARK[0] and (bits := int.from_bytes(new_bytes[1:])) < _NUMBER_LIMIT:
+    if new_type == _FLOAT_TYPE and (bits := int.from_bytes(new_bytes[1:])) < _NUMBER_LIMIT:
         values.append(bits)
         return _FLOAT
-    if new_type in _MAPS and old_type in _MAPS:
-        fields = _split_map(new)
+    if new_type in _MAPS and bytes(old)[0] in _MAPS:
+        fields = _split_map(new_bytes)
         return tuple(fields), _part_shapes(_old_parts(old, fields), fields.values(), values)
-    if new_type in _LISTS and old_type in _LISTS:
-        return None, _part_shapes(_old_parts(old, None), _split_list(new), values)
-    if new_type in _BYTES and len(new) >= _SHORTEST_PATCHED:
-        values.append(compress_against(old_bytes, new_bytes, checksum=False))
+    if new_type in _LISTS and bytes(old)[0] in _LISTS:
+        return None, _part_shapes(_old_parts(old, None), _split_list(new_bytes), values)
+    if new_type in _BYTES and len(new_bytes) >= _SHORTEST_PATCHED:
+        values.append(compress_against(bytes(old), new_bytes, checksum=False))
         return _PATCHED
     values.append(new_bytes)
     return _REPLACED
@@ -90,7 +92,7 @@ def apply_edit(old: Raw, shape: Shape, values: Iterator[Any]) -> Any:
     if shape == _NUMBER:
         return value
     if shape == _FLOAT:
-        return Raw(_FLOAT_MARK + value.to_bytes(8))
+        return Raw(bytes([_FLOAT_TYPE]) + value.to_bytes(8))
     return Raw(decompress_against(bytes(old), value) if shape == _PATCHED else value)
 
 
@@ -124,7 +126,8 @@ class EditTable(msgspec.Struct, array_like=True, dict=True):
         """Return the rows of the events in `after < seq <= until`."""
         if self.last <= after or self.first > until:
             return []
-        return [row for row in self._rows if after < row[0] <= until]
+        rows = self._rows
+        return rows[bisect(rows, after, key=_seq_of) : bisect(rows, until, key=_seq_of)]
 
     @cached_property
     def _rows(self) -> list[tuple[Any, ...]]:

@@ -17,10 +17,11 @@ from msgspec import Raw, msgpack
 
 from crawlkit.model import schema
 from crawlkit.model.errors import StorageError
-from crawlkit.model.events import Event, ResultRecorded
+from crawlkit.model.events import Event, ItemStaged, ResultRecorded
 from crawlkit.model.pages import StoredPage, base_key
 from crawlkit.rules.transaction import Transaction
 from crawlkit.store.codec import (
+    KINDS,
     READ_BYTES,
     RECORD_BYTES,
     RECORD_EVENTS,
@@ -44,6 +45,8 @@ _STEP_BYTES = 8 * 2**20
 _SMALL_EDIT = 64
 _ANNOUNCED_EVENTS = 100_000  # These take a few seconds.
 _BASES = "bases"  # A scratch table, by subject.
+# A staged item has the same base as the event that publishes it, so one of the two is enough.
+_RECALLED = Wanted(kinds=[kind for kind in KINDS.values() if not issubclass(ItemStaged, kind)])
 
 
 class _Base(NamedTuple):
@@ -188,7 +191,7 @@ async def _recall_bases(log: Maintenance, packer: Packer, start: int, until: int
     async for _, stored in _records_between(log, start - 1, until):
         record = codec.open(stored)
         holder = record
-        for seq in record.bases(Wanted()):
+        for seq in record.bases(_RECALLED):
             if seq not in holder.fields:
                 holder = codec.holder_of(seq, await log.read_records(seq - 1, 1))
             packer.add_base((seq, *holder.fields[seq]))
