@@ -7,11 +7,14 @@ import tempfile
 import traceback
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import Any, NoReturn
 
 import scrapy
 import scrapy.crawler
+from pydispatch import dispatcher  # type: ignore[import-untyped]
 from scrapy import signals
+from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.exceptions import NotConfigured
 from scrapy.settings import Settings
 from scrapy.signalmanager import SignalManager
@@ -20,6 +23,7 @@ from scrapy.utils.misc import build_from_crawler, load_object
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit import CrawlkitError
+from crawlkit.extend import UsageError
 from crawlkit_scrapy.settings import path_of
 
 logger = logging.getLogger(__name__)
@@ -29,6 +33,12 @@ ENGINE_ADVICE = (
     " place of close_spider()."
 )
 
+COMPONENT_SETTINGS = (
+    "DOWNLOADER_MIDDLEWARES",
+    "EXTENSIONS",
+    "ITEM_PIPELINES",
+    "SPIDER_MIDDLEWARES",
+)
 _SENT_SIGNALS = {
     "engine_started",
     "engine_stopped",
@@ -66,25 +76,27 @@ _REPLACED_COMPONENTS = (
 
 
 class Signals(SignalManager):
-    """Warns of signals that are never sent, and sends nothing that nobody listens for."""
+    """Asks PyDispatcher who listens, since older projects connect to it directly."""
 
     def __init__(self, sender: object) -> None:
         super().__init__(sender)
-        self.connected: set[object] = set()
+        self._unchecked = dict(_NEVER_SENT)
 
-    def connect(self, receiver: Any, signal: Any, **options: Any) -> None:
-        is_scrapys_own = getattr(receiver, "__module__", "").startswith("scrapy.")
-        if signal in _NEVER_SENT and not is_scrapys_own:
-            name = getattr(receiver, "__qualname__", receiver)
-            logger.warning(
-                f"{name} is never called: crawlkit sends no {_NEVER_SENT[signal]} signal."
-            )
-        self.connected.add(signal)
-        super().connect(receiver, signal, **options)
+    def receivers(self, signal: object) -> list[Any]:
+        return list(dispatcher.liveReceivers(dispatcher.getAllReceivers(self.sender, signal)))
+
+    def warn_of_unsent(self) -> None:
+        """Warn once of each signal that the project listens for, and that is never sent."""
+        for signal, name in list(self._unchecked.items()):
+            for receiver in self.receivers(signal):
+                if not getattr(receiver, "__module__", "").startswith("scrapy."):
+                    listener = getattr(receiver, "__qualname__", receiver)
+                    logger.warning(f"{listener} is never called: crawlkit sends no {name} signal.")
+                    self._unchecked.pop(signal, None)
 
     async def send(self, signal: object, **arguments: object) -> list[tuple[Any, Any]]:
         """Return each receiver with what it returned or raised."""
-        if signal not in self.connected:
+        if not self.receivers(signal):
             return []
         return await self.send_catch_log_async(signal, **arguments)
 
@@ -101,6 +113,7 @@ class Crawler(scrapy.crawler.Crawler):
 
     signals: Signals
     spider: scrapy.Spider
+    effective_settings: Settings  # For the work of Scrapy's components that is done here.
     first_domains: object  # The spider's `allowed_domains` as it was made, which is our setting.
 
     def __init__(self, spider_class: type[scrapy.Spider], settings: Settings) -> None:
@@ -126,8 +139,15 @@ class Crawler(scrapy.crawler.Crawler):
             if not path_of(path).startswith(_REPLACED_COMPONENTS) or path_of(path).endswith(also)
         ]
 
-    def is_enabled(self, setting: str, kind: type) -> bool:
-        return path_of(kind) in map(path_of, self.component_paths(setting))
+    def enabled_built_ins(self) -> set[str]:
+        """Return the class names of Scrapy's own components that the project has left on."""
+        paths = map(path_of, chain.from_iterable(map(self.component_paths, COMPONENT_SETTINGS)))
+        names = {path.rpartition(".")[2] for path in paths if path.startswith("scrapy.")}
+        # A subclass would miss the cookies that redirects set, so our jar stays in its place.
+        own = self.component_classes("DOWNLOADER_MIDDLEWARES")
+        if any(CookiesMiddleware in getattr(kind, "__mro__", ()) for kind in own):
+            names.add(CookiesMiddleware.__name__)
+        return names
 
     def build_components(self, classes: list[Any]) -> tuple[Any, ...]:
         """Make an instance of each, but for those that raise NotConfigured."""
@@ -158,6 +178,19 @@ def disable_reactor() -> None:
 
     for name in _REACTOR_METHODS:
         setattr(reactor, name, _refuse_reactor)
+
+
+def refuse_own_crawls() -> None:
+    """Keep a script that starts Scrapy when it is imported from crawling with Scrapy's engine."""
+
+    def refuse(*arguments: object, **options: object) -> NoReturn:
+        raise UsageError(
+            "The spider's code starts a crawl of its own. Put the lines with CrawlerProcess under"
+            ' `if __name__ == "__main__":`, and its settings in custom_settings.'
+        )
+
+    for kind in (scrapy.crawler.CrawlerProcess, scrapy.crawler.AsyncCrawlerProcess):
+        kind.__init__ = refuse  # type: ignore[method-assign]
 
 
 def _refuse_reactor(*arguments: object, **options: object) -> NoReturn:

@@ -15,11 +15,12 @@ from msgspec.structs import replace
 from scrapy import exceptions
 from scrapy.core.downloader.handlers.datauri import DataURIDownloadHandler
 from scrapy.core.downloader.middleware import DownloaderMiddlewareManager
-from scrapy.downloadermiddlewares.redirect import MetaRefreshMiddleware, RedirectMiddleware
+from scrapy.downloadermiddlewares.redirect import MetaRefreshMiddleware
 from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.http import Headers
 from scrapy.http import Response as ScrapyResponse
 from scrapy.responsetypes import responsetypes
+from scrapy.utils.url import strip_url
 from w3lib.url import file_uri_to_path
 
 from crawlkit import Drop, FetchError, Request, RequestFailure, Response, Spider
@@ -68,7 +69,7 @@ class LocalSession(Session):
 
 class Downloader:
     def __init__(self, crawler: Crawler, owner: Spider) -> None:
-        settings = crawler.settings
+        settings = crawler.effective_settings
         self._crawler = crawler
         self._retries = owner.settings.retries
         middlewares = crawler.build_components(middleware_classes(crawler))
@@ -83,9 +84,6 @@ class Downloader:
             crawler,
             owner,
             needs_failures=self._after is not None or not all(map(_is_retried_by_us, retry_codes)),
-            # A project that has its own redirect middleware is given the redirects to follow.
-            follows_redirects=settings.getbool("REDIRECT_ENABLED")
-            and crawler.is_enabled(_SETTING, RedirectMiddleware),
         )
 
     def _manager(self, middlewares: tuple[Any, ...], *names: str) -> Any:
@@ -98,11 +96,11 @@ class Downloader:
         return DownloaderMiddlewareManager(*halves, crawler=self._crawler) if halves else None
 
     def _built_in(self, kind: Any, switch: str) -> Any:
-        crawler = self._crawler
-        if not (crawler.settings.getbool(switch) and crawler.is_enabled(_SETTING, kind)):
+        settings = self._crawler.effective_settings
+        if not settings.getbool(switch):
             return None
-        middleware = kind(crawler.settings)
-        middleware.crawler = crawler
+        middleware = kind(settings)
+        middleware.crawler = self._crawler
         return middleware
 
     async def before_fetch(self, ours: Request) -> Request:
@@ -152,6 +150,7 @@ class Downloader:
         self, request: scrapy.Request, sent: RequestSpec, given: Response | RequestFailure
     ) -> Downloaded:
         """Return what Scrapy's downloader would have made of our answer to a request."""
+        self.requests.add_default_headers(request)
         was_retried = False
         result: Downloaded
         if isinstance(given, RequestFailure):
@@ -211,6 +210,8 @@ def response_for(request: scrapy.Request, page: Response) -> ScrapyResponse:
     values.pop(b"content-encoding", None)  # The body has been decompressed.
     headers = Headers(values)
     url = request.url.partition("#")[0]
+    if "@" in url:
+        url = strip_url(url, strip_default_port=False)  # Without a user and a password.
     kind = responsetypes.from_args(headers=headers, url=url, body=page.body)
     response = kind(url, status=page.status, body=page.body, request=request)
     response.headers = headers

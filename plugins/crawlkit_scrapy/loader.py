@@ -11,19 +11,25 @@ from pathlib import Path
 from types import ModuleType
 
 from crawlkit.extend import UsageError, require
-from crawlkit.extend.spiders import AdaptedSpider, SpiderLoader
+from crawlkit.extend.spiders import AdaptedSpider, SpiderLoader, hide_frames_in
 
 _IMPORTS_SCRAPY = re.compile(rb"^(from|import) scrapy\b", re.MULTILINE)
 _MAX_LISTED_NAMES = 10
 
 
 class ScrapyLoader(SpiderLoader):
+    def __init__(self) -> None:
+        hide_frames_in(Path(__file__).parent)
+
     def import_from_project(self, source: str) -> tuple[ModuleType, str] | None:
         file = Path(source).absolute()
         is_file = file.is_file()
         project = _project_folder([*file.parents, Path.cwd(), *Path.cwd().parents])
         if project or (is_file and _IMPORTS_SCRAPY.search(file.read_bytes())):
             require("scrapy", extra="scrapy", purpose="A Scrapy spider")
+            from crawlkit_scrapy.crawler import refuse_own_crawls
+
+            refuse_own_crawls()
         if project is None:
             return None
 

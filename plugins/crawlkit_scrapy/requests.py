@@ -11,6 +11,7 @@ import io
 import logging
 import pickle
 from collections.abc import Iterator
+from functools import partial
 from hashlib import blake2b
 from typing import Any
 from urllib.parse import quote
@@ -37,6 +38,7 @@ from crawlkit.extend.spiders import (
     within,
 )
 from crawlkit_scrapy.crawler import Crawler
+from crawlkit_scrapy.settings import allowed_domains
 
 logger = logging.getLogger(__name__)
 
@@ -71,20 +73,26 @@ _INEFFECTIVE_KEYS = {
 }
 
 
+class _Default(bytes):
+    """The value of a header that the session adds. A copy of its request need not store it."""
+
+
 class RequestConverter:
-    def __init__(
-        self, crawler: Crawler, owner: Spider, *, needs_failures: bool, follows_redirects: bool
-    ) -> None:
+    def __init__(self, crawler: Crawler, owner: Spider, *, needs_failures: bool) -> None:
         """With `needs_failures`, even a request with no errback comes back when it has failed."""
-        settings = crawler.settings
+        self._settings = settings = crawler.effective_settings
         self._spider = crawler.spider
         self._shared = {"spider": crawler.spider, "crawler": crawler}
         self._owner = owner
         self._no_errback = _NO_ERRBACK if needs_failures else ""
+        # A project that has its own redirect middleware is given the redirects to follow.
+        follows_redirects = settings.getbool("REDIRECT_ENABLED")
         self._statuses = () if follows_redirects else tuple(sorted(REDIRECT_STATUSES))
         self._jar = "" if settings.getbool("COOKIES_ENABLED") else NO_COOKIES
         self._filters = load_object(settings["DUPEFILTER_CLASS"]) is not BaseDupeFilter
         self._first_domains = crawler.first_domains
+        defaults = {"User-Agent": owner.settings.user_agent, **owner.settings.headers}
+        self._default_headers = {name: _Default(text.encode()) for name, text in defaults.items()}
         self._labels: dict[Any, str] = {}
         self._unwarned = dict(_INEFFECTIVE_KEYS)
 
@@ -92,9 +100,10 @@ class RequestConverter:
         """Raises CrawlkitError if a callback or a value cannot be stored."""
         spec = self.spec_for(request, referer)
         url = parse_absolute_url(spec.url)
-        domains = getattr(self._spider, "allowed_domains", None)
-        if url and domains != self._first_domains and not spec.any_domain:
+        has_changed = getattr(self._spider, "allowed_domains", None) != self._first_domains
+        if url and has_changed and not spec.any_domain:
             # The spider has changed the list since we took it for a setting, so it is applied here.
+            domains = allowed_domains(self._spider, self._settings)
             if domains and not within(url.hostname, frozenset(domains)):
                 return Drop("offsite", f"{url.hostname} is not in allowed_domains", url=spec.url)
             spec = replace(spec, any_domain=True)
@@ -162,16 +171,18 @@ class RequestConverter:
             logger.warning(f'meta["{key}"] has no effect under crawlkit. Use {advice}.')
 
         jar = self._jar_for(meta)
-        headers = {
-            name.decode("latin-1"): b", ".join(values).decode(errors="replace")
-            for name, values in request.headers.items()
-            if values
-        }
+        headers = request.headers.copy()
+        proxy = _proxy_url(meta.get("proxy"), headers.get("Proxy-Authorization") or b"")
+        headers.pop("Proxy-Authorization", None)
         if jar != NO_COOKIES:
             headers.pop("Cookie", None)  # As in Scrapy, the jar's takes its place.
         options = {
-            "proxy": _proxy_url(meta.get("proxy"), headers.pop("Proxy-Authorization", "")),
-            "headers": headers,
+            "proxy": proxy,
+            "headers": {
+                name.decode("latin-1"): b", ".join(values).decode(errors="replace")
+                for name, values in headers.items()
+                if values and not isinstance(values[0], _Default)
+            },
             "data": request.body or None,
             "method": request.method,
             "cookies": _usable_cookies(request.cookies) if jar != NO_COOKIES else None,
@@ -197,9 +208,9 @@ class RequestConverter:
             if name not in _ATTRIBUTES_IN_SPEC and getattr(request, name) not in ("utf-8", [], {}):
                 values[_ATTRIBUTE + name] = getattr(request, name)
         if spec.callback == _FUNCTION:
-            values[_ATTRIBUTE + "callback"] = request.callback
+            values[_ATTRIBUTE + "callback"] = _unbound(request.callback)
         if spec.errback == _FUNCTION:
-            values[_ATTRIBUTE + "errback"] = request.errback
+            values[_ATTRIBUTE + "errback"] = _unbound(request.errback)
         if request.url != spec.url:
             values["url"] = request.url  # As the spider wrote it, which `response.url` shows.
         if type(request) is not scrapy.Request:
@@ -256,6 +267,11 @@ class RequestConverter:
         request: scrapy.Request = values.get("class", scrapy.Request)(**arguments)
         return request
 
+    def add_default_headers(self, request: scrapy.Request) -> None:
+        """Show the settings' headers on a request that has been sent, as Scrapy does."""
+        for name, value in self._default_headers.items():
+            request.headers.setdefault(name, value)
+
     # A job keeps a baseline for each callback, under a name that we call its label.
 
     def _callback_label(self, request: scrapy.Request) -> str:
@@ -276,6 +292,8 @@ class RequestConverter:
         elif callback.__self__ is spider or callback.__self__ is type(spider):
             name = callback_name(callback)
             label = f"{name}_" if _is_ours(name) else name
+            if self.method_for(label) != callback:  # Such as `super().parse`.
+                label = _FUNCTION
         else:
             raise _not_a_method(callback)
         self._labels[callback] = label
@@ -328,6 +346,11 @@ def _is_ours(name: str) -> bool:
     return is_taken and name != "parse"
 
 
+def _unbound(callback: Any) -> Any:
+    """Return a method as a function. Pickle would look it up by name, and find an override."""
+    return partial(callback.__func__, callback.__self__) if inspect.ismethod(callback) else callback
+
+
 def _not_a_method(callback: object) -> CrawlkitError:
     return CrawlkitError(
         f"The callback {getattr(callback, '__qualname__', callback)} cannot be stored, because it"
@@ -346,16 +369,24 @@ def _under(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _usable_cookies(cookies: Any) -> list[dict[str, Any]]:
-    """Return a request's cookies, without those that have no value, which Scrapy skips."""
+    """Return a request's cookies as Scrapy reads them, which is as Set-Cookie values."""
     if isinstance(cookies, dict):
         cookies = [{"name": name, "value": value} for name, value in cookies.items()]
-    return [cookie for cookie in cookies if cookie.get("value") is not None]
+    return [
+        {**each, "name": _text(each["name"]), "value": _text(each["value"]).partition(";")[0]}
+        for each in cookies
+        if each.get("value") is not None and each.get("name")
+    ]
 
 
-def _proxy_url(proxy: str | None, authorization: str) -> str | None:
+def _text(value: object) -> str:
+    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+
+
+def _proxy_url(proxy: str | None, authorization: bytes) -> str | None:
     """Return the proxy with the password of a Proxy-Authorization header, which no site may see."""
-    if not proxy or "@" in proxy or not authorization.startswith("Basic "):
+    if not proxy or "@" in proxy or not authorization.startswith(b"Basic "):
         return proxy
-    credentials = quote(base64.urlsafe_b64decode(authorization.removeprefix("Basic ")), safe=":")
+    credentials = quote(base64.urlsafe_b64decode(authorization.removeprefix(b"Basic ")), safe=":")
     scheme, _, address = proxy.rpartition("://")
     return f"{scheme or 'http'}://{credentials}@{address}"

@@ -47,7 +47,7 @@ class Scraper:
         self, crawler: Crawler, owner: Spider, downloader: Downloader, close: Callable[[str], None]
     ) -> None:
         """`close` is called with the reason of each CloseSpider."""
-        settings = crawler.settings
+        settings = crawler.effective_settings
         self._crawler = crawler
         self._spider = crawler.spider
         self._downloader = downloader
@@ -59,13 +59,13 @@ class Scraper:
         self._middlewares = SpiderMiddlewareManager(*middlewares, crawler=crawler)
         self.pipelines = ItemPipelineManager(*pipelines, crawler=crawler)
         self._http_errors = HttpErrorMiddleware.from_crawler(crawler)
+        self._http_errors.handle_httpstatus_all = settings.getbool("HTTPERROR_ALLOW_ALL")
         self._http_errors.handle_httpstatus_list = [
             *self._http_errors.handle_httpstatus_list,
             *owner.settings.handle_statuses,  # They may come from -s, in our spelling.
         ]
-        self._referers = None
-        if settings.getbool("REFERER_ENABLED") and crawler.is_enabled(_SETTING, RefererMiddleware):
-            self._referers = RefererMiddleware(settings)
+        has_referers = settings.getbool("REFERER_ENABLED")
+        self._referers = RefererMiddleware(settings) if has_referers else None
         self._depth_priority = settings.getint("DEPTH_PRIORITY")
         self._max_url_length = settings.getint("URLLENGTH_LIMIT") or float("inf")
         self._fields = exported_fields(settings)
@@ -224,7 +224,7 @@ class Scraper:
         self, request: scrapy.Request, response: ScrapyResponse | None, known: dict[str, str]
     ) -> str:
         """Return a link's Referer by Scrapy's policy. `known` has the page's answers by origin."""
-        if response is None or self._referers is None:
+        if response is None or self._referers is None or "Referer" in request.headers:
             return ""
         url = request.url
         key = url if "referrer_policy" in request.meta else url[: url.find("/", len("https://"))]
@@ -262,7 +262,8 @@ class Scraper:
     async def process_pickled_item(self, pickled: bytes, page: Response | None) -> Any:
         """Do as `process_item` for an item from a worker. Raises Drop."""
         response = None
-        if page and self._crawler.signals.connected & {signals.item_scraped, signals.item_dropped}:
+        about_items = (signals.item_scraped, signals.item_dropped)
+        if page and any(map(self._crawler.signals.receivers, about_items)):
             response = response_for(self._requests.to_scrapy(sent_spec_of(page.request)), page)
         result = await self.process_item(self._requests.unpickle(pickled), response)
         if isinstance(result, Drop):
@@ -280,7 +281,8 @@ class Scraper:
                 for name, value in adapter.items()
             }
         else:
-            raise TypeError(f"A callback gives items and requests, not a {type(item).__name__}.")
+            logger.error(f"A callback gives items and requests, not a {type(item).__name__}.")
+            return ItemDrop("not an item")
         if self._fields is None:
             return fields
         return {new: fields[old] for old, new in self._fields.items() if old in fields}

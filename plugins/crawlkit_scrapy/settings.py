@@ -1,5 +1,6 @@
 """Translates Scrapy's settings into ours, and names those that cannot work or have no effect."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator
 from pathlib import PurePath
@@ -7,15 +8,19 @@ from typing import Any
 
 import scrapy
 from scrapy.settings import BaseSettings, Settings
+from scrapy.utils.misc import arg_to_iter
 from scrapy.utils.python import to_unicode
 from w3lib.url import file_uri_to_path
 
 from crawlkit.extend import UsageError, parse_url
 from crawlkit.extend.spiders import REDIRECT_STATUSES, SETTING_NAMES, value_from_text
 
+logger = logging.getLogger(__name__)
+
 # A project gives any of our own settings under this prefix, as in CRAWLKIT_ITEM_KEY.
 _OWN_PREFIX = "CRAWLKIT_"
 _NO_SIZE_LIMIT = 2**62
+_ANY_DOMAIN = "any_domain"  # Scrapy has no setting that turns `allowed_domains` off.
 
 
 # Scrapy's name, with ours and the function that reads the value. None keeps our default.
@@ -64,10 +69,32 @@ _REPLACED_PARTS = {
     "SCHEDULER": "crawlkit keeps the queue, and shares it between machines with --job redis://.",
 }
 _SUFFIXES = {
-    "csv": {".csv"},
-    "json": {".json"},
-    **{name: {".jl", ".jsonl", ".ndjson"} for name in ("jl", "jsonl", "jsonlines")},
+    "csv": [".csv"],
+    "json": [".json"],
+    **{name: [".jsonl", ".jl", ".ndjson"] for name in ("jl", "jsonl", "jsonlines")},
 }
+# Scrapy's components whose work is done for them, and the settings that equal turning each off.
+_WHEN_DISABLED: dict[str, dict[str, Any]] = {
+    "AutoThrottle": {"AUTOTHROTTLE_ENABLED": False},
+    "CloseSpider": {f"CLOSESPIDER_{name}": 0 for name in ("ITEMCOUNT", "PAGECOUNT", "TIMEOUT")},
+    "CookiesMiddleware": {"COOKIES_ENABLED": False},
+    "DefaultHeadersMiddleware": {"DEFAULT_REQUEST_HEADERS": None},
+    "DepthMiddleware": {"DEPTH_LIMIT": 0, "DEPTH_PRIORITY": 0},
+    "FeedExporter": {"FEEDS": None, "FEED_URI": None},
+    "HttpErrorMiddleware": {"HTTPERROR_ALLOW_ALL": True},
+    "MetaRefreshMiddleware": {"METAREFRESH_ENABLED": False},
+    "OffsiteMiddleware": {_ANY_DOMAIN: True},
+    "RedirectMiddleware": {"REDIRECT_ENABLED": False},
+    "RefererMiddleware": {"REFERER_ENABLED": False},
+    "RetryMiddleware": {"RETRY_HTTP_CODES": []},  # Our own retries still hold.
+    "RobotsTxtMiddleware": {"ROBOTSTXT_OBEY": False},
+    "UrlLengthMiddleware": {"URLLENGTH_LIMIT": 0},
+}
+# The values of a feed's options that describe what crawlkit does anyway.
+_USUAL_FEED_OPTIONS = re.compile(
+    r"(format|fields)=.*|encoding=(utf-?8|None)|indent=(0|None)|(overwrite|store_empty)=True",
+    re.IGNORECASE,
+)
 # The options of a feed that decide which items it holds, or where they go.
 _REFUSED_FEED_OPTIONS = ("batch_item_count", "item_classes", "item_filter", "postprocessing")
 
@@ -79,12 +106,22 @@ def apply_spider_attributes(spider: scrapy.Spider, settings: Settings) -> None:
             settings.set(name, value, priority="spider")
 
 
+def effective(settings: Settings, enabled_built_ins: set[str]) -> Settings:
+    """Return a copy in which Scrapy's components that are turned off have nothing to do."""
+    copy = settings.copy()
+    for component in _WHEN_DISABLED.keys() - enabled_built_ins:
+        for name, value in _WHEN_DISABLED[component].items():
+            copy.attributes.pop(name, None)  # Whatever its priority.
+            copy.set(name, value)
+    return copy
+
+
 def translate(spider: scrapy.Spider, settings: Settings) -> dict[str, object]:
     """Return our settings for a spider. Those that it does not set keep our defaults."""
     ours: dict[str, object] = {
         "ignore_params": (),
         "follow_refresh": False,  # Scrapy's own middleware does that, by its own rule.
-        "allowed_domains": _allowed_domains(spider),
+        "allowed_domains": allowed_domains(spider, settings),
         "download_delay": _delay(settings),
         "handle_statuses": _handled_statuses(spider, settings),
         "headers": _default_headers(settings),
@@ -128,6 +165,10 @@ def ineffective_settings(settings: Settings) -> Iterator[str]:
         if name == "FEED_EXPORT_ENCODING" and str(given[name]).lower() in ("utf-8", "utf8"):
             continue
         yield str(name)
+    for feed in _feeds(settings).values():
+        for option, value in feed.items():
+            if not _USUAL_FEED_OPTIONS.fullmatch(f"{option}={value}"):
+                yield f"{option} in FEEDS"
 
 
 def exported_fields(settings: Settings) -> dict[str, str] | None:
@@ -146,9 +187,10 @@ def path_of(part: Any) -> str:
     return part if isinstance(part, str) else f"{part.__module__}.{part.__qualname__}"
 
 
-def _allowed_domains(spider: scrapy.Spider) -> list[str]:
+def allowed_domains(spider: scrapy.Spider, settings: Settings) -> list[str]:
     """Return the hosts in `allowed_domains`, which in real spiders also holds URLs and None."""
-    entries = [str(entry) for entry in getattr(spider, "allowed_domains", None) or () if entry]
+    given = None if settings[_ANY_DOMAIN] else getattr(spider, "allowed_domains", None)
+    entries = [str(entry).strip().lstrip("*.") for entry in arg_to_iter(given) if entry]
     urls = [parse_url(entry if "://" in entry else f"http://{entry}") for entry in entries]
     return [url.hostname for url in urls if url]
 
@@ -171,6 +213,8 @@ def _handled_statuses(spider: scrapy.Spider, settings: Settings) -> set[int]:
 
 def _default_headers(settings: Settings) -> dict[str, str]:
     headers = scrapy.http.Headers(settings.getdict("DEFAULT_REQUEST_HEADERS"))
+    if settings.getbool("COOKIES_ENABLED"):
+        headers.pop("Cookie", None)  # As in Scrapy, the jar's takes its place.
     return {name.decode(): to_unicode(b", ".join(v)) for name, v in headers.items() if v}
 
 
@@ -190,13 +234,16 @@ def _output(uri: object, feed: dict[str, Any], spider: scrapy.Spider, settings: 
     problems = [name for name in _REFUSED_FEED_OPTIONS if feed.get(name)]
     if kind in settings.getdict("FEED_EXPORTERS"):
         problems.append(f"the project's own exporter for {kind}")
-    elif suffix not in _SUFFIXES.get(kind, ()):
-        problems.append(f"the format {kind} under that name")
+    elif kind not in _SUFFIXES or (is_stdout and suffix not in _SUFFIXES[kind]):
+        problems.append(f"the format {kind}")
     if problems:
         raise UsageError(
-            f"The feed {uri} has {problems[0]}, which crawlkit cannot write. End its name with"
-            " .jsonl, .json or .csv, with no such option, or use -s FEEDS={} and -o."
+            f"The feed {uri} has {problems[0]}, which crawlkit cannot write. Make it a plain"
+            " .jsonl, .json or .csv file, or use -o with -s FEEDS={} -s FEED_URI=."
         )
+    if suffix not in _SUFFIXES[kind]:
+        target += _SUFFIXES[kind][0]
+        logger.warning(f"The feed {uri} goes to {target}, since a name's ending is its format.")
 
     def placeholder(match: re.Match[str]) -> str:
         if match[1] in ("time", "batch_time"):

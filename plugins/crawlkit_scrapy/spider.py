@@ -21,9 +21,10 @@ from scrapy.utils.project import get_project_settings
 
 from crawlkit import CrawlkitError, Plugin, Request, Response, RunPause, SessionManager
 from crawlkit.extend import UsageError
-from crawlkit.extend.spiders import AdaptedSpider, hide_frames_in
+from crawlkit.extend.spiders import AdaptedSpider
 from crawlkit_scrapy import settings as translation
 from crawlkit_scrapy.crawler import (
+    COMPONENT_SETTINGS,
     ENGINE_ADVICE,
     Crawler,
     LogForwarder,
@@ -36,12 +37,11 @@ from crawlkit_scrapy.scraper import PICKLED_ITEM, Scraper, spider_middleware_cla
 
 logger = logging.getLogger(__name__)
 
-_COMPONENT_SETTINGS = (
-    "DOWNLOADER_MIDDLEWARES",
-    "EXTENSIONS",
-    "ITEM_PIPELINES",
-    "SPIDER_MIDDLEWARES",
-)
+# The modules of Scrapy's whose classes cannot run, nor their subclasses, with what to do.
+_DOWNLOAD_BY_ENGINE = {
+    "scrapy.downloadermiddlewares.robotstxt": "Use Scrapy's own RobotsTxtMiddleware.",
+    "scrapy.pipelines.media": "Take it out of ITEM_PIPELINES, and use the Files plugin.",
+}
 # Our reasons for a pause that Scrapy has a name for.
 _CLOSE_REASONS = {
     "max_items": "closespider_itemcount",
@@ -75,17 +75,16 @@ class ScrapySpider(AdaptedSpider):
         forwarder = LogForwarder(lambda: spider.logger if spider._running else log)
         forwarder.install()
         disable_reactor()
-        hide_frames_in(Path(__file__).parent)
 
         theirs = {name: overrides.pop(name) for name in list(overrides) if name.isupper()}
         crawler = _make_crawler(cls._scrapy_class, arguments, theirs)
         forwarder.stats = crawler.stats
         forwarder.obey(crawler.settings)
-        classes = [crawler.component_classes(setting) for setting in _COMPONENT_SETTINGS]
+        classes = [crawler.component_classes(setting) for setting in COMPONENT_SETTINGS]
         own_classes = [type(crawler.spider), *(kind for each in classes for kind in each)]
         _check(crawler, own_classes)
 
-        ours = translation.translate(crawler.spider, crawler.settings)
+        ours = translation.translate(crawler.spider, crawler.effective_settings)
         if _may_use_asyncio(crawler, own_classes):
             ours.setdefault("event_loop", "asyncio")
         vars(spider).update(ours)
@@ -169,6 +168,7 @@ class _Components(Plugin):
             close(error.reason)
         self._is_open = True
         await crawler.signals.send(signals.engine_started)
+        crawler.signals.warn_of_unsent()
 
     async def on_run_paused(self, pause: RunPause) -> None:
         self._pause_reason = _CLOSE_REASONS.get(pause.reason, pause.reason)
@@ -186,6 +186,7 @@ class _Components(Plugin):
             return
         self._is_open = False
         crawler, spider = self._crawler, self._crawler.spider
+        crawler.signals.warn_of_unsent()  # A callback may have connected one.
         reason = self.close_reason() or self._pause_reason or "finished"
         try:
             await self.scraper.pipelines.close_spider_async()
@@ -237,6 +238,8 @@ def _make_crawler(
     crawler.first_domains = copy.copy(getattr(spider, "allowed_domains", None))
     crawler.addons.load_settings(crawler.settings)
     translation.apply_spider_attributes(spider, crawler.settings)
+    built_ins = crawler.enabled_built_ins()
+    crawler.effective_settings = translation.effective(crawler.settings, built_ins)
     if crawler.settings["JOBDIR"]:
         spider.state = {}  # Scrapy would also save it.
     if isinstance(spider, SitemapSpider):
@@ -250,10 +253,10 @@ def _check(crawler: Crawler, own_classes: list[Any]) -> None:
     translation.refuse_replaced_parts(crawler.settings)
     translation.exported_fields(crawler.settings)
     for kind in filter(inspect.isclass, own_classes):
-        if any(base.__module__ == "scrapy.pipelines.media" for base in kind.__mro__):
+        for module in _DOWNLOAD_BY_ENGINE.keys() & {base.__module__ for base in kind.__mro__}:
             raise UsageError(
                 f"{kind.__name__} downloads through crawler.engine, which does not exist here."
-                " Take it out of ITEM_PIPELINES, and use the Files plugin."
+                f" {_DOWNLOAD_BY_ENGINE[module]}"
             )
     if names := ", ".join(translation.ineffective_settings(crawler.settings)):
         logger.warning(f"These settings of Scrapy's have no effect under crawlkit: {names}.")

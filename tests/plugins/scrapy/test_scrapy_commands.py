@@ -177,7 +177,7 @@ def test_a_proxys_password_goes_to_the_proxy(project, site, other_site):
     other_site.intercept = lambda visit: html(visit.headers["proxy-authorization"])
     members = f"""
     async def start(self):
-        headers = {{"Proxy-Authorization": "Basic YTpi"}}
+        headers = {{"proxy-authorization": "Basic YTpi"}}
         yield Request(URL + "/", headers=headers, meta={{"proxy": {other_site.url!r}}})
     def parse(self, response):
         yield {{"title": response.css("h1::text").get()}}
@@ -210,6 +210,29 @@ def test_what_cannot_work_is_refused_before_any_request(project, site, settings,
     write_spider(project, site, WALK, f"custom_settings = {settings}")
     assert words in project.run(exit=2).stderr
     assert site.log == []
+
+
+def test_a_script_that_starts_scrapy_is_refused(project, site):
+    write_spider(project, site, WALK, before="from scrapy.crawler import CrawlerProcess")
+    with (project.path / "spider.py").open("a") as script:
+        script.write("CrawlerProcess()")
+    assert "starts a crawl of its own" in project.run(exit=1).stderr
+
+
+def test_a_feed_gets_the_ending_of_its_format_and_old_style_signals_arrive(project, site):
+    site.grow(1)
+    members = """
+    custom_settings = {"FEEDS": {"out.json": {"format": "jsonlines", "encoding": "cp1252"}}}
+    def __init__(self):
+        dispatcher.connect(self.scraped, signals.item_scraped)
+    def scraped(self, item):
+        self.logger.info("Got page %s", item["title"])
+    """
+    write_spider(project, site, WALK, members, before="from pydispatch import dispatcher")
+    said = project.run().stderr
+    assert project.titles("out.json.jsonl") == ["0"]
+    assert "no effect under crawlkit: encoding in FEEDS." in said
+    assert "Got page 0" in said
 
 
 def test_nothing_is_ignored_in_silence(project, site):

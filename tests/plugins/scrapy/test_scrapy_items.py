@@ -273,3 +273,53 @@ def test_sitemap_and_crawl_spiders(project, site):
     log = project.crawlkit("log", "--job", "rules", "--kind", "RequestIssued", "--json").stdout
     assert '"rule_0"' in log, "each rule has a baseline of its own"
     assert '"rule_parse"' in log
+
+
+def test_built_in_components_can_be_turned_off(project, site):
+    offsite = site.url.replace("127.0.0.1", "localhost") + "/echo"
+    long = "/" + "long" * 600
+    site.pages = dict.fromkeys(["/echo", "/private", long], echo("cookie", "accept-language"))
+    site.pages["/"] = html(
+        "home", "/gone", "/private", long, offsite, headers={"Set-Cookie": "a=1"}
+    )
+    site.pages["/robots.txt"] = Answer("User-agent: *\nDisallow: /private")
+    before = """
+    def off(kind, *names):
+        return {f"scrapy.{kind}middlewares.{n.lower()}.{n}Middleware": None for n in names}
+    """
+    members = """
+    start_urls, allowed_domains = [URL + "/"], ["127.0.0.1"]
+    custom_settings = {
+        "ROBOTSTXT_OBEY": True,
+        "SPIDER_MIDDLEWARES": off("spider", "HttpError", "UrlLength"),
+        "DOWNLOADER_MIDDLEWARES": off(
+            "downloader", "Offsite", "Cookies", "RobotsTxt", "DefaultHeaders"),
+    }
+    def parse(self, response):
+        yield {"status": response.status, "title": response.css("h1::text").get()}
+        yield from response.follow_all(css="a")
+    """
+    write_spider(project, site, members, before=before)
+    assert len(items_of_both(project)) == 5
+
+
+def test_loosely_written_spiders(project, site):
+    site.pages = dict.fromkeys(["/0", "/1", "/2", "/3"], echo("cookie", "referer"))
+    before = """
+    class Base(scrapy.Spider):
+        def parse(self, response):
+            yield {"by": "the base class", "agent": response.request.headers["User-Agent"].decode()}
+    """
+    members = """
+    start_urls, allowed_domains = [URL + "/0"], "127.0.0.1"
+    custom_settings = {"USER_AGENT": "mine", "DEFAULT_REQUEST_HEADERS": {"Cookie": "unsent=1"}}
+    def parse(self, response):
+        yield "no item"
+        yield Request(URL + "/1", super().parse)
+        yield Request(URL + "/2", self.name_, headers={"cookie": "unsent=2", "Referer": None})
+        yield Request(URL + "/3", self.name_, cookies={" a": "1; b"}, meta={"cookiejar": 1})
+    def name_(self, response):
+        yield {"echo": response.text}
+    """
+    write_spider(project, site, members, base="Base", before=before)
+    assert len(items_of_both(project)) == 3
