@@ -55,11 +55,10 @@ class Backlog:
 
 
 def _measure(outcome: Outcome) -> tuple[int, int]:
-    """Return the number of a page's requests and items, and the bytes of its items and body."""
+    """Return the number of a page's requests and items, and the bytes of its items and bodies."""
     result = outcome.result
     if not isinstance(result, CallbackResult):
         return 0, 0
     size = sum(len(item.data) for item in result.items)
-    if outcome.body:
-        size += len(outcome.body[1])
+    size += sum(len(stored) for _, stored in outcome.bodies)
     return len(result.links) + len(result.items), size

@@ -20,12 +20,7 @@ class PackedPage(msgspec.Struct, frozen=True):
     """An answer as the job stores it."""
 
     page: StoredPage
-    body: StoredBody | None = None
-    captured_bodies: Sequence[StoredBody] = ()
-
-    @property
-    def bodies(self) -> list[StoredBody]:
-        return [self.body, *self.captured_bodies] if self.body else []
+    bodies: Sequence[StoredBody]  # Its own and its captured answers', if they are kept.
 
 
 class FetchedPage(msgspec.Struct, frozen=True):

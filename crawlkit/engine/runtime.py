@@ -11,8 +11,7 @@ from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.control import RunControl
 from crawlkit.engine.fetching.request_headers import RequestHeaders
-from crawlkit.engine.user_code.caller import current_caller
-from crawlkit.engine.user_code.loops import UserLoop
+from crawlkit.engine.user_code.caller import UserLoop, current_caller
 from crawlkit.model.errors import FetchError
 from crawlkit.model.request import Fingerprinter, RequestSpec
 from crawlkit.model.rows import JobState

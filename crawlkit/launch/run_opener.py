@@ -1,4 +1,4 @@
-"""Decides which run a process works on, checks that it may, and records its start."""
+"""Decides which run a process works on, checks that it may, and records and announces its start."""
 
 import time
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import attrs
 from msgspec.structs import replace
 
 from crawlkit.engine.auditing import commit_batches, reopen
-from crawlkit.launch import announce, job_checks
+from crawlkit.launch import job_checks
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.invocation import invocation_of, resolve_from_job
 from crawlkit.launch.starts import Starts, seed_host_of, starts_of
@@ -30,9 +30,11 @@ from crawlkit.rules.runs import (
     starts_new_run,
 )
 from crawlkit.rules.transaction import Transaction
+from crawlkit.spider.stats import Stats
 from crawlkit.store.bodies import forget_old_pages
 from crawlkit.store.interfaces import JobWriter
 from crawlkit.store.reading import state_of
+from crawlkit.text.formatting import format_duration, plural
 
 
 @attrs.frozen(kw_only=True)
@@ -112,10 +114,8 @@ class RunOpener:
         if not resuming:
             await forget_old_pages(store)
         job = await state_of(store)
-        self._announce(plan.before, job, resuming=resuming)
-        if config.mode is not StartMode.ACCEPT and not job.finished:
-            now = store.now()
-            announce.warn_of_pauses(config.log, await store.read(partial(paused_hosts, now=now)))
+        if config.mode is not StartMode.ACCEPT:
+            await self._announce(plan.before, job, resuming=resuming)
         return job, resuming
 
     def _begin(self, plan: RunPlan, txn: Transaction) -> bool:
@@ -156,22 +156,59 @@ class RunOpener:
         if not new_run or self._settings.incremental:
             job_checks.check_callbacks(job, spider)
 
-    def _announce(self, before: JobState, job: JobState, *, resuming: bool) -> None:
+    async def _announce(self, before: JobState, job: JobState, *, resuming: bool) -> None:
+        """Say which run this is. `before` is the job's state before this process joined it."""
         log, now = self._config.log, self._store.now()
-        if self._config.mode is StartMode.ACCEPT:
-            return
         if not resuming:
-            if is_stale(before, self._settings, now):
-                announce.announce_stale(log, before, now)
-            announce.announce_start(log, job)
+            self._announce_start(before, job, now)
         elif job.finished:
-            announce.announce_finished(log, job, self._settings, now)
+            self._announce_finished(job, now)
+            return
         else:
-            announce.announce_resume(log, before, job, now)
-            if self._config.full and job.incremental and not job.full:
-                log.warning("This run was begun without --full, so add --fresh to begin a full one")
-            if self._config.mode in (StartMode.CONTINUE, StartMode.JOIN):
-                announce.warn_if_edited(log, before, job)
+            self._announce_resume(before, job, now)
+        # The run may seem to hang, if an earlier process was told to wait.
+        for host in await self._store.read(partial(paused_hosts, now=now)):
+            log.warning(f"{host.host} {host.reason}, so its requests wait")
+
+    def _announce_start(self, before: JobState, job: JobState, now: float) -> None:
+        log = self._config.log
+        if is_stale(before, self._settings, now):
+            age = format_duration(now - before.started_at)
+            log.info(
+                f"Run {before.run} began {age} ago, which is past fresh_after, so it is abandoned"
+            )
+        carried = f", with {plural(job.pending, 'request')} carried over" if job.pending else ""
+        log.info(f"Starting run {job.run} of {job.invocation.name}{carried}")
+
+    def _announce_finished(self, job: JobState, now: float) -> None:
+        """Say that a worker has come too late to crawl. It is a warning, so that cron shows it."""
+        age = format_duration(max(now - job.finished_at, 0.0))
+        window = format_duration(self._settings.join_window)
+        self._config.log.warning(
+            f"Run {job.run} of {job.invocation.name} finished {age} ago, so this worker only fills"
+            f" its outputs. The next run begins {window} after the end (join_window), or now with"
+            " --fresh"
+        )
+
+    def _announce_resume(self, before: JobState, job: JobState, now: float) -> None:
+        config, log, stats = self._config, self._config.log, Stats.of(job)
+        # `opened_at` moves only if no other worker was crawling.
+        verb = "Resuming" if job.opened_at > max(before.opened_at, job.started_at) else "Joining"
+        age = format_duration(max(now - job.started_at, 0.0))
+        items = stats.items_scraped + job.announced  # As the progress line counts them.
+        log.info(
+            f"{verb} run {job.run} of {job.invocation.name}:"
+            f" {plural(stats.pages_count, 'page')} done, {plural(items, 'item')},"
+            f" {plural(stats.pending, 'request')} pending. It began {age} ago"
+        )
+        if config.full and job.incremental and not job.full:
+            log.warning("This run was begun without --full, so add --fresh to begin a full one")
+        was_edited = before.run == job.run and before.invocation.source != job.invocation.source
+        if was_edited and config.mode in (StartMode.CONTINUE, StartMode.JOIN):
+            log.warning(
+                "The spider's file has changed since the run paused. Pages that are done keep their"
+                " items; use --fresh to start the run again."
+            )
 
 
 def _started_at(store: JobWriter, config: RunConfig) -> float:

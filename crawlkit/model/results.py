@@ -187,6 +187,5 @@ class Outcome(msgspec.Struct, frozen=True):
     sent: float = NOT_SENT  # When the request went out.
     status: int = 0
     cookies: CookieChanges = ()
-    body: StoredBody | None = None
-    captured_bodies: Sequence[StoredBody] = ()
+    bodies: Sequence[StoredBody] = ()  # The page's, and those of any answers that it captured.
     error_page: StoredPage | None = None  # A failed attempt's answer, for the request's errback.

@@ -13,7 +13,7 @@ from crawlkit.engine.event_logger import EventLogger
 from crawlkit.engine.fetching.recorded_fetch import RecordedWeb
 from crawlkit.engine.messages import Command, receive_batch
 from crawlkit.model.events import Event, ItemEmitted, ItemStaged
-from crawlkit.model.results import Outcome, StoredBody
+from crawlkit.model.results import Outcome
 from crawlkit.model.settings import Settings
 from crawlkit.rules.pages.outcomes import record_outcome
 from crawlkit.rules.runs import PauseReason
@@ -39,7 +39,7 @@ class Journal:
 
     async def _commit(self, batch: Sequence[Outcome | Command]) -> None:
         outcomes = [message for message in batch if isinstance(message, Outcome)]
-        bodies = {key: stored for message in batch for key, stored in _bodies_of(message) if stored}
+        bodies = {key: stored for message in batch for key, stored in message.bodies if stored}
         leases = [outcome.lease for outcome in outcomes]
         if recorded := self._recorded:
             batch = [recorded.note(each) if isinstance(each, Outcome) else each for each in batch]
@@ -70,9 +70,3 @@ class Journal:
 def _is_new_item(event: Event) -> bool:
     """`max_items` counts items as they come, and does not wait for their verdict."""
     return type(event) is ItemEmitted or (type(event) is ItemStaged and event.announced)
-
-
-def _bodies_of(message: Outcome | Command) -> Sequence[StoredBody]:
-    if isinstance(message, Command):
-        return message.bodies
-    return [message.body, *message.captured_bodies] if message.body else ()

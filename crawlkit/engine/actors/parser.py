@@ -127,8 +127,7 @@ class Parser:
             sent=fetched.sent,
             status=packed.page.status,
             cookies=fetched.cookies,
-            body=packed.body if is_stored else None,
-            captured_bodies=packed.captured_bodies if is_stored else (),
+            bodies=packed.bodies if is_stored else (),
         )
 
     async def _is_anothers_page(self, queued: QueuedRequest) -> bool:

@@ -6,6 +6,7 @@ Leases are credits. Each gives exactly one outcome, and comes back when that has
 import math
 from collections.abc import Callable, Sequence
 
+import attrs
 import trio
 
 from crawlkit.engine.backlog import Backlog
@@ -19,32 +20,22 @@ from crawlkit.rules.tables import Tables
 from crawlkit.store.interfaces import JobWriter
 
 
+@attrs.define(kw_only=True)
 class Scheduler:
-    def __init__(
-        self,
-        *,
-        store: JobWriter,
-        settings: Settings,
-        run: int,
-        control: RunControl,
-        limits: Limits,
-        backlog: Backlog,
-        fetchers: trio.MemorySendChannel[Lease],
-    ) -> None:
-        self._store = store
-        self._settings = settings
-        self._run = run
-        self._control = control
-        self._limits = limits
-        self._backlog = backlog
-        self._fetchers = fetchers
-        self._leases_out = 0
-        self._fetching = 0  # Leases that a fetcher has not finished with.
-        self._pages_out = 0  # Leases for pages, as against robots.txt and probes.
-        self._probing_pages_out = 0  # Those of them that went to a host that is down.
-        self._pause_at = math.inf
-        # All that is left is waiting for hosts that are down, or have told us to wait.
-        self.stalled = False
+    _store: JobWriter
+    _settings: Settings
+    _run: int
+    _control: RunControl
+    _limits: Limits
+    _backlog: Backlog
+    _fetchers: trio.MemorySendChannel[Lease]
+    _leases_out: int = 0
+    _fetching: int = 0  # Leases that a fetcher has not finished with.
+    _pages_out: int = 0  # Leases for pages, as against robots.txt and probes.
+    _probing_pages_out: int = 0  # Those of them that went to a host that is down.
+    _pause_at: float = math.inf
+    # All that is left is waiting for hosts that are down, or have told us to wait.
+    stalled: bool = False
 
     async def run(self, consumers_caught_up: Callable[[], bool]) -> None:
         """Return when no lease is out, and the crawl has been paused or has nothing left to do."""

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from crawlkit.engine.fetching.downloads import Deadline, Download, Downloads
 from crawlkit.engine.fetching.request_headers import RequestHeaders
-from crawlkit.engine.user_code.caller import current_caller
-from crawlkit.engine.user_code.loops import UserLoop
+from crawlkit.engine.user_code.caller import UserLoop, current_caller
 from crawlkit.model import schema
 from crawlkit.model.errors import FetchError, ProxyError
 from crawlkit.model.request import NO_COOKIES, SITEMAP_CALLBACK, RequestSpec

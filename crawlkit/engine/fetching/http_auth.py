@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 from msgspec.structs import replace
 
-from crawlkit.engine.user_code.loops import UserLoop
+from crawlkit.engine.user_code.caller import UserLoop
 from crawlkit.model.errors import FetchError
 from crawlkit.model.request import RequestSpec
 from crawlkit.net.session import Reply

@@ -71,7 +71,7 @@ class PageFetcher:
             ):
                 # The errback may run much later, and gets the last answer from the job.
                 packed = await self._services.packer.pack(fetched, response.url, needs_body=True)
-                return replace(outcome, error_page=packed.page, body=packed.body)
+                return replace(outcome, error_page=packed.page, bodies=packed.bodies)
             return outcome
         if queued.is_check:
             return Outcome(lease, Dropped(_STILL_THERE), sent, response.status, cookies)

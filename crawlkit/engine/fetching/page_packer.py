@@ -33,17 +33,18 @@ class PagePacker:
         reply, job = result.reply, self._job
         keep = self._keeps_bodies or needs_body
         last = await self._last_page(fingerprint) if keep and fingerprint and job.run > 1 else None
-        body, captured, captured_bodies = None, [], []
+        body_key, bodies, captured = b"", [], []
         if keep:
             earlier = last.body if last else b""
-            body = await self._bodies.pack(
+            body_key, _ = stored = await self._bodies.pack(
                 reply.body, job, gzipped=reply.gzipped_body, earlier=earlier
             )
+            bodies.append(stored)
         last_captured = {page.url: page.body for page in last.captured} if last else {}
         for answer in reply.captured if keep else ():
             earlier = last_captured.get(answer.url, b"")
             key, _ = stored = await self._bodies.pack(answer.body, job, earlier=earlier)
-            captured_bodies.append(stored)
+            bodies.append(stored)
             size, method = len(answer.body), answer.method
             captured.append(
                 StoredPage(answer.url, answer.status, answer.headers, key, size, method=method)
@@ -52,7 +53,7 @@ class PagePacker:
             url=url,
             status=reply.status,
             headers=reply.headers,
-            body=body[0] if body else b"",
+            body=body_key,
             size=len(reply.body),
             truncated=reply.truncated,
             captured=tuple(captured),
@@ -62,7 +63,7 @@ class PagePacker:
             reason=reply.reason,
             address=reply.peer_address,
         )
-        return PackedPage(page, body, captured_bodies)
+        return PackedPage(page, bodies)
 
     async def _last_page(self, fingerprint: bytes) -> StoredPage | None:
         seen = await self._store.read(lambda tables: tables.seen_entry(fingerprint))

@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 
 import trio
 
+from crawlkit.engine.user_code.caller import UserLoop
 from crawlkit.engine.user_code.calls import current_call
-from crawlkit.engine.user_code.loops import UserLoop
 from crawlkit.spider.asyncio_bridge import AsyncioBridge, TrioPortal
 
 T = TypeVar("T")

@@ -1,15 +1,19 @@
-"""On whose behalf the user's code is running, which `self.fetch` and `self.seen` must know.
+"""On whose behalf, and on which event loop, the user's code is running.
 
-A spider calls those with no such argument, so it is kept in a context variable.
+`self.fetch` and `self.seen` must know their caller. A spider gives them no such argument, so it is
+kept in a context variable.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any, TypeVar
 
 import attrs
 
 from crawlkit.model.queued import QueuedRequest
+
+T = TypeVar("T")
 
 
 @attrs.define
@@ -70,3 +74,23 @@ def calling_as(caller: Caller) -> Iterator[None]:
         yield
     finally:
         current_caller.reset(token)
+
+
+class UserLoop:
+    """The event loop that the user's code runs on. The engine itself is always on trio.
+
+    With `event_loop = "trio"` there is only one loop, so these are plain calls. `AsyncioUserLoop`
+    overrides them all. Either side may call `call` and `call_in_trio`.
+    """
+
+    def call(self, function: Callable[..., Awaitable[T]], *arguments: Any) -> Awaitable[T]:
+        """Run an async function on the user's loop."""
+        return function(*arguments)
+
+    def call_in_trio(self, function: Callable[..., Awaitable[T]], *arguments: Any) -> Awaitable[T]:
+        """Run an async function on the engine's loop."""
+        return function(*arguments)
+
+    def iterate(self, generator: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
+        """From trio, read a generator that runs on the user's loop."""
+        return generator

@@ -28,6 +28,7 @@ import trio
 
 from crawlkit.concurrency import Signal
 from crawlkit.engine.user_code.blame import is_fatal, timeout_cause
+from crawlkit.engine.user_code.caller import UserLoop
 from crawlkit.engine.user_code.calls import (
     PageId,
     WatchedCall,
@@ -35,7 +36,6 @@ from crawlkit.engine.user_code.calls import (
     watch_trio_child_tasks,
 )
 from crawlkit.engine.user_code.errors import original_error
-from crawlkit.engine.user_code.loops import UserLoop
 from crawlkit.model.settings import Settings
 from crawlkit.spider.tracebacks import CallbackAborted, user_stack
 from crawlkit.supervision.activity import ActivityFile

@@ -13,9 +13,8 @@ import trio
 from msgspec.structs import replace
 from structlog.typing import EventDict, FilteringBoundLogger
 
-from crawlkit.engine.user_code.caller import CallbackState, Caller, current_caller
+from crawlkit.engine.user_code.caller import CallbackState, Caller, UserLoop, current_caller
 from crawlkit.engine.user_code.collector import CallbackInput, collect
-from crawlkit.engine.user_code.loops import UserLoop
 from crawlkit.engine.user_code.watchdog import Watchdog, open_watchdog
 from crawlkit.engine.workers import messages
 from crawlkit.engine.workers.forking import flush_output
