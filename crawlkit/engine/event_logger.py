@@ -11,6 +11,14 @@ from crawlkit.rules.fetching import scope, traps
 
 # Past this, a kind of warning is shown only with -v. The summary still counts them all.
 _WARNINGS_OF_A_KIND = 20
+# Without -v, only these events can give a message.
+_MAY_WARN = {
+    events.RequestFailed,
+    events.LinkDropped,
+    events.RequestDropped,
+    events.HostChanged,
+    events.TrapFound,
+}
 # A start request that is dropped for one of these reasons needs no warning.
 _EXPECTED_DROPS = (scope.SEEN, scope.TOO_OLD, scope.DUPLICATE, scope.WALK_MISS)
 _ADVICE = {
@@ -31,22 +39,22 @@ class EventLogger:
 
     def report(self, committed: Iterable[events.Event]) -> None:
         for event in committed:
-            if isinstance(event, events.RequestFailed):
-                self._failed(event)
-            elif isinstance(event, events.LinkDropped):
-                self._dropped(event.url, event.reason, event.detail, start=event.start)
-            elif isinstance(event, events.RequestDropped):
-                self._dropped(event.url, event.reason, event.detail, start=event.queued.start)
-            elif isinstance(event, events.HostChanged):
-                self._host_changed(event)
-            elif isinstance(event, events.TrapFound) and not event.trap.cut:
-                self._warn(traps.warning_about(event.trap))
-            elif self._verbose:
-                self._progress(event)
+            if self._verbose or type(event) in _MAY_WARN:
+                self._report(event)
 
-    def _progress(self, event: events.Event) -> None:
+    def _report(self, event: events.Event) -> None:
         debug = self._log.debug
         match event:
+            case events.RequestFailed():
+                self._failed(event)
+            case events.LinkDropped():
+                self._dropped(event.url, event.reason, event.detail, start=event.start)
+            case events.RequestDropped():
+                self._dropped(event.url, event.reason, event.detail, start=event.queued.start)
+            case events.HostChanged():
+                self._host_changed(event)
+            case events.TrapFound() if not event.trap.cut:
+                self._warn(traps.warning_about(event.trap))
             case events.PageDone():
                 debug("done", url=event.url, status=event.status, items=event.items)
             case events.PageMissing():

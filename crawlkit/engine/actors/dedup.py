@@ -78,12 +78,13 @@ class Dedup:
         recent, now = self._recent, self._now()
         checked = []
         for link in links:
-            spec, key, reason = link.spec, link.fingerprint, link.drop_reason
+            spec, key = link.spec, link.fingerprint
             # The journal may have a use for a repeat's version.
             may_be_repeat = not (spec.dont_filter or spec.version)
             # A link to `#/route` has its page's key until the fingerprinter has seen it.
             if key in recent and may_be_repeat and "#" not in spec.url:
                 continue
+            reason = link.drop_reason
             if reason is None:
                 spec, key = self._fingerprinter.apply(spec, key)
                 # Without its ignored parameters, it may prove to be a repeat after all.

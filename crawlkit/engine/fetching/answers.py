@@ -79,28 +79,28 @@ class AnswerChecker:
 
         Without `any_refusal`, a status such as 400 or 401 counts as an ordinary answer.
         """
-        status = response.status
+        services, status = self._services, response.status
         failure = None
-        if not result.spec.handles(status, self._services.settings.handle_statuses):
-            now = self._services.store.now()
+        if status >= 400 and not result.spec.handles(status, services.settings.handle_statuses):
+            now = services.store.now()
             failure = failure_from_status(
                 status, response.raw_headers, now, any_refusal=any_refusal
             )
-        blocked = await self._services.hooks.is_blocked(response)
+        blocked = await services.hooks.is_blocked(response)
         if blocked:
             retry_after = failure.retry_after if failure else 0.0
             cause = f"blocked, says is_blocked (HTTP {status})"
             failure = TransientFailure(cause, retry_after=retry_after)
 
         if failure is None:
-            self._services.client.note_success(result)
+            services.client.note_success(result)
             if 200 <= status < 300:
                 await self.offer_as_probe(spec_of(response.request))
             return None
         if blocked or is_refusal(status):
-            failure = self._services.client.note_ban(result, failure)
+            failure = services.client.note_ban(result, failure)
         if (blocked or status in BANS) and (
-            replacement := await self._services.hooks.replacement_request(response)
+            replacement := await services.hooks.replacement_request(response)
         ):
             return replace(failure, retryable=True, spec=replacement)
         return failure

@@ -84,13 +84,9 @@ class Client:
 
     async def send(self, spec: RequestSpec, options: SendOptions) -> FetchResult:
         """Send one request. Raises FetchError, or Drop for a private address or a binary link."""
-        url = split_url(spec.url)
         self._headers.refresh()
         auth = self._settings.http_auth
-        has_own_credentials = url.userinfo or any(
-            name.lower() == "authorization" for name, _ in spec.headers
-        )
-        if auth is None or has_own_credentials or not await self._may_have_secrets(url):
+        if auth is None or not await self._gets_http_auth(spec):
             return await self._send_once(spec, options)
 
         from crawlkit.engine.fetching.http_auth import send_with_auth
@@ -107,6 +103,12 @@ class Client:
         cookies = [change for result in results for change in result.cookies]
         # Return the request as it was given, so that a key the flow put in its URL is not stored.
         return replace(results[-1], spec=spec, cookies=cookies)
+
+    async def _gets_http_auth(self, spec: RequestSpec) -> bool:
+        url = split_url(spec.url)
+        if url.userinfo or any(name.lower() == "authorization" for name, _ in spec.headers):
+            return False  # It has credentials of its own.
+        return await self._may_have_secrets(url)
 
     async def _may_have_secrets(self, url: Url) -> bool:
         start_scheme = await self._store.read(lambda tables: tables.host(url.host).start_scheme)
@@ -165,9 +167,8 @@ class Client:
         self, jar: Jar, jar_name: str, url: Url, reply: Reply, sent: float
     ) -> CookieChanges:
         """Put a reply's cookies into the jar, and return all that has changed in it."""
-        now = self._store.now()
         if current_caller.get().in_login:
-            self._logged_in_at.put(jar_name, now)
+            self._logged_in_at.put(jar_name, self._store.now())
             is_stale = False
         else:
             # Ignore the cookies of a request that was sent before the latest login. Its "logged
@@ -175,7 +176,7 @@ class Client:
             is_stale = sent < (self._logged_in_at.get(jar_name) or 0.0)
         set_cookies = [value for name, value in reply.headers if name == b"set-cookie"]
         if set_cookies and not is_stale:
-            jar.receive(url, set_cookies, now)
+            jar.receive(url, set_cookies, self._store.now())
         changes = jar.take_changes()
         return ((jar_name, changes),) if changes else ()
 

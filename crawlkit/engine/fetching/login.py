@@ -10,6 +10,7 @@ from functools import partial
 
 import attrs
 import trio
+from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
 from crawlkit.engine.control import RunControl
@@ -97,7 +98,7 @@ class Login:
         """
         if response.status >= 500 or response.status == 429:
             return None  # Such an error says nothing of the login, and is retried.
-        with calling_as(attrs.evolve(current_caller.get(), in_login=True)):
+        with calling_as(replace(current_caller.get(), in_login=True)):
             is_caught = not is_known_good and await self._hooks.is_logged_out(response)
         key, spec = response.request.fingerprint, spec_of(response.request)
         if is_caught:

@@ -109,7 +109,7 @@ class SideRequests:
         caller = current_caller.get()
         series = RequestSeries(public or caller.public)
         # The session asks from inside an exchange, which holds a slot already.
-        with calling_as(attrs.evolve(caller, holds_slot=True)):
+        with calling_as(replace(caller, holds_slot=True)):
             await self._check_scope_and_robots(spec, series)
             async with self._host_slot(spec, series):
                 pass  # This only waits for the host's pace. The session sends the request.

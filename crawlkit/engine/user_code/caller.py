@@ -9,15 +9,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-import attrs
+import msgspec
 
 from crawlkit.model.queued import QueuedRequest
 
 T = TypeVar("T")
 
 
-@attrs.define
-class CallbackState:
+class CallbackState(msgspec.Struct):
     """What changes while a callback, or `start_requests`, runs."""
 
     skipped: bool = False  # `seen()` or `too_old()` has said yes to it.
@@ -31,8 +30,7 @@ class CallbackState:
             self.on_waits(self.waits)
 
 
-@attrs.frozen
-class Caller:
+class Caller(msgspec.Struct, frozen=True):
     """The request or hook that the current task is working for."""
 
     # The request that is being fetched or parsed. None in a hook such as `on_start`.
@@ -41,7 +39,7 @@ class Caller:
     public: bool = False
     # It runs inside a fetcher, which holds one of its host's slots already.
     holds_slot: bool = False
-    callback: CallbackState = attrs.Factory(CallbackState)
+    callback: CallbackState = msgspec.field(default_factory=CallbackState)
     # It is `on_start`, `authenticate` or `start_requests`.
     starting: bool = False
     # It is `authenticate` or `is_logged_out`, whose own fetches must not wait for a login.

@@ -147,7 +147,9 @@ class Watchdog:
     async def _watch_awaiting(self) -> None:
         """The trio task. On trio's clock, a simulated crawl times out without really waiting."""
         while True:
-            while not self._awaited:
+            # It sleeps even if the call that woke it has ended. Most end without awaiting, and
+            # each would otherwise cost a task switch.
+            if not self._awaited:
                 await self._added.wait()
             await trio.sleep(self._tick)
             for call in self._calls.copy():
