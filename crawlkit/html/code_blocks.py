@@ -11,27 +11,37 @@ _OTHER_BLOCKS = ", ".join(
     (
         "code:has(br, div):not(pre *, td *)",
         "table.js-file-line-container",  # GitHub's gists
-        "div.syntaxhighlighter",  # SyntaxHighlighter
         "div.fragment:has(> div.line)",  # Doxygen
-        "div.cm-content",  # CodeMirror
+        # SyntaxHighlighter, CodeMirror, Crayon and W3Schools
+        "div:is(.syntaxhighlighter, .cm-content, .crayon-pre, .w3-code)",
         "div[style*=monospace][style*='white-space: pre']",  # Pasted from an editor
     )
 )
 _LINES = (
-    "div, p, li, tr, pre, .line, .code-line, .token-line, [data-line], pre > code:not(:only-child)"
+    "div, p, li, tr, pre, .line, .code-line, .token-line, [data-line], code > span.block,"
+    " pre > code:not(:only-child)"
 )
 # These are line numbers if they hold only numbers.
 _GUTTERS = (
     "[class*=linen i], [class*=line-n], [class*=line_n], [class*=line-index], [class*=ln-n],"
     " [class*=gutter], [class*=numbering], [class$=-num], [class$=-nums], .ln, .lnt, .lnr,"
-    " [style*=user-select], [aria-hidden=true], td:first-child:has(pre)"
+    " [style*=user-select], .select-none, [aria-hidden=true], td:first-child:has(pre)"
 )
 _NUMBERS = re.compile(r"\s*\d[\d\s.:|]*")
-_BUTTONS = "button, [role=button], clipboard-copy, [class*=copy i]:not(code *), .toolbar"
+# These are never code, even outside a block's wrappers.
+_CONTROLS = (
+    "button:is([class*=copy i], [aria-label*=copy i], [title*=copy i]),"
+    " div:is(.codeHeader, .crayon-toolbar, .crayon-plain-wrap)"  # Microsoft Learn, Crayon
+)
+# These are no code if they are short.
+_BUTTONS = (
+    "button, [role=button], clipboard-copy, [class*=copy i]:not(code *), .toolbar, .sr-only,"
+    " a.test-arrow, pre:has(code[class]) :is(div, small):not(code *)"
+)
 _BADGES = ":is(span, div):is(.lang, .language, [class*=-lang], [class*=language-]):not(code *)"
 _LANGUAGE = re.compile(
     r"""(?:^|\s)(?:
-        language- | mw-highlight-lang- | highlight-(?:source-)?  # HTML, MediaWiki, Sphinx, GitHub
+        language- | mw-highlight-lang- | highlight-(?:source-|text-)?  # And Sphinx, GitHub
         | ^highlight\s+(?=\w+$)  # Hexo
         | brush:\s* | sourceCode\s+ | src-  # SyntaxHighlighter, Pandoc, Org mode
     )([\w+#.-]+)""",
@@ -40,17 +50,13 @@ _LANGUAGE = re.compile(
 # These count only on <pre> and <code>. Elsewhere, `lang-en` is the language of the prose.
 _OWN_LANGUAGE = re.compile(r"(?:^|\s)(?:lang[-:]|hljs\s+|^(?:code|file)\s+)([\w+#]+)(?:$|\s)")
 _LANGUAGE_NAME = re.compile(r"[\w+#.-]{1,30}")
-_NOT_LANGUAGES = {
-    "default",
-    "none",
-    "undefined",
-    "wrap",
-    "wrapper",
-    "container",
-    "block",
-    "code",
-    "notranslate",
-}
+_LANGUAGE_ATTRIBUTES = ("data-language", "data-lang", "data-enlighter-language")
+_NOT_LANGUAGES = re.compile("default|none|undefined|wrap|wrapper|container|block|code|notranslate")
+# A bare class, or a label beside the block, names a language only if it is one of these.
+_WELL_KNOWN = re.compile(
+    r"bash|c|c#|c\+\+|cpp|csharp|css|go|haskell|html|java|javascript|js|json|kotlin|lua|perl|php"
+    r"|powershell|python|ruby|rust|scala|sh|shell|sql|swift|toml|ts|typescript|xml|yaml"
+)
 _MAX_BUTTON_LENGTH = 40
 _MAX_WRAPPERS = 6
 _MAX_WRAPPER_CHILDREN = 12
@@ -64,11 +70,10 @@ def simplify_code(root: Element) -> None:
         block.wrap(Element("pre"))
     blocks = [block for block in root.select("pre") if not block.matches("pre *")]
     if blocks:
-        root.remove("button:is([class*=copy i], [aria-label*=copy i], [title*=copy i])")
+        root.remove(_CONTROLS)
     frames = [[block, *_wrappers(block)][-1] for block in blocks]
     for block, frame in zip(blocks, frames, strict=True):
-        language = language_of(block)
-        _remove_decorations(frame, block, language)
+        language = _remove_decorations(frame, block, language_of(block))
         _end_lines(block)
         code = Element("code", {"class": f"language-{language}"} if language else {})
         code.text = block.text.replace("\xa0", " ")
@@ -80,13 +85,14 @@ def language_of(block: Element) -> str:
     """Returns the language that a `<pre>`, its `<code>` or one of its wrappers names, or ""."""
     for element in (*block.select("code")[:1], block, *_wrappers(block)):
         classes = element.attr("class") or ""
-        names = [element.attr("data-language"), element.attr("data-lang")]
-        names += _LANGUAGE.findall(classes)
+        names = [element.attr(name) for name in _LANGUAGE_ATTRIBUTES]
+        names += _LANGUAGE.findall(element.attr("data-syntaxhighlighter-params") or classes)
         if element.tag in ("pre", "code"):
             names += _OWN_LANGUAGE.findall(classes)
+            names += filter(_WELL_KNOWN.fullmatch, [element.attr("lang") or "", *classes.split()])
         for name in names:
-            if name and name not in _NOT_LANGUAGES and _LANGUAGE_NAME.fullmatch(name):
-                return name.lower()
+            if name and _LANGUAGE_NAME.fullmatch(name) and not _NOT_LANGUAGES.fullmatch(name):
+                return name.lower().removesuffix("-basic")
     return ""
 
 
@@ -104,8 +110,8 @@ def _is_wrapper(node: Node) -> bool:
     return sum(not _NUMBERS.fullmatch(block.text) for block in node.select("pre")) <= 1
 
 
-def _remove_decorations(frame: Element, block: Element, language: str) -> None:
-    """Removes line numbers, copy buttons and language badges from a block and its wrappers."""
+def _remove_decorations(frame: Element, block: Element, language: str) -> str:
+    """Removes line numbers, buttons and badges. Returns the language, which a badge may name."""
     if not _NUMBERS.fullmatch(frame.text):
         for gutter in frame.select(_GUTTERS):
             if _NUMBERS.fullmatch(gutter.text) or gutter.matches("ul:not(:has(li:not(:empty)))"):
@@ -119,9 +125,11 @@ def _remove_decorations(frame: Element, block: Element, language: str) -> None:
         ":is(span, div):is(:not(pre *), pre:has(code) :not(code *, :has(code)))"
     ):
         name = label.text.strip().lower()
-        is_badge = name == language or label.matches(_BADGES)
+        is_badge = name == language or _WELL_KNOWN.fullmatch(name) or label.matches(_BADGES)
         if is_badge and _LANGUAGE_NAME.fullmatch(name) and label not in holders:
+            language = language or name
             label.extract()
+    return language
 
 
 def _end_lines(block: Element) -> None:

@@ -9,9 +9,20 @@ _WRAPPERS = ".katex, mjx-container, .mwe-math-element"
 _DISPLAYED = "[display=block], [display=true], [type*='mode=display'], div.math, div.math img"
 # What MathJax 2 puts before the script that has the TeX.
 _DRAWINGS = "[class^=MathJax], [class*=' MathJax']"
-_TEX_IMAGES = "img[alt]:is(.latex, .math, .tex, div.math *)"  # WordPress, Sphinx
-_TEX_TO_RENDER = ":is(span, div):is(.math, .arithmatex)"  # Sphinx, Pandoc, MkDocs
-_DELIMITED = re.compile(r"\s*(?:\\\((.*)\\\)|\\\[(.*)\\\])\s*", re.DOTALL)
+# Drawings that name their TeX: by WordPress, Sphinx, MediaWiki, QuickLaTeX, MathJax 4 and Zhihu.
+_NAMED_DRAWINGS = (
+    "img[alt]:is(.latex, .math, .tex, div.math *, [class^=mwe-math], [class^=ql-img]),"
+    " [data-latex]:not([data-latex] *), [data-tex]"
+)
+# These hold TeX for a script to draw: by Sphinx, Pandoc, MkDocs, Stack Exchange and GitHub.
+TEX_HOLDERS = ":is(span, div):is(.math, .arithmatex, .math-container), math-renderer"
+_DELIMITED = re.compile(
+    r"\\\((?P<inline>(?:(?!\\\().)+?)\\\)|\\\[(?P<block>(?:(?!\\\[).)+?)\\\]"
+    r"|\$\$(?P<dollars>[^$]+)\$\$|\A\s*\$(?P<dollar>[^$]+)\$\s*\Z"
+    r"|\A\s*(?P<environment>\\begin\{.+\\end\{[\w*]+\})\s*\Z",
+    re.DOTALL,
+)
+_TEX_SIGNS = re.compile(r"[\\^_=]")
 _MEDIAWIKI_STYLE = re.compile(r"\{\\(?:display|text)style (.*)\}")
 # How to write a MathML element, given its children. Any other is its children in a row.
 _LAYOUTS = {
@@ -44,21 +55,37 @@ def simplify_formulas(root: Element) -> None:
                 break
             drawing.extract()
         _replace(script, script.text, is_block=script.matches(_DISPLAYED))
-    for element in root.select(f"{_TEX_IMAGES}, {_TEX_TO_RENDER}"):
-        if element.tag == "img":
-            _replace(element, element.attr("alt") or "", is_block=element.matches(_DISPLAYED))
-            continue
-        for text in element:
-            if isinstance(text, Text) and (match := _DELIMITED.fullmatch(text.data)):
-                _replace(text, match[1] or match[2] or "", is_block=match[1] is None)
-                break
+    for element in root.select(f"{_NAMED_DRAWINGS}, {TEX_HOLDERS}"):
+        if element.matches(_NAMED_DRAWINGS):
+            tex = element.attr("alt") or element.attr("data-latex") or element.attr("data-tex")
+            wrapper = element.closest(_WRAPPERS) or element
+            _replace(wrapper, tex or "", is_block=wrapper.matches(_DISPLAYED))
+        else:
+            mark_delimited_tex(element)
+
+
+def mark_delimited_tex(root: Element) -> None:
+    """Makes a formula of text such as `\\(x_1\\)`, which a script would draw."""
+    for node in [node for node in root.descendants if isinstance(node, Text)]:
+        text, end = node.data, None
+        for match in reversed(list(_DELIMITED.finditer(text))):
+            tex = match[str(match.lastgroup)]
+            is_tex = _TEX_SIGNS.search(tex) or node.closest(TEX_HOLDERS)
+            if is_tex and node.closest("pre, code, math") is None:
+                formula = Text("")
+                node.insert_after(formula, Text(text[match.end() : end]))
+                end = match.start()
+                _replace(formula, tex, is_block=match.lastgroup not in ("inline", "dollar"))
+        if end is not None:
+            node.data = text[:end]
 
 
 def _replace(node: Element | Text, tex: str, *, is_block: bool) -> None:
     if node.parent is None:
         return  # It was a wrapper of two formulas.
     formula = Element("math", {"display": "block"} if is_block else {})
-    formula.text = " ".join(tex.split())
+    styled = _MEDIAWIKI_STYLE.fullmatch(tex := " ".join(tex.split()))
+    formula.text = styled[1] if styled else tex
     node.replace_with(Element("div", children=[formula]) if is_block else formula)
 
 
@@ -66,8 +93,7 @@ def _tex_of(math: Element) -> str:
     """Returns the TeX that a MathML formula was made from, or else a translation."""
     annotation = math.select_one("annotation[encoding*=tex i]:not([encoding^=text])")
     tex = (annotation.text if annotation is not None else math.attr("alttext") or "").strip()
-    styled = _MEDIAWIKI_STYLE.fullmatch(tex)
-    return styled[1] if styled else tex or _translate(math)
+    return tex or _translate(math)
 
 
 def _translate(math: Element) -> str:

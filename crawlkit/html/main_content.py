@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import NamedTuple, cast
 
 from turbohtml import Comment, Document, Element, Node, Text, XPath
@@ -23,15 +23,25 @@ _LANDMARKS = (
     "nav, aside, dialog, search, select, footer:not(blockquote *, figure *), form:not(:has(table)),"
     " header:not(main *, article *, section *, [role=main] *),"
     " button:not([aria-expanded], [class*=accordion i], dt *),"
-    " a[href*='//github.com/'][href*='/edit/'],"
+    " p#breadcrumbs, :is(div, ol, ul):is([itemtype$=BreadcrumbList], [aria-label^=breadcrumb i]),"
     " [role]:is([role=navigation], [role=banner], [role=contentinfo], [role=complementary],"
     " [role=search], [role$=dialog], [role^=menu], [role=toolbar], [role=doc-toc])"
 )
+# Links that share or edit the page, known by their address and text. The CSS is a quick first test.
+_MAY_BE_ACTIONS = "a:is([href*=share], [href*='/intent/'], [href*='/create/'], [href*='//git'])"
+_ACTION = re.compile(
+    r"\S*/(?:sharer?|shareArticle|share-offsite|intent|pin/create)\b\S*\b(?:u|url|text)="
+    r"|\S*//git(?:hub|lab)\.com/\S*(?:/edit/| \s*(?i:edit|improve this|suggest)\b)"
+)
+_CONSENT = re.compile(r"\s*(?:i )?(?:accept|agree|allow|got it|ok\b|akzept|aceptar)", re.IGNORECASE)
+_BREADCRUMB_SIGN = re.compile(r"[›»]|\s[/>]\s")
+_CONTENTS_TITLE = re.compile(r"\s*(?:(?:table of )?contents|[io]n this \w+)\W*", re.IGNORECASE)
 _MENUS = "nav, [role=navigation], .nav, .menu, #nav, #menu"
 # Parts of the text, whatever their tag or name: notes, quotations, tabs and code.
 _PART_OF_TEXT = (
     "aside:is(.topic, [role*=note], [class*=note], [class*=quote], [class*=callout],"
-    " [class*=aside--]), .sidebar-title, :has(> .sidebar-title),"
+    " [class*=aside--], .admonition, .notice, .alert, .tip, .warning), .sidebar-title,"
+    " :has(> .sidebar-title),"
     f" :is({TAB_LISTS}), :has(> [role=tablist]),"
     f" :is({TAB_LISTS}, pre, code, p, {HEADINGS}) *"
 )
@@ -39,20 +49,33 @@ _PART_OF_TEXT = (
 # The classes and ids that site generators give to what is not content.
 _GENERATORS = {
     "DocBook": "navheader navfooter",
+    "Docsy": "feedback--title feedback--question feedback--response",
     "DokuWiki": "secedit a11y docInfo pageId dokuwiki__aside dokuwiki__pagetools dokuwiki__header",
     "MediaWiki": "mw-editsection printfooter catlinks mw-jump-link siteSub contentSub noprint"
     " mw-indicators mw-checkbox-hack-button",
     "MkDocs": "md-content__button md-source-file md-feedback md-top",
-    "Sphinx": "headerlink sphinxsidebar viewcode-link",
+    "Sphinx": "headerlink sphinxsidebar viewcode-link onlyprint",
     "SQLite": "tagline mainmenu submenu searchmenu",
-    "WordPress": "post-edit-link sharedaddy wp-block-post-navigation-link widget-area",
+    "Starlight": "sl-anchor-link",
+    "WordPress": "post-edit-link jp-relatedposts sharedaddy wp-block-post-navigation-link"
+    " widget-area",
 }
 _GENERATOR_NAMES = {name for names in _GENERATORS.values() for name in names.split()}
 # Words in a class or id that mark what is not content.
 _BOILERPLATE_WORDS = {
     *("sidebar", "footer", "breadcrumb", "breadcrumbs", "toc", "pagination", "pager", "toolbar"),
     *("share", "sharing", "social", "meta", "bio", "comments", "respond", "copyright"),
-    *("cookie", "cookies", "consent", "gdpr", "disclaimer", "modal", "popup"),
+    *(
+        "cookie",
+        "cookies",
+        "consent",
+        "gdpr",
+        "disclaimer",
+        "modal",
+        "popup",
+        "crumbs",
+        "siteheader",
+    ),
     *("tableofcontents", "sharebar", "sharethis", "addthis", "cookiebanner", "cookiebot"),
     *("newsletter", "subscribe", "signup", "cta", "ctas", "promo", "sponsored"),
     *("ads", "advert", "advertisement", "related", "recommended", "recommendations", "upsells"),
@@ -70,6 +93,7 @@ _DATA_CELLS = "tr, td, dt, dd, td > span"
 _IDENTIFIED_BLOCKS = {"div", "ul", "ol", "td", "table"}
 
 _MAX_BOILERPLATE_SHARE = 0.4  # Of the prose, for all that has one name.
+_LONGEST_TITLE = 100
 _SHORT_TEXT = 200
 _LONG_TEXT = 500
 _MIN_CORE_SHARE = 0.7
@@ -135,13 +159,13 @@ def _title_of(tree: Document) -> Element | None:
 def _prune(body: Element, title: Element | None) -> Element:
     """Removes what is not content, and returns the element that holds the rest."""
     landmarks = [(element, element.tag) for element in body.select(_LANDMARKS)]
-    removed = _take_out(_boilerplate(body, landmarks, title))
+    removed = _take_out(_boilerplate(body, [*_cookie_notices(body), *landmarks], title))
     root = _marked_as_main(body) or body
     removed |= _take_out(_boilerplate(root, _named_elements(root), title))
     if title is None or root not in title.ancestors:
         title = root.select_one("h1") or root.select_one(HEADINGS)
     unnamed = [*_beside_the_text(root, title), *_links_above(title, root), *_contents_lists(root)]
-    for element in unnamed:
+    for element in (*unnamed, *_action_links(root)):
         element.extract()
     _restore_index(root, title, removed)
     for mark in removed:
@@ -187,6 +211,22 @@ def _marked_as_main(body: Element) -> Element | None:
     has_only_titles = size <= _size_of_all(holder.select(HEADINGS))
     is_outweighed = outside > max(prose, _SHORT_TEXT)
     return None if is_outweighed or (has_only_titles and outside > 0) else holder
+
+
+def _cookie_notices(body: Element) -> Iterator[tuple[Element, str]]:
+    """Yields the blocks that mention cookies, beside a button that accepts them."""
+    for button in body.select("button"):
+        blocks = islice(button.ancestors, 3) if _CONSENT.match(button.text) else ()
+        notice = next((block for block in blocks if "cookie" in block.text.lower()), None)
+        if isinstance(notice, Element) and _size(notice) < _LONG_TEXT:
+            yield notice, "cookie"
+
+
+def _action_links(root: Element) -> Iterator[Element]:
+    """Yields the links that share or edit the page, unless they are part of a sentence."""
+    for link in root.select(_MAY_BE_ACTIONS):
+        if _ACTION.match(f"{link.attr('href')} {link.text}") and not _is_in_sentence(link):
+            yield link
 
 
 def _named_elements(root: Element) -> Iterator[tuple[Element, str]]:
@@ -298,22 +338,29 @@ def _is_scrap(element: Element) -> bool:
 
 
 def _links_above(title: Element | None, root: Element) -> Iterator[Element]:
-    """Yields the lists of links that come before the page's title."""
+    """Yields the breadcrumbs and lists of links that come before the page's title."""
     if title is None or title.tag != "h1":
         return
     for holder in takewhile(lambda node: node != root, (title, *title.ancestors)):
         for other in holder.previous_siblings:
-            if isinstance(other, Element) and other.tag != "p" and _measure(other).is_list_of_links:
-                yield other
+            if isinstance(other, Element):
+                measure = _measure(other)
+                is_path = measure.links > 1 and _BREADCRUMB_SIGN.search(other.text)
+                is_breadcrumb = is_path and measure.prose < _LONGEST_TITLE
+                if is_breadcrumb or (other.tag != "p" and measure.is_list_of_links):
+                    yield other
 
 
-def _contents_lists(root: Element) -> Iterator[Element]:
-    """Yields the lists whose links all lead to places in this page."""
+def _contents_lists(root: Element) -> Iterator[Node]:
+    """Yields the lists whose links all lead to places in this page, and their titles."""
     # A list of the functions that a manual's page describes is part of its text.
     for element in root.select(":is(ul, ol):not(li *):has(a[href^='#']):not(:has(a > code))"):
-        is_contents = _is_local(element) and _measure(element).is_list_of_links
-        if is_contents and not element.matches(_PART_OF_TEXT):
-            yield element
+        if not _is_local(element) or element.matches(_PART_OF_TEXT):
+            continue
+        before = (node for node in element.previous_siblings if node.text.strip())
+        title = [node for node in islice(before, 1) if _CONTENTS_TITLE.fullmatch(node.text)]
+        if title or _measure(element).is_list_of_links:
+            yield from (element, *title)
 
 
 def _is_local(element: Element) -> bool:

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from turbohtml import Element, Markdown, Node, Text
 
+from crawlkit.html.formulas import mark_delimited_tex
 from crawlkit.html.rendering import (
     HEADINGS,
     IMAGE_NAME,
@@ -23,11 +24,17 @@ from crawlkit.web.urls import DEFAULT_IGNORED_PARAMS, without_params
 _PERMALINK_SIGN = re.compile(r"[\s¶#§🔗\u200b\ue000-\uf8ff]*")
 # An inline image can be megabytes of base64, and a script is no address.
 _NOT_ADDRESSES = ("data:", "javascript:", "vbscript:")
-# Where an image's address may be, best first. A lazy image has a placeholder in `src`.
-_IMAGE_SOURCES = (
+# Where a lazy image's address may be, best first.
+_LAZY_SOURCES = (
     *("data-src", "data-lazy-src", "data-original", "data-lazy", "data-actualsrc", "data-echo"),
-    *("data-original-src", "nitro-lazy-src", "data-srcset", "data-lazy-srcset", "src", "srcset"),
+    *("data-original-src", "nitro-lazy-src", "data-srcset", "data-lazy-srcset"),
 )
+# If `src` is plainly a placeholder, any data attribute that names an image file has the address.
+_PLACEHOLDERS = (
+    ":not([src]), [src=''], [src^='data:'], [src$='.gif'], [src*=placeholder], [src*=blank],"
+    " [src*=lazy], [src*=loading]"
+)
+_IMAGE_FILE = re.compile(r"\S+\.(?i:jpe?g|png|gif|webp|avif|svg)(?:\?\S*)?")
 _TRACKING_PIXELS = "img:is([width='1'], [width='0']):is([height='1'], [height='0'])"
 # A table whose spans would add more cells than this is written as paragraphs.
 _MAX_ADDED_CELLS = 200_000
@@ -86,7 +93,11 @@ def to_markdown(node: Node, absolute_url: Callable[[str], str]) -> str:
     shown = shown_copy(node).strip_tags("span, font, label")
     shown.remove(f"{IMAGE_NAME}, input, ul > li:empty")
     mark_script_digits(shown, "sub")
-    _replace_odd_spaces(shown)
+    text = shown.text
+    if any(delimiter in text for delimiter in ("\\(", "\\[", "$$", "\\begin{")):
+        mark_delimited_tex(shown)  # Or its backslashes and underscores would be escaped.
+    if any(space in text for space in _ODD_SPACES):
+        _replace_odd_spaces(shown)
     for link in shown.select("a[href^='#']"):
         if _is_permalink_sign(link):
             link.extract()
@@ -106,9 +117,6 @@ def to_markdown(node: Node, absolute_url: Callable[[str], str]) -> str:
 
 def _replace_odd_spaces(root: Element) -> None:
     """Makes plain those spaces that turbohtml would write as codes, such as `&#12288;`."""
-    whole = root.text
-    if not any(space in whole for space in _ODD_SPACES):
-        return
     for node in root.descendants:
         if type(node) is Text and not node.data.isascii():
             # Between words, all but the no-break space are written as they are.
@@ -152,9 +160,13 @@ def _image_address(image: Element) -> str | None:
     if image.parent is not None and image.matches("picture > *"):
         sources += image.parent.select(":scope > source")
     for source in sources:
-        for name in _IMAGE_SOURCES:
-            address = (source.attr(name) or "").strip()
-            if not address or address.startswith(_NOT_ADDRESSES):
+        names = [name for name in _LAZY_SOURCES if name in source.attrs]
+        if source.matches(_PLACEHOLDERS):
+            others = (name for name in source.attrs if name.startswith(("data-", "file")))
+            names += [name for name in others if _IMAGE_FILE.fullmatch(source.attr(name) or "")]
+        for name in (*names, "src", "srcset"):
+            address = (source.attr(name) or "").strip().replace("{width}", "1024")  # Shopify's.
+            if address in ("", "true", "null") or address.startswith(_NOT_ADDRESSES):
                 continue
             if name == "src" and image.matches(_TRACKING_PIXELS):
                 continue

@@ -26,11 +26,12 @@ _RAISED_CENTS = re.compile(f"(?<=\\d)(?:[.,] ?| ?(?![¹²]))([{_RAISED}]{{2}})(?
 _EURO_AS_SEPARATOR = re.compile(  # As in French: 35€99.
     rf"(?<=\d)(?:€| ?€ ?(?=..(?: TTC| HT)?\W*$))([\d{_RAISED}]{{2}})(?![\d{_RAISED}.,]| ?€)"
 )
-# Numbers that are plainly no price: "-20%", Turkish "%20", and those in "per 100 g" and "/m2".
+# Numbers that are plainly no price: "-20%", Turkish "%20", those in "per 100 g" and "/m2",
+# and a footnote's after cents.
 _NOT_A_PRICE = re.compile(
     r"(?:\d[\d.,]*-|- ?)?\d[\d.,]* ?%|-?%\d[\d.,]*"
     r"|(?:/|\b(?:per|pro|je|le|les|par|por)\b) ?\d[\d.,]* ?(?:[kmc]?[glm]|oz|lbs?)\b"
-    r"|(?<=/m)[23]\b",
+    r"|(?<=/m)[23]\b|(?<=[.,]\d\d)[¹²³]+",
     re.IGNORECASE,
 )
 _NUMBER = re.compile(r"(?:(?<![^ $£€-])[.,](?=\d))?\d+(?:(?:[.,']| (?=\d{3}(?!\d)))\d+)*")
@@ -49,32 +50,38 @@ _CURRENCY_NAMES = (
     r"|rupiah|rand|naira|ksh|baht|yen|yuan|won|dirhams?|dhs?|nis|lari|soles|vn[dđ]|đồng|so'?m|btc"
     r"|rubles?|ευρώ|руб\w*|грив\w+|евро|доллар\w*|лева|тенге|тг|с[оу]м|д[еи]н|рсд)|ლ(?:არი)?"
     r"|שקל\w*|ש[\"״]ח|دينار|دولار|ليرة|دج|[ء-ي]\.[ء-ي]|रुपये|रु|[元圓圆块]|[美日欧]元|ドル|달러|บาท"
+    r"|(?i:[an][uz]d|mkd|pln|czk|[sn][eo]k|dkk|huf|inr|jpy|rmb|uah|hrn|rbl|lekë?|ман(?:ат)?|км|դրամ)"
+    r"|[A-Z]{1,2}\$|S/|Ar|Esc|FRw|RF|R₣|Fbu|GFr|Ks|kwz|NT|Nu|Re|stg|Vt|Ƀ|\.د\.ب|টাকা|ብር|ናቕፋ|ரூ|රු|人民币"
 )
 # Words that may follow an amount without changing it.
 _NOTE = re.compile(
-    r"(?i:each|ea|apiece|per|an? (?:day|night|week|month|year)|for|to|in|at|on|or|and|with|plus"
+    r"(?i:each|ea|apiece|per|an? [a-z]+|hour|day|night|week|month|year|for|to|in|at|on|or|and"
     r"|only|now|was|off|from|new|add|buy|save|sale|free|price|total|net+o?|gross|brutt?o|billed"
     r"|in[ck](?:l\w*)?|ex(?:[ck]l?|clu\w+)?|zzgl|vat|tax|taxes|gst|iva|btw|ttc|ht|tva|mwst|uvp|rrp"
     r"|m\.?s?r\.?p|obo|ono|onwards|shipping|shipped|postage|deliver\w+|deposit|u\.s|pcm|p[acmpw]"
     r"|p[./]\w+|(?:hour|dai|night|week|month|year|annual)ly|pro|je|ab|par|por|pr|cada|c/u|al|à|no"
-    r"|em|za|la|le|el|mensual\w*|monatlich|за|в|на|с|от)\b"
+    r"|za|la|le|el|mensual\w*|monatlich|за|в|на|с|от"
+    r"|with|plus|lbs?|kg|oz|sq|pcs?|stk|stück|шт|cad|est|flat|cash|gift|sold|out|auf|sofort|en|em)\b"
     r"|税|込|起|含|每|から|より|부터|ต่อ"
 )
-_PUNCTUATION = re.compile(r" ?(?:$|[|/\\()\[\]*†‡+&!?;:~〜·•、。【\"”»→]|[.,-](?!\w))| -")
+_PUNCTUATION = re.compile(
+    r" ?(?:$|[|/\\()\[\]*†‡+&!?;:~〜·•、。【\"”»→]|[.,-](?!\w))| -| ?[☀-➿🌀-🫿]"
+)
 # A capital after cents or a line break begins another phrase: "$19.99 Members save more".
-_PHRASE_START = r"(?!\w*il|Lakh|Lacs|Crore|Juta|Grand|[TD]h?[aou]+s|Tri)[A-Z][a-z]{3,}\b"
+_NUMBER_WORD = r"\w*il|Lakh|Lacs|Crore|Juta|Ribu|\w*rab|Hund|Ezer|Grand|[TD]h?[aouiy]+[szh]|Tri"
+_PHRASE_START = rf"(?!{_NUMBER_WORD})[A-Z][a-z]{{3,}}\b"
 _NEW_PHRASE = re.compile(f" {_PHRASE_START}")
 _BREAK_AFTER_NUMBER = re.compile(rf"(?<=\d)\n(?=\d|{_PHRASE_START})")
 # Where any other word is allowed, these still scale the amount: "Mio. € 5", "50 euro cents".
 _MAGNITUDE = (
     r"(?i:(?:[mb]|tr)il+[ijy]+[oa]\w+|mio|mrd|mln|tsd|thousands?|lakhs?|crores?|cents?"
-    r"|elfu|тыс\w*|млн|млрд)\b"
+    r"|[mb]n|mil|elfu|тыс\w*|млн|млрд)\b"
 )
-_MAGNITUDE_FIRST = re.compile(rf" ?{_MAGNITUDE}")
+_MAGNITUDE_FIRST = re.compile(rf" ?(?:{_MAGNITUDE}|[kKM]$)")
 _MAGNITUDE_LAST = re.compile(rf"(?:\b{_MAGNITUDE}\.? ?|\b[kKMT](?:EUR|USD|[SND][EOK]K|€) ?)$")
 # A dash with a space on each side, or between two words, is no minus sign: "Tea - $5".
 _MINUS = re.compile(r"(?:^- ?|(?<![\w:-])-)$")
-_DOUBTFUL_SIGN = re.compile(r"(?::-|: - |[▲△±])$")
+_DOUBTFUL_SIGN = re.compile(r"(?:[:|]-|: - |[▲△±]|[$£€]\.\.)$")
 # "(5.00)" and "5.00-" are negative in accounts, but not in shops.
 _ACCOUNTING_SIGN = re.compile(r"^\(.*\)$|\d- ?\W{0,2}$")
 
@@ -205,7 +212,8 @@ def _is_understood(number: re.Match[str], around: _Surroundings) -> bool:
     if _MAGNITUDE_LAST.search(around.label) or _MAGNITUDE_LAST.search(before):
         return False
     if around.last_currency:
-        return not _MAGNITUDE_FIRST.match(around.note)
+        has_cents_after = around.note.isdecimal() and not around.first_currency  # As in "5块5".
+        return not has_cents_after and not _MAGNITUDE_FIRST.match(around.note)
     if _PUNCTUATION.match(around.note) or _NOTE.match(around.note.removeprefix(" ")):
         return True
     has_cents = re.search(r"[.,]\d\d$", number[0])

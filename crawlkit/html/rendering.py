@@ -11,11 +11,12 @@ from itertools import chain, islice
 from turbohtml import Element, Node, PlainText, Text
 
 from crawlkit.html.code_blocks import language_of, simplify_code
-from crawlkit.html.formulas import simplify_formulas
+from crawlkit.html.formulas import TEX_HOLDERS, simplify_formulas
 
 # A list of tabs, the labels in it, and their panels.
 _TABS = (
-    ("[role=tablist], ul.nav-tabs", "[role=tab], li > a", "[role=tabpanel], .tab-pane"),
+    ("[role=tablist], ul:is(.nav-tabs, .tabs)", "[role=tab], li > a", "[role=tabpanel], .tab-pane"),
+    ("div.tablist", "li.tab", ".tabpanel"),  # Antora
     ("div.tabbed-labels", "label", ".tabbed-block"),  # Material for MkDocs
     ("div.vp-code-group > .tabs", "label", ".blocks > div"),  # VitePress
 )
@@ -35,58 +36,61 @@ HEADINGS = "h1, h2, h3, h4, h5, h6"
 # Most selections are a few words in simple HTML. With none of these, they need no copy.
 _NEEDS_REWRITING = (
     ":not(div, p, ul, li, td, th, h1, h2, h3, h4, h5, h6, a, span, b, strong, i, em, code, br),"
-    " [style], [hidden], [role], [href^='#'], [href*=cdn-cgi], [data-cfemail], .math, .arithmatex,"
-    " :is(div, ul, span)[class]:not(:scope), :scope:is(td, th, div[class], ul[class]) > *"
+    f" [style], [hidden], [role], [href*=cdn-cgi], [data-cfemail], {TEX_HOLDERS},"
+    " :is(div, ul, span)[class]:not(:scope), :scope:is(td, th, div[class], ul[class]) > *,"
+    f" :not(div, ul, li) > :is(div, p, ul, {HEADINGS}):not(:scope)"
 )
 # Blocks that turbohtml would run into the text beside them.
-_UNKNOWN_BLOCKS = "center, dialog, dir, fieldset, form, hgroup, legend, marquee, search"
+_UNKNOWN_BLOCKS = (
+    "address, center, dialog, dir, fieldset, form, hgroup, legend, marquee, menu, search"
+)
 _STYLED_AS_BLOCK = re.compile(r"display\s*:\s*(block|flex|grid|list-item)", re.IGNORECASE)
 _KEEPS_LINES = "[style*=white-space i]:is([style*=pre i], [style*=break-spaces i])"
 _KEEPS_LINES_STYLE = re.compile(r"white-space\s*:\s*(pre|break-spaces)", re.IGNORECASE)
 _INDENT = re.compile(r"\n[ \t]+\S")
 # Boxes that a browser sets apart although the source may have no space between them.
-_BOXES = "button, select, option, textarea, text"
+_BOXES = "button, select, option, textarea, text, span:is(.screen-reader-text, .a-offscreen)"
 _LINE_ENDS = {
     *("article", "aside", "blockquote", "div", "figure", "footer", "header", "main", "section"),
     *("p", "pre", "br", "hr", "h1", "h2", "h3", "h4", "h5", "h6", "figcaption", "caption"),
-    *("ul", "ol", "li", "dl", "dt", "dd", "table", "tr", "td", "th"),
+    *("ul", "ol", "li", "dl", "dt", "dd", "table", "tr", "td", "th", "nav", "details", "summary"),
 }
 _MAX_EMPTY_SIBLINGS = 8
 
-_MAY_BE_NUMBERS = "del, s, strike, ins, small, math, sup, span, a[href^='#'], [style*=flex] > *"
-# Digits in these look different from the digits that they touch, so they are another number.
-_OTHER_NUMBERS = (
-    "del, s, strike, ins, small, math, a[href^='#']:not(sup *), [style*=flex] > *,"
-    " span[style*=inline-block], span.den, span.denominator,"
-    " span:is([class*=cent], [class*=decimal], [class*=frac], [class*=sup], [class*=note])"
+# Digits that touch are two numbers if one is in these, or if one of these stands between them.
+_SETS_APART = (
+    ":is(a, time, label, del, s, strike, ins, small, math, svg, img, [class], [style*=flex] > *,"
+    " [style*=inline-block], [style*=font-size], [style*=vertical-align], [style*=position],"
+    " [style*=margin], [style*=line-through]):not(sup, sub, sup *, pre *, code *,"
+    " [class*=highlight], [class*=match], [class*=drop], [class*=TextRun])"
 )
+_TOUCHING_DIGITS = re.compile(r"\0(?<=\d\0)\0*[\d/⁄]")  # In texts that are joined with "\0".
 _RAISED = "span[style*=vertical-align i][style*=super i]"
 _SCRIPT_DIGITS = {"sup": "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻", "sub": "₀₁₂₃₄₅₆₇₈₉₊₋₋"}
 _TO_SCRIPT = {tag: str.maketrans("0123456789+-−", to) for tag, to in _SCRIPT_DIGITS.items()}
 _STARTS_NUMBER = re.compile(r"[-+−]?\d")
 
-_CHECKBOXES = "input[type=checkbox]:is(li *, td *):not([class*=toggle])"
+_CHECKBOXES = (
+    ":is(input[type=checkbox], [role=checkbox], i:is(.fa-square-o, .fa-check-square-o))"
+    ":is(li *, td *):not([class*=toggle])"
+)
+_TICKED = "[checked], [aria-checked=true], .fa-check-square-o"
 TASK_MARK = "task-mark"  # The tag of a checkbox's text, which Markdown must not escape.
 # The tag of text that stands for an image. Markdown leaves it out, since it has the image.
 IMAGE_NAME = "image-name"
-# What an icon's class says it shows, as in `fa-check`, `bi-x-lg` and `icon-close`.
+# What an icon's class or file says it shows, as in `fa-check`, `bi-x-lg` and `tick.png`.
+_ICON_FILE = re.compile(r"(?:^|[/#])[\w-]{1,16}(?:\.(?:svg|png|gif))?$")
 _ICONS = {
-    "✓": re.compile(r"(?:^|[-_ ])(?:check|checkmark|tick|yes|ok)(?:$|[-_ ])"),
+    "✓": re.compile(r"(?<![a-z])(?:check|checkmark|tick|yes|ok)(?:icon)?(?![a-z])"),
     "✗": re.compile(
-        r"(?:^|[-_ ])(?:times|xmark|cross|close|remove)(?:$|[-_ ])|\w-x(?:$| |-lg|-circle|-mark)"
+        r"(?<![a-z])(?:times|xmark|cross|close|remove)(?:icon)?(?![a-z])"
+        r"|(?:\w-|/)(?:x|no)(?:$|[ .]|-lg|-circle|-mark|-alt)"
     ),
 }
 
 # turbohtml would number these, indent them or pad them into columns.
-_PLAIN_TAGS = {
-    "ol": "ul",
-    "blockquote": "div",
-    "table": "ul",
-    "caption": "li",
-    "tr": "li",
-    "td": "span",
-    "th": "span",
-}
+_PLAIN_TAGS = {"ol": "ul", "blockquote": "div", "table": "ul", "caption": "li", "tr": "li"}
+_INLINE = f"td, th, :not(q, {', '.join(_LINE_ENDS)})"
 _BLANK_LINES = re.compile(r"\n{3,}")
 _TEXT_STYLE = PlainText(layout="strict", bullet="")
 
@@ -97,6 +101,7 @@ def to_text(node: Node) -> str:
         not node.matches(_NEEDS_REWRITING)
         and node.select_one(_NEEDS_REWRITING) is None
         and node.closest(f"pre, {_KEEPS_LINES}") is None
+        and not _has_touching_digits(node)
     )
     return _render(node) if is_simple else plain_text(shown_copy(node))
 
@@ -105,15 +110,19 @@ def plain_text(shown: Element) -> str:
     """Returns the text in an element of a shown copy, which this changes."""
     mark_script_digits(shown, "sup, sub")
     for cell in shown.select("td, th"):
-        cell.insert_after(Text(" "))
-    shown.strip_tags("thead, tbody, tfoot")
+        cell.append(Text(" "))
+    for code in shown.select("pre > code"):
+        # A mark at the start of each line keeps its indent, and keeps it if it is blank.
+        code.text = "\0" + code.text.strip("\n").replace("\n", "\n\0")
     for element in shown.select(", ".join(_PLAIN_TAGS)):
         element.tag = _PLAIN_TAGS[element.tag]
-    return _render(shown)
+    # In an inline element, turbohtml would run a block into the text after it.
+    return _render(shown.strip_tags(_INLINE))
 
 
 def _render(node: Node) -> str:
-    return _BLANK_LINES.sub("\n\n", node.to_text(_TEXT_STYLE)).strip("\n")
+    text = node.to_text(_TEXT_STYLE).replace("\n ", "\n")  # An item may begin with a space.
+    return _BLANK_LINES.sub("\n\n", text).strip("\n ").replace("\0", "")
 
 
 def shown_copy(node: Node) -> Element:
@@ -134,8 +143,10 @@ def shown_copy(node: Node) -> Element:
         element.tag = "div"
     mark_script_digits(shown, ":is(sup, sub):is(pre *, code *)")
     simplify_code(shown)
-    _separate_numbers(shown)
+    if _has_touching_digits(shown):
+        _separate_numbers(shown)
     for element in shown.select(_BOXES):
+        element.insert_before(Text(" "))
         element.insert_after(Text(" "))
     return shown
 
@@ -145,8 +156,7 @@ def _copy_in_context(node: Node) -> Element:
     body = node.select_one(":scope > body") if node.matches("html") else None
     own = copy.copy(body or node)
     if isinstance(own, Element) and own.matches(_NOT_RENDERED):
-        own.attrs.pop("hidden", None)
-        own.attrs.pop("style", None)
+        _unhide(own)
         if own.matches(_NOT_RENDERED) and own.tag not in ("script", "style"):
             own = Element("div", children=list(own))
     block = node.closest("pre")
@@ -155,6 +165,12 @@ def _copy_in_context(node: Node) -> Element:
     elif node.parent is not None and node.parent.closest(_KEEPS_LINES) is not None:
         own = Element("div", {"style": "white-space: pre-line"}, [own])
     return in_div(own)
+
+
+def _unhide(element: Element) -> None:
+    if element.matches(NOT_SHOWN):
+        element.attrs.pop("hidden", None)
+        element.attrs.pop("style", None)
 
 
 def in_div(node: Node) -> Element:
@@ -194,21 +210,26 @@ def _use_fallback_images(shown: Element) -> None:
             is_loaded = not (image.attr("src") or "data:").startswith("data:")
             if not is_loaded or (twin.attr("alt") and twin.attr("alt") == image.attr("alt")):
                 image.attrs["src"] = twin.attr("src")
+                _unhide(image)
 
 
 def _label_tab_panels(shown: Element) -> None:
     """Moves each tab's label to the top of its panel."""
     if shown.select_one(TAB_LISTS) is None:
         return
+    by_id = {panel.attr("id"): panel for panel in shown.select(":is(div, section, [role])[id]")}
+    by_label = {panel.attr("aria-labelledby"): panel for panel in shown.select("[role=tabpanel]")}
     for list_query, label_query, panel_query in _TABS:
-        by_id = {panel.attr("id"): panel for panel in shown.select(f":is({panel_query})[id]")}
         for tab_list in shown.select(list_query):
             labels = [
                 label
                 for label in tab_list.select(label_query)
                 if label.select_one(label_query) is None
             ]
-            panels = [by_id.get(_panel_id(label)) for label in labels]
+            panels = [
+                by_id.get(_panel_id(label)) or by_label.get(label.attr("id", ""))
+                for label in labels
+            ]
             if labels and not any(panels):
                 panels = [*_panels_after(tab_list, panel_query, len(labels))]
             if len(panels) != len(labels):
@@ -218,6 +239,7 @@ def _label_tab_panels(shown: Element) -> None:
                     title = Element("b", children=[Text(label.remove(NOT_SHOWN).text.strip())])
                     panel.insert_before(Element("p", children=[title]))
                     label.extract()
+                    _unhide(panel)
             if not tab_list.text.strip():
                 tab_list.clear()
 
@@ -242,8 +264,13 @@ def _name_icons(shown: Element) -> None:
     """Puts text in the place of checkboxes, emoji images, and icons that are alone in a cell."""
     for box in shown.select(_CHECKBOXES):
         if not box.matches(NOT_SHOWN):
-            mark = Text("[x] " if box.checked else "[ ] ")
-            box.replace_with(Element(TASK_MARK, children=[mark]))
+            mark = Element(TASK_MARK, children=[Text("[x] " if box.matches(_TICKED) else "[ ] ")])
+            # Editors put the box before the paragraph that it belongs to.
+            item = None if text_after(box).strip() else box.closest("li")
+            if paragraph := item and item.select_one(":scope > div > p, :scope > p"):
+                paragraph.insert(0, mark)
+            else:
+                box.insert_before(mark)
     for emoji in shown.select("img[alt]:is(.emoji, .wp-smiley, .twemoji)"):
         emoji.replace_with(Text(emoji.attr("alt") or ""))
     for cell in shown.select(":is(td, th):has(> *)"):
@@ -268,8 +295,12 @@ def _icon_name(icon: Element) -> str:
     for attribute in ("alt", "aria-label", "title"):
         if name := (icon.attr(attribute) or "").strip():
             return name
-    classes = f"{icon.attr('class') or ''} {icon.attr('data-icon') or ''}"
-    return next((sign for sign, pattern in _ICONS.items() if pattern.search(classes)), "")
+    names = " ".join(icon.attr(name) or "" for name in ("class", "data-icon", "data-testid"))
+    if icon.matches("img, use"):
+        address = icon.attr("src") or icon.attr("href") or icon.attr("xlink:href") or ""
+        names += " " + "".join(_ICON_FILE.findall(address[-100:]))
+    names = names.lower()
+    return next((sign for sign, pattern in _ICONS.items() if pattern.search(names)), "")
 
 
 def _apply_inline_styles(shown: Element) -> None:
@@ -300,35 +331,36 @@ def _break_lines(element: Element) -> None:
                 text.insert_after(Element("br"), Text(line))
 
 
+def _has_touching_digits(node: Node) -> bool:
+    return _TOUCHING_DIGITS.search("\0".join(node.strings)) is not None
+
+
 def _separate_numbers(shown: Element) -> None:
     """Puts a space between digits that a reader takes for two numbers."""
-    for element in shown.select(_MAY_BE_NUMBERS):
-        text = element.text
-        if element.tag == "sup" and text.isdecimal():
-            _lower_fraction(element)
-        follows_digit = text[:1].isdecimal() and text_before(element)[-1:].isdecimal()
-        if follows_digit and (element.matches(_OTHER_NUMBERS) or _is_styled_apart(element)):
+    for numerator in shown.select("sup:has(+ sub)"):
+        slash = numerator.next_sibling
+        denominator = slash and slash.text in ("/", "⁄") and slash.next_sibling
+        if isinstance(denominator, Element) and numerator.text.isdecimal():
+            numerator.tag = denominator.tag = "small"
+    for element in shown.select(_SETS_APART):
+        if element.tag in _LINE_ENDS or _is_part_of_number(element):
+            continue
+        text = element.text or text_after(element)
+        if text[:1].isdecimal() and text_before(element)[-1:].isdecimal():
             element.insert_before(Text(" "))
-        precedes_digit = text[-1:].isdecimal() and text_after(element)[:1].isdecimal()
-        if precedes_digit and element.matches(_OTHER_NUMBERS):
+        if element.text[-1:].isdecimal() and text_after(element)[:1].isdecimal():
             element.insert_after(Text(" "))
 
 
-def _lower_fraction(numerator: Element) -> None:
-    """Makes `<sup>1</sup>/<sub>2</sub>` a plain fraction."""
-    slash = numerator.next_sibling
-    denominator = slash and slash.text in ("/", "⁄") and slash.next_sibling
-    if isinstance(denominator, Element) and denominator.tag == "sub":
-        numerator.tag = denominator.tag = "small"
-
-
-def _is_styled_apart(second: Element) -> bool:
-    """Returns whether a span has another class than the span that it touches."""
-    first = second.previous_sibling
-    if not isinstance(first, Element) or not second.matches("span[class] + span[class]"):
+def _is_part_of_number(span: Element) -> bool:
+    """Returns whether a span is a counter's digit, or text that a word processor has split."""
+    if span.tag != "span":
         return False
-    is_counter = len(first.text + second.text) <= 2  # It has a span for each digit.
-    return first.attr("class") != second.attr("class") and not is_counter
+    twins = [node for node in (span.previous_sibling, span.next_sibling) if type(node) is Element]
+    if style := span.attr("style"):
+        return "font-" in style and any(twin.attr("style") == style for twin in twins)
+    is_digit = len(span.text) == 1 and not span.matches(".numerator, .denominator")
+    return is_digit and any(len(twin.text) == 1 for twin in twins)
 
 
 def mark_script_digits(shown: Element, query: str) -> None:

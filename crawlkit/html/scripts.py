@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import re
+from base64 import b64decode
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 from crawlkit.model.errors import CrawlkitError
 
@@ -40,6 +42,15 @@ _CONSTANTS = {
     **dict.fromkeys(("false", "!1"), False),
     **dict.fromkeys(("null", "undefined", "void 0", "void(0)"), None),
 }
+_JSON_PARSERS = dict.fromkeys(("JSON.parse", "$.parseJSON", "jQuery.parseJSON"), _JSON.decode)
+# Calls that are read, with what each makes of its argument.
+_CALLS: dict[str, Callable[[Any], Any]] = {
+    **_JSON_PARSERS,
+    "Object.freeze": lambda value: value,
+    "decodeURIComponent": unquote,
+    "atob": lambda text: b64decode(text).decode(),
+}
+_LONGEST_CALLEE = max(map(len, _CALLS))
 _ESCAPE = re.compile(
     r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|u\{((?:10|0*[0-9a-fA-F])?[0-9a-fA-F]{1,4})\}"
     r"|(?P<letter>\r\n|.))",
@@ -125,7 +136,7 @@ class _Script:
         return self.source[node.start_byte : node.end_byte].decode(errors="replace")
 
     def is_data(self, node: Node) -> bool:
-        return node.type in ("object", "array") or self._argument(node, "JSON.parse") is not None
+        return node.type in ("object", "array") or self._callee(node) in _JSON_PARSERS
 
     def data(self, node: Node) -> Any:
         """Returns the object or array that an expression gives, or None."""
@@ -156,11 +167,12 @@ class _Script:
             return _CONSTANTS[text] if text in _CONSTANTS else _number(text)
         if kind == "parenthesized_expression":
             return self._value(_parts(node)[0])
-        if frozen := self._argument(node, "Object.freeze"):
-            return self._value(frozen)
-        if encoded := self._argument(node, "JSON.parse"):
-            with suppress(ValueError):
-                return _JSON.decode(str(self._value(encoded)))
+        if call := _CALLS.get(self._callee(node)):
+            with suppress(ValueError, TypeError, IndexError):
+                argument = _parts(node.children[-1])[0]
+                value = self._value(argument)
+                if value != self.text(argument):  # Or it is code, such as a variable.
+                    return call(value)
         return _CONSTANTS.get(text, text)
 
     def _member(self, node: Node) -> tuple[str, Any]:
@@ -170,14 +182,12 @@ class _Script:
         key, value = _parts(node)
         return self._value(key) if key.type == "string" else self.text(key), self._value(value)
 
-    def _argument(self, node: Node, function: str) -> Node | None:
-        """Returns the first argument if this is a call of the function."""
+    def _callee(self, node: Node) -> str:
+        """Returns the start of the function's name if this is a call, or else ""."""
         if node.type != "call_expression":
-            return None
-        callee, arguments = node.children[0], node.children[-1]
-        if callee.end_byte - callee.start_byte != len(function) or self.text(callee) != function:
-            return None
-        return next(iter(arguments.named_children), None)
+            return ""
+        end = min(node.children[0].end_byte, node.start_byte + _LONGEST_CALLEE + 1)
+        return self.source[node.start_byte : end].decode(errors="replace")
 
 
 def _parts(node: Node) -> list[Node]:
@@ -196,6 +206,8 @@ def _hidden_json(text: str) -> Any:
 
 def _number(text: str) -> int | float | str:
     """Reads spellings such as `-.5`, `0xff` and `10n`. Anything else, such as `-a`, stays text."""
+    if re.match(r"0\d", text):
+        return text  # It is octal, or a code whose zeros matter.
     if "." not in text:
         with suppress(ValueError):
             return int(text.removesuffix("n"), 0)

@@ -22,14 +22,18 @@ _OPEN_GRAPH_PREFIXES = ("og:", "article:", "book:", "music:", "product:", "profi
 # Only with its semicolon: the "&copy" in "?id=1&copy=2" is no entity.
 _ENTITY = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|(?P<name>[A-Za-z]\w{1,31}));")
 _WRAPPER = re.compile(r"\A(?:<!\[CDATA\[|[^{\[])*")
+# A quote ends a string only before punctuation, a comment or the next key.
+_NEXT_KEY = r'\s*+"[@\w]++"\s*+:'
+_STRING = rf'"(?:[^"\\]|\\.|"(?!\s*+(?:[,:{{}}\]]|\Z)|[ \t\r]*+\n|\s++/[/*]|{_NEXT_KEY}))*+"?'
 # The end of a value, and whether the next one follows with no comma. Comments match too, so that a
 # quote in one starts no string.
 _SLIP = re.compile(
     r"//[^\n]*|/\*.*?(?:\*/|\Z)|'(?:[^'\\\n]|\\.)*+'?|(?P<wrapper>(?:-->|\]\]>)[\s*/]*+\Z)"
-    r"""|(?P<value>"(?:[^"\\]|\\.)*+"?|[}\]\w])(?P<no_comma>(?=\s*+\{|[ \t\r]*+\n\s*+"))?""",
+    rf"|(?P<no_value>:(?=\s*+[,}}]))|(?P<value>{_STRING}|[}}\]\w])"
+    rf'(?P<no_comma>(?=\s*+\{{|[ \t\r]*+\n\s*+"|{_NEXT_KEY}))?',
     re.DOTALL,
 )
-_RAW_CONTROL = re.compile(r"[\0-\x1f]")
+_UNESCAPED = re.compile(r'(\\.)|[\0-\x1f]|(?<=.)"(?=.)', re.DOTALL)
 _REFERENCE_KEYS = {"@id", "@type"}
 # A property whose value is its text, and not one of its attributes, and that has tags inside.
 _TEXT_WITH_MARKUP = ":has(> *):not(a, audio, video, object, data, meter, time[datetime])"
@@ -125,10 +129,12 @@ def _parse_block(text: str) -> Any:
 
 
 def _fix_syntax(token: re.Match[str]) -> str:
-    """Fixes what JavaScript does not allow either: a line break in a string, a missing comma."""
+    """Fixes what JavaScript does not allow either: a missing escape, comma or value."""
+    if token["no_value"]:
+        return ": null"
     if token["value"] is None:
         return "" if token["wrapper"] else token[0]
-    value = _RAW_CONTROL.sub(lambda control: f"\\u{ord(control[0]):04x}", token["value"])
+    value = _UNESCAPED.sub(lambda raw: raw[1] or f"\\u{ord(raw[0]):04x}", token["value"])
     return value if token["no_comma"] is None else f"{value},"
 
 

@@ -1,6 +1,7 @@
 """Reads an HTML table as one dict for each row."""
 
 import copy
+import re
 from collections import Counter
 from collections.abc import Iterable
 from itertools import dropwhile, pairwise, takewhile, zip_longest
@@ -13,11 +14,18 @@ from crawlkit.model.errors import CrawlkitError
 
 ROWS = ":scope > tr, :scope > :is(thead, tbody, tfoot) > tr"
 _OWN_CELLS = ":scope > tr > :is(td, th), :scope > :is(thead, tbody, tfoot) > tr > :is(td, th)"
-_LABEL_CELLS = ".label, .key, [scope=row], [role=rowheader]"
+_LABEL_CELLS = ".key, [class*=label], [class$=-name], [scope=row], [role=rowheader]"
+_VALUE = re.compile(r"(?!(?:19|20)\d\d$)\W*\d")  # No column has such a name, unless it is a year.
+
+
+class _Cell(NamedTuple):
+    text: str
+    is_th: bool
+    looks_like_label: bool
 
 
 class _Row(NamedTuple):
-    cells: list[Element]  # Each cell once, with those that reach down from the rows above.
+    cells: list[_Cell]  # Each cell once, with those that reach down from the rows above.
     values: list[str]  # The text in each column.
     is_in_head: bool
 
@@ -31,7 +39,14 @@ class _Row(NamedTuple):
         """Whether this is in `<thead>`, or is all `<th>` apart from an empty corner."""
         has_corner = len(self.cells) > 2 and not self.values[0]
         cells = self.cells[1:] if has_corner else self.cells
-        return self.is_in_head or all(cell.tag == "th" for cell in cells)
+        return self.is_in_head or all(cell.is_th for cell in cells)
+
+    @property
+    def is_plain_pair(self) -> bool:
+        """Whether this is a label and its value, though no markup says so."""
+        if len(self.cells) != 2 or self.is_header or not self.values[0]:
+            return False
+        return ":" in self.values or bool(_VALUE.match(self.values[-1]))
 
 
 def table_rows(node: Node) -> list[dict[str, str]]:
@@ -42,14 +57,15 @@ def table_rows(node: Node) -> list[dict[str, str]]:
     grid = cell_grid(table)
     if grid is None:
         raise CrawlkitError("The table's spans add more than 4,000,000 cells.")
-    texts: dict[Element | None, str] = {cell: _text_of(cell) for cell in table.select(_OWN_CELLS)}
+    read = {cell: _read(cell) for cell in table.select(_OWN_CELLS)}
     rows = []
     for element, slots in zip(table.select(ROWS), grid, strict=False):
-        values = [texts.get(cell, "") for cell in slots]
-        if any(values):
-            cells = [cell for cell in dict.fromkeys(slots) if cell is not None]
+        values = [read[cell].text if cell else "" for cell in slots]
+        if any(value not in ("", ":") for value in values):
+            # A colon may have a cell of its own, between a label and its value.
+            cells = [read[cell] for cell in dict.fromkeys(slots) if cell and read[cell].text != ":"]
             rows.append(_Row(cells, values, is_in_head=element.matches("thead > tr")))
-    return _by_labels(rows, texts) or _by_header(rows)
+    return _by_labels(rows) or _by_header(rows)
 
 
 def cell_grid(table: Element) -> list[list[Element | None]] | None:
@@ -82,24 +98,28 @@ def _as_table(node: Node) -> Node:
     return Element("table", children=[copy.copy(section) for section in sections])
 
 
-def _text_of(cell: Element) -> str:
-    has_markup = cell.select_one("*") is not None
-    return " ".join((plain_text(cell) if has_markup else cell.text).split())
+def _read(cell: Element) -> _Cell:
+    bold = cell.select_one("b, strong, label")
+    is_bold = bold is not None and bold.text.split() == cell.text.split()
+    text = " ".join((plain_text(cell) if cell.select_one("*") else cell.text).split())
+    is_label = is_bold or text.endswith((":", "：")) or cell.matches(_LABEL_CELLS)
+    return _Cell(text, cell.tag == "th", is_label)
 
 
-def _by_labels(rows: list[_Row], texts: dict[Element | None, str]) -> list[dict[str, str]]:
+def _by_labels(rows: list[_Row]) -> list[dict[str, str]]:
     """Reads a table like a product's specifications. Returns [] for any other table."""
     rows = [row for row in rows if not row.spans_table]  # Those are the titles of sections.
-    if rows and all(_looks_like_label(cell, texts[cell]) for cell in rows[0].cells):
+    if not rows or all(cell.looks_like_label for cell in rows[0].cells):
         return []  # It has a header of bold cells.
-    labelled = [None if row.is_in_head else _pairs(row.cells, texts) for row in rows]
-    if not labelled or not labelled[0] or 2 * labelled.count(None) >= len(rows):
+    labelled = [None if row.is_in_head else _pairs(row.cells) for row in rows]
+    is_marked = labelled[0] and 2 * labelled.count(None) < len(rows)
+    if not is_marked and not rows[0].is_plain_pair:
         return []
     found: list[dict[str, str]] = []
     for row, pairs in zip(rows, labelled, strict=True):
         if not pairs:
-            # A stray row is read two cells at a time. With no label, it continues the row above.
-            values = [texts[cell] for cell in row.cells]
+            # It is read two cells at a time. With no label, it continues the row above.
+            values = [cell.text for cell in row.cells]
             values[0] = values[0] or next(iter(found[-1]))
             pairs = list(zip_longest(values[::2], values[1::2], fillvalue=""))
         names = _unique(name for name, _ in pairs)
@@ -107,13 +127,12 @@ def _by_labels(rows: list[_Row], texts: dict[Element | None, str]) -> list[dict[
     return found
 
 
-def _pairs(cells: list[Element], texts: dict[Element | None, str]) -> list[tuple[str, str]] | None:
+def _pairs(cells: list[_Cell]) -> list[tuple[str, str]] | None:
     """Returns a row's labels with the value beside each, or None if a cell has no partner."""
     pairs = []
     labels: list[str] = []  # A label that spans rows is joined to that of each row.
-    for cell in cells:
-        text = texts[cell]
-        if text and (cell.tag == "th" or (not labels and _looks_like_label(cell, text))):
+    for text, is_th, looks_like_label in cells:
+        if text and (is_th or (not labels and looks_like_label)):
             labels.append(text)
         elif labels:
             pairs.append((" ".join(labels), text))
@@ -121,12 +140,6 @@ def _pairs(cells: list[Element], texts: dict[Element | None, str]) -> list[tuple
         elif text:
             return None
     return None if labels else pairs
-
-
-def _looks_like_label(cell: Element, text: str) -> bool:
-    bold = cell.select_one("b, strong")
-    is_bold = bold is not None and bold.text.split() == text.split()
-    return is_bold or text.endswith((":", "：")) or cell.matches(_LABEL_CELLS)
 
 
 def _by_header(rows: list[_Row]) -> list[dict[str, str]]:
