@@ -89,7 +89,8 @@ def language_of(block: Element) -> str:
         names += _LANGUAGE.findall(element.attr("data-syntaxhighlighter-params") or classes)
         if element.tag in ("pre", "code"):
             names += _OWN_LANGUAGE.findall(classes)
-            names += filter(_WELL_KNOWN.fullmatch, [element.attr("lang") or "", *classes.split()])
+            words = f"{element.attr('lang')} {classes}".split()
+            names += [word for word in words if _WELL_KNOWN.fullmatch(word)]
         for name in names:
             if name and _LANGUAGE_NAME.fullmatch(name) and not _NOT_LANGUAGES.fullmatch(name):
                 return name.lower().removesuffix("-basic")

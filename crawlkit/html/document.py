@@ -69,16 +69,13 @@ def _is_implied_tbody(node: Node) -> bool:
 
 def _place_streamed_content(document: Document) -> None:
     """Does what React's inline scripts do: moves late content from hidden elements to its place."""
-    places = document.select(_WAITING_PLACES)
-    if not places:
-        return
     segments = {segment.attr("id"): segment for segment in document.select("[id*='S:']")}
     filled_by = {}
     for script in document.select("script"):
         for kind, first, second in _FILL_CALL.findall(script.text):
             place_id, segment_id = (second, first) if kind == "S" else (first, second)
             filled_by[place_id] = segments.pop(segment_id, None)
-    for place in places:
+    for place in document.select(_WAITING_PLACES):
         place_id = place.attr("id") or ""
         # Without a call, as under a strict Content Security Policy, their numbers pair them.
         segment = filled_by.pop(place_id, None) or segments.pop(
@@ -126,7 +123,7 @@ class HtmlDocument(Tree):
         # The templates, and the nodes inside them. A query from one of these sees the content.
         self.template_nodes: set[Node] = set()
         templates = self.document.select("template")
-        if templates:
+        if templates and self.document.select_one(_WAITING_PLACES):
             _place_streamed_content(self.document)
         for template in templates:
             if template.namespace.value == "html" and len(template):

@@ -98,6 +98,7 @@ _SHORT_TEXT = 200
 _LONG_TEXT = 500
 _MIN_CORE_SHARE = 0.7
 _MIN_LINKS_IN_LIST = 3
+_MAX_CONSENT_BUTTONS = 10
 _SENTENCE_ENDS = (".", "!", "?", "。")
 _LENGTH = cast(Callable[[Element], float], XPath("string-length(normalize-space())"))
 
@@ -215,8 +216,9 @@ def _marked_as_main(body: Element) -> Element | None:
 
 def _cookie_notices(body: Element) -> Iterator[tuple[Element, str]]:
     """Yields the blocks that mention cookies, beside a button that accepts them."""
-    for button in body.select("button"):
-        blocks = islice(button.ancestors, 3) if _CONSENT.match(button.text) else ()
+    buttons = [button for button in body.select("button") if _CONSENT.match(button.text)]
+    for button in buttons[:_MAX_CONSENT_BUTTONS]:
+        blocks = islice(button.ancestors, 3)
         notice = next((block for block in blocks if "cookie" in block.text.lower()), None)
         if isinstance(notice, Element) and _size(notice) < _LONG_TEXT:
             yield notice, "cookie"
@@ -225,7 +227,7 @@ def _cookie_notices(body: Element) -> Iterator[tuple[Element, str]]:
 def _action_links(root: Element) -> Iterator[Element]:
     """Yields the links that share or edit the page, unless they are part of a sentence."""
     for link in root.select(_MAY_BE_ACTIONS):
-        if _ACTION.match(f"{link.attr('href')} {link.text}") and not _is_in_sentence(link):
+        if _ACTION.match(f"{link.attr('href'):.500} {link.text:.50}") and not _is_in_sentence(link):
             yield link
 
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from itertools import groupby
-from typing import cast
 from urllib.parse import unquote
 
 from turbohtml import Element, Markdown, Node, Text
@@ -21,6 +20,7 @@ from crawlkit.html.rendering import (
 from crawlkit.html.tables import cell_grid
 from crawlkit.web.urls import DEFAULT_IGNORED_PARAMS, without_params
 
+# The ¶ or icon that manuals show beside a heading, on hover.
 _PERMALINK_SIGN = re.compile(r"[\s¶#§🔗\u200b\ue000-\uf8ff]*")
 # An inline image can be megabytes of base64, and a script is no address.
 _NOT_ADDRESSES = ("data:", "javascript:", "vbscript:")
@@ -40,17 +40,13 @@ _TRACKING_PIXELS = "img:is([width='1'], [width='0']):is([height='1'], [height='0
 _MAX_ADDED_CELLS = 200_000
 _EMPHASIS = {"b": "**", "i": "*", "s": "~~"}
 _SAME_EMPHASIS = {"strong": "b", "em": "i", "del": "s", "strike": "s"}
-_LEADING_PUNCTUATION = re.compile(r"[^\w\s]\W*")
+_WORD_ONWARDS = re.compile(r"[\w*~`\[\]].*", re.DOTALL)
 _ODD_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
 )
 _TO_PLAIN_SPACES = str.maketrans(dict.fromkeys(_ODD_SPACES, " "))
 # What would start HTML or a link, for a reader of Markdown that knows no formulas.
 _MARKUP_IN_TEX = re.compile(r"<(?=[A-Za-z/!?])|\](?=[(\[])")
-
-
-def _verbatim(element: Element, content: str) -> str:
-    return element.text.strip()
 
 
 def _formula(element: Element, content: str) -> str:
@@ -60,20 +56,28 @@ def _formula(element: Element, content: str) -> str:
 
 
 def _emphasize(element: Element, content: str) -> str:
-    mark = _EMPHASIS[element.tag]
+    """Puts marks around emphasis, or around as much of it as CommonMark would show as such.
+
+    It sees no mark between a letter and punctuation, and Chinese and Japanese have no spaces.
+    """
     if "|" in content and element.closest("td") is not None:
         content = content.replace("\\|", "|")  # turbohtml escapes what we return once more.
-    # A mark between a letter and a link or code would be shown as it is.
-    inner = content.strip("*~")
-    text = element.text
-    cannot_open = not inner[:1].isalnum() and _touches_word(text_before(element)[-1:], text[:1])
-    cannot_close = not inner[-1:].isalnum() and _touches_word(text_after(element)[:1], text[-1:])
-    return content if cannot_open or cannot_close or not content else f"{mark}{content}{mark}"
+    text, inner = element.text, content.strip("*~")
+    opens = inner[:1].isalnum() or text[:1].isspace() or not text_before(element)[-1:].isalnum()
+    closes = inner[-1:].isalnum() or text[-1:].isspace() or not text_after(element)[:1].isalnum()
+    start = 0 if opens else _punctuation_length(text, content)
+    end = len(content) - (0 if closes else _punctuation_length(text[::-1], content[::-1]))
+    # With no punctuation to leave outside, the edge is the bracket of a link or a backtick.
+    if start >= end or not (opens or start) or not (closes or end < len(content)):
+        return content
+    mark = _EMPHASIS[element.tag]
+    return f"{content[:start]}{mark}{content[start:end]}{mark}{content[end:]}"
 
 
-def _touches_word(outside: str, inside: str) -> bool:
-    """Returns whether the edge of some emphasis touches a letter or digit."""
-    return outside.isalnum() and not inside.isspace()
+def _punctuation_length(text: str, content: str) -> int:
+    """Returns the length of the punctuation that begins a text, unless its Markdown differs."""
+    edge = _WORD_ONWARDS.sub("", text)
+    return len(edge) if content.startswith(edge) and not content.startswith(f"{edge}\\") else 0
 
 
 _STYLE = Markdown(
@@ -83,7 +87,7 @@ _STYLE = Markdown(
         # After one hard case, such as a curly quote in <em>, turbohtml writes all emphasis as HTML.
         **dict.fromkeys(_EMPHASIS, _emphasize),
         "math": _formula,
-        TASK_MARK: _verbatim,
+        TASK_MARK: lambda mark, _: mark.text.strip(),
     },
 )
 
@@ -99,7 +103,7 @@ def to_markdown(node: Node, absolute_url: Callable[[str], str]) -> str:
     if any(space in text for space in _ODD_SPACES):
         _replace_odd_spaces(shown)
     for link in shown.select("a[href^='#']"):
-        if _is_permalink_sign(link):
+        if _PERMALINK_SIGN.fullmatch(link.text) and link.select_one("img") is None:
             link.extract()
         elif link.closest(HEADINGS) is not None:
             link.unwrap()  # It leads to the heading itself, or back to the table of contents.
@@ -108,8 +112,6 @@ def to_markdown(node: Node, absolute_url: Callable[[str], str]) -> str:
         if not element.text.strip():
             element.unwrap()  # It held only an icon.
     _join_emphasis(shown)
-    for element in reversed(shown.select("b, i, s")):
-        _move_punctuation_out(element)
     for table in reversed(shown.select("table")):  # Inner tables first.
         _simplify_table(table)
     return shown.to_markdown(_STYLE)
@@ -174,11 +176,6 @@ def _image_address(image: Element) -> str | None:
     return None
 
 
-def _is_permalink_sign(link: Element) -> bool:
-    """Returns whether a link is the ¶ or icon that manuals show beside a heading, on hover."""
-    return bool(_PERMALINK_SIGN.fullmatch(link.text)) and link.select_one("img") is None
-
-
 def _join_emphasis(root: Element) -> None:
     """Makes one element of nested or touching emphasis, whose marks would run together."""
     for element in root.select(", ".join([*_EMPHASIS, *_SAME_EMPHASIS])):
@@ -190,32 +187,10 @@ def _join_emphasis(root: Element) -> None:
             before.extend(list(element.extract()))
     # turbohtml would write a line break inside emphasis as HTML, so each line gets its own.
     for element in reversed(root.select(":is(b, i, s):has(br)")):
-        for is_break, group in groupby(list(element), _is_line_break):
+        for is_break, group in groupby(list(element), lambda node: node.matches("br")):
             nodes = list(group)
             element.insert_before(*nodes if is_break else [Element(element.tag, children=nodes)])
         element.extract()
-
-
-def _is_line_break(node: Node) -> bool:
-    return isinstance(node, Element) and node.tag == "br"
-
-
-def _move_punctuation_out(emphasis: Element) -> None:
-    """Moves punctuation out of the edges of emphasis that touches a letter.
-
-    CommonMark sees no mark between the two, and Chinese and Japanese have no spaces to help it.
-    """
-    if not len(emphasis):
-        return
-    first, last = emphasis[0], emphasis[-1]
-    opening = _LEADING_PUNCTUATION.match(first.data) if isinstance(first, Text) else None
-    if opening and text_before(emphasis)[-1:].isalnum():
-        emphasis.insert_before(Text(opening[0]))
-        cast(Text, first).data = first.text[opening.end() :]
-    closing = _LEADING_PUNCTUATION.match(last.data[::-1]) if isinstance(last, Text) else None
-    if closing and text_after(emphasis)[:1].isalnum():
-        emphasis.insert_after(Text(last.text[-closing.end() :]))
-        cast(Text, last).data = last.text[: -closing.end()]
 
 
 def _simplify_table(table: Element) -> None:

@@ -266,8 +266,9 @@ def _name_icons(shown: Element) -> None:
         if not box.matches(NOT_SHOWN):
             mark = Element(TASK_MARK, children=[Text("[x] " if box.matches(_TICKED) else "[ ] ")])
             # Editors put the box before the paragraph that it belongs to.
-            item = None if text_after(box).strip() else box.closest("li")
-            if paragraph := item and item.select_one(":scope > div > p, :scope > p"):
+            following = () if text_after(box).strip() else islice(box.following, 5)
+            paragraph = next((node for node in following if node.matches("li p")), None)
+            if isinstance(paragraph, Element) and paragraph.closest("li") == box.closest("li"):
                 paragraph.insert(0, mark)
             else:
                 box.insert_before(mark)

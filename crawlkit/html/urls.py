@@ -1,6 +1,8 @@
 """Resolves a page's links, with a cache that pages share because most links recur."""
 
 import re
+from functools import lru_cache
+from itertools import count
 
 from msgspec.structs import replace
 
@@ -8,6 +10,7 @@ from crawlkit.web.urls import Url, join_url, parse_url, split_url, without_crede
 
 _MAX_CACHED_LINKS = 32_768
 _MAX_CACHED_LENGTH = 512
+_cached_count = count(1)
 
 # A link that is empty or only a query. Browsers skip tabs and line breaks, even within a scheme.
 _KEEPS_BASE_PATH = re.compile(r"[\0- ]*+(?:[htps\t\n\r]+:)?[\0- ]*+(?:[?#]|$)", re.IGNORECASE)
@@ -22,30 +25,10 @@ _PLAIN_LINK = re.compile(
 )
 
 
-class _ResolvedLinkCache:
-    """Resolved links, each kept under as much of the base URL as it depends on."""
-
-    def __init__(self) -> None:
-        self._by_base: dict[tuple[str, str], dict[str, Url]] = {}
-        self._count = 0
-
-    def under(self, base: str, encoding: str) -> dict[str, Url]:
-        """Returns the links that have been resolved against this base."""
-        if len(base) > _MAX_CACHED_LENGTH:
-            return {}
-        if (base, encoding) not in self._by_base:
-            self.count_entry()
-        return self._by_base.setdefault((base, encoding), {})
-
-    def count_entry(self) -> None:
-        """Counts a new entry, and starts again when the cache is full."""
-        self._count += 1
-        if self._count > _MAX_CACHED_LINKS:
-            self._by_base = {}
-            self._count = 0
-
-
-_cache = _ResolvedLinkCache()
+@lru_cache(maxsize=2048)
+def _resolved_under(base: str, encoding: str) -> dict[str, Url]:
+    """Returns the cache for the links that depend on just this much of their page's URL."""
+    return {}
 
 
 class LinkResolver:
@@ -59,9 +42,9 @@ class LinkResolver:
         path = base.partition("#")[0].partition("?")[0]
         self._folder = path[: path.rfind("/") + 1]
         self._origin = path[: path.find("/", len("https://"))]
-        self._relative = _cache.under(self._folder, encoding)
-        self._rooted = _cache.under(self._origin, encoding)
-        self._absolute = _cache.under("", encoding)
+        self._relative = _resolved_under(self._folder, encoding)
+        self._rooted = _resolved_under(self._origin, encoding)
+        self._absolute = _resolved_under("", encoding)
         self._page_only: dict[str, Url] = {}
 
     def resolve(self, link: str) -> Url | None:
@@ -93,7 +76,8 @@ class LinkResolver:
             self._page_only[link] = url
         else:
             self._relative[link] = url
-        _cache.count_entry()
+        if next(_cached_count) % _MAX_CACHED_LINKS == 0:
+            _resolved_under.cache_clear()
         return url
 
     def _join_plain(self, link: str) -> str | None:

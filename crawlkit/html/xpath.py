@@ -58,16 +58,6 @@ def compile_xpath(query: str) -> "XPathQuery":
 class XPathQuery:
     """An XPath query. It runs on turbohtml, or on the lxml copy if turbohtml lacks a feature."""
 
-    __slots__ = (
-        "_first_steps",
-        "_from_root",
-        "_native",
-        "_sibling_steps",
-        "_source",
-        "names_template",
-        "skips_tbody",
-    )
-
     def __init__(self, source: str) -> None:
         self._source = source
         unquoted = _STRINGS.sub("''", source).lower()

@@ -8,7 +8,8 @@ import os
 import shlex
 import shutil
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -176,6 +177,18 @@ async def responds(browser: Browser) -> bool:
     except Exception:
         return False
     return True
+
+
+@contextmanager
+def listening(emitter: Page | CDPSession, listeners: dict[str, Any]) -> Iterator[None]:
+    """Has each function listen to its event while the block runs."""
+    for event, listener in listeners.items():
+        emitter.on(event, listener)  # type: ignore[call-overload]
+    try:
+        yield
+    finally:
+        for event, listener in listeners.items():
+            emitter.remove_listener(event, listener)
 
 
 def first_line(error: Exception) -> str:

@@ -1,12 +1,14 @@
 """The session that users configure. `PageLoader` does its work."""
 
+import inspect
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 
+from crawlkit import FetchError
 from crawlkit.extend import UsageError, require
 from crawlkit.extend.sessions import Call, Reply, Session, Settings
-from crawlkit_browser.options import Action, LaunchOptions, PageOptions, SessionOptions
+from crawlkit_browser.options import Action, LaunchOptions, PageOptions
 
 
 class BrowserSession(Session):
@@ -45,14 +47,16 @@ class BrowserSession(Session):
             raise UsageError(f"tabs must be a whole number from 1 up, not {tabs!r}.")
         self.shares_cookies_with = cookies_of
         self._tabs = tabs
-        self._options = SessionOptions(
-            wait_for=wait_for,
-            page_action=page_action,
-            actions=actions or {},
-            capture=capture,
-            scroll=scroll,
-            block=block,
-        )
+        self._actions = dict(actions or {})
+        try:
+            self._options = PageOptions(capture=capture, max_scrolls=scroll, block=block).with_meta(
+                {"wait_for": wait_for, "page_action": page_action}, self._actions
+            )
+        except FetchError as error:
+            raise UsageError(f"In BrowserSession, {error}.") from None
+        for action in (self._options.action, *self._actions.values()):
+            if action is not None and not inspect.iscoroutinefunction(action):
+                raise UsageError(f"A page action is an `async def` of the page, not {action!r}.")
         self._launch = LaunchOptions(
             executable=executable,
             headless=headless,
@@ -70,7 +74,7 @@ class BrowserSession(Session):
         await self._loader.close()
 
     async def exchange(self, call: Call) -> Reply:
-        options = PageOptions() if call.probe else self._options.for_page(call.meta)
+        options = PageOptions() if call.probe else self._options.with_meta(call.meta, self._actions)
         reply = await self._loader.load(call, options)
         if call.count_bytes:
             await call.count_bytes(len(reply.body) + sum(len(c.body) for c in reply.captured))

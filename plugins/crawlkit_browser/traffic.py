@@ -24,6 +24,7 @@ from crawlkit.extend.sessions import (
     too_large,
 )
 from crawlkit_browser.capture import CAPTURED_TYPES, Capture
+from crawlkit_browser.chromium import listening
 from crawlkit_browser.interception import Paused
 from crawlkit_browser.relay import Relay
 from crawlkit_browser.tab import Tab
@@ -93,24 +94,20 @@ class Traffic:
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
         """Handles the tab's requests while the block runs."""
-        devtools = self._tab.devtools
-        listeners: dict[str, Callable[..., Any]] = {
+        listeners = {
             "Network.dataReceived": self._on_data,
             "Network.loadingFinished": self._on_finished,
             "Network.loadingFailed": self._on_failed,
         }
-        for event, listener in listeners.items():
-            devtools.on(event, listener)
-        try:
+        with listening(self._tab.devtools, listeners):
             await self._tab.pause_responses(
                 ("Document", *CAPTURED_TYPES) if self._capture else ("Document",)
             )
             self._tab.handle_paused = self._handle_paused
-            yield
-        finally:
-            self._tab.handle_paused = None
-            for event, listener in listeners.items():
-                devtools.remove_listener(event, listener)
+            try:
+                yield
+            finally:
+                self._tab.handle_paused = None
 
     def note_document_ended(self) -> None:
         """Stops waiting for the rest of the HTML of the page that is showing."""

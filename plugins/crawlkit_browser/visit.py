@@ -14,7 +14,7 @@ from playwright.async_api import Error, Page
 from crawlkit import Drop, FetchError
 from crawlkit.extend.sessions import Call, Reply, Settings, Url, parse_url, too_large
 from crawlkit_browser.capture import Capture
-from crawlkit_browser.chromium import Chromium, Crashed, first_line, responds
+from crawlkit_browser.chromium import Chromium, Crashed, first_line, listening, responds
 from crawlkit_browser.options import Action, PageOptions
 from crawlkit_browser.relay import Relay
 from crawlkit_browser.tab import SiteChanges, SiteState, Tab
@@ -102,16 +102,11 @@ class Visit:
             capture=self._capture,
             block=self._options.block,
         )
-
-        def on_crash(_: Page) -> None:
-            traffic.end(Crashed())
-
-        def on_close(_: Page) -> None:
-            traffic.end(FetchError("the page closed itself"))
-
-        page.on("crash", on_crash)
-        page.on("close", on_close)
-        try:
+        listeners = {
+            "crash": lambda _: traffic.end(Crashed()),
+            "close": lambda _: traffic.end(FetchError("the page closed itself")),
+        }
+        with listening(page, listeners):
             async with traffic.watching():
                 rendering = asyncio.ensure_future(self._render(page, traffic))
                 try:
@@ -121,9 +116,6 @@ class Visit:
                     return (traffic.early_end if traffic.early_end.done() else rendering).result()
                 finally:
                     rendering.cancel()
-        finally:
-            page.remove_listener("crash", on_crash)
-            page.remove_listener("close", on_close)
 
     async def _render(self, page: Page, traffic: Traffic) -> Reply:
         options = self._options

@@ -3,15 +3,14 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 
 from playwright.async_api import Error, Page, Request
 from playwright.async_api import TimeoutError as PlaywrightTimeout
 
 from crawlkit import FetchError
 from crawlkit.extend.sessions import Reply
-from crawlkit_browser.chromium import first_line
+from crawlkit_browser.chromium import first_line, listening
 from crawlkit_browser.traffic import Traffic
 
 QUIET_SECONDS = 0.5
@@ -61,21 +60,14 @@ class PageWaiter:
         self._loading: dict[Request, Reply | None] = {}  # With the document that made each.
         self._last_activity = time.monotonic()
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self) -> AbstractContextManager[None]:
         """Follows the requests while the block runs. `settle` and `scroll` need that."""
         listeners = {
             "request": self._on_request,
             "requestfinished": self._on_request_ended,
             "requestfailed": self._on_request_ended,
         }
-        for event, listener in listeners.items():
-            self._page.on(event, listener)  # type: ignore[call-overload]
-        try:
-            yield
-        finally:
-            for event, listener in listeners.items():
-                self._page.remove_listener(event, listener)
+        return listening(self._page, listeners)
 
     async def until_parsed(self) -> bool:
         """Waits until all of the page's HTML has come and been parsed, and its scripts have run.

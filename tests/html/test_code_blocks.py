@@ -25,6 +25,11 @@ BLOCKS = {
     "styled-block": f"<div style='white-space: pre-wrap'>{CODE}</div>",
     "styled-code": f"<code style='white-space: pre'>{CODE}</code>",
     "styled-pre": "<pre style='white-space: pre-wrap'><i class=line>if a:</i>\n\n  1</pre>",
+    "tailwind": "<pre><code><span class=block><span class=select-none>1</span>if a:</span>"
+    "<span class=block></span><span class=block>  1</span></code></pre>",
+    "crayon": "<div class=crayon-plain-wrap><textarea>if a: 1</textarea></div><table><tr>"
+    "<td class=crayon-nums>1 2 3<td><div class=crayon-pre>if a:<br><br>&nbsp; 1</div></table>",
+    "caption-inside": f"<pre><code class=hljs>{CODE}</code><small>Code language: Py</small></pre>",
     "button-inside": f"<pre><button>Copy</button><code>{CODE}</code></pre>",
     "button-and-badge": "<div><div><span class=lang>py</span><span class=copy-btn>Copy</span></div>"
     f"<pre>{CODE}</pre></div>",
@@ -48,6 +53,11 @@ def test_a_block_has_only_its_lines(markup):
         "<pre class='code python'>x</pre>",
         "<pre class='brush: python; gutter: false'>x</pre>",
         "<pre data-lang=Python>x</pre>",
+        "<pre lang=python>x</pre>",
+        "<pre class=prettyprint><code class=python>x</code></pre>",
+        "<pre data-enlighter-language=python>x</pre>",
+        "<pre data-syntaxhighlighter-params='brush: python; gutter: false'>x</pre>",
+        "<pre><span class=lang>Python</span><code>x</code></pre>",
     ],
 )
 def test_a_block_has_its_language(markup):

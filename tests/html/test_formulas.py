@@ -14,6 +14,10 @@ FORMULAS = {
     f"<math>{POWER}</math></span><script type=math/tex>10^3</script>",
     "mediawiki": "<span class=mwe-math-element><span style='display: none'>"
     rf"<math alttext='{{\displaystyle 10^3}}'>{POWER}</math></span><img src=f.svg alt=f></span>",
+    "mathjax-4": "<mjx-container><mjx-math data-latex=10^3><i data-latex=10>10</i>3</mjx-math>"
+    "</mjx-container>",
+    "mediawiki-image": r"<img class=mwe-math-fallback-image-inline alt='{\displaystyle 10^3}'>",
+    "github": "<math-renderer>$10^3$</math-renderer>",
     "sphinx": r"<span class='math notranslate'>\(10^3\)</span>",
     "wordpress": "<img class=latex src=f.png alt='10^3'>",
 }
@@ -47,6 +51,11 @@ def test_mathml_is_written_as_tex(mathml, tex):
 
 def test_a_displayed_formula_is_a_block():
     assert page(r"a<div class=math>\[x_1 * y\]</div>b").markdown() == "a\n\n$$x_1 * y$$\n\nb"
+
+
+def test_tex_in_prose_is_not_escaped():
+    prose = page(r"<p>If \(a_1 * b\) or \(c^2\), <code>\(d_1\)</code> costs $$ - $$.")
+    assert prose.markdown() == r"If $a_1 * b$ or $c^2$, `\(d_1\)` costs $$ - $$."
 
 
 def test_a_formula_cannot_hold_html_or_a_link():

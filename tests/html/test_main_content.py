@@ -21,6 +21,11 @@ BOILERPLATE = {
     "edit-link": "<a href=https://github.com/a/b/edit/main/c.md>Edit</a>",
     "share-bar": "<div class=share-buttons>Share: <a href=/f>Post</a></div>",
     "cookie-notice": "<div id=cookie-notice><p>We use cookies.</p><button>OK</button></div>",
+    "unnamed-share-link": "<a href='https://x.test/intent/post?url=/'>Post</a>",
+    "edit-link-by-text": "<p><a href=https://gitlab.com/a/b/-/blob/c.md>Edit this page</a></p>",
+    "unnamed-cookie-notice": "<div><p>Cookies?</p><div><button>Accept all</button></div></div>",
+    "breadcrumbs-by-type": "<ol itemtype=https://schema.org/BreadcrumbList><li>Home</ol>",
+    "titled-contents": "<div><b>On this page</b><ul><li><a href=#a>Cups</a></ul></div>",
     "docbook": "<div class=navheader><table><tr><th>Tea<td><a href=/p>Prev</a></table></div>",
     "search": "<form><label>Search</label><input></form>",
 }
@@ -43,12 +48,21 @@ def test_boilerplate_is_left_out(layout, part, text):
         f"<main>{MENU}{TEXT}</main>",
         f"<main><article>{TEXT}</article><div><h3>More</h3>{MENU}</div></main>",
         f"<table><tr><td>{MENU}<td>{TEXT}</table>",
+        f"<main><p><a href=/>Home</a> › <a href=/t>Teas</a> › Green tea</p>{TEXT}</main>",
         f"<div>Tea House</div><div>{TEXT}</div><div>© Tea House</div>",
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_what_has_no_name_is_known_by_its_place(markup):
     assert text_of(markup).split() == page(TEXT).get_text().split()
+
+
+def test_each_call_gives_a_copy_of_the_page_as_it_now_is():
+    story = page(f"<main>{TEXT}<p id=a>Milk.<p id=b>Sugar.</main>")
+    story.main_content().css("#a").drop()
+    story.css("#b").drop()
+    story.main_content().css("h1").drop()
+    assert story.main_content().get_text() == f"{page(TEXT).get_text()}\n\nMilk."
 
 
 KEPT = "<p>Serve in porcelain.</p>"
@@ -65,6 +79,8 @@ CONTENT = {
     "docbook-section": f"{TEXT}<div id=SQL-COMMENTS>{KEPT}</div>",
     "tagged-post": f"{TEXT}<div class='post tag-cookies'>{KEPT}</div>",
     "restaurant": f"{TEXT}<div class=menu>{KEPT}</div>",
+    "admonition": f"{TEXT}<aside class='admonition warning'>{KEPT}</aside>",
+    "recipe": f"{TEXT}<div><p>Cookies.</p>{KEPT}<button>Print</button></div>",
     "footnote": f"{TEXT}<aside role=note>{KEPT}</aside>",
     "code": f"{TEXT}<pre><span class=hljs-meta>Serve in porcelain.</span></pre>",
     "cell": f"{TEXT}<table><tr><td>Tip<td class=comments>Serve in porcelain.</table>",

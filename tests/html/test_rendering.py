@@ -14,6 +14,9 @@ from tests.support.responses import page
         ("<title>t</title>a<script>b</script><style>c</style><noscript>d</noscript>", "a"),
         ("a<p hidden>b</p><i style='DISPLAY: none'>c</i><svg><title>d</title></svg>", "a"),
         ("<ol><li>a<li>b</ol>", "a\nb"),
+        ("<ul><li> <a> a</a><li> b</ul>", "a\nb"),
+        ("<a><h3>Tea</h3>hot</a>", "Tea\n\nhot"),
+        ("<pre>  a\n\n\n\nb</pre>", "  a\n\n\n\nb"),
         ("<table><tr><th>Name<th>Size<tr><td>a<td>b</table>", "Name Size\na b"),
         ("<button>Buy</button><button>Save</button>", "Buy Save"),
         ("<pre>if a:\n    b</pre>", "if a:\n    b"),
@@ -57,6 +60,16 @@ def test_text_of_a_selection():
         ("<div style='display:flex'><b>20</b><b>15</b></div>", "20 15"),
         ("1<center>2</center>3<form>4</form>", "1\n\n2\n\n3\n\n4"),
         ("<pre>2<sup>31</sup></pre>", "2³¹"),
+        ("4.9<span class=count>339</span> reviews", "4.9 339 reviews"),
+        ("in 2022<a href=notes.html#n3>3</a>", "in 2022 3"),
+        ("19<span style='font-size:50%'>99</span>", "19 99"),
+        ("3<i class=icon-bed></i>2<svg></svg>1", "3 2 1"),
+        ("<span class=numerator>1</span><span class=denominator>2</span>", "1 2"),
+        ("1<mark>98</mark><span class=highlight>4</span><wbr>0<!-- -->0", "198400"),
+        ("<span style='font-size:9pt'>20</span><span style='font-size:9pt'>21</span>", "2021"),
+        ("<span>1<div>2</div>3</span>", "1\n\n2\n\n3"),
+        ("<table><tr><td>12<hr>34</table>", "12\n34"),
+        ("<span class=a-offscreen>$9.50</span><span>9.50</span>", "$9.50 9.50"),
     ],
 )
 def test_digits_that_a_reader_sees_apart_stay_apart(markup, text):
@@ -92,6 +105,12 @@ TABS = {
     "<div role=tabpanel id=a>one</div><div role=tabpanel id=b hidden>two</div>",
     "bootstrap": "<ul class='nav nav-tabs'><li><a href=#a>pip</a><li><a href=#b>uv</a></ul>"
     "<div class=tab-pane id=a>one</div><div class=tab-pane id=b style='display:none'>two</div>",
+    "by-label": "<p role=tablist><i role=tab id=b>uv</i><i role=tab id=a>pip</i></p>"
+    "<p role=tabpanel aria-labelledby=a>one<p role=tabpanel aria-labelledby=b>two",
+    "woocommerce": "<ul class=tabs><li><a href=#a>pip</a><li><a href=#b>uv</a></ul>"
+    "<div id=a>one</div><div id=b style='display:none'>two</div>",
+    "antora": "<div class=tablist><ul><li class=tab>pip<li class=tab>uv</ul></div>"
+    "<div class=tabpanel>one</div><div class=tabpanel>two</div>",
     "vitepress": "<div class=vp-code-group><div class=tabs><label>pip</label><label>uv</label>"
     "</div><div class=blocks><div>one</div><div>two</div></div></div>",
 }
@@ -113,8 +132,16 @@ def test_a_closed_accordion_is_read():
     assert page(faq).get_text() == "Why?\n\nBecause."
 
 
-def test_tasks_say_whether_they_are_ticked():
-    tasks = page("<ul><li><input type=checkbox checked> boil<li><input type=checkbox>pour</ul>")
+@pytest.mark.parametrize(
+    "items",
+    [
+        "<li><input type=checkbox checked> boil<li><input type=checkbox>pour",
+        "<li><i role=checkbox aria-checked=true></i>boil<li><i class='fa fa-square-o'></i> pour",
+        "<li><label><input type=checkbox checked></label><p>boil</p><li><input type=checkbox>pour",
+    ],
+)
+def test_tasks_say_whether_they_are_ticked(items):
+    tasks = page(f"<ul>{items}</ul>")
     assert tasks.get_text() == "[x] boil\n[ ] pour"
     assert tasks.markdown() == "- [x] boil\n- [ ] pour"
 
@@ -128,6 +155,9 @@ def test_tasks_say_whether_they_are_ticked():
         ("<i class='fa fa-check'></i>", "✓"),
         ("<svg class='lucide lucide-x'></svg>", "✗"),
         ("<i class='overflow-x-auto'></i>", ""),
+        ("<svg><use xlink:href=/icons.svg#icon-check></use></svg>", "✓"),
+        ("<svg data-testid=CloseIcon></svg>", "✗"),
+        ("<span class='dashicons dashicons-no'></span>", "✗"),
         ("<input type=checkbox checked disabled>", "[x]"),
         ("<i class='fa fa-check'></i> 5 GB", "5 GB"),
         ("Hot <img class=emoji alt=🍵 src=t.png>", "Hot 🍵"),

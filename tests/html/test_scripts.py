@@ -28,6 +28,9 @@ def test_an_object_in_a_script_is_read():
         "rows[0] = 1; if (a) { go() } init('}', {a: '<b'})",
         r"""x = JSON.parse("{\"a\": \"<b\"}")""",
         r"""x = JSON.parse('{\x22a\x22: "\x3cb"}')""",
+        """x = $.parseJSON('{"a": "<b"}')""",
+        'x = JSON.parse(decodeURIComponent("%7B%22a%22%3A%22%3Cb%22%7D"))',
+        'y = JSON.parse(atob(data)); x = JSON.parse(atob("eyJhIjoiPGIifQ=="))',
         "(function () { // it's [1]\n return {a: `<b` /* } */} })()",
     ],
 )

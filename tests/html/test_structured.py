@@ -63,6 +63,12 @@ def test_every_object_of_a_sloppy_block_is_read(block):
     assert page(json_ld(block)).structured() == [{"@type": "A"}, {"@type": "B"}]
 
 
+def test_json_ld_with_a_missing_escape_comma_and_value_is_read():
+    block = '{"name": "a 5" <a href="/x">cup</a>" "sku": 0123, "price": ,}'
+    expected = {"name": 'a 5" <a href="/x">cup</a>', "sku": "0123", "price": None}
+    assert page(json_ld(block)).structured() == [expected]
+
+
 def test_microdata_is_read_as_search_engines_read_it():
     shop = page(
         """<div itemprop=mainEntity itemscope itemtype=https://schema.org/Offer>

@@ -145,6 +145,11 @@ def test_what_is_dropped_is_gone_from_every_spelling():
     assert [len(both.css(query)) for query in queries] == [0, 0, 1]
 
 
+def test_root_has_the_classes_of_lxml_html():
+    [form] = parse_page("<form><input name=a value=1></form>").root.forms
+    assert form.form_values() == [("a", "1")]
+
+
 def test_root_holds_names_and_characters_that_xml_forbids():
     root = parse_page('<p {{x}} @a=1 b="\x0b">c\x0b<!-- d--e- --><o:p>f</o:p><g"h>i').root
     assert (root.text_content(), root.find(".//p").get("@a")) == ("cfi", "1")
