@@ -82,7 +82,7 @@ def js_object(scripts: Iterable[str], name: str | None = None) -> Any:
 
 def literals(text: str) -> Iterator[Any]:
     """Yields the value of each outermost literal, or None for one that cannot be read."""
-    if "{" not in text and "[" not in text:
+    if not any(sign in text for sign in ("{", "[", "JSON")):
         return
     script = _Script(text)
     # A pair outside an object is what is left of a broken one, and holds only a part of its data.
