@@ -16,12 +16,20 @@ def detail_page(item):
     return Answer(f"<h1 class=title>{item['title']}</h1><p class=price>{item['price']}</p>")
 
 
-def list_pages(path, items):
+def link_to(item):
+    return f"<a class=item href={item['url']}>{item['price']}</a>"
+
+
+def row_of(item):
+    return f"<li><a class=row href={item['url']}></a>{detail_page(item).body}</li>"
+
+
+def list_pages(path, items, entry=link_to):
     """Pages at path/0, path/1 and so on, each of which links to the next."""
     pages = {}
     for number, start in enumerate(range(0, len(items), PER_LIST)):
         shown = items[start : start + PER_LIST]
-        links = [f"<a class=item href={item['url']}>{item['price']}</a>" for item in shown]
+        links = [entry(item) for item in shown]
         if start + PER_LIST < len(items):
             links.append(f"<a class=more href={path}/{number + 1}>more</a>")
         pages[f"{A}{path}/{number}"] = Answer("".join(links))
@@ -53,6 +61,19 @@ class ShopSpider(Details):
             yield response.follow(link)
 
 
+class RowsSpider(ShopSpider):
+    async def parse(self, response):
+        for link in response.css("a.more"):
+            yield response.follow(link, callback=self.rows)
+
+    async def rows(self, response):
+        for row in response.css("li:has(a.row)"):
+            title, price = row.css(".title::text").get(), row.css(".price::text").get()
+            yield {"url": row.css("a::attr(href)").get(), "title": title, "price": price}
+        for link in response.css("a.more"):
+            yield response.follow(link)
+
+
 class NewsSpider(Details):
     start_urls = [f"{A}/list/0"]
 
@@ -76,6 +97,7 @@ class Site:
 
     home = f"{A}/"
     items_are_removed = False
+    items_place = "items"  # Where its items' values are.
 
     def __init__(self, rng):
         self.rng, self.items, self.last_id = rng, {}, 0
@@ -88,6 +110,13 @@ class Site:
             url = f"{A}/item/{self.last_id}"
             title = f"item {self.last_id}"
             self.items[url] = {"url": url, "title": title, "price": price or self.any_price()}
+
+    def items_on(self, url):
+        return {url}
+
+    def may_linger(self, url):
+        """Whether an item has gone, but the site gives no proof of that."""
+        return False
 
     def any_price(self):
         return f"{self.rng.uniform(20, 60):.2f}"
@@ -104,6 +133,7 @@ class Shop(Site):
 
     spider = ShopSpider
     items_are_removed = True
+    entry = staticmethod(link_to)
 
     def __init__(self, rng):
         super().__init__(rng)
@@ -138,8 +168,33 @@ class Shop(Site):
         home = "".join(f"<a class=more href=/list/{name}/0>shelf</a>" for name in shelves)
         pages = {self.home: Answer(home)}
         for name, shelf in shelves.items():
-            pages |= list_pages(f"/list/{name}", [self.items[url] for url in shelf])
+            pages |= list_pages(f"/list/{name}", [self.items[url] for url in shelf], self.entry)
         return pages
+
+
+class Rows(Shop):
+    """Its products have no pages. Each is a row of a list."""
+
+    spider = RowsSpider
+    items_place = "lists"
+    entry = staticmethod(row_of)
+
+    def items_on(self, url):
+        # A row may have been on that page last night, and be on another now.
+        return set(self.items)
+
+    def pages(self):
+        return self.lists()
+
+
+class RedirectingShop(Shop):
+    """A product that has gone redirects to the home page, which proves nothing."""
+
+    def may_linger(self, url):
+        return url in self.withdrawn
+
+    def pages(self):
+        return dict.fromkeys(self.withdrawn, moved(self.home)) | super().pages()
 
 
 class News(Site):
@@ -225,7 +280,7 @@ class Lie(NamedTuple):
             [one for one in ANSWERS if site.items_are_removed or one not in for_shops]
         )
         if answer in WRONG_VALUES:
-            return cls(answer, "items", 1, 0, 1e6)
+            return cls(answer, site.items_place, 1, 0, 1e6)
         begins, lasts = rng.choice([(0, 1e6), (0, 1e6), (0.3, 1e6), (0, 0.5), (0.3, 0.4)])
         share = rng.choice([1, 1, 0.6, 0.2])
         return cls(answer, rng.choice(list(PLACES)), share, begins, lasts)

@@ -35,6 +35,8 @@ from tests.rules.audit.sites import (
     Archive,
     Lie,
     News,
+    RedirectingShop,
+    Rows,
     Shop,
 )
 from tests.support.simulation import A, Web
@@ -48,6 +50,9 @@ JOBS = {
     "shop": (Shop, {"item_key": "url"}),
     "incremental shop": (Shop, {"item_key": "url", "incremental": True}),
     "versioned shop": (Shop, {"item_key": "url", "incremental": True, "uses_versions": True}),
+    "rows": (Rows, {"item_key": "url"}),
+    "incremental rows": (Rows, {"item_key": "url", "incremental": True}),
+    "redirecting shop": (RedirectingShop, {"item_key": "url", "incremental": True}),
     "news": (News, {"incremental": True}),
     "keyed news": (News, {"item_key": "url", "incremental": True}),
     "id walk": (Archive, {"incremental": True}),
@@ -75,7 +80,7 @@ class Nights:
             "outputs": [str(self.file), str(self.database)],
         }
         self.web.latency = lambda sent: 0.05
-        self.said_missing = set()  # Pages that were a 404 though they exist.
+        self.said_missing = set()  # Items whose page was a 404 though it exists.
         self.had_no_price = set()
         self.removed = set()  # As of the last check.
         self.ever_removed = set()
@@ -116,7 +121,7 @@ class Nights:
             if not (sent.url in chosen or takes_all) or not 0 <= sent.at - begins < lie.lasts:
                 return None
             if lie.answer == "404":
-                self.said_missing.add(sent.url)
+                self.said_missing |= self.site.items_on(sent.url)
             if lie.answer in ("no price", "notice"):
                 self.had_no_price.add(sent.url)
             page = pages.get(sent.url)
@@ -221,6 +226,7 @@ class Nights:
         self.note_removals()
         if "item_key" not in self.settings:
             live = self.without_priceless(live)
+        live = [item for item in live if not self.site.may_linger(item["url"])]
         assert sorted(live, key=url_of) == self.truth()
 
     def truth(self):
@@ -237,7 +243,11 @@ class Nights:
         if not self.settings.get("incremental"):
             assert sorted(lines, key=url_of) == truth
         elif not self.site.items_are_removed:
-            assert sorted(self.without_priceless(lines), key=url_of) == truth
+            # A story that a false 404 removed is added again when it comes back.
+            lines = self.without_priceless(lines)
+            came_back = {item["url"]: item for item in lines if item["url"] in self.ever_removed}
+            lines = [item for item in lines if item["url"] not in came_back]
+            assert sorted([*lines, *came_back.values()], key=url_of) == truth
         else:
             latest, repeats = {}, Counter()
             for item in lines:
@@ -262,6 +272,7 @@ class Nights:
                     del items[url]
                 else:
                     items[url] = change.item
+        items = {url: item for url, item in items.items() if not self.site.may_linger(url)}
         assert items == self.site.items
 
 
