@@ -10,6 +10,8 @@ at once, unless it is doubtful or a repeat, and is not given to them again when 
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from crawlkit.model import schema
 from crawlkit.model.events import ItemData, ItemEmitted, ItemStaged, ResultRecorded
 from crawlkit.model.history import ItemRecord, ItemVersion
@@ -164,9 +166,10 @@ def publish_page(
             if txn.run_at(seq) < txn.state.run:
                 delivery.drop(txn, item, source, Delivery.UNCHANGED, settings)
         else:
-            if record and result.is_second and record.page == result.fingerprint:
+            is_own_key = record and result.is_second and record.page == result.fingerprint
+            if record and is_own_key and item.key not in keys:
                 # The page's first result found this key, which must not make the item a repeat.
-                record.run = record.run if item.key in keys else 0
+                record = replace(record, run=txn.state.run - 1)
             announced = item.announced or _was_announced(txn, item, result)
             outcome = _deliver(txn, item, source, record, settings, announced=announced)
             if outcome.is_published:
