@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from textwrap import dedent, indent
 
@@ -77,10 +78,23 @@ class Project:
     def stop_after(self, site, visits, *words, how=signal.SIGKILL):
         """Crawl until the site has had that many more visits, then send the signal."""
         enough = len(site.visits) + visits
-        process = self.spawn("run", "spider.py", "-o", "items.jsonl", *words)
-        until(lambda: len(site.visits) >= enough or process.poll() is not None)
-        assert process.poll() is None, process.output.read_text()
-        process.send_signal(how)
+        intercept, signalled = site.intercept, threading.Event()
+
+        def hold_later_visits(visit):
+            # Otherwise the crawl could finish before the signal, on a loaded machine.
+            if len(site.visits) >= enough:
+                signalled.wait(60)
+            return intercept(visit)
+
+        site.intercept = hold_later_visits
+        try:
+            process = self.spawn("run", "spider.py", "-o", "items.jsonl", *words)
+            until(lambda: len(site.visits) >= enough or process.poll() is not None)
+            assert process.poll() is None, process.output.read_text()
+            process.send_signal(how)
+        finally:
+            site.intercept = intercept
+            signalled.set()
         return process.wait(60)
 
     def items(self, name="items.jsonl"):

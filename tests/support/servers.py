@@ -1,5 +1,6 @@
 """Real server programs on free loopback ports, which tests can kill and start again."""
 
+import atexit
 import json
 import os
 import shutil
@@ -28,10 +29,16 @@ def require(program, install_hint, folders=()):
     pytest.skip(message)
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+def free_port(address="127.0.0.1"):
+    """A port that refuses connections, until a server that sets SO_REUSEADDR listens on it.
+
+    It stays bound, so the system gives it to no other test, even while its server is down.
+    """
+    holder = socket.socket()
+    atexit.register(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind((address, 0))
+    return holder.getsockname()[1]
 
 
 class Server:
@@ -86,12 +93,12 @@ class Server:
 
     def kill(self, signal_number=signal.SIGKILL):
         """Returns once it has exited and its port is closed."""
-        if self.process is None:
+        process, self.process = self.process, None  # Two of a site's threads may call this.
+        if process is None:
             return
         with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal_number)
-        self.process.wait(self._timeout)
-        self.process = None
+            os.killpg(process.pid, signal_number)
+        process.wait(self._timeout)
         deadline = time.monotonic() + 5
         while self._is_listening() and time.monotonic() < deadline:
             time.sleep(0.01)
