@@ -126,3 +126,15 @@ def ask_chromium(origin, script, profile, host="127.0.0.1"):
     ]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=180, check=True).stdout
     return json.loads(html.unescape(re.search("<body>(.*)</body>", dom, re.DOTALL)[1]))
+
+
+def impatient_after(size, monkeypatch):
+    """A `count_bytes` that shortens the wait for a silent server once `size` bytes have come."""
+    counts = []
+
+    async def count(more):
+        counts.append(more)
+        if sum(counts) == size:
+            monkeypatch.setattr("crawlkit.net.http.MAX_SILENCE_SECONDS", 0.01)
+
+    return count

@@ -28,8 +28,12 @@ async def failure(request, **settings):
 
 async def test_failures_have_plain_causes(names):
     assert str(await failure(call("http://gone.test/"))) == "no such host: gone.test"
-    for host in ("127.0.0.1", "localhost"):
-        assert str(await failure(call(f"http://{host}:{free_port()}/"))) == "connection refused"
+    port = free_port()
+    names.addresses["twice.test"] = ["127.0.0.1", "127.0.0.2"]
+    with socket.socket() as second:
+        second.bind(("127.0.0.2", port))
+        for host in ("127.0.0.1", "twice.test"):
+            assert str(await failure(call(f"http://{host}:{port}/"))) == "connection refused"
 
 
 async def test_the_system_resolver_is_the_default(monkeypatch):

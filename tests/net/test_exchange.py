@@ -13,7 +13,7 @@ import trio
 from crawlkit.model.errors import Drop, FetchError
 from crawlkit.net.binary import refuse_binary
 from crawlkit.net.http import HttpSession
-from tests.net.origin import answer, call, opened
+from tests.net.origin import answer, call, impatient_after, opened
 from tests.support.servers import free_port
 
 LIMIT = 2**20
@@ -278,10 +278,12 @@ TEXT = b"".join(b"<p>%d</p>" % n for n in range(3000))
     ],
     ids=["closed", "kept-open", "chunked", "gzip", "absurd"],
 )
-async def test_allow_truncated_keeps_what_came(either, ca_file, sent):
+async def test_allow_truncated_keeps_what_came(either, ca_file, sent, monkeypatch):
     either.respond = lambda hit: sent if hit.target == "/cut" else answer()
-    async with opened(allow_truncated=True, timeout=1.5, ca_file=ca_file) as session:
-        cut = await session.exchange(call(either.url + "/cut"))
+    async with opened(allow_truncated=True, ca_file=ca_file) as session:
+        with monkeypatch.context() as patch:
+            count = impatient_after(len(TEXT), patch) if isinstance(sent, bytes) else None
+            cut = await session.exchange(call(either.url + "/cut", count_bytes=count))
         whole = await session.exchange(call(either.url))
     assert (cut.body, cut.truncated, cut.gzipped_body) == (TEXT, True, b"")
     assert (whole.body, whole.truncated) == (b"ok", False)

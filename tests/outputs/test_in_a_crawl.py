@@ -4,11 +4,13 @@ import gzip
 import shutil
 import subprocess
 import sys
+import threading
 from textwrap import dedent
 
 from tests.support.project import TITLES_AND_LINKS
 from tests.support.reading import rows_in
 from tests.support.servers import free_port
+from tests.support.site import html
 
 FILES = ["out.json", "out.csv", "out.sqlite", "out.parquet", "out.xlsx"]
 
@@ -31,14 +33,19 @@ def test_a_target_given_twice_is_written_once(project, site):
 
 
 def test_a_reader_that_leaves_early_gets_no_traceback(project, site):
-    site.grow(300)
-    site.delay = 0.02
+    def answer_once_it_has_left(visit):
+        has_left.wait(60)
+        return html(1)
+
+    has_left = threading.Event()
+    site.pages = {"/0": html(0, "/1"), "/1": answer_once_it_has_left}
     project.spider(f"{site.url}/0")
     command = [sys.executable, "-m", "crawlkit", "run", "spider.py", "-o", "-"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, cwd=project.path, text=True, **pipes) as process:
         assert process.stdout.readline() == '{"title":"0"}\n'
         process.stdout.close()
+        has_left.set()
         said = process.stderr.read()
     assert process.returncode == 1 and "has closed it" in said and "Error" not in said
 
@@ -47,7 +54,8 @@ def test_a_database_that_stays_down_leaves_the_run_to_be_resumed(project, site):
     titles = site.grow(5)
     project.spider(f"{site.url}/0", outage_wait=1)
     done = project.run("-o", f"redis://:s3cret@127.0.0.1:{free_port()}/0", exit=1)
-    assert not done.stats["completed"] and "Waiting for up to 1 s" in done.stderr
+    assert not done.stats["completed"]
+    assert "Gave up after 1 s" in done.stderr
     assert "s3cret" not in done.stderr and "Traceback" not in done.stderr
     assert project.run().stats["completed"]
     assert project.titles() == titles and len(site.visits) == 5

@@ -1,5 +1,6 @@
 """`_first_seen`, `_changed_at` and `_removed_at`, which are the same in every database."""
 
+import itertools
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
@@ -7,7 +8,6 @@ from datetime import UTC, datetime
 import psycopg
 import pymongo
 import pytest
-import trio
 from psycopg.rows import dict_row
 
 from tests.support.logged_job import LoggedJob
@@ -47,19 +47,16 @@ def database(request, tmp_path):
 
 async def test_rows_show_when_they_came_changed_and_went(job, database):
     target, read_rows = database
-    starts = []
+    night_numbers = itertools.count(1)
 
     async def night(job, items):
-        await trio.sleep(0.005)  # MongoDB keeps milliseconds.
-        starts.append(datetime.now(UTC))
-        await trio.sleep(0.005)
+        time = datetime(2026, 1, next(night_numbers), tzinfo=UTC).timestamp()
+        job.store.now = lambda: time
         return await job.start(items)
 
     def night_of(time):
-        if time is None:
-            return None
         time = datetime.fromisoformat(time) if isinstance(time, str) else time
-        return len([start for start in starts if start <= time])
+        return time and time.astimezone(UTC).day
 
     def nights():
         return {row["n"]: tuple(night_of(row[name]) for name in TIMES) for row in read_rows(target)}

@@ -1,6 +1,5 @@
 import errno
 import os
-import time
 import tracemalloc
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crawlkit import CrawlkitError, Spider
+from crawlkit.extend.sessions import HttpSession
 from crawlkit.testing import Simulation, redirect
 from tests.net.origin import Origin, answer
 from tests.support.project import until
@@ -111,19 +111,27 @@ async def test_nothing_but_a_whole_file_is_saved(site, crawl, folder):
     assert saved(folder).keys() == {path_for(site.url + p) for p in ("/page.html", "/secret.pdf")}
 
 
-async def test_a_download_may_outlast_the_timeout_but_not_stall(crawl, folder):
-    def drip(pause, pieces):
-        yield HEAD % (2048 * pieces)
-        for _ in range(pieces):
-            time.sleep(pause)
-            yield b"x" * 2048
+async def test_a_download_may_outlast_the_timeout_but_not_stall(
+    crawl, folder, mock_clock, monkeypatch
+):
+    size, timeout, stream = 2**22, 600, HttpSession.stream
 
+    async def stream_slowly(session, call, write):
+        async def write_and_wait(piece):
+            await write(piece)
+            share = 1 if call.url.path == "/stalls" else len(piece) / size
+            mock_clock.jump(2 * timeout * share)
+
+        return await stream(session, call, write_and_wait)
+
+    mock_clock.rate = 1
+    monkeypatch.setattr(HttpSession, "stream", stream_slowly)
+    answers = {"/long": answer(b"x" * size), "/stalls": answer(b"x" * 4096)[:-1]}
     page = answer(b"<h1></h1><a href=/long></a><a href=/stalls></a>")
     with Origin() as origin:
-        paces = {"/long": (0.05, 50), "/stalls": (30, 1)}
-        origin.respond = lambda hit: drip(*paces[hit.target]) if hit.target in paces else page
-        result = await crawl(origin.url, timeout=2, retries=0)
-    assert list(map(len, saved(folder).values())) == [2048 * 50]
+        origin.respond = lambda hit: answers.get(hit.target, page)
+        result = await crawl(origin.url, timeout=timeout, retries=0, concurrent_requests=1)
+    assert list(map(len, saved(folder).values())) == [size]
     assert result.stats.failed_requests_count == 1
 
 

@@ -1,4 +1,5 @@
 import gzip
+import socket
 import subprocess
 import sys
 from functools import partial
@@ -9,7 +10,7 @@ from crawlkit_impersonate import ImpersonatingSession
 
 from crawlkit import CrawlkitError, Drop, FetchError, Request, SessionManager
 from crawlkit.net.binary import refuse_binary
-from tests.net.origin import Origin, answer, call, opened
+from tests.net.origin import Origin, answer, call, impatient_after, opened
 from tests.net.pki import Certificate
 from tests.support.servers import free_port
 from tests.support.site import Answer, html, moved
@@ -95,11 +96,12 @@ async def test_proxies_are_used_and_blamed_only_for_their_own_faults(
     assert "cret" not in str(failures)
 
 
-async def test_a_silent_server_meets_the_deadline(site, fetch_all):
-    site.delay = 5
-    _, failures, _ = await fetch_all(
-        ImpersonatingSession(), site.url, timeout=0.2, robots_txt_obey=False
-    )
+async def test_a_silent_server_meets_the_deadline(fetch_all):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        _, failures, _ = await fetch_all(
+            ImpersonatingSession(), url, timeout=0.2, robots_txt_obey=False
+        )
     assert "timeout" in failures["/"]
 
 
@@ -157,13 +159,14 @@ async def test_one_connection_carries_requests_of_every_kind():
     assert len(origin.connections) == 1
 
 
-async def test_a_body_can_be_refused_or_kept_though_truncated():
+async def test_a_body_can_be_refused_or_kept_though_truncated(monkeypatch):
     with Origin() as origin:
         origin.respond = lambda hit: answer(b"whole", b"Content-Type: video/mp4")[:-1]
-        async with opened(ImpersonatingSession(), allow_truncated=True, timeout=1) as session:
+        async with opened(ImpersonatingSession(), allow_truncated=True) as session:
             with pytest.raises(Drop, match="video"):
                 await session.exchange(call(origin.url, check_headers=refuse_binary))
-            reply = await session.exchange(call(origin.url))
+            count = impatient_after(4, monkeypatch)
+            reply = await session.exchange(call(origin.url, count_bytes=count))
             assert (reply.body, reply.truncated) == (b"whol", True)
         origin.respond = lambda hit: [answer(b"whole")[:-1]]
         async with opened(ImpersonatingSession()) as session:

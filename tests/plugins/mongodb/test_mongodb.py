@@ -121,7 +121,7 @@ async def test_the_wait_ends_at_the_limit(job):
     job.set(outage_wait=0.2)
     await job.start(numbered(1))
     url = f"mongodb://jo:s3cret@127.0.0.1:{free_port()}/test?serverSelectionTimeoutMS=50"
-    with pytest.raises(StorageError, match=r"refused.*outage_wait") as raised:
+    with pytest.raises(StorageError, match=r"not available.*outage_wait") as raised:
         await job.write(url)
     assert "s3cret" not in str(raised.value)
 

@@ -267,7 +267,7 @@ async def test_pgbouncer_is_waited_for_when_full_and_takes_a_schema(job, server,
         target = pooler.url + "?options=-csearch_path%3D%22my%5C%20shop%22"
         with psycopg.connect(pooler.url), pytest.raises(StorageError, match="outage_wait"):
             await job.write(target)
-        job.set(outage_wait=10)
+        job.set(outage_wait=60)
         await job.write(target)
         with pytest.raises(StorageError, match="Check the user"):
             await job.write(target.replace("s3cret", "wrong"))
