@@ -108,8 +108,8 @@ def to_markdown(node: Node, absolute_url: Callable[[str], str]) -> str:
         elif link.closest(HEADINGS) is not None:
             link.unwrap()  # It leads to the heading itself, or back to the table of contents.
     _resolve_links(shown, absolute_url)
-    for element in shown.select(f":is(a, {HEADINGS}):not(:has(img))"):
-        if not element.text.strip():
+    for element in shown.select(f"a, {HEADINGS}"):
+        if not element.text.strip() and element.select_one("img") is None:
             element.unwrap()  # It held only an icon.
     _join_emphasis(shown)
     for table in reversed(shown.select("table")):  # Inner tables first.
@@ -186,7 +186,7 @@ def _join_emphasis(root: Element) -> None:
         elif isinstance(before, Element) and before.tag == tag:
             before.extend(list(element.extract()))
     # turbohtml would write a line break inside emphasis as HTML, so each line gets its own.
-    for element in reversed(root.select(":is(b, i, s):has(br)")):
+    for element in reversed(root.select("b:has(br), i:has(br), s:has(br)")):
         for is_break, group in groupby(list(element), lambda node: node.matches("br")):
             nodes = list(group)
             element.insert_before(*nodes if is_break else [Element(element.tag, children=nodes)])

@@ -6,7 +6,7 @@ from that copy, so they agree. What is particular to a site generator is in the 
 
 import copy
 import re
-from itertools import chain, islice
+from itertools import chain, islice, pairwise, takewhile
 
 from turbohtml import Element, Node, PlainText, Text
 
@@ -45,6 +45,7 @@ _UNKNOWN_BLOCKS = (
     "address, center, dialog, dir, fieldset, form, hgroup, legend, marquee, menu, search"
 )
 _STYLED_AS_BLOCK = re.compile(r"display\s*:\s*(block|flex|grid|list-item)", re.IGNORECASE)
+_STYLED = "[style]:is(:not(div)[style*=display i], [style*=white-space i], [style*=super i])"
 _KEEPS_LINES = "[style*=white-space i]:is([style*=pre i], [style*=break-spaces i])"
 _KEEPS_LINES_STYLE = re.compile(r"white-space\s*:\s*(pre|break-spaces)", re.IGNORECASE)
 _INDENT = re.compile(r"\n[ \t]+\S")
@@ -90,8 +91,9 @@ _ICONS = {
 
 # turbohtml would number these, indent them or pad them into columns.
 _PLAIN_TAGS = {"ol": "ul", "blockquote": "div", "table": "ul", "caption": "li", "tr": "li"}
-_INLINE = f"td, th, :not(q, {', '.join(_LINE_ENDS)})"
-_BLANK_LINES = re.compile(r"\n{3,}")
+# The commonest tags come first, since each element is tested against the list in turn.
+_INLINE = f"a, span, td, th, :not(div, li, p, q, {', '.join(_LINE_ENDS)})"
+_BLANK_LINES = re.compile(r"\n\n\n+")
 _TEXT_STYLE = PlainText(layout="strict", bullet="")
 
 
@@ -306,11 +308,11 @@ def _icon_name(icon: Element) -> str:
 
 def _apply_inline_styles(shown: Element) -> None:
     """Replaces the styles that break lines or raise text with elements that do the same."""
-    for element in shown.select("[style]:is(:not(div), [style*=white-space i])"):
+    for element in shown.select(_STYLED):
         style = element.attr("style") or ""
         if element.tag not in _LINE_ENDS and _STYLED_AS_BLOCK.search(style) and element.text:
             element.wrap(Element("div"))
-        elif "super" in style and element.matches(_RAISED):
+        elif element.matches(_RAISED):
             element.tag = "sup"
         if _KEEPS_LINES_STYLE.search(style) and element.closest("pre") is None:
             del element.attrs["style"]  # turbohtml would write even prose as code.
@@ -343,19 +345,19 @@ def _separate_numbers(shown: Element) -> None:
         denominator = slash and slash.text in ("/", "⁄") and slash.next_sibling
         if isinstance(denominator, Element) and numerator.text.isdecimal():
             numerator.tag = denominator.tag = "small"
-    for element in shown.select(_SETS_APART):
-        if element.tag in _LINE_ENDS or _is_part_of_number(element):
-            continue
-        text = element.text or text_after(element)
-        if text[:1].isdecimal() and text_before(element)[-1:].isdecimal():
-            element.insert_before(Text(" "))
-        if element.text[-1:].isdecimal() and text_after(element)[:1].isdecimal():
-            element.insert_after(Text(" "))
+    texts = [node for node in shown.descendants if type(node) is Text and node.data]
+    for left, right in pairwise(texts):
+        if left.data[-1].isdecimal() and right.data[0].isdecimal() and text_before(right):
+            # The elements that end, stand empty or begin between the two.
+            between: set[Node] = {*left.ancestors} ^ {*right.ancestors}
+            between.update(takewhile(right.__ne__, left.following))
+            if any(node.matches(_SETS_APART) and not _is_part_of_number(node) for node in between):
+                right.data = f" {right.data}"
 
 
-def _is_part_of_number(span: Element) -> bool:
+def _is_part_of_number(span: Node) -> bool:
     """Returns whether a span is a counter's digit, or text that a word processor has split."""
-    if span.tag != "span":
+    if not isinstance(span, Element) or span.tag != "span":
         return False
     twins = [node for node in (span.previous_sibling, span.next_sibling) if type(node) is Element]
     if style := span.attr("style"):
