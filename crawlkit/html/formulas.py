@@ -12,7 +12,7 @@ _DRAWINGS = "[class^=MathJax], [class*=' MathJax']"
 # Drawings that name their TeX: by WordPress, Sphinx, MediaWiki, QuickLaTeX, MathJax 4 and Zhihu.
 _NAMED_DRAWINGS = (
     "img[alt]:is(.latex, .math, .tex, div.math *, [class^=mwe-math], [class^=ql-img]),"
-    " [data-latex]:not([data-latex] *), [data-tex]"
+    " mjx-container [data-latex]:not(mjx-container [data-latex] *), span.ztext-math[data-tex]"
 )
 # These hold TeX for a script to draw: by Sphinx, Pandoc, MkDocs, Stack Exchange and GitHub.
 TEX_HOLDERS = ":is(span, div):is(.math, .arithmatex, .math-container), math-renderer"

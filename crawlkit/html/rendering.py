@@ -79,8 +79,8 @@ _TICKED = "[checked], [aria-checked=true], .fa-check-square-o"
 TASK_MARK = "task-mark"  # The tag of a checkbox's text, which Markdown must not escape.
 # The tag of text that stands for an image. Markdown leaves it out, since it has the image.
 IMAGE_NAME = "image-name"
-# What an icon's class or file says it shows, as in `fa-check`, `bi-x-lg` and `tick.png`.
 _ICON_FILE = re.compile(r"(?:^|[/#])[\w-]{1,16}(?:\.(?:svg|png|gif))?$")
+# What an icon's class or file says it shows, as in `fa-check`, `bi-x-lg` and `tick.png`.
 _ICONS = {
     "✓": re.compile(r"(?<![a-z])(?:check|checkmark|tick|yes|ok)(?:icon)?(?![a-z])"),
     "✗": re.compile(
