@@ -87,7 +87,7 @@ class ChainSearch:
     failures: list[FetchError] = attrs.Factory(list)
     _fetched: set[str] = attrs.Factory(set)
     _downloaded: list[bytes] = attrs.Factory(list)
-    _tried: set[bytes] = attrs.Factory(set)
+    _tried: set[Intermediates] = attrs.Factory(set)
 
     async def extend(self, certificate: bytes, chain: Intermediates = ()) -> OpenStream | None:
         """Try each issuer of the certificate, which is the last of the chain or the site's own."""
@@ -95,7 +95,9 @@ class ChainSearch:
 
         urls = filter(None, map(parse_url, issuer_urls(certificate)))
         while len(self._tried) < MAX_TRIES:
-            candidates = (each for each in self._downloaded if each not in self._tried)
+            # An issuer that failed above an expired intermediate may work above its renewal.
+            unused = (each for each in self._downloaded if each not in chain)
+            candidates = (each for each in unused if (*chain, each) not in self._tried)
             if issuer := next((each for each in candidates if is_issuer(each, certificate)), None):
                 if opened := await self._try((*chain, issuer)):
                     return opened
@@ -106,7 +108,7 @@ class ChainSearch:
         return None
 
     async def _try(self, chain: Intermediates) -> OpenStream | None:
-        self._tried.add(chain[-1])
+        self._tried.add(chain)
         try:
             return await self.connect(chain)
         except UnknownIssuer:

@@ -13,10 +13,18 @@ class Certificate:
     """An authority's certificate, or with `is_site` one for 127.0.0.1 and localhost."""
 
     def __init__(
-        self, name, issuer=None, issuer_url=None, *, is_site=False, issuer_name=None, key=None
+        self,
+        name,
+        issuer=None,
+        issuer_url=None,
+        *,
+        is_site=False,
+        issuer_name=None,
+        key=None,
+        age=0,
     ):
         self.name, self.key = name, key or ec.generate_private_key(ec.SECP256R1())
-        issuer, now = issuer or self, datetime.now(UTC)
+        issuer, now = issuer or self, datetime.now(UTC) - timedelta(days=age)
         builder = x509.CertificateBuilder(
             issuer_name=x509.Name.from_rfc4514_string(f"CN={issuer_name or issuer.name}"),
             subject_name=x509.Name.from_rfc4514_string(f"CN={name}"),

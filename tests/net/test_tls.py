@@ -84,6 +84,19 @@ async def test_a_bundle_is_a_set_in_no_order(origin, tmp_path):
             assert (await session.exchange(call(site.url))).body == b"ok"
 
 
+async def test_an_expired_intermediate_does_not_hide_its_renewal(origin, tmp_path):
+    root = Certificate("root")
+    upper = Certificate("upper", root)
+    renewed = Certificate("lower", upper, origin.url + "/upper")
+    expired = Certificate("lower", upper, origin.url + "/upper", key=renewed.key, age=5)
+    files = {"/old": expired.der, "/new": renewed.der, "/upper": upper.der}
+    origin.respond = lambda hit: answer(files[hit.target])
+    leaf = Certificate("leaf", renewed, f"{origin.url}/old {origin.url}/new", is_site=True)
+    with Origin(leaf.server_context(tmp_path)) as site:
+        async with opened(ca_file=root.saved(tmp_path)) as session:
+            assert (await session.exchange(call(site.url))).body == b"ok"
+
+
 async def test_a_fetched_root_is_not_trusted(half_chain, origin):
     origin.respond = lambda hit: answer(b"".join(c.pem for c in half_chain.chain.values()))
     error = await refusal(half_chain.url)
