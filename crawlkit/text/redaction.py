@@ -119,6 +119,11 @@ def redact(text: str) -> str:
     return "".join(pieces) + _redact_all(text[position:])
 
 
+def spellings(value: str) -> tuple[str, ...]:
+    """A value as it is, and as it may stand in a URL."""
+    return value, quote(value), quote(value, safe=""), quote_plus(value)
+
+
 def make_redactor(values: Mapping[str, str]) -> Callable[[str], str]:
     """A `redact` that also masks the secrets among a spider's arguments or headers.
 
@@ -128,7 +133,7 @@ def make_redactor(values: Mapping[str, str]) -> Callable[[str], str]:
         spelling
         for name, value in values.items()
         if (is_secret_name(name) and len(value) >= 3) or _RANDOM_VALUE.fullmatch(value)
-        for spelling in (value, quote(value, safe=""), quote_plus(value))
+        for spelling in spellings(value)
     }
     if not secrets:
         return redact

@@ -7,7 +7,7 @@ none of the answers to `self.fetch`, which are often logins and tokens.
 import datetime
 import io
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from http.client import responses as standard_reasons
 from typing import Any, BinaryIO
 from urllib.parse import quote, unquote, urlsplit
@@ -21,7 +21,7 @@ from crawlkit.outputs.values import Item
 from crawlkit.spider.context import MAX_BATCH_BYTES, Context
 from crawlkit.store.bodies import Bodies
 from crawlkit.text.formatting import plural
-from crawlkit.text.redaction import MASK, is_secret_name, is_secret_parameter
+from crawlkit.text.redaction import MASK, is_secret_name, is_secret_parameter, spellings
 from crawlkit.version import VERSION
 from crawlkit.web.headers import RawHeaders
 
@@ -34,12 +34,23 @@ from warcio.warcwriter import WARCWriter  # noqa: E402
 _REQUEST_HEADERS = {"accept", "accept-language", "referer", "user-agent"}
 # A body is stored decoded, so the headers that describe it on the wire would be false.
 _WIRE_HEADERS = {"content-encoding", "content-length", "transfer-encoding"}
+# A URL that is another's parameter, as in ?next=, is percent-encoded once more for each level.
+_ENCODED = "%(?:25){0,4}"
 _USER_AND_PASSWORD = re.compile(r"(?<=//)[^\s/?#<>\"]*@")
-# A parameter's name. It is percent-encoded in a URL that is another's parameter, as in ?next=.
-_SEPARATOR = r"[?&;#]|%3[FfBb]|%2[63]"
-_NAME = re.compile(rf"({_SEPARATOR})((?:(?!{_SEPARATOR})[^=\s]){{1,200}}?)(?:=|%3[Dd])")
+_ENCODED_LOGIN = re.compile(
+    rf"({_ENCODED}2F{_ENCODED}2F)(?:(?!{_ENCODED}2F)[\w.~%-]){{1,500}}{_ENCODED}40", re.IGNORECASE
+)
+# What comes before a parameter's name. JSON, as in Report-To, may spell an ampersand \u0026.
+_SEPARATOR = rf"[?&;#]|{_ENCODED}(?:3[FfBb]|2[63])|\\u0026"
+# A header may also have name=value as a word of its own. name=(...) is a Permissions-Policy.
+_WORD_START = r"(?:^| )(?=[\w-]+=(?!\())"
+_NAME = re.compile(
+    rf'({_SEPARATOR}|{_WORD_START})((?:(?!{_SEPARATOR})[^=\s]){{1,200}}?)(?:=|{_ENCODED}3[Dd])"?'
+)
 _VALUE = re.compile(r'[^\s&#<>"]+')
 _PATH_VALUE = re.compile(r'[^\s&#<>"?]+')  # As in /item;jsessionid=VALUE?id=7.
+# A shorter value of a secret argument could be an ordinary part of a URL.
+_MIN_SECRET_LENGTH = 8
 _PRINTABLE_ASCII = bytes(range(0x20, 0x7F))
 
 
@@ -50,12 +61,19 @@ class _Masker:
     long ids in a path, which an archive needs to tell its pages apart.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, arguments: Mapping[str, str]) -> None:
+        # A spider may put one of these in a path, or under a name that gives nothing away.
+        self._secret_arguments = [
+            spelling
+            for name, value in arguments.items()
+            if is_secret_name(name) and len(value) >= _MIN_SECRET_LENGTH
+            for spelling in spellings(value)
+        ]
         self._numbers: dict[str, dict[str, int]] = {}  # By name and value.
 
     def mask(self, text: str) -> str:
         """Return a URL, or a header that holds some, without passwords and secret parameters."""
-        text = _USER_AND_PASSWORD.sub("", text)
+        text = _ENCODED_LOGIN.sub(r"\1", _USER_AND_PASSWORD.sub("", text))
         pieces, copied_to = [], 0
         for parameter in _NAME.finditer(text):
             if parameter.start() < copied_to:
@@ -65,7 +83,11 @@ class _Masker:
             if value and is_secret_parameter(name, value[0]):
                 pieces += [text[copied_to : value.start()], self._mask_for(name, value[0])]
                 copied_to = value.end()
-        return "".join(pieces) + text[copied_to:]
+        text = "".join(pieces) + text[copied_to:]
+        for secret in self._secret_arguments:
+            if secret in text:
+                text = text.replace(secret, self._mask_for("", secret))
+        return text
 
     def headers(self, headers: RawHeaders) -> list[tuple[str, str]]:
         """Return headers as ASCII text. Any of them may hold a URL, as `Link` and `Refresh` do."""
@@ -87,6 +109,7 @@ class WarcFormat(FileFormat):
 
     async def read_log(self, context: Context, after: int, until: int) -> AsyncIterator[list[Item]]:
         """Yield a row for each page, with its `page`, its `time`, and its `body` or None."""
+        self._masker = _Masker(context.job.invocation.arguments)
         bodies = Bodies(context.source.store)
         written: set[bytes] = set()
         async for events in context.history(after, until, PageDone, RequestFailed):
@@ -116,14 +139,13 @@ class WarcFormat(FileFormat):
         about = {"software": f"crawlkit {VERSION}", "format": "WARC File Format 1.1"}
         writer.write_record(writer.create_warcinfo_record(None, about))
         layout = {"pages": 0, "not_stored": 0}
-        masker = _Masker()
         for rows in source():
             for row in rows:
                 if row["body"] is None:
                     layout["not_stored"] += 1
                 else:
                     layout["pages"] += 1
-                    _write_exchange(writer, masker, row["page"], row["body"], row["time"])
+                    _write_exchange(writer, self._masker, row["page"], row["body"], row["time"])
         return layout
 
     def summary_notes(self, layout: Layout) -> list[str]:

@@ -89,11 +89,21 @@ def test_a_run_refers_to_export(project, site):
         ("/a?next=/b?token=x;y=z&p=2", "/a?next=/b?token=***&p=2"),
         ("/a?next=%2Fb%3Fp%3D2%26token%3Dx", "/a?next=%2Fb%3Fp%3D2%26token%3D***"),
         ("/a?user%5Bpassword%5D=x&sid=730&token=", "/a?user%5Bpassword%5D=***&sid=730&token="),
+        ("api_key=x&p=2", "api_key=***&p=2"),
+        ('</a>; token="x"', '</a>; token="***"'),
+        ("/a?u=%252Fb%253Ftoken%253Dx", "/a?u=%252Fb%253Ftoken%253D***"),
+        ("/a?u=http%3A%2F%2Fjo%3Apw%40host%2F%40jo", "/a?u=http%3A%2F%2Fhost%2F%40jo"),
+        (r'{"url":"/r?a=1\u0026token=x"}', r'{"url":"/r?a=1\u0026token=***"}'),
+        ("/long/s3cret/outlet2026/page?k=long%2Fs3cret", "/***/outlet2026/page?k=***2"),
+        ("https://host/auth/photo=s96", "https://host/auth/photo=s96"),
+        ("camera=(), otp-credentials=()", "camera=(), otp-credentials=()"),
         ("text/html;charset=utf-8", "text/html;charset=utf-8"),
     ],
 )
 def test_a_secret_is_masked_wherever_a_url_has_it(text, masked):
-    assert _Masker().mask(text) == masked
+    assert (
+        _Masker({"token": "long/s3cret", "key": "page", "shop": "outlet2026"}).mask(text) == masked
+    )
 
 
 def test_pages_keep_their_own_uris_and_their_links_lead_to_them(project, site):
