@@ -1,18 +1,18 @@
 """One-off writes, for `export`, `replay -o` and `changes -o`. They keep no cursor."""
 
 import os
-import tempfile
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from typing import BinaryIO
 
 import attrs
 import trio
 
-from crawlkit.model.errors import StorageError, UsageError
+from crawlkit.model.errors import UsageError
 from crawlkit.model.rows import JobState
 from crawlkit.model.settings import Settings
 from crawlkit.model.values import pack, unpack
 from crawlkit.outputs.databases.base import DatabaseOutput
+from crawlkit.outputs.destinations.base import temporary_file
 from crawlkit.outputs.destinations.paths import OutputPath, split_name
 from crawlkit.outputs.destinations.stdout import StdoutOutput
 from crawlkit.outputs.file import FormattedOutput
@@ -92,18 +92,12 @@ async def export_rows(
             f"{redact(output.target)} cannot take these rows."
             " Name a file such as .jsonl, .json, .csv, .parquet or .xlsx."
         )
-    try:
-        # Some formats read their rows twice, so the rows wait in a file.
-        with tempfile.TemporaryFile(prefix="crawlkit-") as spool:
-            async for row in rows:
-                packed = pack(row, "row")
-                spool.write(len(packed).to_bytes(_LENGTH_BYTES) + packed)
-            await output.export_rows(context, lambda: _read_spool(spool))
-    except OSError as error:
-        raise StorageError(
-            f"Cannot use {tempfile.gettempdir()}: {error.strerror or error}."
-            " Free some space there or set TMPDIR, and run the command again."
-        ) from error
+    # Some formats read their rows twice, so the rows wait in a file.
+    with temporary_file() as spool:
+        async for row in rows:
+            packed = pack(row, "row")
+            spool.write(len(packed).to_bytes(_LENGTH_BYTES) + packed)
+        await output.export_rows(context, lambda: _read_spool(spool))
     return context.source.notes
 
 
@@ -124,7 +118,7 @@ async def _read_spool(spool: BinaryIO) -> AsyncIterator[list[Item]]:
 async def _one_off_context(
     store: JobReader, output: Output, settings: Settings, spider_name: str, *, until: int
 ) -> Context:
-    job = await store.read(lambda tables: tables.state)
+    job = await state_of(store)
     source = LogSource(store, settings, spider_name, job, until=until, ending="finished")
     return output_context(source, output)
 

@@ -1,4 +1,7 @@
-"""Waiting for a server that cannot be reached. Meanwhile its items are safe in the log."""
+"""A target's faults: those that are waited out, and those that the user must fix.
+
+Either way its items are safe in the log.
+"""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -28,6 +31,14 @@ class Unreachable(StorageError):
 
 class _PausedWhileWaiting(Unreachable):
     """The run paused during the wait."""
+
+
+def cannot_write(target: str, cause: str, step: str) -> StorageError:
+    """Make the error for a fault that only the user can fix. `step` says how."""
+    return StorageError(
+        f"Cannot write {redact(target)}: {redact(cause).rstrip('.')}."
+        f" {step}, and run the command again. No item is lost."
+    )
 
 
 async def retry_until_reachable(

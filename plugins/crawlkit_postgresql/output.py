@@ -75,7 +75,7 @@ _CONNECTION_FAULTS = {
 # A host or a database may be named anything, such as "password-service".
 _QUOTED_NAME = re.compile(r"([\"']).*?\1")
 # In libpq's `options`, a backslash escapes a space.
-_SEARCH_PATH = re.compile(r"(?<!\S)(?:-c\s*|--)search[_-]path=((?:\\.|\S)*)")
+_SEARCH_PATH = re.compile(r"(?<!\S)(?:-c\s*|--)(?i:search[_-]path)=((?:\\.|\S)*)")
 
 
 class PostgresOutput(ServerOutput):
@@ -117,8 +117,7 @@ class PostgresOutput(ServerOutput):
 
     def upsert(self, events: Sequence[ItemEmitted]) -> Mapping[int, str]:
         with self._table(create=True, rows=len(events)) as table:
-            table.upsert(events)
-        return {}
+            return table.upsert(events)
 
     def delete(self, identities: Sequence[str]) -> None:
         with self._table(create=True, rows=len(identities)) as table:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import attrs
-from psycopg import RawCursor, sql
+from psycopg import RawCursor, errors, sql
 
 from crawlkit import ItemEmitted
 from crawlkit.extend.outputs import (
@@ -69,6 +69,18 @@ class _Column:
         return None if self.was_altered or wanted == self.chosen_type else wanted
 
 
+class _ColumnInUse(RowRefused):
+    """A view, rule or policy uses a field's column, so its type cannot change."""
+
+    def __init__(self, cause: str, field: str, column: _Column) -> None:
+        super().__init__(cause)
+        self._field = field
+        self._column = column
+
+    def keeps_out(self, item: dict[Any, Any]) -> bool:
+        return self._column.wider_type([item.get(self._field)]) not in (None, self._column.type)
+
+
 class PostgresTable:
     """A spider's table, within a transaction that the caller manages.
 
@@ -114,7 +126,25 @@ class PostgresTable:
             f" {CHANGED_AT} timestamptz, {REMOVED_AT} timestamptz)"
         )
 
-    def upsert(self, events: Sequence[ItemEmitted]) -> None:
+    def upsert(self, events: Sequence[ItemEmitted]) -> dict[int, str]:
+        """Write the items. Return the cause, by `seq`, for those that a column in use keeps out.
+
+        That may be all of them, so halving the batch would take two transactions for each.
+        """
+        refused: dict[int, str] = {}
+        while events := [event for event in events if event.seq not in refused]:
+            try:
+                self._insert(events)
+                break
+            except _ColumnInUse as error:
+                kept_out = {e.seq: str(error) for e in events if error.keeps_out(e.item)}
+                if not kept_out:
+                    raise
+                refused |= kept_out
+                self._execute("ROLLBACK TO unlocked")
+        return refused
+
+    def _insert(self, events: Sequence[ItemEmitted]) -> None:
         items = [{str(field): value for field, value in event.item.items()} for event in events]
         columns = self._columns_for(items)
         types = [(field, column.type) for field, column in columns.items()]
@@ -211,7 +241,7 @@ class PostgresTable:
         taken = {name.lower() for name in (*present, *_SYSTEM_COLUMNS)}
         for field, field_values in values.items():
             if field in columns:
-                self._widen(columns[field], field_values)
+                self._widen(field, columns[field], field_values)
             else:
                 columns[field] = self._add_column(field, field_values, taken)
         return columns
@@ -231,7 +261,7 @@ class PostgresTable:
         )
         return column
 
-    def _widen(self, column: _Column, values: list[Any]) -> None:
+    def _widen(self, field: str, column: _Column, values: list[Any]) -> None:
         """Change a column's type if it cannot hold the values."""
         wanted = column.wider_type(values)
         if wanted is None:
@@ -244,7 +274,11 @@ class PostgresTable:
             wanted = NUMERIC
         if wanted != column.type:
             using = column_types.conversion(name, column.type, wanted)
-            self._execute(f"ALTER TABLE {self._sql_name} ALTER {name} TYPE {wanted} USING {using}")
+            change = f"ALTER TABLE {self._sql_name} ALTER {name} TYPE {wanted} USING {using}"
+            try:
+                self._execute(change)
+            except errors.FeatureNotSupported as error:
+                raise _ColumnInUse(f"{name}: {error.diag.message_primary}", field, column) from None
         update = f"UPDATE {self._registry} SET type = $1 WHERE owner = $2 AND name = $3"
         self._execute(update, wanted, self.name, column.name)
         column.type = column.chosen_type = wanted

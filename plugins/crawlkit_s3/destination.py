@@ -55,6 +55,7 @@ _VARIABLES = [
     ("(DEFAULT_)?REGION", r"[\w-]+", "a name such as eu-west-1"),
     ("(SECRET_)?ACCESS_KEY(_ID)?", "[!-~]([ -~]*[!-~])?", "the key alone"),
     ("(SESSION_)?TOKEN", "[!-~]*", "the token alone"),
+    (r"(ROLE|SSE|SERVER_SIDE|CONTAINER)_\w+(?<!_FILE)", "[!-~]*", "the value alone"),
 ]
 
 
@@ -122,7 +123,7 @@ class S3Destination(ObjectDestination):
         """Return Unreachable for a fault that may pass, and otherwise what to do about it."""
         summary = text.partition("\n")[0].removeprefix("Generic S3 error: ")
         status, code = _first(_STATUS, text), _first(_CODE, text)
-        cause = redact(_first(_MESSAGE, text) or summary).rstrip(".")
+        cause = _first(_MESSAGE, text) or summary
         if "/latest/api/token" in summary:
             # With no keys, obstore asks for an EC2 instance's role, and this machine has none.
             cause, step = "there are no keys", "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
@@ -138,18 +139,15 @@ class S3Destination(ObjectDestination):
         elif status in ("401", "403"):
             step = _CHECK_KEYS
         else:
-            step = "Check the URL, AWS_REGION and AWS_ENDPOINT_URL"
-        return StorageError(
-            f"Cannot write {self.target}: {cause}."
-            f" {step}, and run the command again. No item is lost."
-        )
+            step = "Check the URL, AWS_REGION, AWS_ENDPOINT_URL and any other AWS_ variable"
+        return self.refusal(cause, step)
 
 
 def _check_variables() -> None:
     """Refuse a variable with a slip in it. Its value is not shown, since it may be a secret."""
     for name, value in os.environ.items():
         for names, form, example in _VARIABLES:
-            if re.fullmatch(f"AWS_{names}", name) and not _has_form(value, form):
+            if re.fullmatch(f"AWS_{names}", name.upper()) and not _has_form(value, form):
                 raise UsageError(
                     f"Cannot use {name}. Set it to {example}, with no space or line break around"
                     " it, or unset it."

@@ -13,7 +13,7 @@ from crawlkit.model.errors import StorageError
 from crawlkit.model.events import ItemEmitted, ItemEvent, ItemRemoved
 from crawlkit.outputs.output import Output
 from crawlkit.outputs.runs import last_full_delivery, last_retraction, retractions_since
-from crawlkit.outputs.waiting import Unreachable, retry_until_reachable, until_paused
+from crawlkit.outputs.waiting import Unreachable, cannot_write, retry_until_reachable, until_paused
 from crawlkit.spider.context import Context
 from crawlkit.text.formatting import plural
 from crawlkit.text.redaction import redact
@@ -28,6 +28,7 @@ OWN_COLUMNS = (ID, FIRST_SEEN, CHANGED_AT, REMOVED_AT)
 # The list is saved with the cursor every second, so it must stay small.
 _MAX_LISTED_REFUSALS = 10_000
 _EXAMPLES = 3
+_MAX_WARNINGS = 10
 _CAUSE_LENGTH = 200
 _DELETIONS_PER_BATCH = 1000
 # Each group of retracted identities is held in memory, and costs one pass over the log.
@@ -71,6 +72,7 @@ class DatabaseOutput(Output):
     context: Context
     _causes: dict[str, str]  # Why each row in `unwritten` was refused.
     _unlisted = 0  # How many refusals did not fit in it.
+    _warnings = 0
 
     @abstractmethod
     def check(self) -> None:
@@ -194,13 +196,10 @@ class DatabaseOutput(Output):
             elif isinstance(event, ItemEmitted):
                 emitted[identity] = event
                 removed.pop(identity, None)
-        refused: dict[int, str] = {}
-        if emitted:
-            refused |= await self._write_around_refusals(self.upsert, list(emitted.values()))
+        refused = await self._write_around_refusals(self.upsert, list(emitted.values()))
         if len(refused) < len(emitted):
             self.context.state["filled"] = True
-        if removed:
-            refused |= await self._write_around_refusals(self.mark_removed, list(removed.values()))
+        refused |= await self._write_around_refusals(self.mark_removed, list(removed.values()))
 
         unwritten = self.context.state["unwritten"]
         for identity in emitted:
@@ -215,9 +214,10 @@ class DatabaseOutput(Output):
         self, write: Callable[[Sequence[E]], Mapping[int, str] | None], events: Sequence[E]
     ) -> dict[int, str]:
         """Write the events, halving any group that is refused. Return the causes, by `seq`."""
+        if not events:
+            return {}
         try:
-            causes = await self.call(write, events)
-            return dict(causes or {})
+            return dict(await self.call(write, events) or {})
         except RowRefused as refusal:
             if len(events) == 1:
                 return {events[0].seq: str(refusal)}
@@ -260,16 +260,19 @@ class DatabaseOutput(Output):
         """Delete rows, halving any group that is refused, as for taking too long."""
         try:
             await self.call(self.delete, identities)
-        except RowRefused:
+        except RowRefused as error:
             if len(identities) == 1:
-                raise
+                step = "Let the row of a retracted item be deleted"
+                raise cannot_write(self.target, str(error), step) from None
             middle = len(identities) // 2
             await self._delete(identities[:middle])
             await self._delete(identities[middle:])
 
     def _record_refusal(self, event: ItemEvent, cause: str) -> None:
         context, state = self.context, self.context.state
-        if event.seq > context.job.first_seq:  # An earlier run has given its own warning.
+        is_new = event.seq > context.job.first_seq  # An earlier run has given its own warning.
+        if is_new and self._warnings < _MAX_WARNINGS:
+            self._warnings += 1
             warning = f"{self.target} cannot hold the item of event {event.seq}: {cause}"
             context.log.warning(redact(warning))
         if len(state["unwritten"]) < _MAX_LISTED_REFUSALS:
@@ -288,6 +291,7 @@ class DatabaseOutput(Output):
         count = len(unwritten) + self._unlisted
         if not count:
             return
+        self.context.source.failing.add(self.context.name)  # For as long as any item is missing.
         latest = list(unwritten.items())[-_EXAMPLES:]
         examples = [f"event {seqs[0]} ({self._causes[identity]})" for identity, seqs in latest]
         is_new = self._unlisted > 0 or any(seqs[0] > after for seqs in unwritten.values())

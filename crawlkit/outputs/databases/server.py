@@ -9,8 +9,7 @@ import trio
 
 from crawlkit.model.errors import StorageError
 from crawlkit.outputs.databases.base import DatabaseOutput
-from crawlkit.outputs.waiting import Unreachable
-from crawlkit.text.redaction import redact
+from crawlkit.outputs.waiting import Unreachable, cannot_write
 
 T = TypeVar("T")
 
@@ -61,7 +60,4 @@ class ServerOutput(DatabaseOutput):
 
     def refusal(self, cause: str, step: str) -> StorageError:
         """Make the error for a fault that only the user can fix. `step` says how."""
-        return StorageError(
-            f"Cannot write to {self.name}: {redact(cause).rstrip('.')}."
-            f" {step}, and run the command again. No item is lost."
-        )
+        return cannot_write(f"to {self.name}", cause, step)

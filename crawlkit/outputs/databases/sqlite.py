@@ -10,7 +10,7 @@ from crawlkit.model.events import ItemEmitted, ItemRemoved
 from crawlkit.outputs.databases.base import DatabaseOutput, RowRefused
 from crawlkit.outputs.databases.sqlite_table import SqliteTable
 from crawlkit.outputs.destinations.paths import OutputPath
-from crawlkit.outputs.waiting import Unreachable
+from crawlkit.outputs.waiting import Unreachable, cannot_write
 from crawlkit.spider.context import Context
 
 _BUSY_SECONDS = 1.0
@@ -172,14 +172,12 @@ class SqliteOutput(DatabaseOutput):
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # Without the extended code.
             if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
                 raise Unreachable("another program has locked it") from error
-            if code == sqlite3.SQLITE_CONSTRAINT:  # A unique index or trigger of the user's.
+            # A unique index or trigger of the user's, or a value of over 1 GB.
+            if code in (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_TOOBIG):
                 raise RowRefused(str(error)) from error
             is_full = code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
             step = "See that the disk has room" if is_full else "Fix that or choose another path"
-            raise StorageError(
-                f"Cannot write {self.target}: {error}."
-                f" {step}, and run the command again. No item is lost."
-            ) from error
+            raise cannot_write(self.target, str(error), step) from error
 
     def _foreign_error(self, cause: str) -> StorageError:
         return StorageError(

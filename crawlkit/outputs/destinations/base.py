@@ -1,13 +1,16 @@
 """The interface of a destination, and the bridge from the log to a format's thread."""
 
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from typing import BinaryIO
 
 import trio
 
 from crawlkit.outputs.formats.base import FileFormat, Layout
 from crawlkit.outputs.values import Item
+from crawlkit.outputs.waiting import cannot_write
 from crawlkit.spider.context import Context
 
 # Each call reads a file's rows from their beginning, in batches.
@@ -64,6 +67,17 @@ def write_file(file: BinaryIO, file_format: FileFormat, rows: ItemReader) -> tup
 
     layout = file_format.write(file, source)
     return layout, count
+
+
+@contextmanager
+def temporary_file() -> Iterator[BinaryIO]:
+    """Open a file in TMPDIR, and turn the system's errors into one that says what to do."""
+    try:
+        with tempfile.TemporaryFile(prefix="crawlkit-") as file:
+            yield file
+    except OSError as error:
+        cause, step = error.strerror or str(error), "Free some space there or set TMPDIR"
+        raise cannot_write("in the temporary folder", cause, step) from error
 
 
 def add_notes(context: Context, target: str, file_format: FileFormat, layout: Layout) -> None:

@@ -5,7 +5,6 @@ and uploaded only once the run is accepted, and repeating an upload after a cras
 """
 
 import shlex
-import tempfile
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +17,13 @@ from msgspec.structs import replace
 
 from crawlkit.model.errors import StorageError, UsageError
 from crawlkit.model.values import digest
-from crawlkit.outputs.destinations.base import Destination, ItemReader, add_notes, write_file
+from crawlkit.outputs.destinations.base import (
+    Destination,
+    ItemReader,
+    add_notes,
+    temporary_file,
+    write_file,
+)
 from crawlkit.outputs.formats.base import FileFormat
 from crawlkit.outputs.runs import (
     has_items,
@@ -27,7 +32,7 @@ from crawlkit.outputs.runs import (
     last_retraction,
 )
 from crawlkit.outputs.targets import split_extension
-from crawlkit.outputs.waiting import Unreachable, retry_until_reachable, until_paused
+from crawlkit.outputs.waiting import Unreachable, cannot_write, retry_until_reachable, until_paused
 from crawlkit.spider.context import Context
 from crawlkit.store.runs import run_span
 
@@ -63,6 +68,10 @@ class ObjectDestination(Destination):
         # The objects of all runs share one cursor, so that each begins where the last one ended.
         scheme, _, rest = self.template.partition("://")
         return f"{scheme.lower()}://{rest}"
+
+    def refusal(self, cause: str, step: str) -> StorageError:
+        """Make the error for a fault that only the user can fix. `step` says how."""
+        return cannot_write(self.target, cause, step)
 
     async def check(self, context: Context, file_format: FileFormat) -> None:
         job = context.job
@@ -159,16 +168,10 @@ class ObjectDestination(Destination):
     async def _write_and_upload(
         self, context: Context, file_format: FileFormat, rows: ItemReader, *, url: str, owner: str
     ) -> None:
-        try:
-            with tempfile.TemporaryFile(prefix="crawlkit-") as file:
-                layout, _ = await trio.to_thread.run_sync(write_file, file, file_format, rows)
-                file.flush()
-                await self._call(context, self.upload, url, file, owner)
-        except OSError as error:
-            raise StorageError(
-                f"Cannot prepare {url} in the temporary folder: {error.strerror or error}."
-                " Free some space there or set TMPDIR, and run the command again. No item is lost."
-            ) from error
+        with temporary_file() as file:
+            layout, _ = await trio.to_thread.run_sync(write_file, file, file_format, rows)
+            file.flush()
+            await self._call(context, self.upload, url, file, owner)
         add_notes(context, url, file_format, layout)
 
     async def _refuse_foreign(self, context: Context, url: str, owner: str | None) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from crawlkit.model.errors import StorageError
+from crawlkit.outputs.waiting import cannot_write
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -51,10 +52,7 @@ class OutputPath:
         except OSError as error:
             full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             step = "Free some space" if full else "Fix that or choose another path"
-            raise StorageError(
-                f"Cannot write {self.target}: {error.strerror or error}."
-                f" {step}, and run the command again. No item is lost."
-            ) from error
+            raise cannot_write(self.target, error.strerror or str(error), step) from error
 
     def prepare(self) -> None:
         """Make the folder, and refuse a path that cannot be written as a file."""

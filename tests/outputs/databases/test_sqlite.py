@@ -223,5 +223,25 @@ async def test_an_item_that_is_always_refused_fails_only_its_own_run(job):
         await job.start(items, incremental=True)
         await job.write(OUT)
         failures.append(has_failure(job.notes))
+        assert len(job.failing) == 1
     assert failures == [True, False]
     assert numbers_in(OUT) == [0, 3]
+
+
+async def test_many_refusals_draw_few_warnings(job, capsys):
+    await job.start(numbered(0))
+    await job.write(OUT)
+    refuse("true")
+    await job.emit(numbered(*range(1, 30)))
+    await job.write(OUT)
+    assert capsys.readouterr().err.count("cannot hold") == 10
+    assert "could not hold 29" in job.notes[0]
+
+
+async def test_a_row_that_cannot_be_deleted_is_explained(job):
+    [event] = await job.start(numbered(1))
+    await job.write(OUT)
+    execute("CREATE TRIGGER mine BEFORE DELETE ON shop BEGIN SELECT raise(ABORT, 'in use'); END")
+    await job.retract(event)
+    with pytest.raises(StorageError, match=r"in use\. Let the row"):
+        await job.write(OUT)

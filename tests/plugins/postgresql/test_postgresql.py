@@ -7,6 +7,7 @@ from decimal import Decimal
 import psycopg
 import pytest
 import trio
+from crawlkit_postgresql.output import PostgresOutput
 from psycopg.rows import dict_row
 
 from crawlkit.model.errors import StorageError
@@ -155,6 +156,29 @@ async def test_a_refused_row_blocks_no_others_and_widens_nothing(job, url):
     await job.write(url)
     assert numbers_in(url) == [0, *range(20, 41)] and list(items_in(url)[0]) == ["n", "code"]
     assert f"could not hold {len(bad)}" in job.notes[0] and "s3cret" not in job.notes[0]
+
+
+async def test_items_that_a_view_keeps_out_are_refused_together(job, url, monkeypatch):
+    await job.start([{"n": 0, "price": None, "size": 1}], incremental=True)
+    await job.write(url)
+    execute(url, "CREATE VIEW mine AS SELECT * FROM shop")
+    batches, upsert = [], PostgresOutput.upsert
+
+    def count_batch(output, events):
+        batches.append(events)
+        return upsert(output, events)
+
+    monkeypatch.setattr(PostgresOutput, "upsert", count_batch)
+    kept_out = [{"n": n, "price": n, "new": 1} for n in range(1, 50)]
+    await job.emit([*kept_out, {"n": 50, "size": 0.5}, {"n": 51, "size": 2}])
+    await job.write(url)
+    assert len(batches) == 1
+    assert [list(item.values()) for item in items_in(url)] == [[0, None, 1], [51, None, 2]]
+
+    execute(url, "DROP VIEW mine")
+    await job.start(incremental=True)
+    await job.write(url)
+    assert numbers_in(url) == list(range(52))
 
 
 async def test_a_foreign_table_is_refused(job, url):

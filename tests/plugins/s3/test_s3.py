@@ -190,6 +190,8 @@ async def test_the_wait_ends_at_the_limit(job, monkeypatch):
         (OUT, {"AWS_ACCESS_KEY_ID": "tester\n"}, "Cannot use AWS_ACCESS_KEY_ID"),
         (OUT, {"AWS_SECRET_ACCESS_KEY": "s3cret "}, "Cannot use AWS_SECRET_ACCESS_KEY"),
         (OUT, {"AWS_SESSION_TOKEN": "s3cret\r"}, "Cannot use AWS_SESSION_TOKEN"),
+        (OUT, {"AWS_Region": "eu\n"}, "Cannot use AWS_Region"),
+        (OUT, {"AWS_SSE_KMS_KEY_ID": "s3cret\n"}, "Cannot use AWS_SSE_KMS_KEY_ID"),
         (OUT, {"AWS_REGION": "eu west"}, "Cannot use AWS_REGION"),
         (OUT, {"AWS_ENDPOINT_URL": "127.0.0.1:SERVER"}, "Cannot use AWS_ENDPOINT_URL"),
         (OUT, {"AWS_ENDPOINT_URL": "http://127.0.0.1:SERVER "}, "Cannot use AWS_ENDPOINT_URL"),
