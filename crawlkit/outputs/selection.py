@@ -109,7 +109,9 @@ class RunOutputs:
             stack.push_async_callback(_close, output)
             context = output_context(source, output)
             await context.load()
+            source.failing.add(context.name)  # It stays there if the output is refused.
             await output.open(context)
+            source.failing.discard(context.name)
         return self._opened[key]
 
 

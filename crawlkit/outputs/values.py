@@ -51,17 +51,18 @@ def to_text(value: object) -> str:
     return str(value)
 
 
-def add_fields(fields: dict[Any, Any], items: Iterable[Item], *, limit: int, holder: str) -> None:
-    """Add the items' new fields as keys of `fields`, in the order of their first appearance.
-
-    `holder` names what has the `limit`, for the error: "a CSV file".
-    """
+def add_fields(fields: dict[Any, Any], items: Iterable[Item]) -> None:
+    """Add the items' new fields as keys of `fields`, in the order of their first appearance."""
     for item in items:
         if not item.keys() <= fields.keys():
             fields.update({field: None for field in item if field not in fields})
-    if len(fields) > limit:
+
+
+def limit_fields(columns: int, limit: int, *, holder: str) -> None:
+    """Refuse items that need too many columns. `holder` has the limit, as in "a CSV file"."""
+    if columns > limit:
         raise StorageError(
-            f"The items have over {limit:,} different fields, the most that {holder} can take."
+            f"The items' different fields need over {limit:,} columns, the limit of {holder}."
             " Write to a .jsonl file instead, or nest the fields whose names vary under one field."
         )
 

@@ -47,8 +47,7 @@ class SqliteOutput(DatabaseOutput):
             db = await self.call(lambda: transaction.enter_context(self._transaction()))
             self._export_connection = db
             try:
-                if self.overwrite:
-                    await self.call(self._drop)
+                await self.call(self._drop)
                 await super().export(context, until)
                 await self.call(self._commit, db)
             finally:

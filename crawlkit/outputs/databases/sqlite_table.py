@@ -17,7 +17,14 @@ from crawlkit.outputs.databases.base import (
     times_of,
     utc,
 )
-from crawlkit.outputs.values import Item, add_fields, column_name, to_text, unique_name
+from crawlkit.outputs.values import (
+    Item,
+    add_fields,
+    column_name,
+    limit_fields,
+    to_text,
+    unique_name,
+)
 
 MAX_FIELDS = 2000 - len(OWN_COLUMNS)  # SQLite's limit on columns, less ours.
 
@@ -60,10 +67,10 @@ class SqliteTable:
             db.execute(f"INSERT INTO {_REGISTRY} VALUES (?, NULL, ?)", [self.name, ID])
         for column in (FIRST_SEEN, CHANGED_AT, REMOVED_AT):
             if not self._own_column(column):
-                self._add_columns([(None, column)])
+                self._add_column(None, column, self._taken_names())
 
     def upsert(self, events: Sequence[ItemEmitted]) -> None:
-        items = [_with_text_keys(event.item) for event in events]
+        items = [{str(field): value for field, value in event.item.items()} for event in events]
         columns = self._columns_for(items)
         first_seen, changed_at, removed_at = map(self._own_column, OWN_COLUMNS[1:])
         names = [_quoted(name) for name in columns.values()]
@@ -120,25 +127,19 @@ class SqliteTable:
         columns: dict[str, Any] = {
             field: name for field, name in self._registered() if field is not None
         }
-        add_fields(columns, items, limit=MAX_FIELDS, holder="an SQLite table")
-        new_fields = [field for field, name in columns.items() if name is None]
-        names = self._add_columns([(field, column_name(field)) for field in new_fields])
-        return columns | dict(zip(new_fields, names, strict=True))
+        add_fields(columns, items)
+        limit_fields(len(columns), MAX_FIELDS, holder="an SQLite table")
+        taken = self._taken_names()
+        return {
+            field: name or self._add_column(field, column_name(field), taken)
+            for field, name in columns.items()
+        }
 
-    def _add_columns(self, wanted: Sequence[tuple[str | None, str]]) -> list[str]:
-        """Add a column for each field and preferred name, and return the names that they got."""
-        taken = {name.lower() for name in self._columns_of(self.name)}
-        names = []
-        for field, preferred in wanted:
-            name = self._add_column(preferred, taken)
-            self._db.execute(
-                f"DELETE FROM {_REGISTRY} WHERE owner = ? AND name = ?", [self.name, name]
-            )
-            self._db.execute(f"INSERT INTO {_REGISTRY} VALUES (?, ?, ?)", [self.name, field, name])
-            names.append(name)
-        return names
+    def _taken_names(self) -> set[str]:
+        return {name.lower() for name in self._columns_of(self.name)}
 
-    def _add_column(self, preferred: str, taken: set[str]) -> str:
+    def _add_column(self, field: str | None, preferred: str, taken: set[str]) -> str:
+        """Add and register a field's column, and return the name that it got."""
         name = unique_name(preferred, taken)
         try:
             # With no declared type, SQLite keeps "007" as text and 7 as a number.
@@ -147,7 +148,9 @@ class SqliteTable:
             # Newer versions of SQLite refuse to add `rowid`, `oid` or `_rowid_`.
             if "rowid alias" not in str(error):
                 raise
-            return self._add_column(preferred, taken)
+            return self._add_column(field, preferred, taken)
+        self._db.execute(f"DELETE FROM {_REGISTRY} WHERE owner = ? AND name = ?", [self.name, name])
+        self._db.execute(f"INSERT INTO {_REGISTRY} VALUES (?, ?, ?)", [self.name, field, name])
         return name
 
 
@@ -164,10 +167,6 @@ def _earliest(column: str) -> str:
 def _time_text(time: datetime.datetime) -> str:
     # Always of one length, so that text order is time order.
     return time.isoformat(timespec="microseconds")
-
-
-def _with_text_keys(item: Item) -> Item:
-    return {str(field): value for field, value in item.items()}
 
 
 def _stored(value: object) -> object:

@@ -122,8 +122,6 @@ class _FileWriter:
         try:
             if await self._main.on_disk(self._path.lock, "export") is not None:
                 raise self._busy_error()
-            if not self._overwrite:
-                await self._identify(may_overwrite=False)
             layout = await self._main.on_disk(write)
         finally:
             self._path.unlock()
@@ -206,11 +204,12 @@ class _FileWriter:
         if checkpoint and is_this_runs:
             await partial.resume(checkpoint)
         else:
-            await self._create_partial(through)
+            await self._create_replacement(through)
 
-    async def _create_partial(self, through: int) -> None:
+    async def _create_replacement(self, through: int) -> None:
+        """Write the active file anew, with only the items that replace the earlier run's."""
         start = self._replace_from
-        await self._partial.create(start=start, through=through, created_in=start)
+        await self._active.create(start=start, through=through, created_in=start)
 
     async def _recover_if_touched(self, through: int) -> None:
         """Refill a file that was deleted or emptied during the run, and refuse an edited one."""
@@ -250,8 +249,7 @@ class _FileWriter:
 
     async def _write_whole(self, through: int) -> None:
         if self._is_outdated():
-            start = self._replace_from
-            await self._active.create(start=start, through=through, created_in=start)
+            await self._create_replacement(through)
         else:
             await self._active.rewrite(through)
 
@@ -277,7 +275,7 @@ class _FileWriter:
             state = await state_of(self._store)
             if state.announced or state.last_retraction > state.first_seq or state.incremental:
                 # It has items that were not published after all.
-                await self._create_partial(through)
+                await self._create_replacement(through)
             await self._main.replace_with(file)
             await file.discard()
             file = self._main

@@ -109,7 +109,6 @@ class ObjectDestination(Destination):
             raise UsageError(
                 f"{self.target} was written by {writer}, so it is left alone. Choose another name."
             )
-        await self._refuse_foreign(context, self.target, owner)
         await self._write_and_upload(context, file_format, rows, url=self.target, owner="")
 
     async def _plan(self, context: Context) -> _RunObject:

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO, Self
 
 from crawlkit.model.settings import Settings
 from crawlkit.outputs.formats.base import AppendableFormat, ItemBatches, Layout
-from crawlkit.outputs.values import Item, add_fields, to_text
+from crawlkit.outputs.values import Item, add_fields, limit_fields, to_text
 
 MAX_COLUMNS = 16_384
 
@@ -87,7 +87,8 @@ class CsvFormat(AppendableFormat):
 
 
 def _add_fields(fields: dict[Any, None], items: list[Item]) -> None:
-    add_fields(fields, items, limit=MAX_COLUMNS, holder="a CSV file")
+    add_fields(fields, items)
+    limit_fields(len(fields), MAX_COLUMNS, holder="a CSV file")
 
 
 def _guard_formulas(rows: list[list[str]]) -> int:

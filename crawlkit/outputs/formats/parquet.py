@@ -1,10 +1,11 @@
 """`.parquet`: a typed column for each field. A field of mixed types becomes text."""
 
+from collections import defaultdict
 from typing import Any, BinaryIO
 
 from crawlkit.extras import require
 from crawlkit.outputs.formats.base import FileFormat, ItemBatches, Layout
-from crawlkit.outputs.values import Item, add_fields, column_name, to_text, unique_name
+from crawlkit.outputs.values import Item, column_name, limit_fields, to_text, unique_name
 
 require("pyarrow", extra="parquet", purpose="A .parquet output")
 
@@ -113,14 +114,12 @@ def _kind_of(value: Any) -> str:
 
 def _column_types(source: ItemBatches) -> dict[Any, Any]:
     """Return each field's Arrow type, or None for a field that must become text."""
-    finders: dict[Any, Any] = {}
+    finders: dict[Any, _TypeFinder] = defaultdict(_TypeFinder)
     for items in source():
-        add_fields(finders, items, limit=MAX_COLUMNS, holder="a Parquet file")
         for item in items:
             for field, value in item.items():
-                if finders[field] is None:
-                    finders[field] = _TypeFinder()
                 finders[field].add(value)
+        limit_fields(len(finders), MAX_COLUMNS, holder="a Parquet file")
     return {field: finder.exact_type() for field, finder in finders.items()}
 
 

@@ -7,9 +7,8 @@ from decimal import Decimal
 from typing import Any, BinaryIO
 
 from crawlkit.extras import require
-from crawlkit.model.errors import StorageError
 from crawlkit.outputs.formats.base import FileFormat, ItemBatches, Layout
-from crawlkit.outputs.values import Item, add_fields, to_text
+from crawlkit.outputs.values import Item, limit_fields, to_text
 
 require("xlsxwriter", extra="xlsx", purpose="An .xlsx output")
 
@@ -56,17 +55,12 @@ class XlsxFormat(FileFormat):
 
 def _field_widths(source: ItemBatches) -> dict[Any, int]:
     """Return how many columns each field needs for its longest value."""
-    widths: dict[Any, Any] = {}
+    widths: dict[Any, int] = {}
     for items in source():
-        add_fields(widths, items, limit=MAX_COLUMNS, holder="a workbook")
         for item in items:
             for field, value in item.items():
-                widths[field] = max(widths[field] or 1, len(_split_text(to_text(value))))
-    if sum(widths.values()) > MAX_COLUMNS:
-        raise StorageError(
-            f"The items' text needs over {MAX_COLUMNS:,} columns, the most that"
-            " a workbook can take. Write to a .jsonl file instead."
-        )
+                widths[field] = max(widths.get(field, 1), len(_split_text(to_text(value))))
+        limit_fields(sum(widths.values()), MAX_COLUMNS, holder="a workbook")
     return widths
 
 
