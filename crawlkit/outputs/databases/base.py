@@ -217,7 +217,8 @@ class DatabaseOutput(Output):
         if not events:
             return {}
         try:
-            return dict(await self.call(write, events) or {})
+            causes = await self.call(write, events)
+            return dict(causes or {})
         except RowRefused as refusal:
             if len(events) == 1:
                 return {events[0].seq: str(refusal)}
