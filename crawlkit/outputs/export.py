@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from pathlib import Path
 from typing import BinaryIO
 
 import attrs
@@ -139,15 +140,10 @@ async def _is_own_output(store: JobReader, job: JobState, output: Output) -> boo
         for target in job.invocation.outputs
     ]
     paths += [split_name(name)[1] for name in names if not scheme_of(name)]
-    return _is_among(OutputPath(output.target), filter(None, paths))
+    file = OutputPath(output.target).path
+    return file.exists() and any(_leads_to(file, path) for path in paths if path)
 
 
-def _is_among(file: OutputPath, paths: Iterable[str]) -> bool:
-    """Return whether one of the paths leads to the file, or did before its project was moved."""
-
-    def is_same(path: str) -> bool:
-        if os.path.exists(path):
-            return file.path.samefile(path)
-        return os.path.basename(path) == file.path.name
-
-    return file.path.exists() and any(map(is_same, paths))
+def _leads_to(file: Path, path: str) -> bool:
+    """Return whether the path leads to the file, or did before its project was moved."""
+    return file.samefile(path) if os.path.exists(path) else os.path.basename(path) == file.name

@@ -57,6 +57,7 @@ class _Column:
     type: str
     # The type that we gave it, or None while the field has only been None and the column is text.
     chosen_type: str | None
+    refusal: str = ""  # Why it could not be widened, as when a view uses it.
 
     @property
     def was_altered(self) -> bool:
@@ -67,18 +68,6 @@ class _Column:
         """Return the type that the column needs for these values, or None if it stays as it is."""
         wanted = column_types.type_for(values, self.chosen_type)
         return None if self.was_altered or wanted == self.chosen_type else wanted
-
-
-class _ColumnInUse(RowRefused):
-    """A view, rule or policy uses a field's column, so its type cannot change."""
-
-    def __init__(self, cause: str, field: str, column: _Column) -> None:
-        super().__init__(cause)
-        self._field = field
-        self._column = column
-
-    def keeps_out(self, item: dict[Any, Any]) -> bool:
-        return self._column.wider_type([item.get(self._field)]) not in (None, self._column.type)
 
 
 class PostgresTable:
@@ -127,26 +116,17 @@ class PostgresTable:
         )
 
     def upsert(self, events: Sequence[ItemEmitted]) -> dict[int, str]:
-        """Write the items. Return the cause, by `seq`, for those that a column in use keeps out.
-
-        That may be all of them, so halving the batch would take two transactions for each.
-        """
-        refused: dict[int, str] = {}
-        while events := [event for event in events if event.seq not in refused]:
-            try:
-                self._insert(events)
-                break
-            except _ColumnInUse as error:
-                kept_out = {e.seq: str(error) for e in events if error.keeps_out(e.item)}
-                if not kept_out:
-                    raise
-                refused |= kept_out
-                self._execute("ROLLBACK TO unlocked")
-        return refused
-
-    def _insert(self, events: Sequence[ItemEmitted]) -> None:
+        """Write the items. Return the cause, by `seq`, for those that a column cannot take."""
         items = [{str(field): value for field, value in event.item.items()} for event in events]
         columns = self._columns_for(items)
+        # That may be every item, and halving the batch would take two transactions for each.
+        refused = {
+            event.seq: column.refusal
+            for field, column in columns.items()
+            if column.refusal
+            for event, item in zip(events, items, strict=True)
+            if column.wider_type([item.get(field)])
+        }
         types = [(field, column.type) for field, column in columns.items()]
         rows = [
             [
@@ -155,6 +135,7 @@ class PostgresTable:
                 *[column_types.cell(item.get(field), kind) for field, kind in types],
             ]
             for event, item in zip(events, items, strict=True)
+            if event.seq not in refused
         ]
 
         names = [self._quoted(column.name) for column in columns.values()]
@@ -175,6 +156,7 @@ class PostgresTable:
             f" ON CONFLICT ({ID}) DO UPDATE SET {', '.join(updates)}",
             to_json(rows).decode(),
         )
+        return refused
 
     def mark_removed(self, events: Sequence[ItemRemoved]) -> None:
         self._execute(
@@ -241,7 +223,7 @@ class PostgresTable:
         taken = {name.lower() for name in (*present, *_SYSTEM_COLUMNS)}
         for field, field_values in values.items():
             if field in columns:
-                self._widen(field, columns[field], field_values)
+                self._widen(columns[field], field_values)
             else:
                 columns[field] = self._add_column(field, field_values, taken)
         return columns
@@ -261,7 +243,7 @@ class PostgresTable:
         )
         return column
 
-    def _widen(self, field: str, column: _Column, values: list[Any]) -> None:
+    def _widen(self, column: _Column, values: list[Any]) -> None:
         """Change a column's type if it cannot hold the values."""
         wanted = column.wider_type(values)
         if wanted is None:
@@ -276,9 +258,11 @@ class PostgresTable:
             using = column_types.conversion(name, column.type, wanted)
             change = f"ALTER TABLE {self._sql_name} ALTER {name} TYPE {wanted} USING {using}"
             try:
-                self._execute(change)
+                with self._cursor.connection.transaction():  # A savepoint.
+                    self._execute(change)
             except errors.FeatureNotSupported as error:
-                raise _ColumnInUse(f"{name}: {error.diag.message_primary}", field, column) from None
+                column.refusal = f"{name}: {error.diag.message_primary}"
+                return
         update = f"UPDATE {self._registry} SET type = $1 WHERE owner = $2 AND name = $3"
         self._execute(update, wanted, self.name, column.name)
         column.type = column.chosen_type = wanted

@@ -169,7 +169,7 @@ async def test_items_that_a_view_keeps_out_are_refused_together(job, url, monkey
         return upsert(output, events)
 
     monkeypatch.setattr(PostgresOutput, "upsert", count_batch)
-    kept_out = [{"n": n, "price": n, "new": 1} for n in range(1, 50)]
+    kept_out = [{"n": n, "price": n} for n in range(1, 50)]
     await job.emit([*kept_out, {"n": 50, "size": 0.5}, {"n": 51, "size": 2}])
     await job.write(url)
     assert len(batches) == 1
