@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 from urllib.parse import unquote_plus, urlencode
 
@@ -30,6 +30,7 @@ PROXY_IN_META = (
 _METHOD = re.compile(r"[A-Z-]+")
 _MAX_VERSION_BYTES = 64
 _MAX_SID_BYTES = 100
+_STATUSES = range(100, 1000)
 _JSON_TYPE = ("Content-Type", "application/json")
 _FORM_TYPE = ("Content-Type", "application/x-www-form-urlencoded")
 
@@ -204,6 +205,12 @@ def _sid(sid: object) -> str:
     return sid
 
 
+def _statuses(statuses: Any) -> tuple[int, ...]:
+    if not isinstance(statuses, Collection) or not all(each in _STATUSES for each in statuses):
+        raise TypeError(f"handle_statuses must be a list of HTTP statuses, not {statuses!r}.")
+    return tuple(sorted(statuses))
+
+
 # For each option that is one field of RequestSpec, the function that checks and converts it.
 _CHECKS: dict[str, Callable[[Any], object]] = {
     "callback": callback_name,
@@ -217,4 +224,5 @@ _CHECKS: dict[str, Callable[[Any], object]] = {
     "version": _version,
     "proxy": _proxy,
     "sid": _sid,
+    "handle_statuses": _statuses,
 }

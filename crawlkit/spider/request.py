@@ -1,6 +1,6 @@
 """A request, as a spider writes it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from hashlib import blake2b
 from typing import Any, NoReturn, Self
 
@@ -62,6 +62,7 @@ class Request:
         version: Any = None,
         proxy: str | None = None,
         sid: str = "",
+        handle_statuses: Collection[int] = (),
     ) -> None:
         options = {
             "callback": callback,
@@ -81,6 +82,7 @@ class Request:
             "version": version,
             "proxy": proxy,
             "sid": sid or None,
+            "handle_statuses": handle_statuses or None,
         }
         # Checking only what was given halves the cost of a usual request.
         given = {name: value for name, value in options.items() if value is not None}
