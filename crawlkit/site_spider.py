@@ -36,6 +36,7 @@ _ROUTE_WITH_ANCHOR = re.compile(r"([^#]*#!?/[^?]*)\?\w+=([^&]+)")
 _RECENTLY_VIEWED = re.compile("recently viewed|viewed recently|last viewed", re.IGNORECASE)
 _MOUNT_POINT = "#app, #root, #__next, #__nuxt, app-root, main"
 _MAX_SITEMAPS_READ_FIRST = 20
+_NO_SITEMAP = range(400, 408)  # These are no ban here: S3 answers 403 for a missing file.
 
 
 class SiteSpider(Spider):
@@ -148,7 +149,7 @@ class SiteSpider(Spider):
 
     async def _read_sitemap(self, request: Request) -> AsyncIterator[Request]:
         try:
-            response = await self.fetch(request)
+            response = await self.fetch(request.replace(handle_statuses=_NO_SITEMAP))
             if response.status == 200:
                 async for entry in self.parse_sitemap(response):
                     yield entry
@@ -257,12 +258,10 @@ def _links(response: Response, *, is_followed: bool) -> Iterator[Request | Drop]
     pages = {link.url: link for link in response.follow_all()}
     for link in response.follow_all(binary=True):
         url, reason = _place_of(link.url, folder)
-        if not (reason or is_followed):
-            reason = "nofollow"
-        if not (reason or link.url in pages or _is_pdf(url)):
-            reason = "not a web page"
-        if reason:
-            yield Drop(reason, url=link.url)
+        if reason or not is_followed:
+            yield Drop(reason or "nofollow", url=link.url)
+        elif link.url not in pages and not _is_pdf(url):
+            yield Drop("not a web page", url=link.url)
         elif "#" not in url or _without_anchor(url, response) != response.url:
             request = pages.get(link.url, link)
             yield request if url == link.url else request.replace(url=url)
@@ -272,8 +271,8 @@ def _links(response: Response, *, is_followed: bool) -> Iterator[Request | Drop]
 def _place_of(url: str, folder: str) -> tuple[str, str]:
     """Returns a link as the folder spells it, and any reason not to follow it."""
     if not _is_inside(url, folder):
-        return url, "outside the folder"
-    if _is_pdf(url) and not _CAN_READ_PDF:
+        return url, "outside the folder" if _host_of(url) == _host_of(folder) else "other site"
+    if not _CAN_READ_PDF and _is_pdf(url):
         return url, _NO_PDF_EXTRA
     if _DOCUMENT.search(urlsplit(url).path):
         return url, "document"
@@ -290,7 +289,7 @@ def _is_inside(url: str, folder: str) -> bool:
 
 
 def _host_of(url: str) -> str:
-    return urlsplit(url).netloc.rpartition("@")[2].removeprefix("www.")
+    return "".join(url.split("/", 3)[2:3]).rpartition("@")[2].removeprefix("www.")
 
 
 def _path_of(url: str) -> str:

@@ -6,7 +6,7 @@ guess is checked by fetching the other URL, and comparing the two pages.
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -90,11 +90,12 @@ class Aliases:
             response.meta[_META_KEY] = tested
 
         has_path_ids = any(is_id and name.startswith("/") for name, is_id in tested.items())
+        host = _host_of(response.url)
         for name in _LINK_ATTRIBUTES:
             marks = [""] if has_path_ids else [f"[{name}*='{mark}']" for mark in "?;"]
             for selected in response.css(", ".join(f"[{name}]{mark}" for mark in marks)):
                 link = response.urljoin(selected.attrib[name])
-                cleaned = self._clean(link, tested) if _is_same_host(link, response.url) else link
+                cleaned = self._clean(link, tested) if _host_of(link) == host else link
                 if cleaned != link and selected.node is not None:
                     selected.node.attrs[name] = cleaned
 
@@ -241,12 +242,12 @@ def _own_links(response: Response) -> list[str]:
     links = [response.urljoin(href).partition("#")[0] for href in dict.fromkeys(hrefs)]
     if response.url != response.request.url:
         links.append(response.url)
-    return [link for link in dict.fromkeys(links) if _is_same_host(link, response.url)]
+    host = _host_of(response.url)
+    return [link for link in dict.fromkeys(links) if _host_of(link) == host]
 
 
-def _is_same_host(link: str, page_url: str) -> bool:
-    match, page = _HOST.match(link), _HOST.match(page_url)
-    return bool(match and page and match[1] == page[1])
+def _host_of(url: str) -> str:
+    return match[1] if (match := _HOST.match(url)) else ""
 
 
 def _suspects(
@@ -275,12 +276,13 @@ def _suspects(
     return list(suspects.values())
 
 
-def _parts(url: str) -> Iterator[_Part]:
-    """Yields a URL's parameters, and the segments of its path that hold a token."""
+def _parts(url: str) -> list[_Part]:
+    """A URL's parameters, and the segments of its path that hold a token."""
     match = _URL.match(url)
-    if match:
-        yield from (part for part in _segments(match[2]) if part.is_token)
-        yield from _parameters(match[3])
+    if match is None:
+        return []
+    segments = _segments(match[2]) if _TOKEN.search(match[2]) else ()
+    return [*(part for part in segments if part.is_token), *_parameters(match[3])]
 
 
 def _segments(path: str) -> Iterable[_Part]:

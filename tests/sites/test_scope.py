@@ -149,9 +149,9 @@ async def test_robots_rules_are_obeyed_unless_the_start_page_has_them(mirror):
 
 
 async def test_skipped_links_are_counted_by_reason(mirror):
-    mirror.pages["/"] = doc("Home", "/a.docx", "/b.XLS", "/c.zip", "http://b.test/")
-    await mirror.night()
-    expected = {"document": 2, "not a web page": 1, "outside the folder": 1}
+    mirror.pages["/d/"] = doc("Home", "a.docx", "b.XLS", "c.zip", "/up", "http://b.test/")
+    await mirror.night(start="/d/")
+    expected = {"document": 2, "not a web page": 1, "outside the folder": 1, "other site": 1}
     assert mirror.summary.stats.dropped_requests == expected
 
 
@@ -224,6 +224,7 @@ def test_replay_and_compaction_keep_each_original(project, site):
     url = f"{site.url}/"
     copy = doc("Post")
     site.pages = {"/": doc("Home", "/b", "/a", "/news"), "/b": copy, "/a": copy}
+    site.pages["/sitemap.xml"] = status(403)
     for night in range(3):
         site.pages["/news"] = doc("News", text=f"<p>Night {night}</p>")
         project.crawlkit("run", url, "-O", "out.jsonl", "-s", "concurrent_requests=1")
