@@ -30,7 +30,7 @@ from crawlkit.launch.user_code import (
     open_plugin,
     report_pause,
 )
-from crawlkit.model.errors import CrawlkitError
+from crawlkit.model.errors import CrawlkitError, StorageError
 from crawlkit.model.request import Fingerprinter
 from crawlkit.model.rows import JobState
 from crawlkit.outputs.output import Output
@@ -121,7 +121,11 @@ class _Launch:
         plan = await opener.plan()
         sessions = configure_sessions([*self._plugins, config.spider], settings)
         source = LogSource(store, settings, self._location.name, plan.before, log=config.log)
-        outputs = await self._open_outputs(plan, source)
+        try:
+            outputs = await self._open_outputs(plan, source)
+        except StorageError:
+            async with self._background_tasks(source):  # So that the metrics show the refusal.
+                raise
         hooks = await stack.enter_async_context(
             open_hooks(
                 config, store, self._location, self._plugins, code_hash=plan.invocation.source

@@ -11,8 +11,8 @@ from crawlkit.launch.config import RunningCrawl
 from crawlkit.launch.waiting_hosts import waiting_hosts
 from crawlkit.model.errors import StorageError, UsageError
 from crawlkit.rules.tables import Tables
+from crawlkit.spider.definition import job_arguments, name_of
 from crawlkit.spider.stats import Stats
-from crawlkit.store.interfaces import JobReader
 from crawlkit.store.opening import arguments_tag
 from crawlkit.text.redaction import escape_controls, redact
 
@@ -45,7 +45,7 @@ class MetricsFile:
             raise
 
     async def _write(self, crawl: RunningCrawl, *, running: bool) -> None:
-        labels = await crawl.store.read(partial(_labels, crawl.store))
+        labels = _labels(crawl)
         gauges = await crawl.store.read(partial(_gauges, crawl, running=running))
         registry = self._prometheus.CollectorRegistry()
         for name, (value, meaning) in gauges.items():
@@ -81,14 +81,14 @@ def _holds_metrics(path: Path) -> bool:
         return file.read(len(opening)) in (opening, b"")
 
 
-def _labels(store: JobReader, tables: Tables) -> dict[str, str]:
-    invocation = tables.state.invocation
+def _labels(crawl: RunningCrawl) -> dict[str, str]:
+    store = crawl.store
     # Not named `job`, which is Prometheus's own label.
     location = str(store.local_folder or redact(store.location))
-    labels = {"spider": invocation.name, "location": escape_controls(location)}
-    if invocation.arguments:
+    labels = {"spider": name_of(crawl.spider), "location": escape_controls(location)}
+    if arguments := job_arguments(crawl.spider):
         # One Redis database has a job for each set of arguments. Their values may be secret.
-        labels["arguments"] = arguments_tag(invocation.arguments)
+        labels["arguments"] = arguments_tag(arguments)
     return labels
 
 

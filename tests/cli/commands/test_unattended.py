@@ -96,3 +96,10 @@ def test_every_command_works_on_the_job_of_a_url(cli, project, site):
     for command in (["status"], ["log"], ["report"], ["replay"], ["compact"], ["accept"]):
         cli(*command, guide)
     assert "3 pages" in cli("export", guide, "-o", "pages.warc.gz").err
+
+
+def test_an_output_that_is_refused_before_the_run_shows_in_the_metrics(project, site, cli):
+    project.spider(site.url + "/0")
+    project.write("items.jsonl", "somebody else's")
+    cli("run", "spider.py", "--metrics", "crawl.prom", "-o", "items.jsonl", exit=1)
+    assert metrics_in(project.path / "crawl.prom")["crawlkit_failing_outputs"].value == 1
