@@ -81,31 +81,30 @@ async def reopen_results(
             await store.commit(partial(reopen, chosen, requests))
 
 
-async def reopen(store: JobWriter, wanted: reopening.Wanted) -> None:
-    """Requeue the wanted failures and doubtful pages, believed ones too, as `retry` does."""
-    await commit_batches(store, partial(reopening.reopen_doubts, wanted=wanted))
-    await commit_batches(store, partial(reopening.reopen_failures, wanted=wanted))
+async def reopen(store: JobWriter, wanted: reopening.Wanted, *, unlinked: bool = False) -> None:
+    """Requeue the wanted failures and doubtful pages, believed ones too."""
+    for rule in (reopening.reopen_doubts, reopening.reopen_failures):
+        await commit_batches(store, partial(rule, wanted=wanted, unlinked=unlinked))
 
 
 async def carry_failures(store: JobWriter, job: JobState) -> None:
-    """Requeue the pages that an incremental job's earlier runs got nothing from.
+    """Requeue those of an incremental job's earlier requests that cannot wait for a link.
 
-    This comes before any start request, so that a link to one of them finds it pending.
+    This comes before any start request, so that a repeat of one of them finds it pending.
     """
     if job.incremental and not job.seeded:
-        is_carried = partial(reopening.is_carried, run=job.run)
+        is_carried = partial(reopening.is_carried_first, run=job.run)
         await commit_batches(store, partial(reopening.reopen_failures, wanted=is_carried))
         was_empty = partial(reopening.was_empty_before_audit, run=job.run)
         await reopen_results(store, None, was_empty, reopening.reopen_result)
 
 
-async def carry_unpublished(store: JobWriter, job: JobState, settings: Settings) -> None:
-    """Requeue the pages that earlier runs left doubtful or unpublished, and no link has led to.
+async def carry_unlinked(store: JobWriter, job: JobState, settings: Settings) -> None:
+    """Requeue what earlier runs left failed, doubtful or unpublished, and no link has led to.
 
-    This comes last, since an old request may hold a bad night's values in its `cb_kwargs`.
+    This comes last, since an old request may hold old values in its `cb_kwargs` or its version.
     """
-    is_carried = partial(reopening.is_carried, run=job.run)
-    await commit_batches(store, partial(reopening.reopen_doubts, wanted=is_carried))
+    await reopen(store, partial(reopening.is_carried, run=job.run), unlinked=True)
     is_unpublished = partial(reopening.is_unpublished, run=job.run)
     carry = partial(reopening.carry_unless_met, settings=settings)
     await reopen_results(store, None, is_unpublished, carry)

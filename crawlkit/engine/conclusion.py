@@ -9,7 +9,7 @@ from functools import partial
 
 from crawlkit.engine.auditing import (
     audit_run,
-    carry_unpublished,
+    carry_unlinked,
     commit_batches,
     reopen_results,
     requests_at,
@@ -42,7 +42,7 @@ async def conclude(store: JobWriter, settings: Settings, run: int) -> None:
     if not runs.awaits_conclusion(state, run):
         return
     if state.incremental and state.verdict is None:
-        await carry_unpublished(store, state, settings)
+        await carry_unlinked(store, state, settings)
         if (await state_of(store)).pending:
             return
     totals = await audit_run(store, state, settings)
@@ -93,12 +93,13 @@ async def publish_at_pause(store: JobWriter, settings: Settings, run: int) -> No
         return
     totals = await audit_run(store, state, settings)
     if state.verdict or not problems_of_values(totals):
-        is_normal = partial(_is_normal, run=run)
+        is_normal = partial(_is_normal, totals=totals)
         await _publish(store, run, is_normal, partial(publish_page, settings=settings))
 
 
-def _is_normal(result: PageResult, run: int) -> bool:
-    return result.record.run == run and not result.doubt_kind
+def _is_normal(result: PageResult, totals: RunTotals) -> bool:
+    is_suspected = result.doubt_kind or totals.collapses.may_become_placeholder(result)
+    return result.record.run == totals.state.run and not is_suspected
 
 
 async def _publish(

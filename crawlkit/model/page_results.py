@@ -56,7 +56,7 @@ class PageResult(MutableRow):
     record: PageRecord
     kind: ResultKind = ResultKind.READ
     produced: bool = True  # It gave an item with some value, a request, or a reason for neither.
-    compared: bool = True  # False for a walk's miss, a known fault, and a carried request's 404.
+    compared: bool = True  # False for a walk's miss, a known fault, and a page that has left.
     status: int = 200
     counter: str = "pages"  # Under which the run's figures count it.
     longest_field: str = ""
@@ -82,7 +82,7 @@ class PageResult(MutableRow):
     is_get: bool = True
     variant: bytes = b""  # What follows the fingerprint in its `page_id`.
     target: bytes = b""  # The fingerprint of the other page that redirects led it to.
-    landing: str = ""  # Where a temporary redirect led it.
+    landing: str = ""  # Where a redirect led it that may be a fault of the night.
     to_filters: bool = False  # The Bloom filters are to remember it, in place of a row.
     ran_errback: bool = False
 
@@ -92,6 +92,8 @@ class PageResult(MutableRow):
     retry_group: str = ""  # If it was fetched again in its run: why.
     is_second: bool = False  # It overwrote a result that had items.
     is_pending: bool = False  # Its request is in the frontier again.
+    was_carried: bool = False  # An earlier run issued its request.
+    has_moved: bool = False  # The redirect to its `landing` is permanent.
 
     @property
     def page_id(self) -> bytes:

@@ -88,6 +88,7 @@ class QueuedRequest(Record, frozen=True):
 
     in_full: bool = False  # It is sent with no validator.
     is_check: bool = False  # It only asks whether the page is gone, and runs no callback.
+    is_unlinked: bool = False  # It was carried into a run in which no link had led to it.
 
     @property
     def current(self) -> RequestSpec:

@@ -20,6 +20,8 @@ RUNS_TO_REMOVE = 3
 USUAL_SHARE = 0.9
 # Items whose keys are data, such as a dict by product id, would otherwise grow a row without end.
 MAX_FIELDS = 500
+# Values are compared for this many known items. They are drawn at random, as rows have patterns.
+MAX_PAIRS = 1000
 
 
 class MutableRow(msgspec.Struct, array_like=True, gc=False):
@@ -82,13 +84,14 @@ class Profile(MutableRow):
     texts_differ: bool = False  # The same, for the longest field.
     comparisons: dict[str, int] = {}  # For each field, the runs that compared its values.
     unsteady_fields: tuple[str, ...] = ()  # Those that once changed in most items.
+    predates_edit: bool = False  # The callback has had no page since the spider was edited.
 
 
 class Baseline(MutableRow):
     """What the accepted runs before the current one showed."""
 
     edition: str = ""  # Of the latest one's spider. Empty if that was edited in mid-run.
-    found: int = 0  # Its items, changed or not.
+    found: int = 0  # Its items, changed or not. Carried pages do not raise it.
     complete: bool = False
     complete_runs: tuple[int, ...] = ()  # The latest accepted runs that were complete.
     start_pages: tuple[bytes, ...] = ()  # The first of those that produced something.

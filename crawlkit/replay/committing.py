@@ -29,6 +29,8 @@ from crawlkit.rules.transaction import Transaction
 from crawlkit.web.urls import split_url
 
 _PAUSED_BY = "replay --commit"
+# No edit to the spider changes these.
+_DOUBTS_OF_THE_PAGE = (DoubtKind.REDIRECTED, DoubtKind.MISSING, DoubtKind.SOFT_404)
 
 
 @attrs.frozen
@@ -99,8 +101,8 @@ def _overwrite(txn: Transaction, patch: PagePatch, settings: Settings) -> None:
     queued, is_current = version.queued, version.run == state.run
     earlier, doubt = txn.result_of(queued), txn.get(schema.DOUBTS, queued.page_id)
     assessment = assess_replayed(txn, version, patch.result, settings)
-    if doubt and doubt.kind in (DoubtKind.REDIRECTED, DoubtKind.MISSING) and is_current:
-        assessment = assessment._replace(suspicion=doubt.suspicion)  # No edit changes those.
+    if doubt and doubt.kind in _DOUBTS_OF_THE_PAGE and is_current:
+        assessment = assessment._replace(suspicion=doubt.suspicion)
     result = finish.new_result(txn, queued, assessment, earlier)
     # The replay's links are not the crawl's, so the page is fetched before it is spared again.
     result.record.run, result.record.version_hash, result.is_second = version.run, 0, True

@@ -231,6 +231,12 @@ class Tables:
         state = self.state
         return state.baseline_run > 0 and self.baseline().edition != state.invocation.edition
 
+    def was_held_for_values(self, run: int, callback: str) -> bool:
+        """Whether a run's verdict found fault with the items that a callback gave."""
+        row = self.run_row(run)
+        problems = row.verdict.problems if row and row.verdict else ()
+        return any(problem.callback == callback and problem.field for problem in problems)
+
     def unlinked_since(self, page: PageRecord) -> int:
         """The first of the complete runs in a row, up to this one, that found a page unlinked."""
         recent = (*self.baseline().complete_runs[-1:], self.state.run)

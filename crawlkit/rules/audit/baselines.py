@@ -2,9 +2,14 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from crawlkit.model.verdicts import RUNS_TO_REMOVE, USUAL_SHARE, Baseline, Profile, Sample, Tally
 from crawlkit.rules.audit.collapse import ENOUGH
 from crawlkit.rules.audit.totals import CallbackTotals, RunTotals
+
+# New pages differ by chance, so their callback's baseline goes back for more of them.
+_ENOUGH_NEW_PAGES, _MAX_RUNS_FOR_NEW_PAGES = 50, 10
 
 
 def like_for_like(profile: Profile, now: CallbackTotals) -> Tally:
@@ -15,19 +20,20 @@ def like_for_like(profile: Profile, now: CallbackTotals) -> Tally:
     doubtful as some of last night's were, so the baseline keeps its own.
     """
     normal = Tally.sum(sample.normal for sample in profile.samples)
-    revisits = now.returning > now.sample.all_pages.pages / 2
-    return normal if revisits and normal.pages >= ENOUGH else _all_pages(profile.samples)
+    return normal if now.revisits and normal.pages >= ENOUGH else _all_pages(profile.samples)
 
 
 def next_baseline(run: RunTotals) -> Baseline:
     """What the next run is to be compared with, once this one has been accepted."""
     state, profiles = run.state, dict(run.profiles)
+    if state.baseline_run and run.follows_an_edit:
+        profiles = {name: _after_edit(run, profile) for name, profile in profiles.items()}
     for name, callback in run.callbacks.items():
         profiles[name] = _next_profile(run, callback, profiles.get(name) or Profile())
     complete_runs = run.baseline.complete_runs + ((state.run,) if state.complete else ())
     return Baseline(
         edition="" if state.was_edited else state.invocation.edition,
-        found=run.found,
+        found=min(run.found, max(run.found - run.found_by_carrying, run.baseline.found)),
         complete=state.complete,
         complete_runs=complete_runs[1 - RUNS_TO_REMOVE :],
         start_pages=tuple(run.working_starts),
@@ -36,16 +42,21 @@ def next_baseline(run: RunTotals) -> Baseline:
     )
 
 
+def _after_edit(run: RunTotals, profile: Profile) -> Profile:
+    """Keep an edit's excuse for the pages that the run after it has not fetched."""
+    comparisons = profile.comparisons if run.state.complete else {}
+    return replace(profile, predates_edit=True, comparisons=comparisons)
+
+
 def _next_profile(run: RunTotals, callback: CallbackTotals, old: Profile) -> Profile:
-    edited = run.state.baseline_run > 0 and run.follows_an_edit
-    starts_again = edited or run.state.is_overruled
+    starts_again = old.predates_edit or run.state.is_overruled
     # After `accept`, the new normal includes the pages that were doubtful by the old one.
     sample = Sample(normal=callback.sample.all_pages) if run.state.is_overruled else callback.sample
     samples = [] if starts_again else list(old.samples)
     if _informative([sample]).pages:
         samples.insert(0, sample)
     # A quiet night erases nothing: older runs stay until the newer ones have enough pages.
-    while _informative(samples[:-1]).pages >= ENOUGH:
+    while _informative(samples[:-1]).pages >= _pages_to_keep(callback, runs=len(samples)):
         samples.pop()
 
     known, everything = _informative(samples), _all_pages(samples)
@@ -65,9 +76,13 @@ def _next_profile(run: RunTotals, callback: CallbackTotals, old: Profile) -> Pro
     for field in run.field_changes(callback):
         if not field.has_mostly_changed:
             profile.comparisons[field.name] = profile.comparisons.get(field.name, 0) + 1
-        elif not edited and field.name not in profile.unsteady_fields:
+        elif not old.predates_edit and field.name not in profile.unsteady_fields:
             profile.unsteady_fields += (field.name,)
     return profile
+
+
+def _pages_to_keep(callback: CallbackTotals, runs: int) -> int:
+    return ENOUGH if callback.revisits or runs > _MAX_RUNS_FOR_NEW_PAGES else _ENOUGH_NEW_PAGES
 
 
 def _all_pages(samples: Iterable[Sample]) -> Tally:

@@ -1,6 +1,6 @@
 """The audit's first pass: finds what used to tell pages apart, and is now the same on many.
 
-That is an item, its longest field, or the target of a temporary redirect.
+That is an item, its longest field, or the target of a redirect.
 """
 
 from collections import Counter
@@ -84,6 +84,14 @@ class Collapses:
         group = self._groups.get((result.record.callback, signatures[position]))
         return group is None or group.pages == 1
 
+    def may_become_placeholder(self, result: PageResult) -> bool:
+        """Whether a page shares with another what used to differ, as the first few stubs do."""
+        profile = self.profiles.get(result.record.callback)
+        if profile is None or result.gave_the_same:
+            return False
+        used_to_differ = enumerate((profile.items_differ, profile.texts_differ))
+        return any(differed and not self.is_unique(result, at) for at, differed in used_to_differ)
+
     def suspicion_of(self, result: PageResult) -> Suspicion | None:
         """Why the result is doubtful, in the light of all the others."""
         page, own = result.record, result.suspicion
@@ -95,7 +103,7 @@ class Collapses:
         if profile and not result.is_blank and (shared := self._placeholder(result, profile)):
             return shared
         sharing = self._groups.get(result.landing) if result.landing else None
-        if sharing and sharing.pages > 1:
+        if sharing and sharing.pages >= (ENOUGH if result.has_moved else 2):
             return self._shared_redirect(result, sharing)
         is_empty = result.kind in (ResultKind.READ, ResultKind.UNREAD) and not result.produced
         counts = result.compared or (result.walk and result.kind is ResultKind.READ)

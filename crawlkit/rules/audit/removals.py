@@ -32,6 +32,9 @@ class PageStatus(enum.Enum):
     MISSING = enum.auto()  # It is a 404 or 410.
     GONE = enum.auto()  # It no longer gives the item, or the spider now excludes it.
     UNLINKED = enum.auto()  # The pages on its old route no longer lead to it.
+    # As GONE or UNLINKED, but it may have moved to a page of its list that the run could not read.
+    MAY_HAVE_MOVED = enum.auto()
+    ARCHIVED = enum.auto()  # It is an unlinked `once` page, or lies behind one.
     SPARED = enum.auto()  # It is unchanged, or lies behind a page that is.
     UNKNOWN = enum.auto()  # It failed or is doubtful, or lies behind such a page.
 
@@ -73,7 +76,7 @@ class Routes:
             return status
         # An entry of a listing may have moved to the next page, and that may be away.
         may_have_moved = record and record.items > 1 and record.callback in self._unread_callbacks
-        return PageStatus.UNKNOWN if may_have_moved else PageStatus.GONE
+        return PageStatus.MAY_HAVE_MOVED if may_have_moved else PageStatus.GONE
 
     def _has_met(self, known: SeenEntry) -> bool:
         """A refused link does not count, since the page that usually links there may be away."""
@@ -81,13 +84,16 @@ class Routes:
         return known.run == self._run and not is_refused
 
     def _is_on_a_route(self, page: bytes, known: SeenEntry) -> bool:
-        """Whether the run has met a page, unless it is a 404 that was carried and is not linked.
+        """Whether the run has met a page, unless that is doubtful and only an earlier run's.
 
         That is the last page of a list that has become shorter, and it hides nothing.
         """
-        is_missing = known.status is RequestStatus.MISSING
-        doubt = self._tables.get(schema.DOUBTS, page) if is_missing else None
-        return self._has_met(known) and not (doubt and self._tables.was_carried(doubt.queued))
+        doubt = self._tables.get(schema.DOUBTS, page)
+        return self._has_met(known) and not (doubt and self._has_left(doubt))
+
+    def _has_left(self, doubt: Doubt) -> bool:
+        is_gone = doubt.kind is DoubtKind.MISSING and self._tables.was_carried(doubt.queued)
+        return is_gone or doubt.queued.is_unlinked
 
     def _status_of_unmet(self, page: bytes) -> PageStatus:
         tables = self._tables
@@ -114,14 +120,18 @@ class Routes:
             parent = self._tables.get(schema.PAGES, record.parent)
             was_linked = parent is None or record.run >= parent.fetched_run
             status = PageStatus.SPARED if was_linked else PageStatus.UNLINKED
+        if status is PageStatus.MAY_HAVE_MOVED and record.once:
+            return PageStatus.ARCHIVED
         if status is not PageStatus.UNLINKED:
             return status
         known = self._tables.seen_entry(page)
         if known.run == self._run and known.status is RequestStatus.FILTERED:
             return PageStatus.GONE  # A link to it was refused.
+        if record.once:
+            return PageStatus.ARCHIVED
         is_listing = record.items != 1
         if is_listing and record.callback in self._unread_callbacks:
-            return PageStatus.UNKNOWN
+            return PageStatus.MAY_HAVE_MOVED
         return status
 
     def _status_behind(self, page: bytes, known: SeenEntry) -> PageStatus:
@@ -150,6 +160,8 @@ class Routes:
 
     def _is_newly_unread(self, doubt: Doubt) -> bool:
         if not (doubt.is_open_in(self._run) and doubt.known_since in (0, self._run)):
+            return False
+        if self._has_left(doubt):
             return False
         if doubt.kind is DoubtKind.MISSING:
             # One that never worked, such as an expired cursor, hides nothing.
@@ -205,12 +217,12 @@ def find_absent(tables: Tables, start: bytes, cache: RouteCache) -> tuple[list[A
             continue
         status = routes.status_of(item.page)
         # A full run that skipped pages as too old has proved nothing but its 404s.
-        is_left_out = state.complete and status in (PageStatus.GONE, PageStatus.UNLINKED)
+        is_left_out = state.complete and status not in (PageStatus.SPARED, PageStatus.UNKNOWN)
         if not (status is PageStatus.MISSING or is_left_out):
             continue
-        page = tables.get(schema.PAGES, item.page)
-        if status is PageStatus.UNLINKED and page and page.once and state.incremental:
+        if status is PageStatus.ARCHIVED and state.incremental:
             continue  # An archive of `once` pages is long, so its items are not even read.
+        page = tables.get(schema.PAGES, item.page)
         absent.append(AbsentItem(item.emitted, status, item.page, page.request if page else 0))
     return absent, next_start
 
@@ -236,10 +248,13 @@ def remove_or_check(
         is_proved = True
     elif absent.status is PageStatus.GONE and page.items > 1:
         is_proved = not _may_be_on_spared_page(state, since=record.run)
+    elif absent.status is PageStatus.MAY_HAVE_MOVED:
+        # A list that is read until it is empty may end at a new, and so doubtful, page each night.
+        is_proved = _is_overdue(txn, found_in=record.run)
     elif absent.status is PageStatus.UNLINKED:
-        is_proved = not page.once and _is_gone(txn, record, page, request, settings)
+        is_proved = _is_gone(txn, record, page, request, settings)
     else:
-        is_proved = True
+        is_proved = absent.status is not PageStatus.ARCHIVED
     if is_proved:
         txn.emit(ItemRemoved, item.data, item.request, item.key, item.digest, item.content)
 
@@ -263,13 +278,18 @@ def _is_gone(
     if can_check:
         # Until lately it may have been found behind a spared page, which no row records.
         found_in = max(found_in, min(state.spared_links_run, txn.unlinked_since(page) - 1))
-    earlier = txn.baseline().complete_runs
-    is_overdue = len(earlier) == RUNS_TO_REMOVE - 1 and earlier[0] > found_in
-    if is_overdue and not _may_be_on_spared_page(state, since=found_in):
+    if _is_overdue(txn, found_in):
         return True
     if request and can_check and not is_checked:
         _check(txn, item.page, request)
     return False
+
+
+def _is_overdue(txn: Transaction, found_in: int) -> bool:
+    """Whether enough accepted, complete runs have gone by without an item to need no proof."""
+    earlier = txn.baseline().complete_runs
+    are_enough = len(earlier) == RUNS_TO_REMOVE - 1 and earlier[0] > found_in
+    return are_enough and not _may_be_on_spared_page(txn.state, since=found_in)
 
 
 def _is_up(txn: Transaction, host: str) -> bool:

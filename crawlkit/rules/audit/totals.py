@@ -3,6 +3,7 @@
 import enum
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from random import Random
 
 import attrs
 
@@ -10,13 +11,12 @@ from crawlkit.model.events import Event, ItemData, RequestEvent
 from crawlkit.model.page_results import PageResult, ResultKind
 from crawlkit.model.rows import PIPED, JobState
 from crawlkit.model.settings import Settings
-from crawlkit.model.verdicts import Baseline, DoubtKind, Sample, Tally
+from crawlkit.model.verdicts import MAX_PAIRS, Baseline, DoubtKind, Sample, Tally
 from crawlkit.rules.audit import values
 from crawlkit.rules.audit.collapse import Collapses
 from crawlkit.rules.audit.rechecks import Rechecks
 
 MAX_EXAMPLES = 3
-_MAX_PAIRS = 1000
 _MAX_START_PAGES = 200
 _CHECKSUM_BYTES = 7
 
@@ -35,20 +35,26 @@ class CallbackTotals:
     """One callback's compared pages in the run."""
 
     sample: Sample = attrs.Factory(Sample)
+    unchanged: Tally = attrs.Factory(Tally)  # The items of the pages that are as they were.
     returning: int = 0  # Pages that an earlier run did too.
     failed: int = 0  # Requests that failed, and so are in no tally.
     longest_fields: Counter[str] = attrs.Factory(Counter)
-    # An even sample of its known items' events, before and now: every `stride`th of `known_items`.
-    pairs: list[tuple[int, int]] = attrs.Factory(list)
-    known_items: int = 0
-    stride: int = 1
+    pairs: list[tuple[int, int]] = attrs.Factory(list)  # Known items' events, before and now.
+    _known_items: int = 0
+    _random: Random = attrs.Factory(lambda: Random(0))
+
+    @property
+    def revisits(self) -> bool:
+        """Whether its pages are mostly known, as a shop's are, or else new, as stories are."""
+        return self.returning > self.sample.all_pages.pages / 2
 
     def add_pair(self, pair: tuple[int, int]) -> None:
-        if self.known_items % self.stride == 0:
+        """Keep a reservoir sample of the pairs."""
+        self._known_items += 1
+        if len(self.pairs) < MAX_PAIRS:
             self.pairs.append(pair)
-        self.known_items += 1
-        if len(self.pairs) > _MAX_PAIRS:
-            self.pairs, self.stride = self.pairs[::2], 2 * self.stride
+        elif (place := int(self._random.random() * self._known_items)) < MAX_PAIRS:
+            self.pairs[place] = pair
 
 
 class RunTotals:
@@ -63,14 +69,14 @@ class RunTotals:
         self.settings = settings
         self.callbacks: dict[str, CallbackTotals] = defaultdict(CallbackTotals)
         self.rechecks = Rechecks(self.profiles)
-        self.found = 0
+        self.found = self.found_by_carrying = 0
         self.has_waiting_items = False
         self.has_once_items = False
         self.working_starts: list[bytes] = []
         # Start pages that worked in the baseline, and those of them that now produce nothing.
         self.known_starts = self.silent_starts = 0
         self.start_checksum = 0
-        self._collapses = collapses
+        self.collapses = collapses
         self._results = 0
         self._old_starts = set(baseline.start_pages)
         # Requests, by their callback and what they show.
@@ -80,7 +86,7 @@ class RunTotals:
 
     def add(self, result: PageResult) -> bool:
         """Give a result its final suspicion, and count it. Returns whether that one is new."""
-        suspicion = self._collapses.suspicion_of(result)
+        suspicion = self.collapses.suspicion_of(result)
         is_new = suspicion != result.suspicion
         result.suspicion = suspicion
         self._results += 1
@@ -95,6 +101,7 @@ class RunTotals:
         works = produced and not result.is_blank
         if not is_placeholder:
             self.found += page.found
+            self.found_by_carrying += page.found if result.was_carried else 0
         if page.once and page.found:
             self.has_once_items = True
         if result.start:
@@ -129,9 +136,12 @@ class RunTotals:
         page = result.record
         tally.items += page.items
         tally.with_items += 1
-        tally.unique_items += self._collapses.is_unique(result, 0)
-        tally.unique_texts += self._collapses.is_unique(result, 1)
+        tally.unique_items += self.collapses.is_unique(result, 0)
+        tally.unique_texts += self.collapses.is_unique(result, 1)
         tally.add_filled(page.filled)
+        if result.gave_the_same:
+            callback.unchanged.items += page.items
+            callback.unchanged.add_filled(page.filled)
         callback.longest_fields[result.longest_field] += 1
         for name, count in page.filled.items():
             if count < page.items and name in tally.filled:

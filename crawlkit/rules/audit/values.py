@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import chain, islice
+from numbers import Number
 from typing import Any, NamedTuple
 
 from crawlkit.model.values import short_hash
@@ -23,6 +24,7 @@ _NUMBER = re.compile(r"\d+(?:[.,'\u00a0\u202f]\d+| \d{3}\b)*")
 _CURRENCY_CODE = re.compile(r"(?<![A-Za-z])[A-Z]{3}(?![A-Za-z])")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _STOCK_FIELD = re.compile(r"stock|avail|quantity|qty|inventory", re.IGNORECASE)
+_SOLD_OUT = re.compile(r"\W*(sold.?out|out.?of.?stock)\W*$", re.IGNORECASE)
 
 
 class Value(NamedTuple):
@@ -30,6 +32,7 @@ class Value(NamedTuple):
 
     hash: int
     text: str
+    is_text: bool  # False for a number or a boolean, which has no words and one spelling.
 
 
 Fields = dict[str, Value]
@@ -44,7 +47,7 @@ def fields_of(item: Mapping[Any, Any], ignored: Collection[str]) -> Fields:
         if name not in ignored
     )
     return {
-        name: Value(short_hash(value), str(value)[:_COMPARED_LENGTH])
+        name: Value(short_hash(value), str(value)[:_COMPARED_LENGTH], not isinstance(value, Number))
         for name, value in islice(leaves, MAX_FIELDS)
     }
 
@@ -79,15 +82,18 @@ class FieldChanges(NamedTuple):
         used_to_differ = len({old for old, new in self.changed if new == value}) > count / 2
         if count < ENOUGH or count <= max_drop * len(self.old) or not used_to_differ:
             return None
-        if self._is_everyday_change(value) and count < USUAL_SHARE * len(self.old):
+        if self._is_everyday_change([value] * count):
             return None
         return self._problem(ProblemKind.ONE_VALUE, count, _quoted(value))
 
-    def _is_everyday_change(self, value: Value) -> bool:
-        """Whether many items may rightly take the value at once: a stock of 0, or today's date."""
-        is_date = _ISO_DATE.match(value.text)
-        is_latest_date = is_date and all(old.text < value.text for old in self.old)
-        return bool(is_latest_date or _STOCK_FIELD.search(self.name))
+    def _is_everyday_change(self, new: Sequence[Value]) -> bool:
+        """Whether many items, if not all, may rightly take these: a stock of 0, or today's date."""
+        if len(new) >= USUAL_SHARE * len(self.old):
+            return False
+        latest = max(old.text for old in self.old)
+        is_latest_date = all(_ISO_DATE.match(one.text) and one.text > latest for one in new)
+        is_sold_out = all(_SOLD_OUT.match(one.text) for one in new)
+        return bool(is_latest_date or is_sold_out or _STOCK_FIELD.search(self.name))
 
     def strangeness(self) -> Problem | None:
         """The problem, if most items took values beyond recognition."""
@@ -95,10 +101,10 @@ class FieldChanges(NamedTuple):
             return None
         vocabulary = {word for value in self.old for word in _words(value.text)}
         vocabulary |= {sign for value in self.old for sign in _currencies(value.text)}
-        strange = [
-            pair for pair in self.changed if is_strange(pair[0].text, pair[1].text, vocabulary)
-        ]
+        strange = [(old, new) for old, new in self.changed if is_strange(old, new, vocabulary)]
         if len(strange) < ENOUGH or len(strange) <= len(self.old) / 2:
+            return None
+        if self._is_everyday_change([new for _, new in strange]):
             return None
         example = " to ".join(map(_quoted, strange[0]))
         return self._problem(ProblemKind.STRANGE_VALUES, len(strange), example)
@@ -119,17 +125,16 @@ def changes_by_field(pairs: Sequence[tuple[Fields, Fields]]) -> Iterator[FieldCh
     return (changes for changes in by_name.values() if len(changes.old) >= ENOUGH)
 
 
-def is_strange(old: str, new: str, vocabulary: Collection[str]) -> bool:
+def is_strange(old: Value, new: Value, vocabulary: Collection[str]) -> bool:
     """Whether a value is beyond recognition, given all that its field's old values contained."""
-    words = _words(new)
+    words = _words(new.text) if new.is_text else []
     if sum(word not in vocabulary for word in words) > len(words) / 2:
         return True
-    if any(sign not in vocabulary for sign in _currencies(new)):
+    if any(sign not in vocabulary for sign in _currencies(new.text)):
         return True
-    before, now = _only_number(old), _only_number(new)
-    if before is None or now is None or before == now:
-        return False
-    return max(before, now) >= _STRANGE_FACTOR * min(before, now)
+    # Nothing is five times as large as 0, which a discount is until there is a sale.
+    ratios = [now / before for before in _readings(old) if before for now in _readings(new)]
+    return bool(ratios) and not any(1 / _STRANGE_FACTOR < one < _STRANGE_FACTOR for one in ratios)
 
 
 def _words(text: str) -> list[str]:
@@ -138,21 +143,24 @@ def _words(text: str) -> list[str]:
 
 def _currencies(text: str) -> list[str]:
     """The currency signs and codes beside a value's one number."""
-    if _only_number(text) is None:
+    if len(_NUMBER.findall(text)) != 1:
         return []
     signs = [letter for letter in text if unicodedata.category(letter) == "Sc"]
     return signs + (_CURRENCY_CODE.findall(text) if len(_words(text)) <= 2 else [])
 
 
-def _only_number(text: str) -> float | None:
-    """The size of the one number in a text. Three digits after the last separator are thousands."""
-    numbers = _NUMBER.findall(text)
+def _readings(value: Value) -> list[float]:
+    """The sizes that a value's one number may have. In a text, "1.459" has two."""
+    numbers = _NUMBER.findall(value.text)
     if len(numbers) != 1:
-        return None
+        return []
     *groups, last = re.split(r"\D", numbers[0])
-    if not groups or (len(last) == 3 and groups != ["0"]):
-        return float("".join([*groups, last]))
-    return float(f"{''.join(groups)}.{last}")
+    whole, fraction = float("".join([*groups, last])), float(f"{''.join(groups)}.{last}")
+    if not groups:
+        return [whole]
+    if len(last) != 3 or groups == ["0"] or not value.is_text:
+        return [fraction]
+    return [whole, fraction] if len(groups) == 1 else [whole]
 
 
 def _quoted(value: Value) -> str:

@@ -56,23 +56,32 @@ def problems_of_values(run: RunTotals) -> list[Problem]:
 def _falls(run: RunTotals, callback: CallbackTotals, profile: Profile) -> Iterator[Problem]:
     """The falls in a callback's share of productive pages, and in its fields' fill rates."""
 
-    def rate_has_fallen(rate: float, count: int, out_of: int) -> bool:
-        expected = rate * out_of
-        variance = expected * max(1 - rate, 0.0)
-        return has_fallen(expected, count, variance, run.settings.max_drop or 0.0)
+    def rate_has_fallen(old_count: int, old_total: int, count: int, total: int) -> bool:
+        rate = old_count / old_total
+        variance = total * rate * max(1 - rate, 0.0)
+        if not callback.revisits:
+            # New pages are a sample, and so were the baseline's, whose rate may have been luck.
+            pooled = (old_count + count) / (old_total + total)
+            variance = total * pooled * (1 - pooled) * (1 + total / old_total)
+        return has_fallen(rate * total, count, variance, max_drop)
 
+    max_drop = run.settings.max_drop or 0.0
     now, before = callback.sample.all_pages, like_for_like(profile, callback)
     attempted = now.pages + callback.failed
-    if before.pages >= ENOUGH and attempted >= ENOUGH:
-        share = before.produced / before.pages
-        if rate_has_fallen(share, now.produced, attempted):
-            yield Problem(ProblemKind.PAGES, share, now.produced / attempted)
+    are_enough = before.pages >= ENOUGH and attempted >= ENOUGH
+    if are_enough and rate_has_fallen(before.produced, before.pages, now.produced, attempted):
+        yield Problem(ProblemKind.PAGES, before.produced / before.pages, now.produced / attempted)
     if before.items < ENOUGH or now.items < ENOUGH:
         return
     for field, count in before.filled.items():
         rate, filled = count / before.items, now.filled.get(field, 0)
-        is_excused = field not in now.filled and run.follows_an_edit
-        if rate_has_fallen(rate, filled, now.items) and not is_excused:
+        # An old story that never had the field is no part of a fall, when a full run reads it.
+        never_had = callback.unchanged.items - callback.unchanged.filled.get(field, 0)
+        lost = now.items - filled - (0 if field in run.settings.volatile_fields else never_had)
+        is_excused = field not in now.filled and (run.follows_an_edit or profile.predates_edit)
+        if is_excused or lost <= max_drop * rate * now.items:
+            continue
+        if rate_has_fallen(count, before.items, filled, now.items):
             yield Problem(ProblemKind.FIELD, rate, filled / now.items, field=field)
 
 
@@ -83,7 +92,7 @@ def _wrong_values(run: RunTotals, callback: CallbackTotals, profile: Profile) ->
             profile.comparisons.get(field.name, 0) >= _STEADY_COMPARISONS
             and field.name not in profile.unsteady_fields
         )
-        if problem is None and is_steady and not run.follows_an_edit:
+        if problem is None and is_steady and not (run.follows_an_edit or profile.predates_edit):
             problem = field.strangeness()
         if problem:
             yield problem

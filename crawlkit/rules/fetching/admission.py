@@ -138,12 +138,15 @@ def _issue(txn: Transaction, link: CandidateRequest, origin: Origin, known: Seen
 
 
 def _after_bad_night(txn: Transaction, queued: QueuedRequest, known: SeenEntry) -> QueuedRequest:
-    """Adjust a request whose page was last doubtful, or last done in a run that was not accepted.
+    """Adjust a request whose page last failed, was doubtful, or was done in a run that was held.
 
-    That page's version or Last-Modified could keep the real one away for good. A doubtful list page
-    must also still lead to what lay behind it, so `seen()` answers as of its own run.
+    That page's version or Last-Modified could keep the real one away for good. A list page must
+    also still lead to what lay behind it, so `seen()` answers as of its own run.
     """
     state = txn.state
+    failure = txn.get(schema.FAILED, queued.failure_key) if known.failed_runs else None
+    if failure:
+        queued = replace(queued, as_of=min(queued.as_of, failure.queued.as_of))
     doubt = None if known.first_done_run else txn.get(schema.DOUBTS, queued.page_id)
     if doubt and not doubt.believed:
         return replace(queued, in_full=True, as_of=min(queued.as_of, doubt.queued.as_of))

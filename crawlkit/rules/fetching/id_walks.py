@@ -82,39 +82,51 @@ def note_result(
     txn: Transaction, queued: QueuedRequest, result: PageResult, settings: Settings
 ) -> None:
     """Move the walk on, as an id's result allows. A maintenance notice must not lead it on."""
-    is_soft_404 = result.suspicion is not None and result.suspicion.kind is DoubtKind.SOFT_404
-    if result.kind is ResultKind.FAILED:
-        # It may be a page, so the walk looks past it.
-        _look_past_error(txn, queued, settings, allowed_errors=0)
-    elif not result.produced or result.is_blank or is_soft_404:
-        missed(txn, queued, not_found=result.kind is ResultKind.MISSING)
-    elif result.doubt_kind is DoubtKind.INCOMPLETE:
-        # A maintenance page still gives the fields that come from no page, such as the id. After a
-        # redesign, though, the walk must get as far as before.
-        _look_past_error(txn, queued, settings, allowed_errors=txn.baseline().found)
-    else:
-        _hit(txn, queued, result, settings)
-
-
-def _hit(txn: Transaction, queued: QueuedRequest, result: PageResult, settings: Settings) -> None:
-    """Note that an id was a page, and move the window on if it is the highest so far."""
     walk, number = _walk_of(txn, queued), queued.walk_id
     if walk is None:
         return
     # An item with nothing but its id is like no other.
     signature = result.record.signatures[0] if result.record.signatures else -number
+    is_incomplete = result.doubt_kind is DoubtKind.INCOMPLETE
+    # Equal items that lack a field are rather a redesign, if they were pages or 404s are in use.
+    may_be_redesign = is_incomplete and (result.gave_something_else or walk.has_404s)
+    is_comparable = result.produced and not (result.is_blank or may_be_redesign)
+    if is_comparable and signature not in walk.soft_404s and settings.max_drop is not None:
+        used_to_differ = txn.profile(queued.spec.callback).items_differ
+        walk = _with_item(walk, number, signature, used_to_differ=used_to_differ)
+
+    if result.kind is ResultKind.FAILED:
+        # It may be a page, so the walk looks past it.
+        _look_past_error(txn, walk, number, settings, allowed_errors=0)
+    elif not result.produced or result.is_blank or signature in walk.soft_404s:
+        has_404s = walk.has_404s or result.kind is ResultKind.MISSING
+        _miss(txn, replace(walk, has_404s=has_404s), number)
+    elif is_incomplete:
+        # A maintenance page still gives the fields that come from no page, such as the id. After a
+        # redesign, though, the walk must get as far as before.
+        _look_past_error(txn, walk, number, settings, allowed_errors=txn.baseline().found)
+    else:
+        walk = _with_hit(walk, number)
+        _look_past(txn, walk, walk.hit, settings)
+
+
+def _with_item(walk: Walk, number: int, signature: int, *, used_to_differ: bool) -> Walk:
+    """Remember an id's item. If it proves to be a soft 404, the hits that gave it were none."""
     recent = dict(sorted({**walk.recent_hits, number: signature}.items())[-_RECENT_HITS:])
-    used_to_differ = txn.profile(queued.spec.callback).items_differ
-    if is_soft_404(recent, number, used_to_differ=used_to_differ) and settings.max_drop is not None:
-        recent = {other: each for other, each in recent.items() if each != signature}
-        soft_404s = (*walk.soft_404s, signature)[-_MAX_SOFT_404S:]
-        highest = max(recent, default=min(walk.recent_hits) - 1)
-        walk = replace(walk, hit=highest, runner_up=highest, soft_404s=soft_404s)
-    elif number > walk.runner_up and number != walk.hit:
-        runner_up, highest = sorted((walk.hit, number))
-        errors = walk.errors if highest == walk.hit else 0
-        walk = replace(walk, hit=highest, runner_up=runner_up, errors=errors)
-    _look_past(txn, replace(walk, recent_hits=recent), walk.hit, settings)
+    if not is_soft_404(recent, number, used_to_differ=used_to_differ):
+        return replace(walk, recent_hits=recent)
+    others = {other: each for other, each in recent.items() if each != signature}
+    highest = min(walk.hit, max(others, default=min(recent) - 1))
+    soft_404s = (*walk.soft_404s, signature)[-_MAX_SOFT_404S:]
+    return replace(walk, hit=highest, runner_up=highest, soft_404s=soft_404s, recent_hits=others)
+
+
+def _with_hit(walk: Walk, number: int) -> Walk:
+    if number <= walk.runner_up or number == walk.hit:
+        return walk
+    runner_up, highest = sorted((walk.hit, number))
+    errors = walk.errors if highest == walk.hit else 0
+    return replace(walk, hit=highest, runner_up=runner_up, errors=errors)
 
 
 def is_soft_404(
@@ -134,27 +146,26 @@ def is_soft_404(
     return used_to_differ or different >= max(_FEWEST_DIFFERENT, USUAL_SHARE * others.total())
 
 
-def missed(txn: Transaction, queued: QueuedRequest, *, not_found: bool = False) -> None:
-    """Note that an id was no page. This also takes back a hit that has proved to be a miss."""
-    walk = _walk_of(txn, queued)
-    if walk is None:
-        return
-    if walk.hit == queued.walk_id:
+def missed(txn: Transaction, queued: QueuedRequest) -> None:
+    """Take back a hit that has proved to be a miss."""
+    if walk := _walk_of(txn, queued):
+        _miss(txn, walk, queued.walk_id)
+
+
+def _miss(txn: Transaction, walk: Walk, number: int) -> None:
+    if walk.hit == number:
         walk = replace(walk, hit=walk.runner_up)
-    if not_found:
-        walk = replace(walk, has_404s=True)
-    txn.emit(WalkMoved, queued.walk, walk, missed=True)
+    txn.emit(WalkMoved, walk.template.walk, walk, missed=True)
 
 
 def _look_past_error(
-    txn: Transaction, queued: QueuedRequest, settings: Settings, *, allowed_errors: int
+    txn: Transaction, walk: Walk, number: int, settings: Settings, *, allowed_errors: int
 ) -> None:
     """`allowed_errors` raises the limit on errors past the highest hit."""
-    walk = _walk_of(txn, queued)
-    if walk is None or queued.walk_id <= walk.hit:
-        return
-    if walk.errors < max(allowed_errors, _ERROR_WINDOWS * walk.max_misses):
-        _look_past(txn, replace(walk, errors=walk.errors + 1), queued.walk_id, settings)
+    if number > walk.hit and walk.errors < max(allowed_errors, _ERROR_WINDOWS * walk.max_misses):
+        _look_past(txn, replace(walk, errors=walk.errors + 1), number, settings)
+    else:
+        txn.emit(WalkMoved, walk.template.walk, walk)
 
 
 def _walk_of(tables: Tables, queued: QueuedRequest) -> Walk | None:

@@ -70,7 +70,8 @@ def describe(
     page, spec = result.record, queued.spec
     version = spec.version if spec.dont_filter else known.version or spec.version
     page.fetched_run, page.has_version = page.run, bool(version)
-    if version:
+    # A carried request's version may be older than the page that it gets.
+    if version and not result.was_carried:
         page.version_hash = _version_hash(tables, queued, digest_packed(version))
     if parsed:
         page.content = short_hash([parsed.links_hash, *(item.digest for item in parsed.items)])

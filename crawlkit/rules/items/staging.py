@@ -9,6 +9,7 @@ at once, unless it is doubtful or a repeat, and is not given to them again when 
 """
 
 from collections.abc import Mapping, Sequence
+from random import Random
 
 from msgspec.structs import replace
 
@@ -18,15 +19,12 @@ from crawlkit.model.history import ItemRecord, ItemVersion
 from crawlkit.model.page_results import PageResult
 from crawlkit.model.rows import PreparedItem
 from crawlkit.model.settings import Settings
-from crawlkit.model.verdicts import DoubtKind
+from crawlkit.model.verdicts import MAX_PAIRS, DoubtKind
 from crawlkit.rules.items import delivery
 from crawlkit.rules.items.delivery import Delivery, Source
 from crawlkit.rules.pages.assessment import Assessment
 from crawlkit.rules.tables import Tables
 from crawlkit.rules.transaction import Transaction
-
-# The audit compares the values of about this many of one page's known items.
-_PAIRS_PER_PAGE = 100
 
 
 def take_items(
@@ -74,7 +72,7 @@ def take_items(
             pairs.append((before, seq))
 
     result.published, result.staged = tuple(published), tuple(staged)
-    result.pairs = tuple(pairs[:: len(pairs) // _PAIRS_PER_PAGE + 1])
+    result.pairs = tuple(pairs if len(pairs) <= MAX_PAIRS else Random(0).sample(pairs, MAX_PAIRS))
     if is_identity(result, items[0]):
         result.record.digest = items[0].digest
     if result.record.digest or (result.record.has_version and len(items) == 1):
@@ -214,7 +212,7 @@ def _was_sound_list(tables: Tables, result: PageResult, staged: Sequence[ItemSta
     run = tables.run_row(result.record.run)
     if not (run and run.verdict) or result.doubt_kind not in (None, DoubtKind.PARTLY_INCOMPLETE):
         return False
-    if any(problem.callback == result.record.callback for problem in run.verdict.problems):
+    if tables.was_held_for_values(result.record.run, result.record.callback):
         return False
     records = ((item, delivery.record_of(tables, item)) for item in staged)
     is_known = (record and record.digest == item.digest for item, record in records)

@@ -19,8 +19,9 @@ from crawlkit.rules.tables import Tables
 PRODUCED_NOTHING = Suspicion(DoubtKind.EMPTY, "it produced nothing")
 # A page with more items than this is a listing, which a notice does not resemble.
 _FEW_ITEMS = 5
-# Such a value can be an item's longest, and yet is not its text.
-_URL_OR_TIME = re.compile(r"https?://|\d{4}-\d\d-\d\d[T ]\d\d:")
+# Such a value can be an item's longest, and yet is not its text: a URL, or a date in any spelling.
+_URL_OR_DATE = re.compile(r"https?://|\d{4}-\d\d-\d\d|(\w+\W+){1,3}(19|20)\d\d\b.{0,12}$")
+_SHORT_VALUE = 40
 
 
 class Assessment(NamedTuple):
@@ -68,15 +69,17 @@ def assess(
         return Assessment(suspicion=suspicion, items=items, blanks=blanks, parsed=parsed)
 
     urls = (parsed.page.url, queued.spec.url)
-    usual = set(profile.usual_fields)
-    if queued.walk and not usual:
-        # Many sites answer 200 for any id, and a first run must come to an end too.
-        usual = {name for item in items for name in item.empty}
     suspicion = None
-    if usual:
-        edited = edited or tables.is_edited()
+    if usual := set(profile.usual_fields):
+        edited = edited or profile.predates_edit or tables.is_edited()
         suspicion, more_blanks = _lack_of_fields(items, usual, urls, settings, edited=edited)
         blanks |= more_blanks
+    elif queued.walk:
+        # Many sites answer 200 for any id, and a first run must come to an end too. No field is
+        # known to be usual yet, so only an item with nothing but its URL or id is doubtful.
+        empty = {name for item in items for name in item.empty}
+        lack, more_blanks = _lack_of_fields(items, empty, urls, settings, edited=True)
+        suspicion, blanks = lack if more_blanks else None, blanks | more_blanks
     signatures, longest_field = signatures_of(items, urls, profile, settings)
     return Assessment(
         produced=True,
@@ -121,7 +124,7 @@ def _lack_of_fields(
         lacking |= missing
         incomplete += 1
         telling = set(item.filled) if edited else usual.intersection(item.filled)
-        if _are_only_urls(item, telling.difference(settings.volatile_fields), urls):
+        if _are_only_urls(item, telling, urls, settings):
             blanks.add(item.digest)
     if not incomplete:
         return None, blanks
@@ -131,11 +134,14 @@ def _lack_of_fields(
     return Suspicion(DoubtKind.INCOMPLETE, f"it gave no item with {names}"), blanks
 
 
-def _are_only_urls(item: PreparedItem, fields: set[str], urls: Sequence[str]) -> bool:
-    """Whether those fields hold nothing but the page's URL, which any page would give."""
-    fields = fields - {"url"}
+def _are_only_urls(
+    item: PreparedItem, fields: set[str], urls: Sequence[str], settings: Settings
+) -> bool:
+    """Whether those fields hold nothing but what any page would give: its URL, or an id from it."""
+    fields = fields.difference(["url"], settings.volatile_fields)
     values = unpack(item.data) if fields else {}
-    return all(values.get(name) in urls for name in fields)
+    ids = {name for name in settings.item_key if _is_own_address(values.get(name), urls)}
+    return all(values.get(name) in urls for name in fields - ids)
 
 
 def signatures_of(
@@ -144,31 +150,47 @@ def signatures_of(
     """The hashes that a placeholder shares with other pages, and its item's longest field."""
     if len(items) > _FEW_ITEMS:
         return (short_hash([item.digest for item in items]),), ""
-    ignored = ("url", *settings.item_key, *settings.volatile_fields)
-    each = [_telling_values(item, ignored, urls) for item in items]
+    each = [_telling_values(item, urls, settings) for item in items]
     if len(each) != 1:
         return ((short_hash(each),) if any(each) else ()), ""
     [values] = each
     longest, length = "", 0
     for name, value in values.items():
-        if type(value) is str and len(value) > length and not _URL_OR_TIME.match(value):
-            longest, length = name, len(value)
+        if type(value) is str and len(value) > length and (size := _text_length(value)) > length:
+            longest, length = name, size
     # The field that is usually longest, or a long "sold out" notice would pass for the page's text.
     text = values.get(profile.longest_field or longest)
+    if not text and profile.longest_field in profile.usual_fields:
+        text = values.get(longest)
     if text:
         return (short_hash(values), short_hash(text)), str(longest)
     return ((short_hash(values),) if values else ()), str(longest)
 
 
-def _telling_values(
-    item: PreparedItem, ignored: Sequence[str], urls: Sequence[str]
-) -> dict[str, Any]:
+def _text_length(value: str) -> int:
+    """How much text a value has. A short one's digits do not count, or a price could be longest."""
+    if _URL_OR_DATE.match(value):
+        return 0
+    return len(value) if len(value) > _SHORT_VALUE else sum(map(str.isalpha, value))
+
+
+def _telling_values(item: PreparedItem, urls: Sequence[str], settings: Settings) -> dict[str, Any]:
     """An item's values, less those that differ even between two copies of a notice."""
-    return {
-        name: value
+    path = _path_of(urls[0])
+    values = {
+        # As in "The requested URL /p/17 was not found".
+        name: value.replace(path, "") if type(value) is str and path != "/" else value
         for name, value in unpack(item.data).items()
-        if name not in ignored and not _is_own_address(value, urls)
+        if name != "url" and name not in settings.volatile_fields
+        if not _is_own_address(value, urls)
     }
+    without_key = {name: values[name] for name in values if name not in settings.item_key}
+    # A key such as a title may be all that the item has.
+    return without_key if any(without_key.values()) else values
+
+
+def _path_of(url: str) -> str:
+    return url[url.find("/", len("https://")) :]
 
 
 def _is_own_address(value: Any, urls: Iterable[str]) -> bool:
@@ -180,7 +202,7 @@ def _is_own_address(value: Any, urls: Iterable[str]) -> bool:
         if not text or text not in url:
             continue
         # The number 1 is no id for being in the address 127.0.0.1.
-        before, found, after = url[url.find("/", len("https://")) :].rpartition(text)
+        before, found, after = _path_of(url).rpartition(text)
         if text == url or (found and not before[-1:].isalnum() and not after[:1].isalnum()):
             return True
     return False

@@ -83,16 +83,19 @@ def new_result(
         is_get=spec.method == "GET",
         variant=page_id[len(queued.fingerprint) :],
         ran_errback=assessment.ran_errback,
+        was_carried=tables.was_carried(queued),
     )
     if items:
         page.filled = count_filled(items)
     if queued.redirect_target and assessment.kind is ResultKind.READ:
         result.target = final_fingerprint(queued) if parsed else b""
-        result.landing = landing_of(queued)
+        result.has_moved = _is_new_move(tables, queued, old)
+        result.landing = queued.url.bare if result.has_moved else landing_of(queued)
     is_walk_miss = bool(queued.walk) and id_walks.check_for_miss(tables, queued, result)
     has_known_fault = doubts.recall(tables, result, known)
     # After a held night, every product that has sold since is asked for, and is rightly gone.
-    has_left = assessment.kind is ResultKind.MISSING and tables.was_carried(queued)
+    is_gone = assessment.kind is ResultKind.MISSING and result.was_carried
+    has_left = is_gone or queued.is_unlinked
     result.compared = assessment.compared and not (is_walk_miss or has_known_fault or has_left)
     if tables.state.incremental:
         sparing.describe(tables, queued, parsed, result, old, known)
@@ -100,6 +103,15 @@ def new_result(
         result.to_filters = _fits_filters(tables, queued, assessment, known)
     _note_replaced_items(tables, result, earlier, old)
     return result
+
+
+def _is_new_move(tables: Tables, queued: QueuedRequest, old: PageRecord | None) -> bool:
+    """Whether a permanent redirect would cost an item. Some paywalls and notices send a 301."""
+    is_permanent = final_fingerprint(queued) and not queued.temporary
+    if queued.walk or not (is_permanent and tables.state.baseline_run):
+        return False
+    had_own_page = old is not None and old.items > 0 and not old.was_redirected
+    return had_own_page or queued.spec.once or bool(tables.get(schema.DOUBTS, queued.page_id))
 
 
 def _note_replaced_items(

@@ -57,7 +57,7 @@ class Job:
         prepared, page = prepare_item(item, None, self.settings), result.record
         profile = self.baseline.profiles.get("parse", Profile())
         page.signatures, result.longest_field = signatures_of(
-            [prepared], (), profile, self.settings
+            [prepared], ["http://a.test/"], profile, self.settings
         )
         page.items, page.found, page.filled = 1, 1, count_filled([prepared])
         seq = 1000 + len(self.events)
@@ -182,6 +182,11 @@ def test_which_pages_are_placeholders(before, tonight, placeholders, is_partial)
         ("1.299,00 €", "779,40 €", False),
         ("1 299 €", "999 €", False),
         ("$0.125", "$0.13", False),
+        ("1.459 €", "1.46 €", False),
+        (10.99, 9.891, False),
+        (0, 20, False),
+        (False, True, False),
+        (20, 0, True),
         ("$10.50", "$1050", True),
         ("$10.50", "$2.10", True),
         ("$10.50", "£10.50", True),
