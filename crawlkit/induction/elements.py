@@ -1,8 +1,8 @@
 """What an element's names and surroundings say about the part that it plays on its page."""
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice, takewhile
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, takewhile
 from typing import cast
 
 from turbohtml import Element, Node, Text
@@ -10,6 +10,7 @@ from turbohtml import Element, Node, Text
 _WORD = re.compile(r"[A-Z]?[a-z]{2,}")
 _DIGIT = re.compile(r"\d")
 
+HEADINGS = "h1, h2, h3, h4, h5, h6"
 STRUCK_OUT_TAGS = frozenset({"s", "del", "strike"})
 _FORMER_VALUE_WORDS = frozenset(
     {"was", "old", "former", "previous", "original", "before", "compare", "rrp", "msrp"}
@@ -21,6 +22,7 @@ _SIDE_WORDS = frozenset(
     | {"recommendations", "similar", "upsell", "crosssell", "recent", "recently"}
 )
 _LABELS = "th, dt, label, td:first-child:nth-last-child(2)"
+_ICONS = "i, img, span, svg"
 _LABEL_WORDS = frozenset({"label", "key"})
 # A teaser for another page has no more text than this, and its values are no deeper inside it.
 _TEASER_LENGTH = 200
@@ -31,7 +33,7 @@ _UNSHOWN_TAGS = frozenset({"head", "script", "style", "template", "noscript", "s
 def lineage(element: Element) -> Iterator[Element]:
     """The element, and then the elements around it, innermost first."""
     yield element
-    yield from (node for node in element.ancestors if isinstance(node, Element))
+    yield from only_elements(element.ancestors)
 
 
 def overlap(some: Sequence[Element], others: Sequence[Element]) -> bool:
@@ -92,7 +94,7 @@ def is_in_teaser(element: Element) -> bool:
     for holder in islice(lineage(element), _TEASER_DEPTH):
         if len("".join(holder.text.split())) > _TEASER_LENGTH:
             break
-        neighbours = (next(each, None) for each in _sibling_elements(holder))
+        neighbours = (element_before(holder), later_sibling(holder, 1))
         if _has_link(holder) and any(
             each is not None and are_alike(each, holder) and _has_link(each) for each in neighbours
         ):
@@ -104,16 +106,50 @@ def _has_link(element: Element) -> bool:
     return element.tag == "a" or element.select_one("a[href]") is not None
 
 
-def _sibling_elements(element: Element) -> tuple[Iterator[Element], Iterator[Element]]:
-    """The elements before it and those after it, nearest first."""
-    return (
-        (node for node in element.previous_siblings if isinstance(node, Element)),
-        (node for node in element.next_siblings if isinstance(node, Element)),
-    )
+def only_elements(nodes: Iterable[Node]) -> Iterator[Element]:
+    return (node for node in nodes if isinstance(node, Element))
 
 
 def element_before(element: Element) -> Element | None:
-    return next(_sibling_elements(element)[0], None)
+    return next(only_elements(element.previous_siblings), None)
+
+
+def later_sibling(element: Element, count: int) -> Element | None:
+    """The element itself, or the one that is so many after it."""
+    return next(islice(chain([element], only_elements(element.next_siblings)), count, None), None)
+
+
+def position(element: Element) -> int:
+    """How many elements its parent has before it."""
+    return len([*only_elements(element.previous_siblings)])
+
+
+def icon_of(element: Element) -> Element | None:
+    """An element with no text that is first inside this one, or just before it."""
+    for icon in (next(only_elements(element.children), None), element_before(element)):
+        if icon is not None and icon.matches(_ICONS) and not icon.text.strip():
+            return icon
+    return None
+
+
+def caption_of(element: Element) -> Element | None:
+    """The words under a value, as in `<li><b>3</b><span>Rooms</span></li>`."""
+    caption = later_sibling(element, 1)
+    is_pair = words_before(element) is None and later_sibling(element, 2) is None
+    if caption is None or not is_pair:
+        return None
+    is_own_text = caption.text.strip() not in ("", element.text.strip())
+    return caption if is_own_text and not _DIGIT.search(caption.text) else None
+
+
+def column_header(element: Element) -> str:
+    """The text at the top of the table's column that an element is in."""
+    cell = element.closest("td")
+    table = None if cell is None else cell.closest("table")
+    if cell is None or table is None:
+        return ""
+    header = table.select_one(f"tr:first-child > th:nth-child({position(cell) + 1})")
+    return "" if header is None else header.text
 
 
 def words_before(node: Node) -> Element | Text | None:
@@ -145,7 +181,8 @@ def is_marked_as_label(node: Element | Text) -> bool:
     """Whether its markup or a final colon shows it to be the label of what follows."""
     if node.text.rstrip().endswith((":", "：")):
         return True
-    if not isinstance(node, Element):
+    # A row's number is no label.
+    if not isinstance(node, Element) or not any(map(str.isalpha, node.text)):
         return False
     return node.matches(_LABELS) or not name_words(node).isdisjoint(_LABEL_WORDS)
 
@@ -188,8 +225,8 @@ def skips_members(selected: Sequence[Element]) -> bool:
     kinds = {_kind(element) for element in selected}
     return any(
         _kind(element) in kinds
-        for member in container.children
-        if isinstance(member, Element) and member not in used
+        for member in only_elements(container.children)
+        if member not in used
         for element in (member, *member.iter_elements())
         if element.tag == selected[0].tag and element.text.strip()
     )

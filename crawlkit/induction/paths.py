@@ -1,19 +1,28 @@
 """Writes the paths that could reach an element, by joining steps for it and its surroundings."""
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 
 import attrs
 from turbohtml import Element, Text
 
-from crawlkit.induction.elements import are_alike, element_before, lineage, words_before
+from crawlkit.induction.elements import (
+    are_alike,
+    caption_of,
+    element_before,
+    icon_of,
+    lineage,
+    only_elements,
+    words_before,
+)
 from crawlkit.induction.ranking import Candidate
 from crawlkit.induction.scopes import Language, Scope
 from crawlkit.induction.steps import (
-    PAGE_NUMBERS,
     SelectorStep,
     StepWriter,
+    having,
     label_steps,
+    page_number_steps,
     position_step,
     tag_step,
     text_steps,
@@ -126,13 +135,15 @@ class PathWriter:
                     inner = [position_step(between[0]), *map(tag_step, between[1:])]
                     yield _child_path([outer, *inner, tag_step(target)])
         yield from self._paths_by_sibling(target, ancestors, own_steps)
+        if self._single:
+            yield from self._paths_by_marker(target)
 
     def paths_to_link(self, link: Element, scope: Element | None) -> Iterator[Path]:
         """The paths to a link, with those by what it shows: "Next", a number or an icon."""
         yield from self.paths_to(link, scope)
-        text = link.text.strip()
-        steps = [PAGE_NUMBERS] if text.isdecimal() else text_steps(link)
-        steps += [] if text else self._steps.icon_steps(link)
+        steps = [*page_number_steps(link), *text_steps(link)]
+        for icon in islice(only_elements(() if link.text.strip() else link.children), 2):
+            steps += [having(link, each) for each in self._steps.icon_steps(icon)]
         for step in steps:
             yield _path([step])
             for ancestor in _ancestors(link, scope)[:4]:
@@ -172,6 +183,16 @@ class PathWriter:
                 for final in [tag, *own_steps[:2]]:
                     yield _path([anchor, tag_step(holder), final], [combinator, _DESCENDANT])
 
+    def _paths_by_marker(self, target: Element) -> Iterator[Path]:
+        """Paths by an icon before the value or a caption under it, which serve as its label."""
+        for marker, write in (
+            (icon_of(target), self._steps.icon_steps),
+            (caption_of(target), text_steps),
+        ):
+            if marker is not None and isinstance(holder := marker.parent, Element):
+                inside = [] if holder is target else [tag_step(target)]
+                yield from (_child_path([having(holder, step), *inside]) for step in write(marker))
+
     def _anchors_before(self, holder: Element) -> Iterator[tuple[SelectorStep, tuple[str, str]]]:
         """Steps for a sibling before an element, each with the combinator that leads back."""
         before = element_before(holder)
@@ -184,7 +205,7 @@ class PathWriter:
                 yield by_name, _NEXT_SIBLING
         if (label := words_before(holder)) is not None:
             between = takewhile(lambda node: node is not label, holder.previous_siblings)
-            if skipped := sum(isinstance(node, Element) for node in between):
+            if skipped := len([*only_elements(between)]):
                 combinator = ("", f"/following-sibling::*[{skipped + 1}]/self::")
             else:
                 combinator = _NEXT_CELL if holder.tag in ("td", "dd") else _NEXT_SIBLING

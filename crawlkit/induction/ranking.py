@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 import attrs
 from turbohtml import Element
 
-from crawlkit.induction.elements import lineage, name_words
+from crawlkit.induction.elements import HEADINGS, lineage, name_words
 from crawlkit.induction.scopes import OWN_TEXT, WHOLE_TEXT, Language
 
 T = TypeVar("T")
@@ -19,7 +19,6 @@ FRAGILE = 4.0
 _COST_OF_SCORE = 400
 # A title is a link in every row of a list. "Read more" and a thumbnail are in only some.
 _TITLE_LINK, _MORE_LINK = -3.0, 3.0
-_HEADINGS = "h1, h2, h3, h4, h5, h6"
 
 
 @attrs.frozen
@@ -91,7 +90,7 @@ def outcomes(
 def cost_of_link(link: Element) -> float:
     """This chooses among the links of one row that lead to the same page."""
     words = {word for each in islice(lineage(link), 2) for word in name_words(each)}
-    if "title" in words or link.matches(f":is({_HEADINGS}) *, :has({_HEADINGS})"):
+    if "title" in words or link.matches(f":is({HEADINGS}) *, :has({HEADINGS})"):
         return _TITLE_LINK
     return _MORE_LINK if "more" in words else 0.0
 

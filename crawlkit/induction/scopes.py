@@ -23,7 +23,6 @@ OWN_TEXT = "(own text)"
 
 _URL_ATTRIBUTE = re.compile(r"(^|-)(href|src|url|action|poster)$")
 _ATTRIBUTE_NAME = re.compile(r"[a-z][\w-]*", re.ASCII)
-_STYLING_ATTRIBUTES = frozenset({"class", "style"})
 
 
 class Occurrence(NamedTuple):
@@ -51,6 +50,7 @@ class Scope:
     selector: Selector
     # Hundreds of candidates select the same rows, so each is read once.
     rows: dict[Element, RowValue] = attrs.field(factory=dict, init=False)
+    _results: dict[object, Sequence[Selector]] = attrs.field(factory=dict, init=False)
     _shown: dict[object, str] = attrs.field(factory=dict, init=False)
 
     @classmethod
@@ -70,10 +70,13 @@ class Scope:
 
     def select(self, language: Language, query: str) -> Sequence[Selector]:
         """A query's results. One that is not valid, as a page's odd names can make it, has none."""
-        try:
-            return self.selector.css(query) if language == "css" else self.selector.xpath(query)
-        except (SelectorError, ValueError):
-            return []
+        if (language, query) not in self._results:
+            select = self.selector.css if language == "css" else self.selector.xpath
+            try:
+                self._results[language, query] = select(query)
+            except (SelectorError, ValueError):
+                return []
+        return self._results[language, query]
 
     def shown_text(self, result: Selector) -> str:
         """A result's `get_text()`, which is slow enough to be worth keeping."""
@@ -98,7 +101,7 @@ class Scope:
         elements = [node, *node.iter_elements()] if isinstance(node, Element) else []
         found = []
         for element in elements:
-            parts = [WHOLE_TEXT, *filter(_can_hold_value, element.attrs)]
+            parts = [WHOLE_TEXT, *(name for name in element.attrs if _has_value(element, name))]
             found += [Occurrence(element, part, self.read(element, part)) for part in parts]
             found += [
                 Occurrence(element, OWN_TEXT, self.value(child.text, OWN_TEXT), child)
@@ -127,8 +130,10 @@ class Scope:
         return [marker for marker in markers if marker is not None]
 
 
-def _can_hold_value(attribute: str) -> bool:
-    return attribute not in _STYLING_ATTRIBUTES and bool(_ATTRIBUTE_NAME.fullmatch(attribute))
+def _has_value(element: Element, attribute: str) -> bool:
+    if attribute == "style":
+        return "url(" in (element.attr(attribute) or "")  # A background image.
+    return attribute != "class" and bool(_ATTRIBUTE_NAME.fullmatch(attribute))
 
 
 def elements_in(results: Sequence[Selector]) -> list[Element]:

@@ -10,10 +10,12 @@ from cssselect import GenericTranslator
 from turbohtml import Element, Text
 
 from crawlkit.induction.elements import (
+    HEADINGS,
     STRUCK_OUT_TAGS,
     classes,
     is_former_name,
     is_marked_as_label,
+    only_elements,
     own_texts,
     words_in,
 )
@@ -33,8 +35,10 @@ _POSITION = 9.0
 # Subtracted for a name that shares a word with the old query, or with the field's name.
 _FAMILIAR = 0.75
 
+_NEAR_THE_END = 6
 _LONGEST_LABEL = 80
 _LONGEST_OTHER_TEXT = 40
+_LONGEST_PAGE_NUMBER = 18
 
 _MEANINGFUL_TAGS = frozenset({"h1", "h2", "h3", "main", "article", "time", "address", "title"})
 _NAMING_ATTRIBUTES = frozenset({"rel", "name", "property", "role", "aria-label", "itemtype"})
@@ -74,10 +78,6 @@ class SelectorStep:
     is_positional: bool = False
     is_label: bool = False
     is_name: bool = False
-
-
-# A pager's links, but for the first page, which often has a second URL such as ?page=1.
-PAGE_NUMBERS = SelectorStep("", "a[number(.) > 1]", _OTHER_TEXT, is_label=True)
 
 
 class StepWriter:
@@ -135,6 +135,8 @@ class StepWriter:
             module = _MODULE_CLASS.fullmatch(name)
             if module and _GENERATED.search(name) and not _GENERATED.search(module[1]):
                 yield _partial_step(tag, "class", module[1], at_start=False)
+            if element.matches(HEADINGS):  # A list's first member may have a larger heading.
+                yield SelectorStep(f".{name}", f"*[has-class('{name}')]", cost + 1)
         # A class such as `md:w-1.5` would need escapes after a dot.
         for name in filter(_QUOTABLE.fullmatch, sorted(set(classes(element)) - costs.keys())):
             test = f"[has-class('{name}')]"
@@ -144,21 +146,19 @@ class StepWriter:
             test = f"[has-class('{one}', '{other}')]"
             yield SelectorStep(f"{tag.css}.{one}.{other}", tag.xpath + test, costs[other] + 1)
 
-    def icon_steps(self, link: Element) -> list[SelectorStep]:
-        """Steps that find a link with no text by what is inside it."""
-        inner = []
-        for icon in link.select("*")[:2]:
-            inner += self.named_steps(icon)[:3]
-            if _QUOTABLE.fullmatch(file := (icon.attr("src") or "").rpartition("/")[2]):
-                inner.append(_partial_step(tag_step(icon), "src", file, at_start=False))
-        return [SelectorStep(f"a:has({e.css})", f"a[.//{e.xpath}]", e.cost + 2) for e in inner]
+    def icon_steps(self, icon: Element) -> list[SelectorStep]:
+        """Steps that find an icon by its name or its file."""
+        steps = self.named_steps(icon)[:3]
+        if _QUOTABLE.fullmatch(file := (icon.attr("src") or "").rpartition("/")[2]):
+            steps.append(_partial_step(tag_step(icon), "src", file, at_start=False))
+        return steps
 
     def without_siblings(
         self, element: Element, steps: Sequence[SelectorStep]
     ) -> list[SelectorStep]:
         """Steps that leave out a sibling by its extra class, as in `span.price:not(.was)`."""
         parent = element.parent
-        siblings = [n for n in parent.children if isinstance(n, Element)] if parent else []
+        siblings = only_elements(parent.children if parent else ())
         theirs = {name for n in siblings if n.tag == element.tag for name in classes(n)}
         extra = sorted(filter(_IDENTIFIER.fullmatch, theirs - set(classes(element))))
         return [
@@ -206,6 +206,14 @@ def tag_step(element: Element) -> SelectorStep:
     return SelectorStep(tag, tag, cost, is_common_tag=True)
 
 
+def having(outer: Element, inner: SelectorStep) -> SelectorStep:
+    """The step that finds an element by one of its children."""
+    tag = tag_step(outer)
+    css = f"{tag.css}:has(> {inner.css})" if inner.css else ""
+    xpath = f"{tag.xpath}[{inner.xpath}]"
+    return SelectorStep(css, xpath, inner.cost + 2, is_label=inner.is_label)
+
+
 def _partial_step(tag: SelectorStep, attribute: str, text: str, *, at_start: bool) -> SelectorStep:
     """A step that goes by a part of an attribute's value."""
     operator, function = ("^=", "starts-with") if at_start else ("*=", "contains")
@@ -217,6 +225,11 @@ def unnamed_steps(element: Element) -> list[SelectorStep]:
     """The steps for an element that has no name to go by."""
     tag = tag_step(element)
     steps = [tag, position_step(element)]
+    # Counting from the end is right where some rows begin with a badge or a shared cell.
+    later = [each.tag for each in only_elements(element.next_siblings)].count(element.tag)
+    if later < _NEAR_THE_END and tag.css != "*":
+        css, xpath = f"{tag.css}:nth-last-of-type({later + 1})", f"{tag.xpath}[last()-{later}]"
+        steps.append(SelectorStep(css, xpath, _POSITION + 0.1, is_positional=True))
     if element.tag == "tr":
         # The header row has no <td>.
         steps.append(SelectorStep("tr:has(td)", "tr[td]", _MEANINGFUL_TAG, is_common_tag=True))
@@ -242,7 +255,7 @@ def _not_inside(marker: Element) -> tuple[str, str] | None:
 
 def position_step(element: Element) -> SelectorStep:
     tag = tag_step(element)
-    earlier = [n for n in element.previous_siblings if isinstance(n, Element)]
+    earlier = [*only_elements(element.previous_siblings)]
     if tag.css == "*":
         place, test = len(earlier) + 1, "nth-child"
     else:
@@ -262,6 +275,27 @@ def label_steps(label: Element | Text) -> list[SelectorStep]:
         if label.matches("h1, :has(h1)") or (is_link and not is_marked):
             return []
     return text_steps(label, is_label=is_marked)
+
+
+def page_number_steps(link: Element) -> list[SelectorStep]:
+    """The step for a pager's links that are like "2", "[2]", "Page 2" or "11-20".
+
+    It leaves out the first page, which often has a second URL such as ?page=1.
+    """
+    text = "".join(link.text.split())
+    numbers = re.findall(r"\d+", text)
+    if not numbers or len(text) > _LONGEST_PAGE_NUMBER:
+        return []
+    if text.isascii() and text.isdecimal():
+        return [SelectorStep("", "a[number(.) > 1]", _OTHER_TEXT, is_label=True)]
+    # XPath reads only ASCII digits. `translate` deletes the characters that have no replacement.
+    zero = ord(numbers[0][0]) - int(numbers[0][0])
+    digits = "" if numbers[0].isascii() else "".join(chr(zero + n) for n in range(10))
+    others = "".join(dict.fromkeys(re.sub(r"[\d\t\r\n]", "", link.text)))
+    old, new = GenericTranslator.xpath_literal(digits + others), "0123456789" if digits else ""
+    least = 2 if len(numbers) == 1 else int("".join(numbers))
+    test = f"number(translate(., {old}, '{new}')) >= {least}"
+    return [SelectorStep("", f"a[{test}]", _STYLING_CLASS, is_label=True)]
 
 
 def text_steps(node: Element | Text, *, is_label: bool = False) -> list[SelectorStep]:

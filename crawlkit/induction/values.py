@@ -29,7 +29,8 @@ _MOST_PARTNERS = 5
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 _PRODUCT_CODE = re.compile(r"[a-z]+-?\d{4}[a-z\d-]*")
 # The keys that a person types for a typesetter's quotes and dashes. The rest are invisible.
-_AS_TYPED = str.maketrans("‘’“”‐‑–—−", "''\"\"-----", "\u00ad\u200b\u200e\u200f\ufeff")
+# The dot on an i counts for nothing, since Turkish pairs the letter's cases in another way.
+_AS_TYPED = str.maketrans("‘’“”‐‑–—−ı", "''\"\"-----i", "\u0307\u00ad\u200b\u200e\u200f\ufeff")
 
 
 def folded(text: str) -> str:

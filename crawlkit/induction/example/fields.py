@@ -4,22 +4,22 @@ Only the example's value is known. So a result elsewhere is judged by whether it
 shape and label, and agrees with the other places that had the example's value.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from statistics import fmean
-from typing import NamedTuple
 
 import attrs
 from turbohtml import Element, Text
 
 from crawlkit.induction import elements
-from crawlkit.induction.example.neighbours import Neighbours
+from crawlkit.induction.example.neighbours import Hit, Neighbours
 from crawlkit.induction.example.places import Place, resemblance
 from crawlkit.induction.paths import PathWriter
 from crawlkit.induction.ranking import Candidate, by_cost
-from crawlkit.induction.scopes import OWN_TEXT, WHOLE_TEXT, Scope
+from crawlkit.induction.scopes import OWN_TEXT, WHOLE_TEXT, Scope, elements_in
 from crawlkit.induction.steps import StepWriter
 from crawlkit.induction.values import folded
 from crawlkit.text.formatting import plural
@@ -28,8 +28,8 @@ _ELLIPSES = ("…", "...")
 
 _MOST_PLACES = 10
 _FAR_WORSE = 7.0  # A place that costs this much more than the best is not tried.
-# For one place, and for each pattern of one. A kind is such as "by its name" or "by position".
-_QUERIES_PER_KIND, _QUERIES_PER_PATTERN = 8, 2
+_QUERIES_PER_KIND = 8  # For one place. A kind is such as "by its name" or "by position".
+_LAZY_SOURCE = re.compile(r"data-(lazy-)?(src|original)")
 
 # What a good value on every other page is worth, in the units of a selector's cost.
 _WORTH_OF_VALUES = 24.0
@@ -43,15 +43,6 @@ _SEVERAL = 6.0  # Is added if a page that lacks the field would give the next ma
 _IN_TEASER = 3.0
 _LAST_ON_PAGE = 3.0  # Is added in part. A page begins with what it is about.
 _CLOSE_RIVAL = 2.5
-
-
-class Hit(NamedTuple):
-    """What a query gives in one page or row."""
-
-    value: str
-    # The element, or else the text, that the value was read from.
-    source: Element | str
-    is_one_of_several: bool
 
 
 @attrs.frozen
@@ -68,16 +59,19 @@ class Reading:
             results = list(islice((each for each in results if each.re_first(self.pattern)), 2))
         if not results:
             return None
-        first = results[0]
+        first, before, after = results[0], "", ""
         source = first.node if isinstance(first.node, Element) else first.get()
         if self.pattern:
             value = first.re_first(self.pattern) or ""
+            if found := re.search(self.pattern, first.get()):
+                start, end = found.span(found.lastindex or 0)
+                before, after = found.string[:start], found.string[end:]
         else:
             value = scope.shown_text(first) if self.is_text else first.get()
         value = scope.response.urljoin(value) if self.is_url else value
         if len(results) > 1 and not self.pattern:  # One element's several texts are one match.
             results = scope.select(candidate.language, candidate.query.removesuffix("::text"))
-        return Hit(value, source, len(results) > 1) if value.strip() else None
+        return Hit(value, source, len(results) > 1, before, after) if value.strip() else None
 
     def code(self, results: str, pattern: str) -> str:
         """The Python for `read`, given that for the results and for the pattern."""
@@ -94,6 +88,7 @@ class Field:
 
     name: str
     values: list[str | None]
+    place: Place | None = None  # Where it reads the example.
     query: Candidate | None = None  # None for the page's own URL.
     reading: Reading = Reading(is_text=False, is_url=True, pattern="")
     # If a row is several siblings: the XPath from the first to the one that has this field.
@@ -137,13 +132,30 @@ def choose_field(
     ranks = {option: _rank_among(option, options) for option in options}
     best = min(options, key=ranks.__getitem__)
     rivals = [each for each in options if ranks[each] < ranks[best] + _CLOSE_RIVAL]
+    best = _with_lazy_images(best, scopes)
     return Field(
         name=name,
+        place=best.place,
         values=[hit and hit.value for hit in best.hits],
         query=best.query,
         reading=best.reading,
         doubts=list(_doubts(best, rivals, "page" if scopes[0].element is None else "row")),
     )
+
+
+def _with_lazy_images(option: _Option, scopes: Sequence[Scope]) -> _Option:
+    """A list's first images have their address in `src`, and the others in `data-src` or such."""
+    images, is_attribute, _ = option.query.query.partition("::attr(")
+    if option.place.element.tag != "img" or not is_attribute or option.place.span:
+        return option
+    found = [each for scope in scopes for each in elements_in(scope.select("css", images))]
+    lazy = next(filter(_LAZY_SOURCE.fullmatch, (name for e in found for name in e.attrs)), None)
+    if lazy is None or all(each.attr(lazy) for each in found):
+        return option
+    either = f"{images}::attr({lazy}), {images}:not([{lazy}])::attr(src)"
+    query = attrs.evolve(option.query, query=either)
+    hits = [option.reading.read(query, scope) for scope in scopes]
+    return attrs.evolve(option, query=query, hits=hits) if hits[0] == option.hits[0] else option
 
 
 def _is_constant(hits: list[Hit]) -> bool:
@@ -208,6 +220,7 @@ class _PlaceTrial:
         if self._example.element is None and elements.is_in_teaser(place.element):
             self._cost += _IN_TEASER
         names = [elements.name_words(place.element), elements.words_in(self._neighbours.label.text)]
+        names.append(elements.words_in(elements.column_header(place.element)))
         if place.element.closest("h1") is not None:
             names += [{"title"}, {"name"}]
         if lengths := [len(each) for each in names if each & elements.words_in(name)]:
@@ -246,11 +259,10 @@ class _PlaceTrial:
         """The cheapest few of each kind that give the example's value."""
         scope, part = self._example, "href" if reading.is_url else OWN_TEXT
         wanted = scope.value(self._place.value, part).key
-        most = _QUERIES_PER_PATTERN if reading.pattern else _QUERIES_PER_KIND
         taken: defaultdict[object, float] = defaultdict(float)
         for each in candidates:
-            kind = (each.language, each.is_positional, each.is_named)
-            hit = reading.read(each, scope) if taken[kind] < most else None
+            kind = (each.language, each.is_positional, each.is_named, "last" in each.query)
+            hit = reading.read(each, scope) if taken[kind] < _QUERIES_PER_KIND else None
             if hit and scope.value(hit.value, part).key == wanted:
                 taken[kind] += 0.25 if hit.is_one_of_several else 1
                 yield each
@@ -267,7 +279,7 @@ class _PlaceTrial:
         is_trusted = candidate.is_named and is_whole and not (several or candidate.is_positional)
         credit = sum(
             _NEIGHBOUR
-            if self._neighbours.gave(hit.value, hit.source, scope, is_trusted)
+            if self._neighbours.gave(hit, scope, is_trusted)
             else resemblance(found[0].value, hit.value)
             for hit, scope in zip(hits[1:], self._scopes[1:], strict=True)
             if hit

@@ -11,7 +11,7 @@ from turbohtml import Element
 from crawlkit.html.links import hrefs_in
 from crawlkit.html.selectors import Selector
 from crawlkit.induction import elements
-from crawlkit.induction.elements import lineage
+from crawlkit.induction.elements import lineage, position
 from crawlkit.induction.paths import Path, PathWriter
 from crawlkit.induction.ranking import Candidate, Outcome, by_cost, cost_of_link, outcomes
 from crawlkit.induction.scopes import Scope, elements_in
@@ -27,7 +27,7 @@ def _are_like(one: Element, other: Element) -> bool:
     """Whether two elements could be made by the same line of a template."""
     if one.tag != other.tag:
         return False
-    if one.tag == "td" and _position(one) != _position(other) and not _is_in_grid(one):
+    if one.tag == "td" and position(one) != position(other) and not _is_in_grid(one):
         return False
     if one.tag in ("tr", "body", "html"):
         return True  # Their classes give stripes, or describe the page.
@@ -38,10 +38,6 @@ def _are_like(one: Element, other: Element) -> bool:
 def _is_in_grid(cell: Element) -> bool:
     """Whether a table only lays out a list, with a member in each cell."""
     return bool(cell.xpath("not(../../..//th) and count(../td[.//a][.//img]) > 1"))
-
-
-def _position(element: Element) -> int:
-    return sum(isinstance(each, Element) for each in element.previous_siblings)
 
 
 def peers(element: Element, scope: Scope) -> list[Element]:

@@ -1,6 +1,7 @@
 """Tells a field from the one beside it, which a loose query gives in its place."""
 
 import re
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import NamedTuple
 
@@ -13,6 +14,18 @@ from crawlkit.induction.steps import meaningful_classes, tag_step
 from crawlkit.induction.values import folded
 
 _LONGEST_LABEL = 100
+
+
+class Hit(NamedTuple):
+    """What a query gives in one page or row."""
+
+    value: str
+    # The element, or else the text, that the value was read from.
+    source: Element | str
+    is_one_of_several: bool
+    # The rest of the text, if the value is a part of one.
+    before: str = ""
+    after: str = ""
 
 
 class Label(NamedTuple):
@@ -40,10 +53,29 @@ def label_of(node: Element | Text, row: Element | None, typed: frozenset[str]) -
     return Label(before.text, elements.is_marked_as_label(before), markup)
 
 
-def _inner_label(text: str, value: str) -> Label:
-    """The label in the value's own text, as in "Weight: 2 kg"."""
-    found = re.search(r"([^\W\d][^\d:：|,;]*)[:：]\W*$", text.partition(value)[0])
-    return Label(found[1], is_marked=True) if found else Label()
+def _inner_label(before: str) -> Label:
+    """The label in the text before a value, as in "Weight: 2 kg"."""
+    found = re.search(r"([:：]\s*)?([^\W\d][^\d:：|,;]*)[:：]\W*$", before)
+    if not found:
+        return Label()
+    # In "Colour: red Weight: 2 kg", the other words are the value before.
+    return Label(found[2].split()[-1] if found[1] else found[2], is_marked=True)
+
+
+def _unit(after: str) -> Label:
+    """The word after a number, as in "3 rooms"."""
+    found = re.match(r"\s*([^\W\d]+)", after)
+    return Label(found[1] if found else "")
+
+
+def _icon_name(element: Element) -> Hashable:
+    icon = elements.icon_of(element)
+    return icon is not None and (icon.attr("class"), icon.attr("src"))
+
+
+def _caption(element: Element) -> Hashable:
+    caption = elements.caption_of(element)
+    return caption is not None and folded(caption.text)
 
 
 def _is_aside(element: Element, scope: Scope) -> bool:
@@ -59,16 +91,26 @@ class Neighbours:
         self.label = label_of(place.occurrence.node, example.element, typed)
         self.gave = cache(self._gave)
 
-    def _gave(self, value: str, source: Element | str, scope: Scope, is_trusted: bool) -> bool:
-        """Whether a value, which was read from an element or a text, is another field's."""
-        if isinstance(source, Element):
-            return self._is_other(source, value, scope, is_trusted)
+    def _gave(self, hit: Hit, scope: Scope, is_trusted: bool) -> bool:
+        """Whether a value is another field's."""
+        text, (start, end) = self._place.text, self._place.span or (0, 0)
+        ours, theirs = _inner_label(text[:start]), _inner_label(hit.before)
+        if ours.text and theirs.text:
+            if not ours.matches(theirs):
+                return True
+            is_trusted = True
+        # In "3 beds, 2 baths", each number has its own unit.
+        unit, units = _unit(hit.after), map(_unit, re.split(r"\d+", text)[1:])
+        if not unit.matches(_unit(text[end:])) and any(map(unit.matches, units)):
+            return True
+        if isinstance(hit.source, Element):
+            return self._is_other(hit.source, scope, is_trusted)
         part = self._place.occurrence.part
-        same = scope.by_key.get(scope.value(source, part).key, [])
+        same = scope.by_key.get(scope.value(hit.source, part).key, [])
         nodes = [each.node for each in same if each.part == part]
-        return bool(nodes) and all(self._is_other(e, value, scope, is_trusted) for e in nodes)
+        return bool(nodes) and all(self._is_other(each, scope, is_trusted) for each in nodes)
 
-    def _is_other(self, node: Element | Text, value: str, scope: Scope, is_trusted: bool) -> bool:
+    def _is_other(self, node: Element | Text, scope: Scope, is_trusted: bool) -> bool:
         place = self._place
         element = node if isinstance(node, Element) else node.parent
         assert isinstance(element, Element)
@@ -76,9 +118,6 @@ class Neighbours:
             return elements.former_marker(place.element) is None
         if _is_aside(element, scope) and not _is_aside(place.element, self._example):
             return True  # Such as a related product's price, on a page that has none of its own.
-        ours, theirs = _inner_label(place.text, place.value), _inner_label(node.text, value)
-        if ours.text and theirs.text:
-            return not ours.matches(theirs)
         label = label_of(node, scope.element, self._typed)
         if is_trusted or self.label.matches(label):
             return False
@@ -91,9 +130,12 @@ class Neighbours:
         return folded(label.text) in self._example.by_key or folded(self.label.text) in scope.by_key
 
     def _is_named_else(self, element: Element) -> bool:
-        """Whether it has the classes of something else in the example, and none of the field's."""
-        ours, theirs = meaningful_classes(self._place.element), meaningful_classes(element)
-        if ours == theirs or ours & theirs:
-            return False
+        """Whether it has the classes, icon or caption of something else in the example."""
+        ours = self._place.element
+        names: list[Callable[[Element], Hashable]] = [_icon_name, _caption]
+        names = [name for name in names if name(ours) and name(element)]
+        if meaningful_classes(ours).isdisjoint(meaningful_classes(element)):
+            names.append(meaningful_classes)
         alike = elements_in(self._example.select("css", tag_step(element).css))
-        return any(meaningful_classes(each) == theirs for each in alike)
+        differing = [name for name in names if name(ours) != name(element)]
+        return any(name(element) in map(name, alike) for name in differing)

@@ -30,9 +30,11 @@ UNCERTAIN = 4.0
 _WORDS_OF_PROSE = 12
 _LONGEST_SURROUNDINGS = 300  # Of a value that is part of a text.
 _NEVER_READ = "script, style, template, noscript, svg"
-_URL_IN_A_LIST = re.compile(r"[^\s,]+")
-# With the separators of any country: 1,299.50 or 1.299,50 or 1 299,50.
-_NUMBER = r"\d+(?:[.,]\d+|\s\d{3})*"
+# An attribute's whole value, or a URL in a `srcset` or in a style's `url()`.
+_URLS_IN_ATTRIBUTE = (".+", r"""[^\s,'"()]+""")
+_CONTACT_SCHEMES = ("mailto:", "tel:")
+# With the separators of any country: 1,299.50 or 1.299,50 or 1 299,50 or 1'299.50.
+_NUMBER = r"\d+(?:[.,']\d+|\s\d{3})*"
 _LABEL = re.compile(r"[^\W\d].*[:：]")
 _TOKEN = re.compile(rf"{_NUMBER}|[^\W\d]+|\S")
 
@@ -80,6 +82,13 @@ class Place:
             cost += _MAIN_HEADING
         return cost
 
+    def is_same_as(self, other: "Place") -> bool:
+        """Whether both are the same words of the page, even if read through different elements."""
+        if folded(self.value) != folded(other.value):
+            return False
+        is_other_part = self.text == other.text and self.span != other.span
+        return not is_other_part and elements.overlap([self.element], [other.element])
+
     def patterns(self) -> Iterator[tuple[str, float]]:
         """Regular expressions that may cut the same part out of other texts, with their costs."""
         if not self.span:
@@ -87,11 +96,11 @@ class Place:
             return
         before, after = self.text[: self.span[0]], self.text[self.span[1] :]
         # The last few words before the value. A label is the safest to go by.
-        starts = {
-            rf"{_generalized(words)}\s*": count / 4 - 1.5 * bool(_LABEL.match(words))
-            for count, token in enumerate(list(_TOKEN.finditer(before))[:-6:-1], 1)
-            for words in [before[token.start() :]]
-        }
+        starts = {}
+        for count, token in enumerate(list(_TOKEN.finditer(before))[:-6:-1], 1):
+            words = before[token.start() :]
+            start = rf"{_word_start(words)}{_generalized(words)}\s*"
+            starts[start] = count / 4 - 1.5 * bool(_LABEL.match(words))
         ends = [_generalized(after[: each.end()]) for each in islice(_TOKEN.finditer(after), 2)]
         if _digit_share(self.value) >= 0.5 and not self.is_url:
             shape = _generalized(self.value.removeprefix("-"))
@@ -101,11 +110,19 @@ class Place:
             cost = 0.0 if len(re.findall(_NUMBER, self.value)) == 1 else 2.0
             yield shape, cost
             yield from ((f"{start}({shape})", cost + extra) for start, extra in starts.items())
-            yield from ((rf"({shape})\s*{end}", cost + 0.5) for end in ends[:1])
-        endings = [rf"\s*(?:{end}|$)" for end in ends] or [r"\s*$"]
+            for end in ends[:1]:
+                singular = end.removesuffix("s") or end
+                yield rf"({shape})\s*{singular}", cost + 0.5
+        boundary = _word_start(after.lstrip()) if after[:1].isspace() else ""
+        endings = [rf"\s*(?:{boundary}{end}|$)" for end in ends] or [r"\s*$"]
         for start, cost in (starts or {r"^\s*": 0.0}).items():
             for count, ending in enumerate(endings):
                 yield rf"{start}(\S.*?){ending}", 1 + cost + count / 4
+
+
+def _word_start(text: str) -> str:
+    """The test that a text does not begin inside a word, if its script has spaces between words."""
+    return r"\b" if text[:1].lower() != text[:1].upper() else ""
 
 
 def _generalized(text: str) -> str:
@@ -142,50 +159,52 @@ def find_places(typed: str, page: Scope) -> list[Place]:
     places = []
     for occurrence in page.occurrences:
         value = occurrence.value
-        if value.is_url:
-            if value.key == url:
-                places.append(Place(occurrence, value.text, is_url=True))
-        elif url and occurrence.part.endswith("srcset"):
-            places += [
-                Place(occurrence, value.text, each.span(), is_url=True)
-                for each in _URL_IN_A_LIST.finditer(value.text)
-                if page.value(each[0], "src").key == url
-            ]
-        elif key[:4] in value.key and (place := _place_in_text(key, occurrence, page)):
+        is_link = value.is_url and not value.text.startswith(_CONTACT_SCHEMES)
+        if url and not occurrence.is_text and (place := _place_of_url(url, occurrence, page)):
             places.append(place)
+        elif not is_link and key[:4] in (folded(value.key) if value.is_url else value.key):
+            places += _places_in_text(key, occurrence, page)
     places = [each for each in places if each.element.closest(_NEVER_READ) is None]
     # An address that the page spells out was copied from its text.
     is_spelled_out = any(each.occurrence.is_text and not each.span for each in places)
     return [each for each in places if not (each.is_url and is_spelled_out)]
 
 
-def _place_in_text(key: str, occurrence: Occurrence, page: Scope) -> Place | None:
+def _place_of_url(url: str, occurrence: Occurrence, page: Scope) -> Place | None:
+    """Scripts keep an image's address in an attribute of any name, until they load it."""
+    text = occurrence.value.text
+    for pattern in _URLS_IN_ATTRIBUTE if "." in text or "/" in text else ():
+        for found in re.finditer(pattern, text):
+            if page.value(found[0], "src").key == url:
+                return Place(occurrence, text, None if found[0] == text else found.span(), True)
+    return None
+
+
+def _places_in_text(key: str, occurrence: Occurrence, page: Scope) -> list[Place]:
     element, text = occurrence.element, occurrence.value.text
     if occurrence.part == WHOLE_TEXT:
         # What is hidden inside the element is no part of what the person saw.
         has_hidden_parts = element.select_one(NOT_SHOWN) is not None
         shown = page.at(element).selector.get_text() if has_hidden_parts else text
         if folded(shown) == key:
-            return Place(occurrence, shown)
+            return [Place(occurrence, shown)]
         if any(key in folded(child.text) for child in element.children):
-            return None  # A part of a text is cut from the innermost node that has it.
+            return []  # A part of a text is cut from the innermost node that has it.
     elif occurrence.value.key == key:
-        return Place(occurrence, text)
+        return [Place(occurrence, text)]
     if len(text) > len(key) + _LONGEST_SURROUNDINGS:
-        return None
-    span = _span_of(key, text)
-    return Place(occurrence, text, span) if span else None
+        return []
+    return [Place(occurrence, text, span) for span in islice(_spans_of(key, text), 3)]
 
 
-def _span_of(key: str, text: str) -> tuple[int, int] | None:
+def _spans_of(key: str, text: str) -> Iterator[tuple[int, int]]:
     """Where a text has a value, other than inside a longer word or number."""
     pieces = [folded(character) for character in text]
     origins = [at for at, piece in enumerate(pieces) for _ in piece]
     for found in re.finditer(f"(?={re.escape(key)})", "".join(pieces)):
         start, end = origins[found.start()], origins[found.start() + len(key) - 1] + 1
         if _is_boundary(text, start) and _is_boundary(text, end):
-            return start, end
-    return None
+            yield start, end
 
 
 def _is_boundary(text: str, at: int) -> bool:

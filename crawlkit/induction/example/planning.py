@@ -7,11 +7,12 @@ from typing import TypeVar
 
 import attrs
 
+from crawlkit.induction.elements import later_sibling
 from crawlkit.induction.example.fields import Field, choose_field
 from crawlkit.induction.example.links import Links, find_links
 from crawlkit.induction.example.pagers import Pager, find_pager
 from crawlkit.induction.example.places import Place
-from crawlkit.induction.example.rows import Row, choose_rows, later_sibling
+from crawlkit.induction.example.rows import Row, choose_rows
 from crawlkit.induction.example.searching import (
     Examples,
     Sighting,
@@ -90,6 +91,12 @@ def _field(name: str, places: Sequence[Place], scopes: list[Scope], examples: Ex
     return field
 
 
+def _unused(places: list[Place], fields: list[Field]) -> list[Place]:
+    """The places that no field reads, if any. Two fields may be equal in the example by chance."""
+    taken = [each.place for each in fields if each.place]
+    return [each for each in places if not any(map(each.is_same_as, taken))] or places
+
+
 def _name_for_url(examples: Examples) -> str:
     name = "url"
     while name in examples:
@@ -101,7 +108,8 @@ def _plan_pages(pages: list[Scope], example: Sighting, examples: Examples) -> Pl
     """The plan for an item from each page."""
     own = [name for name in examples if name not in example.places] or [_name_for_url(examples)]
     fields = [Field(name=name, values=[page.response.url for page in pages]) for name in own]
-    fields += [_field(name, places, pages, examples) for name, places in example.places.items()]
+    for name, places in example.places.items():
+        fields.append(_field(name, _unused(places, fields), pages, examples))
     return Plan(fields=fields, key=own[:1])
 
 
@@ -128,8 +136,11 @@ async def _plan_rows(
     ]
     others = [each for each in selected if each.element is not row.element]
     sample = [example.page.at(row.element), *_sample(others, _MOST_ROWS)]
+    fields: list[Field] = []
+    for name, places in row.places.items():
+        fields.append(_row_field(name, _unused(places, fields), row, sample, examples))
     plan = Plan(
-        fields=[_row_field(name, row, sample, examples) for name in row.places],
+        fields=fields,
         rows=query,
         pager=pager,
         links=links,
@@ -137,7 +148,8 @@ async def _plan_rows(
     )
     keyed = _keyed_by_link(plan, row, sample, selected, examples)
     listed = [key for page in rows for key in entries(page)]
-    if keyed or len(set(listed)) == len(listed):
+    # A pager's loose query may lead to the first page again, by another URL.
+    if keyed or (len(set(listed)) == len(listed) and not (pager.queries and pager.doubts)):
         return keyed or plan
     # A row is on several pages. An item that lacks a field of its key would fail its page.
     if all(all(each.values) for each in plan.fields):
@@ -146,10 +158,12 @@ async def _plan_rows(
     return attrs.evolve(plan, doubts=[*plan.doubts, doubt])
 
 
-def _row_field(name: str, row: Row, sample: list[Scope], examples: Examples) -> Field:
+def _row_field(
+    name: str, places: Sequence[Place], row: Row, sample: list[Scope], examples: Examples
+) -> Field:
     offset = row.offsets[name]
     if not offset:
-        return _field(name, row.places[name], sample, examples)
+        return _field(name, places, sample, examples)
     holder = later_sibling(row.element, offset)
     sibling = f"following-sibling::*[{offset}]/self::{tag_step(holder or row.element).xpath}"
     scopes = {
@@ -157,7 +171,7 @@ def _row_field(name: str, row: Row, sample: list[Scope], examples: Examples) -> 
         for each in sample
         for element in elements_in(each.select("xpath", sibling))
     }
-    field = _field(name, row.places[name], list(scopes.values()), examples)
+    field = _field(name, places, list(scopes.values()), examples)
     values = dict(zip(scopes, field.values, strict=True))
     return attrs.evolve(field, values=[values.get(each) for each in sample], sibling=sibling)
 

@@ -1,13 +1,14 @@
 """Finds the row of a list that has the examples' values, and the other rows like it."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from itertools import islice
 
 import attrs
 from turbohtml import Element, Text
 
 from crawlkit.induction import elements
-from crawlkit.induction.elements import lineage
+from crawlkit.induction.elements import later_sibling, lineage, only_elements
 from crawlkit.induction.example.lists import (
     best_query,
     candidates_for,
@@ -18,7 +19,7 @@ from crawlkit.induction.example.lists import (
 from crawlkit.induction.example.neighbours import Label, label_of
 from crawlkit.induction.example.places import Place, resemblance
 from crawlkit.induction.paths import PathWriter
-from crawlkit.induction.ranking import Outcome, by_cost, cost_of_link
+from crawlkit.induction.ranking import FRAGILE, Outcome, by_cost, cost_of_link
 from crawlkit.induction.scopes import Scope, elements_in
 from crawlkit.induction.steps import StepWriter, meaningful_classes, tag_step
 from crawlkit.induction.values import folded
@@ -38,13 +39,7 @@ def _depth(element: Element) -> int:
     return sum(1 for _ in element.ancestors)
 
 
-def later_sibling(element: Element, count: int) -> Element | None:
-    """The element itself, or the one that is so many after it."""
-    later = (each for each in element.next_siblings if isinstance(each, Element))
-    return next(islice(later, count - 1, None), None) if count else element
-
-
-@attrs.frozen(eq=False)
+@attrs.frozen(slots=False, eq=False)
 class Row:
     """The row of a list that has the examples' values."""
 
@@ -66,8 +61,16 @@ class Row:
             row
             for row, count in filled.items()
             if 2 * count > len(self.places) or (count and self._has_like_markup(row))
-            if row not in continuations
+            if row not in continuations and not self._is_heading(row)
         ]
+
+    def _is_heading(self, row: Element) -> bool:
+        """Whether it names the columns or a group of rows: it lacks their numbers and links."""
+        has_numbers = any(each.occurrence.value.has_number for each in self._best_places.values())
+        text = "".join(each.text for each in self._parts(row))
+        is_plain = row.select_one("a, img") is None and not any(map(str.isdigit, text))
+        is_first = elements.position(row) == 0 and not row.matches("li, a")
+        return has_numbers and is_plain and (is_first or row.select_one("[colspan]") is not None)
 
     def _parts(self, member: Element) -> list[Element]:
         """The siblings that have a row's fields."""
@@ -113,7 +116,7 @@ class Row:
                 rows[row] += later_sibling(row, self.offsets[name]) in holders
         return rows
 
-    @property
+    @cached_property
     def _best_places(self) -> dict[str, Place]:
         """Of a field's equally good places, the innermost."""
         return {
@@ -189,7 +192,7 @@ def _row_at(holder: Element, places: Places, page: Scope) -> Row | None:
     row = _row_of([holder], places)
     if row and row.count_alike(page) > 1:
         return _widened(row, places, page)
-    children = [each for each in holder.children if isinstance(each, Element)]
+    children = [*only_elements(holder.children)]
     used = {each for found in places.values() for p in found for each in lineage(p.element)}
     for at, child in enumerate(children):
         row = _row_of(children[at : at + 1 + _MOST_SIBLINGS], places) if child in used else None
@@ -228,10 +231,12 @@ def choose_rows(
     # A heading or an advertisement may differ from the rows only in what it lacks.
     values = [place.element for places in example.places.values() for place in places[:2]]
     inner = [step for each in values for step in [*steps.named_steps(each)[:1], tag_step(each)]]
+    tests = {f":has({step.css})": step.cost + 1 for step in inner}
+    tests |= {":not(:first-child)": FRAGILE, ":not(:has([colspan]))": FRAGILE}
     candidates += [
-        attrs.evolve(each, query=f"{each.query}:has({step.css})").costing(step.cost + 1)
+        attrs.evolve(each, query=each.query + test).costing(cost)
         for each in candidates[:10]
-        for step in inner
+        for test, cost in tests.items()
         if each.language == "css"
     ]
     return best_query(candidates, rows, lambda results, _: elements_in(results))
