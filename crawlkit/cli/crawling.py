@@ -15,6 +15,7 @@ import attrs
 import trio
 
 from crawlkit.cli.finding import SpiderSpec, command_for, last_invocation
+from crawlkit.cli.loading import apply_overrides
 from crawlkit.cli.options import EXIT_FAILURES, EXIT_HELD, EXIT_OUTAGE, CrawlOptions
 from crawlkit.launch.config import RunConfig, RunningCrawl
 from crawlkit.launch.invocation import job_location_of
@@ -30,7 +31,6 @@ from crawlkit.model.verdicts import Doubt, ProblemKind, Verdict
 from crawlkit.rules.runs import PauseReason, StartMode
 from crawlkit.spider.log_source import has_failure
 from crawlkit.spider.logs import make_log, print_stderr
-from crawlkit.spider.settings import value_from_text
 from crawlkit.store.lmdb.folder import Folder
 from crawlkit.store.opening import is_remote
 from crawlkit.supervision.supervisor import current_supervision
@@ -107,8 +107,7 @@ def _restore_site_options(spider: Spider, typed: Mapping[str, str]) -> dict[str,
     except CrawlkitError:
         return {}  # A server has no such job yet, or else the crawl will report what is wrong.
     kept = {name: last[name] for name in _SITE_OPTIONS if name in last and name not in typed}
-    for name, text in kept.items():
-        setattr(spider, name, value_from_text(name, text))
+    apply_overrides(spider, kept)
     return kept
 
 

@@ -47,12 +47,17 @@ def make_spider(
             # `-a timeout=5` sets a setting too. A name such as max_items may be the spider's own.
             names = arguments.keys() & (SETTING_NAMES - COMMON_NAMES)
             texts = {name: arguments[name] for name in names} | texts
-    for name, text in texts.items():
-        setattr(spider, name, value_from_text(name, text))
+    apply_overrides(spider, texts)
     if plugins:
         spider.plugins = [*spider.plugins, *map(_plugin, plugins)]
     spider.crawldir = job or spider.crawldir
     return spider
+
+
+def apply_overrides(spider: Spider, texts: Mapping[str, str]) -> None:
+    """Give a spider some settings, which are written as for `-s`."""
+    for name, text in texts.items():
+        setattr(spider, name, value_from_text(name, text))
 
 
 @contextmanager

@@ -1,11 +1,14 @@
 """The entry point: runs the command that was typed, and turns errors into messages."""
 
 import errno
+import gc
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from types import ModuleType
 
-from crawlkit.cli.importing import import_command
 from crawlkit.cli.options import parse_options
 from crawlkit.model.errors import CrawlkitError, SpiderError, UsageError
 
@@ -42,6 +45,36 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _show_error(full, spider_arguments={})
         return 1
     return code
+
+
+def import_command(name: str) -> ModuleType:
+    """Import a command's module, and tune the garbage collector for the rest of the process."""
+    # Imported objects live as long as the process, so the collector need never look at them.
+    gc.disable()
+    try:
+        with _unavailable("rich", "twisted"):
+            return import_module(f"crawlkit.cli.commands.{name}")
+    finally:
+        gc.freeze()
+        # A batch of pages makes thousands of short-lived requests, and almost no cycles.
+        gc.set_threshold(10_000)
+        gc.enable()
+
+
+@contextmanager
+def _unavailable(*packages: str) -> Iterator[None]:
+    """Make it fail for now to import these packages.
+
+    structlog imports rich and Twisted if it can, for parts that we do not use, and that takes a
+    sixth of a short crawl's time. What needs them imports them later.
+    """
+    hidden = [name for name in packages if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
 
 
 def _show_error(error: CrawlkitError, *, spider_arguments: Mapping[str, str]) -> None:

@@ -1,5 +1,6 @@
 """Chooses among candidate queries: by how well they do on some pages, and then by their cost."""
 
+import random
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import islice
@@ -96,7 +97,6 @@ def cost_of_link(link: Element) -> float:
 
 
 def spread(members: Sequence[T], count: int) -> list[T]:
-    """Up to that many members, evenly spaced."""
-    if len(members) <= count:
-        return list(members)
-    return [members[n * len(members) // count] for n in range(count)]
+    """Up to that many, in order. Every nth one could miss what a list has at regular intervals."""
+    chosen = random.Random(0).sample(range(len(members)), min(count, len(members)))
+    return [members[at] for at in sorted(chosen)]

@@ -12,18 +12,20 @@ from pathlib import Path
 
 import trio
 
+from crawlkit.cli.loading import apply_overrides
 from crawlkit.cli.options import EXIT_FAILURES, NewOptions
 from crawlkit.cli.typed_values import typed_url
 from crawlkit.induction.example.planning import Plan, plan_spider
 from crawlkit.induction.example.searching import ValuesNotFound
 from crawlkit.induction.example.site import Site, domain_of
 from crawlkit.induction.example.writing import callbacks_of, helpers_of, literal, report_lines
-from crawlkit.induction.fetching import run_with_fetch
 from crawlkit.induction.values import folded
+from crawlkit.launch.config import RunConfig
+from crawlkit.launch.fetching import run_with_fetch
 from crawlkit.launch.spider import Spider
 from crawlkit.model.errors import CrawlkitError, UsageError
 from crawlkit.spider.logs import make_log
-from crawlkit.spider.settings import value_from_text
+from crawlkit.store.memory import MemoryJob
 from crawlkit.views.printer import SECRET_SETTINGS, SafePrinter
 
 _PLACEHOLDER = "https://example.com/"
@@ -94,15 +96,15 @@ def _plan(url: str, options: NewOptions) -> tuple[Plan, set[str]]:
     """Work out the spider from the site's pages. Returns its plan and its domains."""
     page = typed_url(options.page).text if options.page else None
     # Someone is waiting, so a site that is down is not.
-    settings: dict[str, object] = {"retries": 1, "outage_wait": 0}
-    settings |= {"concurrent_requests_per_domain": _CONCURRENCY, "download_delay": _DELAY}
-    settings |= {name: value_from_text(name, text) for name, text in options.settings.items()}
     spider = Spider()
-    vars(spider).update(settings)
+    vars(spider).update(retries=1, outage_wait=0)
+    vars(spider).update(concurrent_requests_per_domain=_CONCURRENCY, download_delay=_DELAY)
+    apply_overrides(spider, options.settings)
     site = Site(spider)
     log = make_log(level=logging.DEBUG if options.verbose else logging.ERROR, hide=_PRINTER.hide)
+    config = RunConfig(spider=spider, log=log)
     task = partial(plan_spider, site, url, options.examples, page)
-    return trio.run(run_with_fetch, task, spider, log), site.domains
+    return trio.run(run_with_fetch, task, config, MemoryJob()), site.domains
 
 
 def _source(path: Path, url: str, domains: set[str], plan: Plan | None) -> str:

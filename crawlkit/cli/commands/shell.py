@@ -1,7 +1,6 @@
 """`crawlkit shell`: a Python prompt with a page loaded, for trying out selectors."""
 
 import logging
-from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 
@@ -9,27 +8,25 @@ import attrs
 import trio
 
 from crawlkit.cli.finding import find_job, last_invocation, remembered_spider
-from crawlkit.cli.loading import make_spider
+from crawlkit.cli.loading import apply_overrides, make_spider
 from crawlkit.cli.options import ShellOptions
 from crawlkit.cli.prompt import run_prompt
 from crawlkit.cli.typed_values import typed_url
 from crawlkit.launch.config import RunConfig
-from crawlkit.launch.launcher import launch
+from crawlkit.launch.fetching import run_with_fetch
 from crawlkit.launch.spider import Spider
 from crawlkit.model import events
 from crawlkit.model.errors import CrawlkitError, FetchError
 from crawlkit.model.pages import StoredPage
-from crawlkit.model.settings import Settings
 from crawlkit.net.session import CapturedResponse
 from crawlkit.rules.runs import StartMode
 from crawlkit.spider.definition import job_arguments
 from crawlkit.spider.logs import make_log, print_stderr
 from crawlkit.spider.request import Request, request_of
 from crawlkit.spider.response import Response
-from crawlkit.spider.settings import value_from_text
 from crawlkit.store.bodies import Bodies
 from crawlkit.store.interfaces import JobReader
-from crawlkit.store.memory import MemoryJob, MemoryStore
+from crawlkit.store.memory import MemoryJob
 from crawlkit.store.opening import JobLocation, open_reader
 from crawlkit.store.reading import LargeValues
 from crawlkit.text.redaction import escape_controls, make_redactor
@@ -58,8 +55,7 @@ def _spider(options: ShellOptions) -> Spider:
     if options.spider:
         return make_spider(options.spider, options.arguments, options.settings)
     spider = Spider()
-    for name, text in options.settings.items():
-        setattr(spider, name, value_from_text(name, text))
+    apply_overrides(spider, options.settings)
     return spider
 
 
@@ -120,7 +116,11 @@ class _Shell:
         if isinstance(request, str):
             page = self.names.get("response")
             request = page.follow(request) if page else Request(request)
-        self.show(trio.run(self._fetch, request))
+        task = partial(self.spider.fetch, request)
+        try:
+            self.show(trio.run(run_with_fetch, task, self._config(), self._job))
+        except FetchError as error:
+            raise CrawlkitError(f"{error}. Check the URL, or change a setting with -s.") from None
 
     def show(self, response: Response, source: str = "") -> None:
         """Make a response the present one, and print a line about it."""
@@ -129,45 +129,17 @@ class _Shell:
         line = f"{response.status} {response.url} ({kind}, {len(response.body):,} bytes){source}"
         print_stderr(escape_controls(self._hide(line)))
 
-    async def _fetch(self, request: Request) -> Response:
-        answers: list[Response | FetchError] = []
-
-        async def fetch_in_place_of_starts() -> AsyncIterator[Request]:
-            try:
-                answers.append(await self.spider.fetch(request))
-            except FetchError as error:
-                answers.append(error)
-            return
-            yield  # This makes it a generator.
-
-        config = RunConfig(
+    def _config(self) -> RunConfig:
+        """Adapt the crawl to a person who is waiting for one page, of any status."""
+        settings = self.spider.settings
+        statuses = settings.handle_statuses.union(_ERROR_STATUSES)
+        retries = min(settings.retries, 1)
+        return RunConfig(
             spider=self.spider,
             log=make_log(level=logging.WARNING, hide=self._hide),
             mode=StartMode.FRESH,
-            settings=self._settings(),
-            starts=fetch_in_place_of_starts,
-            side_effects=False,
+            settings=attrs.evolve(settings, handle_statuses=statuses, retries=retries),
             # An error page or a challenge is often what the user has come to look at.
             inspects_answers=False,
             calls_on_close=False,
-        )
-        summary = await launch(config, MemoryStore(self._job))
-        if summary.error:
-            raise summary.error
-        if not answers:
-            raise CrawlkitError("The spider paused before the page was fetched.")
-        if isinstance(answers[0], FetchError):
-            raise CrawlkitError(f"{answers[0]}. Check the URL, or change a setting with -s.")
-        return answers[0]
-
-    def _settings(self) -> Settings:
-        """Adapt the spider's settings to a person who is waiting for one page, of any status."""
-        settings = self.spider.settings
-        return attrs.evolve(
-            settings,
-            handle_statuses=settings.handle_statuses.union(_ERROR_STATUSES),
-            retries=min(settings.retries, 1),
-            keep_pages=False,
-            incremental=False,
-            callback_workers=1,
         )

@@ -158,6 +158,10 @@ def _with_lazy_images(option: _Option, scopes: Sequence[Scope]) -> _Option:
     return attrs.evolve(option, query=query, hits=hits) if hits[0] == option.hits[0] else option
 
 
+def _stems(words: set[str]) -> set[str]:
+    return {word.removesuffix("s") for word in words}
+
+
 def _is_constant(hits: list[Hit]) -> bool:
     return len(hits) > 2 and len({hit.value for hit in hits}) == 1
 
@@ -219,11 +223,8 @@ class _PlaceTrial:
         self._cost = place.cost + _LAST_ON_PAGE * self._example.share_before(place.element)
         if self._example.element is None and elements.is_in_teaser(place.element):
             self._cost += _IN_TEASER
-        names = [elements.name_words(place.element), elements.words_in(self._neighbours.label.text)]
-        names.append(elements.words_in(elements.column_header(place.element)))
-        if place.element.closest("h1") is not None:
-            names += [{"title"}, {"name"}]
-        if lengths := [len(each) for each in names if each & elements.words_in(name)]:
+        wanted = _stems(elements.words_in(name))
+        if lengths := [len(each) for each in self._neighbours.names() if _stems(each) & wanted]:
             # "Price" is more surely the price than "Lowest used price" is.
             self._cost -= _NAMED_AS_FIELD * 0.85 ** (min(lengths) - 1)
 

@@ -89,19 +89,28 @@ class Neighbours:
     def __init__(self, place: Place, example: Scope, typed: frozenset[str]) -> None:
         self._place, self._example, self._typed = place, example, typed
         self.label = label_of(place.occurrence.node, example.element, typed)
+        start, end = place.span or (0, len(place.text))
+        self._inner_label, self._unit = _inner_label(place.text[:start]), _unit(place.text[end:])
         self.gave = cache(self._gave)
+
+    def names(self) -> list[set[str]]:
+        """The words of each name by which the page calls the place."""
+        element = self._place.element
+        texts = [each.text for each in (self.label, self._inner_label, self._unit)]
+        texts += [elements.column_header(element)]
+        texts += [] if element.closest("h1") is None else ["title", "name"]
+        return [elements.name_words(element), *map(elements.words_in, texts)]
 
     def _gave(self, hit: Hit, scope: Scope, is_trusted: bool) -> bool:
         """Whether a value is another field's."""
-        text, (start, end) = self._place.text, self._place.span or (0, 0)
-        ours, theirs = _inner_label(text[:start]), _inner_label(hit.before)
+        ours, theirs = self._inner_label, _inner_label(hit.before)
         if ours.text and theirs.text:
             if not ours.matches(theirs):
                 return True
             is_trusted = True
         # In "3 beds, 2 baths", each number has its own unit.
-        unit, units = _unit(hit.after), map(_unit, re.split(r"\d+", text)[1:])
-        if not unit.matches(_unit(text[end:])) and any(map(unit.matches, units)):
+        unit, units = _unit(hit.after), map(_unit, re.split(r"\d+", self._place.text)[1:])
+        if not unit.matches(self._unit) and any(map(unit.matches, units)):
             return True
         if isinstance(hit.source, Element):
             return self._is_other(hit.source, scope, is_trusted)

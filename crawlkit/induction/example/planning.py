@@ -1,9 +1,7 @@
 """Works out a spider from the values of one item: what it follows, and how it reads each field."""
 
-import random
 from collections.abc import Sequence
 from functools import cache
-from typing import TypeVar
 
 import attrs
 
@@ -21,12 +19,10 @@ from crawlkit.induction.example.searching import (
     not_found,
 )
 from crawlkit.induction.example.site import Site
-from crawlkit.induction.ranking import Candidate
+from crawlkit.induction.ranking import Candidate, spread
 from crawlkit.induction.scopes import Occurrence, Scope, elements_in
 from crawlkit.induction.steps import tag_step
 from crawlkit.induction.values import folded
-
-T = TypeVar("T")
 
 # How many others each selector is tried on.
 _MOST_PAGES = 15
@@ -69,16 +65,10 @@ async def plan_spider(site: Site, url: str, examples: Examples, page_url: str | 
 async def _with_others(first: Scope, urls: list[str], count: int, site: Site) -> list[Scope]:
     """A page, and then up to that many others."""
     pages = {first.response.url: first}
-    for url in _sample([each for each in urls if site.pages.get(each) is not first], count):
+    for url in spread([each for each in urls if site.pages.get(each) is not first], count):
         if page := await site.page(url):
             pages.setdefault(page.response.url, page)
     return list(pages.values())
-
-
-def _sample(members: list[T], count: int) -> list[T]:
-    """Up to that many, in order. Every nth one could miss what a list has at regular intervals."""
-    chosen = random.Random(0).sample(range(len(members)), min(count, len(members)))
-    return [members[at] for at in sorted(chosen)]
 
 
 def _field(name: str, places: Sequence[Place], scopes: list[Scope], examples: Examples) -> Field:
@@ -135,7 +125,7 @@ async def _plan_rows(
         for each in elements_in(page.select(query.language, query.query))
     ]
     others = [each for each in selected if each.element is not row.element]
-    sample = [example.page.at(row.element), *_sample(others, _MOST_ROWS)]
+    sample = [example.page.at(row.element), *spread(others, _MOST_ROWS)]
     fields: list[Field] = []
     for name, places in row.places.items():
         fields.append(_row_field(name, _unused(places, fields), row, sample, examples))

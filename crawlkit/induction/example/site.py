@@ -3,8 +3,8 @@
 from turbohtml import Element
 
 from crawlkit.html.selectors import ElementSelector
-from crawlkit.induction.fetching import fetch_page
 from crawlkit.induction.scopes import Scope, elements_in
+from crawlkit.launch.fetching import fetch_page
 from crawlkit.model.errors import CrawlkitError
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.request import Request

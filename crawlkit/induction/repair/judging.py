@@ -10,8 +10,8 @@ import attrs
 from crawlkit.induction.elements import name_words, overlap
 from crawlkit.induction.repair import flaws
 from crawlkit.induction.repair.replacing import Finalist, Replacement
-from crawlkit.induction.repair.syntax import is_positional
 from crawlkit.induction.repair.trials import Agreement, Attempt, Trial
+from crawlkit.induction.repair.usage import is_positional
 
 # With several cases: the share in which a replacement must find the old values. The others must
 # have changed on the site. A smaller share will do if that many different values are found.

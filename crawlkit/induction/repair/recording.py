@@ -10,7 +10,7 @@ import attrs
 from crawlkit.engine.user_code.caller import current_caller
 from crawlkit.html.selectors import Selector
 from crawlkit.induction.repair.source import CallSite, SourceIndex
-from crawlkit.induction.repair.syntax import QueryParts, split_query
+from crawlkit.induction.repair.usage import QueryParts, split_query
 from crawlkit.induction.scopes import Language, Scope
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import queued_id_of

@@ -18,8 +18,8 @@ from crawlkit.induction.ranking import (
     spread,
 )
 from crawlkit.induction.repair.readers import Reader
-from crawlkit.induction.repair.syntax import split_query, union
 from crawlkit.induction.repair.trials import Attempt, Case, Trial
+from crawlkit.induction.repair.usage import split_query, union
 from crawlkit.induction.scopes import Language, Occurrence
 from crawlkit.induction.steps import StepWriter
 

@@ -3,10 +3,8 @@
 import ast
 import difflib
 import io
-import os
 import re
 import sysconfig
-import tempfile
 import tokenize
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -18,6 +16,7 @@ import attrs
 
 from crawlkit.induction.repair.usage import ResultUse, usage_of
 from crawlkit.model.errors import CrawlkitError
+from crawlkit.outputs.destinations.paths import OutputPath
 
 _PACKAGE = Path(__file__).parents[2]
 _LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
@@ -115,24 +114,16 @@ class SourceFile:
         try:
             if self.path.read_bytes() != self._bytes:
                 raise CrawlkitError(f"{self.path} was edited meanwhile. Run the command again.")
-            self._replace_with(self.edited(replacements).encode(self._encoding))
+            content = self.edited(replacements).encode(self._encoding)
+            place = OutputPath(str(self.path))
+            with place.drafting() as draft:
+                draft.write(content)
+            place.publish()
         except (OSError, UnicodeEncodeError) as error:
             cause = getattr(error, "strerror", None) or error
             raise CrawlkitError(
                 f"Cannot write {self.path}: {cause}. Make the changes in the diff by hand."
             ) from None
-
-    def _replace_with(self, content: bytes) -> None:
-        handle, temporary = tempfile.mkstemp(dir=self.path.parent, prefix=f".{self.path.name}.")
-        try:
-            with open(handle, "wb") as file:
-                os.fchmod(handle, self.path.stat().st_mode)
-                file.write(content)
-                file.flush()
-                os.fsync(handle)
-            os.replace(temporary, self.path)
-        finally:
-            Path(temporary).unlink(missing_ok=True)
         # Python takes its bytecode for current if the size is equal and the time within a second.
         for compiled in self.path.parent.glob(f"__pycache__/{self.path.stem}.*.pyc"):
             with suppress(OSError):

@@ -7,7 +7,8 @@ import attrs
 import trio
 
 from crawlkit.engine.user_code.caller import current_caller
-from crawlkit.induction.fetching import fetch_page, run_with_fetch
+from crawlkit.launch.config import RunConfig
+from crawlkit.launch.fetching import fetch_page, run_with_fetch
 from crawlkit.model import schema
 from crawlkit.model.errors import Drop
 from crawlkit.model.results import CookieChanges
@@ -15,11 +16,13 @@ from crawlkit.model.schema import Rows
 from crawlkit.replay.archive import Archive
 from crawlkit.replay.crawling import ReplayConfig, run_replay
 from crawlkit.replay.findings import Examples
+from crawlkit.rules.pages.outcomes import keep_cookies
 from crawlkit.rules.tables import Tables
 from crawlkit.spider.plugin import Plugin
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
 from crawlkit.store.interfaces import JobReader
+from crawlkit.store.memory import MemoryJob, MemoryStore
 from crawlkit.store.reading import Advance
 from crawlkit.web.cookies import site_of
 from crawlkit.web.urls import split_url
@@ -93,7 +96,9 @@ async def fetch_copies(
         return responses
 
     cookies = await store.read(partial(_cookies_for, requests))
-    return await run_with_fetch(fetch_all, config.spider, config.log, cookies)
+    job = MemoryJob()
+    await MemoryStore(job).commit(partial(keep_cookies, cookies=cookies))
+    return await run_with_fetch(fetch_all, RunConfig(spider=config.spider, log=config.log), job)
 
 
 def _cookies_for(requests: Requests, tables: Tables) -> CookieChanges:

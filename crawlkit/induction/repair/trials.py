@@ -19,7 +19,7 @@ from crawlkit.induction.elements import (
     template_position,
 )
 from crawlkit.induction.repair.readers import Reader
-from crawlkit.induction.repair.syntax import split_query
+from crawlkit.induction.repair.usage import split_query
 from crawlkit.induction.scopes import Language, Scope, elements_in
 from crawlkit.induction.values import RowValue, Value, ValueMatch, list_similarity, pair_up
 

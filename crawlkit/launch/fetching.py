@@ -1,17 +1,13 @@
 """Runs a task that fetches pages by a crawl's own rules, in a job that is thrown away."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import partial
 from typing import TypeVar
 
 import attrs
-from structlog.typing import FilteringBoundLogger
 
 from crawlkit.launch.config import RunConfig
 from crawlkit.launch.launcher import launch
 from crawlkit.model.errors import CrawlkitError, FetchError
-from crawlkit.model.results import CookieChanges
-from crawlkit.rules.pages.outcomes import keep_cookies
 from crawlkit.spider.definition import SpiderDefinition
 from crawlkit.spider.request import Request
 from crawlkit.spider.response import Response
@@ -20,13 +16,8 @@ from crawlkit.store.memory import MemoryJob, MemoryStore
 T = TypeVar("T")
 
 
-async def run_with_fetch(
-    task: Callable[[], Awaitable[T]],
-    spider: SpiderDefinition,
-    log: FilteringBoundLogger,
-    cookies: CookieChanges | None = None,
-) -> T:
-    """Call `task` in a crawl, so that it can use `fetch_page`."""
+async def run_with_fetch(task: Callable[[], Awaitable[T]], config: RunConfig, job: MemoryJob) -> T:
+    """Call `task` in a crawl, so that it can use the spider's `fetch`. `job` has the cookies."""
     results: list[T] = []
     refusals: list[CrawlkitError] = []
 
@@ -39,19 +30,19 @@ async def run_with_fetch(
         return
         yield
 
-    job = MemoryStore(MemoryJob())
-    await job.commit(partial(keep_cookies, cookies=cookies or []))
     settings = attrs.evolve(
-        spider.settings, incremental=False, keep_pages=False, max_age=None, callback_workers=1
+        config.settings or config.spider.settings,
+        incremental=False,
+        keep_pages=False,
+        max_age=None,
+        callback_workers=1,
     )
-    config = RunConfig(
-        spider=spider, log=log, settings=settings, starts=run_task, side_effects=False
-    )
-    summary = await launch(config, job)
+    config = attrs.evolve(config, settings=settings, starts=run_task, side_effects=False)
+    summary = await launch(config, MemoryStore(job))
     if error := summary.error or next(iter(refusals), None):
         raise error
     if not results:
-        raise CrawlkitError("It was stopped before it had fetched its pages. Nothing was written.")
+        raise CrawlkitError("It was stopped before it had fetched its pages.")
     return results[0]
 
 
