@@ -1,7 +1,7 @@
 """Writes the paths that could reach an element, by joining steps for it and its surroundings."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import islice, product, takewhile
 
 import attrs
 from turbohtml import Element, Text
@@ -24,6 +24,7 @@ from crawlkit.induction.steps import (
     label_steps,
     page_number_steps,
     position_step,
+    steps_from_end,
     tag_step,
     text_steps,
     unnamed_steps,
@@ -120,6 +121,7 @@ class PathWriter:
         if self._single:
             own_steps += self._steps.without_siblings(target, own_steps)
         final_steps = [*own_steps, *unnamed_steps(target)]
+        final_steps += [] if scope is None else steps_from_end(target)
         final_steps += self._steps.without_former_values([*own_steps[:2], tag_step(target)])
         for step in final_steps:
             # On a whole page, "the third <div> of any parent" is right only by chance.
@@ -154,10 +156,12 @@ class PathWriter:
         """Paths to a bare text by the label before it, as in `<b>ISBN:</b> 978`."""
         label = words_before(target)
         if isinstance(label, Element):
-            between = takewhile(lambda node: node is not label, target.previous_siblings)
+            between = [*takewhile(lambda node: node is not label, target.previous_siblings)]
             place = 1 + sum(isinstance(node, Text) for node in between)
-            text = SelectorStep("", f"text()[{place}]", 0.0, is_common_tag=True)
-            for anchor in label_steps(label):
+            # The second does not pass on to the next label's text, if this label has none.
+            tests = {f"text()[{place}]": 0.0, f"node()[{len(between) + 1}]/self::text()": 0.5}
+            for anchor, (test, cost) in product(label_steps(label), tests.items()):
+                text = SelectorStep("", test, cost, is_common_tag=True)
                 yield _path([anchor, text], [("", "/following-sibling::")])
 
     def path_by_positions(self, target: Element, scope: Element | None) -> Path:
@@ -208,7 +212,7 @@ class PathWriter:
             if skipped := len([*only_elements(between)]):
                 combinator = ("", f"/following-sibling::*[{skipped + 1}]/self::")
             else:
-                combinator = _NEXT_CELL if holder.tag in ("td", "dd") else _NEXT_SIBLING
+                combinator = _NEXT_CELL if holder.tag == "td" else _NEXT_SIBLING
             yield from ((step, combinator) for step in label_steps(label))
 
     def _ancestor_steps(self, element: Element) -> list[SelectorStep]:

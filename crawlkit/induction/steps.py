@@ -35,7 +35,6 @@ _POSITION = 9.0
 # Subtracted for a name that shares a word with the old query, or with the field's name.
 _FAMILIAR = 0.75
 
-_NEAR_THE_END = 6
 _LONGEST_LABEL = 80
 _LONGEST_OTHER_TEXT = 40
 _LONGEST_PAGE_NUMBER = 18
@@ -225,11 +224,6 @@ def unnamed_steps(element: Element) -> list[SelectorStep]:
     """The steps for an element that has no name to go by."""
     tag = tag_step(element)
     steps = [tag, position_step(element)]
-    # Counting from the end is right where some rows begin with a badge or a shared cell.
-    later = [each.tag for each in only_elements(element.next_siblings)].count(element.tag)
-    if later < _NEAR_THE_END and tag.css != "*":
-        css, xpath = f"{tag.css}:nth-last-of-type({later + 1})", f"{tag.xpath}[last()-{later}]"
-        steps.append(SelectorStep(css, xpath, _POSITION + 0.1, is_positional=True))
     if element.tag == "tr":
         # The header row has no <td>.
         steps.append(SelectorStep("tr:has(td)", "tr[td]", _MEANINGFUL_TAG, is_common_tag=True))
@@ -263,6 +257,14 @@ def position_step(element: Element) -> SelectorStep:
     return SelectorStep(
         f"{tag.css}:{test}({place})", f"{tag.xpath}[{place}]", _POSITION, is_positional=True
     )
+
+
+def steps_from_end(element: Element) -> list[SelectorStep]:
+    """Its position from the end, which holds if some rows begin with a badge or a shared cell."""
+    tag = tag_step(element)
+    later = [each.tag for each in only_elements(element.next_siblings)].count(element.tag)
+    css, xpath = f"{tag.css}:nth-last-of-type({later + 1})", f"{tag.xpath}[last()-{later}]"
+    return [] if tag.css == "*" else [SelectorStep(css, xpath, _POSITION + 0.1, is_positional=True)]
 
 
 def label_steps(label: Element | Text) -> list[SelectorStep]:

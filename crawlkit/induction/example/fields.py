@@ -6,7 +6,7 @@ shape and label, and agrees with the other places that had the example's value.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from statistics import fmean
@@ -37,6 +37,7 @@ _WORTH_OF_VALUES = 24.0
 _NEIGHBOUR = -2.0
 _AGREEMENT = 4.0  # Is subtracted if another place gives the same values.
 _NAMED_AS_FIELD = 3.0  # Is subtracted if the place's label or class has the field's name.
+_NAMED_AS_OTHER = 6.0  # Is added if it has the name of another field instead.
 _CONSTANT = 3.0  # Is added if it gives one value everywhere, as a menu does.
 _SHORTENED = 8.0  # Is added if it cuts long values short, and another place has them whole.
 _SEVERAL = 6.0  # Is added if a page that lacks the field would give the next match.
@@ -79,7 +80,9 @@ class Reading:
             value = f"{results}.re_first({pattern})"
         else:
             value = f"text({results})" if self.is_text else f"{results}.get()"
-        return f"response.urljoin({value}) or None" if self.is_url else value
+        if self.is_text or (self.pattern and not self.is_url):
+            return value
+        return f"response.urljoin({value}) or None" if self.is_url else f"{value} or None"
 
 
 @attrs.frozen(kw_only=True)
@@ -112,12 +115,9 @@ class _Option:
 
 
 def choose_field(
-    name: str, places: Sequence[Place], scopes: Sequence[Scope], typed: frozenset[str]
+    name: str, places: Sequence[Place], scopes: Sequence[Scope], examples: Mapping[str, str]
 ) -> Field | None:
-    """The best way to read a field, whose places are in the first scope.
-
-    `typed` has the folded values of all the examples. None of them is another one's label.
-    """
+    """The best way to read a field, whose places are in the first scope."""
     markers = [marker for scope in scopes for marker in scope.former_markers[:2]]
     writer = PathWriter(StepWriter(name, markers), single=True)
     best_places = sorted(places, key=lambda each: each.cost)[:_MOST_PLACES]
@@ -125,7 +125,7 @@ def choose_field(
         option
         for place in best_places
         if place.cost < best_places[0].cost + _FAR_WORSE
-        for option in _PlaceTrial(name, place, scopes, typed).options(writer)
+        for option in _PlaceTrial(name, place, scopes, examples).options(writer)
     ]
     if not options:
         return None
@@ -217,16 +217,21 @@ def _doubts(best: _Option, rivals: list[_Option], unit: str) -> Iterator[str]:
 class _PlaceTrial:
     """Tries the queries for one of the places that have the example's value."""
 
-    def __init__(self, name: str, place: Place, scopes: Sequence[Scope], typed: frozenset[str]):
+    def __init__(
+        self, name: str, place: Place, scopes: Sequence[Scope], examples: Mapping[str, str]
+    ) -> None:
         self._place, self._scopes, self._example = place, scopes, scopes[0]
+        typed = frozenset(map(folded, examples.values()))
         self._neighbours = Neighbours(place, self._example, typed)
         self._cost = place.cost + _LAST_ON_PAGE * self._example.share_before(place.element)
         if self._example.element is None and elements.is_in_teaser(place.element):
             self._cost += _IN_TEASER
-        wanted = _stems(elements.words_in(name))
-        if lengths := [len(each) for each in self._neighbours.names() if _stems(each) & wanted]:
+        names = [_stems(each) for each in self._neighbours.names()]
+        if lengths := [len(each) for each in names if each & _stems(elements.words_in(name))]:
             # "Price" is more surely the price than "Lowest used price" is.
             self._cost -= _NAMED_AS_FIELD * 0.85 ** (min(lengths) - 1)
+        elif any(_stems(elements.words_in(other)) in filter(None, names) for other in examples):
+            self._cost += _NAMED_AS_OTHER
 
     def options(self, writer: PathWriter) -> Iterator[_Option]:
         """The best way to read the place with each of its patterns."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import islice, takewhile
 from typing import TypeVar
 from urllib.parse import parse_qsl, urlsplit
@@ -11,7 +12,7 @@ from turbohtml import Element
 from crawlkit.html.links import hrefs_in
 from crawlkit.html.selectors import Selector
 from crawlkit.induction import elements
-from crawlkit.induction.elements import lineage, position
+from crawlkit.induction.elements import lineage, only_elements, position
 from crawlkit.induction.paths import Path, PathWriter
 from crawlkit.induction.ranking import Candidate, Outcome, by_cost, cost_of_link, outcomes
 from crawlkit.induction.scopes import Scope, elements_in
@@ -32,7 +33,30 @@ def _are_like(one: Element, other: Element) -> bool:
     if one.tag in ("tr", "body", "html"):
         return True  # Their classes give stripes, or describe the page.
     ours, theirs = meaningful_classes(one), meaningful_classes(other)
-    return not ours or not theirs or not ours.isdisjoint(theirs)
+    if not ours or not theirs or not ours.isdisjoint(theirs):
+        return True
+    # In a list, a class may name a state or a section, as `li.sold` or `section.desserts` does.
+    return _is_one_of_many(one) and _hold_the_same(one, other)
+
+
+@lru_cache(maxsize=256)
+def _is_one_of_many(element: Element) -> bool:
+    siblings = only_elements(element.parent.children if element.parent else ())
+    return sum(_hold_the_same(element, each) for each in siblings) > 2
+
+
+def _hold_the_same(one: Element, other: Element) -> bool:
+    ours, theirs = _inner_markup(one), _inner_markup(other)
+    return len(ours) > 2 and share_in_common(ours, theirs) >= 2 / 3
+
+
+@lru_cache(maxsize=256)
+def _inner_markup(element: Element) -> set[tuple[str, str]]:
+    return set().union(*map(markup_of, only_elements(element.children)))
+
+
+def share_in_common(some: set[T], others: set[T]) -> float:
+    return len(some & others) / len(some | others)
 
 
 def _is_in_grid(cell: Element) -> bool:

@@ -73,6 +73,11 @@ def _icon_name(element: Element) -> Hashable:
     return icon is not None and (icon.attr("class"), icon.attr("src"))
 
 
+def _data_names(element: Element) -> Hashable:
+    names = (name for name in element.attrs if name == "itemprop" or name.startswith("data-"))
+    return tuple(map(element.attr, names))
+
+
 def _caption(element: Element) -> Hashable:
     caption = elements.caption_of(element)
     return caption is not None and folded(caption.text)
@@ -139,9 +144,9 @@ class Neighbours:
         return folded(label.text) in self._example.by_key or folded(self.label.text) in scope.by_key
 
     def _is_named_else(self, element: Element) -> bool:
-        """Whether it has the classes, icon or caption of something else in the example."""
+        """Whether it has the names, icon or caption of something else in the example."""
         ours = self._place.element
-        names: list[Callable[[Element], Hashable]] = [_icon_name, _caption]
+        names: list[Callable[[Element], Hashable]] = [_icon_name, _data_names, _caption]
         names = [name for name in names if name(ours) and name(element)]
         if meaningful_classes(ours).isdisjoint(meaningful_classes(element)):
             names.append(meaningful_classes)

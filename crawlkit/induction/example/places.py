@@ -27,6 +27,7 @@ _MAIN_HEADING = -2.0
 # A place that costs this much may have the value by coincidence.
 UNCERTAIN = 4.0
 
+_LEAST_RESEMBLANCE = 0.2  # A value with less is no better than none.
 _WORDS_OF_PROSE = 12
 _LONGEST_SURROUNDINGS = 300  # Of a value that is part of a text.
 _NEVER_READ = "script, style, template, noscript, svg"
@@ -143,7 +144,8 @@ def resemblance(example: str, other: str) -> float:
         return 1.0
     shorter, longer = sorted([len(example), len(other)])
     in_digits = 1 - abs(_digit_share(example) - _digit_share(other))
-    return 0.95 * in_digits * min(1, 5 * shorter / longer)
+    score = 0.95 * in_digits * min(1, 5 * shorter / longer)
+    return score if score >= _LEAST_RESEMBLANCE else 0.0
 
 
 def _kind(run: re.Match[str]) -> str:

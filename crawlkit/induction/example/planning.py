@@ -22,7 +22,6 @@ from crawlkit.induction.example.site import Site
 from crawlkit.induction.ranking import Candidate, spread
 from crawlkit.induction.scopes import Occurrence, Scope, elements_in
 from crawlkit.induction.steps import tag_step
-from crawlkit.induction.values import folded
 
 # How many others each selector is tried on.
 _MOST_PAGES = 15
@@ -72,7 +71,7 @@ async def _with_others(first: Scope, urls: list[str], count: int, site: Site) ->
 
 
 def _field(name: str, places: Sequence[Place], scopes: list[Scope], examples: Examples) -> Field:
-    field = choose_field(name, places, scopes, frozenset(map(folded, examples.values())))
+    field = choose_field(name, places, scopes, examples)
     if field is None:
         raise ValuesNotFound(
             f"{scopes[0].response.url} has the value of {name}, but no selector gives just that.",

@@ -1,5 +1,6 @@
 """Finds the row of a list that has the examples' values, and the other rows like it."""
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
@@ -8,13 +9,14 @@ import attrs
 from turbohtml import Element, Text
 
 from crawlkit.induction import elements
-from crawlkit.induction.elements import later_sibling, lineage, only_elements
+from crawlkit.induction.elements import later_sibling, lineage, name_words, only_elements
 from crawlkit.induction.example.lists import (
     best_query,
     candidates_for,
     levels_to_rows,
     markup_of,
     peers,
+    share_in_common,
 )
 from crawlkit.induction.example.neighbours import Label, label_of
 from crawlkit.induction.example.places import Place, resemblance
@@ -26,6 +28,12 @@ from crawlkit.induction.values import folded
 
 _MOST_ANCHORS = 8  # The places of one value, around each of which a row is looked for.
 _MOST_SIBLINGS = 3  # After its first, in a row that has no element of its own.
+_HEADING_WORDS = frozenset({"head", "header", "heading"})
+# A row of one wide cell, or the first row of a table that has no <th>, with all its cells filled.
+_HEADING_ROW = (
+    "boolean(self::tr[count(*) = 1]/*[@colspan])"
+    " or boolean(self::tr[not(preceding-sibling::* | ../..//th | td[not(normalize-space())])])"
+)
 
 Places = Mapping[str, list[Place]]  # By the field's name.
 
@@ -65,12 +73,13 @@ class Row:
         ]
 
     def _is_heading(self, row: Element) -> bool:
-        """Whether it names the columns or a group of rows: it lacks their numbers and links."""
+        """Whether it names the columns or a group of rows, with words in place of their numbers."""
         has_numbers = any(each.occurrence.value.has_number for each in self._best_places.values())
         text = "".join(each.text for each in self._parts(row))
-        is_plain = row.select_one("a, img") is None and not any(map(str.isdigit, text))
-        is_first = elements.position(row) == 0 and not row.matches("li, a")
-        return has_numbers and is_plain and (is_first or row.select_one("[colspan]") is not None)
+        if not has_numbers or any(map(str.isdigit, text)):
+            return False
+        is_named = not (name_words(row) - name_words(self.element)).isdisjoint(_HEADING_WORDS)
+        return is_named or bool(row.xpath(_HEADING_ROW))
 
     def _parts(self, member: Element) -> list[Element]:
         """The siblings that have a row's fields."""
@@ -78,8 +87,7 @@ class Row:
         return [each for each in found if each is not None]
 
     def _has_like_markup(self, row: Element) -> bool:
-        ours, theirs = markup_of(self.element), markup_of(row)
-        return 3 * len(ours & theirs) >= len(ours | theirs)
+        return share_in_common(markup_of(self.element), markup_of(row)) >= 1 / 3
 
     def entries(self, page: Scope) -> dict[Hashable, Element]:
         return {self.identity(each): each for each in self.members(page)}
@@ -129,10 +137,11 @@ class Row:
         typed = frozenset(folded(places[0].value) for places in self.places.values())
 
         def label(element: Element, node: Element | Text) -> Label:
-            own_words, colon, _ = element.text.replace("：", ":").partition(":")
+            own = re.match(r"[^:：]*[^\d:：](?=[:：])", element.text)  # Not the hour of a time.
             outer = label_of(node, None, typed)
-            is_own = colon and not outer.is_marked and folded(element.text) not in typed
-            return Label(own_words, is_marked=True) if is_own else outer
+            if own and not outer.is_marked and folded(element.text) not in typed:
+                return Label(own[0], is_marked=True)
+            return outer
 
         facts = 0
         for place in self._best_places.values():

@@ -432,3 +432,133 @@ def test_a_page_with_no_price_does_not_get_a_related_products(write):
         return f"<div><h1>{title}</h1>{own}</div><ul>{teasers}</ul>"
 
     write(shop(LINK, detail, items=items), **items[0]).gives(items)
+
+
+def cells(*values):
+    return "".join(f"<td>{value}" for value in values)
+
+
+ROWS_WITH_EXTRAS = {
+    "a header of plain cells": (
+        "<tr><td>{title}<td>{price}",
+        "<table><tr><td>Name<td>Price{}</table>",
+    ),
+    "group headings": (
+        lambda n, **i: "<tr><td colspan=2>Group" * (n % 3 == 0) + "<tr>" + cells(*i.values()),
+        "<table>{}</table>",
+    ),
+    "a shared first cell": (
+        lambda n, **i: "<tr>" + "<td rowspan=3>1990" * (n % 3 == 0) + cells(*i.values()),
+        "<table><tr><th>Year<th>Name<th>Price{}</table>",
+    ),
+    "numbered pairs of rows": (
+        "<tr class=top><td>{n}.<td><a href=/p/{n}>{title}</a><tr><td><td><i>{price}</i>",
+        "<table>{}</table>",
+    ),
+    "a class for each state": (
+        lambda n, **i: ROW.format(**i).replace("product", ["new", "used", "sold"][n % 3]),
+        "<ul>{}</ul>",
+    ),
+    "a larger first heading": (
+        lambda n, title, price: (
+            f"<li><h{2 + bool(n % 6)} class=name>{title}</h{2 + bool(n % 6)}><p>{price}"
+        ),
+        "<ul>{}</ul>",
+    ),
+    "sales": (
+        lambda n, title, price: (
+            f"<li><h2>{title}</h2><p class=cost>"
+            + (f"<b>£{price}</b>" if n % 4 else f"<del><b>£999</b></del><ins><b>£{price}</b></ins>")
+        ),
+        "<ul>{}</ul>",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", ROWS_WITH_EXTRAS)
+def test_rows_that_differ_from_the_example(write, kind):
+    row, around = ROWS_WITH_EXTRAS[kind]
+    write(shop(row, around=around), **ITEMS[1]).gives(ITEMS)
+
+
+def test_a_first_row_that_lacks_its_number_is_no_heading(write):
+    items = [{**ITEMS[0], "price": None}, *ITEMS[1:]]
+    pages = shop(
+        lambda n, title, price: "<tr>" + cells(title, price or ""),
+        items=items,
+        around="<table>{}</table>",
+    )
+    write(pages, **items[1]).gives(items)
+
+
+@pytest.mark.parametrize(
+    ("row", "around"),
+    [
+        ("<tr><td>{title}<td>{beds}<td>{baths}", "<table><tr><th>Name<th>Beds<th>Baths{}</table>"),
+        ("<li><h2>{title}</h2><p>{beds} beds, {baths} baths", "<ul>{}</ul>"),
+    ],
+)
+def test_two_fields_that_are_equal_in_the_example(write, row, around):
+    items = [{"title": t, "baths": str(n % 2), "beds": str(n % 5)} for n, t in enumerate(TITLES)]
+    write(shop(row, items=items, around=around), **items[1]).gives(items)
+
+
+@pytest.mark.parametrize(
+    "fact",
+    [
+        "<li><i class='icon icon-{label}'></i> {value}",
+        "<li><img src=/{label}.svg><span>{value}</span>",
+        "<li><b>{value}</b><span>{label}</span>",
+        "<li data-name={label}>{value}",
+    ],
+)
+def test_an_icon_or_a_caption_serves_as_a_label(write, fact):
+    def detail(n, title, width):
+        facts = {"width": width, "depth": f"{n} cm", "height": "9 cm"}
+        shown = (fact.format(label=k, value=v) for k, v in facts.items() if v)
+        return f"<h1>{title}</h1><ul>{''.join(shown)}</ul>"
+
+    items = [{"title": t, "width": f"{n + 40} cm" if n % 4 else None} for n, t in enumerate(TITLES)]
+    write(shop(LINK, detail, items=items), **items[1]).gives(items)
+
+
+@pytest.mark.parametrize(
+    "shown",
+    ["[{}]".format, "第{}页".format, "٠١٢٣٤٥".__getitem__, lambda n: f"{6 * n - 5}-{6 * n}"],
+)
+def test_page_numbers_in_any_form_give_no_row_twice(write, shown):
+    def pager(page, last):
+        return "".join(link(n, shown(n)) for n in range(1, last + 1) if abs(n - page) == 1)
+
+    spider = write(shop(ROW, pager=pager), **ITEMS[1])
+    spider.gives(ITEMS)
+    assert "/?page=1" not in spider.asked
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        "<img src=/blank.gif data-original=/i/{n}.jpg>".format,
+        "<div style=\"background: url('/i/{n}.jpg')\"></div>".format,
+        lambda n: f"<img {'src=/blank.gif data-' * (n % 6 > 1)}src=/i/{n}.jpg>",
+    ],
+)
+def test_images_that_a_script_or_a_style_loads(write, image):
+    items = [{"title": t, "image": f"{ORIGIN}/i/{n}.jpg"} for n, t in enumerate(TITLES)]
+    pages = shop(lambda n, title, **_: f"<li>{image(n=n)}<h2>{title}</h2>", items=items)
+    write(pages, **items[1]).gives(items)
+
+
+@pytest.mark.parametrize(
+    ("markup", "values"),
+    [
+        ("<p>By Jon Donne on {} in News", ["3 May 2020", "14 June 2021"]),
+        ("<p>Monday, {}:30", ["9", "11"]),
+        ("<p>CHF {}", ["5.50", "1'250.00"]),
+        ("<a href=mailto:{}>Write</a>", ["ann@shop.example", "bo@shop.example"]),
+    ],
+)
+def test_more_parts_of_a_text(write, markup, values):
+    items = [{"title": t, "part": values[n % 2]} for n, t in enumerate(TITLES)]
+    pages = shop("<li><h2>{title}</h2>" + markup.format("{part}"), items=items)
+    write(pages, **items[0]).gives(items)
