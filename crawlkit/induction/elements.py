@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, takewhile
+from itertools import chain, islice
 from typing import cast
 
 from turbohtml import Element, Node, Text
@@ -203,38 +203,3 @@ def template_position(element: Element) -> tuple[str, ...]:
     is_header_row = element.tag == "tr" and element.select_one("td") is None
     tag = "header row" if is_header_row else element.tag
     return (tag, *(".".join([each.tag, *classes(each)]) for each in around))
-
-
-def common_holder(elements: Sequence[Element]) -> Element:
-    """The innermost element that is, or holds, each of some elements of one page."""
-    lineages = [list(lineage(element))[::-1] for element in elements]
-    levels = zip(*lineages, strict=False)
-    *_, deepest = takewhile(lambda level: len(set(level)) == 1, levels)
-    holder: Element = deepest[0]
-    return holder
-
-
-def skips_members(selected: Sequence[Element]) -> bool:
-    """Whether the elements are only some of a list: other members of it have one just like them."""
-    if len(selected) < 2:
-        return False
-    container = common_holder(selected)
-    if container in selected:
-        return False
-    used = {holder for element in selected for holder in lineage(element)}
-    kinds = {_kind(element) for element in selected}
-    return any(
-        _kind(element) in kinds
-        for member in only_elements(container.children)
-        if member not in used
-        for element in (member, *member.iter_elements())
-        if element.tag == selected[0].tag and element.text.strip()
-    )
-
-
-def _kind(element: Element) -> object:
-    """What the members of one list have in common. `post-17` and `post-18` count as equal."""
-    names = [*classes(element)]
-    names += [element.attr(name) or "" for name in element.attrs if name.startswith("data-test")]
-    names.append(element.attr("itemprop") or "")
-    return template_position(element), *(re.sub(r"[-_]\d+$", "", name) for name in names)

@@ -118,11 +118,9 @@ class PathWriter:
             yield Path(tag_step(target).css, "", _THE_ROW_ITSELF)
             return
         own_steps = self._steps.named_steps(target)[:_MOST_STEPS]
-        if self._single:
-            own_steps += self._steps.without_siblings(target, own_steps)
         final_steps = [*own_steps, *unnamed_steps(target)]
         final_steps += [] if scope is None else steps_from_end(target)
-        final_steps += self._steps.without_former_values([*own_steps[:2], tag_step(target)])
+        final_steps += self._steps.exclusions(target, of_siblings=self._single)
         for step in final_steps:
             # On a whole page, "the third <div> of any parent" is right only by chance.
             if scope is not None or not step.is_positional:

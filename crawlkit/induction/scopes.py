@@ -21,6 +21,9 @@ Language = Literal["css", "xpath"]
 WHOLE_TEXT = "(whole text)"
 OWN_TEXT = "(own text)"
 
+# A field's query is tried with many patterns, so its results are kept if they are few.
+_MOST_KEPT_RESULTS = 10
+
 _URL_ATTRIBUTE = re.compile(r"(^|-)(href|src|url|action|poster)$")
 _ATTRIBUTE_NAME = re.compile(r"[a-z][\w-]*", re.ASCII)
 
@@ -70,13 +73,15 @@ class Scope:
 
     def select(self, language: Language, query: str) -> Sequence[Selector]:
         """A query's results. One that is not valid, as a page's odd names can make it, has none."""
-        if (language, query) not in self._results:
-            select = self.selector.css if language == "css" else self.selector.xpath
-            try:
-                self._results[language, query] = select(query)
-            except (SelectorError, ValueError):
-                return []
-        return self._results[language, query]
+        if (language, query) in self._results:
+            return self._results[language, query]
+        try:
+            results = self.selector.css(query) if language == "css" else self.selector.xpath(query)
+        except (SelectorError, ValueError):
+            return []
+        if len(results) <= _MOST_KEPT_RESULTS:
+            self._results[language, query] = results
+        return results
 
     def shown_text(self, result: Selector) -> str:
         """A result's `get_text()`, which is slow enough to be worth keeping."""

@@ -152,30 +152,20 @@ class StepWriter:
             steps.append(_partial_step(tag_step(icon), "src", file, at_start=False))
         return steps
 
-    def without_siblings(
-        self, element: Element, steps: Sequence[SelectorStep]
-    ) -> list[SelectorStep]:
-        """Steps that leave out a sibling by its extra class, as in `span.price:not(.was)`."""
-        parent = element.parent
-        siblings = only_elements(parent.children if parent else ())
-        theirs = {name for n in siblings if n.tag == element.tag for name in classes(n)}
-        extra = sorted(filter(_IDENTIFIER.fullmatch, theirs - set(classes(element))))
-        return [
-            SelectorStep(
-                f"{step.css}:not(.{name})",
-                f"{step.xpath}[not(has-class('{name}'))]",
-                step.cost + self._name_cost(name, _MEANINGFUL_CLASS) + 1,
-            )
-            for step in steps[:1]
-            for name in extra[:3]
-        ]
+    def exclusions(self, element: Element, *, of_siblings: bool) -> list[SelectorStep]:
+        """Steps that leave out a struck-out price, or a sibling that has an extra class.
 
-    def without_former_values(self, steps: Sequence[SelectorStep]) -> list[SelectorStep]:
-        """Steps that leave out a struck-out price with the same markup, as in `b:not(del *)`."""
+        They are such as `b:not(del, del *)` and `span.price:not(.unit)`.
+        """
+        tests = dict.fromkeys(self._former_tests, 1.0)
+        siblings = only_elements(element.parent.children if element.parent and of_siblings else ())
+        theirs = {name for each in siblings if each.tag == element.tag for name in classes(each)}
+        for name in sorted(filter(_IDENTIFIER.fullmatch, theirs - set(classes(element))))[:3]:
+            tests[f":not(.{name})", f"[not(has-class('{name}'))]"] = _PARTIAL_NAME
         return [
-            attrs.evolve(step, css=step.css + css, xpath=step.xpath + xpath, cost=step.cost + 1)
-            for step in steps
-            for css, xpath in self._former_tests
+            attrs.evolve(step, css=step.css + css, xpath=step.xpath + xpath, cost=step.cost + cost)
+            for step in [*self.named_steps(element)[:2], tag_step(element)]
+            for (css, xpath), cost in tests.items()
         ]
 
     def _name_cost(self, name: str, usual: float) -> float:

@@ -22,6 +22,8 @@ T = TypeVar("T", bound=Hashable)
 
 _LEVELS_COMPARED = 5
 _MOST_CANDIDATES = 600
+# The factor for a query with any fault. One header among 2,000 rows would pass for a near tie.
+_INEXACT = 0.98
 
 
 def _are_like(one: Element, other: Element) -> bool:
@@ -141,6 +143,7 @@ def best_query(
     def score(results: tuple[frozenset[T], ...]) -> float:
         pairs = list(zip(results, wanted.values(), strict=True))
         right = sum(len(given.intersection(expected)) for given, expected in pairs)
-        return right / sum(len(given.union(expected)) for given, expected in pairs)
+        share = right / sum(len(given.union(expected)) for given, expected in pairs)
+        return share if share == 1 else share * _INEXACT
 
     return outcomes(by_cost(candidates)[:_MOST_CANDIDATES], run, score)[0]

@@ -10,12 +10,9 @@ from turbohtml import Element
 
 from crawlkit.html.selectors import Selector
 from crawlkit.induction.elements import (
-    common_holder,
     former_marker,
     is_beside_content,
     is_in_teaser,
-    lineage,
-    skips_members,
     template_position,
 )
 from crawlkit.induction.repair.readers import Reader
@@ -31,8 +28,6 @@ _NEAR_PARAGRAPH = 0.45
 _MOST_MISSED = 0.2
 # The credit for a new member of a list in the place of one that has left the page.
 _REPLACED = 0.35
-# The factor for a query that takes only some members of a list.
-_PART_OF_A_LIST = 0.7
 # Comparing takes time, and a query that gives this many times the values is not the right one.
 _MOST_GROWTH = 10
 
@@ -62,26 +57,15 @@ class Case:
         """The old text or URL if there was exactly one. None for lists and rows."""
         return self.old_values[0] if len(self.old_values) == 1 and not self.is_rows else None
 
-    @property
-    def _is_number(self) -> bool:
-        return any(value.has_number for value in self.old_values[:1])
-
     @cached_property
-    def is_former_number(self) -> bool:
-        """Whether the old value was marked as no longer valid, as a struck-out price is."""
-        return self._is_number and any(former_marker(e) is not None for e in self.old_elements[:1])
-
-    @property
     def is_current_number(self) -> bool:
-        return self._is_number and not self.is_former_number
+        """Whether the old value was a number, and not marked as no longer valid."""
+        is_number = any(value.has_number for value in self.old_values[:1])
+        return is_number and all(former_marker(each) is None for each in self.old_elements[:1])
 
     def is_former(self, element: Element) -> bool:
         """Whether an element shows a number as no longer valid, though the old one did not."""
         return self.is_current_number and former_marker(element) is not None
-
-    def is_current(self, element: Element) -> bool:
-        """Whether an element shows a number as valid, though the old one was struck out."""
-        return self.is_former_number and former_marker(element) is None
 
     @cached_property
     def _side_tests(self) -> list[Callable[[Element], bool]]:
@@ -105,7 +89,9 @@ class Case:
 
     def could_be_field(self, element: Element) -> bool:
         """Whether an element that has an old value could be that field, and not a coincidence."""
-        has_other_role = self.is_former(element) or self.is_current(element)
+        # A struck-out price and the price that holds are different fields.
+        is_number = any(value.has_number for value in self.old_values[:1])
+        has_other_role = is_number and self.is_current_number != (former_marker(element) is None)
         return not has_other_role and not self.is_out_of_place(element)
 
 
@@ -172,27 +158,16 @@ class Attempt:
             return 1.0 if self.agrees else 0.0
         if self.gives_former_number:
             return 0.0  # It is yesterday's price, and would beat the query that gives today's.
-        score = list_similarity(old, self.values, self.pairs)
-        if 0 < score < 1 and self._agrees_by_leaving_out_members():
-            return score * _PART_OF_A_LIST
-        return score + self._credit_for_turnover()
+        return list_similarity(old, self.values, self.pairs) + self._credit_for_turnover()
 
     @cached_property
     def gives_former_number(self) -> bool:
         """Whether its first value is marked as no longer valid, though the old one was not."""
-        case = self.case
-        return case.is_current_number and any(map(case.is_former, self.elements[:1]))
+        return self.case.is_current_number and any(map(self.case.is_former, self.elements[:1]))
 
     @property
     def could_be_field(self) -> bool:
         return all(map(self.case.could_be_field, self.elements[:1]))
-
-    def _agrees_by_leaving_out_members(self) -> bool:
-        """A list that has gained a member is more like the old one without it, but is not whole."""
-        is_list = len(self.case.old_values) > 1
-        return (
-            is_list and skips_members(self.elements) and not skips_members(self.case.old_elements)
-        )
 
     def _credit_for_turnover(self) -> float:
         """A list of news or of stock gains and loses members overnight, and is the same list."""
@@ -209,13 +184,7 @@ class Attempt:
     def is_uniform(self) -> bool:
         """Whether its elements are one list, in no more kinds of place than the old ones were."""
         old_places = set(map(template_position, self.case.old_elements))
-        if len(set(map(template_position, self.elements))) > max(len(old_places), 1):
-            return False
-        if len(self.pairs) < 2 or len(self.elements) != len(self.values):
-            return True  # There is no telling which element gave which value.
-        # A second list of the same kind, such as tips after the ingredients, is no part of it.
-        container = common_holder([self.elements[pair.new] for pair in self.pairs])
-        return all(container in lineage(element) for element in self.elements)
+        return len(set(map(template_position, self.elements))) <= max(len(old_places), 1)
 
     @property
     def is_in_old_place(self) -> bool:

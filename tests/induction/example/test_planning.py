@@ -562,3 +562,17 @@ def test_more_parts_of_a_text(write, markup, values):
     items = [{"title": t, "part": values[n % 2]} for n, t in enumerate(TITLES)]
     pages = shop("<li><h2>{title}</h2>" + markup.format("{part}"), items=items)
     write(pages, **items[0]).gives(items)
+
+
+def test_a_sibling_with_an_extra_class_is_left_out(write):
+    def detail(n, title, price):
+        unit = "<b class='price unit'>0.50</b>" * (n % 3 == 1)
+        return f"<h1>{title}</h1><div>{unit}<b class=price>{price}</b></div>"
+
+    write(shop(LINK, detail), **ITEMS[1]).gives(ITEMS)
+
+
+def test_the_header_of_a_long_table_gives_no_item(write):
+    items = [{"title": f"{TITLES[n % 30]} {n}", "price": f"{n}.95"} for n in range(400)]
+    rows = "".join("<tr>" + cells(*item.values()) for item in items)
+    write({"/": f"<table><tr><th>Name<th>Price{rows}</table>"}, **items[1]).gives(items)
