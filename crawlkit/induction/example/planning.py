@@ -1,17 +1,16 @@
 """Works out a spider from the values of one item: what it follows, and how it reads each field."""
 
-import random
 from collections.abc import Sequence
 from functools import cache
-from typing import TypeVar
 
 import attrs
 
+from crawlkit.induction.elements import later_sibling
 from crawlkit.induction.example.fields import Field, choose_field
 from crawlkit.induction.example.links import Links, find_links
 from crawlkit.induction.example.pagers import Pager, find_pager
 from crawlkit.induction.example.places import Place
-from crawlkit.induction.example.rows import Row, choose_rows, later_sibling
+from crawlkit.induction.example.rows import Row, choose_rows
 from crawlkit.induction.example.searching import (
     Examples,
     Sighting,
@@ -20,12 +19,9 @@ from crawlkit.induction.example.searching import (
     not_found,
 )
 from crawlkit.induction.example.site import Site
-from crawlkit.induction.ranking import Candidate
+from crawlkit.induction.ranking import Candidate, spread
 from crawlkit.induction.scopes import Occurrence, Scope, elements_in
 from crawlkit.induction.steps import tag_step
-from crawlkit.induction.values import folded
-
-T = TypeVar("T")
 
 # How many others each selector is tried on.
 _MOST_PAGES = 15
@@ -68,26 +64,26 @@ async def plan_spider(site: Site, url: str, examples: Examples, page_url: str | 
 async def _with_others(first: Scope, urls: list[str], count: int, site: Site) -> list[Scope]:
     """A page, and then up to that many others."""
     pages = {first.response.url: first}
-    for url in _sample([each for each in urls if site.pages.get(each) is not first], count):
+    for url in spread([each for each in urls if site.pages.get(each) is not first], count):
         if page := await site.page(url):
             pages.setdefault(page.response.url, page)
     return list(pages.values())
 
 
-def _sample(members: list[T], count: int) -> list[T]:
-    """Up to that many, in order. Every nth one could miss what a list has at regular intervals."""
-    chosen = random.Random(0).sample(range(len(members)), min(count, len(members)))
-    return [members[at] for at in sorted(chosen)]
-
-
 def _field(name: str, places: Sequence[Place], scopes: list[Scope], examples: Examples) -> Field:
-    field = choose_field(name, places, scopes, frozenset(map(folded, examples.values())))
+    field = choose_field(name, places, scopes, examples)
     if field is None:
         raise ValuesNotFound(
             f"{scopes[0].response.url} has the value of {name}, but no selector gives just that.",
             "Give all of the text that it is a part of.",
         )
     return field
+
+
+def _unused(places: list[Place], fields: list[Field]) -> list[Place]:
+    """The places that no field reads, if any. Two fields may be equal in the example by chance."""
+    taken = [each.place for each in fields if each.place]
+    return [each for each in places if not any(map(each.is_same_as, taken))] or places
 
 
 def _name_for_url(examples: Examples) -> str:
@@ -101,7 +97,8 @@ def _plan_pages(pages: list[Scope], example: Sighting, examples: Examples) -> Pl
     """The plan for an item from each page."""
     own = [name for name in examples if name not in example.places] or [_name_for_url(examples)]
     fields = [Field(name=name, values=[page.response.url for page in pages]) for name in own]
-    fields += [_field(name, places, pages, examples) for name, places in example.places.items()]
+    for name, places in example.places.items():
+        fields.append(_field(name, _unused(places, fields), pages, examples))
     return Plan(fields=fields, key=own[:1])
 
 
@@ -127,9 +124,12 @@ async def _plan_rows(
         for each in elements_in(page.select(query.language, query.query))
     ]
     others = [each for each in selected if each.element is not row.element]
-    sample = [example.page.at(row.element), *_sample(others, _MOST_ROWS)]
+    sample = [example.page.at(row.element), *spread(others, _MOST_ROWS)]
+    fields: list[Field] = []
+    for name, places in row.places.items():
+        fields.append(_row_field(name, _unused(places, fields), row, sample, examples))
     plan = Plan(
-        fields=[_row_field(name, row, sample, examples) for name in row.places],
+        fields=fields,
         rows=query,
         pager=pager,
         links=links,
@@ -137,7 +137,8 @@ async def _plan_rows(
     )
     keyed = _keyed_by_link(plan, row, sample, selected, examples)
     listed = [key for page in rows for key in entries(page)]
-    if keyed or len(set(listed)) == len(listed):
+    # A pager's loose query may lead to the first page again, by another URL.
+    if keyed or (len(set(listed)) == len(listed) and not (pager.queries and pager.doubts)):
         return keyed or plan
     # A row is on several pages. An item that lacks a field of its key would fail its page.
     if all(all(each.values) for each in plan.fields):
@@ -146,10 +147,12 @@ async def _plan_rows(
     return attrs.evolve(plan, doubts=[*plan.doubts, doubt])
 
 
-def _row_field(name: str, row: Row, sample: list[Scope], examples: Examples) -> Field:
+def _row_field(
+    name: str, places: Sequence[Place], row: Row, sample: list[Scope], examples: Examples
+) -> Field:
     offset = row.offsets[name]
     if not offset:
-        return _field(name, row.places[name], sample, examples)
+        return _field(name, places, sample, examples)
     holder = later_sibling(row.element, offset)
     sibling = f"following-sibling::*[{offset}]/self::{tag_step(holder or row.element).xpath}"
     scopes = {
@@ -157,7 +160,7 @@ def _row_field(name: str, row: Row, sample: list[Scope], examples: Examples) -> 
         for each in sample
         for element in elements_in(each.select("xpath", sibling))
     }
-    field = _field(name, row.places[name], list(scopes.values()), examples)
+    field = _field(name, places, list(scopes.values()), examples)
     values = dict(zip(scopes, field.values, strict=True))
     return attrs.evolve(field, values=[values.get(each) for each in sample], sibling=sibling)
 

@@ -1,30 +1,39 @@
 """Finds the row of a list that has the examples' values, and the other rows like it."""
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from itertools import islice
 
 import attrs
 from turbohtml import Element, Text
 
 from crawlkit.induction import elements
-from crawlkit.induction.elements import lineage
+from crawlkit.induction.elements import later_sibling, lineage, name_words, only_elements
 from crawlkit.induction.example.lists import (
     best_query,
     candidates_for,
     levels_to_rows,
     markup_of,
     peers,
+    share_in_common,
 )
 from crawlkit.induction.example.neighbours import Label, label_of
 from crawlkit.induction.example.places import Place, resemblance
 from crawlkit.induction.paths import PathWriter
-from crawlkit.induction.ranking import Outcome, by_cost, cost_of_link
+from crawlkit.induction.ranking import FRAGILE, Outcome, by_cost, cost_of_link
 from crawlkit.induction.scopes import Scope, elements_in
 from crawlkit.induction.steps import StepWriter, meaningful_classes, tag_step
 from crawlkit.induction.values import folded
 
 _MOST_ANCHORS = 8  # The places of one value, around each of which a row is looked for.
 _MOST_SIBLINGS = 3  # After its first, in a row that has no element of its own.
+_HEADING_WORDS = frozenset({"head", "header", "heading"})
+# A row of one wide cell, or the first row of a table that has no <th>, with all its cells filled.
+_HEADING_ROW = (
+    "boolean(self::tr[count(*) = 1]/*[@colspan])"
+    " or boolean(self::tr[not(preceding-sibling::* | ../..//th | td[not(normalize-space())])])"
+)
 
 Places = Mapping[str, list[Place]]  # By the field's name.
 
@@ -38,13 +47,7 @@ def _depth(element: Element) -> int:
     return sum(1 for _ in element.ancestors)
 
 
-def later_sibling(element: Element, count: int) -> Element | None:
-    """The element itself, or the one that is so many after it."""
-    later = (each for each in element.next_siblings if isinstance(each, Element))
-    return next(islice(later, count - 1, None), None) if count else element
-
-
-@attrs.frozen(eq=False)
+@attrs.frozen(slots=False, eq=False)
 class Row:
     """The row of a list that has the examples' values."""
 
@@ -66,8 +69,17 @@ class Row:
             row
             for row, count in filled.items()
             if 2 * count > len(self.places) or (count and self._has_like_markup(row))
-            if row not in continuations
+            if row not in continuations and not self._is_heading(row)
         ]
+
+    def _is_heading(self, row: Element) -> bool:
+        """Whether it names the columns or a group of rows, with words in place of their numbers."""
+        has_numbers = any(each.occurrence.value.has_number for each in self._best_places.values())
+        text = "".join(each.text for each in self._parts(row))
+        if not has_numbers or any(map(str.isdigit, text)):
+            return False
+        is_named = not (name_words(row) - name_words(self.element)).isdisjoint(_HEADING_WORDS)
+        return is_named or bool(row.xpath(_HEADING_ROW))
 
     def _parts(self, member: Element) -> list[Element]:
         """The siblings that have a row's fields."""
@@ -75,8 +87,7 @@ class Row:
         return [each for each in found if each is not None]
 
     def _has_like_markup(self, row: Element) -> bool:
-        ours, theirs = markup_of(self.element), markup_of(row)
-        return 3 * len(ours & theirs) >= len(ours | theirs)
+        return share_in_common(markup_of(self.element), markup_of(row)) >= 1 / 3
 
     def entries(self, page: Scope) -> dict[Hashable, Element]:
         return {self.identity(each): each for each in self.members(page)}
@@ -113,7 +124,7 @@ class Row:
                 rows[row] += later_sibling(row, self.offsets[name]) in holders
         return rows
 
-    @property
+    @cached_property
     def _best_places(self) -> dict[str, Place]:
         """Of a field's equally good places, the innermost."""
         return {
@@ -126,10 +137,11 @@ class Row:
         typed = frozenset(folded(places[0].value) for places in self.places.values())
 
         def label(element: Element, node: Element | Text) -> Label:
-            own_words, colon, _ = element.text.replace("：", ":").partition(":")
+            own = re.match(r"[^:：]*[^\d:：](?=[:：])", element.text)  # Not the hour of a time.
             outer = label_of(node, None, typed)
-            is_own = colon and not outer.is_marked and folded(element.text) not in typed
-            return Label(own_words, is_marked=True) if is_own else outer
+            if own and not outer.is_marked and folded(element.text) not in typed:
+                return Label(own[0], is_marked=True)
+            return outer
 
         facts = 0
         for place in self._best_places.values():
@@ -189,7 +201,7 @@ def _row_at(holder: Element, places: Places, page: Scope) -> Row | None:
     row = _row_of([holder], places)
     if row and row.count_alike(page) > 1:
         return _widened(row, places, page)
-    children = [each for each in holder.children if isinstance(each, Element)]
+    children = [*only_elements(holder.children)]
     used = {each for found in places.values() for p in found for each in lineage(p.element)}
     for at, child in enumerate(children):
         row = _row_of(children[at : at + 1 + _MOST_SIBLINGS], places) if child in used else None
@@ -228,10 +240,12 @@ def choose_rows(
     # A heading or an advertisement may differ from the rows only in what it lacks.
     values = [place.element for places in example.places.values() for place in places[:2]]
     inner = [step for each in values for step in [*steps.named_steps(each)[:1], tag_step(each)]]
+    tests = {f":has({step.css})": step.cost + 1 for step in inner}
+    tests |= {":not(:first-child)": FRAGILE, ":not(:has([colspan]))": FRAGILE}
     candidates += [
-        attrs.evolve(each, query=f"{each.query}:has({step.css})").costing(step.cost + 1)
+        attrs.evolve(each, query=each.query + test).costing(cost)
         for each in candidates[:10]
-        for step in inner
+        for test, cost in tests.items()
         if each.language == "css"
     ]
     return best_query(candidates, rows, lambda results, _: elements_in(results))
