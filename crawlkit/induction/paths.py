@@ -1,20 +1,30 @@
 """Writes the paths that could reach an element, by joining steps for it and its surroundings."""
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import islice, product, takewhile
 
 import attrs
 from turbohtml import Element, Text
 
-from crawlkit.induction.elements import are_alike, element_before, lineage, words_before
+from crawlkit.induction.elements import (
+    are_alike,
+    caption_of,
+    element_before,
+    icon_of,
+    lineage,
+    only_elements,
+    words_before,
+)
 from crawlkit.induction.ranking import Candidate
 from crawlkit.induction.scopes import Language, Scope
 from crawlkit.induction.steps import (
-    PAGE_NUMBERS,
     SelectorStep,
     StepWriter,
+    having,
     label_steps,
+    page_number_steps,
     position_step,
+    steps_from_end,
     tag_step,
     text_steps,
     unnamed_steps,
@@ -108,10 +118,9 @@ class PathWriter:
             yield Path(tag_step(target).css, "", _THE_ROW_ITSELF)
             return
         own_steps = self._steps.named_steps(target)[:_MOST_STEPS]
-        if self._single:
-            own_steps += self._steps.without_siblings(target, own_steps)
         final_steps = [*own_steps, *unnamed_steps(target)]
-        final_steps += self._steps.without_former_values([*own_steps[:2], tag_step(target)])
+        final_steps += [] if scope is None else steps_from_end(target)
+        final_steps += self._steps.exclusions(target, of_siblings=self._single)
         for step in final_steps:
             # On a whole page, "the third <div> of any parent" is right only by chance.
             if scope is not None or not step.is_positional:
@@ -126,13 +135,15 @@ class PathWriter:
                     inner = [position_step(between[0]), *map(tag_step, between[1:])]
                     yield _child_path([outer, *inner, tag_step(target)])
         yield from self._paths_by_sibling(target, ancestors, own_steps)
+        if self._single:
+            yield from self._paths_by_marker(target)
 
     def paths_to_link(self, link: Element, scope: Element | None) -> Iterator[Path]:
         """The paths to a link, with those by what it shows: "Next", a number or an icon."""
         yield from self.paths_to(link, scope)
-        text = link.text.strip()
-        steps = [PAGE_NUMBERS] if text.isdecimal() else text_steps(link)
-        steps += [] if text else self._steps.icon_steps(link)
+        steps = [*page_number_steps(link), *text_steps(link)]
+        for icon in islice(only_elements(() if link.text.strip() else link.children), 2):
+            steps += [having(link, each) for each in self._steps.icon_steps(icon)]
         for step in steps:
             yield _path([step])
             for ancestor in _ancestors(link, scope)[:4]:
@@ -143,10 +154,12 @@ class PathWriter:
         """Paths to a bare text by the label before it, as in `<b>ISBN:</b> 978`."""
         label = words_before(target)
         if isinstance(label, Element):
-            between = takewhile(lambda node: node is not label, target.previous_siblings)
+            between = [*takewhile(lambda node: node is not label, target.previous_siblings)]
             place = 1 + sum(isinstance(node, Text) for node in between)
-            text = SelectorStep("", f"text()[{place}]", 0.0, is_common_tag=True)
-            for anchor in label_steps(label):
+            # The second does not pass on to the next label's text, if this label has none.
+            tests = {f"text()[{place}]": 0.0, f"node()[{len(between) + 1}]/self::text()": 0.5}
+            for anchor, (test, cost) in product(label_steps(label), tests.items()):
+                text = SelectorStep("", test, cost, is_common_tag=True)
                 yield _path([anchor, text], [("", "/following-sibling::")])
 
     def path_by_positions(self, target: Element, scope: Element | None) -> Path:
@@ -172,6 +185,16 @@ class PathWriter:
                 for final in [tag, *own_steps[:2]]:
                     yield _path([anchor, tag_step(holder), final], [combinator, _DESCENDANT])
 
+    def _paths_by_marker(self, target: Element) -> Iterator[Path]:
+        """Paths by an icon before the value or a caption under it, which serve as its label."""
+        for marker, write in (
+            (icon_of(target), self._steps.icon_steps),
+            (caption_of(target), text_steps),
+        ):
+            if marker is not None and isinstance(holder := marker.parent, Element):
+                inside = [] if holder is target else [tag_step(target)]
+                yield from (_child_path([having(holder, step), *inside]) for step in write(marker))
+
     def _anchors_before(self, holder: Element) -> Iterator[tuple[SelectorStep, tuple[str, str]]]:
         """Steps for a sibling before an element, each with the combinator that leads back."""
         before = element_before(holder)
@@ -184,10 +207,10 @@ class PathWriter:
                 yield by_name, _NEXT_SIBLING
         if (label := words_before(holder)) is not None:
             between = takewhile(lambda node: node is not label, holder.previous_siblings)
-            if skipped := sum(isinstance(node, Element) for node in between):
+            if skipped := len([*only_elements(between)]):
                 combinator = ("", f"/following-sibling::*[{skipped + 1}]/self::")
             else:
-                combinator = _NEXT_CELL if holder.tag in ("td", "dd") else _NEXT_SIBLING
+                combinator = _NEXT_CELL if holder.tag == "td" else _NEXT_SIBLING
             yield from ((step, combinator) for step in label_steps(label))
 
     def _ancestor_steps(self, element: Element) -> list[SelectorStep]:
