@@ -32,6 +32,7 @@ _MEDIA_TAG = re.compile("<(?:video|audio|iframe|embed)", re.IGNORECASE)
 _HOST = re.compile(r"https?://(?:www\.)?([^/?#]*)")
 _URL = re.compile(r"(https?://[^/]*)([^?#]*)\??([^#]*)(.*)", re.DOTALL)
 _TOKEN = re.compile(r"\d{10}|[0-9a-f]{8}-|(?=[a-z]{0,64}\d)[a-z0-9]{12}", re.IGNORECASE)
+_QUERY_WITH_TOKEN = re.compile(rf"\?(?=.{{0,500}}?(?:{_TOKEN.pattern})).*", re.IGNORECASE)
 
 
 class _Part(NamedTuple):
@@ -209,7 +210,8 @@ def _page_of(response: Response) -> _Page:
     if "html" not in response.headers.get("content-type", "html").lower():
         return _Page(response.url, "", Counter([str(hash(response.body))]), "", is_indexed=True)
     main, title = response.main_content(), response.css("title").get_text()
-    images = [source.partition("?")[0] for source in main.css("img::attr(src)").getall()]
+    sources = main.css("img::attr(src)").getall()
+    images = [_QUERY_WITH_TOKEN.sub("", source) for source in sources]
     words = Counter([*tokens(f"{title} {main.get_text()}"), *images, *embedded_media(response)])
     is_indexed = "noindex" not in robots_rules(response)
     return _Page(response.url, title, words, canonical_url(response), is_indexed)

@@ -144,6 +144,14 @@ async def test_a_wrong_canonical_link_loses_nothing(mirror, target):
     assert mirror.paths() == ["/", "/post"]
 
 
+async def test_a_canonical_link_to_a_page_with_another_image_loses_nothing(mirror):
+    for n, path in enumerate(["/", "/next"]):
+        image = f"<img src=/image?id={n}>"
+        mirror.pages[path] = doc("Photo", "/next", text=image, head=canonical("/"))
+    await mirror.night()
+    assert mirror.paths() == ["/", "/next"]
+
+
 async def test_a_site_that_names_its_first_page_on_each_loses_nothing(mirror):
     head = canonical("/shop/")
     mirror.pages = {

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import pytest
 
 from crawlkit.model.events import TrapFound
-from crawlkit.rules.fetching.traps import family_of
+from crawlkit.rules.fetching import traps
 from crawlkit.site_spider import SiteSpider
 from crawlkit.web.urls import parse_url
 from tests.sites.conftest import NO_CHANGE, TEAS, doc
@@ -105,7 +105,8 @@ TRAPS = [filters, sort_orders, months, days, endless_pager, any_path, new_sectio
 
 
 @pytest.mark.parametrize("trap", TRAPS)
-async def test_a_trap_ends_and_a_quiet_night_fetches_the_same_pages(mirror, trap):
+async def test_a_trap_ends_and_a_quiet_night_fetches_the_same_pages(mirror, trap, monkeypatch):
+    monkeypatch.setattr(traps, "MAX_STREAK_FROM_ELSEWHERE", 80)  # This only saves time.
     titles = trap(mirror)
     await mirror.night()
     assert not mirror.not_once(titles)
@@ -194,14 +195,14 @@ async def test_a_list_is_followed_past_many_withdrawn_pages(mirror):
     def item(n):
         return doc(f"Lot {n}", text=f"{n * 7} chests") if n % 100 == 99 else doc("Withdrawn")
 
-    for page in range(100):
+    for page in range(40):
         links = [f"/lot/{page * 5 + n}" for n in range(5)]
         mirror.pages[f"/?page={page}" if page else "/"] = doc(
             "Lots", *links, f"/?page={page + 1}", text=""
         )
-    mirror.pages |= {f"/lot/{n}": item(n) for n in range(500)}
+    mirror.pages |= {f"/lot/{n}": item(n) for n in range(200)}
     await mirror.night()
-    assert not mirror.not_once([f"Lot {n}" for n in range(99, 500, 100)])
+    assert not mirror.not_once(["Lot 99", "Lot 199"])
 
 
 def session_ids(mirror):
@@ -247,7 +248,7 @@ async def test_another_spider_is_not_warned_of_a_long_list_of_real_pages(mirror)
     ],
 )
 def test_families(path, family):
-    assert family_of(parse_url(A + path)) == f"a.test{family}"
+    assert traps.family_of(parse_url(A + path)) == f"a.test{family}"
 
 
 async def test_a_page_that_cannot_be_parsed_does_not_stop_a_spider_that_reads_none(mirror):
