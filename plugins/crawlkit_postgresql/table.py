@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import attrs
-from psycopg import RawCursor, sql
+from psycopg import RawCursor, errors, sql
 
 from crawlkit import ItemEmitted
 from crawlkit.extend.outputs import (
@@ -57,6 +57,7 @@ class _Column:
     type: str
     # The type that we gave it, or None while the field has only been None and the column is text.
     chosen_type: str | None
+    refusal: str = ""  # Why it could not be widened, as when a view uses it.
 
     @property
     def was_altered(self) -> bool:
@@ -114,9 +115,18 @@ class PostgresTable:
             f" {CHANGED_AT} timestamptz, {REMOVED_AT} timestamptz)"
         )
 
-    def upsert(self, events: Sequence[ItemEmitted]) -> None:
+    def upsert(self, events: Sequence[ItemEmitted]) -> dict[int, str]:
+        """Write the items. Return the cause, by `seq`, for those that a column cannot take."""
         items = [{str(field): value for field, value in event.item.items()} for event in events]
         columns = self._columns_for(items)
+        # That may be every item, and halving the batch would take two transactions for each.
+        refused = {
+            event.seq: column.refusal
+            for field, column in columns.items()
+            if column.refusal
+            for event, item in zip(events, items, strict=True)
+            if column.wider_type([item.get(field)])
+        }
         types = [(field, column.type) for field, column in columns.items()]
         rows = [
             [
@@ -125,6 +135,7 @@ class PostgresTable:
                 *[column_types.cell(item.get(field), kind) for field, kind in types],
             ]
             for event, item in zip(events, items, strict=True)
+            if event.seq not in refused
         ]
 
         names = [self._quoted(column.name) for column in columns.values()]
@@ -145,6 +156,7 @@ class PostgresTable:
             f" ON CONFLICT ({ID}) DO UPDATE SET {', '.join(updates)}",
             to_json(rows).decode(),
         )
+        return refused
 
     def mark_removed(self, events: Sequence[ItemRemoved]) -> None:
         self._execute(
@@ -244,7 +256,13 @@ class PostgresTable:
             wanted = NUMERIC
         if wanted != column.type:
             using = column_types.conversion(name, column.type, wanted)
-            self._execute(f"ALTER TABLE {self._sql_name} ALTER {name} TYPE {wanted} USING {using}")
+            change = f"ALTER TABLE {self._sql_name} ALTER {name} TYPE {wanted} USING {using}"
+            try:
+                with self._cursor.connection.transaction():  # A savepoint.
+                    self._execute(change)
+            except errors.FeatureNotSupported as error:
+                column.refusal = f"{name}: {error.diag.message_primary}"
+                return
         update = f"UPDATE {self._registry} SET type = $1 WHERE owner = $2 AND name = $3"
         self._execute(update, wanted, self.name, column.name)
         column.type = column.chosen_type = wanted

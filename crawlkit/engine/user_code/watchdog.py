@@ -28,6 +28,7 @@ import trio
 
 from crawlkit.concurrency import Signal
 from crawlkit.engine.user_code.blame import is_fatal, timeout_cause
+from crawlkit.engine.user_code.caller import UserLoop
 from crawlkit.engine.user_code.calls import (
     PageId,
     WatchedCall,
@@ -35,7 +36,6 @@ from crawlkit.engine.user_code.calls import (
     watch_trio_child_tasks,
 )
 from crawlkit.engine.user_code.errors import original_error
-from crawlkit.engine.user_code.loops import UserLoop
 from crawlkit.model.settings import Settings
 from crawlkit.spider.tracebacks import CallbackAborted, user_stack
 from crawlkit.supervision.activity import ActivityFile
@@ -147,7 +147,9 @@ class Watchdog:
     async def _watch_awaiting(self) -> None:
         """The trio task. On trio's clock, a simulated crawl times out without really waiting."""
         while True:
-            while not self._awaited:
+            # It sleeps even if the call that woke it has ended. Most end without awaiting, and
+            # each would otherwise cost a task switch.
+            if not self._awaited:
                 await self._added.wait()
             await trio.sleep(self._tick)
             for call in self._calls.copy():

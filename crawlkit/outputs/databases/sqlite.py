@@ -10,7 +10,7 @@ from crawlkit.model.events import ItemEmitted, ItemRemoved
 from crawlkit.outputs.databases.base import DatabaseOutput, RowRefused
 from crawlkit.outputs.databases.sqlite_table import SqliteTable
 from crawlkit.outputs.destinations.paths import OutputPath
-from crawlkit.outputs.waiting import Unreachable
+from crawlkit.outputs.waiting import Unreachable, cannot_write
 from crawlkit.spider.context import Context
 
 _BUSY_SECONDS = 1.0
@@ -47,8 +47,7 @@ class SqliteOutput(DatabaseOutput):
             db = await self.call(lambda: transaction.enter_context(self._transaction()))
             self._export_connection = db
             try:
-                if self.overwrite:
-                    await self.call(self._drop)
+                await self.call(self._drop)
                 await super().export(context, until)
                 await self.call(self._commit, db)
             finally:
@@ -172,14 +171,12 @@ class SqliteOutput(DatabaseOutput):
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # Without the extended code.
             if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
                 raise Unreachable("another program has locked it") from error
-            if code == sqlite3.SQLITE_CONSTRAINT:  # A unique index or trigger of the user's.
+            # A unique index or trigger of the user's, or a value of over 1 GB.
+            if code in (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_TOOBIG):
                 raise RowRefused(str(error)) from error
             is_full = code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
             step = "See that the disk has room" if is_full else "Fix that or choose another path"
-            raise StorageError(
-                f"Cannot write {self.target}: {error}."
-                f" {step}, and run the command again. No item is lost."
-            ) from error
+            raise cannot_write(self.target, str(error), step) from error
 
     def _foreign_error(self, cause: str) -> StorageError:
         return StorageError(
