@@ -26,6 +26,7 @@ _MAX_PASSAGES = 500
 _SHORT_TEXT = 500  # A page with more has more than a title, and need not be rendered to know it.
 # An image in Markdown, which stays, or the target of a link.
 _LINK_TARGET = re.compile(r"(!\[[^\[\]]*\]\([^\s()]*\))|\]\([^\s()]*\)")
+_TABLE = re.compile(r"^(?:\|.*\n?)+", re.MULTILINE)
 
 # How a spider that only warns of traps chooses pages.
 _FIRST_GAP, _LONGEST_GAP, _GAP_GROWTH = 31, 500, 1.2
@@ -117,7 +118,7 @@ def _text_hash(items: Sequence[PreparedItem], response: Response, settings: Sett
     """A hash of what the items of a page and of its copies have in common."""
     left_out = {*settings.item_key, *settings.volatile_fields}
     kept = [
-        (name, _LINK_TARGET.sub(r"\1", value) if isinstance(value, str) else value)
+        (name, _comparable(value) if isinstance(value, str) else value)
         for item in items
         for name, value in unpack(item.data).items()
         if value != response.url and (name not in left_out or _is_own_key(name, value, settings))
@@ -125,6 +126,12 @@ def _text_hash(items: Sequence[PreparedItem], response: Response, settings: Sett
     from crawlkit.spider.aliases import embedded_media  # Slow to import.
 
     return digest([*kept, *embedded_media(response)])
+
+
+def _comparable(text: str) -> str:
+    """A text without its links' targets, and with each Markdown table's rows in one order."""
+    text = _LINK_TARGET.sub(r"\1", text)
+    return _TABLE.sub(lambda table: "".join(sorted(table[0].splitlines())), text)
 
 
 def _is_own_key(name: str, value: object, settings: Settings) -> bool:
