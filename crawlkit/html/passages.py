@@ -6,6 +6,8 @@ rest is one passage, so that a page which combines known values in a new way is 
 
 import copy
 import re
+import time
+import zlib
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import filterfalse
@@ -21,6 +23,10 @@ _TOKEN = re.compile(r"[^\W\d_]+|\d+")
 _LEADING_ZEROS = re.compile(r"0(?<!\d0)0*(?=\d)")
 # A date without separators, such as 20270305 or 202703.
 _COMPACT_DATE = re.compile(r"(?<!\d)((?:1[89]|2\d)\d\d)([01]\d)([0-3]\d)?(?!\d)")
+_UNIX_TIME = re.compile(r"(?<!\d)([12]\d{9})(?:000)?(?!\d)")  # In seconds or milliseconds.
+# A long query, or a long number in one, is a signature, a tracker or a cache buster.
+_VOLATILE_QUERY = re.compile(r"\?(?=.{25}|.{0,20}\d{8}).*", re.DOTALL)
+_DIGITS_AS_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _MEDIA = "img[src], source[src], video[src], audio[src], iframe[src], embed[src]"
 # A form's controls repeat the filters that the URL has chosen.
 _NOT_CONTENT = f"{NOT_SHOWN}, select, label, button"
@@ -35,7 +41,9 @@ def tokens(text: str) -> list[str]:
 def url_tokens(url: str) -> frozenset[str]:
     """Returns the words and numbers that a URL says."""
     text = unquote_plus(url)
-    date_parts = " ".join(part for date in _COMPACT_DATE.findall(text) for part in date)
+    dates = _COMPACT_DATE.findall(text)
+    dates += [time.gmtime(int(seconds))[:3] for seconds in _UNIX_TIME.findall(text)]
+    date_parts = " ".join(str(part) for date in dates for part in date)
     said = tokens(f"{text} {date_parts}")
     # A calendar's page for December may show January too.
     years = [int(token) for token in said if _YEAR.fullmatch(token)]
@@ -53,7 +61,7 @@ def passages_in(
     """Returns the text of each entry in a page's main content, and then that of all the rest."""
     content = in_div(copy.copy(main))
     for element in reversed(content.select(_MEDIA)):
-        element.replace_with(Text((element.attr("src") or "").partition("?")[0]))
+        element.replace_with(Text(_media_word(element.attr("src") or "")))
     content.remove(_NOT_CONTENT)
 
     entries: dict[Element, None] = {}
@@ -73,6 +81,12 @@ def passages_in(
     # The rest counts in any order, since a table with no links can be sorted too.
     rest = without(f"{title} {_text_of(content)}", said_by_url)
     return [*texts, " ".join(sorted(rest.split()))]
+
+
+def _media_word(source: str) -> str:
+    """Returns an image's address as one word, so that `7.jpg` is new even on the page `/7`."""
+    address = _VOLATILE_QUERY.sub("", source).encode(errors="replace")
+    return f" {zlib.crc32(address):x} ".translate(_DIGITS_AS_LETTERS)
 
 
 def _text_of(element: Element) -> str:
