@@ -91,6 +91,14 @@ async def test_pages_that_differ_only_in_their_media_are_no_copies(mirror, tag):
     assert mirror.paths() == ["/", "/1", "/2"]
 
 
+async def test_the_sort_orders_of_a_table_are_copies(mirror):
+    for path, teas in (("/", TEAS), ("/?order=down", TEAS[::-1])):
+        rows = "".join(f"<tr><td>{tea}<td>{len(tea)}.50" for tea in teas)
+        mirror.pages[path] = doc("Prices", "/?order=down", text=f"<table>{rows}</table>")
+    await mirror.night()
+    assert mirror.paths() == ["/"]
+
+
 async def test_a_known_page_that_becomes_a_copy_is_removed(mirror):
     mirror.add_teas()
     await mirror.night()
@@ -212,12 +220,13 @@ async def test_a_kill_at_any_moment_leaves_one_item_for_each_text(mirror):
     first = url_of_post(mirror)
     mirror.add_teas(*reversed(COPIES))
     for tenths in range(5, 40):
-        if await mirror.run(SiteSpider, start_urls=[f"{A}/"], kill_after=tenths / 10):
+        if report := await mirror.run(SiteSpider, start_urls=[f"{A}/"], kill_after=tenths / 10):
             break
     posts = [
         event.item["url"] for event in mirror.events(ItemEmitted) if "post" in event.item["url"]
     ]
-    assert posts == [A + first] * 2
+    # A kill may come just after a run has finished, and the next command then starts another.
+    assert posts == [A + first] * report.state.run
 
 
 async def test_a_list_of_recently_viewed_pages_makes_no_change(mirror):

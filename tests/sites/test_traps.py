@@ -58,13 +58,19 @@ def months(mirror, fair=13):
     return [*mirror.add_teas("/docs/calendar/2027/01"), "Fair"]
 
 
-def days(mirror):
-    def day(date):
-        links = [f"/?day={date + datetime.timedelta(step):%Y%m%d}" for step in (-1, 1)]
-        return doc(f"{date:%A %d.%m.%Y}", *links, text="<p>Nothing is on.</p>")
+def days(mirror, spelling="%Y%m%d"):
+    def link(step):
+        date = datetime.datetime(2027, 1, 5, tzinfo=datetime.UTC) + datetime.timedelta(step)
+        return f"/?day={date.strftime(spelling) or int(date.timestamp())}", f"{date:%A %d.%m.%Y}"
 
-    mirror.answer = lambda path, query: day(datetime.date.fromisoformat(query["day"]))
-    return mirror.add_teas("/?day=20270105")
+    for step in range(-400, 400):
+        (path, title), (before, _), (after, _) = link(step), link(step - 1), link(step + 1)
+        mirror.pages[path] = doc(title, before, after, text="<p>Nothing is on.</p>")
+    return mirror.add_teas(link(0)[0])
+
+
+def unix_times(mirror):
+    return days(mirror, spelling="")
 
 
 def endless_pager(mirror):
@@ -101,12 +107,18 @@ def new_sections(mirror):
     return mirror.add_teas("/maze/x")
 
 
-TRAPS = [filters, sort_orders, months, days, endless_pager, any_path, new_sections]
+TRAPS = [filters, sort_orders, months, days, unix_times, endless_pager, any_path, new_sections]
 
 
+@pytest.fixture
+def short_streaks(monkeypatch):
+    """Saves time where a trap spans several families."""
+    monkeypatch.setattr(traps, "MAX_STREAK_FROM_ELSEWHERE", 80)
+
+
+@pytest.mark.usefixtures("short_streaks")
 @pytest.mark.parametrize("trap", TRAPS)
-async def test_a_trap_ends_and_a_quiet_night_fetches_the_same_pages(mirror, trap, monkeypatch):
-    monkeypatch.setattr(traps, "MAX_STREAK_FROM_ELSEWHERE", 80)  # This only saves time.
+async def test_a_trap_ends_and_a_quiet_night_fetches_the_same_pages(mirror, trap):
     titles = trap(mirror)
     await mirror.night()
     assert not mirror.not_once(titles)
@@ -180,6 +192,14 @@ async def test_a_chain_of_pages_that_differ_in_one_number_is_whole(mirror):
     assert len(mirror.tonight()) == 200
 
 
+async def test_a_chain_of_pages_that_differ_in_one_image_is_whole(mirror):
+    for n in range(80):
+        image = f"<img src=/image?id={n}>"
+        mirror.pages[f"/?id={n}" if n else "/"] = doc("Photo", f"/?id={n + 1}", text=image)
+    await mirror.night()
+    assert len(mirror.tonight()) == 80
+
+
 async def test_lists_of_lists_are_followed_to_their_stories(mirror):
     for n in range(100):
         mirror.pages[f"/year/{n}" if n else "/"] = doc(
@@ -215,10 +235,11 @@ def session_ids(mirror):
     mirror.answer = page
 
 
+@pytest.mark.usefixtures("short_streaks")
 @pytest.mark.parametrize("trap", [session_ids, endless_pager])
 async def test_another_spider_warns_of_a_trap_or_stops_at_it(mirror, trap):
     trap(mirror)
-    summary = await mirror.run(Titles, start_urls=[f"{A}/"], max_pages=700)
+    summary = await mirror.run(Titles, start_urls=[f"{A}/"], max_pages=500)
     assert not summary.completed
     assert mirror.events(TrapFound)
     mirror.job = type(mirror.job)()
