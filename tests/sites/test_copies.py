@@ -220,13 +220,12 @@ async def test_a_kill_at_any_moment_leaves_one_item_for_each_text(mirror):
     first = url_of_post(mirror)
     mirror.add_teas(*reversed(COPIES))
     for tenths in range(5, 40):
-        if report := await mirror.run(SiteSpider, start_urls=[f"{A}/"], kill_after=tenths / 10):
+        if await mirror.run(SiteSpider, start_urls=[f"{A}/"], kill_after=tenths / 10):
             break
     posts = [
         event.item["url"] for event in mirror.events(ItemEmitted) if "post" in event.item["url"]
     ]
-    # A kill may come just after a run has finished, and the next command then starts another.
-    assert posts == [A + first] * report.state.run
+    assert posts == [A + first] * 2
 
 
 async def test_a_list_of_recently_viewed_pages_makes_no_change(mirror):
