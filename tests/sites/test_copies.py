@@ -91,6 +91,14 @@ async def test_pages_that_differ_only_in_their_media_are_no_copies(mirror, tag):
     assert mirror.paths() == ["/", "/1", "/2"]
 
 
+async def test_the_sort_orders_of_a_table_are_copies(mirror):
+    for path, teas in (("/", TEAS), ("/?order=down", TEAS[::-1])):
+        rows = "".join(f"<tr><td>{tea}<td>{len(tea)}.50" for tea in teas)
+        mirror.pages[path] = doc("Prices", "/?order=down", text=f"<table>{rows}</table>")
+    await mirror.night()
+    assert mirror.paths() == ["/"]
+
+
 async def test_a_known_page_that_becomes_a_copy_is_removed(mirror):
     mirror.add_teas()
     await mirror.night()
@@ -142,6 +150,14 @@ async def test_a_wrong_canonical_link_loses_nothing(mirror, target):
     mirror.pages = {"/": doc("Home", "/post"), "/post": post, "/other": target}
     await mirror.night()
     assert mirror.paths() == ["/", "/post"]
+
+
+async def test_a_canonical_link_to_a_page_with_another_image_loses_nothing(mirror):
+    for n, path in enumerate(["/", "/next"]):
+        image = f"<img src=/image?id={n}>"
+        mirror.pages[path] = doc("Photo", "/next", text=image, head=canonical("/"))
+    await mirror.night()
+    assert mirror.paths() == ["/", "/next"]
 
 
 async def test_a_site_that_names_its_first_page_on_each_loses_nothing(mirror):
