@@ -74,9 +74,7 @@ def test_a_stored_job(number, restore, capfd):
         return terminal(command, "spider.py", "--job", job, *words)
 
     (state,) = cli("status", "--json").objects
-    # The job of format 3 was paused before its walk's last id.
-    pending = ["/4", "/5", "/room/2"] if number == 3 else ["/4", "/5"]
-    assert (state["run"], state["state"], state["pending"]) == (2, "paused", len(pending))
+    assert (state["run"], state["state"], state["pending"]) == (2, "paused", 2)
     assert [failure["url"] for failure in cli("failed", "--json").objects] == [f"{A}/broken"]
     assert len(cli("log", "--json").objects) > 50
     assert trio.run(first_changes, job) == ["added"] * 4
@@ -88,7 +86,7 @@ def test_a_stored_job(number, restore, capfd):
 
     site = web(["/3", "/4", "/5"])
     assert crawl(site, job).state.is_accepted
-    assert set(site.tally) - {f"{A}/gone"} == {A + path for path in ("/login", *pending)}
+    assert set(site.tally) - {f"{A}/gone"} == {A + path for path in ("/login", "/4", "/5")}
     assert site.visits[0].headers["cookie"] == "who=guest"
     assert trio.run(format_and_baseline, job) == (FORMAT, baseline)
     cli("compact")
