@@ -14,6 +14,7 @@ from crawlkit.model.settings import Settings
 from crawlkit.model.values import short_hash, unpack
 from crawlkit.model.verdicts import DoubtKind, Profile, Suspicion
 from crawlkit.rules.fetching import scope
+from crawlkit.rules.items.prepare import is_empty
 from crawlkit.rules.tables import Tables
 
 PRODUCED_NOTHING = Suspicion(DoubtKind.EMPTY, "it produced nothing")
@@ -74,12 +75,12 @@ def assess(
         edited = edited or profile.predates_edit or tables.is_edited()
         suspicion, more_blanks = _lack_of_fields(items, usual, urls, settings, edited=edited)
         blanks |= more_blanks
-    elif queued.walk:
+    elif queued.walk and not any(_has_content(item, urls, settings) for item in items):
         # Many sites answer 200 for any id, and a first run must come to an end too. No field is
         # known to be usual yet, so only an item with nothing but its URL or id is doubtful.
         empty = {name for item in items for name in item.empty}
-        lack, more_blanks = _lack_of_fields(items, empty, urls, settings, edited=True)
-        suspicion, blanks = lack if more_blanks else None, blanks | more_blanks
+        suspicion, more_blanks = _lack_of_fields(items, empty, urls, settings, edited=False)
+        blanks |= more_blanks
     signatures, longest_field = signatures_of(items, urls, profile, settings)
     return Assessment(
         produced=True,
@@ -132,6 +133,10 @@ def _lack_of_fields(
     if incomplete < len(items):
         return Suspicion(DoubtKind.PARTLY_INCOMPLETE, f"some of its items lack {names}"), blanks
     return Suspicion(DoubtKind.INCOMPLETE, f"it gave no item with {names}"), blanks
+
+
+def _has_content(item: PreparedItem, urls: Sequence[str], settings: Settings) -> bool:
+    return not all(map(is_empty, _telling_values(item, urls, settings).values()))
 
 
 def _are_only_urls(
