@@ -5,13 +5,15 @@ Either way its items are safe in the log.
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
 from crawlkit.model.errors import StorageError
-from crawlkit.spider.context import Context
 from crawlkit.text.redaction import redact
+
+if TYPE_CHECKING:  # It is slow to import, and `crawlkit report` needs only `cannot_write`.
+    from crawlkit.spider.context import Context
 
 T = TypeVar("T")
 
@@ -42,7 +44,7 @@ def cannot_write(target: str, cause: str, step: str) -> StorageError:
 
 
 async def retry_until_reachable(
-    context: Context, target: str, attempt: Callable[[], Awaitable[T]]
+    context: "Context", target: str, attempt: Callable[[], Awaitable[T]]
 ) -> T:
     """Repeat `attempt` while it raises Unreachable, for up to `outage_wait`."""
     wait, delay = context.settings.outage_wait, _FIRST_DELAY
@@ -73,13 +75,13 @@ async def retry_until_reachable(
         delay = min(2 * delay, _LONGEST_DELAY)
 
 
-def _leave_if_paused(context: Context, fault: str) -> None:
+def _leave_if_paused(context: "Context", fault: str) -> None:
     if context.ending == "paused":
         raise _PausedWhileWaiting(f"{fault} It gets its items when the run is resumed.")
 
 
 @contextmanager
-def until_paused(context: Context) -> Iterator[None]:
+def until_paused(context: "Context") -> Iterator[None]:
     """End the block, with a note, if the run pauses while `retry_until_reachable` waits."""
     try:
         yield
