@@ -67,7 +67,7 @@ async def _accept(store: JobWriter, settings: Settings, run: int, totals: RunTot
     # Pages are believed first, since that releases their blank items and exposes removals.
     await commit_batches(store, confirm)
     if totals.state.incremental and totals.state.baseline_run < run - 1:
-        await _publish(store, run, partial(_is_held_list, run=run), publish_missed_entries)
+        await _publish(store, run, partial(_is_earlier_listing, run=run), publish_missed_entries)
     if totals.has_waiting_items:
         publish = partial(publish_page, settings=settings)
         await _publish(store, run, lambda result: result.record.run == run, publish)
@@ -78,7 +78,7 @@ async def _accept(store: JobWriter, settings: Settings, run: int, totals: RunTot
     )
 
 
-def _is_held_list(result: PageResult, run: int) -> bool:
+def _is_earlier_listing(result: PageResult, run: int) -> bool:
     return result.record.run < run and result.record.items > 1
 
 
@@ -108,7 +108,7 @@ async def _publish(
     wanted: Callable[[PageResult], bool],
     rule: Callable[[Transaction, PageResult, Mapping[int, ItemData]], None],
 ) -> None:
-    """Give the wanted pages' staged items to a rule. Each page's change is one commit's."""
+    """Give the wanted pages' staged items to a rule. No page is split between two commits."""
 
     def publish(pages: Sequence[PageResult], items: dict[int, ItemData], txn: Transaction) -> None:
         for page in pages:

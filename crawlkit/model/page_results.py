@@ -56,7 +56,7 @@ class PageResult(MutableRow):
     record: PageRecord
     kind: ResultKind = ResultKind.READ
     produced: bool = True  # It gave an item with some value, a request, or a reason for neither.
-    compared: bool = True  # False for a walk's miss, a known fault, and a page that has left.
+    compared: bool = True  # False for a walk's miss, a known fault, and a left-over request.
     status: int = 200
     counter: str = "pages"  # Under which the run's figures count it.
     longest_field: str = ""

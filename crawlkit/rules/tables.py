@@ -171,6 +171,13 @@ class Tables:
         """Whether an earlier run issued the request, so that nothing may link to it any more."""
         return queued.id < self.state.first_seq
 
+    def is_left_over(self, queued: QueuedRequest, *, is_missing: bool) -> bool:
+        """Whether a request was only carried here: no link has led to it, or its page is gone.
+
+        After a held night, every product that has sold since is asked for, and is rightly a 404.
+        """
+        return queued.is_unlinked or (is_missing and self.was_carried(queued))
+
     def seed_counts(self, fingerprint: bytes) -> SeedCounts:
         """An unfiltered start request's counts, for this run and this reading of the seeds."""
         state = self.state

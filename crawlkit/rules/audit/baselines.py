@@ -31,9 +31,12 @@ def next_baseline(run: RunTotals) -> Baseline:
     for name, callback in run.callbacks.items():
         profiles[name] = _next_profile(run, callback, profiles.get(name) or Profile())
     complete_runs = run.baseline.complete_runs + ((state.run,) if state.complete else ())
+    # Carried pages may no longer be linked, so the next run is not expected to find their items.
+    found_by_links = run.found - run.found_by_carrying
+    found = min(run.found, max(found_by_links, run.baseline.found))
     return Baseline(
         edition="" if state.was_edited else state.invocation.edition,
-        found=min(run.found, max(run.found - run.found_by_carrying, run.baseline.found)),
+        found=found,
         complete=state.complete,
         complete_runs=complete_runs[1 - RUNS_TO_REMOVE :],
         start_pages=tuple(run.working_starts),
@@ -43,7 +46,7 @@ def next_baseline(run: RunTotals) -> Baseline:
 
 
 def _after_edit(run: RunTotals, profile: Profile) -> Profile:
-    """Keep an edit's excuse for the pages that the run after it has not fetched."""
+    """Mark a profile as older than the edit, since the run may not have fetched its pages."""
     comparisons = profile.comparisons if run.state.complete else {}
     return replace(profile, predates_edit=True, comparisons=comparisons)
 

@@ -84,16 +84,15 @@ class Routes:
         return known.run == self._run and not is_refused
 
     def _is_on_a_route(self, page: bytes, known: SeenEntry) -> bool:
-        """Whether the run has met a page, unless that is doubtful and only an earlier run's.
+        """Whether the run's result for a page says anything of the pages that it once led to.
 
-        That is the last page of a list that has become shorter, and it hides nothing.
+        The last page of a list that has become shorter is still carried, but it hides no items.
         """
         doubt = self._tables.get(schema.DOUBTS, page)
-        return self._has_met(known) and not (doubt and self._has_left(doubt))
+        return self._has_met(known) and not (doubt and self._is_left_over(doubt))
 
-    def _has_left(self, doubt: Doubt) -> bool:
-        is_gone = doubt.kind is DoubtKind.MISSING and self._tables.was_carried(doubt.queued)
-        return is_gone or doubt.queued.is_unlinked
+    def _is_left_over(self, doubt: Doubt) -> bool:
+        return self._tables.is_left_over(doubt.queued, is_missing=doubt.kind is DoubtKind.MISSING)
 
     def _status_of_unmet(self, page: bytes) -> PageStatus:
         tables = self._tables
@@ -161,7 +160,7 @@ class Routes:
     def _is_newly_unread(self, doubt: Doubt) -> bool:
         if not (doubt.is_open_in(self._run) and doubt.known_since in (0, self._run)):
             return False
-        if self._has_left(doubt):
+        if self._is_left_over(doubt):
             return False
         if doubt.kind is DoubtKind.MISSING:
             # One that never worked, such as an expired cursor, hides nothing.

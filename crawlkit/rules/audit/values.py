@@ -132,7 +132,7 @@ def is_strange(old: Value, new: Value, vocabulary: Collection[str]) -> bool:
         return True
     if any(sign not in vocabulary for sign in _currencies(new.text)):
         return True
-    # Nothing is five times as large as 0, which a discount is until there is a sale.
+    # An old value of 0 has no ratio, so a discount may go from 0 to 20.
     ratios = [now / before for before in _readings(old) if before for now in _readings(new)]
     return bool(ratios) and not any(1 / _STRANGE_FACTOR < one < _STRANGE_FACTOR for one in ratios)
 

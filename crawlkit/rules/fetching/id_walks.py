@@ -88,7 +88,8 @@ def note_result(
     # An item with nothing but its id is like no other.
     signature = result.record.signatures[0] if result.record.signatures else -number
     is_incomplete = result.doubt_kind is DoubtKind.INCOMPLETE
-    # Equal items that lack a field are rather a redesign, if they were pages or 404s are in use.
+    # A redesign can also make items equal and incomplete. That is likelier than a soft 404 if the
+    # id once gave another item, or if the site answers unknown ids with a real 404.
     may_be_redesign = is_incomplete and (result.gave_something_else or walk.has_404s)
     is_comparable = result.produced and not (result.is_blank or may_be_redesign)
     if is_comparable and signature not in walk.soft_404s and settings.max_drop is not None:
@@ -111,7 +112,7 @@ def note_result(
 
 
 def _with_item(walk: Walk, number: int, signature: int, *, used_to_differ: bool) -> Walk:
-    """Remember an id's item. If it proves to be a soft 404, the hits that gave it were none."""
+    """Remember an id's item. If it is a soft 404, take back the hits that gave the same."""
     recent = dict(sorted({**walk.recent_hits, number: signature}.items())[-_RECENT_HITS:])
     if not is_soft_404(recent, number, used_to_differ=used_to_differ):
         return replace(walk, recent_hits=recent)

@@ -93,10 +93,8 @@ def new_result(
         result.landing = queued.url.bare if result.has_moved else landing_of(queued)
     is_walk_miss = bool(queued.walk) and id_walks.check_for_miss(tables, queued, result)
     has_known_fault = doubts.recall(tables, result, known)
-    # After a held night, every product that has sold since is asked for, and is rightly gone.
-    is_gone = assessment.kind is ResultKind.MISSING and result.was_carried
-    has_left = is_gone or queued.is_unlinked
-    result.compared = assessment.compared and not (is_walk_miss or has_known_fault or has_left)
+    is_left_over = tables.is_left_over(queued, is_missing=assessment.kind is ResultKind.MISSING)
+    result.compared = assessment.compared and not (is_walk_miss or has_known_fault or is_left_over)
     if tables.state.incremental:
         sparing.describe(tables, queued, parsed, result, old, known)
     if tables.state.run_filter:

@@ -5,8 +5,9 @@ import random
 
 import pytest
 
-from crawlkit import IdWalk, Spider
+from crawlkit import IdWalk
 from tests.rules.audit.test_after_held_run import PriceFromListing
+from tests.rules.audit.test_wrong_values import Api
 from tests.support.nights import (
     MAINTENANCE,
     News,
@@ -46,19 +47,9 @@ class Blog(News):
         yield {"url": response.url} | {name: response.css(q).get() for name, q in fields.items()}
 
 
-class Api(Spider):
-    name = "api"
-    start_urls = [f"{A}/api"]
-    item_key = "id"
-
-    async def parse(self, response):
-        for row in response.json():
-            yield row
-
-
 def api(web, count, fields):
     rows = [{"id": n, "name": words(n), **fields(n)} for n in range(count)]
-    web.pages = {f"{A}/api": Answer(json.dumps(rows))}
+    web.pages = {f"{A}/": Answer(json.dumps(rows))}
 
 
 # Carried requests
@@ -228,6 +219,8 @@ async def test_a_walk_tells_a_soft_404_from_an_item_that_lacks_a_field(world, we
 
 async def test_rows_are_removed_from_a_list_that_is_read_until_it_is_empty(world, web):
     class Cursor(Api):
+        start_urls = [f"{A}/api"]
+
         async def parse(self, response):
             for row in response.json():
                 yield row
